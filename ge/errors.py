@@ -1,0 +1,88 @@
+"""The errors that a user can cause. Each names its cause, the user's line and a remedy."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+
+_LIBRARY_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
+_LIBRARY_MODULES = ("contextlib", "functools", "optree")
+
+
+class Source(NamedTuple):
+    """A line of the user's program."""
+
+    file: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line} in {self.function}"
+
+
+def user_source() -> Source | None:
+    """The innermost line on the stack that belongs neither to ge nor to a library that it calls through."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if not code.co_filename.startswith(_LIBRARY_FOLDERS) and package not in _LIBRARY_MODULES:
+            return Source(code.co_filename, frame.f_lineno, code.co_name)
+        frame = frame.f_back
+    return None
+
+
+class GEError(Exception):
+    """The base of every error that a user can cause."""
+
+    def __init__(self, cause: str, remedy: str = "", source: Source | None = None) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.source = source or user_source()
+        self.subject = ""  # the op and its operands' types, filled in on the way out of the op
+
+    def __str__(self) -> str:
+        head = f"{self.subject}: {self.cause}" if self.subject else self.cause
+        tail = " ".join(part for part in (self.source and f"at {self.source}.", self.remedy) if part)
+        return f"{head}\n  {tail}" if tail else head
+
+
+class ShapeError(GEError, ValueError):
+    """Shapes that do not fit together."""
+
+
+class AxisError(ShapeError, IndexError):
+    """An axis that the tensor does not have."""
+
+
+class DTypeError(GEError, TypeError):
+    """A dtype that an op or a model does not take."""
+
+
+class BoundsError(GEError, IndexError):
+    """An index out of range."""
+
+
+class RangeError(GEError, OverflowError, ValueError):
+    """An integer outside the range that its use allows."""
+
+
+class ArgumentError(GEError, TypeError, ValueError):
+    """A missing, unknown or malformed argument, attribute or option."""
+
+
+class TraceError(GEError, TypeError):
+    """A use of a traced value that a graph cannot record."""
+
+
+class UnsupportedError(GEError, NotImplementedError, TypeError):
+    """Something valid that ge does not do."""
+
+
+class OutOfMemoryError(GEError, MemoryError):
+    """A run that needs more memory than there is."""

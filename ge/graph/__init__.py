@@ -1,0 +1,1 @@
+"""The IR: dtypes, symbolic dimensions, constants, graphs and their text form."""

@@ -1,0 +1,72 @@
+"""The content-addressed store of constants: equal arrays are held once, and never change."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ge.graph.dtypes import DType, as_dtype
+
+Array = np.ndarray[Any, Any]
+
+ALIGNMENT = 64
+_SMALL_BYTES = 1024  # below this, a copy is cheaper than a look-up
+
+_lock = threading.RLock()
+_by_content: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+_by_identity: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An uninitialised array that starts on a cache line."""
+    size = int(np.prod(shape, dtype=object)) * dtype.itemsize
+    storage = np.empty(size + ALIGNMENT, np.uint8)
+    start = -storage.ctypes.data % ALIGNMENT
+    return storage[start : start + size].view(dtype).reshape(shape)
+
+
+def owner(array: Array) -> object:
+    """The object whose memory `array` looks at."""
+    base: Any = array
+    while (parent := base.obj if isinstance(base, memoryview) else getattr(base, "base", None)) is not None:
+        base = parent
+    return base
+
+
+def _is_read_only_mapping(array: Array) -> bool:
+    base = owner(array)
+    return isinstance(base, mmap.mmap) and memoryview(base).readonly
+
+
+def freeze(array: Array) -> Array:
+    """A dense, read-only array with the present contents of `array`. A read-only file mapping is not copied."""
+    if _by_identity.get(id(array)) is array:
+        return array
+    dense = np.asarray(array, dtype=as_dtype(array.dtype), order="C")
+    if dense.nbytes <= _SMALL_BYTES:
+        small = dense.copy()
+        small.flags.writeable = False
+        return small
+    content = (dense.dtype, dense.shape, hashlib.sha256(dense.reshape(-1).view(np.uint8).data).digest())
+    with _lock:
+        stored = _by_content.get(content)
+        if stored is None:
+            if _is_read_only_mapping(dense):
+                stored = dense.view()
+            else:
+                stored = aligned_empty(dense.shape, dense.dtype)
+                stored[...] = dense
+            stored.flags.writeable = False
+            _by_content[content] = _by_identity[id(stored)] = stored
+        return stored
+
+
+def content_key(frozen: Array) -> Hashable:
+    """Equal for two live frozen arrays exactly when their dtypes, shapes and bits are."""
+    return (frozen.dtype, frozen.shape, frozen.tobytes()) if frozen.nbytes <= _SMALL_BYTES else id(frozen)

@@ -1,0 +1,381 @@
+"""Integer expressions over named symbols: one algebra for symbolic sizes and for loop indices.
+
+A `Dim` is an int or an `Expr`, a polynomial whose factors are symbols and calls of `//`, `%`, `min` and `max`.
+Expressions are kept in a canonical form, and `==` compares that form: True is a proof of equality, while False
+only means that none was found. Symbols are never negative, and a divisor is taken to be non-zero.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+Dim: TypeAlias = "int | Expr"
+Shape: TypeAlias = "tuple[Dim, ...]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
+
+_PROOF_DEPTH = 10
+
+
+class Expr:
+    """A sum of products of atoms. Build one with the operators, never directly."""
+
+    __slots__ = ("key", "symbols", "terms")
+    terms: Terms
+    key: str  # canonical text, which includes the symbols' extents
+    symbols: frozenset[Symbol]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return _format(self.terms, repr)
+
+    def __add__(self, other: Dim) -> Dim:
+        return _polynomial((*self.terms, *terms(other)))
+
+    def __mul__(self, other: Dim) -> Dim:
+        return _polynomial((_product(m, n), c * d) for m, c in self.terms for n, d in terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return mod(self, other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return mod(other, self)
+
+
+class Symbol(Expr):
+    """A size, or with an `extent`, an index that runs over range(extent)."""
+
+    __slots__ = ("extent", "name")
+
+    def __init__(self, name: str, extent: Dim | None = None) -> None:
+        self.name, self.extent = name, extent
+        self.key = repr(name) if extent is None else f"{name!r}<{key(extent)}>"
+        self.terms = (((self,), 1),)
+        self.symbols = frozenset({self})
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Call(Expr):
+    """`//`, `%`, `min` or `max` of two dims, where no simpler form was found."""
+
+    __slots__ = ("left", "operator", "right")
+
+    def __init__(self, operator: str, left: Dim, right: Dim) -> None:
+        self.operator, self.left, self.right = operator, left, right
+        self.key = f"{operator}({key(left)},{key(right)})"
+        self.terms = (((self,), 1),)
+        self.symbols = symbols(left, right)
+
+    def __repr__(self) -> str:
+        if self.operator in ("min", "max"):
+            return f"{self.operator}({self.left}, {self.right})"
+        left, right = (f"({d})" if type(d) is Expr else str(d) for d in (self.left, self.right))
+        return f"({left} {self.operator} {right})"
+
+
+Atom: TypeAlias = Symbol | Call
+
+
+def terms(dim: Dim) -> Terms:
+    """The (monomial, coefficient) pairs of `dim`, highest degree first."""
+    if isinstance(dim, Expr):
+        return dim.terms
+    return (((), int(dim)),) if dim else ()
+
+
+def key(dim: Dim) -> str:
+    return dim.key if isinstance(dim, Expr) else str(dim)
+
+
+def symbols(*dims: Dim) -> frozenset[Symbol]:
+    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def calls(dim: Dim) -> Iterator[Call]:
+    """Every call within `dim`, innermost first."""
+    for monomial, _ in terms(dim):
+        for atom in monomial:
+            if isinstance(atom, Call):
+                yield from calls(atom.left)
+                yield from calls(atom.right)
+                yield atom
+
+
+def _product(m: Monomial, n: Monomial) -> Monomial:
+    return tuple(sorted(m + n, key=key)) if m and n else m or n
+
+
+def _without(monomial: Monomial, factors: Iterable[Atom]) -> Monomial | None:
+    """`monomial` divided by `factors`, if it has them all."""
+    rest = list(monomial)
+    for atom in factors:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
+
+
+def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Dim:
+    collected: dict[Monomial, int] = {}
+    for monomial, coefficient in summands:
+        collected[monomial] = collected.get(monomial, 0) + coefficient
+    kept = sorted((t for t in collected.items() if t[1]), key=lambda t: (-len(t[0]), [a.key for a in t[0]]))
+    if not kept or not kept[0][0]:
+        return kept[0][1] if kept else 0
+    if len(kept) == 1 and len(kept[0][0]) == 1 and kept[0][1] == 1:
+        return kept[0][0][0]
+    expr = Expr()
+    expr.terms = tuple(kept)
+    expr.key = _format(expr.terms, key)
+    expr.symbols = symbols(*(atom for monomial, _ in kept for atom in monomial))
+    return expr
+
+
+def _format(summands: Terms, show: Callable[[Any], str]) -> str:
+    text = ""
+    for monomial, coefficient in summands:
+        factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
+        sign = (" - " if text else "-") if coefficient < 0 else (" + " if text else "")
+        text += sign + "*".join(factors + [show(atom) for atom in monomial])
+    return text
+
+
+def _divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """A quotient and a rest with a == quotient * b + rest, taking out of `a` what plainly divides."""
+    leading, scale = terms(b)[0]
+    quotient = _polynomial(
+        (rest, c // scale)
+        for m, c in terms(a)
+        if (rest := _without(m, leading)) is not None and (c % scale == 0 or not m)
+    )
+    remainder = a - quotient * b
+    return (quotient, remainder) if len(terms(b)) == 1 or len(terms(remainder)) < len(terms(a)) else (0, a)
+
+
+def _cancel(a: Dim, b: Dim) -> tuple[Dim, Dim, Dim] | None:
+    """(factor, high, low) with a == high * factor + low and 0 <= low < factor, for a factor of `b`."""
+    if len(terms(b)) != 1 or not is_nonnegative(b):
+        return None
+    divisor, scale = terms(b)[0]
+    for monomial, coefficient in terms(a):
+        shared = tuple(atom for atom in dict.fromkeys(divisor) if atom in monomial)
+        factor = _polynomial([(shared, math.gcd(coefficient, scale))])
+        if monomial and factor != 1 and factor != b:
+            high, low = _divide(a, factor)
+            if _is_below(low, factor):
+                return factor, high, low
+    return None
+
+
+def _is_below(a: Dim, b: Dim) -> bool:
+    return is_nonnegative(a) and is_nonnegative(b - 1 - a)
+
+
+@lru_cache(maxsize=1 << 14)
+def floordiv(a: Dim, b: Dim) -> Dim:
+    """`a // b`, and 0 for a zero divisor, which arises only over an empty range."""
+    if b == 0 or (isinstance(a, int) and isinstance(b, int)):
+        return a // b if b else 0
+    quotient, rest = _divide(a, b)
+    if rest == 0 or _is_below(rest, b):
+        return quotient
+    if common := _cancel(rest, b):
+        return quotient + floordiv(common[1], floordiv(b, common[0]))
+    if isinstance(rest, Call) and rest.operator == "//" and is_nonnegative(b):
+        return quotient + floordiv(rest.left, rest.right * b)
+    return quotient + Call("//", rest, b)
+
+
+@lru_cache(maxsize=1 << 14)
+def mod(a: Dim, b: Dim) -> Dim:
+    """`a % b`, and 0 for a zero divisor."""
+    if b == 0 or (isinstance(a, int) and isinstance(b, int)):
+        return a % b if b else 0
+    _, rest = _divide(a, b)
+    if rest == 0 or _is_below(rest, b):
+        return rest
+    if common := _cancel(rest, b):
+        factor, high, low = common
+        return mod(high, floordiv(b, factor)) * factor + low
+    if isinstance(rest, Call) and rest.operator == "%" and mod(rest.right, b) == 0:
+        return mod(rest.left, b)
+    return Call("%", rest, b)
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    if is_nonnegative(b - a):
+        return a
+    return b if is_nonnegative(a - b) else Call("min", *sorted((a, b), key=key))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    if is_nonnegative(a - b):
+        return a
+    return b if is_nonnegative(b - a) else Call("max", *sorted((a, b), key=key))
+
+
+def ceildiv(a: Dim, b: Dim) -> Dim:
+    return floordiv(a + b - 1, b)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def is_nonnegative(dim: Dim) -> bool:
+    """Whether `dim >= 0` can be proved."""
+    return _prove(dim, _PROOF_DEPTH) if isinstance(dim, Expr) else dim >= 0
+
+
+def _has_sign(atom: Atom) -> bool:
+    if isinstance(atom, Symbol):
+        return True
+    left, right = is_nonnegative(atom.left), is_nonnegative(atom.right)
+    return {"%": right, "max": left or right}.get(atom.operator, left and right)
+
+
+def _upper_bounds(atom: Atom) -> list[Dim]:
+    if isinstance(atom, Symbol):
+        return [] if atom.extent is None else [atom.extent - 1]
+    if atom.operator == "%" and _has_sign(atom):
+        return [atom.right - 1]
+    if atom.operator != "//" or not _has_sign(atom):
+        return []
+    # An index below q * b has a quotient below q.
+    last = {s.name: s.extent - 1 for s in symbols(atom.left) if s.extent is not None}
+    if last and is_nonnegative((top := substitute(atom.left, last)) - atom.left):
+        return [floordiv(top + 1, atom.right) - 1 if mod(top + 1, atom.right) == 0 else floordiv(top, atom.right)]
+    return [atom.left]
+
+
+@lru_cache(maxsize=1 << 14)
+def _prove(dim: Dim, depth: int) -> bool:
+    """Replace one atom by a bound that can only lower `dim`, and go on until every term is plainly non-negative."""
+    if not isinstance(dim, Expr):
+        return dim >= 0
+    if all(c > 0 and all(map(_has_sign, m)) for m, c in dim.terms):
+        return True
+    if depth == 0:
+        return False
+    for monomial, coefficient in dim.terms:
+        for position, atom in enumerate(monomial):
+            others = monomial[:position] + monomial[position + 1 :]
+            if not all(map(_has_sign, others)):
+                continue
+            if isinstance(atom, Call) and atom.operator in ("min", "max"):
+                bounds = [atom.left, atom.right]
+                holds = any if (atom.operator == "max") == (coefficient > 0) else all
+            elif coefficient < 0 and (bounds := _upper_bounds(atom)):
+                holds = any
+            else:
+                continue
+            weight = _polynomial([(others, coefficient)])
+            return holds(_prove(dim + weight * (bound - atom), depth - 1) for bound in bounds)
+    return False
+
+
+_OPERATORS: Mapping[str, Callable[..., Any]] = {"//": floordiv, "%": mod, "min": minimum, "max": maximum}
+
+
+def fold(dim: Dim, value_of: Callable[[Symbol], Any], call: Callable[[Call, Any, Any], Any]) -> Any:
+    """Compute `dim` in any arithmetic that has `+` and `*` with ints: dims, arrays or machine registers."""
+    total: Any = None
+    for monomial, coefficient in terms(dim):
+        term: Any = None if coefficient == 1 and monomial else coefficient
+        for atom in monomial:
+            if isinstance(atom, Symbol):
+                factor = value_of(atom)
+            else:
+                factor = call(atom, fold(atom.left, value_of, call), fold(atom.right, value_of, call))
+            term = factor if term is None else factor * term
+        total = term if total is None else total + term
+    return 0 if total is None else total
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """`dim` with the named symbols replaced, simplified again."""
+    if not isinstance(dim, Expr) or not any(s.name in values for s in dim.symbols):
+        return dim
+    return fold(dim, lambda s: values.get(s.name, s), lambda call, a, b: _OPERATORS[call.operator](a, b))
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
+    """The value of `dim`, all of whose symbols are in `sizes`."""
+    value = substitute(dim, sizes)
+    assert isinstance(value, int), f"{value} is not bound"
+    return value
+
+
+def stride(dim: Dim, symbol: Symbol) -> Dim | None:
+    """How far `dim` moves for each step of `symbol`; None if it does not move evenly."""
+    steps = []
+    for monomial, coefficient in terms(dim):
+        rest = _without(monomial, [symbol])
+        if symbol in symbols(*(monomial if rest is None else rest)):
+            return None
+        if rest is not None:
+            steps.append((rest, coefficient))
+    return _polynomial(steps)
+
+
+def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
+    """The row-major offset of `index`, with quotients and remainders of one number joined up again."""
+    offset: Dim = 0
+    for position, size in zip(index, shape, strict=True):
+        offset = offset * size + position
+    while remainders := [c for c in calls(offset) if c.operator == "%"]:
+        simplest = min((_expand(offset, remainder) for remainder in remainders), key=_call_count)
+        if _call_count(simplest) >= _call_count(offset):
+            break
+        offset = simplest
+    return offset
+
+
+def _call_count(dim: Dim) -> int:
+    return sum(1 for _ in calls(dim))
+
+
+def _expand(dim: Dim, remainder: Call) -> Dim:
+    expanded = remainder.left - remainder.right * floordiv(remainder.left, remainder.right)
+    return fold(dim, lambda s: s, lambda c, a, b: expanded if c == remainder else _OPERATORS[c.operator](a, b))
+
+
+def unflatten(offset: Dim, shape: Sequence[Dim]) -> Shape:
+    """The index that has row-major `offset`, which must lie within `shape`."""
+    index: list[Dim] = []
+    for axis, size in enumerate(shape):
+        position = floordiv(offset, product(shape[axis + 1 :]))
+        is_leading = all(outer == 1 for outer in shape[:axis])
+        index.append(0 if size == 1 else position if is_leading else mod(position, size))
+    return tuple(index)

@@ -1,0 +1,177 @@
+"""Graphs: typed values, the nodes that compute them, and the guards on their symbolic sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ge.errors import GEError, Source
+from ge.graph import dims
+from ge.graph.constants import Array
+from ge.graph.dims import Dim, Expr, Shape
+from ge.graph.dtypes import DType, short_name
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(dim, int) for dim in self.shape)
+
+    def __str__(self) -> str:
+        return f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    """One output of a node."""
+
+    node: Node
+    index: int
+    type: TensorType
+    # The contents, where they are known while the graph is built. An array of objects holds symbolic sizes.
+    known: Array | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.node.name}:{self.index}"
+
+
+# What fills one of an op's declared inputs: a value, None if it is optional, or a tuple if it is a list.
+Operand: TypeAlias = Value | tuple[Value, ...] | None
+
+
+def flatten_operands(operands: Iterable[Operand]) -> tuple[Value, ...]:
+    return tuple(v for o in operands if o is not None for v in (o if isinstance(o, tuple) else (o,)))
+
+
+def map_operands(function: Callable[[Value], Any], operands: Iterable[Operand]) -> tuple[Any, ...]:
+    return tuple(o if o is None else tuple(map(function, o)) if isinstance(o, tuple) else function(o) for o in operands)
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """One application of an op. The nodes that a node is lowered to carry its name and source line."""
+
+    type: str
+    name: str
+    operands: tuple[Operand, ...]
+    attrs: Mapping[str, Any]
+    source: Source | None
+    outputs: tuple[Value, ...] = ()
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return flatten_operands(self.operands)
+
+    def get_attr(self, name: str) -> Any:
+        return self.attrs[name]
+
+    def subgraphs(self) -> Iterator[Graph]:
+        for attr in self.attrs.values():
+            yield from (item for item in (attr if isinstance(attr, tuple) else (attr,)) if isinstance(item, Graph))
+
+    def __repr__(self) -> str:
+        return f"<{self.type} {self.name}>"
+
+
+class Guard(NamedTuple):
+    """An assumption about symbolic sizes, `margin >= 0`, which is checked when they are bound."""
+
+    margin: Dim
+    claim: str
+    source: Source | None
+    error: type[GEError]
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        return dims.evaluate(self.margin, sizes) >= 0
+
+    def failure(self, sizes: Mapping[str, int]) -> GEError:
+        given = ", ".join(f"{s} = {sizes[s.name]}" for s in sorted(dims.symbols(self.margin), key=str))
+        return self.error(f"the graph needs {self.claim}, but {given}", "Pass arrays whose sizes fit.", self.source)
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """Nodes in an order in which they can run. Each input is the output of a `Data` node."""
+
+    name: str
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Value, ...]
+    output_names: tuple[str, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    # Typical values of the symbolic sizes, if any are known.
+    hints: Mapping[str, int] = field(default_factory=dict)
+    # Builds the graph again around other sizes, for a valid call that this one's guards refuse.
+    rebuild: Callable[[Mapping[str, int]], Graph] | None = None
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, including those of subgraphs."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs():
+                yield from subgraph.walk()
+
+    def __repr__(self) -> str:
+        return "\n".join(_graph_lines(self))
+
+
+def _graph_lines(graph: Graph) -> Iterator[str]:
+    names: dict[Value, str] = {}
+    repeats: dict[str, int] = {}
+    for node in graph.nodes:
+        repeats[node.name] = count = repeats.get(node.name, -1) + 1
+        stem = f"%{node.name}" + (f".{count}" if count else "")
+        names.update({v: stem if len(node.outputs) == 1 else f"{stem}:{v.index}" for v in node.outputs})
+
+    def declare(values: Sequence[Value]) -> str:
+        return ", ".join(f"{names[value]}: {value.type}" for value in values)
+
+    yield f"graph {graph.name}({declare(graph.inputs)}) {{"
+    yield from (f"  assume {guard.claim}" for guard in graph.guards)
+    for node in graph.nodes:
+        if node.type != "Data":
+            operands = [_format_attr(o) for o in map_operands(lambda v: _Verbatim(names[v]), node.operands)]
+            while operands and operands[-1] == "None":
+                operands.pop()
+            attrs = [f"{name}={_format_attr(attr)}" for name, attr in node.attrs.items()]
+            yield f"  {declare(node.outputs)} = {node.type}({', '.join(operands + attrs)})"
+            yield from (f"    {line}" for subgraph in node.subgraphs() for line in _graph_lines(subgraph))
+    yield f"  return {', '.join(names[value] for value in graph.outputs)}"
+    yield "}"
+
+
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
+def _format_attr(attr: Any) -> str:
+    if isinstance(attr, tuple):
+        return f"[{', '.join(map(_format_attr, attr))}]"
+    if isinstance(attr, np.ndarray):
+        return "..." if attr.size > 8 else str(attr.tolist())
+    if isinstance(attr, np.dtype):
+        return short_name(attr)
+    if isinstance(attr, Graph | type):
+        return f"@{attr.name}" if isinstance(attr, Graph) else attr.__name__
+    return repr(attr)
+
+
+def substitute_attr(attr: Any, sizes: Mapping[str, Dim]) -> Any:
+    """`attr` with the symbolic sizes in it replaced."""
+    if isinstance(attr, tuple):
+        return tuple(substitute_attr(item, sizes) for item in attr)
+    return dims.substitute(attr, sizes) if isinstance(attr, Expr) else attr
