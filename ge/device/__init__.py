@@ -1,0 +1,1 @@
+"""The emulated Ascend: tasks, HBM, the code loader and the executor."""

@@ -1,0 +1,64 @@
+"""LLVM IR to object code, through Numba's optimiser and code generator. Numba's internal API is used only here."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba.core.codegen import AOTCodeLibrary, AOTCPUCodegen
+from numba.core.compiler_lock import global_compiler_lock
+
+from ge.device.host import Target
+from ge.device.loader import ObjectCode
+
+
+class _Library(AOTCodeLibrary):
+    """Our IR is vectorised and has no reference counts, so one round of optimisation does, instead of three."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        builder = self._codegen._pass_builder(opt=1, loop_vectorize=False, slp_vectorize=False)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _Codegen(AOTCPUCodegen):
+    """Numba's object-file generator, for any target. Unlike its JIT engine, it keeps no machine code alive."""
+
+    _library_class = _Library
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        super().__init__("kernels")
+
+    def _init(self, module: Any) -> None:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        features = ",".join(f"+{name}" for name in sorted(self._target.features))
+        if self._target.is_x86 and "avx512f" not in self._target.features:
+            features += ",-avx512f" if "avx" in self._target.features else ",-avx"  # a hypervisor may hide them
+        self._tm = llvm.Target.from_triple(self._target.triple).create_target_machine(
+            self._target.cpu, features, opt=2, reloc="pic", codemodel="default"
+        )
+        self._data_layout = str(self._tm.target_data)
+
+    def _create_empty_module(self, name: str) -> ir.Module:
+        module = super()._create_empty_module(name)
+        module.triple = self._target.triple
+        return module
+
+
+_codegen = functools.cache(_Codegen)
+
+
+def compile_module(module: ir.Module, target: Target) -> ObjectCode:
+    """The object code of a module that defines one function, which has the module's name."""
+    with global_compiler_lock:
+        library = _codegen(target).create_library(module.name)
+        library.add_ir_module(module)
+        data = bytes(library.emit_native_object())
+    imports = (f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm."))
+    return ObjectCode(module.name, data, tuple(imports))

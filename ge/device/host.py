@@ -1,0 +1,107 @@
+"""The machine that stands in for the device: its vector unit, and how many of its cores we may use."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from ge.errors import ArgumentError
+
+MAX_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Target:
+    """What kernels are compiled for."""
+
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and "avx512f" not in self.features else 32
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or "fma" in self.features
+
+    @property
+    def converts_half(self) -> bool:
+        """Whether instructions convert between float16 and float32."""
+        return not self.is_x86 or "f16c" in self.features
+
+    def lanes(self, dtype: np.dtype) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+    @property
+    def tag(self) -> str:
+        return f"{self.triple} {self.cpu} {','.join(sorted(self.features))}"
+
+
+_SSE4 = frozenset({"sse2", "sse3", "ssse3", "sse4.1", "sse4.2"})
+_AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c"}
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+TARGETS = {
+    "sse4": Target("x86_64-unknown-linux-gnu", "x86-64-v2", _SSE4),
+    "avx2": Target("x86_64-unknown-linux-gnu", "x86-64-v3", _AVX2),
+    "avx512": Target("x86_64-unknown-linux-gnu", "x86-64-v4", _AVX512),
+    "neon": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
+}
+
+
+@functools.cache
+def _native() -> Target:
+    try:
+        features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
+        features = frozenset()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def target() -> Target:
+    """This CPU, or the subset of it that GE_CPU_TARGET names."""
+    native, name = _native(), os.environ.get("GE_CPU_TARGET", "").strip().lower()
+    if name in ("", "native"):
+        return native
+    usable = [key for key, item in TARGETS.items() if item.features <= native.features]
+    if name not in usable:
+        raise ArgumentError(f"GE_CPU_TARGET={name} does not run on this CPU", f"Use one of {['native', *usable]}.")
+    return Target(native.triple, TARGETS[name].cpu, TARGETS[name].features)
+
+
+def _cpu_quota(root: Path = Path("/sys/fs/cgroup")) -> float:
+    """A container's share of CPUs, from cgroup version 2 or 1."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in files).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0 and period > 0:
+            return quota / period
+    return math.inf
+
+
+def thread_count() -> int:
+    """GE_NUM_THREADS, or else the CPUs that this process may use."""
+    setting = os.environ.get("GE_NUM_THREADS", "").strip()
+    if not setting:
+        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(math.ceil(min(cpus, _cpu_quota())), MAX_THREADS)
+    if not setting.isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
+        raise ArgumentError(f"GE_NUM_THREADS={setting} is not a thread count", f"Use 1 to {MAX_THREADS}.")
+    return int(setting)
