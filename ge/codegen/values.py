@@ -32,6 +32,21 @@ class Builder(ir.IRBuilder):
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
 
+    def repeat(self, step: Callable[[], Val]) -> None:
+        """A loop that runs `step` once, and again while its result holds."""
+        head, after = self.append_basic_block(), self.append_basic_block()
+        self.branch(head)
+        self.position_at_end(head)
+        self.cbranch(step().ir, head, after).set_metadata("llvm.loop", self.no_unrolling())
+        self.position_at_end(after)
+
+    def no_unrolling(self) -> ir.MDValue:
+        """Emitters choose their own unrolling, and LLVM's would only cost compile time."""
+        hint = self.module.add_metadata([ir.MetaDataString(self.module, "llvm.loop.unroll.disable")])
+        node = ir.MDValue(self.module, [hint], name=str(len(self.module.metadata)))
+        node.operands = (node, hint)  # a loop's identity refers to itself
+        return node
+
 
 def llvm_type(dtype: DType, width: int = 1) -> ir.Type:
     scalar = {F32: ir.FloatType(), F64: ir.DoubleType(), BOOL: ir.IntType(1)}.get(dtype)
@@ -52,6 +67,13 @@ class _Splat(ir.Constant):
 
     def _get_reference(self) -> str:
         return f"splat ({self.constant})"
+
+
+class _Freeze(ir.Instruction):
+    """An instruction that llvmlite lacks."""
+
+    def descr(self, buf: list[str]) -> None:
+        buf.append(f"freeze {self.type} {self.operands[0].get_reference()}\n")
 
 
 def constant(b: Builder, number: float, dtype: DType, width: int = 1) -> Val:
@@ -80,6 +102,14 @@ class Val:
     def is_float(self) -> bool:
         return self.dtype in (F32, F64)
 
+    @property
+    def known(self) -> float | None:
+        """The number in every lane, if this is a `constant`. A half float gives its bits."""
+        scalar = self.ir.constant if isinstance(self.ir, _Splat) else self.ir
+        if not isinstance(scalar, ir.Constant) or not isinstance(scalar.constant, int | float):
+            return None
+        return float(self.dtype.type(scalar.constant)) if self.is_float else scalar.constant
+
     def like(self, x: Operand) -> Val:
         """`x` with this dtype, and at least this width."""
         if not isinstance(x, Val):
@@ -91,6 +121,8 @@ class Val:
         if width == self.width:
             return self
         assert self.width == 1
+        if isinstance(self.ir, ir.Constant):
+            return Val(self.b, _Splat(llvm_type(self.dtype, width), self.ir), self.dtype)
         first = self.b.insert_element(ir.Constant(llvm_type(self.dtype, width), ir.Undefined), self.ir, _LANE(0))
         return Val(self.b, self.b.shuffle_vector(first, first, ir.Constant(llvm_type(I32, width), None)), self.dtype)
 
@@ -218,6 +250,12 @@ class Val:
         else:
             name = ("sext" if self.dtype in SIGNED else "zext") if grows else "trunc"
         return Val(self.b, getattr(self.b, name)(self.ir, llvm_type(dtype, self.width)), dtype)
+
+    def frozen(self) -> Val:
+        """`self`, with some fixed value in each lane that LLVM would call poison."""
+        instruction = _Freeze(self.b.block, self.ir.type, "freeze", [self.ir])
+        self.b._insert(instruction)
+        return Val(self.b, instruction, self.dtype)
 
     def lane(self, position: int) -> Val:
         return self if self.width == 1 else Val(self.b, self.b.extract_element(self.ir, _LANE(position)), self.dtype)
