@@ -1,0 +1,128 @@
+"""Building a graph op by op."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ge.errors import ArgumentError, ShapeError
+from ge.es_api.annotations import DTypeLike, TensorLike
+from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import DataType, as_dtype
+from ge.graph.ir import Graph, TensorType, Value
+from ge.ops import checks, interpreter
+from ge.ops.graph_ops import Const
+from ge.ops.operands import as_tensor
+from ge.ops.scope import Mode, Scope
+from ge.ops.tensor import Tensor
+
+_RESERVED_PREFIXES = ("@", "$", "?", "#")  # of the symbols that the compiler makes
+
+
+class GraphBuilder(Scope):
+    """Records the ops that are applied to its tensors, until `build` returns them as a graph.
+
+        builder = GraphBuilder("add")
+        x = builder.create_input(0, name="x", shape=["batch", 3])
+        graph = builder.build([x + 1.0])
+
+    An op that has none of the builder's tensors among its inputs runs at once, unless it is called within
+    `with builder:`.
+    """
+
+    stays_open = True
+
+    def __init__(self, name: str = "graph") -> None:
+        super().__init__(Mode.RECORD)
+        self.name = _checked_name("a graph", name)
+        self._by_index: dict[int, Value] = {}
+
+    def __enter__(self) -> GraphBuilder:
+        super().__enter__()
+        return self
+
+    def create_input(
+        self,
+        index: int | None = None,
+        *,
+        name: str | None = None,
+        dtype: DTypeLike = DataType.DT_FLOAT,
+        shape: Sequence[int | str] = (),
+    ) -> Tensor:
+        """Declare input number `index`, by default the first that is free, with the default name `input_<index>`.
+
+        A size that is a string is symbolic, and equal strings are equal sizes. Each -1 is a symbol of its own.
+        """
+        index = self._free_index(index)
+        name = _checked_name("an input", f"input_{index}" if name is None else name)
+        if any(value.node.name == name for value in self.inputs):
+            raise ArgumentError(f"there is already an input named {name!r}", "Give each input its own name.")
+        if isinstance(shape, str) or not np.iterable(shape):
+            raise ShapeError(f"the shape of {name} is {shape!r}", "Give a list of sizes.")
+        sizes = tuple(_declared_size(size, name, axis) for axis, size in enumerate(shape))
+        checks.rank_fits(len(sizes))
+        value = self._by_index[index] = self.add_input(name, TensorType(as_dtype(dtype), sizes))
+        value.node.attrs = {"index": index}
+        return Tensor(self, value)
+
+    def _free_index(self, index: Any) -> int:
+        if index is None:
+            return next(free for free in range(len(self.inputs) + 1) if free not in self._by_index)
+        if not isinstance(index, int | np.integer) or index < 0:
+            raise ArgumentError(f"an input's index cannot be {index!r}", "Number the inputs from 0.")
+        if index in self._by_index:
+            raise ArgumentError(f"input {index} is already declared", "Give each input its own index.")
+        return int(index)
+
+    def create_const(self, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+        """A constant with the present contents of `value`, converted to `dtype` if that is given."""
+        with self:
+            if dtype is None or isinstance(value, Tensor):
+                return Const(value=value)
+            if isinstance(value, np.ndarray | np.generic):
+                return Const(value=value.astype(as_dtype(dtype)))
+            return as_tensor(value, as_dtype(dtype))
+
+    def build(self, outputs: TensorLike | Sequence[TensorLike] | Mapping[str, TensorLike]) -> Graph:
+        """The graph of everything recorded so far. `outputs` is a tensor, a list, or a dict from names to tensors."""
+        names = [_checked_name("an output", name) for name in outputs] if isinstance(outputs, Mapping) else []
+        results: Any = list(outputs.values()) if isinstance(outputs, Mapping) else outputs
+        results = results if isinstance(results, list | tuple) else [results]
+        if not results:
+            raise ArgumentError(f"graph {self.name} has no outputs", "Pass at least one tensor.")
+        if missing := [index for index in range(len(self.inputs)) if index not in self._by_index]:
+            raise ArgumentError(
+                f"graph {self.name} has no input {missing[0]}", "Number the inputs from 0, with no gap."
+            )
+        with self:
+            values = [as_tensor(result).value_in(self) for result in results]
+        inputs = tuple(self._by_index[index] for index in range(len(self.inputs)))
+        graph = replace(self.finish(self.name, values, names), inputs=inputs)
+        if not self.exposes_sizes:  # Python code that has seen a size may have chosen ops by it
+            graph.rebuild = partial(_rebuild, graph)
+        return graph
+
+
+def _rebuild(graph: Graph, hints: Mapping[str, int]) -> Graph:
+    return interpreter.rebuild(graph, Scope(Mode.RECORD, hints=hints), keep_guards=False)
+
+
+def _checked_name(owner: str, name: Any) -> str:
+    if not isinstance(name, str) or not name:
+        raise ArgumentError(f"the name of {owner} cannot be {name!r}", "Use a string that is not empty.")
+    return name
+
+
+def _declared_size(size: Any, input_name: str, axis: int) -> Dim:
+    if isinstance(size, str) and size and not size.startswith(_RESERVED_PREFIXES):
+        return Symbol(size)
+    if isinstance(size, int | np.integer) and not isinstance(size, bool) and -1 <= size < 2**63:
+        return Symbol(f"size({input_name}, {axis})") if size == -1 else int(size)
+    raise ShapeError(
+        f"axis {axis} of {input_name} cannot have size {size!r}",
+        f"Give 0 or more, -1, or a name that starts with none of {' '.join(_RESERVED_PREFIXES)}.",
+    )

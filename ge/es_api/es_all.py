@@ -1,0 +1,1470 @@
+"""Every op as a function. On arrays it runs at once, and on traced tensors it adds a node to their graph.
+
+Generated from the op registry by `python -m ge.es_api.generate`; edit the ops in `ge.ops` instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ge.es_api.annotations import DTypeLike, Result, SizeLike, Subgraph, TensorLike
+from ge.graph.dtypes import DataType
+from ge.ops.operands import OPS
+
+__all__ = [
+    "GEMM",
+    "LRN",
+    "Abs",
+    "Acos",
+    "Acosh",
+    "Add",
+    "AddN",
+    "AddRmsNorm",
+    "AddV2",
+    "Adds",
+    "ArgMaxV2",
+    "ArgMin",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atan2",
+    "Atanh",
+    "BNInfer",
+    "BatchMatMul",
+    "BatchMatMulV2",
+    "BatchNorm",
+    "BiasAdd",
+    "Bitcast",
+    "BitwiseAnd",
+    "BitwiseOr",
+    "BitwiseXor",
+    "BroadcastTo",
+    "Case",
+    "Cast",
+    "Cbrt",
+    "Ceil",
+    "CheckRange",
+    "ClipByValue",
+    "Concat",
+    "ConcatD",
+    "ConcatV2",
+    "ConcatV2D",
+    "Const",
+    "Constant",
+    "CopySign",
+    "Cos",
+    "Cosh",
+    "Cummax",
+    "Cummin",
+    "Cumprod",
+    "Cumsum",
+    "DepthToSpace",
+    "Div",
+    "DynamicSlice",
+    "DynamicUpdateSlice",
+    "Einsum",
+    "Elu",
+    "Equal",
+    "Erf",
+    "Exp",
+    "Expand",
+    "ExpandDims",
+    "Expm1",
+    "FastGelu",
+    "Fill",
+    "Flatten",
+    "Floor",
+    "FloorDiv",
+    "FloorMod",
+    "Gather",
+    "GatherElements",
+    "GatherNd",
+    "GatherV2",
+    "Gelu",
+    "GeluV2",
+    "Greater",
+    "GreaterEqual",
+    "GroupNorm",
+    "HardSigmoid",
+    "HardSwish",
+    "Hypot",
+    "Identity",
+    "If",
+    "InstanceNorm",
+    "Invert",
+    "IsFinite",
+    "IsInf",
+    "IsNan",
+    "LayerNorm",
+    "LayerNormV3",
+    "LayerNormV4",
+    "LeakyRelu",
+    "LeftShift",
+    "Less",
+    "LessEqual",
+    "Log",
+    "Log1p",
+    "LogSoftmaxV2",
+    "LogicalAnd",
+    "LogicalNot",
+    "LogicalOr",
+    "LogicalXor",
+    "MaskedFill",
+    "MatMul",
+    "MatMulV2",
+    "Maximum",
+    "Minimum",
+    "Mish",
+    "Mod",
+    "Mul",
+    "Muls",
+    "Neg",
+    "NonZero",
+    "NotEqual",
+    "OneHot",
+    "OnesLike",
+    "PRelu",
+    "Pack",
+    "Pad",
+    "PadV3",
+    "Pow",
+    "Range",
+    "RealDiv",
+    "Reciprocal",
+    "ReduceAll",
+    "ReduceAny",
+    "ReduceMax",
+    "ReduceMean",
+    "ReduceMeanD",
+    "ReduceMin",
+    "ReduceProd",
+    "ReduceSum",
+    "ReduceSumD",
+    "Relu",
+    "Relu6",
+    "Reshape",
+    "ReverseV2",
+    "RightShift",
+    "RmsNorm",
+    "Round",
+    "Rsqrt",
+    "Scan",
+    "ScatterElements",
+    "Select",
+    "SelectV2",
+    "Shape",
+    "Sigmoid",
+    "Sign",
+    "SignBit",
+    "Sin",
+    "Sinh",
+    "Size",
+    "Sizes",
+    "Slice",
+    "SoftmaxV2",
+    "Softplus",
+    "Sort",
+    "Split",
+    "SplitD",
+    "SplitV",
+    "SplitVD",
+    "Sqrt",
+    "Square",
+    "SquaredDifference",
+    "Squeeze",
+    "StridedSlice",
+    "StridedSliceUpdate",
+    "StridedSliceV2",
+    "Sub",
+    "Swish",
+    "Tan",
+    "Tanh",
+    "TensorScatterAdd",
+    "TensorScatterMax",
+    "TensorScatterMin",
+    "TensorScatterMul",
+    "TensorScatterUpdate",
+    "Tile",
+    "TopKV2",
+    "Transpose",
+    "TransposeD",
+    "Tril",
+    "Triu",
+    "Trunc",
+    "Unpack",
+    "Unsqueeze",
+    "While",
+    "ZerosLike",
+]
+
+
+def Abs(x: TensorLike) -> Result:
+    """|x|."""
+    return OPS["Abs"](x)
+
+
+def Acos(x: TensorLike) -> Result:
+    """The inverse cosine, in radians."""
+    return OPS["Acos"](x)
+
+
+def Acosh(x: TensorLike) -> Result:
+    """The inverse hyperbolic cosine."""
+    return OPS["Acosh"](x)
+
+
+def Add(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 + x2."""
+    return OPS["Add"](x1, x2)
+
+
+def AddN(x: Sequence[TensorLike], *, N: int | None = None) -> Result:
+    """The sum of the tensors `x`. `N`, if given, is their number."""
+    return OPS["AddN"](x, N=N)
+
+
+def AddRmsNorm(
+    x1: TensorLike,
+    x2: TensorLike,
+    gamma: TensorLike,
+    *,
+    epsilon: float = 1e-06,
+) -> tuple[Result, Result, Result]:
+    """(y, rstd, x): the sum x = x1 + x2, and its RmsNorm."""
+    return OPS["AddRmsNorm"](x1, x2, gamma, epsilon=epsilon)
+
+
+def AddV2(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 + x2, the same as Add."""
+    return OPS["AddV2"](x1, x2)
+
+
+def Adds(x: TensorLike, *, value: float) -> Result:
+    """x + value. For an integer `x`, `value` must be whole."""
+    return OPS["Adds"](x, value=value)
+
+
+def ArgMaxV2(x: TensorLike, dimension: TensorLike, *, dtype: DTypeLike = DataType.DT_INT64) -> Result:
+    """The position of the first greatest element along axis `dimension`, or of the first NaN."""
+    return OPS["ArgMaxV2"](x, dimension, dtype=dtype)
+
+
+def ArgMin(x: TensorLike, dimension: TensorLike, *, dtype: DTypeLike = DataType.DT_INT64) -> Result:
+    """The position of the first least element along axis `dimension`, or of the first NaN."""
+    return OPS["ArgMin"](x, dimension, dtype=dtype)
+
+
+def Asin(x: TensorLike) -> Result:
+    """The inverse sine, in radians."""
+    return OPS["Asin"](x)
+
+
+def Asinh(x: TensorLike) -> Result:
+    """The inverse hyperbolic sine."""
+    return OPS["Asinh"](x)
+
+
+def Atan(x: TensorLike) -> Result:
+    """The inverse tangent, in radians."""
+    return OPS["Atan"](x)
+
+
+def Atan2(x1: TensorLike, x2: TensorLike) -> Result:
+    """The angle of the point with ordinate x1 and abscissa x2, from -pi to pi."""
+    return OPS["Atan2"](x1, x2)
+
+
+def Atanh(x: TensorLike) -> Result:
+    """The inverse hyperbolic tangent."""
+    return OPS["Atanh"](x)
+
+
+def BNInfer(
+    x: TensorLike,
+    scale: TensorLike,
+    offset: TensorLike,
+    mean: TensorLike,
+    variance: TensorLike,
+    *,
+    epsilon: float,
+) -> Result:
+    """(x - mean) / sqrt(variance + epsilon) * scale + offset, with the channels on axis 1."""
+    return OPS["BNInfer"](x, scale, offset, mean, variance, epsilon=epsilon)
+
+
+def BatchMatMul(x1: TensorLike, x2: TensorLike, *, adj_x1: bool = False, adj_x2: bool = False) -> Result:
+    """x1 @ x2 as in NumPy: leading axes broadcast, and either may be a vector. `adj_x*` swaps the last two axes."""
+    return OPS["BatchMatMul"](x1, x2, adj_x1=adj_x1, adj_x2=adj_x2)
+
+
+def BatchMatMulV2(
+    x1: TensorLike,
+    x2: TensorLike,
+    bias: TensorLike | None = None,
+    offset_w: TensorLike | None = None,
+    *,
+    adj_x1: bool = False,
+    adj_x2: bool = False,
+    offset_x: int = 0,
+) -> Result:
+    """BatchMatMul plus `bias`, which broadcasts to the product. The quantisation offsets must be left out."""
+    return OPS["BatchMatMulV2"](x1, x2, bias, offset_w, adj_x1=adj_x1, adj_x2=adj_x2, offset_x=offset_x)
+
+
+def BatchNorm(
+    x: TensorLike,
+    scale: TensorLike,
+    offset: TensorLike,
+    mean: TensorLike | None = None,
+    variance: TensorLike | None = None,
+    *,
+    epsilon: float = 0.0001,
+    data_format: str = "NHWC",
+    is_training: bool = True,
+    exponential_avg_factor: float = 1.0,
+) -> tuple[Result, Result, Result, Result, Result, Result]:
+    """(y, batch_mean, batch_variance, and three reserve spaces): each channel standardised, scaled and offset.
+
+    In training, the default, the statistics are those of `x`. batch_mean and batch_variance are then its mean and
+    unbiased variance, weighted by `exponential_avg_factor` against `mean` and `variance`. Otherwise `mean` and
+    `variance` are used and returned. The reserve spaces are the mean and the variance that y used, and a zero.
+    """
+    return OPS["BatchNorm"](
+        x,
+        scale,
+        offset,
+        mean,
+        variance,
+        epsilon=epsilon,
+        data_format=data_format,
+        is_training=is_training,
+        exponential_avg_factor=exponential_avg_factor,
+    )
+
+
+def BiasAdd(x: TensorLike, bias: TensorLike, *, data_format: str = "NHWC") -> Result:
+    """`x` plus a vector that has one value for each channel: the last axis for NHWC, and axis 1 for NCHW."""
+    return OPS["BiasAdd"](x, bias, data_format=data_format)
+
+
+def Bitcast(x: TensorLike, *, type: DTypeLike) -> Result:
+    """The bits of `x` read as `type`, a dtype of the same width."""
+    return OPS["Bitcast"](x, type=type)
+
+
+def BitwiseAnd(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 & x2."""
+    return OPS["BitwiseAnd"](x1, x2)
+
+
+def BitwiseOr(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 | x2."""
+    return OPS["BitwiseOr"](x1, x2)
+
+
+def BitwiseXor(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 ^ x2."""
+    return OPS["BitwiseXor"](x1, x2)
+
+
+def BroadcastTo(x: TensorLike, shape: TensorLike) -> Result:
+    """`x` stretched to exactly `shape`."""
+    return OPS["BroadcastTo"](x, shape)
+
+
+def Case(branch_index: TensorLike, input: Sequence[TensorLike], *, branches: Sequence[Subgraph]) -> list[Result]:
+    """The results of `branches[branch_index]` on `input`. An index out of range takes the last branch."""
+    return OPS["Case"](branch_index, input, branches=branches)
+
+
+def Cast(x: TensorLike, *, dst_type: DTypeLike) -> Result:
+    """`x` converted to `dst_type`, as by NumPy's `astype`."""
+    return OPS["Cast"](x, dst_type=dst_type)
+
+
+def Cbrt(x: TensorLike) -> Result:
+    """The real cube root."""
+    return OPS["Cbrt"](x)
+
+
+def Ceil(x: TensorLike) -> Result:
+    """`x` rounded up to a whole number."""
+    return OPS["Ceil"](x)
+
+
+def CheckRange(x: TensorLike, *, dtype: DTypeLike) -> Result:
+    """`x`, which must fit the integer `dtype`. ge applies it to a traced Python int that meets a narrower array."""
+    return OPS["CheckRange"](x, dtype=dtype)
+
+
+def ClipByValue(x: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike) -> Result:
+    """`x` held between two limits. NaN propagates, and the upper limit wins if they cross."""
+    return OPS["ClipByValue"](x, clip_value_min, clip_value_max)
+
+
+def Concat(concat_dim: TensorLike, x: Sequence[TensorLike], *, N: int | None = None) -> Result:
+    """The tensors `x` joined along axis `concat_dim`. `N`, if given, is their number."""
+    return OPS["Concat"](concat_dim, x, N=N)
+
+
+def ConcatD(x: Sequence[TensorLike], *, concat_dim: int, N: int | None = None) -> Result:
+    """Concat with the axis as an attribute."""
+    return OPS["ConcatD"](x, concat_dim=concat_dim, N=N)
+
+
+def ConcatV2(x: Sequence[TensorLike], concat_dim: TensorLike, *, N: int | None = None) -> Result:
+    """Concat with the axis as its last input."""
+    return OPS["ConcatV2"](x, concat_dim, N=N)
+
+
+def ConcatV2D(x: Sequence[TensorLike], *, concat_dim: int, N: int | None = None) -> Result:
+    """The same as ConcatD."""
+    return OPS["ConcatV2D"](x, concat_dim=concat_dim, N=N)
+
+
+def Const(*, value: Any = None) -> Result:
+    """A constant. An array keeps its dtype, Python numbers become float32, int32 or bool, and None is empty."""
+    return OPS["Const"](value=value)
+
+
+def Constant(*, value: Any = None) -> Result:
+    """The same as Const, and recorded as one."""
+    return OPS["Constant"](value=value)
+
+
+def CopySign(x1: TensorLike, x2: TensorLike) -> Result:
+    """The magnitude of x1 with the sign of x2."""
+    return OPS["CopySign"](x1, x2)
+
+
+def Cos(x: TensorLike) -> Result:
+    """The cosine of an angle in radians."""
+    return OPS["Cos"](x)
+
+
+def Cosh(x: TensorLike) -> Result:
+    """The hyperbolic cosine."""
+    return OPS["Cosh"](x)
+
+
+def Cummax(x: TensorLike, axis: TensorLike) -> Result:
+    """The running maximum along `axis`. It is NaN from the first NaN on."""
+    return OPS["Cummax"](x, axis)
+
+
+def Cummin(x: TensorLike, axis: TensorLike) -> Result:
+    """The running minimum along `axis`. It is NaN from the first NaN on."""
+    return OPS["Cummin"](x, axis)
+
+
+def Cumprod(x: TensorLike, axis: TensorLike, *, exclusive: bool = False, reverse: bool = False) -> Result:
+    """The running product along `axis`, with the attributes of Cumsum."""
+    return OPS["Cumprod"](x, axis, exclusive=exclusive, reverse=reverse)
+
+
+def Cumsum(x: TensorLike, axis: TensorLike, *, exclusive: bool = False, reverse: bool = False) -> Result:
+    """The running sum along `axis`. `exclusive` leaves out each element itself, and `reverse` starts at the end."""
+    return OPS["Cumsum"](x, axis, exclusive=exclusive, reverse=reverse)
+
+
+def DepthToSpace(x: TensorLike, *, block_size: int, mode: str = "DCR", data_format: str = "NHWC") -> Result:
+    """An image with its channels moved into squares of `block_size` pixels a side.
+
+    The channels of `x` are ordered (row, column, channel) in mode "DCR", and (channel, row, column) in "CRD".
+    """
+    return OPS["DepthToSpace"](x, block_size=block_size, mode=mode, data_format=data_format)
+
+
+def Div(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 / x2. A quotient of integers is rounded towards zero, and an integer divided by zero is 0."""
+    return OPS["Div"](x1, x2)
+
+
+def DynamicSlice(x: TensorLike, start: TensorLike, sizes: TensorLike) -> Result:
+    """The window of `x` that has `sizes` and begins at `start`, which may be traced.
+
+    `start` is a vector for the leading axes, or a scalar for axis 0. Axes beyond `start` begin at 0, and axes beyond
+    `sizes` are whole. A window that does not lie within `x` is an error.
+    """
+    return OPS["DynamicSlice"](x, start, sizes)
+
+
+def DynamicUpdateSlice(x: TensorLike, update: TensorLike, start: TensorLike) -> Result:
+    """`x` with `update` written at `start`, which is as for DynamicSlice. A donated `x` is updated in place."""
+    return OPS["DynamicUpdateSlice"](x, update, start)
+
+
+def Einsum(x: Sequence[TensorLike], *, equation: str, N: int | None = None) -> Result:
+    """The sum of products of the tensors `x` that `equation` describes, as in NumPy's `einsum`.
+
+    Operands are multiplied two at a time, cheapest pair first. `N`, if given, is their number.
+    """
+    return OPS["Einsum"](x, equation=equation, N=N)
+
+
+def Elu(x: TensorLike, *, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Result:
+    """scale * x where `x` is positive, and scale * alpha * (exp(input_scale * x) - 1) elsewhere."""
+    return OPS["Elu"](x, alpha=alpha, scale=scale, input_scale=input_scale)
+
+
+def Equal(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 == x2."""
+    return OPS["Equal"](x1, x2)
+
+
+def Erf(x: TensorLike) -> Result:
+    """The error function."""
+    return OPS["Erf"](x)
+
+
+def Exp(x: TensorLike, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> Result:
+    """`base` to the power scale * x + shift. A base of -1 means e."""
+    return OPS["Exp"](x, base=base, scale=scale, shift=shift)
+
+
+def Expand(x: TensorLike, shape: TensorLike) -> Result:
+    """`x` broadcast against `shape`. Unlike in BroadcastTo, a 1 in `shape` keeps the size that `x` has."""
+    return OPS["Expand"](x, shape)
+
+
+def ExpandDims(x: TensorLike, axis: TensorLike) -> Result:
+    """`x` with a new axis of size 1 at position `axis`."""
+    return OPS["ExpandDims"](x, axis)
+
+
+def Expm1(x: TensorLike) -> Result:
+    """exp(x) - 1, accurate near 0."""
+    return OPS["Expm1"](x)
+
+
+def FastGelu(x: TensorLike) -> Result:
+    """x * sigmoid(1.702 * x)."""
+    return OPS["FastGelu"](x)
+
+
+def Fill(dims: TensorLike, value: TensorLike) -> Result:
+    """A tensor of shape `dims` in which every element is `value`."""
+    return OPS["Fill"](dims, value)
+
+
+def Flatten(x: TensorLike, *, axis: int = 1) -> Result:
+    """`x` as a matrix: the axes before `axis` become the rows, and the rest the columns."""
+    return OPS["Flatten"](x, axis=axis)
+
+
+def Floor(x: TensorLike) -> Result:
+    """`x` rounded down to a whole number."""
+    return OPS["Floor"](x)
+
+
+def FloorDiv(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 // x2, rounded down. An integer divided by zero is 0."""
+    return OPS["FloorDiv"](x1, x2)
+
+
+def FloorMod(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 % x2, with the sign of x2."""
+    return OPS["FloorMod"](x1, x2)
+
+
+def GEMM(
+    a: TensorLike,
+    b: TensorLike,
+    c: TensorLike,
+    alpha: TensorLike,
+    beta: TensorLike,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Result:
+    """alpha * (a @ b) + beta * c, for matrices `a` and `b`. `alpha` and `beta` have one element, and `c` broadcasts."""
+    return OPS["GEMM"](a, b, c, alpha, beta, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+def Gather(
+    x: TensorLike,
+    indices: TensorLike,
+    *,
+    validate_indices: bool = True,
+    batch_dims: int = 0,
+    is_preprocessed: bool = False,
+    negative_index_support: bool = False,
+) -> Result:
+    """x[indices]: GatherV2 along the first axis after the batch axes. Indices are always validated."""
+    return OPS["Gather"](
+        x,
+        indices,
+        validate_indices=validate_indices,
+        batch_dims=batch_dims,
+        is_preprocessed=is_preprocessed,
+        negative_index_support=negative_index_support,
+    )
+
+
+def GatherElements(x: TensorLike, index: TensorLike, *, dim: int = 0) -> Result:
+    """One element of `x` for each of `index`: y[i, j] = x[index[i, j], j] for dim 0. Negative indices wrap."""
+    return OPS["GatherElements"](x, index, dim=dim)
+
+
+def GatherNd(x: TensorLike, indices: TensorLike, *, negative_index_support: bool = False) -> Result:
+    """The slices of `x` that `indices` addresses. Its last axis holds a position on each leading axis of `x`."""
+    return OPS["GatherNd"](x, indices, negative_index_support=negative_index_support)
+
+
+def GatherV2(
+    x: TensorLike,
+    indices: TensorLike,
+    axis: TensorLike,
+    *,
+    batch_dims: int = 0,
+    is_preprocessed: bool = False,
+    negative_index_support: bool = False,
+) -> Result:
+    """The slices of `x` at `indices` along `axis`, as by NumPy's `take`.
+
+    `x` and `indices` share their first `batch_dims` axes. An index out of range is an error, and so is a negative one
+    without `negative_index_support`. `is_preprocessed` changes nothing.
+    """
+    return OPS["GatherV2"](
+        x,
+        indices,
+        axis,
+        batch_dims=batch_dims,
+        is_preprocessed=is_preprocessed,
+        negative_index_support=negative_index_support,
+    )
+
+
+def Gelu(x: TensorLike) -> Result:
+    """`x` times the standard normal distribution function of `x`, computed with erf."""
+    return OPS["Gelu"](x)
+
+
+def GeluV2(x: TensorLike, *, approximate: str = "none") -> Result:
+    """Gelu, or with approximate="tanh", x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))."""
+    return OPS["GeluV2"](x, approximate=approximate)
+
+
+def Greater(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 > x2."""
+    return OPS["Greater"](x1, x2)
+
+
+def GreaterEqual(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 >= x2."""
+    return OPS["GreaterEqual"](x1, x2)
+
+
+def GroupNorm(
+    x: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    *,
+    num_groups: int,
+    data_format: str = "NHWC",
+    eps: float = 0.0001,
+    is_training: bool = True,
+) -> tuple[Result, Result, Result]:
+    """(y, mean, variance): each group of channels of each sample standardised, times `gamma`, plus `beta`.
+
+    The statistics have shape [batch, num_groups]. `is_training` changes nothing.
+    """
+    return OPS["GroupNorm"](
+        x,
+        gamma,
+        beta,
+        num_groups=num_groups,
+        data_format=data_format,
+        eps=eps,
+        is_training=is_training,
+    )
+
+
+def HardSigmoid(input_x: TensorLike, *, alpha: float = 0.16666666, beta: float = 0.5) -> Result:
+    """alpha * input_x + beta, held between 0 and 1."""
+    return OPS["HardSigmoid"](input_x, alpha=alpha, beta=beta)
+
+
+def HardSwish(x: TensorLike) -> Result:
+    """x * relu6(x + 3) / 6."""
+    return OPS["HardSwish"](x)
+
+
+def Hypot(x1: TensorLike, x2: TensorLike) -> Result:
+    """sqrt(x1 * x1 + x2 * x2), without overflow in the squares."""
+    return OPS["Hypot"](x1, x2)
+
+
+def Identity(x: TensorLike) -> Result:
+    """`x` itself."""
+    return OPS["Identity"](x)
+
+
+def If(cond: TensorLike, input: Sequence[TensorLike], *, then_branch: Subgraph, else_branch: Subgraph) -> list[Result]:
+    """The results of `then_branch` on `input` if `cond` is not zero, and otherwise those of `else_branch`."""
+    return OPS["If"](cond, input, then_branch=then_branch, else_branch=else_branch)
+
+
+def InstanceNorm(
+    x: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    *,
+    data_format: str = "NDHWC",
+    epsilon: float = 1e-06,
+) -> tuple[Result, Result, Result]:
+    """(y, mean, variance): each channel of each sample standardised, times `gamma`, plus `beta`.
+
+    The statistics keep the spatial axes, with size 1.
+    """
+    return OPS["InstanceNorm"](x, gamma, beta, data_format=data_format, epsilon=epsilon)
+
+
+def Invert(x: TensorLike) -> Result:
+    """The bitwise complement."""
+    return OPS["Invert"](x)
+
+
+def IsFinite(x: TensorLike) -> Result:
+    """Whether `x` is neither infinite nor NaN."""
+    return OPS["IsFinite"](x)
+
+
+def IsInf(x: TensorLike) -> Result:
+    """Whether `x` is infinite, of either sign."""
+    return OPS["IsInf"](x)
+
+
+def IsNan(x: TensorLike) -> Result:
+    """Whether `x` is NaN."""
+    return OPS["IsNan"](x)
+
+
+def LRN(
+    x: TensorLike,
+    *,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    norm_region: str = "ACROSS_CHANNELS",
+) -> Result:
+    """x / (bias + alpha * s) ** beta for an NCHW `x`, where s sums the squares within `depth_radius` of an element.
+
+    The window runs along the channels, or for "WITHIN_CHANNEL", over height and width.
+    """
+    return OPS["LRN"](x, depth_radius=depth_radius, bias=bias, alpha=alpha, beta=beta, norm_region=norm_region)
+
+
+def LayerNorm(
+    x: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    *,
+    begin_norm_axis: int = 0,
+    begin_params_axis: int = 0,
+    epsilon: float = 1e-07,
+) -> tuple[Result, Result, Result]:
+    """(y, mean, variance): `x` standardised over the axes from `begin_norm_axis`, times `gamma`, plus `beta`.
+
+    The default normalises over every axis; pass -1 for the last. `gamma` and `beta` broadcast to the axes from
+    `begin_params_axis`. The statistics keep the normalised axes, with size 1.
+    """
+    return OPS["LayerNorm"](
+        x,
+        gamma,
+        beta,
+        begin_norm_axis=begin_norm_axis,
+        begin_params_axis=begin_params_axis,
+        epsilon=epsilon,
+    )
+
+
+def LayerNormV3(
+    x: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    *,
+    begin_norm_axis: int = 0,
+    begin_params_axis: int = 0,
+    epsilon: float = 1e-05,
+) -> tuple[Result, Result, Result]:
+    """(y, mean, rstd): as LayerNorm, but the last result is 1 / sqrt(variance + epsilon)."""
+    return OPS["LayerNormV3"](
+        x,
+        gamma,
+        beta,
+        begin_norm_axis=begin_norm_axis,
+        begin_params_axis=begin_params_axis,
+        epsilon=epsilon,
+    )
+
+
+def LayerNormV4(
+    x: TensorLike,
+    normalized_shape: TensorLike,
+    gamma: TensorLike | None = None,
+    beta: TensorLike | None = None,
+    *,
+    epsilon: float = 1e-05,
+) -> tuple[Result, Result, Result]:
+    """(y, mean, rstd): as LayerNormV3, over the last axes of `x`, whose sizes are `normalized_shape`."""
+    return OPS["LayerNormV4"](x, normalized_shape, gamma, beta, epsilon=epsilon)
+
+
+def LeakyRelu(x: TensorLike, *, negative_slope: float = 0.0) -> Result:
+    """`x`, multiplied by `negative_slope` where it is negative. The default slope is 0."""
+    return OPS["LeakyRelu"](x, negative_slope=negative_slope)
+
+
+def LeftShift(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 << x2."""
+    return OPS["LeftShift"](x1, x2)
+
+
+def Less(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 < x2."""
+    return OPS["Less"](x1, x2)
+
+
+def LessEqual(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 <= x2."""
+    return OPS["LessEqual"](x1, x2)
+
+
+def Log(x: TensorLike, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> Result:
+    """The logarithm of scale * x + shift to `base`. A base of -1 means e."""
+    return OPS["Log"](x, base=base, scale=scale, shift=shift)
+
+
+def Log1p(x: TensorLike) -> Result:
+    """log(1 + x), accurate near 0."""
+    return OPS["Log1p"](x)
+
+
+def LogSoftmaxV2(logits: TensorLike, *, axes: Sequence[int] = (-1,)) -> Result:
+    """The logarithm of the softmax over `axes`, which stays finite where the softmax underflows."""
+    return OPS["LogSoftmaxV2"](logits, axes=axes)
+
+
+def LogicalAnd(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 and x2."""
+    return OPS["LogicalAnd"](x1, x2)
+
+
+def LogicalNot(x: TensorLike) -> Result:
+    """not x."""
+    return OPS["LogicalNot"](x)
+
+
+def LogicalOr(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 or x2."""
+    return OPS["LogicalOr"](x1, x2)
+
+
+def LogicalXor(x1: TensorLike, x2: TensorLike) -> Result:
+    """Whether exactly one of x1 and x2 holds."""
+    return OPS["LogicalXor"](x1, x2)
+
+
+def MaskedFill(x: TensorLike, mask: TensorLike, value: TensorLike) -> Result:
+    """`x` with `value` wherever `mask` holds. All three broadcast."""
+    return OPS["MaskedFill"](x, mask, value)
+
+
+def MatMul(
+    x1: TensorLike,
+    x2: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    transpose_x1: bool = False,
+    transpose_x2: bool = False,
+) -> Result:
+    """x1 @ x2 + bias, for two matrices, either of which may be transposed first. BatchMatMulV2 takes other ranks."""
+    return OPS["MatMul"](x1, x2, bias, transpose_x1=transpose_x1, transpose_x2=transpose_x2)
+
+
+def MatMulV2(
+    x1: TensorLike,
+    x2: TensorLike,
+    bias: TensorLike | None = None,
+    offset_w: TensorLike | None = None,
+    *,
+    transpose_x1: bool = False,
+    transpose_x2: bool = False,
+    offset_x: int = 0,
+) -> Result:
+    """The same as MatMul. The quantisation offsets must be left out."""
+    return OPS["MatMulV2"](
+        x1,
+        x2,
+        bias,
+        offset_w,
+        transpose_x1=transpose_x1,
+        transpose_x2=transpose_x2,
+        offset_x=offset_x,
+    )
+
+
+def Maximum(x1: TensorLike, x2: TensorLike) -> Result:
+    """The greater of x1 and x2, or NaN if either is."""
+    return OPS["Maximum"](x1, x2)
+
+
+def Minimum(x1: TensorLike, x2: TensorLike) -> Result:
+    """The lesser of x1 and x2, or NaN if either is."""
+    return OPS["Minimum"](x1, x2)
+
+
+def Mish(x: TensorLike) -> Result:
+    """x * tanh(softplus(x))."""
+    return OPS["Mish"](x)
+
+
+def Mod(x1: TensorLike, x2: TensorLike) -> Result:
+    """The remainder of x1 / x2 with the sign of x1, as C's fmod."""
+    return OPS["Mod"](x1, x2)
+
+
+def Mul(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 * x2."""
+    return OPS["Mul"](x1, x2)
+
+
+def Muls(x: TensorLike, *, value: float) -> Result:
+    """x * value. For an integer `x`, `value` must be whole."""
+    return OPS["Muls"](x, value=value)
+
+
+def Neg(x: TensorLike) -> Result:
+    """-x."""
+    return OPS["Neg"](x)
+
+
+def NonZero(x: TensorLike, *, transpose: bool = False, dtype: DTypeLike = DataType.DT_INT64) -> Result:
+    """The positions of the non-zero elements in row-major order: [count, rank], or [rank, count] with `transpose`.
+
+    The count depends on the data, so a compiled run returns to Python to learn it.
+    """
+    return OPS["NonZero"](x, transpose=transpose, dtype=dtype)
+
+
+def NotEqual(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 != x2."""
+    return OPS["NotEqual"](x1, x2)
+
+
+def OneHot(x: TensorLike, depth: TensorLike, on_value: TensorLike, off_value: TensorLike, *, axis: int = -1) -> Result:
+    """A new `axis` of size `depth` that has `on_value` at position `x`, and `off_value` elsewhere.
+
+    An `x` that is negative, or not below `depth`, selects no position.
+    """
+    return OPS["OneHot"](x, depth, on_value, off_value, axis=axis)
+
+
+def OnesLike(x: TensorLike) -> Result:
+    """Ones with the shape and dtype of `x`."""
+    return OPS["OnesLike"](x)
+
+
+def PRelu(x: TensorLike, weight: TensorLike) -> Result:
+    """`x`, multiplied by `weight` where it is negative. A vector lies along axis 1; any other weight broadcasts."""
+    return OPS["PRelu"](x, weight)
+
+
+def Pack(x: Sequence[TensorLike], *, axis: int = 0, N: int | None = None) -> Result:
+    """The tensors `x` stacked along a new axis. `N`, if given, is their number."""
+    return OPS["Pack"](x, axis=axis, N=N)
+
+
+def Pad(x: TensorLike, paddings: TensorLike) -> Result:
+    """`x` with zeros around it. `paddings` has a (before, after) pair for each axis, and a negative amount crops."""
+    return OPS["Pad"](x, paddings)
+
+
+def PadV3(
+    x: TensorLike,
+    paddings: TensorLike,
+    constant_values: TensorLike | None = None,
+    *,
+    mode: str = "constant",
+    paddings_contiguous: bool = True,
+) -> Result:
+    """`x` padded in mode "constant", "reflect", "symmetric", "edge" or "circular", which is NumPy's "wrap".
+
+    `paddings` has a (before, after) pair for each axis, or if not `paddings_contiguous`, all the befores and then all
+    the afters. A negative amount crops, before anything is repeated. The constant is 0 by default.
+    """
+    return OPS["PadV3"](x, paddings, constant_values, mode=mode, paddings_contiguous=paddings_contiguous)
+
+
+def Pow(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 to the power x2. An integer exponent must not be negative."""
+    return OPS["Pow"](x1, x2)
+
+
+def Range(start: TensorLike, limit: TensorLike, delta: TensorLike) -> Result:
+    """start, start + delta, ... up to but without `limit`. All three are constants or, if integers, symbolic sizes."""
+    return OPS["Range"](start, limit, delta)
+
+
+def RealDiv(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 / x2."""
+    return OPS["RealDiv"](x1, x2)
+
+
+def Reciprocal(x: TensorLike) -> Result:
+    """1 / x."""
+    return OPS["Reciprocal"](x)
+
+
+def ReduceAll(x: TensorLike, axes: TensorLike, *, keep_dims: bool = False) -> Result:
+    """Whether every element over `axes` is true."""
+    return OPS["ReduceAll"](x, axes, keep_dims=keep_dims)
+
+
+def ReduceAny(x: TensorLike, axes: TensorLike, *, keep_dims: bool = False) -> Result:
+    """Whether any element over `axes` is true."""
+    return OPS["ReduceAny"](x, axes, keep_dims=keep_dims)
+
+
+def ReduceMax(x: TensorLike, axes: TensorLike, *, keep_dims: bool = False) -> Result:
+    """The greatest element over `axes`, or NaN if there is one. No elements give the dtype's least value."""
+    return OPS["ReduceMax"](x, axes, keep_dims=keep_dims)
+
+
+def ReduceMean(
+    x: TensorLike,
+    axes: TensorLike,
+    *,
+    keep_dims: bool = False,
+    noop_with_empty_axes: bool = True,
+) -> Result:
+    """The mean over `axes`. Integers are summed in 64 bits, and their mean is rounded towards zero.
+
+    An empty list of axes means all of them if `noop_with_empty_axes` is false.
+    """
+    return OPS["ReduceMean"](x, axes, keep_dims=keep_dims, noop_with_empty_axes=noop_with_empty_axes)
+
+
+def ReduceMeanD(x: TensorLike, *, axes: Sequence[int], keep_dims: bool = False) -> Result:
+    """ReduceMean with `axes` as an attribute."""
+    return OPS["ReduceMeanD"](x, axes=axes, keep_dims=keep_dims)
+
+
+def ReduceMin(x: TensorLike, axes: TensorLike, *, keep_dims: bool = False) -> Result:
+    """The least element over `axes`, or NaN if there is one. No elements give the dtype's greatest value."""
+    return OPS["ReduceMin"](x, axes, keep_dims=keep_dims)
+
+
+def ReduceProd(x: TensorLike, axes: TensorLike, *, keep_dims: bool = False) -> Result:
+    """The product over `axes`."""
+    return OPS["ReduceProd"](x, axes, keep_dims=keep_dims)
+
+
+def ReduceSum(x: TensorLike, axes: TensorLike, *, keep_dims: bool = False) -> Result:
+    """The sum over `axes`. An empty list of axes reduces nothing, here and in the other reductions."""
+    return OPS["ReduceSum"](x, axes, keep_dims=keep_dims)
+
+
+def ReduceSumD(x: TensorLike, *, axes: Sequence[int], keep_dims: bool = False) -> Result:
+    """ReduceSum with `axes` as an attribute."""
+    return OPS["ReduceSumD"](x, axes=axes, keep_dims=keep_dims)
+
+
+def Relu(x: TensorLike) -> Result:
+    """max(x, 0)."""
+    return OPS["Relu"](x)
+
+
+def Relu6(x: TensorLike) -> Result:
+    """`x` held between 0 and 6."""
+    return OPS["Relu6"](x)
+
+
+def Reshape(x: TensorLike, shape: TensorLike, *, axis: int = 0, num_axes: int = -1) -> Result:
+    """`x` with `num_axes` axes from `axis` (all, by default) replaced by `shape`, in which one size may be -1."""
+    return OPS["Reshape"](x, shape, axis=axis, num_axes=num_axes)
+
+
+def ReverseV2(x: TensorLike, axis: TensorLike) -> Result:
+    """`x` in reverse order along each of the axes `axis`."""
+    return OPS["ReverseV2"](x, axis)
+
+
+def RightShift(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 >> x2, which keeps the sign of a signed x1."""
+    return OPS["RightShift"](x1, x2)
+
+
+def RmsNorm(x: TensorLike, gamma: TensorLike, *, epsilon: float = 1e-06) -> tuple[Result, Result]:
+    """(y, rstd): y = x * rstd * gamma, where rstd = 1 / sqrt(mean(x * x) + epsilon) over the axes that `gamma` has."""
+    return OPS["RmsNorm"](x, gamma, epsilon=epsilon)
+
+
+def Round(x: TensorLike, *, decimals: int = 0) -> Result:
+    """`x` rounded to `decimals` places, which may be negative. Ties go to the even neighbour."""
+    return OPS["Round"](x, decimals=decimals)
+
+
+def Rsqrt(x: TensorLike) -> Result:
+    """1 / sqrt(x)."""
+    return OPS["Rsqrt"](x)
+
+
+def Scan(
+    input: Sequence[TensorLike],
+    *,
+    num_carried: int,
+    num_scanned: int,
+    length: SizeLike,
+    reverse: bool = False,
+    body: Subgraph,
+) -> list[Result]:
+    """Runs `body` `length` times, on `num_carried` inputs, a row of each of the next `num_scanned`, and the rest.
+
+    `body` returns the new carried values, and then any number of rows. The results are the last carried values and
+    the stacked rows.
+    """
+    return OPS["Scan"](
+        input,
+        num_carried=num_carried,
+        num_scanned=num_scanned,
+        length=length,
+        reverse=reverse,
+        body=body,
+    )
+
+
+def ScatterElements(
+    data: TensorLike,
+    indices: TensorLike,
+    updates: TensorLike,
+    *,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Result:
+    """`data` with each of `updates` written where GatherElements would read it.
+
+    `reduction` is "none", with which the last write to a place wins, or "add", "mul", "max" or "min".
+    """
+    return OPS["ScatterElements"](data, indices, updates, axis=axis, reduction=reduction)
+
+
+def Select(condition: TensorLike, x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 where `condition` holds, and x2 elsewhere. A vector `condition` chooses along the first axis."""
+    return OPS["Select"](condition, x1, x2)
+
+
+def SelectV2(condition: TensorLike, then: TensorLike, else_: TensorLike) -> Result:
+    """`then` where `condition` holds, and `else_` elsewhere. All three broadcast."""
+    return OPS["SelectV2"](condition, then, else_)
+
+
+def Shape(x: TensorLike, *, dtype: DTypeLike = DataType.DT_INT32) -> Result:
+    """The sizes of `x`, as a vector."""
+    return OPS["Shape"](x, dtype=dtype)
+
+
+def Sigmoid(x: TensorLike) -> Result:
+    """1 / (1 + exp(-x))."""
+    return OPS["Sigmoid"](x)
+
+
+def Sign(x: TensorLike) -> Result:
+    """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."""
+    return OPS["Sign"](x)
+
+
+def SignBit(x: TensorLike) -> Result:
+    """Whether the sign bit is set, as it is in -0.0."""
+    return OPS["SignBit"](x)
+
+
+def Sin(x: TensorLike) -> Result:
+    """The sine of an angle in radians."""
+    return OPS["Sin"](x)
+
+
+def Sinh(x: TensorLike) -> Result:
+    """The hyperbolic sine."""
+    return OPS["Sinh"](x)
+
+
+def Size(x: TensorLike, *, dtype: DTypeLike = DataType.DT_INT32) -> Result:
+    """The number of elements of `x`."""
+    return OPS["Size"](x, dtype=dtype)
+
+
+def Sizes(*, values: Sequence[SizeLike], shape: Sequence[int], dtype: DTypeLike = DataType.DT_INT64) -> Result:
+    """A constant whose `values` may be symbolic sizes. ge makes one wherever such a size is used as a tensor."""
+    return OPS["Sizes"](values=values, shape=shape, dtype=dtype)
+
+
+def Slice(x: TensorLike, offsets: TensorLike, size: TensorLike) -> Result:
+    """The block of `x` that starts at `offsets` and has the sizes `size`, in which -1 means to the end."""
+    return OPS["Slice"](x, offsets, size)
+
+
+def SoftmaxV2(x: TensorLike, *, axes: Sequence[int] = (-1,), half_to_float: bool = False) -> Result:
+    """exp(x), divided by its sum over `axes`. With `half_to_float`, half floats give a float32 result."""
+    return OPS["SoftmaxV2"](x, axes=axes, half_to_float=half_to_float)
+
+
+def Softplus(x: TensorLike) -> Result:
+    """log(1 + exp(x))."""
+    return OPS["Softplus"](x)
+
+
+def Sort(x: TensorLike, *, axis: int = -1, descending: bool = False) -> tuple[Result, Result]:
+    """(values, indices): `x` sorted along `axis`, and the int64 positions that the values came from.
+
+    The sort is stable, -0.0 equals 0.0, and NaN comes last in either direction.
+    """
+    return OPS["Sort"](x, axis=axis, descending=descending)
+
+
+def Split(split_dim: TensorLike, x: TensorLike, *, num_split: int) -> list[Result]:
+    """`x` cut into `num_split` equal parts along axis `split_dim`."""
+    return OPS["Split"](split_dim, x, num_split=num_split)
+
+
+def SplitD(x: TensorLike, *, split_dim: int, num_split: int) -> list[Result]:
+    """Split with the axis as an attribute."""
+    return OPS["SplitD"](x, split_dim=split_dim, num_split=num_split)
+
+
+def SplitV(x: TensorLike, size_splits: TensorLike, split_dim: TensorLike, *, num_split: int) -> list[Result]:
+    """`x` cut along axis `split_dim` into `num_split` parts of the given sizes, of which one may be -1 for the rest."""
+    return OPS["SplitV"](x, size_splits, split_dim, num_split=num_split)
+
+
+def SplitVD(x: TensorLike, *, size_splits: Sequence[SizeLike], split_dim: int, num_split: int) -> list[Result]:
+    """SplitV with the sizes and the axis as attributes."""
+    return OPS["SplitVD"](x, size_splits=size_splits, split_dim=split_dim, num_split=num_split)
+
+
+def Sqrt(x: TensorLike) -> Result:
+    """The square root."""
+    return OPS["Sqrt"](x)
+
+
+def Square(x: TensorLike) -> Result:
+    """x * x."""
+    return OPS["Square"](x)
+
+
+def SquaredDifference(x1: TensorLike, x2: TensorLike) -> Result:
+    """(x1 - x2) squared."""
+    return OPS["SquaredDifference"](x1, x2)
+
+
+def Squeeze(x: TensorLike, *, axis: Sequence[int] = ()) -> Result:
+    """`x` without the listed axes, which must have size 1. By default, every axis of size 1 is dropped."""
+    return OPS["Squeeze"](x, axis=axis)
+
+
+def StridedSlice(
+    x: TensorLike,
+    begin: TensorLike,
+    end: TensorLike,
+    strides: TensorLike,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Result:
+    """x[begin[0]:end[0]:strides[0], ...], with Python's rules for negative and out-of-range bounds.
+
+    Bit k of a mask changes entry k: `begin_mask` and `end_mask` leave that bound open, `ellipsis_mask` makes the
+    entry `...`, `new_axis_mask` makes it `None`, and `shrink_axis_mask` makes it the single index begin[k].
+    """
+    return OPS["StridedSlice"](
+        x,
+        begin,
+        end,
+        strides,
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+
+
+def StridedSliceUpdate(
+    x: TensorLike,
+    update: TensorLike,
+    begin: TensorLike,
+    end: TensorLike,
+    strides: TensorLike,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Result:
+    """`x` with the slice that StridedSlice would take replaced by `update`, which broadcasts to it."""
+    return OPS["StridedSliceUpdate"](
+        x,
+        update,
+        begin,
+        end,
+        strides,
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+
+
+def StridedSliceV2(
+    x: TensorLike,
+    begin: TensorLike,
+    end: TensorLike,
+    axes: TensorLike | None = None,
+    strides: TensorLike | None = None,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Result:
+    """StridedSlice in which entry k applies to axis axes[k], and the strides are 1 by default."""
+    return OPS["StridedSliceV2"](
+        x,
+        begin,
+        end,
+        axes,
+        strides,
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+
+
+def Sub(x1: TensorLike, x2: TensorLike) -> Result:
+    """x1 - x2."""
+    return OPS["Sub"](x1, x2)
+
+
+def Swish(x: TensorLike, *, scale: float = 1.0) -> Result:
+    """x * sigmoid(scale * x), also known as SiLU."""
+    return OPS["Swish"](x, scale=scale)
+
+
+def Tan(x: TensorLike) -> Result:
+    """The tangent of an angle in radians."""
+    return OPS["Tan"](x)
+
+
+def Tanh(x: TensorLike) -> Result:
+    """The hyperbolic tangent."""
+    return OPS["Tanh"](x)
+
+
+def TensorScatterAdd(x: TensorLike, indices: TensorLike, updates: TensorLike) -> Result:
+    """As TensorScatterUpdate, but every update is added to its place."""
+    return OPS["TensorScatterAdd"](x, indices, updates)
+
+
+def TensorScatterMax(x: TensorLike, indices: TensorLike, updates: TensorLike) -> Result:
+    """As TensorScatterUpdate, but each place keeps the greatest of its value and its updates."""
+    return OPS["TensorScatterMax"](x, indices, updates)
+
+
+def TensorScatterMin(x: TensorLike, indices: TensorLike, updates: TensorLike) -> Result:
+    """As TensorScatterUpdate, but each place keeps the least of its value and its updates."""
+    return OPS["TensorScatterMin"](x, indices, updates)
+
+
+def TensorScatterMul(x: TensorLike, indices: TensorLike, updates: TensorLike) -> Result:
+    """As TensorScatterUpdate, but every update multiplies its place."""
+    return OPS["TensorScatterMul"](x, indices, updates)
+
+
+def TensorScatterUpdate(x: TensorLike, indices: TensorLike, updates: TensorLike) -> Result:
+    """`x` with the slices that GatherNd would read replaced by `updates`, which broadcasts to them.
+
+    Negative indices wrap, and the last write to a place wins.
+    """
+    return OPS["TensorScatterUpdate"](x, indices, updates)
+
+
+def Tile(x: TensorLike, multiples: TensorLike) -> Result:
+    """`x` repeated multiples[k] times along axis k. The shorter of the shape and `multiples` gets leading ones."""
+    return OPS["Tile"](x, multiples)
+
+
+def TopKV2(
+    x: TensorLike,
+    k: TensorLike,
+    *,
+    sorted: bool = True,
+    dim: int = -1,
+    largest: bool = True,
+) -> tuple[Result, Result]:
+    """(values, indices): the `k` largest or smallest elements along `dim`, and their int32 positions.
+
+    They are in order whatever `sorted` says. Equal elements keep their order, and NaN counts as the largest.
+    """
+    return OPS["TopKV2"](x, k, sorted=sorted, dim=dim, largest=largest)
+
+
+def Transpose(x: TensorLike, perm: TensorLike) -> Result:
+    """`x` with axis `perm[k]` moved to position k."""
+    return OPS["Transpose"](x, perm)
+
+
+def TransposeD(x: TensorLike, *, perm: Sequence[int]) -> Result:
+    """Transpose with `perm` as an attribute."""
+    return OPS["TransposeD"](x, perm=perm)
+
+
+def Tril(x: TensorLike, *, diagonal: SizeLike = 0) -> Result:
+    """`x` with zeros above a diagonal of its last two axes. A positive `diagonal` lies above the main one."""
+    return OPS["Tril"](x, diagonal=diagonal)
+
+
+def Triu(x: TensorLike, *, diagonal: SizeLike = 0) -> Result:
+    """`x` with zeros below a diagonal of its last two axes. A positive `diagonal` lies above the main one."""
+    return OPS["Triu"](x, diagonal=diagonal)
+
+
+def Trunc(x: TensorLike) -> Result:
+    """`x` rounded towards zero to a whole number."""
+    return OPS["Trunc"](x)
+
+
+def Unpack(x: TensorLike, *, num: int, axis: int = 0) -> list[Result]:
+    """The `num` slices of `x` along `axis`, each without that axis."""
+    return OPS["Unpack"](x, num=num, axis=axis)
+
+
+def Unsqueeze(x: TensorLike, *, axes: Sequence[int] = ()) -> Result:
+    """`x` with a new axis of size 1 at each of `axes`, which are positions in the result."""
+    return OPS["Unsqueeze"](x, axes=axes)
+
+
+def While(
+    input: Sequence[TensorLike],
+    *,
+    parallel_iterations: int = 10,
+    cond: Subgraph,
+    body: Subgraph,
+) -> list[Result]:
+    """Applies `body` to `input` for as long as `cond` of it is not zero. `parallel_iterations` has no effect."""
+    return OPS["While"](input, parallel_iterations=parallel_iterations, cond=cond, body=body)
+
+
+def ZerosLike(x: TensorLike) -> Result:
+    """Zeros with the shape and dtype of `x`."""
+    return OPS["ZerosLike"](x)

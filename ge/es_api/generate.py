@@ -1,0 +1,181 @@
+"""Writes `es_all.py` and `docs/ops.md` from the op registry: `python -m ge.es_api.generate [--check]`."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import json
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ge.graph import dtypes
+from ge.graph.dtypes import DataType, short_name
+from ge.ops.registry import Composite, public_ops
+
+_ROOT = Path(__file__).parents[2]
+_WIDTH = 120
+_INDENT = "    "
+
+# From the names in an op's declaration to those that a caller sees.
+_PARAMETER_TYPES = dict.fromkeys(["Tensor", "Index", "Mask", "Other", "Ints", "Int"], "TensorLike") | {
+    "list": "Sequence",
+    "Dim": "SizeLike",
+    "DType": "DTypeLike",
+}
+_DTYPE_SETS = {
+    dtypes.ALL: "any",
+    dtypes.NUMBERS: "numbers",
+    dtypes.FLOATS: "floats",
+    dtypes.INTEGERS: "integers",
+    dtypes.BITS: "integers, bool",
+}
+_SECTIONS = {
+    "graph_ops": "Constants, dtypes and sizes",
+    "elementwise": "Arithmetic, comparison and selection",
+    "mathematics": "Mathematical functions",
+    "einsum": "Einstein summation",
+    "matrix": "Matrix products",
+    "normalization": "Normalisation",
+    "control": "Control flow",
+}
+
+_MODULE_HEAD = '''\
+"""Every op as a function. On arrays it runs at once, and on traced tensors it adds a node to their graph.
+
+Generated from the op registry by `python -m ge.es_api.generate`; edit the ops in `ge.ops` instead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ge.es_api.annotations import DTypeLike, Result, SizeLike, Subgraph, TensorLike
+from ge.graph.dtypes import DataType
+from ge.ops.operands import OPS
+
+'''
+
+_PAGE_HEAD = """\
+# Operators
+
+<!-- Generated from the op registry by `python -m ge.es_api.generate`. -->
+
+Each op is a function in `ge.es_api.es_all`. On arrays it runs at once. Within `ge.jit`, or on the tensors of a
+`GraphBuilder`, it adds a node to the graph.
+
+```python
+import numpy as np
+from ge.es_api import es_all as es
+
+es.ReduceSum(np.ones((2, 3), np.float32), [1], keep_dims=True)  # [[3.], [3.]]
+```
+
+- Inputs go by position or by name. Attributes, which follow the `*`, are keywords.
+- Ops never promote. Their data inputs share one dtype, which Python numbers adopt, from the set under "Dtypes".
+  "Floats" are float16, bfloat16, float32 and float64, and "numbers" are those and the 8 to 64-bit integers.
+- An op of several steps computes half floats in float32, and rounds once.
+- An input that gives axes or sizes must be known when the graph is built: a constant, a symbolic size, or arithmetic
+  on those.
+- An index that is out of range raises `BoundsError`.
+"""
+
+
+def _exported() -> dict[str, Composite]:
+    return {name: op for name, op in sorted(public_ops().items()) if not name.startswith("_")}
+
+
+def _literal(default: Any) -> str:
+    if isinstance(default, np.dtype):
+        return f"DataType.{next(member for member in DataType if member.dtype == default)}"
+    return json.dumps(default) if isinstance(default, str) else repr(default)
+
+
+def _parameters(op: Composite, annotated: bool) -> list[str]:
+    listed = []
+    for name, parameter in op.signature.parameters.items():
+        text = name
+        if annotated:
+            text += ": " + re.sub(r"\w+", lambda word: _PARAMETER_TYPES.get(word[0], word[0]), parameter.annotation)
+        if parameter.default is not parameter.empty:
+            text += (" = " if annotated else "=") + _literal(parameter.default)
+        listed.append(text)
+    if op.attributes:
+        listed.insert(len(op.inputs), "*")
+    return listed
+
+
+def _bracketed(head: str, items: Sequence[str], tail: str, indent: str = "") -> str:
+    """One line if it fits, or else an item on each with a trailing comma, which formatters leave alone."""
+    line = f"{indent}{head}{', '.join(items)}{tail}"
+    if len(line) <= _WIDTH:
+        return line
+    return "\n".join([indent + head, *(f"{indent}{_INDENT}{item}," for item in items), indent + tail])
+
+
+def _docstring(op: Composite) -> str:
+    first, *rest = (inspect.getdoc(op.function) or "").splitlines()
+    lines = [f'{_INDENT}"""{first}', *(line and _INDENT + line for line in rest)]
+    return "\n".join([*lines, f'{_INDENT}"""']) if rest else f'{lines[0]}"""'
+
+
+def _function(op: Composite) -> str:
+    returns = op.signature.return_annotation.replace("Tensor", "Result")
+    arguments = [spec.name for spec in op.inputs] + [f"{name}={name}" for name in op.attributes]
+    head = _bracketed(f"def {op.name}(", _parameters(op, annotated=True), f") -> {returns}:")
+    return "\n".join([head, _docstring(op), _bracketed(f'return OPS["{op.name}"](', arguments, ")", _INDENT)])
+
+
+def module_text() -> str:
+    """The source of `es_all`."""
+    ops = _exported()
+    # Linters want constants' names, which are all capitals, before the others.
+    names = _bracketed("__all__ = [", [f'"{name}"' for name in sorted(ops, key=lambda name: not name.isupper())], "]")
+    return _MODULE_HEAD + "\n\n\n".join([names, *map(_function, ops.values())]) + "\n"
+
+
+def _row(op: Composite) -> str:
+    allowed = _DTYPE_SETS.get(frozenset(op.allowed)) or ", ".join(sorted(map(short_name, op.allowed)))
+    meaning = " ".join((op.function.__doc__ or "").split())
+    cells = [f"`{op.name}({', '.join(_parameters(op, annotated=False))})`", allowed, _escape_markup(meaning)]
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _escape_markup(text: str) -> str:
+    return re.sub(r"`[^`]*`|[*<]", lambda match: match[0] if len(match[0]) > 1 else "\\" + match[0], text)
+
+
+def page_text() -> str:
+    """The table of ops, with a section for each module that defines some."""
+    sections: dict[str, list[str]] = {}
+    for op in _exported().values():
+        module = op.function.__module__.rpartition(".")[2]
+        sections.setdefault(_SECTIONS.get(module, module.capitalize()), []).append(_row(op))
+    header = "| Op | Dtypes | Result |\n|---|---|---|\n"
+    return _PAGE_HEAD + "".join(
+        f"\n## {title}\n\n{header}" + "\n".join(sections[title]) + "\n" for title in sorted(sections)
+    )
+
+
+def main(arguments: Sequence[str] | None = None, root: Path = _ROOT) -> int:
+    parser = argparse.ArgumentParser(prog="python -m ge.es_api.generate", description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if a file is stale")
+    check = parser.parse_args(arguments).check
+    texts = {root / "ge/es_api/es_all.py": module_text(), root / "docs/ops.md": page_text()}
+    stale = [path for path, text in texts.items() if not path.exists() or path.read_text("utf-8") != text]
+    for path in stale:
+        if check:
+            print(f"{path.relative_to(root)} is stale: run {parser.prog}", file=sys.stderr)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(texts[path], "utf-8")
+    return int(check and bool(stale))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

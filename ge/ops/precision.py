@@ -1,0 +1,27 @@
+"""Half floats are widened once on the way into an op of several steps, and rounded once on the way out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from ge.graph import dtypes
+from ge.ops import primitives as p
+from ge.ops.tensor import Tensor
+
+
+def widen(x: Tensor) -> Tensor:
+    return p.astype(x, dtypes.widened(x.dtype))
+
+
+def in_float32(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Run `body` on widened operands, and give its results the dtype of the first operand."""
+
+    @wraps(body)
+    def widened(*operands: Any, **attrs: Any) -> Any:
+        dtype = operands[0].dtype
+        results = body(*(widen(x) if isinstance(x, Tensor) else x for x in operands), **attrs)
+        return tuple(p.astype(y, dtype) for y in results) if isinstance(results, tuple) else p.astype(results, dtype)
+
+    return widened
