@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from ge.codegen.values import Val, constant, llvm_type, select
+from ge.codegen.values import Val, constant, extended, llvm_type, select
 from ge.graph.dtypes import BF16, F16, F32, F64, HALVES, I32, I64, INTEGERS, U16, U32, U64, DType
 
 _INFINITY = 0x7F80_0000  # as float32
@@ -19,7 +19,7 @@ def cast(x: Val, dtype: DType) -> Val:
         return x
     x = widen(x)
     if dtype in HALVES:
-        return narrow(_round_to_odd(x) if x.dtype == F64 else x.to(F32), dtype)
+        return narrow(_before_narrowing(x, dtype), dtype)
     return _to_integer(x, dtype) if x.is_float and dtype in INTEGERS else x.to(dtype)
 
 
@@ -32,7 +32,7 @@ def widen(x: Val) -> Val:
     if x.dtype == BF16:
         return (x.view(U16).to(U32) << 16).view(F32)
     if x.b.target.converts_half:
-        return Val(x.b, x.b.fpext(x.b.bitcast(x.ir, _half_type(x.width)), llvm_type(F32, x.width)), F32)
+        return extended(x.b, x.b.bitcast(x.ir, _half_type(x.width)), F32, x.width)
     bits = x.view(U16).to(I32)
     magnitude = bits & 0x7FFF
     normal = (magnitude << _DROPPED) + select(magnitude >= 0x7C00, bits.like(2 * _REBIAS), _REBIAS)
@@ -67,13 +67,21 @@ def _before_dropping(bits: Val, count: int) -> Val:
     return bits + ((bits >> count) & 1) + ((1 << count - 1) - 1)
 
 
-def _round_to_odd(x: Val) -> Val:
-    """A float64 cut to 16 bits, the last of which records any loss, so that `narrow` in effect rounds it only once.
+def _rounded_to_odd(bits: Val, count: int) -> Val:
+    """`bits` without the low `count`, whose loss the next bit records. A later, coarser rounding is unaffected."""
+    lost = (1 << count) - 1
+    return (bits | (bits & lost) + lost) & ~lost
 
-    Float32 holds that many bits even among bfloat16's subnormals.
-    """
-    bits, lost = x.view(U64), (1 << 53 - 16) - 1
-    return ((bits | (bits & lost) + lost) & ~lost).view(F64).to(F32)
+
+def _before_narrowing(x: Val, dtype: DType) -> Val:
+    """A float32 that rounds to the same half float as `x` does."""
+    # Float32 is exact for small integers, and the others overflow float16.
+    if x.dtype == F32 or x.dtype.itemsize <= 2 or (x.dtype in INTEGERS and dtype == F16):
+        return x.to(F32)
+    if x.dtype in (I64, U64):
+        x = select((x >> 52).ne(0) & (x >> 52).ne(-1), _rounded_to_odd(x, 11), x)
+    # Keep 16 bits, which float32 holds even among bfloat16's subnormals.
+    return _rounded_to_odd(x.to(F64).view(U64), 53 - 16).view(F64).to(F32)
 
 
 def _to_integer(x: Val, dtype: DType) -> Val:

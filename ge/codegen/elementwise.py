@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.codegen import convert, libm
+from ge.codegen import convert, libm, vector_maths
 from ge.codegen.function import Variable
 from ge.codegen.values import Val, select
 from ge.graph.dtypes import F16, F32, F64, HALVES, I32, SIGNED, U16, DType
@@ -150,7 +150,7 @@ def _pow(base: Val, exponent: Val) -> Val:
         return 1 / base
     if exponent.known == 0.5:  # as NumPy does for a scalar exponent, though C's pow differs at -0 and -inf
         return base.intrinsic("sqrt")
-    return libm.call("pow", base, exponent)
+    return vector_maths.power(base, exponent)
 
 
 # Shifts
@@ -196,7 +196,14 @@ _LOWERINGS = {
     "ceil": _Lowering(_intrinsic("ceil")),
     "rint": _Lowering(_intrinsic("rint")),
     "trunc": _Lowering(_intrinsic("trunc")),
-    **{name: _Lowering(partial(libm.call, name), 12) for name in ["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"]},
+    "exp": _Lowering(vector_maths.exp, 12),
+    "expm1": _Lowering(vector_maths.expm1, 16),
+    "log": _Lowering(vector_maths.log, 24),
+    "log1p": _Lowering(vector_maths.log1p, 28),
+    "tanh": _Lowering(vector_maths.tanh, 16),
+    "erf": _Lowering(vector_maths.erf, 14),
+    "sin": _Lowering(vector_maths.sin, 22),
+    "cos": _Lowering(vector_maths.cos, 22),
     "add": _Lowering(operator.add),
     "sub": _Lowering(operator.sub),
     "mul": _Lowering(operator.mul),
@@ -205,7 +212,7 @@ _LOWERINGS = {
     "mod": _Lowering(_mod, 20),
     "truncdiv": _Lowering(lambda a, b: _truncated_divmod(a, b)[0], 15),
     "fmod": _Lowering(_fmod, 15),
-    "pow": _Lowering(_pow, 60),
+    "pow": _Lowering(_pow, 80),
     "max": _Lowering(partial(_extreme, operator.gt), 2),
     "min": _Lowering(partial(_extreme, operator.lt), 2),
     "copysign": _Lowering(_intrinsic("copysign"), 2),

@@ -108,7 +108,11 @@ class Val:
         scalar = self.ir.constant if isinstance(self.ir, _Splat) else self.ir
         if not isinstance(scalar, ir.Constant) or not isinstance(scalar.constant, int | float):
             return None
-        return float(self.dtype.type(scalar.constant)) if self.is_float else scalar.constant
+        if self.is_float:
+            return float(self.dtype.type(scalar.constant))
+        span = 1 << 8 * self.dtype.itemsize  # the constant may have been made with the other signedness
+        least = -span // 2 if self.dtype in SIGNED else 0
+        return (scalar.constant - least) % span + least
 
     def like(self, x: Operand) -> Val:
         """`x` with this dtype, and at least this width."""
@@ -241,10 +245,10 @@ class Val:
         if dtype == BOOL:
             return self.ne(0)
         grows = dtype.itemsize > self.dtype.itemsize or self.dtype == BOOL
+        if self.dtype == F32 and dtype == F64:
+            return extended(self.b, self.ir, F64, self.width)
         if self.is_float:
-            name = (
-                ("fpext" if grows else "fptrunc") if dtype in (F32, F64) else "fptosi" if dtype in SIGNED else "fptoui"
-            )
+            name = "fptrunc" if dtype == F32 else "fptosi" if dtype in SIGNED else "fptoui"
         elif dtype in (F32, F64):
             name = "sitofp" if self.dtype in SIGNED else "uitofp"
         else:
@@ -281,6 +285,15 @@ class Val:
 
     def _packed(self) -> ir.Value:
         return self.b.bitcast(self.ir, ir.IntType(self.width))
+
+
+def extended(b: Builder, narrow: ir.Value, dtype: DType, width: int) -> Val:
+    """An LLVM float as the wider `dtype`.
+
+    The fence costs no instruction. Without it, LLVM 22 moves `x < 0 ? 0 : x` to the narrow type and turns -0 into 0.
+    """
+    wide = Val(b, b.fpext(narrow, llvm_type(dtype, width)), dtype)
+    return wide if isinstance(narrow, ir.Constant) else wide.intrinsic("arithmetic.fence")
 
 
 def select(condition: Val, a: Operand, b: Operand) -> Val:

@@ -178,6 +178,9 @@ def test_conversions_match_numpy(dtype, target, width):
         a = np.arange(1 << 16, dtype=np.uint16).view(dtype)
     elif dtype in FLOATS:
         a = np.concatenate([a, np.outer([2.0**31, 2.0**32, 2.0**63, 2.0**64], [0.75, 1, -1]).astype(dtype).ravel()])
+    elif dtype.itemsize >= 4:  # next to ties between bfloat16s, where rounding twice goes wrong
+        ties = [(257 << shift) + step for shift in range(8 * dtype.itemsize - 9) for step in (-1, 0, 1)]
+        a = np.concatenate([a, np.array(ties, dtype), -np.array(ties, dtype)])
     for (name, to), actual in run(conversions, [a], width, runnable_target(target)).items():
         defined = np.ones(len(a), bool)
         if name == "cast" and dtype in FLOATS and to in INTEGERS:
@@ -185,6 +188,26 @@ def test_conversions_match_numpy(dtype, target, width):
             whole = np.trunc(a.astype(F64))
             defined = (whole >= least) & (whole < float(greatest + 1))
         assert_same(actual[defined], PRIMITIVES[name].reference(a, to)[defined], (name, to))
+
+
+@pytest.mark.parametrize(("narrow", "wide"), [(F16, F32), (F16, F64), (F32, F64)], ids=str)
+def test_clamping_a_widened_float_keeps_negative_zero(narrow, wide):
+    def body(x):
+        x, zero = elementwise.apply("cast", [x], wide), constant(x.b, 0, wide)
+        negative = emit("lt", x, zero)  # LLVM goes wrong only when the comparison has a second use
+        return {"y": elementwise.apply("select", [negative, zero, x], wide), "negative": negative}
+
+    a = edge_values(narrow)
+    assert_same(run(body, [a], 4, host.target())["y"], np.where(a < 0, 0, a).astype(wide), "y")
+
+
+def test_a_constant_that_changes_signedness():
+    def body(x):
+        least = elementwise.apply("cast", [constant(x.b, 1 << 31, dtypes.U32)], x.dtype)
+        return {"y": emit("mod", x, least)}
+
+    a = edge_values(dtypes.I32)
+    assert_same(run(body, [a], 4, host.target())["y"], a % np.int32(-(1 << 31)), "mod")
 
 
 def test_negative_floats_wrap_to_unsigned():
