@@ -1,0 +1,96 @@
+"""The values at which a plain formula overflows, cancels or wraps."""
+
+import mpmath
+import numpy as np
+import pytest
+
+from ge.es_api import es_all as es
+from ge.graph.dtypes import BF16, BOOL, F16, F32, F64, I8, I64, U8, U32, U64, limits
+from tests.tracing import record, run
+
+EXACT = {
+    "Sigmoid": lambda x: 1 / (1 + mpmath.exp(-x)),
+    "Swish": lambda x: x / (1 + mpmath.exp(-x)),
+    "Softplus": lambda x: mpmath.log1p(mpmath.exp(x)),
+    "Mish": lambda x: x * mpmath.tanh(mpmath.log1p(mpmath.exp(x))),
+    "Elu": lambda x: x if x > 0 else mpmath.expm1(x),
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_activations_keep_relative_accuracy_in_the_tails(name, dtype):
+    x = np.array([sign * size for sign in (1, -1) for size in (1e-20, 1e-4, 1, 19, 21, 80, 1e3, 1e30)], dtype)
+    with mpmath.workdps(50):
+        expected = np.array([float(EXACT[name](mpmath.mpf(float(item)))) for item in x], dtype)
+    np.testing.assert_allclose(run(getattr(es, name), x)[0], expected, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_variance_does_not_cancel():
+    _, _, variance = run(lambda x: es.LayerNorm(x, 1, 0), np.float32([10000, 10001, 10002]))
+    np.testing.assert_allclose(variance, [2 / 3], rtol=1e-6)
+
+
+def test_softmax_of_huge_and_masked_rows():
+    x = np.float32([[3e38, 3e38, 0], [-np.inf, 0, -200], [-np.inf] * 3])
+    y, log_y = run(lambda x: [es.SoftmaxV2(x), es.LogSoftmaxV2(x)], x)
+    np.testing.assert_array_equal(y, [[0.5, 0.5, 0], [0, 1, 0], [np.nan] * 3])
+    np.testing.assert_array_equal(log_y[1], [-np.inf, 0, -200])
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+def test_half_floats_accumulate_in_float32(dtype):
+    ones = np.ones(4096, dtype)
+    assert es.ReduceSum(ones, 0) == es.Cumsum(ones, 0)[-1] == es.BatchMatMul(ones, ones) == 4096
+    assert es.TensorScatterAdd(np.zeros(1, dtype), np.zeros((4096, 1), int), ones) == 4096
+    assert es.ReduceMean(ones * dtype.type(1024), 0) == 1024
+    assert (es.RmsNorm(ones * dtype.type(1024), ones)[0] == 1).all()
+
+
+def test_integer_mean_does_not_wrap():
+    assert es.ReduceMean(np.full(9, 100, I8), 0) == 100
+
+
+@pytest.mark.parametrize("dtype", [I8, U8, U32, I64, U64], ids=str)
+def test_integers_at_their_limits(dtype):
+    low, high = limits(dtype)
+    x = np.array([high, low, 1, high // 2 + 1, high, low], dtype)
+    np.testing.assert_array_equal(es.Sort(x)[1], np.argsort(x, kind="stable"))
+    np.testing.assert_array_equal(es.Sort(x, descending=True)[1], [0, 4, 3, 2, 1, 5])
+    np.testing.assert_array_equal(es.MatMul(x.reshape(2, 3), x.reshape(3, 2)), x.reshape(2, 3) @ x.reshape(3, 2))
+    assert (es.ArgMaxV2(x, 0), es.ArgMin(x, 0)) == (0, 1)
+
+
+def test_a_count_of_true_products_does_not_wrap():
+    trues = np.ones(2**16, BOOL)
+    assert es.Einsum([trues, trues], equation="i,j->")
+
+
+def test_order_of_nans_and_zeros():
+    x = np.float32([0.0, -np.nan, np.inf, -0.0, np.nan, -1e-45, -np.inf])
+    values, order, descending, top = run(lambda x: [*es.Sort(x), es.Sort(x, descending=True)[1], es.TopKV2(x, 3)[1]], x)
+    assert order.tolist() == [6, 5, 0, 3, 2, 1, 4]
+    assert values.tobytes() == x[order].tobytes()
+    assert descending.tolist() == [2, 0, 3, 5, 6, 1, 4]
+    assert top.tolist() == [1, 4, 2]
+
+
+def test_defaults_add_no_step_that_loses_a_sign():
+    assert np.signbit(es.LeakyRelu(np.float32(-0.0), negative_slope=0.5))
+    assert np.signbit(es.Elu(np.float32(-0.0)))
+    assert es.Exp(np.float32(10), base=2) == 1024
+
+
+def test_scalars_pass_through_shape_ops():
+    x = np.float32(3)
+    assert es.StridedSliceUpdate(x, 5, [0], [0], [1], new_axis_mask=1).tolist() == 5
+    assert es.StridedSlice(x, [0], [0], [1], new_axis_mask=1).tolist() == [3]
+    assert es.Pad(x, []).tolist() == es.Tile(x, []).tolist() == es.ReduceSum(x, []).tolist() == 3
+
+
+def test_const_records_one_frozen_node():
+    value = np.arange(3.0)
+    graph = record(lambda: [es.Const(value=value), es.Constant(value=np.broadcast_to(value, (2, 3)))])
+    value[:] = 9
+    assert [node.type for node in graph.nodes] == ["Const", "Const"]
+    assert graph.nodes[0].get_attr("value").tolist() == [0, 1, 2]
