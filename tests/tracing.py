@@ -1,10 +1,10 @@
-"""Run a function of ops through a graph, by either route."""
+"""Run a function of ops through a graph."""
 
 import numpy as np
 
+import ge
 from ge.graph.dims import Symbol
 from ge.graph.ir import TensorType
-from ge.ops.interpreter import interpret, lower
 from ge.ops.operands import as_tensor
 from ge.ops.scope import Mode, Scope
 from ge.ops.tensor import Tensor
@@ -24,6 +24,6 @@ def record(function, *arrays, symbolic=False):
 
 
 def run(function, *arrays, symbolic=False):
-    """The list of results of `function`, traced, lowered and run."""
+    """The list of results of `function`, traced, compiled and run."""
     arrays = [np.asarray(array) for array in arrays]
-    return interpret(lower(record(function, *arrays, symbolic=symbolic)), arrays)
+    return ge.compile(record(function, *arrays, symbolic=symbolic)).run(arrays)

@@ -121,12 +121,5 @@ class Function:
         yield Val(b, phi, I64)
         following = Val(b, b.add(phi, self.value(step).ir, flags=["nsw"]), I64)
         phi.add_incoming(following.ir, b.block)
-        b.cbranch((following < stop).ir, head, after).set_metadata("llvm.loop", self._no_unrolling())
+        b.cbranch((following < stop).ir, head, after).set_metadata("llvm.loop", b.no_unrolling())
         b.position_at_end(after)
-
-    def _no_unrolling(self) -> Any:
-        """Emitters choose their own unrolling, and LLVM's would only cost compile time."""
-        hint = self.module.add_metadata([ir.MetaDataString(self.module, "llvm.loop.unroll.disable")])
-        node = ir.MDValue(self.module, [hint], name=str(len(self.module.metadata)))
-        node.operands = (node, hint)  # a loop's identity refers to itself
-        return node

@@ -350,19 +350,24 @@ def stride(dim: Dim, symbol: Symbol) -> Dim | None:
 
 
 def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
-    """The row-major offset of `index`, with quotients and remainders of one number joined up again."""
+    """The row-major offset of `index`."""
     offset: Dim = 0
     for position, size in zip(index, shape, strict=True):
         offset = offset * size + position
+    return rejoin(offset)
+
+
+def rejoin(offset: Dim) -> Dim:
+    """`offset` with the quotients and remainders of one number put together again."""
     while remainders := [c for c in calls(offset) if c.operator == "%"]:
-        simplest = min((_expand(offset, remainder) for remainder in remainders), key=_call_count)
-        if _call_count(simplest) >= _call_count(offset):
+        simplest = min((_expand(offset, remainder) for remainder in remainders), key=call_count)
+        if call_count(simplest) >= call_count(offset):
             break
         offset = simplest
     return offset
 
 
-def _call_count(dim: Dim) -> int:
+def call_count(dim: Dim) -> int:
     return sum(1 for _ in calls(dim))
 
 

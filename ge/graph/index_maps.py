@@ -36,6 +36,11 @@ def apply(index_map: Sequence[Dim], position: Sequence[Dim], lookups: Sequence[D
     return tuple(dims.substitute(entry, values) for entry in index_map)
 
 
+def is_tangled(index: Sequence[Dim]) -> bool:
+    """Whether composing has made `index` so involved that storing the tensor is the cheaper way."""
+    return sum(map(dims.call_count, index)) > 12
+
+
 def simplify(index_map: Sequence[Dim], shape: Shape) -> Shape:
     """`index_map` made as simple as the ranges of the result's axes allow."""
     ranged = [0 if size == 1 else Symbol(AXIS[axis].name, size) for axis, size in enumerate(shape)]

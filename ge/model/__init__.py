@@ -1,0 +1,1 @@
+"""A compiled model, and its report."""

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError
+from ge.graph import dims
 from ge.graph.constants import Array
-from ge.graph.dims import Dim, Symbol
-from ge.graph.ir import Graph, Value, map_operands, substitute_attr
+from ge.graph.dims import Dim, Expr, Symbol
+from ge.graph.ir import Graph, TensorType, Value, map_operands, substitute_attr
 from ge.ops import guards
 from ge.ops.operands import OPS, as_tensor
 from ge.ops.scope import Mode, Scope, Site, current
@@ -77,12 +78,17 @@ def interpret(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     return call(graph, *inputs)
 
 
-def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True) -> Graph:
-    """`graph` replayed into a new scope."""
-    if keep_guards:
-        scope.guards.update({guard.margin: guard for guard in graph.guards})
+def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True, sizes: Mapping[str, int] | None = None) -> Graph:
+    """`graph` replayed into a new scope, with any `sizes` made static."""
+    for guard in graph.guards if keep_guards else ():
+        margin = dims.substitute(guard.margin, sizes or {})
+        if isinstance(margin, Expr):
+            scope.guards[margin] = guard._replace(margin=margin)
+        elif margin < 0:
+            raise guard.failure(sizes or {})
     with scope:
-        inputs = [scope.add_input(value.node.name, value.type) for value in graph.inputs]
+        types = [TensorType(v.type.dtype, substitute_attr(v.type.shape, sizes or {})) for v in graph.inputs]
+        inputs = [scope.add_input(value.node.name, item) for value, item in zip(graph.inputs, types, strict=True)]
         rebuilt = scope.finish(graph.name, replay(scope, graph, inputs, {}), graph.output_names)
     rebuilt.rebuild = graph.rebuild
     return rebuilt
@@ -91,3 +97,11 @@ def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True) -> Graph:
 def lower(graph: Graph) -> Graph:
     """`graph` with every GE op expanded into primitives."""
     return rebuild(graph, Scope(Mode.EXPAND, hints=graph.hints))
+
+
+def specialize(graph: Graph, sizes: Mapping[str, int]) -> Graph:
+    """`graph` with some of its symbolic sizes made static."""
+    hints = {**graph.hints, **sizes}
+    if graph.rebuild and any(dims.substitute(guard.margin, hints) != guard.margin for guard in graph.guards):
+        graph = graph.rebuild(hints)
+    return rebuild(graph, Scope(Mode.RECORD, hints=hints), sizes=sizes)

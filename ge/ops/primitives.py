@@ -349,6 +349,18 @@ def reduce(x: Tensor, *, axes: tuple[int, ...], combine: str) -> TensorType:
     return TensorType(x.dtype, tuple(size for axis, size in enumerate(x.dims) if axis not in axes))
 
 
+def _reduce_chunks(x: Array, *, axes: tuple[int, ...], combine: str, chunk: int) -> Array:
+    parts = np.split(x, range(0, x.shape[axes[0]], chunk), axes[0])
+    return np.stack([_reduce(part, axes=axes, combine=combine) for part in parts])[1:]
+
+
+@primitive(_reduce_chunks, _ACCUMULATED)
+def reduce_chunks(x: Tensor, *, axes: tuple[int, ...], combine: str, chunk: Dim) -> TensorType:
+    """`reduce` for each `chunk` positions of the first of `axes`. The results lie along a new leading axis."""
+    kept = (size for axis, size in enumerate(x.dims) if axis not in axes)
+    return TensorType(x.dtype, (dims.ceildiv(x.dims[axes[0]], chunk), *kept))
+
+
 def _cumulate(x: Array, *, axis: int, combine: str) -> Array:
     return COMBINERS[combine].reference.accumulate(x, axis, x.dtype)  # type: ignore[attr-defined]
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge.errors import ArgumentError, DTypeError, GEError, ShapeError
+from ge.errors import ArgumentError, DTypeError, GEError, OutOfMemoryError, ShapeError
 from ge.graph import dtypes
 from ge.graph.constants import Array
 from ge.graph.dims import Expr
@@ -101,9 +101,12 @@ class Op:
         return self.result_form(tensors) if self.result_form else tensors[0]
 
     def _run_at_once(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with Scope(Mode.EVALUATE):
-            result = self(*args, **kwargs)
-        arrays = [np.array(tensor.value.known, order="C") for tensor in leaves(result)]
+        try:
+            with Scope(Mode.EVALUATE):
+                result = self(*args, **kwargs)
+            arrays = [np.array(tensor.value.known, order="C") for tensor in leaves(result)]
+        except MemoryError as error:
+            raise OutOfMemoryError(f"{self.name}: {error}", "Use smaller arrays.") from None
         return self.result_form(arrays) if self.result_form else arrays[0]
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -155,7 +158,7 @@ class Op:
             convert = None if given is None and kind != parameter.annotation else _ATTRIBUTE_KINDS.get(kind)
             try:
                 attrs[name] = convert(given) if convert else given
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, OverflowError) as error:
                 if isinstance(error, GEError):
                     raise
                 raise ArgumentError(f"{self.name}: attribute {name} must be {kind}, not {given!r}") from None
@@ -238,6 +241,8 @@ class Primitive(Op):
         result = self.function(*self._tensors(scope, operands), **attrs)
         if self.result_form:
             return scope.add_node(self.name, operands, attrs, [(item, None) for item in result])
+        if result.is_static and result.nbytes >= 2**62:
+            raise ShapeError(f"{result} is too large for any machine", "Use smaller sizes.")
         return scope.add_node(self.name, operands, attrs, [(result, self._known(scope, operands, attrs, result))])
 
     def _known(self, scope: Scope, operands: Operands, attrs: Attrs, result: TensorType) -> Array | None:

@@ -1,0 +1,1 @@
+"""The rewrite engine and the built-in passes."""

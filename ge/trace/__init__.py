@@ -1,0 +1,1 @@
+"""`jit`, pytrees, NumPy dispatch and control flow."""

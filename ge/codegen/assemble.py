@@ -1,0 +1,163 @@
+"""From a graph of primitives to a `Program`: the task table, the slots, and the buffers' lifetimes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+
+from ge.codegen import cache, reductions, runtime
+from ge.codegen.kernels import KernelSet
+from ge.codegen.loops import nominal, volume
+from ge.codegen.schedule import Buffer, Launch, ReadSize, Repeat, Schedule, Step, Switch
+from ge.device.abi import Opcode, Slot
+from ge.device.hbm import Allocation, Arena
+from ge.device.host import Target
+from ge.device.program import Fault, Output, Program, Stage, Task
+from ge.errors import UnsupportedError
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+from ge.graph.ir import Graph
+
+
+def assemble(graph: Graph, target: Target, donated: Collection[int] = (), reuse_memory: bool = True) -> Program:
+    graph = reductions.prepare(graph)
+    inputs = [Buffer(value.type, is_input=True) for value in graph.inputs]
+
+    def may_return(position: int, output: int) -> bool:
+        return graph.inputs[position].type == graph.outputs[output].type
+
+    schedule = Schedule(graph, inputs, donated, may_return, is_outermost=True)
+    donors = [inputs.index(buffer) if buffer.is_input else None for buffer in schedule.outputs]
+    arrays = [*inputs, *(Buffer(buffer.type) if buffer.is_input else buffer for buffer in schedule.outputs)]
+    table = _Table(target, arrays)
+    table.add(schedule.steps)
+    table.tasks.append(Task(Opcode.END))
+
+    allocations = [
+        Allocation(table.slots[buffer], *(lifetime if reuse_memory else (0, len(table.tasks))), buffer.type.nbytes)
+        for buffer, lifetime in table.lifetimes().items()
+    ]
+    typical = {symbol.name: nominal(symbol) for symbol in dims.symbols(*(a.nbytes for a in allocations))}
+    stages = tuple(
+        Stage(
+            {name: slot for name, slot in table.size_slots.items() if table.stage(Symbol(name)) == stage},
+            tuple(guard for guard in graph.guards if table.stage(guard.margin) == stage),
+            Arena.plan([a for a in allocations if table.stage(a.nbytes) == stage], typical),
+        )
+        for stage in range(len(table.late_sizes) + 1)
+    )
+    return Program(
+        inputs=tuple(value.type for value in graph.inputs),
+        outputs=tuple(
+            Output(v.type, table.stage(*v.type.shape), d) for v, d in zip(graph.outputs, donors, strict=True)
+        ),
+        overwritten=tuple(sorted(schedule.overwritten.union(donor for donor in donors if donor is not None))),
+        tasks=tuple(table.tasks),
+        stages=stages,
+        constants={slot: buffer.contents for buffer, slot in table.slots.items() if buffer.contents is not None},
+        slot_count=next(table.free_slots),
+        scratch_bytes=table.kernels.scratch_bytes,
+        kernels=tuple(table.kernels.objects.values()),
+        executor=(
+            cache.object_code("run", target, runtime.emit_run),
+            cache.object_code("serve", target, runtime.emit_serve),
+        ),
+    )
+
+
+class _Table:
+    def __init__(self, target: Target, arrays: Sequence[Buffer]) -> None:
+        self.kernels = KernelSet(target)
+        self.tasks: list[Task] = []
+        self.free_slots = itertools.count(Slot.ARRAYS)
+        self.slots = {buffer: next(self.free_slots) for buffer in arrays}
+        self.size_slots: dict[str, int] = {}
+        self.late_sizes: dict[str, int] = {}  # the stage that each one opens
+        self._arrays = set(arrays)
+        self._uses: dict[Buffer, tuple[int, int]] = {}
+        self._swaps: list[tuple[Buffer, Buffer]] = []
+
+    def stage(self, *sizes: Dim) -> int:
+        return max((self.late_sizes.get(symbol.name, 0) for symbol in dims.symbols(*sizes)), default=0)
+
+    def _use(self, buffer: Buffer) -> int:
+        """The slot of a buffer that the next task touches."""
+        buffer, now = buffer.root, len(self.tasks)
+        if buffer not in self.slots:
+            self.slots[buffer] = next(self.free_slots)
+        self._uses[buffer] = (self._uses.get(buffer, (now,))[0], now + 1)
+        return self.slots[buffer]
+
+    def lifetimes(self) -> dict[Buffer, tuple[int, int]]:
+        """Of the arena's buffers. Those that trade addresses live as long as any of them."""
+        spans = {b: span for b, span in self._uses.items() if b.contents is None and b not in self._arrays}
+        while uneven := [(a, b) for a, b in self._swaps if spans[a] != spans[b]]:
+            for a, b in uneven:
+                spans[a] = spans[b] = (min(spans[a][0], spans[b][0]), max(spans[a][1], spans[b][1]))
+        return spans
+
+    def add(self, steps: Iterable[Step], is_nested: bool = False) -> None:
+        for step in steps:
+            if isinstance(step, Launch):
+                self._add_launch(step)
+            elif isinstance(step, Switch):
+                self._add_switch(step)
+            elif isinstance(step, Repeat):
+                self._add_loop(step)
+            elif is_nested:
+                raise UnsupportedError(
+                    "a size that depends on data cannot be read inside a branch or a loop",
+                    "Use np.where with a mask, or move the selection outside.",
+                )
+            else:
+                self._add_read(step)
+
+    def _add_read(self, step: ReadSize) -> None:
+        self.late_sizes[step.name] = len(self.late_sizes) + 1
+        self.tasks.append(Task(Opcode.READ_SIZE, (self._use(step.buffer),), name=step.name))
+
+    def _add_launch(self, step: Launch) -> None:
+        node, kernel = step.node, step.kernel
+        if all(volume(kernel.nest + store.nest) == 0 for store in kernel.stores):
+            return
+        call = self.kernels.add(kernel)
+        operands = [word for buffer, offset in call.buffers for word in (self._use(buffer), offset)]
+        for name in call.sizes:
+            if name not in self.size_slots:
+                self.size_slots[name] = next(self.free_slots)
+            operands.append(self.size_slots[name])
+        fault = Fault(**node.attrs, source=node.source) if kernel.find("check") else None
+        self.tasks.append(Task(Opcode.KERNEL, tuple(operands), call.function, node.name, call.unit, fault))
+
+    def _jump(self, opcode: Opcode, *operands: int) -> int:
+        """Add a jump, which `_land` gives its target later."""
+        self.tasks.append(Task(opcode, (0, *operands)))
+        return len(self.tasks) - 1
+
+    def _land(self, jump: int) -> None:
+        self.tasks[jump] = self.tasks[jump]._replace(operands=(len(self.tasks), *self.tasks[jump].operands[1:]))
+
+    def _add_switch(self, step: Switch) -> None:
+        exits = []
+        for number, branch in enumerate(step.branches[:-1]):
+            skip = self._jump(Opcode.JUMP_UNLESS_EQUAL, self._use(step.selector), number)
+            self.add(branch, is_nested=True)
+            exits.append(self._jump(Opcode.JUMP))
+            self._land(skip)
+        self.add(step.branches[-1], is_nested=True)
+        for jump in exits:
+            self._land(jump)
+
+    def _add_loop(self, step: Repeat) -> None:
+        start = len(self.tasks)
+        self.add(step.condition, is_nested=True)
+        leave = self._jump(Opcode.JUMP_UNLESS, self._use(step.flag))
+        self.add(step.body, is_nested=True)
+        for old, new in step.swaps:
+            self.tasks.append(Task(Opcode.SWAP, (self._use(old), self._use(new))))
+            self._swaps.append((old.root, new.root))
+        self.tasks.append(Task(Opcode.JUMP, (start,)))
+        self._land(leave)
+        for buffer, (first, end) in self._uses.items():
+            if first < start < end:  # the next iteration needs it too
+                self._uses[buffer] = (first, len(self.tasks))

@@ -1,0 +1,93 @@
+"""Object code, cached on disk under a hash of everything that decides it. Only a miss imports Numba."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+import llvmlite
+import platformdirs
+from llvmlite import ir
+
+from ge.device.host import Target
+from ge.device.loader import ObjectCode
+from ge.log import log
+
+Emit = Callable[[str, Target], ir.Module]
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def folder() -> Path:
+    return Path(os.environ.get("GE_CACHE_DIR") or platformdirs.user_cache_dir("ge")).expanduser() / "kernels"
+
+
+@functools.cache
+def _compiler_fingerprint() -> str:
+    """Changes with any code that takes part in making a kernel."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {version('numba')} {sys.implementation.cache_tag}".encode())
+    package = Path(__file__).parent.parent
+    for path in sorted(path for part in ("codegen", "device", "graph") for path in (package / part).glob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + payload).digest()
+
+
+def _read(path: Path) -> ObjectCode | None:
+    try:
+        contents = path.read_bytes()
+    except OSError:
+        return None
+    checksum, payload = contents[:_DIGEST_BYTES], contents[_DIGEST_BYTES:]
+    if checksum != _checksum(path.stem, payload):
+        log.warning("the cached kernel %s is damaged, and will be compiled again", path)
+        return None
+    imports, _, data = payload.partition(b"\n")
+    return ObjectCode(path.stem, data, tuple(imports.decode().split()))
+
+
+def _write(path: Path, code: ObjectCode) -> None:
+    payload = " ".join(code.imports).encode() + b"\n" + code.data
+    temporary = None
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # what is in it gets run
+        descriptor, temporary = tempfile.mkstemp(".tmp", dir=path.parent)
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(code.name, payload) + payload)
+        os.replace(temporary, path)
+    except OSError as error:
+        _warn_unwritable(path.parent, error.strerror)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary or "")
+
+
+@functools.cache
+def _warn_unwritable(where: Path, reason: str | None) -> None:
+    log.warning("kernels cannot be cached in %s (%s); set GE_CACHE_DIR to a writable folder", where, reason)
+
+
+def object_code(description: str, target: Target, emit: Emit) -> ObjectCode:
+    """The code that `emit(name, target)` gives. `description` must say everything that `emit` depends on."""
+    key = hashlib.sha256("\n".join([_compiler_fingerprint(), target.tag, description]).encode()).hexdigest()
+    path = folder() / f"ge_{key[:40]}.kernel"
+    code = _read(path)
+    if code is None:
+        from ge.codegen.jit import compile_module
+
+        start = time.perf_counter()
+        code = compile_module(emit(path.stem, target), target)
+        log.info("compiled kernel %s in %.0f ms", code.name, (time.perf_counter() - start) * 1e3)
+        _write(path, code)
+    return code

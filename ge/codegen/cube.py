@@ -1,0 +1,183 @@
+"""Kernels for the cube unit: a matrix product, and whatever is fused after it.
+
+A block is some rows by some panels of one product of the batch. Its panels of the right operand stay in the
+second-level cache, packed if they are not yet, while a few rows at a time go through the register tile. Their
+results wait in the first-level cache, where the vector emitter applies the epilogue and stores them.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
+from ge.codegen.lanes import Body
+from ge.codegen.loops import Kernel, Term, extent, nominal, volume
+from ge.codegen.point import Point
+from ge.codegen.staging import TILE, Span, copy_rectangle
+from ge.codegen.tiles import Operands, Tile
+from ge.codegen.values import Ptr, Val, constant, full
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import DType
+
+_DEPTH_BYTES = 8192  # of one row of the left operand at a time
+_PANEL_BYTES = 192 * 1024  # of the right operand at a time, unless one panel is more
+_ROW_BYTES = 512  # of the result's rows
+_GROUP_ROWS = 24  # between epilogues; a multiple of every tile's height and of staging's
+_BLOCK_ROWS = 22 * _GROUP_ROWS
+_BLOCK_WORK = 150_000  # multiplications; no block is smaller
+
+
+class _Range(NamedTuple):
+    """`length` items cut into `pieces` nearly equal ones, at multiples of `unit`."""
+
+    length: Count
+    unit: int
+    pieces: Count
+
+    def span(self, variable: Symbol, piece: Count) -> Span:
+        units = ceil_quotient(self.length, self.unit)
+        start, stop = (quotient(units * at, self.pieces) * self.unit for at in (piece, piece + 1))
+        return Span(variable, start, lesser(stop, self.length))
+
+
+def _linear_steps(term: Term, rows: Symbol, columns: Symbol) -> Dim | None:
+    """The row pitch, if `term` is a matrix in memory with consecutive columns."""
+    if term.op != "load" or dims.stride(term.detail.offset, columns) != 1:
+        return None
+    return dims.stride(term.detail.offset, rows)
+
+
+class _Gemm:
+    def __init__(self, frame: Frame, kernel: Kernel, tiles: str) -> None:
+        self.frame, self.kernel, self.tiles = frame, kernel, tiles
+        (self.product,) = kernel.find("dot")
+        *self.batch, self.m, self.n = kernel.nest
+        (self.k,) = self.product.detail.nest
+        self.dtype: DType = self.product.dtype
+        self.tile = Tile.of(self.dtype, frame.target)
+        self.depth = frame.count(extent(self.k))
+        self.max_depth = _DEPTH_BYTES // self.dtype.itemsize
+        self.chunks = greater(ceil_quotient(self.depth, self.max_depth), 1)
+        self.chunk = greater(round_up(ceil_quotient(self.depth, self.chunks), 32), 32)
+        self.c_pitch = _ROW_BYTES // self.dtype.itemsize
+        self.c = frame.scratch(self.dtype, _BLOCK_ROWS * self.c_pitch)
+
+    def emit(self) -> None:
+        frame, tile = self.frame, self.tile
+        batch, rows, columns = (frame.count(volume(nest)) for nest in (self.batch, [self.m], [self.n]))
+        panels = ceil_quotient(columns, tile.columns)
+        work = greater(rows, tile.rows) * panels * tile.columns * (self.depth + 8)
+        wanted = lesser(quotient(work * batch, _BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
+        wanted = ceil_quotient(greater(wanted, 1), greater(batch, 1))
+
+        # Cutting by columns comes first, since then no panel is packed or fetched twice.
+        panel_bytes = self.chunk * (tile.columns * self.dtype.itemsize)
+        most_panels = lesser(greater(quotient(_PANEL_BYTES, panel_bytes), 1), self.c_pitch // tile.columns)
+        across = greater(ceil_quotient(panels, most_panels), lesser(wanted, quotient(panels, 2)))
+        across = greater(choose(wanted > 1, lesser(round_up(across, frame.threads), panels), across), 1)
+        down = lesser(ceil_quotient(wanted, across), quotient(rows, _GROUP_ROWS))
+        down = greater(greater(ceil_quotient(rows, _BLOCK_ROWS), down), 1)
+
+        units = batch * down * across * lesser(rows * columns, 1)
+        per_block = greater(quotient(_BLOCK_WORK * down * across, greater(work, 1)), 1)
+        first = frame.block_of(ceil_quotient(units, per_block)) * per_block
+        with frame.f.loop(first, lesser(first + per_block, units)) as unit:
+            counts = [frame.count(extent(variable)) for variable in self.batch]
+            *position, row_piece, column_piece = unflatten(unit, [*counts, down, across])
+            point = Point(frame)
+            for variable, at in zip(self.batch, position, strict=True):
+                point = point.at(variable, at)
+            self._block(
+                point,
+                _Range(rows, tile.rows, down).span(self.m, row_piece),
+                _Range(columns, tile.columns, across).span(self.n, column_piece),
+            )
+
+    def _block(self, point: Point, rows: Span, columns: Span) -> None:
+        f, value = self.frame.f, self.frame.f.value
+        panels = ceil_quotient(columns.stop - columns.start, self.tile.columns)
+        groups = greater(ceil_quotient(rows.stop - rows.start, _GROUP_ROWS), 1)
+        with f.loop(0, self.chunks) as chunk:
+            depth = Span(self.k, chunk * self.chunk, lesser((chunk + 1) * self.chunk, self.depth))
+            b, b_pitch, panel_pitch = self._right(point, depth, columns)
+            # Weights come from far away, so each group fetches its share of the next block's.
+            share = quotient(panels * panel_pitch, groups * self.chunks) if self.kernel.is_packed else 0
+            with f.loop(rows.start, rows.stop, _GROUP_ROWS) as row:
+                group = Span(self.m, row, lesser(row + _GROUP_ROWS, rows.stop))
+                a, a_pitch = self._left(point, group, depth)
+                c = self.c + choose(self.chunks > 1, (row - rows.start) * self.c_pitch, 0)
+                done = chunk * groups + quotient(row - rows.start, _GROUP_ROWS)
+                upcoming = (
+                    b + (panels * panel_pitch - depth.start * b_pitch + done * share) if self.kernel.is_packed else c
+                )
+                sizes = (self.c_pitch, group.stop - row, panels, greater(depth.stop - depth.start, 0), chunk)
+                f.call(
+                    self.tiles,
+                    *Operands(
+                        a,
+                        value(a_pitch),
+                        b,
+                        value(b_pitch),
+                        value(panel_pitch),
+                        c,
+                        *map(value, sizes),
+                        upcoming,
+                        value(share * self.dtype.itemsize),
+                    ),
+                )
+                with f.b.if_then(value(chunk + 1).eq(self.chunks).ir):
+                    self._epilogue(point, group, columns, c)
+
+    def _origin(self, point: Point, load: Term, *spans: Span) -> Ptr:
+        for span in spans:
+            point = point.at(span.variable, span.start)
+        return self.frame.pointers[load.detail.buffer] + point.count(load.detail.offset)
+
+    def _left(self, point: Point, rows: Span, depth: Span) -> tuple[Ptr, Count]:
+        a = self.product.args[0]
+        if (pitch := _linear_steps(a, self.m, self.k)) is not None:
+            return self._origin(point, a, rows, depth), point.count(pitch)
+        padding = 2 * TILE  # which also keeps the rows out of each other's cache sets
+        packed = self.frame.scratch(self.dtype, _GROUP_ROWS * (self.max_depth + padding))
+        copy_rectangle(point.at(self.n, 0), a, rows, depth, packed, self.chunk + padding)
+        return packed, self.chunk + padding
+
+    def _right(self, point: Point, depth: Span, columns: Span) -> tuple[Ptr, Count, Count]:
+        """The first panel, the distance between its rows, and the distance between panels."""
+        b, width, f = self.product.args[1], self.tile.columns, self.frame.f
+        if self.kernel.is_packed:
+            return self._origin(point, b, depth, columns), width, self.depth * width
+        pitch = _linear_steps(b, self.k, self.n)
+        if pitch is not None and dims.mod(extent(self.n), width) == 0:
+            is_dense = dims.is_nonnegative(4 * width - pitch)
+            if is_dense or nominal(extent(self.m)) <= 2 * self.tile.rows:  # then packing would not pay
+                return self._origin(point, b, depth, columns), point.count(pitch), width
+        packed = self.frame.scratch(self.dtype, max(_PANEL_BYTES // self.dtype.itemsize, self.max_depth * width))
+        with f.loop(columns.start, columns.stop, width) as column:
+            panel = packed + (column - columns.start) * self.chunk
+            # Stale bytes beside a partial panel could be subnormal numbers, which are slow to multiply.
+            with f.loop(0, choose(column + width > columns.stop, depth.stop - depth.start, 0)) as k:
+                (panel + k * width).store(constant(f.b, 0, self.dtype), full(width))
+            span = Span(self.n, column, lesser(column + width, columns.stop))
+            copy_rectangle(point.at(self.m, 0), b, depth, span, panel, width)
+        return packed, width, self.chunk * width
+
+    def _epilogue(self, point: Point, rows: Span, columns: Span, c: Ptr) -> None:
+        def result(inner: Point) -> Val:
+            row, column = (inner.indices[span.variable.name] - span.start for span in (rows, columns))
+            return (c + (row * self.c_pitch + column)).load(full(inner.lanes.width))
+
+        stores = self.kernel.stores
+        plan = Body.of([self.m, self.n], stores=stores).vectorized(self.n, self.frame.target)
+        narrow = min(plan.narrow, self.tile.lanes)
+        plan = plan._replace(wide=min(max(plan.wide, narrow), self.tile.columns), narrow=narrow)
+        point = point.at(self.k, 0)
+        point.stand_ins[self.product] = result
+        for inner in point.sweep([rows, columns], plan, [store.value for store in stores]):
+            inner.store(stores)
+
+
+def emit(frame: Frame, kernel: Kernel, tiles: str) -> None:
+    """`tiles` names the register tile's function for the product's dtype."""
+    _Gemm(frame, kernel, tiles).emit()

@@ -1,0 +1,322 @@
+"""Fusion: which values are stored, and which kernel computes each of the others.
+
+The graph is visited once, from its outputs back. By the time a node is reached, its users have said which elements
+of it they want, and in which groups. Either those groups compute it, and want elements of its operands in turn, or
+it is stored. A stored value goes to the first group that wants all of it, or else starts a group of its own.
+Groups run in the order of their roots, and a node only ever joins a group that runs before its other readers, so
+no cycle can arise.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ge.codegen import elementwise
+from ge.codegen.groups import Element, Group, Order, Output, Read, Step, fold
+from ge.codegen.loops import Kernel, variables, volume
+from ge.codegen.reductions import starves_threads
+from ge.graph import dims, index_maps
+from ge.graph.dims import Dim, Shape
+from ge.graph.index_maps import LOOKUP
+from ge.graph.ir import Graph, Node, Value
+from ge.log import log
+from ge.ops import primitives as p
+from ge.ops.operands import OPS
+
+_MAX_STEPS = 256  # in a group, which bounds the time that LLVM takes
+_MAX_COPIES = 8  # of one node, over all groups
+_TRIVIAL_COST = 6  # instructions, loads included: so little is recomputed rather than stored
+
+_MOVES = frozenset({"view", "reshape"})
+_CONTROL = frozenset({"case", "loop", "read_size"})
+_ALWAYS_STORED = frozenset({"Data", "Const", "concat", "scatter", "check", "cumulate", "argsort", "reduce_chunks"})
+
+
+class Fused(NamedTuple):
+    """A node and the kernel rooted at it. Control flow has no kernel, and a concat has one for each piece."""
+
+    node: Node
+    kernel: Kernel | None
+
+
+def fuse(graph: Graph) -> tuple[list[Fused], dict[Value, Value]]:
+    """What to run, in order; and for each value that is only another shape of some memory, the owner of that."""
+    return _Fuser(graph).run()
+
+
+def _is_elementwise(node: Node) -> bool:
+    return isinstance(OPS.get(node.type), p.Elementwise)
+
+
+def _is_alias(node: Node) -> bool:
+    """Whether the node's result has the very layout of its operand."""
+    if node.type != "view":
+        return node.type == "reshape"
+    source, result = node.inputs[0].type, node.outputs[0].type
+    in_order = dims.flatten(index_maps.identity(result.shape), result.shape)
+    return source.size == result.size and dims.flatten(node.attrs["index"], source.shape) == in_order
+
+
+def _source_of(element: Element) -> Element:
+    """The element that a view, reshape or cast takes."""
+    node = element.value.node
+    (source,) = node.inputs
+    if node.type == "view":
+        return Element(source, index_maps.apply(node.attrs["index"], element.at))
+    if node.type == "reshape":
+        return Element(source, dims.unflatten(_offset(element), source.type.shape))
+    return Element(source, element.at)
+
+
+def _offset(element: Element) -> Dim:
+    return dims.flatten(element.at, element.value.type.shape)
+
+
+def _broadcast_operands(values: tuple[Value, ...], at: Shape) -> tuple[Element, ...]:
+    return tuple(Element(value, at if value.type.shape else ()) for value in values)
+
+
+def _divides(index: Shape, among: frozenset[dims.Symbol] | None = None) -> bool:
+    found = variables(*(call for entry in index for call in dims.calls(entry)))
+    return bool(found if among is None else found & among)
+
+
+def _recomputation_costs(graph: Graph) -> dict[Value, float]:
+    """The cost of computing an element from values that are stored in any case."""
+    costs: dict[Value, float] = {}
+    for node in graph.nodes:
+        if node.type in _ALWAYS_STORED | _CONTROL or node.type == "iota":
+            cost: float = 0 if node.type == "Const" and node.outputs[0].type.size == 1 else 1
+        elif node.type in _MOVES or _is_elementwise(node):
+            cost = sum(costs[value] for value in node.inputs) + (
+                0 if node.type in _MOVES else elementwise.cost(node.type)
+            )
+        else:
+            cost = math.inf
+        costs.update(dict.fromkeys(node.outputs, cost))
+    return costs
+
+
+class _Fuser:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.costs = _recomputation_costs(graph)
+        self.uses = Counter([*(value for node in graph.nodes for value in node.inputs), *graph.outputs])
+        self.wanted: defaultdict[Value, dict[tuple[Group, Shape], None]] = defaultdict(dict)
+        self.first_read: dict[Value, Order] = {}  # of the values that must be in memory
+        self.aliases: dict[Value, Value] = {}
+        self.groups: list[Group] = []
+        self.position = len(graph.nodes)
+
+    def run(self) -> tuple[list[Fused], dict[Value, Value]]:
+        for value in self.graph.outputs:
+            self._need(value, (self.position, 0))
+        units: list[tuple[Order, Fused]] = []
+        for self.position in reversed(range(len(self.graph.nodes))):  # noqa: B020
+            node = self.graph.nodes[self.position]
+            if node.type in _CONTROL:
+                units.append(((self.position, 0), Fused(node, None)))
+                for value in node.inputs:
+                    self._need(value, (self.position, 0))
+            elif node.type not in ("Data", "Const"):
+                self._place(node)
+        storage: dict[Value, Value] = {}
+        for alias, source in reversed(self.aliases.items()):
+            storage[alias] = storage.get(source, source)
+        units += [(group.order, Fused(group.root, group.kernel(storage))) for group in self.groups]
+        return [unit for _, unit in sorted(units, key=lambda entry: entry[0])], storage
+
+    def _need(self, value: Value, reader: Order) -> None:
+        self.first_read[value] = min(reader, self.first_read.get(value, reader))
+
+    def _want(self, group: Group, *elements: Element | Read) -> None:
+        for element in elements:
+            if isinstance(element, Element):
+                self.wanted[element.value][group, element.at] = None
+            else:
+                self._need(element.value, group.order)
+
+    def _place(self, node: Node) -> None:
+        (value,) = node.outputs
+        wanted = [(group, Element(value, at)) for group, at in self.wanted.pop(value, ())]
+        objections = (self._objection(group, element, len(wanted)) for group, element in wanted)
+        objection = next(filter(None, objections), None)
+        must_store = objection is not None or value in self.first_read
+        if objection:
+            log.debug("fusion stores %s of %s: %s", node.type, node.name, objection)
+        if must_store and _is_alias(node):
+            for group, _ in wanted if objection else ():
+                self._need(value, group.order)
+            self.aliases[value] = node.inputs[0]
+            self._need(node.inputs[0], self.first_read[value])
+            wanted, must_store = [] if objection else wanted, False
+        if not must_store:
+            for group, element in wanted:
+                self._compute(group, element)
+        elif host := self._host(value, wanted):
+            self._store(*host)
+        elif node.type == "concat":
+            self._concatenate(node)
+        elif node.type == "scatter":
+            self._scatter(node)
+        else:
+            group = self._start(node, value.type.shape)
+            self._store(group, Element(value, group.index))
+
+    def _objection(self, group: Group, element: Element, copies: int) -> str | None:
+        """Why `group` should not compute `element`, when its node would be computed `copies` times in all."""
+        node = element.value.node
+        if node.type in _ALWAYS_STORED:
+            return "it always is"
+        if node.type == "iota":
+            return None
+        if copies > _MAX_COPIES or len(group.steps) >= _MAX_STEPS:
+            return "its users are too many or too large"
+        if node.type in _MOVES:
+            return "its index is too involved" if index_maps.is_tangled(_source_of(element).at) else None
+        is_window = node.type == "gather" and not any(index.type.shape for index in node.inputs[1:])
+        if is_window or self.costs[element.value] <= _TRIVIAL_COST:
+            return None
+        if copies > 1 or group.repeats(element) > (1 if node.type in ("reduce", "matmul") else 1.5):
+            return "it would be computed more than once"
+        if node.type in ("reduce", "matmul") and (group.is_exclusive or group.has_product):
+            return "its user's loops are taken"
+        if node.type == "reduce":
+            rows = group.enclosing(element.at)
+            if group.rows not in (None, rows):
+                return "its user reduces other rows"
+            if starves_threads(volume(rows), volume(group.loops[len(rows) :])):
+                return "its user would lose its parallelism"
+        if node.type == "matmul":
+            row, column = map(variables, element.at[-2:])
+            is_tiled = variables(*element.at) == set(group.loops) and not row & column and not _divides(element.at)
+            if group.rows is not None or not is_tiled:
+                return "its user does not run tile by tile"
+        return None
+
+    def _host(self, value: Value, wanted: list[tuple[Group, Element]]) -> tuple[Group, Element] | None:
+        """The group that can store `value` as a further output."""
+        if not wanted or value.node.type in _MOVES:
+            return None
+        group, element = min(wanted, key=lambda entry: entry[0].order)
+        is_first = value not in self.first_read or group.order < self.first_read[value]
+        if not is_first or group.is_exclusive or sum(other is group for other, _ in wanted) > 1:
+            return None
+        return (group, element) if group.covers(element) and not self._objection(group, element, 1) else None
+
+    def _start(self, root: Node, shape: Shape) -> Group:
+        self.groups.append(Group(root, (self.position, len(self.groups)), shape))
+        return self.groups[-1]
+
+    def _store(self, group: Group, element: Element) -> None:
+        group.outputs.append(Output(element.value, _offset(element), element))
+        self._compute(group, element)
+
+    def _compute(self, group: Group, element: Element) -> None:
+        node, at = element.value.node, element.at
+        attrs = node.attrs
+        if node.type in _MOVES:
+            step = Step(element, "same", (_source_of(element),))
+        elif node.type == "iota":
+            step = Step(element, "index", (), index_maps.apply([attrs["value"]], at)[0])
+        elif node.type == "gather":
+            source = Element(node.inputs[0], index_maps.apply(attrs["index"], at, LOOKUP))
+            step = Step(element, "gather", (self._read(source), *_broadcast_operands(node.inputs[1:], at)))
+        elif node.type in ("reduce", "reduce_chunks"):
+            step = self._reduction(group, element)
+        elif node.type == "matmul":
+            step = self._product(group, element)
+        elif node.type in ("cumulate", "argsort"):
+            along = fold(attrs.get("combine", "order"), (at[attrs.get("axis", -1)],))
+            group.split(tuple(v for v in group.loops if v not in along.nest))
+            group.is_exclusive = True
+            op = "running" if node.type == "cumulate" else "argsort"
+            step = Step(element, op, (Element(node.inputs[0], at),), along)
+        else:
+            detail = (attrs["low"], attrs["high"]) if node.type == "check" else None
+            group.is_exclusive |= node.type == "check"
+            step = Step(element, node.type, _broadcast_operands(node.inputs, at), detail)
+        group.steps.append(step)
+        self._want(group, *step.operands)
+
+    def _reduction(self, group: Group, element: Element) -> Step:
+        node = element.value.node
+        source, axes = node.inputs[0], node.attrs["axes"]
+        group.split(group.enclosing(element.at))
+        kept, sizes = list(element.at), [source.type.shape[axis] for axis in axes]
+        start: Dim = 0
+        if node.type == "reduce_chunks":
+            start = kept.pop(0) * node.attrs["chunk"]
+            is_even = dims.mod(sizes[0], node.attrs["chunk"]) == 0
+            sizes[0] = node.attrs["chunk"] if is_even else dims.minimum(node.attrs["chunk"], sizes[0] - start)
+        inner = group.inner_index(sizes)
+        for axis, position in zip(axes, (start + inner[0], *inner[1:]), strict=True):
+            kept.insert(axis, position)
+        return Step(element, "reduce", (Element(source, tuple(kept)),), fold(node.attrs["combine"], inner))
+
+    def _product(self, group: Group, element: Element) -> Step:
+        a, b = element.value.node.inputs
+        *batch, row, column = element.at
+        k = group.variable(a.type.shape[-1])
+        tiled = variables(row, column, k)
+        group.has_product = True
+        operands = (Element(a, (*batch, row, k)), Element(b, (*batch, k, column)))
+        reads = (self._read(x, lambda read: not _divides((read.offset,), tiled)) for x in operands)
+        return Step(element, "dot", tuple(reads), fold("add", (k,)))
+
+    def _read(self, element: Element, suits: Callable[[Read], bool] = lambda read: True) -> Read:
+        """`element` as a load from the farthest value behind views and casts for which that suits."""
+        best = candidate = Read(element.value, _offset(element))
+        for _ in range(_MAX_STEPS):
+            value = element.value
+            if value.node.type not in (*_MOVES, "cast"):
+                break
+            if value.node.type == "cast" and self.costs[value] > _TRIVIAL_COST:
+                break  # it is better fused into what comes before
+            element = _source_of(element)
+            if index_maps.is_tangled(element.at):
+                break
+            casts = (value.type.dtype, *candidate.casts) if value.node.type == "cast" else candidate.casts
+            candidate = Read(element.value, _offset(element), casts)
+            best = candidate if suits(candidate) else best
+        return best
+
+    def _concatenate(self, node: Node) -> None:
+        """Each piece is computed straight into its place, and so are the pieces of a concat that is one."""
+        (result,) = node.outputs
+        pending: list[tuple[Value, Shape]] = [(result, (0,) * len(result.type.shape))]
+        while pending:
+            piece, corner = pending.pop()
+            if piece is result or (piece.node.type == "concat" and self.uses[piece] == 1):
+                axis, parts = piece.node.attrs["axis"], piece.node.inputs
+                starts = itertools.accumulate((part.type.shape[axis] for part in parts), initial=corner[axis])
+                pending += reversed(
+                    [(part, p.replaced(corner, axis, s)) for part, s in zip(parts, starts, strict=False)]
+                )
+                continue
+            group = self._start(node, piece.type.shape)
+            at = tuple(start + position for start, position in zip(corner, group.index, strict=True))
+            group.outputs.append(Output(result, _offset(Element(result, at)), Element(piece, group.index)))
+            self._want(group, Element(piece, group.index))
+
+    def _scatter(self, node: Node) -> None:
+        """The kernel only writes the updates. Whoever runs it first gives the result the operand's contents."""
+        base, updates, *indices = node.inputs
+        group = self._start(node, updates.type.shape)
+        group.is_exclusive = True
+        source = self._read(Element(updates, group.index), lambda read: _owner(read.value) is not _owner(base))
+        lookups = _broadcast_operands(tuple(indices), group.index)
+        place = Element(node.outputs[0], index_maps.apply(node.attrs["index"], group.index, LOOKUP))
+        group.outputs.append(Output(place.value, _offset(place), source, lookups, node.attrs["combine"]))
+        self._want(group, source, *lookups)
+        self._need(base, group.order)
+
+
+def _owner(value: Value) -> Value:
+    while _is_alias(value.node):
+        value = value.node.inputs[0]
+    return value

@@ -1,0 +1,162 @@
+"""A fusion group: the loops of one kernel, and the nodes that it computes at given indices."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ge.codegen.loops import Address, Fold, Kernel, Nest, Store, Term, Terms, extent, nominal, variables, volume
+from ge.graph import dims
+from ge.graph.dims import Dim, Shape, Symbol
+from ge.graph.dtypes import DType
+from ge.graph.ir import Node, Value
+
+Order = tuple[int, int]  # the root's position in the graph, and a tie-break
+
+
+class Element(NamedTuple):
+    """`value[index]`, which the group computes if it can, and loads otherwise."""
+
+    value: Value
+    at: Shape
+
+
+class Read(NamedTuple):
+    """An element that is certain to be loaded, and then cast to each of `casts`."""
+
+    value: Value
+    offset: Dim
+    casts: tuple[DType, ...] = ()
+
+
+class Step(NamedTuple):
+    """How to compute one element: a term of `operands`. For `op` "gather" and "same", it is the first operand."""
+
+    element: Element
+    op: str
+    operands: tuple[Element | Read, ...]
+    detail: Any = None
+
+
+@dataclass
+class Output:
+    destination: Value
+    offset: Dim
+    source: Element | Read
+    lookups: tuple[Element, ...] = ()
+    combine: str | None = None
+
+
+class Group:
+    def __init__(self, root: Node, order: Order, shape: Shape) -> None:
+        self.root = root
+        self.order = order
+        self._names = (f"#{k}" for k in itertools.count())
+        self.index = self._fresh(shape)
+        self.loops: Nest = _loops(self.index)
+        # Once a reduction has joined: the leading loops, which it depends on. The rest form one of the inner nests.
+        self.rows: Nest | None = None
+        self._inner: list[Nest] = []
+        self.has_product = False
+        self.is_exclusive = False  # whether its root leaves no room for reductions, products or further outputs
+        self.steps: list[Step] = []  # users before operands
+        self.outputs: list[Output] = []
+
+    def _fresh(self, shape: Sequence[Dim]) -> Shape:
+        return tuple(0 if size == 1 else self.variable(size) for size in shape)
+
+    def variable(self, size: Dim) -> Symbol:
+        return Symbol(next(self._names), size)
+
+    def split(self, rows: Nest) -> None:
+        """Make `rows` the kernel's own loops, and the rest an inner nest."""
+        if self.rows is None:
+            self.rows = rows
+            self._inner.append(tuple(v for v in self.loops if v not in rows))
+
+    def inner_index(self, shape: Sequence[Dim]) -> Shape:
+        """An index over an inner nest of `shape`. Reusing a nest lets its loops share terms."""
+        sizes = [size for size in shape if size != 1]
+        nest = next((nest for nest in self._inner if list(map(extent, nest)) == sizes), None)
+        if nest is None:
+            self._inner.append(nest := _loops(self._fresh(sizes)))
+        remaining = iter(nest)
+        return tuple(0 if size == 1 else next(remaining) for size in shape)
+
+    def _inner_nest_of(self, free: frozenset[Symbol]) -> Nest:
+        return next((nest for nest in self._inner if free.intersection(nest)), ())
+
+    def path(self, index: Shape) -> Nest:
+        """All the loops of the innermost nest that `index` depends on, outermost first."""
+        return self.loops if self.rows is None else self.rows + self._inner_nest_of(variables(*index))
+
+    def enclosing(self, index: Shape) -> Nest:
+        """The loops around a term at `index`, once it is moved out of those that it can leave."""
+        path, free = self.path(index), variables(*index)
+        while path and path[-1] not in free and not (self.has_product and free):
+            path = path[:-1]
+        return path
+
+    def repeats(self, element: Element) -> float:
+        """About how many times the group would compute each element of the value."""
+        return nominal(volume(self.enclosing(element.at))) / max(nominal(element.value.type.size), 1)
+
+    def covers(self, element: Element) -> bool:
+        """Whether the group's loops reach each element of the value exactly once."""
+        offset = dims.flatten(element.at, element.value.type.shape)
+        by_stride = {dims.stride(offset, v): v for v in self.path(element.at)}
+        dense: Dim = 0
+        step: Dim = 1
+        for _ in self.path(element.at):
+            if step not in by_stride:
+                return False
+            dense, step = dense + by_stride[step] * step, step * extent(by_stride[step])
+        return offset == dense and step == element.value.type.size
+
+    def kernel(self, storage: dict[Value, Value]) -> Kernel:
+        """The loop IR, over the values that own their memory. `storage` maps each alias to such a value."""
+        terms = Terms()
+        computed: dict[Element, Term] = {}
+
+        def term(source: Element | Read, lookups: Sequence[Term] = ()) -> Term:
+            value = source.value
+            if isinstance(source, Element):
+                return computed.get(source) or term(Read(value, dims.flatten(source.at, value.type.shape)))
+            if value.node.type == "Const" and value.type.size == 1:
+                result = terms.make("literal", value.type.dtype, (), value.node.attrs["value"].tobytes())
+            else:
+                result = terms.make(
+                    "load", value.type.dtype, lookups, Address(storage.get(value, value), source.offset)
+                )
+            for dtype in source.casts:
+                result = terms.make("cast", dtype, [result])
+            return result
+
+        for element, op, operands, detail in reversed(self.steps):
+            if op in ("same", "gather"):
+                computed[element] = term(operands[0], [term(lookup) for lookup in operands[1:]])
+            else:
+                computed[element] = terms.make(op, element.value.type.dtype, list(map(term, operands)), detail)
+
+        stores = tuple(
+            Store(
+                Address(output.destination, output.offset),
+                term(output.source),
+                self._inner_nest_of(variables(output.offset)),
+                tuple(map(term, output.lookups)),
+                output.combine,
+            )
+            for output in self.outputs
+        )
+        is_serial = any(lookup.free for store in stores for lookup in store.lookups)
+        return Kernel(self.loops if self.rows is None else self.rows, stores, is_serial)
+
+
+def _loops(index: Shape) -> Nest:
+    return tuple(position for position in index if isinstance(position, Symbol))
+
+
+def fold(combine: str, index: Shape) -> Fold:
+    return Fold(combine, _loops(index))

@@ -1,0 +1,125 @@
+"""Choosing which loop fills the vector lanes, and how many of them, by a rough count of instructions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ge.codegen import elementwise
+from ge.codegen.loops import Address, Kernel, Nest, Store, Term, extent, nominal, volume, walk
+from ge.device.host import Target
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import widened
+
+_MAX_WIDTH = 64
+_LOOP_COST = 4  # of entering a loop, and of combining a vector's lanes after one
+_STORE_COST = 2
+
+
+class Vectorized(NamedTuple):
+    """A loop that runs `wide` lanes at a time, a few registers' worth, and then `narrow` for the rest."""
+
+    variable: Symbol
+    wide: int
+    narrow: int
+
+
+def lane_stride(offset: Dim, lookups: Sequence[Term], variable: Symbol) -> Dim | None:
+    return None if any(variable in term.free for term in lookups) else dims.stride(offset, variable)
+
+
+class Body(NamedTuple):
+    """What one loop computes: the terms that change in it, and its stores."""
+
+    terms: list[Term]
+    stores: Sequence[Store] = ()
+
+    @classmethod
+    def of(cls, nest: Iterable[Symbol], roots: Iterable[Term] = (), stores: Sequence[Store] = ()) -> Body:
+        inside = frozenset(nest)
+        roots = [*roots, *(root for store in stores for root in store.roots)]
+        found = walk(roots, stop=lambda term: not term.free & inside or term.op in ("reduce", "dot"))
+        return cls([term for term in found if term.free & inside], stores)
+
+    def _scattered(self, variable: Symbol) -> float:
+        """How many accesses must go lane by lane."""
+
+        def is_scattered(address: Address, lookups: Sequence[Term]) -> bool:
+            return lane_stride(address.offset, lookups, variable) not in (0, 1, -1)
+
+        loads = sum(is_scattered(term.detail, term.args) for term in self.terms if term.op == "load")
+        indices = sum(dims.stride(term.detail, variable) is None for term in self.terms if term.op == "index")
+        return loads + indices + 1.5 * sum(is_scattered(store.address, store.lookups) for store in self.stores)
+
+    @property
+    def instructions(self) -> int:
+        return sum(map(term_cost, self.terms)) + _STORE_COST * len(self.stores)
+
+    def lanes(self, target: Target) -> int:
+        dtypes = [term.dtype for term in self.terms] + [store.value.dtype for store in self.stores]
+        return min(target.vector_bytes // max((widened(dtype).itemsize for dtype in dtypes), default=4), 32)
+
+    def cost(self, variable: Symbol | None, target: Target) -> float:
+        """Instructions for each point, with `variable` in the lanes."""
+        if variable is None:
+            return self.instructions + 1
+        lanes, length = self.lanes(target), max(nominal(extent(variable)), 1)
+        per_vector = self.instructions + 1.5 * lanes * self._scattered(variable)
+        return (per_vector * math.ceil(length / lanes) + _LOOP_COST) / length
+
+    def vectorized(self, variable: Symbol, target: Target, most: int = 4) -> Vectorized:
+        # Independent registers hide latency, until the body is long enough to do so by itself.
+        lanes = self.lanes(target)
+        unroll = 1 if self._scattered(variable) or self.instructions > 100 else 2 if self.instructions > 30 else 4
+        return Vectorized(
+            variable, min(lanes * (most if self.instructions < 8 and unroll > 1 else unroll), _MAX_WIDTH), lanes
+        )
+
+    def best(self, nest: Nest, target: Target) -> Symbol | None:
+        if any(term.op in ("running", "argsort") for term in self.terms):
+            return None
+        return min([*reversed(nest), None], key=lambda variable: self.cost(variable, target))
+
+
+def term_cost(term: Term) -> int:
+    structural = {"literal": 0, "load": 1, "index": 1, "check": 3, "reduce": 1, "dot": 1, "running": 3, "argsort": 100}
+    return structural[term.op] if term.op in structural else elementwise.cost(term.op)
+
+
+def inner_loops(kernel: Kernel) -> list[tuple[Nest, Body]]:
+    """The loops within one point of the kernel's own nest."""
+    loops = [(term.detail.nest, Body.of(term.detail.nest, term.args)) for term in kernel.find("reduce")]
+    for nest in dict.fromkeys(store.nest for store in kernel.stores if store.nest):
+        loops.append((nest, Body.of(nest, stores=[store for store in kernel.stores if store.nest == nest])))
+    return loops
+
+
+def outer_body(kernel: Kernel) -> Body:
+    own = frozenset(kernel.nest)
+    return Body(
+        [term for term in kernel.terms if term.free and term.free <= own], [s for s in kernel.stores if not s.nest]
+    )
+
+
+def choose_outer(kernel: Kernel, target: Target) -> Vectorized | None:
+    """The loop of the kernel's own nest that fills the lanes; None if the inner loops had better do so."""
+    outer, inner = outer_body(kernel), inner_loops(kernel)
+
+    def cost(variable: Symbol | None) -> float:
+        total = outer.cost(variable, target)
+        for nest, body in inner:
+            chosen = body.best(nest, target) if variable is None else variable
+            total += nominal(volume(nest)) * body.cost(chosen, target) + (2 * _LOOP_COST if variable is None else 0)
+        return total
+
+    candidates = list(reversed(kernel.nest))
+    if kernel.is_serial:  # the order must stay, and lanes must not meet at one place
+        candidates = [v for v in candidates[:1] if not any(v in t.free for s in kernel.stores for t in s.lookups)]
+    chosen = min([*candidates, None], key=cost)
+    if chosen is None or kernel.find("argsort"):
+        return None
+    bodies = [body for _, body in inner] or [outer]
+    widths = [body.vectorized(chosen, target, 8 if inner else 4) for body in bodies]
+    return min(widths, key=lambda item: item.wide)

@@ -1,0 +1,88 @@
+"""Bringing a kernel with a product into the cube's form: loops (batch..., m, n), and constant weights packed."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ge.codegen import nests
+from ge.codegen.loops import Address, Kernel, Term, Terms, extent, nominal, walk
+from ge.codegen.tiles import Tile
+from ge.device.host import Target
+from ge.graph import dims, index_maps
+from ge.graph.constants import Array, aligned_empty, content_key
+from ge.graph.dims import Symbol
+from ge.graph.index_maps import AXIS
+
+# Every signature of a function, and every model with the same weights, shares one packed copy.
+_packed: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+
+
+def _load_under(term: Term) -> Term:
+    while term.op == "cast":
+        (term,) = term.args
+    return term
+
+
+def _is_packable(term: Term) -> bool:
+    load = _load_under(term)
+    if load.op != "load" or load.detail.buffer.contents is None:
+        return False
+    return all(isinstance(symbol.extent, int) for symbol in dims.symbols(load.detail.offset))
+
+
+def arrange(kernel: Kernel, target: Target, add_constant: Callable[[Array], Any]) -> Kernel:
+    (product,) = kernel.find("dot")
+    a, b = product.args
+
+    def own(term: Term, other: Term) -> list[Symbol]:
+        return [variable for variable in kernel.nest if variable in term.free - other.free]
+
+    def is_contiguous(variable: Symbol) -> bool:
+        return dims.stride(kernel.stores[0].address.offset, variable) == 1
+
+    # The lanes run along b's own loop, so a transposed result is better computed as b.T @ a.T.
+    if any(map(is_contiguous, own(a, b))) and own(b, a) and not _is_packable(b):
+        a, b = b, a
+    rows, columns = own(a, b), own(b, a)
+    n = max(columns, key=lambda v: (is_contiguous(v), nominal(extent(v))), default=Symbol("#n", 1))
+    batch = [variable for variable in kernel.nest if variable not in (*rows, n)]
+    (k,) = product.detail.nest
+    is_packed = k in b.free and _is_packable(b)
+    if is_packed:
+        b = _pack(b, [variable for variable in batch if variable in b.free], k, n, target, add_constant)
+    swapped = Terms().make("dot", product.dtype, (a, b), product.detail)
+    kernel = kernel.rewritten(swap={product: swapped})
+    kernel = replace(kernel, nest=(*batch, *(rows or [Symbol("#m", 1)]), n), is_packed=is_packed)
+    return nests.fuse(kernel, rows) if len(rows) > 1 else kernel
+
+
+def _pack(
+    b: Term, batch: list[Symbol], k: Symbol, n: Symbol, target: Target, add_constant: Callable[[Array], Any]
+) -> Term:
+    """A load of the same values from [batch..., panel, k, column within the panel], padded with zeros."""
+    load, width = _load_under(b), Tile.of(b.dtype, target).columns
+    source, axes = load.detail.buffer.contents, [*batch, k, n]
+    shape: Any = [extent(variable) for variable in axes]
+    offset = dims.substitute(load.detail.offset, {v.name: axis for v, axis in zip(axes, AXIS, strict=False)})
+    casts = [term.dtype for term in walk([b])]
+    key = (content_key(source), offset, tuple(shape), tuple(casts), width)
+    packed = _packed.get(key)
+    if packed is None:
+        values = index_maps.take(source.reshape(-1), [offset], shape)
+        with np.errstate(all="ignore"):
+            for dtype in casts:
+                values = values.astype(dtype, copy=False)
+        packed = aligned_empty((*shape[:-2], -(-shape[-1] // width), shape[-2], width), b.dtype)
+        for panel, start in enumerate(range(0, shape[-1], width)):
+            used = min(width, shape[-1] - start)
+            packed[..., panel, :, :used] = values[..., start : start + used]
+            packed[..., panel, :, used:] = 0
+        _packed[key] = packed
+        weakref.finalize(packed, lambda keep: None, source)  # the key may hold the id of `source`
+    place = dims.flatten([*batch, n // width, k, n % width], packed.shape)
+    return Terms().make("load", b.dtype, (), Address(add_constant(packed), place))

@@ -1,0 +1,274 @@
+"""Emitting terms. A `Point` is a place inside some loops, and remembers which terms are in registers there."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from ge.codegen import elementwise
+from ge.codegen.frame import Count, Frame, lesser
+from ge.codegen.function import Variable, when
+from ge.codegen.lanes import Body, Vectorized, lane_stride
+from ge.codegen.loops import Address, Nest, Store, Term, extent, volume, walk
+from ge.codegen.values import SCALAR, Lanes, Ptr, Val, constant, full, lane_numbers, select, vector
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import BOOL, FLOATS, HALVES, U16
+from ge.graph.index_maps import LOOKUP
+from ge.ops.primitives import identity_of
+
+_SEGMENT = 128  # additions into one accumulator, after which it joins a total and starts again
+
+
+class Point:
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.indices: dict[str, Count] = {}
+        self.vector: Symbol | None = None  # the variable in the lanes, whose index is that of the first
+        self.lanes = SCALAR
+        self.values: dict[Term, Val] = {}
+        self.stand_ins: dict[Term, Callable[[Point], Val]] = {}  # other ways to get a term
+        self.kept: tuple[Term, Store] | None = None  # a term that waits in a store's place, between loops
+
+    def at(self, variable: Symbol, position: Count, lanes: Lanes | None = None) -> Point:
+        inner = copy.copy(self)
+        inner.indices = {**self.indices, variable.name: position}
+        inner.values, inner.stand_ins = dict(self.values), dict(self.stand_ins)
+        if lanes is not None:
+            inner.vector, inner.lanes = variable, lanes
+        return inner
+
+    def count(self, dim: Dim) -> Count:
+        return self.frame.count(dim, self.indices)
+
+    # Loops. Each is a generator that yields the inside of every copy of the loop's body.
+
+    def steps(self, variable: Symbol, start: Count, stop: Count, roots: Sequence[Term]) -> Iterator[Point]:
+        self.hoist(roots)
+        with self.frame.f.loop(start, stop) as position:
+            yield self.at(variable, position)
+
+    def strips(self, plan: Vectorized, start: Count, stop: Count, roots: Sequence[Term]) -> Iterator[Point]:
+        """Whole vectors, and then a partial one. The bounds are multiples of `plan.narrow`, or the extent."""
+        self.hoist(roots)
+        f, (variable, wide, narrow) = self.frame.f, plan
+        is_static = isinstance(start, int) and isinstance(stop, int)
+        is_even = dims.mod(extent(variable), narrow) == 0
+        for width in dict.fromkeys([wide, narrow] if is_static or is_even else [wide]):
+            end = start + ((stop - start) & -width)
+            if not is_static or end > start:
+                with f.loop(start, end, width) as position:
+                    yield self.at(variable, position, full(width))
+            start = end
+        if is_static and stop > start:
+            yield self.at(variable, start, Lanes(narrow, stop - start))
+        elif not is_static and not is_even:
+            with f.loop(start, stop, narrow) as position:
+                yield self.at(variable, position, Lanes(narrow, lesser(stop - position, narrow)))
+
+    def sweep(
+        self, ranges: Sequence[tuple[Symbol, Count, Count]], plan: Vectorized | None, roots: Sequence[Term]
+    ) -> Iterator[Point]:
+        """Nested loops over (variable, start, stop). That of `plan` must come last."""
+        if not ranges:
+            yield self
+            return
+        (variable, start, stop), *rest = ranges
+        is_vector = plan is not None and variable == plan.variable
+        for point in (
+            self.strips(plan, start, stop, roots) if plan and is_vector else self.steps(variable, start, stop, roots)
+        ):
+            yield from point.sweep(rest, plan, roots)
+
+    def _plan(self, nest: Nest, body: Body) -> tuple[list[tuple[Symbol, Count, Count]], Vectorized | None]:
+        chosen = body.best(nest, self.frame.target) if self.vector is None else None
+        ranges = [(v, 0, self.count(extent(v))) for v in sorted(nest, key=lambda v: v == chosen)]
+        return ranges, None if chosen is None else body.vectorized(chosen, self.frame.target)
+
+    # Terms
+
+    def _is_ready(self, term: Term) -> bool:
+        return all(variable.name in self.indices for variable in term.free)
+
+    def hoist(self, roots: Sequence[Term]) -> None:
+        """Compute here whatever `roots` need that the loops to come do not change."""
+        found = walk(roots, stop=lambda term: self._is_ready(term) or term in self.stand_ins or term.op == "dot")
+        self.evaluate([term for term in found if self._is_ready(term)])
+
+    def evaluate(self, roots: Sequence[Term]) -> list[Val]:
+        for term in walk(roots, stop=lambda term: term in self.values or term in self.stand_ins or term.op == "reduce"):
+            if term in self.values:
+                continue
+            if term in self.stand_ins:
+                self.values[term] = self.stand_ins[term](self)
+                continue
+            self.values[term] = self._reduce(term) if term.op == "reduce" else self._compute(term)
+            if self.kept and self.kept[0] is term:
+                self._write(self.kept[1].address, (), self.values[term])
+        return [self.values[root] for root in roots]
+
+    def _compute(self, term: Term) -> Val:
+        b, args = self.frame.f.b, [self.values[arg] for arg in term.args]
+        if term.op == "literal":
+            bits = U16 if term.dtype in HALVES else term.dtype
+            return Val(b, constant(b, np.frombuffer(term.detail, bits).item(), bits).ir, term.dtype)
+        if term.op == "load":
+            return self._read(term.detail, term.args)
+        if term.op == "index":
+            return self._index(term)
+        if term.op == "check":
+            low, high = map(self.count, term.detail)
+            outside = self._only_used((args[0] < low) | (args[0] > high), constant(b, False, BOOL))
+            with when(outside.any(), likely=False):
+                self.frame.fault(select(outside, args[0], -(2**63)).across(Val.at_least))
+            return args[0]
+        return elementwise.apply(term.op, args, term.dtype)
+
+    def _only_used(self, x: Val, otherwise: Val) -> Val:
+        return x if self.lanes.is_full else select(self.lanes.mask(x.b), x, otherwise)
+
+    def _index(self, term: Term) -> Val:
+        f = self.frame.f
+        step = 0 if self.vector is None else dims.stride(term.detail, self.vector)
+        if step is None:
+            return vector([f.value(offset) for offset in self._lane_offsets(term.detail, ())]).to(term.dtype)
+        first = f.value(self.count(term.detail)).to(term.dtype)
+        if step == 0:
+            return first
+        return lane_numbers(f.b, self.lanes.width, term.dtype) * f.value(self.count(step)).to(term.dtype) + first
+
+    # Memory
+
+    def _offset(self, offset: Dim, lookups: Iterable[Val], moved: Count = 0) -> Count:
+        indices = {**self.indices, **{symbol.name: x for symbol, x in zip(LOOKUP, lookups, strict=False)}}
+        if self.vector is not None:
+            indices[self.vector.name] += moved
+        return self.frame.count(offset, indices)
+
+    def _lane_offsets(self, offset: Dim, lookups: Sequence[Term]) -> Iterator[Count]:
+        """Each lane's offset. Spare lanes repeat the last one in use, or the first if there are lookups."""
+        f, (width, used) = self.frame.f, self.lanes
+        found = [x if x.width == 1 else self._only_used(x, x.lane(0)) for x in self.evaluate(lookups)]
+        for lane in range(width):
+            moved = (
+                lane
+                if self.lanes.is_full
+                else select(f.value(used) > lane, f.value(lane), 0)
+                if lookups
+                else lesser(lane, used - 1)
+            )
+            yield self._offset(offset, [x.lane(lane) for x in found], moved)
+
+    def _access(self, address: Address, lookups: Sequence[Term]) -> tuple[Dim | None, Ptr]:
+        """The stride along the lanes, if vectors can be moved whole, and then the lowest address."""
+        base = self.frame.pointers[address.buffer]
+        step = 0 if self.vector is None else lane_stride(address.offset, lookups, self.vector)
+        if step not in ((0, 1, -1) if self.lanes.is_full else (0, 1)):
+            return None, base
+        return step, base + self._offset(
+            address.offset, self.evaluate(lookups), self.lanes.width - 1 if step == -1 else 0
+        )
+
+    def _read(self, address: Address, lookups: Sequence[Term]) -> Val:
+        step, pointer = self._access(address, lookups)
+        if step is None:
+            return vector([pointer[offset] for offset in self._lane_offsets(address.offset, lookups)])
+        x = pointer.load(SCALAR if step == 0 else self.lanes)
+        return x.shuffle(range(x.width)[::-1]) if step == -1 else x
+
+    def _write(self, address: Address, lookups: Sequence[Term], x: Val) -> None:
+        step, pointer = self._access(address, lookups)
+        if step == 0:
+            pointer.store(x.lane(0))
+        elif step is not None:
+            x = x.splat(self.lanes.width)
+            pointer.store(x.shuffle(range(x.width)[::-1]) if step == -1 else x, self.lanes)
+        else:
+            # Backwards, so that a spare lane is overwritten by the lane whose place it borrows.
+            for lane, offset in reversed(list(enumerate(self._lane_offsets(address.offset, lookups)))):
+                pointer[offset] = x.lane(lane)
+
+    def store(self, stores: Sequence[Store]) -> None:
+        """Everything is read before anything is written, so an output may take an input's place."""
+        self.evaluate([root for store in stores for root in store.roots])
+        for store in stores:
+            x = self.values[store.value]
+            if store.combine:
+                x = elementwise.apply(store.combine, [self._read(store.address, store.lookups), x], x.dtype)
+            self._write(store.address, store.lookups, x)
+
+    # Inner loops
+
+    def finish(self, stores: Sequence[Store]) -> None:
+        """All the work of one point of the kernel's nest."""
+        self.hoist([root for store in stores for root in store.roots])
+        for nest in dict.fromkeys(store.nest for store in stores):
+            here = [store for store in stores if store.nest == nest]
+            body = Body.of(nest, stores=here)
+            for term in (term for term in body.terms if term.op == "running"):
+                self.stand_ins[term] = self._running(term)
+            for point in self.sweep(*self._plan(nest, body), [root for store in here for root in store.roots]):
+                point.store(here)
+
+    def _accumulator(self, term: Term, width: int, signed_zero: bool = False) -> Variable:
+        start = -0.0 if signed_zero else identity_of(term.detail.combine, term.dtype)
+        return Variable(constant(self.frame.f.b, start, term.dtype, width))
+
+    def _running(self, term: Term) -> Callable[[Point], Val]:
+        state = self._accumulator(term, self.lanes.width, signed_zero=term.detail.combine == "add")
+
+        def advance(point: Point) -> Val:
+            state.set(elementwise.apply(term.detail.combine, [state.get(), *point.evaluate(term.args)], term.dtype))
+            return state.get()
+
+        return advance
+
+    def _reduce(self, term: Term) -> Val:
+        (combine, nest), (operand,) = term.detail, term.args
+        self.hoist([operand])
+        body = Body.of(nest, [operand])
+        ranges, plan = self._plan(nest, body)
+        widths = list(dict.fromkeys(plan[1:])) if plan else [self.lanes.width]
+
+        def merge(a: Val, b: Val) -> Val:
+            return elementwise.apply(combine, [a, b], term.dtype)
+
+        totals = {width: self._accumulator(term, width) for width in widths}
+        segment = _SEGMENT * (plan.wide if plan else 1)
+        if combine != "add" or term.dtype not in FLOATS or dims.is_nonnegative(segment - volume(nest)):
+            for point in self.sweep(ranges, plan, [operand]):
+                point._accumulate(term, totals[point.lanes.width], masked=plan is not None)
+        else:
+            *outer, (variable, _, length) = ranges
+            for row in self.sweep(outer, None, [operand]):
+                with self.frame.f.loop(0, length, segment) as start:
+                    parts = {width: self._accumulator(term, width) for width in widths}
+                    for point in row.sweep([(variable, start, lesser(start + segment, length))], plan, [operand]):
+                        point._accumulate(term, parts[point.lanes.width], masked=plan is not None)
+                    for width, part in parts.items():
+                        totals[width].set(totals[width].get() + part.get())
+        if self.kept and self.kept[0] in body.terms:
+            kept, place = self.kept[0], self.kept[1].address
+            self.stand_ins[kept] = lambda point: point._read(place, ())
+        result = totals[widths[0]].get()
+        if plan is None:
+            return result
+        if len(widths) > 1:
+            pieces = [result.shuffle(range(at, at + plan.narrow)) for at in range(0, plan.wide, plan.narrow)]
+            while len(pieces) > 1:
+                pieces = list(map(merge, pieces[::2], pieces[1::2]))
+            is_unused = isinstance(ranges[-1][2], int) and ranges[-1][2] % plan.wide == 0
+            result = pieces[0] if is_unused else merge(pieces[0], totals[plan.narrow].get())
+        return result.across(merge)
+
+    def _accumulate(self, term: Term, total: Variable, masked: bool) -> None:
+        (operand,), before = term.args, total.get()
+        is_plain = operand not in self.stand_ins and not (self.kept and self.kept[0] is operand)
+        if term.detail.combine == "add" and operand.op == "mul" and is_plain:
+            a, b = self.evaluate(operand.args)
+            after = a.fma(b, before)
+        else:
+            after = elementwise.apply(term.detail.combine, [before, *self.evaluate([operand])], term.dtype)
+        total.set(self._only_used(after, before) if masked else after)

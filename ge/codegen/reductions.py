@@ -1,0 +1,75 @@
+"""Rewrites that suit reductions and products to the host's cores. They depend on shapes alone, never on the
+number of threads, so that results are bitwise repeatable.
+"""
+
+from __future__ import annotations
+
+from ge.graph import dims
+from ge.graph.dims import Dim
+from ge.graph.index_maps import AXIS
+from ge.graph.ir import Graph, Value
+from ge.ops import primitives as p
+from ge.ops.tensor import Tensor
+from ge.passes.builtin import simplify
+from ge.passes.engine import Match, Pattern, rule
+
+_CHUNK_ELEMENTS = 1 << 15
+_CHUNK_ROWS = 32  # a column reduction follows this many rows at once, about as many as the prefetcher can
+_TINY_PRODUCT = 256  # multiplications; below it, a register tile is mostly padding
+
+
+def starves_threads(rows: Dim, length: Dim) -> bool:
+    """Whether `rows` rows of `length` elements are too few to share out, and long enough for that to matter."""
+    if not isinstance(rows, int):
+        return False
+    if not isinstance(length, int):
+        return rows == 1
+    return length >= 2 * _CHUNK_ELEMENTS if rows == 1 else rows < 8 and length >= 8 * _CHUNK_ELEMENTS
+
+
+@rule(Pattern("reduce", "x"))
+def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
+    if x.value.node.type == "reduce_chunks":
+        return None
+    combine = match.node.attrs["combine"]
+    axes = tuple(axis for axis in match.node.attrs["axes"] if x.dims[axis] != 1)
+    length, columns = dims.product(x.dims[axis] for axis in axes), dims.product(x.dims[axes[-1] + 1 :])
+    per_position = dims.maximum(dims.product(x.dims[axes[0] + 1 :]), 1)
+    if columns == 1:
+        worthwhile, least = starves_threads(match.type.size, length), 1
+    else:
+        is_short = dims.is_nonnegative(2 * _CHUNK_ROWS - length)
+        worthwhile = not is_short and not dims.is_nonnegative(8 * _CHUNK_ELEMENTS - length * columns)
+        least = _CHUNK_ROWS if len(axes) == 1 else 1
+    if not worthwhile:
+        return None
+    chunk = dims.maximum(_CHUNK_ELEMENTS // per_position, least)
+    squeezed = [a for a in range(x.ndim) if a in axes or a not in match.node.attrs["axes"]]
+    x = p.reshape(x, shape=tuple(x.dims[axis] for axis in squeezed))
+    partial = p.reduce_chunks(x, axes=tuple(map(squeezed.index, axes)), combine=combine, chunk=chunk)
+    return p.reduce(partial, axes=(0,), combine=combine)
+
+
+def is_constant(value: Value) -> bool:
+    while value.node.type in ("view", "reshape", "cast"):
+        value = value.node.inputs[0]
+    return value.node.type == "Const"
+
+
+@rule(Pattern("matmul", "a", "b"))
+def reduce_thin_product(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
+    """A product that reuses little is a fused reduction. One row times packed weights still goes to the cube."""
+    (*batch, m, k), n = a.dims, b.dims[-1]
+    b_is_shared = b.value.node.type == "view" and not dims.symbols(*b.value.node.attrs["index"]) & {*AXIS[: len(batch)]}
+    rows = m * dims.product(batch) if b_is_shared else m
+    is_tiny = dims.is_nonnegative(_TINY_PRODUCT - rows * k * n)
+    if not (n == 1 or k in (0, 1) or is_tiny or (rows == 1 and not is_constant(b.value))):
+        return None
+    *outer, row, inner, column = AXIS[: len(batch) + 3]
+    shape = (*batch, m, k, n)
+    products = p.mul(p.remap(a, shape, (*outer, row, inner)), p.remap(b, shape, (*outer, inner, column)))
+    return p.reduce(products, axes=(len(batch) + 1,), combine="add")
+
+
+def prepare(graph: Graph) -> Graph:
+    return simplify(graph, reduce_thin_product, split_long_reduction)

@@ -1,0 +1,103 @@
+"""The register tile at the heart of every matrix product. It knows no shape, so it is compiled once per dtype."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from ge.codegen.function import Function, Variable, when
+from ge.codegen.values import Ptr, Val, constant, full
+from ge.device.host import Target
+from ge.graph.dtypes import DType
+
+_UNROLL = 4
+_CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
+
+
+class Tile(NamedTuple):
+    """`rows` by `vectors` accumulators. The right operand comes in panels that are one tile wide."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def of(cls, dtype: DType, target: Target) -> Tile:
+        rows, vectors = (6, 2) if target.registers == 16 else (8, 2) if target.vector_bytes == 64 else (6, 4)
+        return cls(rows, vectors, target.lanes(dtype))
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+class Operands(NamedTuple):
+    """The arguments of the function: c[rows, panels] (+)= a[rows, depth] @ b[depth, panels], in elements."""
+
+    a: Ptr
+    a_pitch: Val
+    b: Ptr
+    b_pitch: Val
+    panel_pitch: Val
+    c: Ptr
+    c_pitch: Val
+    rows: Val
+    panels: Val
+    depth: Val
+    accumulates: Val
+    upcoming: Ptr  # memory to prefetch meanwhile
+    upcoming_bytes: Val
+
+
+def _emit_tiles(f: Function, tile: Tile, x: Operands, row: Val, height: int, ahead: Variable, pace: Val) -> None:
+    lanes = full(tile.lanes)
+    places = [(r, v * tile.lanes) for r in range(height) for v in range(tile.vectors)]
+    # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
+    copies = min(max(_CHAINS // len(places), 1), _UNROLL)
+    a_rows = [x.a + (row + r) * x.a_pitch for r in range(height)]
+    with f.loop(0, x.panels) as panel:
+        b, c = x.b + panel * x.panel_pitch, x.c + (row * x.c_pitch + panel * tile.columns)
+        sums = [{place: Variable(constant(f.b, 0, x.c.dtype, tile.lanes)) for place in places} for _ in range(copies)]
+
+        def step(k: Val, into: dict[tuple[int, int], Variable]) -> None:
+            right = {column: (b + (k * x.b_pitch + column)).load(lanes) for r, column in places if r == 0}
+            for r in range(height):
+                left = a_rows[r][k].splat(tile.lanes)
+                for column, y in right.items():
+                    into[r, column].set(left.fma(y, into[r, column].get()))
+
+        whole = x.depth & -_UNROLL
+        with f.loop(0, whole, _UNROLL) as k:
+            Ptr.at(ahead.get(), x.c.dtype).prefetch()
+            ahead.set(ahead.get() + pace)
+            for turn in range(_UNROLL):
+                step(k + turn, sums[turn % copies])
+        with f.loop(whole, x.depth) as k:
+            step(k, sums[0])
+        for (r, column), total in sums[0].items():
+            for others in sums[1:]:
+                total.set(total.get() + others[r, column].get())
+        with when(x.accumulates.ne(0)):
+            for (r, column), total in sums[0].items():
+                total.set(total.get() + (c + (x.c_pitch * r + column)).load(lanes))
+        for (r, column), total in sums[0].items():
+            (c + (x.c_pitch * r + column)).store(total.get(), lanes)
+
+
+def emit(dtype: DType, name: str, target: Target) -> ir.Module:
+    kinds = [
+        dtype if kind == "Ptr" else int for kind in (hint.__forward_arg__ for hint in Operands.__annotations__.values())
+    ]
+    f, tile = Function(name, kinds, target), Tile.of(dtype, target)
+    x = Operands(*f.parameters)
+    iterations = (x.rows + (tile.rows - 1)) // tile.rows * x.panels * (x.depth // _UNROLL)
+    pace = (x.upcoming_bytes // iterations.at_least(1) + 1).at_most(64)
+    ahead = f.variable(x.upcoming.address)
+    whole = x.rows - x.rows % tile.rows
+    with f.loop(0, whole, tile.rows) as row:
+        _emit_tiles(f, tile, x, row, tile.rows, ahead, pace)
+    for height in range(1, tile.rows):
+        with when((x.rows - whole).eq(height)):
+            _emit_tiles(f, tile, x, whole, height, ahead, pace)
+    return f.finish()

@@ -1,0 +1,127 @@
+"""Kernels for the vector unit: any chain of elementwise ops, views, look-ups and row reductions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from ge.codegen import lanes, sort
+from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
+from ge.codegen.lanes import Body, Vectorized
+from ge.codegen.loops import Kernel, Store, Term, extent, nominal, volume
+from ge.codegen.point import Point
+from ge.codegen.staging import TILE, Span, copy_rectangle, runs_along
+from ge.codegen.values import Ptr, Val
+from ge.graph import dims
+from ge.graph.dims import Symbol
+from ge.graph.dtypes import BOOL
+
+# Work is counted in instructions for each element, of which a vector does eight or so at a time.
+_PARALLEL_WORK = 160_000  # less is done sooner by one thread
+_BLOCK_WORK = 64_000
+_STAGE_ROWS, _STAGE_COLUMNS = 32, 128
+_MAX_STAGED = 4
+
+
+def emit(frame: Frame, kernel: Kernel) -> None:
+    plan = lanes.choose_outer(kernel, frame.target)
+    nest = sorted(kernel.nest, key=lambda v: plan is not None and v == plan.variable)
+    across, staged = _transposed_loads(kernel, plan)
+    multiples = {plan.variable: plan.wide} if plan else {}
+    if plan and across is not None:
+        nest = [*(v for v in nest[:-1] if v != across), across, plan.variable]
+        multiples = {across: _STAGE_ROWS, plan.variable: _STAGE_COLUMNS}
+    spans = _block_spans(frame, kernel, nest, multiples)
+    start = Point(frame)
+    start.kept = None if plan else _worth_keeping(kernel)
+    if plan and staged:
+        _emit_staged(start, kernel, spans, plan, staged)
+    elif kernel.find("argsort"):
+        sort.emit(start, kernel, spans)
+    else:
+        for point in start.sweep(spans, plan, kernel.roots):
+            point.finish(kernel.stores)
+
+
+def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples: Mapping[Symbol, int]) -> list[Span]:
+    """Cut `nest` into boxes of about equal work, innermost loops whole first, and give this block's box."""
+    lengths = [frame.count(extent(variable)) for variable in nest]
+    if kernel.is_serial:
+        return [Span(variable, 0, length) for variable, length in zip(nest, lengths, strict=True)]
+    first = dict.fromkeys((variable.name for variable in nest), 0)
+    work: Count = lanes.outer_body(kernel).instructions + 1
+    for inner, body in lanes.inner_loops(kernel):
+        work = work + frame.count(volume(inner), first) * (body.instructions + 1) + 64
+    points = frame.count(volume(nest))
+    room = greater(choose(points * work < _PARALLEL_WORK, points, quotient(_BLOCK_WORK, work)), 1)
+    sizes, counts = [], []
+    for variable, length in zip(reversed(nest), reversed(lengths), strict=True):
+        pieces = greater(ceil_quotient(length, room), 1)
+        size = greater(round_up(ceil_quotient(length, pieces), multiples.get(variable, 1)), 1)
+        sizes.insert(0, size)
+        counts.insert(0, ceil_quotient(length, size))
+        room = greater(quotient(room, greater(lesser(size, length), 1)), 1)
+    total: Count = 1
+    for count in counts:
+        total = total * count
+    corner = unflatten(frame.block_of(total), counts)
+    return [
+        Span(variable, at * size, lesser(at * size + size, length))
+        for variable, at, size, length in zip(nest, corner, sizes, lengths, strict=True)
+    ]
+
+
+def _worth_keeping(kernel: Kernel) -> tuple[Term, Store] | None:
+    """A costly term that several of a row's loops need, such as softmax's exponential, and a place for it."""
+    loops = lanes.inner_loops(kernel)
+    uses = Counter(term for _, body in loops for term in body.terms)
+    best, choice = 0, None
+    for store in kernel.stores:
+        for term, count in uses.items():
+            fits = store.nest and term.dtype == store.value.dtype and term.free == {*kernel.nest, *store.nest}
+            saving = (Body.of(store.nest, [term]).instructions - 1) * (count - 1) - 2 if fits else 0
+            if saving > best:
+                best, choice = saving, (term, store)
+    return choice
+
+
+def _transposed_loads(kernel: Kernel, plan: Vectorized | None) -> tuple[Symbol | None, list[Term]]:
+    """Loads that run across the lanes, and the loop that they do run along."""
+    if plan is None or kernel.inner_nests or kernel.is_serial or nominal(extent(plan.variable)) < TILE:
+        return None, []
+    loads = [t for t in kernel.find("load") if not t.args and t.dtype != BOOL]
+    crossing = [t for t in loads if dims.stride(t.detail.offset, plan.variable) not in (0, 1, -1, None)]
+    for variable in reversed(kernel.nest):
+        staged = [term for term in crossing if runs_along(term, variable)]
+        if staged and nominal(extent(variable)) >= TILE:
+            return variable, staged[:_MAX_STAGED]
+    return None, []
+
+
+def may_use_scratch(kernel: Kernel) -> bool:
+    return len(kernel.nest) > 1 and not kernel.inner_nests
+
+
+def _emit_staged(start: Point, kernel: Kernel, spans: list[Span], plan: Vectorized, staged: Sequence[Term]) -> None:
+    f, roots = start.frame.f, kernel.roots
+    *outer, all_rows, all_columns = spans
+    stages = {term: start.frame.scratch(term.dtype, _STAGE_ROWS * _STAGE_COLUMNS) for term in staged}
+    plan = plan._replace(wide=max(plan.wide, 2 * plan.narrow))
+
+    def read(stage: Ptr, rows: Span, columns: Span, point: Point) -> Val:
+        row, column = (point.indices[span.variable.name] - span.start for span in (rows, columns))
+        return (stage + (row * _STAGE_COLUMNS + column)).load(point.lanes)
+
+    for point in start.sweep(outer, None, roots):
+        with (
+            f.loop(all_rows.start, all_rows.stop, _STAGE_ROWS) as row,
+            f.loop(all_columns.start, all_columns.stop, _STAGE_COLUMNS) as column,
+        ):
+            rows = Span(all_rows.variable, row, lesser(row + _STAGE_ROWS, all_rows.stop))
+            columns = Span(all_columns.variable, column, lesser(column + _STAGE_COLUMNS, all_columns.stop))
+            for term, stage in stages.items():
+                copy_rectangle(point, term, rows, columns, stage, _STAGE_COLUMNS)
+                point.stand_ins[term] = partial(read, stage, rows, columns)
+            for inner in point.sweep([rows, columns], plan, roots):
+                inner.store(kernel.stores)

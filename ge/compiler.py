@@ -1,0 +1,50 @@
+"""The pipeline: a graph of GE ops, to primitives, to kernels and a memory plan, to a `Model`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from ge import log as logging
+from ge.codegen.assemble import assemble
+from ge.device import host
+from ge.errors import ArgumentError
+from ge.graph.ir import Graph
+from ge.log import log
+from ge.model.model import Model
+from ge.model.signature import sizes_from
+from ge.ops.interpreter import lower, specialize
+from ge.ops.scope import suspended
+from ge.options import Options
+from ge.passes.builtin import simplify
+
+
+def build(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
+    """`donated` lists the inputs that a run may write over."""
+    logging.configure()
+    start = time.perf_counter()
+    with suspended():
+        if sizes := sizes_from(graph, options.input_shape):
+            graph = specialize(graph, sizes)
+        primitives = simplify(lower(graph))
+        log.debug("after the built-in passes:\n%s", primitives)
+        program = assemble(primitives, host.target(), donated, reuse_memory=not options.disable_reuse_memory)
+    model = Model(graph, program, partial(build, options=options, donated=donated))
+    log.info(
+        "built %s in %.0f ms: %d nodes, %d tasks, %d distinct kernels",
+        *(graph.name, (time.perf_counter() - start) * 1e3, len(graph.nodes)),
+        *(sum(bool(task.unit) for task in program.tasks), len(program.kernels)),
+    )
+    return model
+
+
+def compile(graph: Graph, **options: Any) -> Model:
+    """Compile a graph from `GraphBuilder`, or from the `trace` of a `ge.jit` function."""
+    if not isinstance(graph, Graph):
+        raise ArgumentError(
+            f"ge.compile takes a ge.Graph, not a {type(graph).__name__}",
+            "Build one with GraphBuilder, or use ge.jit(function).compile(*arguments).",
+        )
+    return build(graph, Options.parse(options))

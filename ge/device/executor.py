@@ -1,0 +1,167 @@
+"""Running a program: one native call, which returns to Python only for signals and for sizes that depend on data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ascontiguousarray, empty
+
+from ge.device import abi, pool
+from ge.device.abi import Opcode, Slot, Status
+from ge.device.loader import Library
+from ge.device.program import Program, Stage
+from ge.errors import GEError, OutOfMemoryError
+from ge.graph import dims
+from ge.graph.constants import Array, aligned_empty
+from ge.graph.dtypes import I64, U8
+from ge.graph.ir import TensorType
+from ge.ops.primitives import check_failure
+
+
+class Executable:
+    """A program whose code is loaded."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.pool = pool.shared(program.executor)
+        self._library = Library(program.kernels)
+        self._arguments = np.array([word for task in program.tasks for word in task.operands], I64)
+        self.table = np.zeros((len(program.tasks), abi.TASK_WORDS), I64)
+        address = self._arguments.ctypes.data
+        for row, task in zip(self.table, program.tasks, strict=True):
+            operands = (self._library.addresses[task.kernel], address) if task.kernel else task.operands
+            row[: 1 + len(operands)] = (task.opcode, *operands)
+            address += len(task.operands) * I64.itemsize
+        self.idle: list[_Workspace] = []  # each concurrent caller takes one
+
+
+class _Layout:
+    """The slots that one stage fills, for given sizes."""
+
+    def __init__(self, stage: Stage, sizes: Mapping[str, int]) -> None:
+        for guard in stage.guards:
+            if not guard.holds(sizes):
+                raise guard.failure(sizes)
+        offsets, self.nbytes = stage.arena.layout(sizes)
+        if self.nbytes >= 2**62:
+            raise _no_memory(self.nbytes)
+        self.size_slots, self.sizes = list(stage.sizes.values()), [sizes[name] for name in stage.sizes]
+        self.buffer_slots = np.array([allocation.slot for allocation in stage.arena.allocations], I64)
+        self.offsets = np.array(offsets, I64)
+
+
+def _no_memory(nbytes: int) -> GEError:
+    return OutOfMemoryError(f"the run needs {nbytes:,} bytes, which cannot be allocated", "Use smaller arrays.")
+
+
+class _Workspace:
+    """One caller's slots, HBM arena and scratch memory."""
+
+    def __init__(self, executable: Executable) -> None:
+        program = executable.program
+        self.slots = aligned_empty((program.slot_count,), I64)
+        self.slots[:] = 0
+        self.address = self.slots.ctypes.data
+        self.layout: _Layout | None = None
+        self._arenas = [aligned_empty((0,), U8) for _ in program.stages]
+        self._scratch = aligned_empty((program.scratch_bytes,), U8)
+        self.slots[Slot.TASKS] = executable.table.ctypes.data
+        self.slots[Slot.POOL] = executable.pool.address
+        self.slots[Slot.THREADS] = executable.pool.threads
+        self.slots[Slot.SCRATCH] = self._scratch.ctypes.data
+        self.slots[Slot.ARRAY_COUNT] = len(program.inputs) + len(program.outputs)
+        for slot, array in program.constants.items():
+            self.slots[slot] = array.ctypes.data
+
+    def arrange(self, stage: int, layout: _Layout) -> None:
+        if self._arenas[stage].nbytes < layout.nbytes:
+            try:
+                self._arenas[stage] = aligned_empty((layout.nbytes,), U8)
+            except MemoryError:
+                raise _no_memory(layout.nbytes) from None
+        self.slots[layout.size_slots] = layout.sizes
+        self.slots[layout.buffer_slots] = layout.offsets + self._arenas[stage].ctypes.data
+        if stage == 0:
+            self.layout = layout
+
+
+def _concrete(tensor_type: TensorType, sizes: Mapping[str, int]) -> tuple[Any, Any]:
+    return tuple(dims.evaluate(dim, sizes) for dim in tensor_type.shape), tensor_type.dtype
+
+
+class Launcher:
+    """An executable with its inputs' sizes bound. `run` is the path of every call, so it does very little."""
+
+    def __init__(self, executable: Executable, sizes: Mapping[str, int]) -> None:
+        self._executable = executable
+        self._program = program = executable.program
+        self._sizes = sizes
+        self._layout = _Layout(program.stages[0], sizes)
+        self._native, self._idle = executable.pool.run, executable.idle
+        self._outputs = [
+            _concrete(output.type, sizes) if output.stage == 0 and output.donor is None else (0, U8)
+            for output in program.outputs
+        ]
+
+    def run(self, inputs: Sequence[Any]) -> list[Array]:
+        """`inputs` must have the program's dtypes and the bound shapes."""
+        if self._program.overwritten:
+            inputs = self._own(inputs)
+        try:
+            outputs = [empty(shape, dtype) for shape, dtype in self._outputs]
+        except (MemoryError, ValueError):
+            raise _no_memory(sum(dims.evaluate(o.type.nbytes, self._sizes) for o in self._program.outputs)) from None
+        arrays = (*map(ascontiguousarray, inputs), *outputs)
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self._executable)
+        if workspace.layout is not self._layout:
+            workspace.arrange(0, self._layout)
+        if status := self._native(workspace.address, id(arrays)):
+            self._resume(status, workspace, outputs)
+        self._idle.append(workspace)  # after an exception it is dropped instead
+        if self._program.overwritten:
+            for position, output in enumerate(self._program.outputs):
+                if output.donor is not None:
+                    outputs[position] = inputs[output.donor]
+        return outputs
+
+    def _own(self, given: Sequence[Any]) -> list[Any]:
+        """The inputs, with a copy for each donated one that cannot safely be written to."""
+        inputs = list(given)
+        for position in self._program.overwritten:
+            x, others = inputs[position], inputs[:position] + inputs[position + 1 :]
+            is_usable = isinstance(x, np.ndarray) and x.flags.writeable and x.flags.c_contiguous
+            if not is_usable or any(np.may_share_memory(x, other) for other in others):
+                inputs[position] = np.array(x, order="C")
+        return inputs
+
+    def _resume(self, status: int, workspace: _Workspace, outputs: list[Array]) -> None:
+        sizes, slots, stage = dict(self._sizes), workspace.slots, 0
+        while status != Status.DONE:
+            task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
+            if status == Status.FAULT:
+                assert task.fault is not None
+                message, kind, low, high, source = task.fault
+                value = int(slots[Slot.VALUE])
+                error = check_failure(message, kind, value, dims.evaluate(low, sizes), dims.evaluate(high, sizes))
+                error.subject, error.source = task.name.rpartition("_")[0] or task.name, source
+                raise error
+            if status == Status.NEEDS_WORKERS:
+                self._executable.pool.start()
+            elif status == Status.NEEDS_SIZE:
+                assert task.opcode == Opcode.READ_SIZE
+                stage += 1
+                sizes[task.name] = int(slots[Slot.VALUE])
+                self._enter(stage, sizes, workspace, outputs)
+            status = self._native(workspace.address, 0)
+
+    def _enter(self, stage: int, sizes: Mapping[str, int], workspace: _Workspace, outputs: list[Array]) -> None:
+        workspace.arrange(stage, _Layout(self._program.stages[stage], sizes))
+        for position, output in enumerate(self._program.outputs):
+            if output.stage == stage:
+                outputs[position] = empty(*_concrete(output.type, sizes))
+                workspace.slots[Slot.ARRAYS + len(self._program.inputs) + position] = outputs[position].ctypes.data

@@ -1,0 +1,123 @@
+"""A compiled model."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ge.device.executor import Executable, Launcher
+from ge.device.program import Program
+from ge.errors import ArgumentError, DTypeError, GEError
+from ge.graph.constants import Array
+from ge.graph.ir import Graph, Value
+from ge.model.report import build_report
+from ge.model.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
+from ge.options import parse_input_shape
+
+MAX_LAUNCHERS = 1024  # sets of sizes that stay bound
+
+
+def remember(cache: dict[Any, Any], key: Any, entry: Any, limit: int) -> None:
+    """Add to a cache, which forgets its oldest entry when it is full. The caller holds the cache's lock."""
+    if len(cache) >= limit and key not in cache:
+        del cache[next(iter(cache))]
+    cache[key] = entry
+
+
+def _as_input(given: Any, declared: Value) -> Array:
+    name, dtype = declared.node.name, declared.type.dtype
+    try:
+        array = np.asarray(given)
+        if not hasattr(given, "dtype") and array.dtype.kind in "biuf":  # Python numbers take the input's dtype
+            converted = np.asarray(given, dtype)
+            if dtype.kind in "fV" or np.array_equal(converted, array):
+                return converted
+    except (ValueError, OverflowError) as error:
+        raise ArgumentError(f"input {name} is not an array of {dtype}: {error}") from None
+    if array.dtype.newbyteorder("=") != dtype and array.dtype != dtype:
+        raise DTypeError(f"input {name} is {declared.type}, but has dtype {array.dtype}", f"Cast it to {dtype}.")
+    return array.astype(dtype, copy=False)
+
+
+class Model:
+    """A graph compiled for this machine. Get one from `ge.compile`, or from the `compile` of a `ge.jit` function.
+
+    `inputs` and `outputs` list each one's `name`, `dtype` and `shape`. Any number of threads may call `run`.
+    """
+
+    def __init__(self, graph: Graph, program: Program, compile_variant: Callable[[Graph], Model]) -> None:
+        self.inputs = [TensorSpec.of(value.node.name, value.type) for value in graph.inputs]
+        self.outputs = [
+            TensorSpec.of(name, value.type) for name, value in zip(graph.output_names, graph.outputs, strict=True)
+        ]
+        self._graph = graph
+        self._executable = Executable(program)
+        self._compile_variant = compile_variant
+        self._variants: list[Model] = []
+        self._launchers: dict[tuple[Any, ...], Launcher] = {}
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Mapping[str, Any] | Sequence[Any] = ()) -> list[Array]:
+        """The outputs, in order, for inputs given by name or in order."""
+        declared = self._graph.inputs
+        if isinstance(inputs, Mapping):
+            if len(inputs) != len(declared) or not all(spec.name in inputs for spec in self.inputs):
+                check_input_names(self._graph, inputs)
+                missing = ", ".join(spec.name for spec in self.inputs if spec.name not in inputs)
+                raise ArgumentError(f"{self._graph.name} was not given the input {missing}", "Pass every input.")
+            inputs = [inputs[spec.name] for spec in self.inputs]
+        elif not isinstance(inputs, list | tuple) or len(inputs) != len(declared):
+            names = ", ".join(spec.name for spec in self.inputs)
+            raise ArgumentError(
+                f"{self._graph.name} takes {len(declared)} inputs", f"Pass a dict or a list of: {names}."
+            )
+        arrays = [
+            x if type(x) is np.ndarray and x.dtype == value.type.dtype else _as_input(x, value)
+            for x, value in zip(inputs, declared, strict=True)
+        ]
+        shapes = tuple([array.shape for array in arrays])
+        return (self._launchers.get(shapes) or self._bind(shapes)).run(arrays)
+
+    def _bind(self, shapes: tuple[Any, ...]) -> Launcher:
+        sizes = bind_sizes([(value.node.name, value.type) for value in self._graph.inputs], shapes)
+        with self._lock:
+            launcher = self._serving(sizes)._launcher(sizes)
+            remember(self._launchers, shapes, launcher, MAX_LAUNCHERS)
+        return launcher
+
+    def _objection(self, sizes: Mapping[str, int]) -> GEError | None:
+        guards = self._executable.program.stages[0].guards
+        return next((guard.failure(sizes) for guard in guards if not guard.holds(sizes)), None)
+
+    def _launcher(self, sizes: Mapping[str, int]) -> Launcher:
+        return Launcher(self._executable, sizes)
+
+    def _serving(self, sizes: Mapping[str, int]) -> Model:
+        """This model, or a variant of it if `sizes` are valid but break one of its assumptions."""
+        if (objection := self._objection(sizes)) is None:
+            return self
+        for variant in self._variants:
+            if variant._objection(sizes) is None:
+                return variant
+        if self._graph.rebuild is None:
+            raise objection
+        self._variants.append(self._compile_variant(self._graph.rebuild(sizes)))
+        return self._variants[-1]
+
+    def report(self, input_shape: Mapping[str, Sequence[int]] | str | None = None) -> dict[str, Any]:
+        """The model's ops, tasks and memory, as plain data.
+
+        `input_shape` binds symbolic sizes. Those that it leaves out take their values from the call that was traced.
+        """
+        sizes = {**self._graph.hints, **sizes_from(self._graph, parse_input_shape(input_shape or {}))}
+        is_bound = all(d in sizes for spec in self.inputs for d in spec.shape if isinstance(d, str))
+        with self._lock:
+            model = self._serving(sizes) if is_bound else self
+        return build_report(model._graph, model._executable.program, sizes)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self._graph.inputs)
+        return f"<ge.Model {self._graph.name}({inputs}) -> {', '.join(str(v.type) for v in self._graph.outputs)}>"

@@ -1,0 +1,160 @@
+"""The rewrite engine. It copies a graph node by node, and offers each new node to the rules.
+
+A node's operands have been rewritten by then, and a replacement's own nodes are offered in turn, so one sweep
+leaves nothing for the rules to do. Subgraphs are swept as they are copied.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ge.graph.constants import Array
+from ge.graph.ir import Graph, Node, Operand, TensorType, Value
+from ge.log import log
+from ge.ops.interpreter import rebuild
+from ge.ops.scope import Mode, Scope
+from ge.ops.tensor import Tensor
+
+_COMMUTATIVE = frozenset({"add", "mul"})
+_MAX_NESTING = 16  # of rules firing on each other's replacements
+
+Bindings = dict[str, Value]
+
+
+class Pattern:
+    """A tree of ops. An operand is another pattern, a name for any value, or a number that a scalar must equal."""
+
+    def __init__(self, op_type: str, *operands: Pattern | str | float) -> None:
+        self.op_type = op_type
+        self.operands = operands
+
+    def matches(self, node: Node, bound: Bindings) -> Iterator[Bindings]:
+        """Each way to extend `bound` so that `node` fits. A pattern with no operands takes any."""
+        if node.type != self.op_type:
+            return
+        inputs = node.inputs if self.operands else ()
+        for order in [inputs, inputs[::-1]] if node.type in _COMMUTATIVE else [inputs]:
+            ways = [bound]
+            for expected, value in zip(self.operands, order, strict=True):
+                ways = [extended for way in ways for extended in _match_operand(expected, value, way)]
+            yield from ways
+
+
+def _match_operand(expected: Pattern | str | float, value: Value, bound: Bindings) -> Iterator[Bindings]:
+    if isinstance(expected, Pattern):
+        yield from expected.matches(value.node, bound)
+    elif isinstance(expected, str):
+        if bound.get(expected, value) is value:
+            yield {**bound, expected: value}
+    elif (number := scalar_constant(value)) is not None:
+        wanted = np.array(expected).astype(number.dtype)
+        if wanted == expected and wanted.tobytes() == number.tobytes():  # bits tell -0.0 from 0.0
+            yield bound
+
+
+def scalar_constant(value: Value) -> Array | None:
+    return value.known if value.node.type == "Const" and not value.type.shape else None
+
+
+@dataclass(frozen=True)
+class Match:
+    """What a rule is told: the node that it may replace, and a table of its own that lasts for the graph."""
+
+    node: Node
+    scope: Scope
+    memo: dict[Any, Any]
+
+    @property
+    def type(self) -> TensorType:
+        return self.node.outputs[0].type
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [Tensor(self.scope, value) for value in self.node.inputs]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`replace` gets the match and the pattern's named values. It returns tensors, or None to decline."""
+
+    patterns: tuple[Pattern, ...]  # none: every node
+    replace: Callable[..., Tensor | Sequence[Tensor] | None]
+
+    @property
+    def name(self) -> str:
+        return self.replace.__name__
+
+
+def rule(*patterns: Pattern) -> Callable[[Callable[..., Any]], Rule]:
+    return lambda function: Rule(patterns, function)
+
+
+class _Rewriter(Scope):
+    def __init__(
+        self, rules: Sequence[Rule], parent: Scope | None = None, hints: Mapping[str, int] | None = None
+    ) -> None:
+        super().__init__(Mode.EXPAND, parent, hints)
+        self._rules = rules
+        self._rules_by_type: dict[str, list[Rule]] = {}
+        self._memos: dict[Rule, dict[Any, Any]] = {item: {} for item in rules}
+        self._nesting = 0
+
+    def child(self) -> Scope:
+        return _Rewriter(self._rules, self)
+
+    def add_node(
+        self,
+        op_type: str,
+        operands: tuple[Operand, ...],
+        attrs: Mapping[str, Any],
+        results: Iterable[tuple[TensorType, Array | None]],
+        name: str | None = None,
+    ) -> tuple[Value, ...]:
+        outputs = super().add_node(op_type, operands, attrs, results, name)
+        if op_type == "Data":
+            return outputs
+        if op_type not in self._rules_by_type:
+            fits = (r for r in self._rules if not r.patterns or any(p.op_type == op_type for p in r.patterns))
+            self._rules_by_type[op_type] = list(fits)
+        node = self.nodes[-1]
+        for item in self._rules_by_type[op_type]:
+            if (replacement := self._try(item, node)) is not None:
+                return replacement
+        return outputs
+
+    def _try(self, item: Rule, node: Node) -> tuple[Value, ...] | None:
+        ways = (bound for pattern in item.patterns for bound in pattern.matches(node, {})) if item.patterns else [{}]
+        for bound in ways:
+            assert self._nesting < _MAX_NESTING, f"rule {item.name} keeps matching its own output"
+            self._nesting += 1
+            tensors = {name: Tensor(self, value) for name, value in bound.items()}
+            result = item.replace(Match(node, self, self._memos[item]), **tensors)
+            self._nesting -= 1
+            if result is None:
+                continue
+            values = tuple(tensor.value for tensor in ([result] if isinstance(result, Tensor) else result))
+            if [value.type for value in values] == [value.type for value in node.outputs]:
+                return values
+            log.debug("rule %s declined %s: the replacement has another shape or dtype", item.name, node.name)
+        return None
+
+    def finish(self, name: str, outputs: Sequence[Value], output_names: Sequence[str] = ()) -> Graph:
+        return remove_dead_nodes(super().finish(name, outputs, output_names))
+
+
+def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
+    """A graph of primitives with `rules` applied, and without the nodes that nothing needs any more."""
+    return rebuild(graph, _Rewriter(rules, hints=graph.hints))
+
+
+def remove_dead_nodes(graph: Graph) -> Graph:
+    needed = {value.node for value in graph.outputs}
+    for node in reversed(graph.nodes):
+        # Later shapes may use a size that was read, without using the node that read it.
+        if node in needed or node.type in ("Data", "read_size"):
+            needed.update([node], (value.node for value in node.inputs))
+    return replace(graph, nodes=tuple(node for node in graph.nodes if node in needed))

@@ -1,0 +1,80 @@
+"""Constant folding and common subexpressions."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from ge.graph import index_maps
+from ge.graph.constants import Array, content_key
+from ge.graph.ir import Node, Value, map_operands
+from ge.ops import primitives as p
+from ge.ops.operands import OPS
+from ge.ops.registry import has_symbols
+from ge.ops.tensor import Tensor
+from ge.passes.engine import Match, rule
+
+_GROWTH_LIMIT = 1 << 20  # bytes: a constant larger than its operands is made only up to this size
+_LAZY = frozenset({"view", "reshape", "iota"})  # these cost nothing at run time, so only their users are folded
+
+
+def _compact(array: Array, axes: Any = None) -> Array:
+    """`array` without its repeats along `axes`, which default to all along which it is broadcast."""
+    axes = [axis for axis, step in enumerate(array.strides) if step == 0] if axes is None else axes
+    return array[(*(slice(1) if axis in axes else slice(None) for axis in range(array.ndim)), ...)]
+
+
+def _evaluate(node: Node, arrays: dict[Value, Array]) -> Array | None:
+    """The node's result, which may be a broadcast view; None if it would be too large."""
+    primitive, result = OPS[node.type], node.outputs[0].type
+    inputs = [arrays[value] for value in node.inputs]
+    if node.type == "view" and (view := index_maps.strided(inputs[0], node.attrs["index"], result.shape)) is not None:
+        return view
+    budget = max(_GROWTH_LIMIT, sum(_compact(array).nbytes for array in inputs))
+    if isinstance(primitive, p.Elementwise):
+        repeated = [a for a in range(len(result.shape)) if all(x.strides[a] == 0 for x in inputs if x.ndim)]
+        inputs = [_compact(array, repeated) for array in inputs]
+        compact = result._replace(shape=np.broadcast_shapes(*(array.shape for array in inputs)))
+        if compact.nbytes > budget:  # type: ignore[operator]
+            return None
+        return np.broadcast_to(primitive.evaluate(inputs, node.attrs, compact), result.shape)  # type: ignore[arg-type]
+    if any(item.nbytes > budget for item in [result, *inputs]):  # type: ignore[attr-defined]
+        return None
+    return primitive.evaluate(map_operands(arrays.__getitem__, node.operands), node.attrs, result)
+
+
+@rule()
+def fold_constants(match: Match) -> Tensor | None:
+    node, arrays = match.node, match.memo
+    if node.type == "Const":
+        arrays[node.outputs[0]] = node.attrs["value"]
+        return None
+    if any(node.subgraphs()) or node.type == "read_size" or not match.type.is_static:
+        return None
+    array = node.outputs[0].known
+    if array is not None and array.dtype == object:  # arithmetic on sizes
+        is_simplest = node.type == "iota" or array.size != 1
+        return None if is_simplest else p.iota(shape=array.shape, value=array.item(), dtype=match.type.dtype)
+    if all(value in arrays for value in node.inputs) and not has_symbols(node.attrs):
+        array = _evaluate(node, arrays)
+    if array is None:
+        return None
+    arrays[node.outputs[0]] = array
+    if node.type in _LAZY and array.ndim:
+        return None
+    compact = _compact(array)
+    constant = match.scope.add_constant(compact.reshape(()) if compact.size == 1 else compact)
+    return p.broadcast(Tensor(match.scope, constant), array.shape)
+
+
+def _attr_key(attr: Any) -> Hashable:
+    return content_key(attr) if isinstance(attr, np.ndarray) else attr
+
+
+@rule()
+def merge_duplicates(match: Match) -> list[Tensor] | None:
+    node = match.node
+    first = match.memo.setdefault((node.type, node.operands, tuple(map(_attr_key, node.attrs.values()))), node)
+    return None if first is node else [Tensor(match.scope, value) for value in first.outputs]

@@ -1,0 +1,172 @@
+"""One call's arguments: named after their parameters, and split into static ones and flat lists of arrays."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge.errors import ArgumentError, AxisError, DTypeError, RangeError
+from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import ALL, as_dtype
+from ge.graph.ir import TensorType
+from ge.ops.tensor import Handle
+from ge.trace import trees
+from ge.trace.static import static_key
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
+
+
+def _listed(x: Any) -> list[Any]:
+    return list(x) if isinstance(x, Iterable) and not isinstance(x, str) else [x]
+
+
+class Parameters:
+    """A function's parameters, and what `jit` was told about them."""
+
+    def __init__(
+        self, function: Callable[..., Any], static_argnums: Any, static_argnames: Any, donate_argnums: Any, dynamic: Any
+    ) -> None:
+        self.function_name = getattr(function, "__name__", type(function).__name__)
+        try:
+            self.signature = inspect.signature(function)
+        except ValueError:  # some built-in functions have none
+            self.signature = _ANY_CALL
+        parameters = self.signature.parameters.values()
+        self.positional = [p.name for p in parameters if p.kind in _POSITIONAL]
+        self.rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+        self._takes_any_name = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self.static = {*map(self._numbered, _listed(static_argnums)), *map(self._named, _listed(static_argnames))}
+        self.donated = set(map(self._numbered, _listed(donate_argnums)))
+        self.dynamic = self._parse_dynamic(dynamic or {})
+        if both := self.static & (self.donated | self.dynamic.keys()):
+            raise ArgumentError(f"the static argument {min(both)} cannot also be donated or dynamic")
+
+    def name_at(self, position: int) -> str:
+        extra = position - len(self.positional)
+        return self.positional[position] if extra < 0 else f"{self.rest}.{extra}"
+
+    def _numbered(self, position: Any) -> str:
+        count = len(self.positional)
+        if not isinstance(position, int) or not (position >= 0 if self.rest else -count <= position < count):
+            raise ArgumentError(
+                f"{self.function_name} has no argument number {position!r}", f"It takes {self.signature}."
+            )
+        return self.name_at(position if position >= 0 else position + count)
+
+    def _named(self, name: Any) -> str:
+        if not isinstance(name, str) or not (
+            name.partition(".")[0] in self.signature.parameters or self._takes_any_name
+        ):
+            raise ArgumentError(f"{self.function_name} has no argument {name!r}", f"It takes {self.signature}.")
+        return name
+
+    def _parse_dynamic(self, dynamic: Any) -> dict[str, Mapping[int, str]]:
+        def is_well_formed(axes: Any) -> bool:
+            return isinstance(axes, Mapping) and all(
+                isinstance(axis, int) and isinstance(size, str) and size.isidentifier() for axis, size in axes.items()
+            )
+
+        if not isinstance(dynamic, Mapping) or not all(map(is_well_formed, dynamic.values())):
+            raise ArgumentError(f"dynamic={dynamic!r} is malformed", 'Write {"x": {0: "batch"}}, with plain names.')
+        return {self._named(name): dict(axes) for name, axes in dynamic.items()}
+
+    def dynamic_axes(self, leaf_name: str) -> Mapping[int, str]:
+        """Those given for the leaf itself, or for the nearest container of it."""
+        while leaf_name and leaf_name not in self.dynamic:
+            leaf_name = leaf_name.rpartition(".")[0]
+        return self.dynamic.get(leaf_name, {})
+
+
+def is_number(x: object) -> bool:
+    return type(x) in (bool, int, float)
+
+
+class Input(NamedTuple):
+    name: str
+    type: TensorType
+    is_weak: bool
+    is_donated: bool
+
+    def __str__(self) -> str:
+        return f"a Python {type(self.type.dtype.type().item()).__name__}" if self.is_weak else str(self.type)
+
+
+class Call:
+    def __init__(self, parameters: Parameters, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> None:
+        self.parameters = parameters
+        if kwargs or (len(args) > len(parameters.positional) and not parameters.rest):
+            bound = parameters.signature.bind(*args, **kwargs)  # its TypeError is the plain function's too
+            args, kwargs = bound.args, bound.kwargs
+        self._positional_count = len(args)
+        self.arguments = {parameters.name_at(position): x for position, x in enumerate(args)} | dict(kwargs)
+        static = parameters.static | {parameters.name_at(0)} if is_method else parameters.static
+        self.static = {name: static_key(x) for name, x in self.arguments.items() if name in static}
+        self._traced = [name for name in self.arguments if name not in static]
+        self.leaves, self.structure = trees.flatten([self.arguments[name] for name in self._traced])
+        for position, leaf in enumerate(self.leaves):
+            if type(leaf) is not np.ndarray or leaf.dtype not in ALL:
+                self.leaves[position] = self._as_leaf(leaf, position)
+
+    @property
+    def names(self) -> list[str]:
+        children = zip(self._traced, self.structure.children(), strict=True)
+        return [name for stem, child in children for name in trees.leaf_names(child, stem)]
+
+    def _as_leaf(self, x: Any, position: int) -> Any:
+        if isinstance(x, Handle):
+            raise x.escaped()
+        if type(x) is int and not -(2**63) <= x < 2**63:
+            raise RangeError(f"argument {self.names[position]} does not fit int64", "List it in static_argnums.")
+        if is_number(x):
+            return x
+        if (
+            not hasattr(x, "__array__")
+            or isinstance(x, np.matrix | type)
+            or (hasattr(x, "mask")
+            and isinstance(x, np.ndarray))
+        ):
+            raise ArgumentError(
+                f"argument {self.names[position]} of {self.parameters.function_name} is a {type(x).__name__}",
+                "Pass plain arrays and numbers, in dicts, lists or tuples, or list the argument in static_argnums.",
+            )
+        array = np.asarray(x)
+        try:
+            return array.astype(as_dtype(array.dtype), copy=False)
+        except DTypeError as error:
+            error.subject = f"argument {self.names[position]}"
+            raise
+
+    @property
+    def form(self) -> Hashable:
+        """All about the call but its leaves."""
+        return tuple(self.arguments), tuple(self.static.values()), self.structure
+
+    def inputs(self) -> tuple[Input, ...]:
+        result = []
+        for name, leaf in zip(self.names, self.leaves, strict=True):
+            array = np.asarray(leaf)
+            shape: list[Dim] = list(array.shape)
+            for axis, size in self.parameters.dynamic_axes(name).items():
+                if not -array.ndim <= axis < array.ndim:
+                    raise AxisError(
+                        f"argument {name} has no axis {axis} to make dynamic", f"Its shape is {array.shape}."
+                    )
+                shape[axis] = Symbol(size)
+            is_donated = any(name == stem or name.startswith(f"{stem}.") for stem in self.parameters.donated)
+            result.append(Input(name, TensorType(as_dtype(array.dtype), tuple(shape)), is_number(leaf), is_donated))
+        return tuple(result)
+
+    def template(self) -> Callable[[Callable[..., Any], Sequence[Any]], Any]:
+        """A function that repeats this call with other leaves. It keeps none of this call's alive."""
+        fixed = {name: self.arguments[name] if name in self.static else None for name in self.arguments}
+        traced, structure, count = self._traced, self.structure, self._positional_count
+
+        def repeat(function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
+            named = list((fixed | dict(zip(traced, structure.unflatten(leaves), strict=True))).items())  # type: ignore[call-overload]
+            return function(*(x for _, x in named[:count]), **dict(named[count:]))
+
+        return repeat

@@ -1,0 +1,100 @@
+"""Turning one call of a Python function into a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ge.errors import ArgumentError, TraceError
+from ge.graph import dtypes
+from ge.graph.ir import Graph, Node, Value
+from ge.ops.operands import ValueNeededError, as_tensor
+from ge.ops.scope import suspended
+from ge.ops.tensor import Handle, Size, Tensor
+from ge.trace import trees
+from ge.trace.arguments import Input, is_number
+from ge.trace.capture import Snapshots, TraceScope
+
+_MAX_DECIDING_ELEMENTS = 64  # of an input that may be specialised by value
+
+
+class InputsDecideShapes(Exception):
+    """The trace needs the values of the inputs at `positions`."""
+
+    def __init__(self, positions: set[int]) -> None:
+        self.positions = positions
+
+
+def own_tensor(leaf: Any, role: str) -> Tensor:
+    """A leaf of a result, with the dtype that NumPy would give it."""
+    if isinstance(leaf, Tensor):
+        return as_tensor(leaf, leaf.dtype)
+    if isinstance(leaf, Size):
+        return as_tensor(leaf, dtypes.I64)
+    if not is_number(leaf) and not isinstance(leaf, np.ndarray | np.generic | Handle):
+        raise TraceError(f"{role} holds a {type(leaf).__name__}", "Use arrays and numbers, in dicts, lists or tuples.")
+    return as_tensor(np.asarray(leaf))
+
+
+@dataclass(frozen=True)
+class Tracer:
+    """A call whose arrays are left open. `fixed` gives the leaves, by position, that are passed as they are."""
+
+    name: str
+    call: Callable[[Sequence[Any]], Any]
+    inputs: Sequence[Input]
+    fixed: Mapping[int, Any]
+    snapshots: Snapshots
+
+    def trace(self, hints: Mapping[str, int]) -> tuple[Graph, trees.Structure]:
+        with suspended(), TraceScope(hints, self.snapshots) as scope:
+            positions: dict[Node, int] = {}
+            leaves = []
+            for position, item in enumerate(self.inputs):
+                if position in self.fixed:
+                    leaves.append(self.fixed[position])
+                    continue
+                tensor = Tensor(scope, scope.add_input(item.name, item.type), item.is_weak)
+                if not item.is_donated and not item.is_weak:
+                    tensor.read_only = f"it is the caller's argument {item.name}"
+                positions[tensor.value.node] = position
+                leaves.append(tensor)
+            try:
+                results, structure = trees.flatten(self.call(leaves))
+            except ValueNeededError as error:
+                if deciding := _deciding_inputs(error.value, positions):
+                    raise InputsDecideShapes(deciding) from None
+                raise
+            outputs = [own_tensor(leaf, f"the result of {self.name}").value_in(scope) for leaf in results]
+            del results
+            scope.keep_snapshots()
+        names = [n if n[:1].isalpha() else f"output_{n or 0}" for n in trees.leaf_names(structure)]
+        return replace(scope.finish(self.name, outputs, names), rebuild=self._retrace(structure)), structure
+
+    def _retrace(self, expected: trees.Structure) -> Callable[[Mapping[str, int]], Graph]:
+        def retrace(hints: Mapping[str, int]) -> Graph:
+            graph, structure = self.trace(hints)
+            if structure != expected:
+                raise ArgumentError(f"{self.name} returns other outputs for the sizes {hints}", "Compile it for them.")
+            return graph
+
+        return retrace
+
+
+def _deciding_inputs(value: Value, positions: Mapping[Node, int]) -> set[int]:
+    """The inputs that `value` is computed from, if they are all a few integers."""
+    found, pending, seen = set(), [value], {value}
+    while pending:
+        value = pending.pop()
+        if value.node.type == "Data":
+            size = value.type.size
+            is_small = isinstance(size, int) and size <= _MAX_DECIDING_ELEMENTS
+            if value.node not in positions or value.type.dtype not in dtypes.INTEGERS or not is_small:
+                return set()
+            found.add(positions[value.node])
+        pending += (fresh := [v for v in value.node.inputs if v.known is None and v not in seen])
+        seen.update(fresh)
+    return found
