@@ -2,73 +2,278 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ge.errors import DTypeError
+from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError, UnsupportedError, user_source
 from ge.graph import dtypes
+from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
-from ge.ops import elementwise as ew
-from ge.ops.graph_ops import Cast
-from ge.ops.operands import as_tensor
-from ge.ops.tensor import FUNCTIONS, Size, Tensor, is_weak
+from ge.ops import guards
+from ge.ops.operands import OPS, as_tensor, constant, leaves
+from ge.ops.scope import Scope, active
+from ge.ops.tensor import FUNCTIONS, Handle, Size, Tensor, function_name, is_weak
+
+Loop = Callable[..., Any]  # a ufunc's work, on tensors of the dtypes that NumPy chose
+
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_KEEP_BOOLS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, *_COMPARISONS}
+_POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+
+_warned: weakref.WeakSet[Scope] = weakref.WeakSet()
+
+
+def own_dtype(x: Any) -> DType:
+    """The dtype of an array, or that which NumPy gives a number on its own."""
+    return dtypes.I64 if isinstance(x, Size | Expr) else as_dtype(x.dtype if hasattr(x, "dtype") else _plain(x).dtype)
+
+
+def _plain(x: Any) -> Any:
+    try:
+        array = np.asarray(x)
+    except ValueError:
+        raise ShapeError("the nested list is not a regular array", "Give rows equal lengths.") from None
+    if array.dtype.kind in "OSU":
+        raise DTypeError(f"this {type(x).__name__} is not an array of a supported dtype", "Pass arrays or numbers.")
+    return array
+
+
+def as_array(x: Any) -> Tensor:
+    """`np.asarray(x)`: unlike in `as_tensor`, Python numbers are bool, int64 or float64."""
+    if isinstance(x, Tensor):
+        return Tensor(x.scope, x.value) if x.weak else x
+    if not any(isinstance(leaf, Handle | Expr) for leaf in leaves(x)):
+        return constant(_plain(x))
+    dtype = np.result_type(*map(own_dtype, leaves(x)))
+    if all(isinstance(leaf, Size | Expr | int) for leaf in leaves(x)):
+        return as_tensor(x, dtype)
+    return OPS["Pack"]([convert(item, dtype) for item in x])
+
+
+def as_operand(x: Any) -> Any:
+    """`x` as something with a dtype, unless it is a Python number."""
+    return x if is_weak(x) or isinstance(x, Tensor | np.ndarray | np.generic) else as_array(x)
+
+
+def convert(x: Any, dtype: DType) -> Tensor:
+    """An array, tensor or number as a tensor of `dtype`. A Python int must fit."""
+    is_truncated = dtype not in dtypes.FLOATS and _promotion_type(x := as_operand(x)) is float
+    tensor = as_tensor(x, dtype) if is_weak(x) and not is_truncated else as_array(x)
+    return tensor if tensor.dtype == dtype else OPS["Cast"](tensor, dst_type=dtype)
+
+
+def stretch(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """`x` broadcast to exactly `shape`."""
+    return x if x.dims == tuple(shape) else OPS["BroadcastTo"](x, list(shape))
 
 
 def _promotion_type(x: Any) -> Any:
     """A dtype, or `int` or `float` for a Python number."""
     if not is_weak(x):
-        return x.dtype
-    kind = "i" if isinstance(x, Size) else x.dtype.kind if isinstance(x, Tensor) else np.dtype(type(x)).kind
+        return as_dtype(x.dtype)
+    kind = "i" if isinstance(x, Size | Expr) else x.dtype.kind if isinstance(x, Tensor) else np.dtype(type(x)).kind
     return {"b": dtypes.BOOL, "i": int, "f": float}[kind]
 
 
-def convert(x: Any, dtype: DType) -> Tensor:
-    """An array, tensor or number as a tensor of `dtype`."""
-    tensor = as_tensor(x, dtype)
-    return tensor if tensor.dtype == dtype else Cast(tensor, dst_type=dtype)
+def result_type(*operands: Any) -> DType:
+    """`np.result_type` of what `as_operand` gives."""
+    types = map(_promotion_type, operands)
+    dtype = as_dtype(np.result_type(*(item() if isinstance(item, type) else item for item in types)))
+    _warn_of_widening(operands, dtype)
+    return dtype
 
 
-def promote(ufunc: np.ufunc, *operands: Any) -> list[Tensor]:
-    """The operands in the dtypes of the loop that NumPy would choose."""
-    operands = tuple(x if is_weak(x) or hasattr(x, "dtype") else np.asarray(x) for x in operands)
+def _warn_of_widening(operands: Sequence[Any], result: DType) -> None:
+    if result != dtypes.F64 or not any(isinstance(x, np.float64) for x in operands):
+        return
+    arrays = {x.dtype for x in operands if isinstance(x, Tensor) and not x.weak}
+    narrow = arrays & (dtypes.FLOATS - {dtypes.F64})
+    if narrow and dtypes.F64 not in arrays and active().root not in _warned and (source := user_source()):
+        _warned.add(active().root)
+        message = f"a NumPy float64 scalar turns {narrow.pop()} work into float64, which is slower. Wrap it in float()."
+        warnings.warn_explicit(message, UserWarning, source.file, source.line)
+
+
+def _resolve(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind") -> list[DType]:
     types = [_promotion_type(x) for x in operands]
-    if all(isinstance(item, type) for item in types):
+    if all(isinstance(item, type) for item in types) and dtype is None:
         types = [np.dtype(item) for item in types]
+    signature = (None,) * ufunc.nin + (None if dtype is None else as_dtype(dtype),) * ufunc.nout
     try:
-        resolved = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout))
+        resolved = ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), signature=signature, casting=casting)
     except TypeError:
         names = " and ".join(item.__name__ if isinstance(item, type) else short_name(item) for item in types)
-        raise DTypeError(f"np.{ufunc.__name__} does not take {names}", "Cast the operands first.") from None
-    return [convert(x, as_dtype(dtype)) for x, dtype in zip(operands, resolved, strict=False)]
+        wanted = "" if dtype is None else f" for a result of {short_name(as_dtype(dtype))}"
+        raise DTypeError(f"{function_name(ufunc)} does not take {names}{wanted}", "Cast the operands first.") from None
+    return [as_dtype(item) for item in resolved]
 
 
-def _register(ufunc: np.ufunc, apply: Callable[..., Tensor]) -> None:
-    FUNCTIONS[ufunc] = lambda *operands: apply(*promote(ufunc, *operands))
+def promote(ufunc: np.ufunc, *operands: Any, dtype: Any = None, casting: str = "same_kind") -> list[Tensor]:
+    """The operands in the dtypes of the loop that NumPy would choose."""
+    operands = tuple(map(as_operand, operands))
+    resolved = _resolve(ufunc, operands, dtype, casting)
+    if dtype is None:
+        _warn_of_widening(operands, resolved[-1])
+    return [convert(x, chosen) for x, chosen in zip(operands, resolved, strict=False)]
 
 
-for _ufunc, _op in {
-    np.add: ew.Add,
-    np.subtract: ew.Sub,
-    np.multiply: ew.Mul,
-    np.true_divide: ew.RealDiv,
-    np.floor_divide: ew.FloorDiv,
-    np.remainder: ew.FloorMod,
-    np.power: ew.Pow,
-    np.negative: ew.Neg,
-    np.absolute: ew.Abs,
-    np.invert: ew.Invert,
-    np.bitwise_and: ew.BitwiseAnd,
-    np.bitwise_or: ew.BitwiseOr,
-    np.bitwise_xor: ew.BitwiseXor,
-    np.left_shift: ew.LeftShift,
-    np.right_shift: ew.RightShift,
-    np.equal: ew.Equal,
-    np.not_equal: ew.NotEqual,
-    np.less: ew.Less,
-    np.less_equal: ew.LessEqual,
-    np.greater: ew.Greater,
-    np.greater_equal: ew.GreaterEqual,
-}.items():
-    _register(_ufunc, _op)
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+        raise UnsupportedError(f"casting={casting!r} cannot be traced", "Use 'safe', 'same_kind' or 'unsafe'.")
+    if not np.can_cast(source, target, casting):
+        cause = f"{short_name(source)} cannot be cast to {short_name(target)} under the rule {casting!r}"
+        raise DTypeError(cause, "Use .astype(), or assign the result to a name instead of updating in place.")
+
+
+def as_target(x: Any) -> Tensor:
+    """`x`, which is about to be updated in place."""
+    if not isinstance(x, Tensor):
+        raise TraceError(
+            f"a plain {type(x).__name__} cannot be updated in place with a traced value",
+            "Create it with like=x, as in np.zeros(shape, like=x), or write a = a + b.",
+        )
+    return x
+
+
+def as_mask(where: Any) -> Tensor:
+    """The value of a `where=` argument."""
+    mask = convert(where, dtypes.BOOL) if is_weak(where) else as_array(where)
+    if mask.dtype != dtypes.BOOL:
+        raise DTypeError(f"where= must be bool, not {short_name(mask.dtype)}", "Compare it with zero.")
+    return mask
+
+
+def store(out: Any, result: Tensor, casting: str = "same_kind", where: Any = True) -> Tensor:
+    """Write `result` into the array that the user gave as `out`."""
+    out = as_target(out)
+    check_cast(result.dtype, out.dtype, casting)
+    result = stretch(convert(result, out.dtype), out.dims)
+    out.update(result if where is True else OPS["SelectV2"](stretch(as_mask(where), out.dims), result, out))
+    return out
+
+
+def _compare_integers(ufunc: np.ufunc, loop: Loop, operands: list[Any]) -> Tensor:
+    """NumPy compares integers by value, even where no one dtype holds both."""
+    for position, (x, other) in enumerate([operands, operands[::-1]]):
+        if type(x) is int:
+            low, high = dtypes.limits(own_dtype(other))
+            if low <= x <= high:
+                return loop(*(convert(item, own_dtype(other)) for item in operands))
+            answer = ufunc(0, 1) if (x > high) == (position == 1) else ufunc(1, 0)
+            return stretch(as_array(answer), as_array(other).dims)
+    a, b = map(as_array, operands)
+    common = np.result_type(a.dtype, b.dtype)
+    if common in dtypes.INTEGERS:
+        return loop(convert(a, common), convert(b, common))
+    signed, answer = (a, ufunc(0, 1)) if a.dtype in dtypes.SIGNED else (b, ufunc(1, 0))
+    return OPS["SelectV2"](OPS["Less"](signed, 0), answer, loop(convert(a, dtypes.U64), convert(b, dtypes.U64)))
+
+
+def call_ufunc(
+    loop: Loop,
+    ufunc: np.ufunc,
+    /,
+    *operands: Any,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    **others: Any,
+) -> Any:
+    """Apply `ufunc`, whose work `loop` does."""
+    for keyword in others.keys() - {"order", "subok"}:  # neither bears on values
+        raise UnsupportedError(f"{function_name(ufunc)} cannot be traced with {keyword}=", "Leave it out.")
+    check_cast(dtypes.BOOL, dtypes.BOOL, casting)
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    if where is not True and any(target is None for target in outs):
+        raise ArgumentError("where= without out= leaves elements undefined", "Pass out=, or use np.where.")
+    given = [as_operand(x) for x in operands]
+    if ufunc in _COMPARISONS and dtype is None and all(_promotion_type(x) in (int, *dtypes.INTEGERS) for x in given):
+        computed = _compare_integers(ufunc, loop, given)
+    else:
+        if out is not None and dtype is None:  # the result keeps its dtype, so nothing is widened for good
+            given = [np.asarray(x) if isinstance(x, np.float64) else x for x in given]
+        computed = loop(*promote(ufunc, *given, dtype=dtype, casting=casting))
+    results = [
+        result.detached() if target is None or target is ... else store(target, result, casting, where)
+        for result, target in zip(leaves(computed), outs, strict=True)
+    ]
+    return tuple(results) if ufunc.nout > 1 else results[0]
+
+
+def _python_arithmetic(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
+    """An operator on Python numbers alone: bools count as ints, and a negative power is a float."""
+    if ufunc not in _KEEP_BOOLS:
+        operands = [convert(x, dtypes.I64) if _promotion_type(x) is dtypes.BOOL else x for x in operands]
+    if ufunc is np.power:
+        exponent = operands[1].value.known if isinstance(operands[1], Tensor) else operands[1]
+        exponent = exponent.item() if isinstance(exponent, np.ndarray) else exponent
+        exponent = exponent.dim if isinstance(exponent, Size) else exponent
+        if isinstance(exponent, int | Expr) and not guards.decide_at_most(0, exponent):
+            operands = [convert(x, dtypes.F64) for x in operands]
+    result = FUNCTIONS[ufunc](*operands)
+    return Tensor(result.scope, result.value, weak=True)
+
+
+def _operate(ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Tensor:
+    """What a Python operator does."""
+    if all(map(is_weak, operands)):
+        return _python_arithmetic(ufunc, operands)
+    if ufunc is np.power and type(operands[1]) in (int, float) and operands[0].is_array:
+        shortcut = _POWER_SHORTCUTS.get((type(operands[1]), operands[1]))
+        if shortcut in FUNCTIONS and (shortcut is np.square or operands[0].dtype in dtypes.FLOATS):
+            return FUNCTIONS[shortcut](operands[0], **out)
+    if ufunc not in FUNCTIONS:
+        raise UnsupportedError(f"{function_name(ufunc)} cannot be traced", "Apply the op by its name.")
+    return FUNCTIONS[ufunc](*operands, **out)
+
+
+def op_loop(name: str, on_bools: str | None = None) -> Loop:
+    """The loop that applies the op `name`, or the op `on_bools` to bools."""
+    return lambda *operands: OPS[on_bools if on_bools and operands[0].dtype == dtypes.BOOL else name](*operands)
+
+
+def register(ufunc: np.ufunc, loop: Loop) -> None:
+    FUNCTIONS[ufunc] = partial(call_ufunc, loop, ufunc)
+
+
+def _power(base: Tensor, exponent: Tensor) -> Tensor:
+    known = exponent.value.known
+    # NumPy's loop takes the square root here, which differs from pow() at -0.0 and -inf.
+    is_root = base.ndim and base.dtype in (dtypes.F32, dtypes.F64) and not exponent.ndim and known == 0.5
+    return OPS["Sqrt"](base) if is_root else OPS["Pow"](base, exponent)
+
+
+_OPERATORS: dict[np.ufunc, Loop] = {
+    np.add: op_loop("Add", "LogicalOr"),
+    np.subtract: op_loop("Sub"),
+    np.multiply: op_loop("Mul", "LogicalAnd"),
+    np.true_divide: op_loop("RealDiv"),
+    np.floor_divide: op_loop("FloorDiv"),
+    np.remainder: op_loop("FloorMod"),
+    np.power: _power,
+    np.negative: op_loop("Neg"),
+    np.positive: lambda x: x,
+    np.absolute: lambda x: x if x.dtype == dtypes.BOOL else OPS["Abs"](x),
+    np.invert: op_loop("Invert", "LogicalNot"),
+    np.bitwise_and: op_loop("BitwiseAnd", "LogicalAnd"),
+    np.bitwise_or: op_loop("BitwiseOr", "LogicalOr"),
+    np.bitwise_xor: op_loop("BitwiseXor"),
+    np.left_shift: op_loop("LeftShift"),
+    np.right_shift: op_loop("RightShift"),
+    np.equal: op_loop("Equal"),
+    np.not_equal: op_loop("NotEqual"),
+    np.less: op_loop("Less"),
+    np.less_equal: op_loop("LessEqual"),
+    np.greater: op_loop("Greater"),
+    np.greater_equal: op_loop("GreaterEqual"),
+}
+for _ufunc, _loop in _OPERATORS.items():
+    register(_ufunc, _loop)
+FUNCTIONS[operator.call] = _operate

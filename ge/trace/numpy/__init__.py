@@ -1,0 +1,31 @@
+"""NumPy's functions, methods and indexing, written with GE ops. Importing this package makes them trace."""
+
+from ge.trace.numpy import (
+    attributes,
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    products,
+    reductions,
+    selection,
+    statistics,
+    ufunc_methods,
+    ufuncs,
+    views,
+)
+
+__all__ = [
+    "attributes",
+    "creation",
+    "elementwise",
+    "indexing",
+    "joining",
+    "products",
+    "reductions",
+    "selection",
+    "statistics",
+    "ufunc_methods",
+    "ufuncs",
+    "views",
+]

@@ -1,0 +1,178 @@
+"""Elementwise functions that are not ufuncs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ge.errors import ArgumentError, DTypeError
+from ge.es_api import es_all as es
+from ge.graph import dtypes
+from ge.ops import guards
+from ge.ops.promotion import (
+    as_array,
+    as_mask,
+    as_operand,
+    as_target,
+    check_cast,
+    convert,
+    own_dtype,
+    result_type,
+    stretch,
+)
+from ge.ops.tensor import FUNCTIONS, Tensor, is_weak
+from ge.trace.numpy.basics import filled, read_int, unify
+from ge.trace.numpy.dispatch import implements
+from ge.trace.numpy.indexing import fit, nonzero
+
+
+@implements(np.where, returns="array", own_signature=True)
+def where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return nonzero(condition)
+    if len(choices) != 2:
+        raise ArgumentError("np.where takes both of x and y, or neither", "Pass both.")
+    return es.SelectV2(convert(condition, dtypes.BOOL), *unify(*choices))
+
+
+@implements(np.select, returns="array")
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ArgumentError("np.select needs as many choices as conditions, and at least one", "Pair them up.")
+    result, *choices = unify(default, *choicelist)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = es.SelectV2(as_mask(condition), choice, result)
+    return result
+
+
+def _bound(limit: Any, x: Tensor, is_upper: bool) -> Any:
+    """NumPy lets a Python int lie beyond an integer array's range, on the side where it clips nothing."""
+    if limit is None or x.dtype not in dtypes.INTEGERS or not is_weak(limit):
+        return limit if limit is None else as_operand(limit)
+    edge = dtypes.limits(x.dtype)[is_upper]
+    if type(limit) is int:
+        return min(limit, edge) if is_upper else max(limit, edge)
+    if type(limit) is float or own_dtype(limit) != dtypes.I64 or x.dtype == dtypes.I64 or edge >= 2**63:
+        return limit
+    inside = (es.Minimum if is_upper else es.Maximum)(as_array(limit), edge)
+    return Tensor(inside.scope, inside.value, weak=True)
+
+
+@implements(np.clip, method="clip")
+def clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Tensor:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ArgumentError("np.clip is given one bound twice", "Pass a_min and a_max, or min and max.")
+    x = as_array(a)
+    low, high = _bound(min if a_min is None else a_min, x, False), _bound(max if a_max is None else a_max, x, True)
+    if low is None or high is None:
+        bounded: Any = x if low is high else np.minimum(x, high) if low is None else np.maximum(x, low)
+        return bounded
+    dtype = result_type(x, low, high)
+    dtype = dtypes.F32 if dtype == dtypes.BF16 else dtype  # ml_dtypes has no loop for clip
+    x, low, high = (convert(item, dtype) for item in (x, low, high))
+    return es.Minimum(es.Maximum(x, low), high) if dtype == dtypes.BOOL else es.ClipByValue(x, low, high)
+
+
+@implements(np.round, np.around, method="round")
+def round_(a: Any, decimals: Any = 0) -> Any:
+    x, digits = as_array(a), read_int(decimals)
+    if x.dtype in dtypes.INTEGERS and digits >= 0:
+        return x
+    if digits == 0:
+        return np.rint(x)
+    if x.dtype == dtypes.BOOL:
+        raise DTypeError("bools cannot be rounded to decimals", "Cast them first.")
+    scale = 10.0 ** abs(digits) if abs(digits) <= 308 else math.inf
+    return convert(np.rint(x * scale) / scale if digits > 0 else np.rint(x / scale) * scale, x.dtype)
+
+
+def _builtin_round(x: Any, ndigits: Any = None) -> Tensor:
+    number = convert(x, dtypes.I64) if own_dtype(x) == dtypes.BOOL else as_array(x)
+    if ndigits is None and number.ndim:
+        raise ArgumentError("round() without digits takes a scalar", "Use np.round.")
+    result = convert(round_(number), dtypes.I64) if ndigits is None else round_(number, ndigits)
+    return Tensor(result.scope, result.value, weak=ndigits is None or is_weak(x)).detached()
+
+
+FUNCTIONS[round] = _builtin_round
+
+
+@implements(np.fix)
+def fix(x: Any) -> Any:
+    return np.trunc(x)
+
+
+@implements(np.isposinf)
+def isposinf(x: Any) -> Any:
+    return as_array(x) == math.inf
+
+
+@implements(np.isneginf)
+def isneginf(x: Any) -> Any:
+    return as_array(x) == -math.inf
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Tensor:
+    angle = as_array(x) * math.pi
+    return es.SelectV2(angle == 0, 1, es.Sin(angle) / angle)
+
+
+@implements(np.nan_to_num, returns="alias")
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
+    result = array = as_array(x)
+    if array.dtype in dtypes.FLOATS - {dtypes.BF16}:  # NumPy does not know bfloat16 for a float
+        largest = float(ml_dtypes.finfo(array.dtype).max)
+        for found, given, default in [
+            (es.IsNan(array), nan, 0.0),
+            (array == math.inf, posinf, largest),
+            (array == -math.inf, neginf, -largest),
+        ]:
+            result = es.SelectV2(found, convert(default if given is None else given, array.dtype), result)
+    if copy or not array.is_array:
+        return result.detached()
+    as_target(x).update(result)
+    return array
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    x, y = (item if is_weak(item) else as_array(item) for item in (a, b))
+    y = y if own_dtype(y) in dtypes.FLOATS else y * 1.0
+    close = (np.less_equal(abs(x - y), atol + rtol * abs(y)) & np.isfinite(y)) | (x == y)
+    return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
+
+
+def _as_python_bool(flags: Any) -> Tensor:
+    answer = np.all(as_array(flags))
+    assert isinstance(answer, Tensor)
+    return Tensor(answer.scope, answer.value, weak=True)
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
+    return _as_python_bool(isclose(a, b, rtol, atol, equal_nan))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    if a.ndim != b.ndim or not all(map(guards.decide_equal, a.dims, b.dims)):
+        return False
+    return _as_python_bool((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b)
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    target, source = as_target(dst), as_operand(src)
+    check_cast(result_type(target, source) if is_weak(source) else source.dtype, target.dtype, casting)
+    contents = stretch(fit(source, target.dtype, target.ndim), target.dims)
+    target.update(contents if where is True else es.SelectV2(stretch(as_mask(where), target.dims), contents, target))
+
+
+@implements(method="fill")
+def fill(a: Tensor, value: Any) -> None:
+    a.update(filled(a.dims, fit(value, a.dtype, 0), a.dtype))

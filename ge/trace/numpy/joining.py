@@ -1,0 +1,155 @@
+"""Functions that build a larger array out of copies: joining, padding, tiling and rolling."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ge.errors import ArgumentError, ShapeError
+from ge.es_api import es_all as es
+from ge.graph.dtypes import I64, as_dtype
+from ge.ops import guards
+from ge.ops.operands import leaves
+from ge.ops.promotion import as_array, as_operand, check_cast, convert, result_type, stretch
+from ge.ops.tensor import Handle, Tensor, is_weak
+from ge.trace.numpy.basics import (
+    along,
+    filled,
+    flat,
+    is_sequence,
+    joined,
+    padded_rank,
+    positions,
+    read_axis,
+    read_dim,
+    read_dims,
+    read_int,
+    reshaped,
+    sliced,
+)
+from ge.trace.numpy.dispatch import implements, unsupported
+from ge.trace.numpy.indexing import fit
+from ge.trace.numpy.views import at_least
+
+
+def _pieces(arrays: Any, dtype: Any, casting: str) -> list[Tensor]:
+    operands = [as_operand(x) for x in arrays]
+    if not operands:
+        raise ShapeError("there is nothing to join", "Pass at least one array.")
+    target = result_type(*operands) if dtype is None else as_dtype(dtype)
+    for x in operands:
+        check_cast(target if is_weak(x) else x.dtype, target, casting)
+    return [convert(x, target) for x in operands]
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    pieces = _pieces(arrays, dtype, casting)
+    return joined([flat(x) for x in pieces], 0) if axis is None else joined(pieces, read_axis(axis, pieces[0].ndim))
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: Any = 0, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    pieces = _pieces(map(as_array, arrays), dtype, casting)
+    return es.Pack(pieces, axis=read_axis(axis, pieces[0].ndim + 1), N=len(pieces))
+
+
+@implements(np.hstack)
+def hstack(tup: Any, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    pieces = [at_least(x, 1) for x in tup]
+    return concatenate(pieces, 1 if pieces and pieces[0].ndim > 1 else 0, dtype, casting)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, dtype: Any = None, casting: str = "same_kind") -> Tensor:
+    return concatenate([at_least(x, 2) for x in tup], 0, dtype, casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Tensor:
+    return concatenate([at_least(x, 3) for x in tup], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Tensor:
+    return concatenate([x if x.ndim > 1 else reshaped(x, [x.value.type.size, 1]) for x in map(as_array, tup)], 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Tensor:
+    return concatenate([as_array(arr), as_array(values)], axis)
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Tensor:
+    counts = read_dims(reps)
+    x = padded_rank(as_array(A), len(counts))
+    return x if all(count == 1 for count in counts) else es.Tile(x, [*[1] * (x.ndim - len(counts)), *counts])
+
+
+@implements(np.repeat, method="repeat")
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
+    (x, k), counts = along(a, axis), read_dims(repeats)
+    before, size, after = x.dims[:k], x.dims[k], x.dims[k + 1 :]
+    for count in counts:
+        guards.require_at_most(0, count, f"an element cannot be repeated {count} times")
+    if len(counts) == 1:
+        spread = stretch(reshaped(x, (*before, size, 1, *after)), (*before, size, counts[0], *after))
+        return reshaped(spread, (*before, size * counts[0], *after))
+    guards.require_equal(len(counts), size, f"{len(counts)} counts do not fit {size} elements", "Give one for each.")
+    return es.GatherV2(x, np.repeat(np.arange(len(counts)), [read_int(count) for count in counts]), k)
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
+    x = as_array(a)
+    if axis is None:
+        return reshaped(roll(flat(x), shift, 0), x.dims)
+    shifts, axes = list(shift) if is_sequence(shift) else [shift], read_dims(axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise ArgumentError(f"{len(shifts)} shifts do not fit {len(axes)} axes", "Pair them up.")
+    for place in range(len(axes) if len(shifts) == 1 else len(shifts)):
+        step, k = shifts[place % len(shifts)], read_axis(axes[place % len(axes)], x.ndim)
+        size = x.dims[k]
+        if isinstance(step, Handle) or not isinstance(size, int):
+            x = es.GatherV2(x, (positions(size) - convert(step, I64)) % size, k)
+        elif size and (cut := -read_dim(step) % size):
+            x = joined([sliced(x, k, cut), sliced(x, k, None, cut)], k)
+    return x
+
+
+def _pairs(given: Any, rank: int) -> list[list[Any]]:
+    """A number, a pair or a pair for each axis, as a pair for each axis."""
+    rows = list(given) if is_sequence(given) else [given]
+    rows = [list(row) for row in rows] if rows and all(map(is_sequence, rows)) else [rows]
+    if len(rows) not in (1, rank) or any(len(row) not in (1, 2) or any(map(is_sequence, row)) for row in rows):
+        raise ShapeError(f"np.pad cannot spread {given} over {rank} axes", "Give a number, a pair, or a pair for each.")
+    return [[row[0], row[-1]] for row in (rows * rank if len(rows) == 1 else rows)]
+
+
+_PAD_MODES = {"edge": "edge", "wrap": "circular", "reflect": "reflect", "symmetric": "symmetric"}
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Tensor:
+    x = as_array(array)
+    if mode not in ("constant", "empty", *_PAD_MODES):
+        raise unsupported("np.pad", f"mode={mode!r}", "Use 'constant', 'edge', 'wrap', 'reflect' or 'symmetric'.")
+    if isinstance(pad_width, dict):
+        by_axis = {read_axis(k, x.ndim): _pairs(width, 1)[0] for k, width in pad_width.items()}
+        pad_width = [by_axis.get(k, (0, 0)) for k in range(x.ndim)]
+    widths = [read_dims(pair) for pair in _pairs(pad_width, x.ndim)]
+    for width in leaves(widths):
+        guards.require_at_most(0, width, f"np.pad cannot add {width} elements", "Slice to crop.")
+    if all(pair == (0, 0) for pair in widths):
+        return x
+    if mode in _PAD_MODES:
+        return es.PadV3(x, list(leaves(widths)), mode=_PAD_MODES[mode])
+    if not is_sequence(constant_values):
+        return es.PadV3(x, list(leaves(widths)), fit(constant_values, x.dtype, 0))
+    for k, (pair, values) in enumerate(zip(widths, _pairs(constant_values, x.ndim), strict=True)):
+        shapes = ((*x.dims[:k], width, *x.dims[k + 1 :]) for width in pair)
+        first, last = (filled(shape, value, x.dtype) for shape, value in zip(shapes, values, strict=True))
+        x = joined([first, x, last], k)
+    return x

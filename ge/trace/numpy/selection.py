@@ -1,0 +1,133 @@
+"""Sorting, searching, and taking elements by position."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ge.errors import ArgumentError, ShapeError
+from ge.es_api import es_all as es
+from ge.graph import dims, dtypes
+from ge.ops import guards
+from ge.ops.promotion import as_array, as_target, convert
+from ge.ops.tensor import Tensor
+from ge.trace.numpy.basics import (
+    along,
+    filled,
+    flat,
+    positions,
+    read_axis,
+    read_dims,
+    read_indices,
+    reshaped,
+    unify,
+    with_rank,
+)
+from ge.trace.numpy.dispatch import implements, unsupported
+
+# The sort is always stable, which every kind allows.
+_ALGORITHM = ("kind", "stable")
+
+
+def _sorted(a: Any, axis: Any) -> tuple[Tensor, Tensor]:
+    x, k = along(a, axis)
+    return es.Sort(x, axis=k)
+
+
+@implements(np.sort, ignored=_ALGORITHM)
+def sort(a: Any, axis: Any = -1) -> Tensor:
+    return _sorted(with_rank(a, 0 if axis is None else 1, "np.sort"), axis)[0]
+
+
+@implements(np.argsort, method="argsort", ignored=_ALGORITHM)
+def argsort(a: Any, axis: Any = -1) -> Tensor:
+    return _sorted(a, axis)[1]
+
+
+@implements(method="sort", ignored=_ALGORITHM)
+def _sort_method(a: Tensor, axis: Any = -1, kind: Any = None) -> None:
+    a.update(sort(a, read_axis(axis, a.ndim)))
+
+
+@implements(np.take, method="take")
+def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Tensor:
+    (x, k), at = along(a, axis), read_indices(indices)
+    if mode not in ("raise", "wrap", "clip"):
+        raise ArgumentError(f"mode={mode!r} is not known", "Use 'raise', 'wrap' or 'clip'.")
+    at = at if mode == "raise" and at.dtype != dtypes.BOOL else convert(at, dtypes.I64)
+    at = at % x.dims[k] if mode == "wrap" else es.ClipByValue(at, 0, x.shape[k] - 1) if mode == "clip" else at
+    return es.GatherV2(x, at, k, negative_index_support=True)
+
+
+def _along_key(x: Tensor, indices: Any, axis: int) -> tuple[Tensor, ...]:
+    at = read_indices(indices)
+    if at.ndim != x.ndim or at.dtype == dtypes.BOOL:
+        raise ShapeError(f"{at.value.type} cannot index {x.value.type} along an axis", "Pass integers of its rank.")
+    return tuple(
+        at if k == axis else reshaped(positions(size), [size, *[1] * (x.ndim - 1 - k)]) for k, size in enumerate(x.dims)
+    )
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tensor:
+    (x, k), at = along(arr, axis), read_indices(indices)
+    if at.dtype != dtypes.BOOL and at.ndim == x.ndim and at.dims[:k] + at.dims[k + 1 :] == x.dims[:k] + x.dims[k + 1 :]:
+        return es.GatherElements(x, at, dim=k)
+    return x[_along_key(x, at, k)]
+
+
+@implements(np.put_along_axis)
+def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    if axis is None:
+        raise unsupported("np.put_along_axis", "axis=None", "Flatten the array first.")
+    x = as_target(arr)
+    x[_along_key(x, indices, read_axis(axis, x.ndim))] = values
+
+
+def _sorts_before(a: Tensor, b: Tensor) -> Tensor:
+    return (a < b) | (es.IsNan(b) & ~es.IsNan(a)) if a.dtype in dtypes.FLOATS else a < b
+
+
+@implements(np.searchsorted, method="searchsorted")
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
+    """A binary search, unrolled."""
+    table, wanted = unify(as_array(a), as_array(v))
+    if table.ndim != 1 or side not in ("left", "right"):
+        raise ArgumentError("np.searchsorted takes a vector, and side 'left' or 'right'", "Call it as in NumPy.")
+    table, size = table if sorter is None else take(table, sorter), table.dims[0]
+    steps = 0
+    while not guards.decide_at_most(size, 2**steps - 1):  # a symbolic size keeps its graph up to a power of two
+        steps += 1
+    found = filled(wanted.dims, 0, dtypes.I64)
+    for step in reversed(range(steps)):
+        further = es.Minimum(found + 2**step, table.shape[0])
+        probe = es.GatherV2(table, further - 1, 0)
+        passes = _sorts_before(probe, wanted) if side == "left" else ~_sorts_before(wanted, probe)
+        found = es.SelectV2(passes, further, found)
+    return found
+
+
+@implements(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tensor:
+    at, knots, values = (convert(item, dtypes.F64) for item in (x, xp, fp))
+    cause = f"np.interp needs two vectors of one length, not {knots.value.type} and {values.value.type}"
+    (size,) = guards.require_shape(flat(knots).dims, values.dims, cause)
+    guards.require_at_most(1, size, "np.interp needs at least one point")
+    low = es.Maximum(searchsorted(knots, at, "right") - 1, 0)
+    high = es.Minimum(low + 1, values.shape[0] - 1)
+    x0, x1, y0, y1 = knots[low], knots[high], values[low], values[high]
+    slope = (y1 - y0) / (x1 - x0)
+    result = slope * (at - x0) + y0
+    # As NumPy does, an infinite value is also tried from the other end.
+    result = es.SelectV2(es.IsNan(result), slope * (at - x1) + y1, result)
+    result = es.SelectV2((at == x0) | (es.IsNan(result) & (y0 == y1) & ~es.IsNan(at)), y0, result)
+    result = es.SelectV2(at < knots[0], values[0] if left is None else convert(left, dtypes.F64), result)
+    return es.SelectV2(at > knots[-1], values[-1] if right is None else convert(right, dtypes.F64), result)
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
+    sizes, at = read_dims(shape), convert(read_indices(indices), dtypes.I64)
+    at = es.GatherV2(positions(dims.product(sizes)), at, 0)  # which checks the range
+    return tuple(at // dims.product(sizes[k + 1 :]) % size for k, size in enumerate(sizes))

@@ -1,0 +1,171 @@
+"""The ufuncs that are not Python operators. Each loop gets tensors of the dtypes that NumPy chose."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ge.es_api import es_all as es
+from ge.graph import dtypes
+from ge.ops.promotion import Loop, call_ufunc, convert, op_loop, register
+from ge.ops.tensor import FUNCTIONS, Tensor
+from ge.trace.numpy.basics import filled, widen
+
+
+def _rounded_once(loop: Loop) -> Loop:
+    """A loop of several steps, which half floats go through as float32."""
+    return lambda *operands: convert(loop(*map(widen, operands)), operands[0].dtype)
+
+
+def _on_floats(name: str, otherwise: bool | None = None) -> Loop:
+    """The op `name`. Other dtypes give the operand itself, or the answer `otherwise`."""
+
+    def loop(x: Tensor) -> Tensor:
+        if x.dtype in dtypes.FLOATS:
+            return op_loop(name)(x)
+        return x if otherwise is None else filled(x.dims, otherwise, dtypes.BOOL)
+
+    return loop
+
+
+def _logical(name: str) -> Loop:
+    return lambda *operands: op_loop(name)(*(convert(x, dtypes.BOOL) for x in operands))
+
+
+def _reciprocal(x: Tensor) -> Tensor:
+    return es.Reciprocal(x) if x.dtype in dtypes.FLOATS else convert(es.Reciprocal(convert(x, dtypes.F64)), x.dtype)
+
+
+def _logarithm(base: int) -> Loop:
+    """Exact at the powers of `base`, so that floor() and ceil() of it are right."""
+
+    def loop(x: Tensor) -> Tensor:
+        estimate = es.Log(convert(x, dtypes.F64)) * (1 / math.log(base))
+        if x.dtype != dtypes.F64:
+            return convert(estimate, x.dtype)
+        whole = es.Round(estimate)
+        return es.SelectV2(es.Pow(base, whole) == x, whole, estimate)
+
+    return loop
+
+
+def _log_add_exp(log_of_base: float) -> Loop:
+    def scaled(x: Tensor, factor: float) -> Tensor:
+        return x if factor == 1 else x * factor
+
+    def loop(a: Tensor, b: Tensor) -> Tensor:
+        gap = es.SelectV2(a == b, 0, -abs(a - b))  # equal infinities have no difference
+        return es.Maximum(a, b) + scaled(es.Log1p(es.Exp(scaled(gap, log_of_base))), 1 / log_of_base)
+
+    return _rounded_once(loop)
+
+
+def _ignoring_nan(name: str) -> Loop:
+    def loop(a: Tensor, b: Tensor) -> Tensor:
+        extreme = op_loop(name)(a, b)
+        if a.dtype not in dtypes.FLOATS:
+            return extreme
+        return es.SelectV2(es.IsNan(a), b, es.SelectV2(es.IsNan(b), a, extreme))
+
+    return loop
+
+
+def _heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
+    return es.SelectV2(x == 0, at_zero, es.SelectV2(x < 0, 0, es.Sign(x)))
+
+
+def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
+    whole = es.Trunc(x)
+    return es.CopySign(es.SelectV2(es.IsInf(x), 0, x - whole), x), whole
+
+
+_ERFC_REACH = 26.5  # beyond it, erfc is not a normal float64
+
+
+@functools.cache
+def _erfc_series(degree: int) -> Any:
+    """log(erfc(z) / t) + z² as a polynomial in t = 2 / (2 + z), where it is smooth."""
+
+    def exponent(t: float) -> float:
+        z = 2 / t - 2
+        return math.log(math.erfc(z) / t) + z * z
+
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(exponent), degree, [2 / (2 + _ERFC_REACH), 1])
+    return series.mapparms(), np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
+
+
+def _erfc(x: Tensor) -> Tensor:
+    """1 - erf(x) would lose the tail, which is what erfc is for."""
+    (offset, scale), coefficients = _erfc_series(22 if x.dtype == dtypes.F64 else 10)
+    t = 2 / (2 + abs(x))
+    mapped = t * float(scale) + float(offset)
+    tail = t * es.Exp(functools.reduce(lambda total, c: total * mapped + c, reversed(coefficients)) - x * x)
+    return es.SelectV2(x < 0.5, 1 - es.Erf(x), tail)
+
+
+_OPS = {
+    np.exp: "Exp",
+    np.expm1: "Expm1",
+    np.log: "Log",
+    np.log1p: "Log1p",
+    np.sqrt: "Sqrt",
+    np.cbrt: "Cbrt",
+    np.square: "Square",
+    np.sin: "Sin",
+    np.cos: "Cos",
+    np.tan: "Tan",
+    np.arcsin: "Asin",
+    np.arccos: "Acos",
+    np.arctan: "Atan",
+    np.arctan2: "Atan2",
+    np.hypot: "Hypot",
+    np.sinh: "Sinh",
+    np.cosh: "Cosh",
+    np.tanh: "Tanh",
+    np.arcsinh: "Asinh",
+    np.arccosh: "Acosh",
+    np.arctanh: "Atanh",
+    np.fabs: "Abs",
+    np.sign: "Sign",
+    np.signbit: "SignBit",
+    np.copysign: "CopySign",
+    np.rint: "Round",
+    np.maximum: "Maximum",
+    np.minimum: "Minimum",
+    np.fmod: "Mod",
+    np.float_power: "Pow",
+}
+_LOOPS: dict[np.ufunc, Loop] = {
+    **{ufunc: op_loop(name) for ufunc, name in _OPS.items()},
+    **dict.fromkeys([np.degrees, np.rad2deg], _rounded_once(lambda x: x * (180 / math.pi))),
+    **dict.fromkeys([np.radians, np.deg2rad], _rounded_once(lambda x: x * (math.pi / 180))),
+    np.floor: _on_floats("Floor"),
+    np.ceil: _on_floats("Ceil"),
+    np.trunc: _on_floats("Trunc"),
+    np.isnan: _on_floats("IsNan", otherwise=False),
+    np.isinf: _on_floats("IsInf", otherwise=False),
+    np.isfinite: _on_floats("IsFinite", otherwise=True),
+    np.logical_and: _logical("LogicalAnd"),
+    np.logical_or: _logical("LogicalOr"),
+    np.logical_xor: _logical("LogicalXor"),
+    np.logical_not: _logical("LogicalNot"),
+    np.conjugate: lambda x: x,
+    np.reciprocal: _reciprocal,
+    np.exp2: lambda x: es.Pow(2, x),
+    np.log2: _logarithm(2),
+    np.log10: _logarithm(10),
+    np.logaddexp: _log_add_exp(1),
+    np.logaddexp2: _log_add_exp(math.log(2)),
+    np.fmax: _ignoring_nan("Maximum"),
+    np.fmin: _ignoring_nan("Minimum"),
+    np.heaviside: _heaviside,
+    np.divmod: lambda a, b: (es.FloorDiv(a, b), es.FloorMod(a, b)),
+    np.modf: _modf,
+}
+for _ufunc, _loop in _LOOPS.items():
+    register(_ufunc, _loop)
+for _name, _loop in {"erf": op_loop("Erf"), "erfc": _erfc, "expit": op_loop("Sigmoid")}.items():
+    FUNCTIONS[f"scipy.special.{_name}"] = functools.partial(call_ufunc, _loop)
