@@ -1,0 +1,36 @@
+"""The rows of the table: what is timed, on which engines, and the right answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from bench import engines
+from bench.cases import CASES, TINY_CALL, Array, Case
+from bench.engines import Call
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    name: str
+    shape: str  # of the first argument
+    expected: Callable[[], Array]  # from NumPy in float64
+    prepare: Mapping[str, Callable[[], Call]]  # by engine
+    flops: int | None = None
+
+
+def _from_case(case: Case, numpy_in_and_out: bool = False) -> Workload:
+    prepare = {
+        "ge": partial(engines.with_ge, case),
+        "numpy": partial(engines.with_numpy, case),
+        "jax": partial(engines.with_jax, case, numpy_in_and_out),
+        "ort": partial(engines.with_onnxruntime, case),
+    }
+    shape = "x".join(map(str, case.shapes[0]))
+    return Workload(case.name, shape, partial(engines.in_float64, case), prepare, case.flops)
+
+
+MICRO = [_from_case(case) for case in CASES]
+TINY = _from_case(TINY_CALL, numpy_in_and_out=True)
+WORKLOADS = [*MICRO, TINY]

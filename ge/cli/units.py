@@ -1,0 +1,6 @@
+"""Quantities as people read them."""
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1.0, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.2f} {unit}"
