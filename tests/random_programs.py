@@ -1,0 +1,685 @@
+"""Seeded random NumPy programs, with a bound on how far a correct result may lie from NumPy's.
+
+A program grows line by line, and NumPy evaluates each line for every call that will be made. A line that NumPy
+refuses is dropped. A value is either exact, so that any correct evaluation gives the same numbers, or has an
+absolute error bound for each element. Only ops with a rule for that bound take inexact operands, so nothing
+discontinuous ever sees one. No op depends on the sign of a zero, which the order of a reduction may change.
+"""
+
+import contextlib
+import itertools
+import math
+import random
+import textwrap
+import warnings
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+import ge
+from ge.es_api import es_all as es
+
+INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+DTYPES = ["bool", *INTEGERS, "int32", *FLOATS, *FLOATS, *["float32"] * 8]
+NAMES = {"np": np, "ge": ge, "es": es} | {name: np.dtype(getattr(ml_dtypes, name, name)) for name in FLOATS + INTEGERS}
+
+_SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 7, 8, 9, 16, 17, 33]
+_LARGE_SHAPES = [(70_001,), (300, 300), (257, 515), (3, 40_003), (20_011, 5), (4, 129, 129), (67, 3, 1030), (2100, 70)]
+_MAX_ELEMENTS = 700_000
+_MAX_RELATIVE_ERROR = 0.05  # a value known less well than this would prove little
+_FUNCTION_ULPS = 8  # NumPy's own error and ours together
+_LAYOUTS = [
+    *[lambda x: x] * 4,
+    lambda x: np.flip(np.flip(x).copy()),
+    np.asfortranarray,
+    lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
+    lambda x: np.broadcast_to(x[:1], x.shape),
+]
+
+
+class Unsuitable(Exception):
+    """The line is invalid, or its result could not be judged."""
+
+
+def require(condition):
+    if not condition:
+        raise Unsuitable
+
+
+@contextlib.contextmanager
+def quietly():
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        yield
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    arrays: list  # one for each call
+    errors: list | None = None
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def dtype(self):
+        return self.arrays[0].dtype
+
+    @property
+    def ndim(self):
+        return self.arrays[0].ndim
+
+    @property
+    def shape(self):
+        """For each axis, its size in each call."""
+        return tuple(zip(*(array.shape for array in self.arrays), strict=True))
+
+    @property
+    def is_float(self):
+        return self.dtype.name in FLOATS
+
+    @property
+    def is_half(self):
+        return self.is_float and self.dtype.itemsize == 2
+
+
+def _evaluate(template, operands):
+    names = {f"_{position}": operand for position, operand in enumerate(operands)}
+    return np.asarray(eval(template.format(*names), NAMES | names), np.float64)
+
+
+def _rounding(magnitude, dtype):
+    limits = ml_dtypes.finfo(dtype)
+    finite = magnitude[np.isfinite(magnitude)]
+    require(np.all(finite < float(limits.max) / 4))  # whether it overflows could depend on rounding
+    return magnitude * float(limits.eps) + float(limits.smallest_subnormal)
+
+
+def moved(template):
+    """The rule for an op that only selects elements. `template` selects their bounds."""
+    return lambda result, arrays, errors: _evaluate(template, errors)
+
+
+def smooth(template, ulps=1):
+    """The rule for an elementwise op that strays farthest at the ends of its operands' intervals."""
+
+    def rule(result, arrays, errors):
+        centre = _evaluate(template, arrays)
+        is_finite, spread = np.isfinite(centre), np.zeros(centre.shape)
+        for signs in itertools.product((-1, 1), repeat=len(arrays)):
+            end = _evaluate(template, [x + sign * e for x, sign, e in zip(arrays, signs, errors, strict=True)])
+            require(np.array_equal(end[~is_finite], centre[~is_finite], equal_nan=True))
+            require(np.isfinite(end[is_finite]).all())
+            spread = np.maximum(spread, abs(end - centre))
+        return spread * 1.01 + ulps * _rounding(abs(centre) + spread, result.dtype)
+
+    return rule
+
+
+def summed(template, terms):
+    """The rule for a sum of at most `terms` elements or products, in any order."""
+
+    def rule(result, arrays, errors):
+        if len(arrays) > 1 and not all(np.isfinite(x).all() for x in arrays):
+            require(not any(e.any() for e in errors))  # an infinity could meet a factor of uncertain sign
+        sizes = [np.where(np.isfinite(x), abs(x), 0) for x in arrays]
+        largest = _evaluate(template, [x + e for x, e in zip(sizes, errors, strict=True)])
+        _rounding(largest * terms, result.dtype)
+        return largest - _evaluate(template, sizes) + (terms + 4) * _rounding(largest, result.dtype)
+
+    return rule
+
+
+class Program:
+    """`function` is the program, `calls` its argument lists, and `outputs` the values that it returns."""
+
+    def __init__(self, seed):
+        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.is_large, self.has_specials = self.chance(0.15), self.chance(0.3)
+        self.call_count = 4 if self.chance(0.4) else 1
+        self.dtypes = [self.choice(DTYPES) for _ in range(self.choice([1, 2, 4]))]
+        self.symbols, self.dynamic, self.parameters, self.constants = {}, {}, {}, {}
+        self.namespaces = [dict(NAMES) for _ in range(self.call_count)]
+        self.values, self.lines, self.used, self.depth = [], [], set(), 0
+        self.serial = itertools.count()
+        with quietly():
+            self.values.append(self.new_array(self.first_shape(), may_be_constant=False))
+            self.grow(self.random.randint(3, 12))
+        unused = [value for value in self.values if value not in self.used]
+        self.outputs = [self.values[-1], *unused[-5:-1], *self.random.choices(self.values, k=self.choice([0, 1, 2]))]
+        body = [*self.lines, f"return [{', '.join(map(str, self.outputs))}]"]
+        self.source = _definition("program", self.parameters, body)
+        exec(compile(self.source, f"<program {seed}>", "exec"), namespace := NAMES | self.constants)
+        self.function = namespace["program"]
+        self.calls = list(zip(*self.parameters.values(), strict=True))
+        self.donated = [k for k, name in enumerate(self.parameters) if name[0] == "x" and self.chance(0.25)]
+
+    def __str__(self):
+        def describe(x):
+            return f"{x.dtype}{list(x.shape)}" if isinstance(x, np.ndarray) else repr(x)
+
+        given = self.parameters | {name: [array] for name, array in self.constants.items()}
+        lines = [f"# {name}: {', '.join(map(describe, arrays))}" for name, arrays in given.items()]
+        return "\n".join([*lines, f"@ge.jit(dynamic={self.dynamic}, donate_argnums={self.donated})", self.source])
+
+    # Choices
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def choice(self, options):
+        require(options)
+        return self.random.choice(options)
+
+    def pick(self, suits=lambda value: True, exact=False):
+        """A value in scope. Recent ones are likelier, so that programs are deep."""
+        options = [v for v in self.values if suits(v) and not ((exact or self.depth) and v.errors)]
+        return self.choice(options[-2:] if self.chance(0.6) else options)
+
+    def pick_array(self, ndim=1, exact=False):
+        return self.pick(lambda value: value.ndim >= ndim, exact)
+
+    def axis(self, x):
+        return self.random.randrange(-x.ndim, x.ndim)
+
+    def fixed(self, size):
+        return (size,) * self.call_count
+
+    def is_fixed(self, size):
+        return len(set(size)) == 1
+
+    def new_size(self, first=None):
+        first = first or (0 if self.chance(0.02) else self.choice(_SMALL_SIZES))
+        if self.call_count == 1 or (self.symbols and self.chance(0.5)):
+            return self.fixed(first)
+        sizes = [first, self.choice([2, 6, 11, 19]), 1, self.choice([0, 3])]
+        self.random.shuffle(sizes)
+        self.symbols.setdefault(tuple(sizes), f"n{len(self.symbols)}")
+        return tuple(sizes)
+
+    def first_shape(self):
+        wanted = self.choice(_LARGE_SHAPES) if self.is_large else [None] * self.choice([1, 2, 2, 2, 3, 3, 4])
+        sizes = {}
+        for axis in self.random.sample(range(len(wanted)), len(wanted)):
+            sizes[axis] = self.choice(list(sizes.values())) if sizes and not wanted[axis] and self.chance(0.3) else None
+            sizes[axis] = sizes[axis] or self.new_size(wanted[axis])
+        return [sizes[axis] for axis in range(len(wanted))]
+
+    # Inputs
+
+    def data(self, shape, dtype):
+        if dtype == "bool":
+            array = self.numbers.random(shape) < 0.5
+        elif dtype in INTEGERS:
+            limits = np.iinfo(dtype)
+            low, high = (limits.min, limits.max) if self.chance(0.3) else (max(limits.min, -9), 9)
+            array = self.numbers.integers(low, high, shape, dtype, endpoint=True)
+        else:
+            array = self.numbers.normal(0, 2, shape) if self.chance(0.7) else self.numbers.integers(-8, 9, shape) / 2
+        array = np.array(array).astype(NAMES.get(dtype, bool))
+        if self.has_specials and array.size and dtype != "bool":
+            specials = [np.nan, np.inf, -np.inf, -0.0] if dtype in FLOATS else [limits.min, limits.max, 0]
+            for _ in range(self.choice([0, 1, 3])):
+                array.flat[self.random.randrange(array.size)] = self.choice(specials)
+        return self.choice(_LAYOUTS)(array) if array.ndim else array
+
+    def new_array(self, shape, dtype=None, may_be_constant=True):
+        """An argument or a closed-over constant. Sizes that neither can have become 1."""
+        shape = [size if self.is_fixed(size) or size in self.symbols else self.fixed(1) for size in shape]
+        shapes = [tuple(size[call] for size in shape) for call in range(self.call_count)]
+        require(max(map(math.prod, shapes)) <= _MAX_ELEMENTS)
+        dtype = dtype or self.choice(self.dtypes)
+        if may_be_constant and len(set(shapes)) == 1 and self.chance(0.4):
+            name = f"k{next(self.serial)}"
+            self.constants[name] = self.data(shapes[0], dtype)
+            value = self.bind(name, [self.constants[name]] * self.call_count)
+            return Value(f"ge.constant({name})", value.arrays) if self.chance(0.3) else value
+        name = f"x{next(self.serial)}"
+        self.parameters[name] = [self.data(one, dtype) for one in shapes]
+        if axes := {axis: self.symbols[size] for axis, size in enumerate(shape) if size in self.symbols}:
+            self.dynamic[name] = axes
+        return self.bind(name, self.parameters[name])
+
+    def scalar(self, options=(0, 1, 2, 3, -1, 7, 0.5, -1.5, 0.1, 1.0, 0.0, True)):
+        """The text of a Python number: a literal, or an argument."""
+        number = self.choice(options)
+        if self.chance(0.75):
+            return f"({number})"
+        name = f"s{next(self.serial)}"
+        self.parameters[name] = [number] * self.call_count
+        for namespace in self.namespaces:
+            namespace[name] = number
+        return name
+
+    def bind(self, name, arrays):
+        for namespace, array in zip(self.namespaces, arrays, strict=True):
+            namespace[name] = array
+        return Value(name, arrays)
+
+    def partner(self, shape, exact=False, dtype=None):
+        """A value that broadcasts to `shape`."""
+        one = self.fixed(1)
+
+        def fits(value):
+            pairs = zip(reversed(value.shape), reversed(shape), strict=False)
+            return value.ndim <= len(shape) and all(own in (size, one) for own, size in pairs)
+
+        if dtype is None and self.chance(0.65):
+            with contextlib.suppress(Unsuitable):
+                return self.pick(fits, exact)
+        kept = shape[self.choice([0, 0, 1, 2]) :]
+        return self.new_array([one if self.chance(0.25) else size for size in kept], dtype)
+
+    # Lines
+
+    def execute(self, line, names):
+        try:
+            for namespace in self.namespaces:
+                exec(line, namespace)
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            if isinstance(error, ge.GEError):
+                raise
+            raise Unsuitable from None
+        values = [Value(name, [np.asarray(space[name]) for space in self.namespaces]) for name in names]
+        require(all(x.size <= _MAX_ELEMENTS and x.ndim <= 5 for value in values for x in value.arrays))
+        require(all(x.dtype == value.dtype and x.dtype.name in DTYPES for value in values for x in value.arrays))
+        return values
+
+    def add(self, template, *operands, rule=None, rounds=False):
+        """Add a line. `rule` bounds its error, which it has if an operand has one or if the op itself `rounds`."""
+        name = f"v{next(self.serial)}"
+        line = (template if "{r}" in template else "{r} = " + template).format(*operands, r=name)
+        (value,) = self.execute(line, [name])
+        if any(operand.errors for operand in operands) or (rounds and value.is_float):
+            require(rule and value.is_float and not self.depth)
+            value.errors = [self.bound(rule, value, operands, call) for call in range(self.call_count)]
+        self.lines.append(line)
+        self.values.append(value)
+        self.used.update(operands)
+        return value
+
+    def bound(self, rule, value, operands, call):
+        arrays = [operand.arrays[call].astype(np.float64) for operand in operands]
+        errors = [o.errors[call] if o.errors else np.zeros(x.shape) for o, x in zip(operands, arrays, strict=True)]
+        result = value.arrays[call].astype(np.float64)
+        error = np.where(np.isfinite(result), rule(value.arrays[call], arrays, errors), 0)
+        scale = np.max(abs(result), where=np.isfinite(result), initial=1)
+        require(np.all(error <= _MAX_RELATIVE_ERROR * scale))
+        return error
+
+    def move(self, template, *operands):
+        return self.add(template, *operands, rule=moved(template))
+
+    def compute(self, template, *operands, ulps=None):
+        return self.add(template, *operands, rule=smooth(template, ulps or 1), rounds=bool(ulps))
+
+    def total(self, template, *operands, terms):
+        return self.add(template, *operands, rule=summed(template, terms), rounds=True)
+
+    def grow(self, count):
+        steps = [step for step, weight in _STEPS.items() for _ in range(weight)]
+        for _ in range(count * 20):
+            with contextlib.suppress(Unsuitable):
+                self.choice(steps)(self)
+                count -= 1
+            if count == 0:
+                return
+
+    def whole(self, x, terms):
+        """`x` as small whole numbers, of which `terms` products add up exactly in any order."""
+        if not x.is_float:
+            return x
+        widen = ".astype(float32)" if x.is_half and terms > 28 else ""
+        return self.add(f"np.clip(np.rint({{0}}{widen}), -3, 3)", x)
+
+    def cast(self, x, dtype):
+        if x.is_float and dtype in INTEGERS:  # out of range, the result is undefined
+            low = 0 if dtype[0] == "u" else -100
+            return self.add(f"np.clip(np.where(np.isnan({{0}}), 0, {{0}}), {low}, 100).astype({dtype})", x)
+        return self.add(f"{{0}}.astype({dtype})", x, rule=smooth("{0}"))
+
+    def indices(self, x, axis, shape=None):
+        """Valid positions along an axis, from either end."""
+        require(min(x.shape[axis]) > 0)
+        if shape is None:
+            shape = [self.new_size() for _ in range(self.choice([0, 1, 1, 2]))]
+        raw = self.new_array(shape, self.choice(["int32", "int64"]))
+        size = f"{{1}}.shape[{axis}]"
+        if raw.name[0] == "k":
+            raw = Value(f"ge.constant({raw})", raw.arrays)
+        return self.add(f"{{0}} % (2 * {size}) - {size}", raw, Value(x.name, x.arrays))
+
+    def subscript(self, x, may_insert=True):
+        def entry(size):
+            if min(size) > 0 and self.chance(0.2):
+                return str(self.random.randrange(-min(size), min(size)))
+            text = self.choice([":", ":", "::-1", "1:", ":-1", "::2", "1::3", ":3", "-2:", "::-2", "-2::-1", "1:-1"])
+            return f"None, {text}" if may_insert and self.chance(0.1) else text
+
+        return ", ".join(map(entry, x.shape))
+
+    # Steps
+
+    def arithmetic(self):
+        x = self.pick()
+        template = self.choice(["{0} + {1}", "{0} - {1}", "{1} - {0}", "{0} * {1}", "{0} / (abs({1}) + 1)"])
+        template = template if self.chance(0.8) else self.choice(["np.maximum({0}, {1})", "np.minimum({0}, {1})"])
+        if self.chance(0.25):
+            self.compute(template.format("{0}", self.choice([0, 1, 2, 0.5, -1.5])), x)
+        else:
+            self.compute(template, x, self.partner(x.shape))
+
+    def discontinuous(self):
+        x = self.pick(exact=True)
+        options = ["{0} < {1}", "{0} >= {1}", "{0} == {1}", "{0} != {1}", "np.logical_xor({0}, {1})", "{0} * {1}"]
+        options += ["{0} + {1}", "{0} / abs({1})", "{0} // abs({1})", "{0} % abs({1})", "np.fmax({0}, {1})"]
+        if not x.is_float:
+            options += ["{0} & {1}", "{0} | {1}", "{0} ^ {1}", "{0} << ({1} & 7)", "{0} >> ({1} & 7)"]
+        if self.chance(0.35):
+            self.add(self.choice(options).format("{0}", self.scalar()), x)
+        else:
+            self.add(self.choice(options), x, self.partner(x.shape, exact=True))
+
+    def unary(self):
+        x = self.pick()
+        if self.chance(0.5):
+            self.compute(self.choice(["-{0}", "abs({0})", "{0} * {0}", "np.maximum({0}, 0)", "np.clip({0}, 1, 3)"]), x)
+        else:
+            names = ["floor", "ceil", "rint", "trunc", "sign", "isnan", "isinf", "isfinite", "invert", "logical_not"]
+            self.add(f"np.{self.choice([*names, 'sqrt', 'square'])}({{0}})", x)
+
+    def transcendental(self):
+        x = self.pick()
+        options = ["np.tanh({0})", "np.exp(np.minimum({0}, 4))", "np.log(abs({0}))", "np.log1p(abs({0}))"]
+        options += [] if x.errors else ["np.sin({0})", "np.cos({0})"]
+        template = self.choice(options)
+        require(x.is_float or "abs" not in template)  # an integer's abs can be negative
+        require(not x.errors or template != "np.log(abs({0}))")
+        self.compute(template, x, ulps=_FUNCTION_ULPS)
+
+    def conversion(self):
+        self.cast(self.pick(), self.choice(DTYPES))
+
+    def where(self):
+        x = self.pick()
+        mask = self.add(f"{{0}} > {self.choice([0, 1])}", self.partner(x.shape, exact=True))
+        if not x.errors and self.chance(0.3):
+            self.add(f"np.where({{0}}, {{1}}, {self.scalar([0, 1, 0.5, 2.0])})", mask, x)
+        else:
+            self.add("np.where({0}, {1}, {2})", mask, x, self.partner(x.shape), rule=smooth("np.where({0}, {1}, {2})"))
+
+    def reduction(self):
+        x = self.pick_array()
+        axes = tuple(sorted(self.random.sample(range(x.ndim), self.choice([1, 1, self.random.randint(1, x.ndim)]))))
+        terms = math.prod(max(x.shape[axis]) for axis in axes)
+        keepdims = self.chance(0.5)
+        how = f"({{0}}, axis={axes}, keepdims={keepdims})"
+        kind = self.choice(["sum", "sum", "sum", "mean", "max", "min", "any", "all", "prod", "argmax", "argmin"])
+        if kind in ("max", "min"):
+            y = self.add(f"np.{kind}{how}", x, rule=moved(f"np.max{how}"))
+        elif kind.startswith("arg"):
+            y = self.add(f"np.{kind}({{0}}, axis={self.choice([None, axes[0], axes[0]])}, keepdims={keepdims})", x)
+        elif kind == "mean" or (kind == "sum" and (x.errors or (terms < 100 and self.chance(0.4)))):
+            y = self.total(f"np.{kind}{how}", x, terms=terms)
+        else:
+            require(kind != "prod" or not x.is_float)
+            y = self.add(f"np.{kind}{how}", self.whole(x, terms) if kind == "sum" else x)
+        if keepdims and self.chance(0.6):
+            self.compute(self.choice(["{0} - {1}", "{0} * {1}"]), x, y)
+
+    def softmax(self):
+        x = self.pick(lambda value: value.ndim and value.is_float and not self.depth)
+        axis = self.choice([-1, self.axis(x)])
+        how = f"({{0}}, axis={axis}, keepdims=True)"
+        shifted = self.compute("{0} - {1}", x, self.move(f"np.max{how}", x))
+        powers = self.compute("np.exp({0})", shifted, ulps=_FUNCTION_ULPS)
+        self.compute("{0} / {1}", powers, self.total(f"np.sum{how}", powers, terms=max(x.shape[axis])))
+
+    def normalization(self):
+        x = self.pick(lambda value: value.ndim and value.is_float and not self.depth)
+        axis = self.choice([-1, self.axis(x)])
+        mean, terms = f"np.mean({{0}}, axis={axis}, keepdims=True)", max(x.shape[axis])
+        centred = self.compute("{0} - {1}", x, self.total(mean, x, terms=terms))
+        variance = self.total(mean, self.compute("{0} * {0}", centred), terms=terms)
+        self.compute("{0} / np.sqrt({1} + 0.5)", centred, variance, ulps=3)
+
+    def along_axis(self):
+        x = self.pick_array()
+        axis = self.axis(x)
+        template = self.choice(["np.cumsum({0}, axis=%d)", "np.sort({0}, axis=%d)", "np.maximum.accumulate({0}, %d)"])
+        template = self.choice([template, template, "np.argsort({0}, axis=%d, kind='stable')"]) % axis
+        if "cumsum" not in template:
+            require(x.dtype.name != "bfloat16" or "sort" not in template)  # NumPy cannot order its NaNs
+            self.add(template, x)
+        elif x.errors:
+            self.total(template, x, terms=max(x.shape[axis]))
+        else:
+            self.add(template, self.whole(x, max(x.shape[axis])))
+
+    def matmul(self):
+        a = self.pick_array()
+        inner, terms = a.shape[-1], max(a.shape[-1])
+        columns = self.new_size(self.choice([24, 65, 130]) if self.is_large or self.chance(0.2) else None)
+        batch = [self.choice([size, self.fixed(1)]) for size in a.shape[:-2]] if self.chance(0.5) else []
+        dtype = a.dtype.name if self.chance(0.8) else None
+        template, kind = "{0} @ {1}", self.choice(["plain", "plain", "transposed", "itself", "vector", "left", "old"])
+        if kind == "itself":
+            template, b = self.choice(["{0} @ np.swapaxes({1}, -1, -2)", "np.swapaxes({0}, -1, -2) @ {1}"]), a
+            require(a.ndim > 1 and max(x.size // max(min(x.shape[-2:]), 1) * max(x.shape) for x in a.arrays) < 10**6)
+            terms = max(terms, *a.shape[-2])
+        elif kind == "old":
+            b = self.pick(lambda value: value.ndim > 1 and value.shape[-2] == inner and value is not a)
+        elif kind == "left":
+            template, terms = "{1} @ {0}", max(a.shape[-min(a.ndim, 2)])
+            b = self.new_array([*batch, columns, a.shape[-min(a.ndim, 2)]], dtype)
+        elif kind == "transposed":
+            template, b = "{0} @ np.swapaxes({1}, -1, -2)", self.new_array([*batch, columns, inner], dtype)
+        else:
+            b = self.new_array([inner] if kind == "vector" else [*batch, inner, columns], dtype)
+        if not (a.is_float or b.is_float):
+            y = self.add(template, a, b)
+        elif a.errors or b.errors or not (a.is_float and b.is_float) or (terms < 100 and self.chance(0.5)):
+            y = self.total(template, a, b, terms=terms)
+        else:
+            y = self.add(template, self.whole(a, terms), self.whole(b, terms))
+        if self.chance(0.5):
+            self.compute(self.choice(["{0} + {1}", "np.maximum({0}, {1})"]), y, self.partner(y.shape))
+        if self.chance(0.4):
+            self.view()
+
+    def view(self):
+        x = self.pick_array()
+        order, axis = tuple(self.random.sample(range(x.ndim), x.ndim)), self.random.randrange(x.ndim)
+        before, size, after = f"*{{0}}.shape[:{axis}]", f"{{0}}.shape[{axis}]", f"*{{0}}.shape[{axis + 1}:]"
+        factor = self.choice([f for f in (2, 3, 4, 5, 7, 11) if all(n % f == 0 for n in x.shape[axis])] or [1])
+        options = [
+            *[f"np.transpose({{0}}, {order})", f"{{0}}[{self.subscript(x)}]"] * 3,
+            *[f"{{0}}.reshape({before}, {size} // {factor}, {factor}, {after})"] * 2,
+            f"{{0}}.reshape({before}, {size} * {{0}}.shape[{axis + 1}], *{{0}}.shape[{axis + 2}:])",
+            "{0}.reshape({0}.shape[::-1])",
+            "{0}.ravel()",
+            "{0}.T",
+            f"np.flip({{0}}, {axis})",
+            f"np.roll({{0}}, {self.choice([1, -2, 5])}, {axis})",
+            f"np.repeat({{0}}, {self.choice([2, 3])}, {axis})",
+            f"np.tile({{0}}, {tuple(self.choice([1, 1, 2, 3]) for _ in order)})",
+            f"np.broadcast_to({{0}}, ({self.choice([1, 3])}, *{{0}}.shape))",
+            self.choice(["np.tril({0})", "np.triu({0}, 1)", "np.diagonal({0})"]),
+        ]
+        y = self.move(self.choice(options), x)
+        if y.shape == x.shape and self.chance(0.5):
+            self.compute("{0} + {1}", x, y)
+
+    def join(self):
+        x = self.pick_array()
+        axis = self.random.randrange(x.ndim)
+        if self.chance(0.35):
+            widths = tuple((self.choice([0, 0, 1, 2]), self.choice([0, 0, 1, 3])) for _ in x.shape)
+            mode = self.choice(["constant", "constant", "edge", "reflect", "wrap"])
+            self.move(f"np.pad({{0}}, {widths}, '{mode}')", x)
+            return
+        others = (x.shape[:axis], x.shape[axis + 1 :])
+        y = self.pick(lambda v: v.ndim == x.ndim and (v.shape[:axis], v.shape[axis + 1 :]) == others)
+        if self.chance(0.3):
+            y = self.new_array([*others[0], self.new_size(), *others[1]])
+        pieces = self.choice(["[{0}, {1}]", "[{1}, {0}, {1}]"])
+        self.move(f"np.{self.choice(['concatenate', 'concatenate', 'stack'])}({pieces}, {axis})", x, y)
+
+    def gather(self):
+        x = self.pick(lambda value: value.ndim and value.name[0] != "k")
+        axis = self.random.randrange(x.ndim)
+        kind = self.choice(["take", "index", "pair", "along"])
+        shape = [*x.shape[:axis], self.new_size(), *x.shape[axis + 1 :]] if kind == "along" else None
+        at = [self.indices(x, axis, shape)]
+        function = {"take": "np.take", "along": "np.take_along_axis"}.get(kind)
+        template = f"{function}({{0}}, {{1}}, {axis})" if function else f"{{0}}[{':, ' * axis}{{1}}]"
+        if kind == "pair" and axis < x.ndim - 1:
+            at.append(self.indices(x, -1, at[0].shape[-1:]))
+            template = f"{{0}}[{':, ' * axis}{{1}}, ..., {{2}}]"
+
+        def rule(result, arrays, errors):
+            return _evaluate(template, [errors[0], *(positions.astype(int) for positions in arrays[1:])])
+
+        self.add(template, x, *at, rule=rule)
+
+    def update(self):
+        x = self.pick(lambda value: value.ndim and value.name[0] in "xvc", exact=True)
+        copy, where = "{r} = {0}.copy(); ", self.subscript(x, may_insert=False)
+        (part,) = self.execute(f"part = {x}[{where}]", ["part"])
+        kind = self.choice(["assign", "add", "number", "self", "view", "mask", "scatter", "accumulate", "window"])
+        if kind in ("assign", "add"):
+            y = self.partner(part.shape, exact=True)
+            y = y if y.dtype == x.dtype else self.cast(y, x.dtype.name)
+            self.add(copy + f"{{r}}[{where}] {'=' if kind == 'assign' else '+='} {{1}}", x, y)
+        elif kind == "number":
+            self.add(copy + f"{{r}}[{where}] {self.choice(['=', '*=', '+='])} {self.scalar([0, 1, 3])}", x)
+        elif kind == "self":
+            options = ["{r}[1:] = {r}[:-1]", "{r}[:-1] += {r}[1:]", "{r} += {r}[::-1]", "{r}[...] = {r}.T"]
+            self.add(copy + self.choice(options), x)
+        elif kind == "view":
+            self.add(copy + "{r}_view = {r}.T[::2]; {r}_view *= {r}_view", x)
+        elif kind == "mask":
+            self.add(copy + "{r}[{0} > 1] = 1", x)
+        elif kind == "scatter":
+            self.add(copy + "{r}[{1}] = {0}[0]", x, self.indices(x, 0))
+        elif kind == "accumulate":
+            self.add(copy + "np.add.at({r}, {1}, True)", x, self.indices(x, 0))
+        else:
+            require(min(x.shape[0]) > 0)
+            start = f"[{self.scalar([0, min(x.shape[0]) - 1])}{', 0' * (x.ndim - 1)}]"
+            self.add(f"es.DynamicUpdateSlice({{0}}, {{0}}[-1:] * {{0}}[:1], {start})", x)
+
+    # Control flow. The values of a body change from turn to turn, so only exact ops are used in one.
+
+    @contextlib.contextmanager
+    def body(self, initial):
+        """Lines are added to a new body, whose parameters start as `initial`. Gives those, and the lines."""
+        outer = self.values, self.lines
+        parameters = [self.bind(f"c{next(self.serial)}", [x.copy() for x in value.arrays]) for value in initial]
+        self.values, self.lines = [*self.values, *parameters], []
+        self.depth += 1
+        try:
+            yield parameters, self.lines
+        finally:
+            self.values, self.lines = outer
+            self.depth -= 1
+
+    def like(self, model):
+        """A value with the type of `model`: itself, another one, or something made from the latest."""
+        if self.chance(0.6):
+            with contextlib.suppress(Unsuitable):
+                y = self.values[-1]
+                if y.shape != model.shape:
+                    y = self.add("np.max({0}, initial=0)", y) if self.chance(0.5) else self.partner(model.shape, True)
+                y = y if y.dtype == model.dtype else self.cast(y, model.dtype.name)
+                return self.add(self.choice(["{0} + {1}", "np.maximum({0}, {1})", "{0} - {1}"]), model, y)
+        return self.pick(lambda value: (value.shape, value.dtype) == (model.shape, model.dtype), exact=True)
+
+    def carried(self):
+        require(self.depth < 2)
+        first = self.pick(exact=True)
+        twin = self.pick(lambda value: (value.shape, value.dtype) == (first.shape, first.dtype), exact=True)
+        return [first, twin, self.pick(exact=True)][: self.choice([1, 2, 2, 3])]
+
+    def advance(self, state):
+        """Fill a body, and give the text of its next state."""
+        if state[0].ndim and self.chance(0.4):
+            line = f"{state[0]}[{self.subscript(state[0], may_insert=False)}] += True"
+            self.execute(line, [])
+            self.lines.append(line)
+        self.grow(self.random.randint(1, 3))
+        following = [self.like(value) for value in state]
+        if len(state) > 1 and self.chance(0.4):
+            following[:2] = following[1], self.choice([following[0], state[0]])
+        return _listed(following)
+
+    def finish(self, definitions, targets, call, count, operands):
+        """Add a control-flow op. `targets` is the left side, with a place for each of its `count` results."""
+        names = [f"v{next(self.serial)}" for _ in range(count)]
+        line = "\n".join([*definitions, f"{targets.format(*names)} = {call}"])
+        self.values += self.execute(line, names)
+        self.lines.append(line)
+        self.used.update(operands)
+
+    def cond(self):
+        operands, definitions, name = self.carried(), [], f"branch{next(self.serial)}"
+        flag = self.add(f"np.count_nonzero({{0}} > 0) % 2 == {self.choice([0, 1])}", self.pick(exact=True))
+        for side in "ab":
+            with self.body(operands) as (state, lines):
+                lines.append(f"return {self.advance(state)}")
+            definitions.append(_definition(name + side, state, lines))
+        call = f"ge.cond({flag}, {name}a, {name}b, *{_listed(operands)})"
+        self.finish(definitions, _listed(["{}"] * len(operands)), call, len(operands), [flag, *operands])
+
+    def while_loop(self):
+        initial, name = self.carried(), f"turn{next(self.serial)}"
+        with self.body(initial) as (state, lines):
+            lines.append(f"i, {_listed(state)} = state")
+            lines.append(f"return i + 1, {self.advance(state)}")
+        call = f"ge.while_loop(lambda state: state[0] < {self.scalar([0, 1, 2, 3])}, {name}, (0, {_listed(initial)}))"
+        targets = f"_, {_listed(['{}'] * len(initial))}"
+        self.finish([_definition(name, ["state"], lines)], targets, call, len(initial), initial)
+
+    def scan(self):
+        initial, name = self.carried(), f"step{next(self.serial)}"
+        rows = self.pick(lambda value: value.ndim and max(value.shape[0]) < 20, exact=True)
+        first = Value("", [x[0, ...] if len(x) else np.zeros(x.shape[1:], x.dtype) for x in rows.arrays])
+        with self.body([*initial, first]) as ((*state, row), lines):
+            lines.append(f"{_listed(state)} = state")
+            lines.append(f"return {self.advance(state)}, {self.pick(lambda v: v.arrays[0].size < 40_000)}")
+        call = f"ge.scan({name}, {_listed(initial)}, {rows}, reverse={self.chance(0.3)})"
+        targets = f"{_listed(['{}'] * len(initial))}, {{}}"
+        self.finish([_definition(name, ["state", row], lines)], targets, call, len(initial) + 1, [*initial, rows])
+
+
+def _listed(items):
+    return f"[{', '.join(map(str, items))}]"
+
+
+def _definition(name, parameters, lines):
+    return f"def {name}({', '.join(map(str, parameters))}):\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+_STEPS = {
+    Program.arithmetic: 12,
+    Program.discontinuous: 6,
+    Program.unary: 4,
+    Program.transcendental: 3,
+    Program.conversion: 4,
+    Program.where: 3,
+    Program.reduction: 10,
+    Program.softmax: 2,
+    Program.normalization: 2,
+    Program.along_axis: 3,
+    Program.matmul: 8,
+    Program.view: 14,
+    Program.join: 5,
+    Program.gather: 4,
+    Program.update: 5,
+    Program.cond: 1,
+    Program.while_loop: 1,
+    Program.scan: 1,
+}
