@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
+from ge.codegen.function import when
 from ge.codegen.lanes import Body
 from ge.codegen.loops import Kernel, Term, extent, nominal, volume
 from ge.codegen.point import Point
@@ -41,7 +42,7 @@ class _Range(NamedTuple):
         return Span(variable, start, lesser(stop, self.length))
 
 
-def _linear_steps(term: Term, rows: Symbol, columns: Symbol) -> Dim | None:
+def _row_pitch(term: Term, rows: Symbol, columns: Symbol) -> Dim | None:
     """The row pitch, if `term` is a matrix in memory with consecutive columns."""
     if term.op != "load" or dims.stride(term.detail.offset, columns) != 1:
         return None
@@ -79,6 +80,7 @@ class _Gemm:
         down = lesser(ceil_quotient(wanted, across), quotient(rows, _GROUP_ROWS))
         down = greater(greater(ceil_quotient(rows, _BLOCK_ROWS), down), 1)
 
+        row_unit = _GROUP_ROWS if _row_pitch(self.product.args[0], self.m, self.k) is None else tile.rows
         units = batch * down * across * lesser(rows * columns, 1)
         per_block = greater(quotient(_BLOCK_WORK * down * across, greater(work, 1)), 1)
         first = frame.block_of(ceil_quotient(units, per_block)) * per_block
@@ -90,7 +92,7 @@ class _Gemm:
                 point = point.at(variable, at)
             self._block(
                 point,
-                _Range(rows, tile.rows, down).span(self.m, row_piece),
+                _Range(rows, row_unit, down).span(self.m, row_piece),
                 _Range(columns, tile.columns, across).span(self.n, column_piece),
             )
 
@@ -111,22 +113,23 @@ class _Gemm:
                 upcoming = (
                     b + (panels * panel_pitch - depth.start * b_pitch + done * share) if self.kernel.is_packed else c
                 )
-                sizes = (self.c_pitch, group.stop - row, panels, greater(depth.stop - depth.start, 0), chunk)
-                f.call(
-                    self.tiles,
-                    *Operands(
-                        a,
-                        value(a_pitch),
-                        b,
-                        value(b_pitch),
-                        value(panel_pitch),
-                        c,
-                        *map(value, sizes),
-                        upcoming,
-                        value(share * self.dtype.itemsize),
-                    ),
+                operands = Operands(
+                    a=a,
+                    a_pitch=value(a_pitch),
+                    b=b,
+                    b_pitch=value(b_pitch),
+                    panel_pitch=value(panel_pitch),
+                    c=c,
+                    c_pitch=value(self.c_pitch),
+                    rows=value(group.stop - row),
+                    panels=value(panels),
+                    depth=value(greater(depth.stop - depth.start, 0)),
+                    accumulates=value(chunk),
+                    upcoming=upcoming,
+                    upcoming_bytes=value(share * self.dtype.itemsize),
                 )
-                with f.b.if_then(value(chunk + 1).eq(self.chunks).ir):
+                f.call(self.tiles, *operands)
+                with when(value(chunk + 1).eq(self.chunks)):
                     self._epilogue(point, group, columns, c)
 
     def _origin(self, point: Point, load: Term, *spans: Span) -> Ptr:
@@ -136,7 +139,7 @@ class _Gemm:
 
     def _left(self, point: Point, rows: Span, depth: Span) -> tuple[Ptr, Count]:
         a = self.product.args[0]
-        if (pitch := _linear_steps(a, self.m, self.k)) is not None:
+        if (pitch := _row_pitch(a, self.m, self.k)) is not None:
             return self._origin(point, a, rows, depth), point.count(pitch)
         padding = 2 * TILE  # which also keeps the rows out of each other's cache sets
         packed = self.frame.scratch(self.dtype, _GROUP_ROWS * (self.max_depth + padding))
@@ -148,7 +151,7 @@ class _Gemm:
         b, width, f = self.product.args[1], self.tile.columns, self.frame.f
         if self.kernel.is_packed:
             return self._origin(point, b, depth, columns), width, self.depth * width
-        pitch = _linear_steps(b, self.k, self.n)
+        pitch = _row_pitch(b, self.k, self.n)
         if pitch is not None and dims.mod(extent(self.n), width) == 0:
             is_dense = dims.is_nonnegative(4 * width - pitch)
             if is_dense or nominal(extent(self.m)) <= 2 * self.tile.rows:  # then packing would not pay

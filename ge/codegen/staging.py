@@ -49,7 +49,7 @@ def copy_rectangle(point: Point, term: Term, rows: Span, columns: Span, destinat
         plan = Vectorized(columns.variable, lanes, lanes)
         for inner in point.sweep([rows, columns], plan, [term]):
             row, column = (inner.indices[span.variable.name] for span in (rows, columns))
-            place(row, column).store(*inner.evaluate([term]), full(lanes))
+            place(row, column).store(inner.evaluate([term])[0], full(lanes))
         return
     size = min(lanes, TILE)
     with f.loop(columns.start, columns.stop, size) as column:

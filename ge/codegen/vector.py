@@ -55,7 +55,8 @@ def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples
         work = work + frame.count(volume(inner), first) * (body.instructions + 1) + 64
     points = frame.count(volume(nest))
     room = greater(choose(points * work < _PARALLEL_WORK, points, quotient(_BLOCK_WORK, work)), 1)
-    sizes, counts = [], []
+    sizes: list[Count] = []
+    counts: list[Count] = []
     for variable, length in zip(reversed(nest), reversed(lengths), strict=True):
         pieces = greater(ceil_quotient(length, room), 1)
         size = greater(round_up(ceil_quotient(length, pieces), multiples.get(variable, 1)), 1)

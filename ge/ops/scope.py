@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ge.errors import Source, user_source
 from ge.graph.constants import Array, freeze
@@ -53,7 +53,7 @@ class Scope:
         """A scope for a subgraph."""
         return Scope(self.mode, self)
 
-    def __enter__(self) -> Scope:
+    def __enter__(self) -> Self:
         _active.stack.append(self)
         return self
 

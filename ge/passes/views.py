@@ -50,4 +50,11 @@ def drop_trivial_reduction(match: Match, x: Tensor) -> Tensor | None:
     return p.reshape(p.add(x, 0) if combine == "add" else x, shape=match.type.shape)  # a sum of -0.0 is 0.0
 
 
-RULES = (merge_views, merge_reshapes, simplify_reshape, drop_empty_pieces, drop_trivial_reduction)
+@rule(Pattern("cumulate", "x"), Pattern("argsort", "x"))
+def drop_trivial_scan(match: Match, x: Tensor) -> Tensor | None:
+    if x.dims[match.node.attrs.get("axis", -1)] != 1:
+        return None
+    return x if match.node.type == "cumulate" else p.broadcast(as_tensor(0, match.type.dtype), x.dims)
+
+
+RULES = (merge_views, merge_reshapes, simplify_reshape, drop_empty_pieces, drop_trivial_reduction, drop_trivial_scan)

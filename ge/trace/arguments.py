@@ -126,8 +126,7 @@ class Call:
         if (
             not hasattr(x, "__array__")
             or isinstance(x, np.matrix | type)
-            or (hasattr(x, "mask")
-            and isinstance(x, np.ndarray))
+            or (hasattr(x, "mask") and isinstance(x, np.ndarray))
         ):
             raise ArgumentError(
                 f"argument {self.names[position]} of {self.parameters.function_name} is a {type(x).__name__}",
@@ -166,7 +165,7 @@ class Call:
         traced, structure, count = self._traced, self.structure, self._positional_count
 
         def repeat(function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
-            named = list((fixed | dict(zip(traced, structure.unflatten(leaves), strict=True))).items())  # type: ignore[call-overload]
+            named = list((fixed | dict(zip(traced, structure.unflatten(leaves), strict=True))).items())
             return function(*(x for _, x in named[:count]), **dict(named[count:]))
 
         return repeat

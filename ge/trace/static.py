@@ -47,7 +47,7 @@ def static_key(x: Any, within: tuple[int, ...] = ()) -> Hashable:
     """Containers and objects count by their contents. An array that an object holds counts by identity: it is
     captured as first seen, like one that the function closes over.
     """
-    kind = type(x)
+    kind: Any = type(x)
     if x is None or kind in (bool, int, str, bytes):
         return kind, x
     if isinstance(x, np.generic) or (isinstance(x, np.ndarray) and (not within or x.size <= _SMALL_ARRAY)):

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-models lint bench
+
+demo: $(VENV)/.core
+	$(BIN)/ge demo
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n auto
+
+test-models: $(VENV)/.test $(VENV)/.examples
+	$(BIN)/pytest -q -m models
+
+lint: $(VENV)/.lint $(VENV)/.bench
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m ge.es_api.generate --check
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m bench
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+# One stamp for each extra in pyproject.toml.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@

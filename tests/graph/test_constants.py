@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from ge.graph.constants import content_key, freeze
+
+
+@pytest.mark.parametrize("size", [3, 3000])
+def test_a_frozen_array_keeps_the_contents_first_seen(size):
+    source = np.arange(size, dtype=np.float32)
+    frozen = freeze(source)
+    source[0] = 7
+    assert frozen[0] == 0
+    assert not frozen.flags.writeable
+
+
+def test_equal_contents_are_stored_once():
+    source = np.arange(3000.0)
+    assert freeze(source) is freeze(source.copy())
+
+
+@pytest.mark.parametrize("size", [2, 3000])
+def test_keys_tell_bits_dtypes_and_shapes_apart(size):
+    zeros = np.zeros(size, np.float32)
+    frozen = [freeze(x) for x in (zeros, -zeros, zeros.view(np.int32), zeros.reshape(2, -1))]
+    assert len({content_key(x) for x in frozen}) == 4
+
+
+@pytest.mark.parametrize(("mode", "is_shared"), [("r", True), ("r+", False)])
+def test_only_a_read_only_mapping_is_referenced(tmp_path, mode, is_shared):
+    np.save(tmp_path / "weights.npy", np.arange(5000.0) + len(mode))
+    mapped = np.load(tmp_path / "weights.npy", mmap_mode=mode)
+    assert np.shares_memory(freeze(mapped), mapped) == is_shared
