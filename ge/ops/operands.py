@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -116,7 +117,10 @@ def as_tensor(x: Any, dtype: DType | None = None) -> Tensor:
         return OPS["Pack"]([as_tensor(item, dtype) for item in x])
     if any(map(_is_symbolic, items)):
         layout = np.array(_map_leaves(lambda _: 0, x)).shape
-        return OPS["Sizes"](values=[as_dim(item) for item in items], shape=layout, dtype=dtype)
+        sizes = partial(OPS["Sizes"], values=[as_dim(item) for item in items], shape=layout)
+        if dtype in dtypes.INTEGERS - {dtypes.I32, dtypes.I64}:
+            return OPS["Cast"](OPS["CheckRange"](sizes(dtype=dtypes.I64), dtype=dtype), dst_type=dtype)
+        return sizes(dtype=dtype)
     if strong is None:
         for item in items:
             _kind(item)

@@ -16,9 +16,10 @@ from ge.graph import dtypes
 from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.ops import guards
+from ge.ops.handle import function_name
 from ge.ops.operands import OPS, as_tensor, constant, leaves
 from ge.ops.scope import Scope, active
-from ge.ops.tensor import FUNCTIONS, Handle, Size, Tensor, function_name, is_weak
+from ge.ops.tensor import FUNCTIONS, Handle, Size, Tensor, is_weak
 
 Loop = Callable[..., Any]  # a ufunc's work, on tensors of the dtypes that NumPy chose
 
@@ -223,6 +224,8 @@ def _python_arithmetic(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
 
 def _operate(ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Tensor:
     """What a Python operator does."""
+    if len(operands) > ufunc.nin:
+        raise UnsupportedError("pow() cannot be traced with a modulus", "Write a ** b % m.")
     if all(map(is_weak, operands)):
         return _python_arithmetic(ufunc, operands)
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[0].is_array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,150 +10,26 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ge.errors import GEError, RangeError, TraceError, UnsupportedError, user_source
+from ge.errors import RangeError, TraceError, UnsupportedError, user_source
 from ge.graph import dims
 from ge.graph.dims import Dim, Expr, Shape
 from ge.graph.dtypes import DType
 from ge.graph.ir import Value
 from ge.ops import guards
-from ge.ops.scope import Scope, active, current
+from ge.ops.handle import ELSEWHERE, FUNCTIONS, Handle
+from ge.ops.scope import Scope, active
 
-# How NumPy's functions and ufuncs, and the functions of Python's syntax such as `operator.getitem`, apply to handles.
-# A ufunc method (`np.ufunc.reduce`) and a SciPy ufunc (by its full name) are also given the ufunc.
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+__all__ = ["FUNCTIONS", "METHODS", "PROPERTIES", "Handle", "Size", "Tensor", "as_dim", "expose", "is_weak"]
+
 # The methods and properties of arrays, as functions of the handle.
 METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[..., Any]] = {}
 
-_ELSEWHERE = "Write it with other functions, or call it outside."
+_ARRAY_ATTRIBUTES = frozenset(name for name in dir(np.ndarray) if not name.startswith("_"))
 
 
 class UnsupportedAttributeError(UnsupportedError, AttributeError):
     """An attribute that a traced value does not have."""
-
-
-def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda *operands: operands[0]._operate(ufunc, *operands)
-
-
-def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., Any]]:
-    """The plain, the reflected and the in-place form."""
-
-    def in_place(self: Handle, other: Any) -> Any:
-        if isinstance(self, Tensor) and self.is_array:
-            return self._operate(ufunc, self, other, out=self)
-        return self._operate(ufunc, self, other)
-
-    return _operator(ufunc), lambda self, other: self._operate(ufunc, other, self), in_place
-
-
-def _syntax(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args: self._call(function, self, *args)
-
-
-class Handle:
-    """Python's operators and NumPy's dispatch protocols, which both go through `FUNCTIONS`."""
-
-    scope: Scope
-
-    def home(self) -> Scope:
-        """The scope that ops on this handle go to: the active one or, for a `GraphBuilder`'s tensor, its own."""
-        scope = current() or self.scope
-        if current() is None and not scope.stays_open:
-            raise self.escaped()
-        return scope
-
-    def escaped(self) -> GEError:
-        return TraceError(
-            f"{self._description()} is used outside its own trace or graph",
-            "Return it from the function instead of storing it.",
-        )
-
-    def _description(self) -> str:
-        return f"the symbolic size {self}"
-
-    def dispatch(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with self.home():
-            return function(*args, **kwargs)
-
-    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if function not in FUNCTIONS:
-            raise UnsupportedError(f"{function_name(function)} cannot be traced", _ELSEWHERE)
-        return self.dispatch(FUNCTIONS[function], *args, **kwargs)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            if getattr(np.ufunc, method) not in FUNCTIONS:
-                raise UnsupportedError(f"{function_name(ufunc)}.{method} cannot be traced", _ELSEWHERE)
-            return self._call(getattr(np.ufunc, method), ufunc, *inputs, **kwargs)
-        if ufunc not in FUNCTIONS and function_name(ufunc) in FUNCTIONS:
-            return self._call(function_name(ufunc), ufunc, *inputs, **kwargs)
-        return self._call(ufunc, *inputs, **kwargs)
-
-    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        return self._call(function, *args, **kwargs)
-
-    def _operate(self, ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Any:
-        return self._call(operator.call, ufunc, *operands, **out)
-
-    __add__, __radd__, __iadd__ = _operators(np.add)
-    __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.true_divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(np.remainder)
-    __pow__, __rpow__, __ipow__ = _operators(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
-    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
-    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
-    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
-    __round__ = _syntax(round)
-
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return self.__rfloordiv__(other), self.__rmod__(other)
-
-    def __eq__(self, other: Any) -> Any:
-        return self._operate(np.equal, self, other) if _is_numeric(other) else NotImplemented
-
-    def __ne__(self, other: Any) -> Any:
-        return self._operate(np.not_equal, self, other) if _is_numeric(other) else NotImplemented
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.__copy__()
-
-    def __copy__(self) -> Any:
-        return self
-
-    def __format__(self, spec: str) -> str:
-        if spec:
-            raise TraceError(f"{self._description()} has no number to format yet", "Return it, and format the result.")
-        return str(self)
-
-
-def function_name(function: Any) -> str:
-    """`np.sum`, `np.linalg.norm` or `scipy.special.erf`."""
-    name: str = function.__name__
-    if isinstance(function, np.ufunc):
-        homes = (
-            m for m in ("numpy", "scipy.special") if getattr(sys.modules.get(m), "__dict__", {}).get(name) is function
-        )
-        module = next(homes, "")
-    else:
-        module = getattr(function, "__module__", None) or ""
-    return f"{module.replace('numpy', 'np')}.{name}" if module else name
-
-
-def _is_numeric(x: object) -> bool:
-    return isinstance(x, Handle | Expr | int | float | complex | np.generic | np.ndarray | list | tuple | range)
 
 
 def is_weak(x: object) -> bool:
@@ -203,7 +78,6 @@ class Tensor(Handle):
 
     @property
     def is_array(self) -> bool:
-        """Whether it stands for an ndarray, and not for a scalar or a Python number."""
         return not self.weak and (self.ndim > 0 or self.is_0d_array or self.read_only is not None)
 
     def _lineage(self) -> list[Tensor]:
@@ -317,11 +191,21 @@ class Tensor(Handle):
         if name in ("item", "tolist", "tobytes", "tofile"):
             cause = f".{name}() needs the contents of a traced value, which are not known yet"
             raise UnsupportedAttributeError(cause, "Return the array, and call it on the result.")
-        remedy = _ELSEWHERE if hasattr(np.ndarray, name) else "Use the attributes of a NumPy array."
+        remedy = ELSEWHERE if name in _ARRAY_ATTRIBUTES else "Use the attributes of a NumPy array."
         raise UnsupportedAttributeError(f"a traced value has no attribute {name!r}", remedy)
 
-    __getitem__ = _syntax(operator.getitem)
-    __setitem__ = _syntax(operator.setitem)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _ARRAY_ATTRIBUTES:
+            raise UnsupportedAttributeError(
+                f"a traced value's {name} cannot be set", "Use .reshape() or x[...] = value."
+            )
+        object.__setattr__(self, name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._call(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, update: Any) -> None:
+        self._call(operator.setitem, self, key, update)
 
     def __copy__(self) -> Tensor:
         copy: Tensor = self.dispatch(self.detached)
@@ -342,7 +226,13 @@ class Tensor(Handle):
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[index] for index in range(len(self)))
+        if not self.dims:
+            raise TraceError("a scalar cannot be iterated over")
+        return self._rows()
+
+    def _rows(self) -> Iterator[Tensor]:
+        for index in range(len(self)):  # NumPy would hide an error that iter() itself raised
+            yield self[index]
 
     def _contents(self, use: str, remedy: str) -> Any:
         known = self.value.known
@@ -354,13 +244,14 @@ class Tensor(Handle):
 
     def __bool__(self) -> bool:
         remedy = "Use np.where, ge.cond or ge.while_loop, or list the argument in static_argnums."
+        remedy += " For np.arange and np.tri, pass like=x." if self.weak else ""
         known = self._contents("a Python `if`, `while`, `and`, `or` or `not`", remedy)
         if known.size != 1:
             raise TraceError(f"the truth of {self._value.type} is ambiguous", "Reduce it with np.any or np.all.")
         return bool(known)
 
-    def __index__(self) -> int:
-        remedy = "List the argument in static_argnums. To index a plain array, write ge.constant(table)[index]."
+    def _as_int(self) -> int:
+        remedy = "List the argument in static_argnums, index ge.constant(table), or pass like=x to np.zeros."
         return operator.index(self._contents("a Python int", remedy))
 
     def __int__(self) -> int:
@@ -376,7 +267,7 @@ class Tensor(Handle):
         array.flags.writeable = bool(copy)  # a write could not reach this tensor
         return array
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         return f"Tensor({self._value}: {self._value.type})"
 
 
@@ -389,6 +280,11 @@ _SIZE_ARITHMETIC: dict[np.ufunc, Callable[..., Dim]] = {
     np.negative: operator.neg,
     np.positive: lambda a: a,
     np.absolute: lambda a: dims.maximum(a, -a),
+}
+_SIZE_BY_COUNT: dict[np.ufunc, Callable[[Dim, int], Dim]] = {
+    np.power: lambda a, count: dims.product([a] * count),
+    np.left_shift: lambda a, count: a * 2**count,
+    np.right_shift: lambda a, count: a // 2**count,
 }
 _SIZE_QUESTIONS: dict[np.ufunc, Callable[[Dim, Dim], bool]] = {
     np.equal: guards.decide_equal,
@@ -407,13 +303,13 @@ class Size(Handle):
         self.scope = scope
         self.dim = dim
 
-    def _operate(self, ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Any:
+    def _operate(self, ufunc: np.ufunc, *operands: Any, **out: Handle) -> Any:
         if all(isinstance(x, Size | int | np.integer) for x in operands):
             if ufunc in (np.floor_divide, np.remainder) and as_dim(operands[1]) == 0:
                 raise RangeError(f"the size {self.dim} is divided by zero")
-            if ufunc is np.power and isinstance(operands[1], int) and operands[1] >= 0:
-                return expose(dims.product([self.dim] * operands[1]), self.scope)
-            if ufunc in _SIZE_ARITHMETIC:
+            if ufunc in _SIZE_BY_COUNT and isinstance(operands[1], int) and operands[1] >= 0:
+                return expose(_SIZE_BY_COUNT[ufunc](self.dim, operands[1]), self.scope)
+            if ufunc in _SIZE_ARITHMETIC and all(map(is_weak, operands)):
                 return expose(_SIZE_ARITHMETIC[ufunc](*map(as_dim, operands)), self.scope)
             if ufunc in _SIZE_QUESTIONS:
                 return self.dispatch(_SIZE_QUESTIONS[ufunc], *map(as_dim, operands))
@@ -428,7 +324,7 @@ class Size(Handle):
     def _refuse(self, remedy: str) -> NoReturn:
         raise TraceError(f"the size {self.dim} is symbolic, but Python or NumPy needs a number here", remedy)
 
-    def __index__(self) -> int:
+    def _as_int(self) -> int:
         self._refuse(
             "Pass like=x to np.zeros and the like, slice ge.constant(table), "
             "and use x.shape[0] for len(x) and ge.scan for range()."
@@ -443,7 +339,7 @@ class Size(Handle):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         self._refuse("Pass like=x to np.arange and np.array, index ge.constant(table), and use math.prod on a shape.")
 
-    def __repr__(self) -> str:
+    def _text(self) -> str:
         return str(self.dim)
 
 

@@ -42,7 +42,7 @@ def _astype_method(
     check_cast(a.dtype, as_dtype(dtype), casting)
     if not a.is_array:
         return convert(as_array(a), as_dtype(dtype)).detached()
-    return array(a, dtype, copy or None, order)
+    return array(a, as_dtype(dtype), copy or None, order)
 
 
 @implements(np.astype, returns="alias")
@@ -118,10 +118,11 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
         raise ArgumentError("np.arange needs a stop, and a step that is not zero", "Call it as in NumPy.")
     if not any(isinstance(bound, Handle) for bound in bounds):
         return as_array(np.arange(*bounds, dtype=None if dtype is None else as_dtype(dtype)))
-    if any(own_dtype(bound) not in dtypes.INTEGERS for bound in bounds):
-        raise unsupported("np.arange", "floats beside traced bounds", "Scale an integer range, or use np.linspace.")
-    counted = es.Range(*(convert(read_dim(bound), dtypes.I64) for bound in bounds))
-    return counted if dtype is None else convert(counted, as_dtype(dtype))
+    whole = [int(bound) if isinstance(bound, float) and bound.is_integer() else bound for bound in bounds]
+    if any(own_dtype(bound) not in dtypes.INTEGERS for bound in whole):
+        raise unsupported("np.arange", "fractions and traced bounds", "Scale an integer range, or use np.linspace.")
+    counted = es.Range(*(convert(read_dim(bound), dtypes.I64) for bound in whole))
+    return convert(counted, np.result_type(dtypes.I64, *map(own_dtype, bounds)) if dtype is None else as_dtype(dtype))
 
 
 @implements(np.linspace)

@@ -9,8 +9,9 @@ from typing import Any, Literal, TypeVar
 
 from ge.errors import ArgumentError, ShapeError, UnsupportedError
 from ge.ops import guards
+from ge.ops.handle import function_name
 from ge.ops.promotion import as_target, store
-from ge.ops.tensor import FUNCTIONS, METHODS, Tensor, function_name
+from ge.ops.tensor import FUNCTIONS, METHODS, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 

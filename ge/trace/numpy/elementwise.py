@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -27,6 +28,12 @@ from ge.ops.tensor import FUNCTIONS, Tensor, is_weak
 from ge.trace.numpy.basics import filled, read_int, unify
 from ge.trace.numpy.dispatch import implements
 from ge.trace.numpy.indexing import fit, nonzero
+from ge.trace.numpy.reductions import all_
+
+
+def _weakened(x: Tensor) -> Tensor:
+    """A scalar as a Python number."""
+    return Tensor(x.scope, x.value, weak=True)
 
 
 @implements(np.where, returns="array", own_signature=True)
@@ -57,8 +64,7 @@ def _bound(limit: Any, x: Tensor, is_upper: bool) -> Any:
         return min(limit, edge) if is_upper else max(limit, edge)
     if type(limit) is float or own_dtype(limit) != dtypes.I64 or x.dtype == dtypes.I64 or edge >= 2**63:
         return limit
-    inside = (es.Minimum if is_upper else es.Maximum)(as_array(limit), edge)
-    return Tensor(inside.scope, inside.value, weak=True)
+    return _weakened((es.Minimum if is_upper else es.Maximum)(as_array(limit), edge))
 
 
 @implements(np.clip, method="clip")
@@ -89,15 +95,25 @@ def round_(a: Any, decimals: Any = 0) -> Any:
     return convert(np.rint(x * scale) / scale if digits > 0 else np.rint(x / scale) * scale, x.dtype)
 
 
+def _to_int(rounding: np.ufunc, x: Any) -> Tensor:
+    """Python's round, floor, ceil and trunc, which give a Python int."""
+    number = as_array(x)
+    if number.ndim:
+        raise ArgumentError(f"{number.value.type} cannot become one Python int", f"Use np.{rounding.__name__}.")
+    whole: Any = rounding(number) if number.dtype in dtypes.FLOATS else number
+    return _weakened(convert(whole, dtypes.I64))
+
+
 def _builtin_round(x: Any, ndigits: Any = None) -> Tensor:
-    number = convert(x, dtypes.I64) if own_dtype(x) == dtypes.BOOL else as_array(x)
-    if ndigits is None and number.ndim:
-        raise ArgumentError("round() without digits takes a scalar", "Use np.round.")
-    result = convert(round_(number), dtypes.I64) if ndigits is None else round_(number, ndigits)
-    return Tensor(result.scope, result.value, weak=ndigits is None or is_weak(x)).detached()
+    if ndigits is None:
+        return _to_int(np.rint, x)
+    rounded: Tensor = round_(x, ndigits).detached()
+    return _weakened(rounded) if is_weak(x) else rounded
 
 
 FUNCTIONS[round] = _builtin_round
+for _function, _rounding in {math.floor: np.floor, math.ceil: np.ceil, math.trunc: np.trunc}.items():
+    FUNCTIONS[_function] = partial(_to_int, _rounding)
 
 
 @implements(np.fix)
@@ -146,15 +162,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
 
 
-def _as_python_bool(flags: Any) -> Tensor:
-    answer = np.all(as_array(flags))
-    assert isinstance(answer, Tensor)
-    return Tensor(answer.scope, answer.value, weak=True)
-
-
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
-    return _as_python_bool(isclose(a, b, rtol, atol, equal_nan))
+    return _weakened(all_(isclose(a, b, rtol, atol, equal_nan)))
 
 
 @implements(np.array_equal)
@@ -162,7 +172,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = as_array(a1), as_array(a2)
     if a.ndim != b.ndim or not all(map(guards.decide_equal, a.dims, b.dims)):
         return False
-    return _as_python_bool((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b)
+    return _weakened(all_((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))
 
 
 @implements(np.copyto)

@@ -132,10 +132,12 @@ _PAD_MODES = {"edge": "edge", "wrap": "circular", "reflect": "reflect", "symmetr
 
 
 @implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Tensor:
+def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = None) -> Tensor:
     x = as_array(array)
     if mode not in ("constant", "empty", *_PAD_MODES):
         raise unsupported("np.pad", f"mode={mode!r}", "Use 'constant', 'edge', 'wrap', 'reflect' or 'symmetric'.")
+    if mode != "constant" and constant_values is not None:
+        raise ArgumentError(f"mode {mode!r} takes no constant_values", "Leave them out.")
     if isinstance(pad_width, dict):
         by_axis = {read_axis(k, x.ndim): _pairs(width, 1)[0] for k, width in pad_width.items()}
         pad_width = [by_axis.get(k, (0, 0)) for k in range(x.ndim)]
@@ -147,7 +149,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any
     if mode in _PAD_MODES:
         return es.PadV3(x, list(leaves(widths)), mode=_PAD_MODES[mode])
     if not is_sequence(constant_values):
-        return es.PadV3(x, list(leaves(widths)), fit(constant_values, x.dtype, 0))
+        return es.PadV3(x, list(leaves(widths)), None if constant_values is None else fit(constant_values, x.dtype, 0))
     for k, (pair, values) in enumerate(zip(widths, _pairs(constant_values, x.ndim), strict=True)):
         shapes = ((*x.dims[:k], width, *x.dims[k + 1 :]) for width in pair)
         first, last = (filled(shape, value, x.dtype) for shape, value in zip(shapes, values, strict=True))

@@ -57,6 +57,8 @@ def sum_(
 ) -> Tensor:
     x = masked(_accumulated(a, dtype), where, 0)
     total = fold(es.ReduceAny if x.dtype == dtypes.BOOL else es.ReduceSum, x, reduced_axes(x, axis), keepdims)
+    if initial is None and total is x and x.dtype in dtypes.FLOATS:
+        initial = 0  # even a lone -0.0 sums to 0.0
     return total if initial is None else total + fit(initial, x.dtype, 0)
 
 

@@ -122,6 +122,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     # As NumPy does, an infinite value is also tried from the other end.
     result = es.SelectV2(es.IsNan(result), slope * (at - x1) + y1, result)
     result = es.SelectV2((at == x0) | (es.IsNan(result) & (y0 == y1) & ~es.IsNan(at)), y0, result)
+    result = y0 if size == 1 else result  # even at NaN
     result = es.SelectV2(at < knots[0], values[0] if left is None else convert(left, dtypes.F64), result)
     return es.SelectV2(at > knots[-1], values[-1] if right is None else convert(right, dtypes.F64), result)
 

@@ -120,7 +120,7 @@ def _median(skips_nan: bool, a: Any, axis: Any = None, keepdims: Any = False) ->
         low, high = (es.GatherElements(ordered, middle, dim=rows.ndim - 1)[..., k] for k in (0, 1))
     else:
         low, high = ordered[..., dims.maximum(count - 1, 0) // 2], ordered[..., count // 2]
-    result = es.SelectV2(low == high, low, convert((widen(low) + widen(high)) / 2, x.dtype))
+    result = es.SelectV2(low == high, low, convert((widen(low) + widen(high)) / 2, x.dtype)) + 0  # never -0.0
     if not skips_nan:
         result = es.SelectV2(es.IsNan(ordered[..., dims.maximum(count - 1, 0)]), math.nan, result)
     return reshaped(result, shape)

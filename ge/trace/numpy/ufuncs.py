@@ -73,6 +73,10 @@ def _ignoring_nan(name: str) -> Loop:
     return loop
 
 
+def _sign(x: Tensor) -> Tensor:
+    return es.CopySign(es.Sign(x), x) if x.dtype == dtypes.BF16 else es.Sign(x)  # ml_dtypes keeps -0.0
+
+
 def _heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
     return es.SelectV2(x == 0, at_zero, es.SelectV2(x < 0, 0, es.Sign(x)))
 
@@ -129,7 +133,6 @@ _OPS = {
     np.arccosh: "Acosh",
     np.arctanh: "Atanh",
     np.fabs: "Abs",
-    np.sign: "Sign",
     np.signbit: "SignBit",
     np.copysign: "CopySign",
     np.rint: "Round",
@@ -152,6 +155,7 @@ _LOOPS: dict[np.ufunc, Loop] = {
     np.logical_or: _logical("LogicalOr"),
     np.logical_xor: _logical("LogicalXor"),
     np.logical_not: _logical("LogicalNot"),
+    np.sign: _sign,
     np.conjugate: lambda x: x,
     np.reciprocal: _reciprocal,
     np.exp2: lambda x: es.Pow(2, x),

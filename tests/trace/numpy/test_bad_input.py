@@ -1,0 +1,120 @@
+"""What cannot be traced gives a GEError that names the cause or the remedy."""
+
+import numpy as np
+import pytest
+
+from ge.errors import (
+    ArgumentError,
+    AxisError,
+    DTypeError,
+    GEError,
+    RangeError,
+    ShapeError,
+    TraceError,
+    UnsupportedError,
+)
+from tests.trace.numpy.oracle import run_source, trace_source
+from tests.tracing import record
+
+
+@pytest.mark.parametrize(
+    ("source", "error", "message"),
+    [
+        ("np.linalg.inv(q)", UnsupportedError, "np.linalg.inv"),
+        ("np.fft.fft(x)", UnsupportedError, "np.fft.fft"),
+        ("np.gcd(k, k)", UnsupportedError, "np.gcd"),
+        ("special.gamma(x)", UnsupportedError, "scipy.special.gamma"),
+        ("np.add.reduceat(x, [0])", UnsupportedError, "np.add.reduceat"),
+        ("np.subtract.reduce(x)", UnsupportedError, "np.subtract.reduce"),
+        ("np.add(x, x, signature='ff->f')", UnsupportedError, "signature="),
+        ("np.matmul(q, q, axes=[(0, 1)] * 3)", UnsupportedError, "axes="),
+        ("np.sort(x, order='a')", UnsupportedError, "order="),
+        ("np.pad(x, 1, 'reflect', reflect_type='odd')", UnsupportedError, "reflect_type="),
+        ("np.pad(x, 1, 'mean')", UnsupportedError, "mode='mean'"),
+        ("np.interp(x, v, v, period=1)", UnsupportedError, "period="),
+        ("np.linalg.norm(x, 2)", UnsupportedError, "ord=2"),
+        ("x.ravel('K')", UnsupportedError, "order='K'"),
+        ("x.sum(dim=0)", UnsupportedError, "dim="),
+        ("x.item()", UnsupportedError, "Return the array"),
+        ("x.flat = 0; x", UnsupportedError, "cannot be set"),
+        ("pow(k, 2, 3)", UnsupportedError, "modulus"),
+        ("np.pad(x, 1, 'edge', constant_values=3)", ArgumentError, "constant_values"),
+        ("x.strides", AttributeError, "strides"),
+        ("x.swapaxes(0)", ArgumentError, "axis2"),
+        ("x.sum(0.5)", ArgumentError, "integer"),
+        ("x[::0]", ArgumentError, "zero"),
+        ("np.add(x, 1, where=m)", ArgumentError, "out="),
+        ("x.max(where=m)", ArgumentError, "initial="),
+        ("x.sum(2)", AxisError, "axis 2"),
+        ("x.sum((0, 0))", AxisError, "twice"),
+        ("e.max(0)", ShapeError, "empty"),
+        ("e.argmin()", ShapeError, "empty"),
+        ("x + w", ShapeError, "broadcast"),
+        ("x @ x", ShapeError, "inner sizes"),
+        ("x @ 2", ShapeError, "rank"),
+        ("x.reshape(5, -1)", ShapeError, "elements"),
+        ("np.split(x, 2)", ShapeError, "equal parts"),
+        ("x.squeeze(0)", ShapeError, "squeezed"),
+        ("np.concatenate([x, v])", ShapeError, "rank"),
+        ("x + [[1], [1, 2]]", ShapeError, "regular"),
+        ("x + 1j", DTypeError, "complex"),
+        ("x + 'a'", DTypeError, "str"),
+        ("m - m", DTypeError, "np.subtract"),
+        ("x.astype(complex)", DTypeError, "complex"),
+        ("k + 300", RangeError, "300"),
+        ("1 in x", TraceError, "np.any"),
+        ("f'{s:.2f}'", TraceError, "format"),
+        ("1 if s > 0 else 2", TraceError, "ge.cond"),
+        ("np.zeros(p)", TraceError, "static_argnums"),
+        ("math.exp(s)", TraceError, "math's"),
+        ("np.ones((5, 2))[i]", TraceError, r"ge\.constant"),
+        ("np.ones((5, 2))[p]", TraceError, r"ge\.constant"),
+        ("np.ones((5, 2))[i, 0]", TraceError, r"ge\.constant"),
+        ("np.take(np.ones(5), i)", TraceError, r"ge\.constant"),
+    ],
+)
+def test_errors(source, error, message):
+    with pytest.raises(error, match=message) as caught:
+        trace_source(source)
+    assert isinstance(caught.value, GEError)
+    assert caught.value.source.function == "case"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("np.arange(x.shape[0])", "like=x"),
+        ("np.arange(1, x.shape[0], dtype='f4')", "like=x"),
+        ("np.zeros(x.shape)", "like=x"),
+        ("np.zeros(x.shape[0])", "like=x"),
+        ("np.zeros(np.shape(np.ones(x.shape, like=x)))", "like=x"),
+        ("np.ones(x.shape)", "like=x"),
+        ("np.full(x.shape, 1)", "like=x"),
+        ("np.eye(x.shape[0])", "like=x"),
+        ("np.tri(x.shape[0])", "like=x"),
+        ("np.ones(9)[: x.shape[0]]", r"ge\.constant"),
+        ("np.ones(9)[x.shape[0]]", r"ge\.constant"),
+        ("np.prod(x.shape)", r"math\.prod"),
+        ("math.sqrt(x.shape[0])", r"\*\* 0\.5"),
+        ("np.concatenate(t)", r"ge\.scan"),
+        ("len(x)", r"x\.shape\[0\]"),
+    ],
+)
+def test_a_symbolic_size_in_plain_numpy(source, message):
+    with pytest.raises(TraceError, match=message):
+        trace_source(source, symbolic=True)
+
+
+@pytest.mark.parametrize("source", ["k + x.size * 100", "np.nanargmax(odd, 1)", "np.unravel_index(i, (2, 2))"])
+def test_errors_that_wait_for_the_run(source):
+    with pytest.raises(GEError):
+        run_source(source, symbolic=True)
+
+
+def test_hasattr_and_format():
+    def function(x):
+        assert hasattr(x, "sum") and not hasattr(x, "tolist")
+        assert f"{x}" == repr(x)
+        return x
+
+    record(function, np.ones(2))
