@@ -15,6 +15,7 @@ from bench.test_speed import PAUSE
 from bench.workloads import WORKLOADS, Workload
 
 SAMPLES = pytest.StashKey[dict[tuple[str, str], list[float]]]()  # seconds, by workload and engine
+FIRST_LIMITS = pytest.StashKey[machine.Limits]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,6 +43,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize(("workload", "engine"), turns)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def first_limits(pytestconfig: pytest.Config) -> None:
+    """A busy moment would lower the peak and flatter our share of it, so it is measured both before and after."""
+    pytestconfig.stash[FIRST_LIMITS] = machine.measure()
+
+
 @pytest.fixture
 def samples(pytestconfig: pytest.Config, workload: Workload, engine: str) -> list[float]:
     """The times of every round so far."""
@@ -57,7 +64,8 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: p
     medians = {key: statistics.median(times) for key, times in config.stash[SAMPLES].items() if times}
     if medians:
         time.sleep(PAUSE)
+        limits = machine.Limits(*map(max, config.stash[FIRST_LIMITS], machine.measure()))
         console = Console(width=table.WIDTH)
         with console.capture() as capture:
-            console.print(table.render(medians, machine.measure()))
+            console.print(table.render(medians, limits))
         terminalreporter.write("\n" + capture.get())

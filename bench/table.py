@@ -22,7 +22,8 @@ Times are medians over alternating rounds, after each output is checked against 
 "vs" is the peer's time over ge's: above 1, ge is faster. "peak" is ge's share of the FMA peak.
 ge, NumPy and ORT (ONNX Runtime) take and return NumPy arrays. ORT has all its graph optimisations, and the fastest of
 the graphs written for a case. jax.jit gets device-resident inputs and block_until_ready, with no copy back, except in
-tiny_call, where it too takes and returns NumPy arrays."""
+tiny_call, where it too takes and returns NumPy arrays. In minilm, both engines have symbolic batch and length, ORT
+runs onnx/model.onnx of Xenova/all-MiniLM-L6-v2 as published, and ge also pools the token states."""
 
 Medians = Mapping[tuple[str, str], float]  # seconds, by workload and engine
 

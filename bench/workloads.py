@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from bench import engines
-from bench.cases import CASES, TINY_CALL, Array, Case
+from bench import engines, minilm
+from bench.cases import CASES, TINY_CALL, Array, Case, Shape
 from bench.engines import Call
 
 
@@ -20,6 +20,10 @@ class Workload:
     flops: int | None = None
 
 
+def _spell(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
 def _from_case(case: Case, numpy_in_and_out: bool = False) -> Workload:
     prepare = {
         "ge": partial(engines.with_ge, case),
@@ -27,10 +31,14 @@ def _from_case(case: Case, numpy_in_and_out: bool = False) -> Workload:
         "jax": partial(engines.with_jax, case, numpy_in_and_out),
         "ort": partial(engines.with_onnxruntime, case),
     }
-    shape = "x".join(map(str, case.shapes[0]))
-    return Workload(case.name, shape, partial(engines.in_float64, case), prepare, case.flops)
+    return Workload(case.name, _spell(case.shapes[0]), partial(engines.in_float64, case), prepare, case.flops)
+
+
+def _from_minilm(shape: Shape) -> Workload:
+    prepare = {"ge": partial(minilm.with_ge, shape), "ort": partial(minilm.with_onnxruntime, shape)}
+    return Workload(f"minilm-{_spell(shape)}", _spell(shape), partial(minilm.in_float64, shape), prepare)
 
 
 MICRO = [_from_case(case) for case in CASES]
 TINY = _from_case(TINY_CALL, numpy_in_and_out=True)
-WORKLOADS = [*MICRO, TINY]
+WORKLOADS = [*MICRO, TINY, *map(_from_minilm, minilm.SHAPES)]

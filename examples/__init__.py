@@ -1,0 +1,1 @@
+"""Programs that use ge on real models."""
