@@ -60,6 +60,7 @@ class Value:
     name: str
     arrays: list  # one for each call
     errors: list | None = None
+    is_traced: bool = True  # otherwise NumPy computes it from constants, and a traced value cannot index it
 
     def __str__(self):
         return self.name
@@ -84,6 +85,10 @@ class Value:
     @property
     def is_half(self):
         return self.is_float and self.dtype.itemsize == 2
+
+
+def _fits(elements):
+    return elements <= _MAX_ELEMENTS
 
 
 def _evaluate(template, operands):
@@ -146,7 +151,9 @@ class Program:
         self.values, self.lines, self.used, self.depth = [], [], set(), 0
         self.serial = itertools.count()
         with quietly():
-            self.values.append(self.new_array(self.first_shape(), may_be_constant=False))
+            while not self.values:
+                with contextlib.suppress(Unsuitable):
+                    self.values.append(self.new_array(self.first_shape(), may_be_constant=False))
             self.grow(self.random.randint(3, 12))
         unused = [value for value in self.values if value not in self.used]
         self.outputs = [self.values[-1], *unused[-5:-1], *self.random.choices(self.values, k=self.choice([0, 1, 2]))]
@@ -230,13 +237,13 @@ class Program:
         """An argument or a closed-over constant. Sizes that neither can have become 1."""
         shape = [size if self.is_fixed(size) or size in self.symbols else self.fixed(1) for size in shape]
         shapes = [tuple(size[call] for size in shape) for call in range(self.call_count)]
-        require(max(map(math.prod, shapes)) <= _MAX_ELEMENTS)
+        require(_fits(max(map(math.prod, shapes))))
         dtype = dtype or self.choice(self.dtypes)
         if may_be_constant and len(set(shapes)) == 1 and self.chance(0.4):
             name = f"k{next(self.serial)}"
             self.constants[name] = self.data(shapes[0], dtype)
-            value = self.bind(name, [self.constants[name]] * self.call_count)
-            return Value(f"ge.constant({name})", value.arrays) if self.chance(0.3) else value
+            arrays, is_traced = self.bind(name, [self.constants[name]] * self.call_count).arrays, self.chance(0.3)
+            return Value(f"ge.constant({name})" if is_traced else name, arrays, is_traced=is_traced)
         name = f"x{next(self.serial)}"
         self.parameters[name] = [self.data(one, dtype) for one in shapes]
         if axes := {axis: self.symbols[size] for axis, size in enumerate(shape) if size in self.symbols}:
@@ -284,7 +291,7 @@ class Program:
                 raise
             raise Unsuitable from None
         values = [Value(name, [np.asarray(space[name]) for space in self.namespaces]) for name in names]
-        require(all(x.size <= _MAX_ELEMENTS and x.ndim <= 5 for value in values for x in value.arrays))
+        require(all(_fits(x.size) and x.ndim <= 5 for value in values for x in value.arrays))
         require(all(x.dtype == value.dtype and x.dtype.name in DTYPES for value in values for x in value.arrays))
         return values
 
@@ -297,7 +304,8 @@ class Program:
             require(rule and value.is_float and not self.depth)
             value.errors = [self.bound(rule, value, operands, call) for call in range(self.call_count)]
         self.lines.append(line)
-        self.values.append(value)
+        value.is_traced = any(operand.is_traced for operand in operands)
+        self.values += [value] if value.is_traced else []
         self.used.update(operands)
         return value
 
@@ -348,7 +356,7 @@ class Program:
             shape = [self.new_size() for _ in range(self.choice([0, 1, 1, 2]))]
         raw = self.new_array(shape, self.choice(["int32", "int64"]))
         size = f"{{1}}.shape[{axis}]"
-        if raw.name[0] == "k":
+        if not raw.is_traced:
             raw = Value(f"ge.constant({raw})", raw.arrays)
         return self.add(f"{{0}} % (2 * {size}) - {size}", raw, Value(x.name, x.arrays))
 
@@ -479,6 +487,7 @@ class Program:
             template, b = "{0} @ np.swapaxes({1}, -1, -2)", self.new_array([*batch, columns, inner], dtype)
         else:
             b = self.new_array([inner] if kind == "vector" else [*batch, inner, columns], dtype)
+        require(kind != "old" or _fits(max(x.size for x in a.arrays) * max(x.size for x in b.arrays) // 100))
         if not (a.is_float or b.is_float):
             y = self.add(template, a, b)
         elif a.errors or b.errors or not (a.is_float and b.is_float) or (terms < 100 and self.chance(0.5)):
@@ -507,7 +516,7 @@ class Program:
             f"np.repeat({{0}}, {self.choice([2, 3])}, {axis})",
             f"np.tile({{0}}, {tuple(self.choice([1, 1, 2, 3]) for _ in order)})",
             f"np.broadcast_to({{0}}, ({self.choice([1, 3])}, *{{0}}.shape))",
-            self.choice(["np.tril({0})", "np.triu({0}, 1)", "np.diagonal({0})"]),
+            self.choice(["np.tril({0})", "np.triu({0}, 1)", "np.diagonal({0})"]) if x.ndim > 1 else "{0}",
         ]
         y = self.move(self.choice(options), x)
         if y.shape == x.shape and self.chance(0.5):
@@ -529,11 +538,15 @@ class Program:
         self.move(f"np.{self.choice(['concatenate', 'concatenate', 'stack'])}({pieces}, {axis})", x, y)
 
     def gather(self):
-        x = self.pick(lambda value: value.ndim and value.name[0] != "k")
+        x = self.pick_array()
         axis = self.random.randrange(x.ndim)
         kind = self.choice(["take", "index", "pair", "along"])
         shape = [*x.shape[:axis], self.new_size(), *x.shape[axis + 1 :]] if kind == "along" else None
         at = [self.indices(x, axis, shape)]
+        require(
+            kind == "along"
+            or all(_fits(i.size * a.size // a.shape[axis]) for i, a in zip(at[0].arrays, x.arrays, strict=True))
+        )
         function = {"take": "np.take", "along": "np.take_along_axis"}.get(kind)
         template = f"{function}({{0}}, {{1}}, {axis})" if function else f"{{0}}[{':, ' * axis}{{1}}]"
         if kind == "pair" and axis < x.ndim - 1:
@@ -546,7 +559,7 @@ class Program:
         self.add(template, x, *at, rule=rule)
 
     def update(self):
-        x = self.pick(lambda value: value.ndim and value.name[0] in "xvc", exact=True)
+        x = self.pick_array(exact=True)
         copy, where = "{r} = {0}.copy(); ", self.subscript(x, may_insert=False)
         (part,) = self.execute(f"part = {x}[{where}]", ["part"])
         kind = self.choice(["assign", "add", "number", "self", "view", "mask", "scatter", "accumulate", "window"])

@@ -46,3 +46,4 @@ def test_agrees_with_numpy(seed):
     with quietly():
         for call in range(len(program.calls)):
             check_call(program, compiled, call)
+    assert compiled.cache_info().misses == 1
