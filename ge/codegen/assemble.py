@@ -127,7 +127,9 @@ class _Table:
                 self.size_slots[name] = next(self.free_slots)
             operands.append(self.size_slots[name])
         fault = Fault(**node.attrs, source=node.source) if kernel.find("check") else None
-        self.tasks.append(Task(Opcode.KERNEL, tuple(operands), call.function, node.name, call.unit, fault))
+        self.tasks.append(
+            Task(Opcode.KERNEL, tuple(operands), call.function, step.names[0], call.unit, step.names, fault)
+        )
 
     def _jump(self, opcode: Opcode, *operands: int) -> int:
         """Add a jump, which `_land` gives its target later."""

@@ -26,6 +26,7 @@ _PANEL_BYTES = 192 * 1024  # of the right operand at a time, unless one panel is
 _ROW_BYTES = 512  # of the result's rows
 _GROUP_ROWS = 24  # between epilogues; a multiple of every tile's height and of staging's
 _BLOCK_ROWS = 22 * _GROUP_ROWS
+_PACK_AHEAD = 12  # rows
 _BLOCK_WORK = 150_000  # multiplications; no block is smaller
 
 
@@ -78,7 +79,9 @@ class _Gemm:
         across = greater(ceil_quotient(panels, most_panels), lesser(wanted, quotient(panels, 2)))
         across = greater(choose(wanted > 1, lesser(round_up(across, frame.threads), panels), across), 1)
         down = lesser(ceil_quotient(wanted, across), quotient(rows, _GROUP_ROWS))
-        down = greater(greater(ceil_quotient(rows, _BLOCK_ROWS), down), 1)
+        # Sums that span several chunks wait in scratch memory, which limits the rows. Packing favours many.
+        most_rows = _BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
+        down = greater(greater(ceil_quotient(rows, most_rows), down), 1)
 
         row_unit = _GROUP_ROWS if _row_pitch(self.product.args[0], self.m, self.k) is None else tile.rows
         units = batch * down * across * lesser(rows * columns, 1)
@@ -97,22 +100,20 @@ class _Gemm:
             )
 
     def _block(self, point: Point, rows: Span, columns: Span) -> None:
-        f, value = self.frame.f, self.frame.f.value
+        f, value, is_packed = self.frame.f, self.frame.f.value, self.kernel.is_packed
         panels = ceil_quotient(columns.stop - columns.start, self.tile.columns)
         groups = greater(ceil_quotient(rows.stop - rows.start, _GROUP_ROWS), 1)
         with f.loop(0, self.chunks) as chunk:
             depth = Span(self.k, chunk * self.chunk, lesser((chunk + 1) * self.chunk, self.depth))
             b, b_pitch, panel_pitch = self._right(point, depth, columns)
             # Weights come from far away, so each group fetches its share of the next block's.
-            share = quotient(panels * panel_pitch, groups * self.chunks) if self.kernel.is_packed else 0
+            share = quotient(panels * panel_pitch, groups * self.chunks) if is_packed else 0
             with f.loop(rows.start, rows.stop, _GROUP_ROWS) as row:
                 group = Span(self.m, row, lesser(row + _GROUP_ROWS, rows.stop))
                 a, a_pitch = self._left(point, group, depth)
                 c = self.c + choose(self.chunks > 1, (row - rows.start) * self.c_pitch, 0)
                 done = chunk * groups + quotient(row - rows.start, _GROUP_ROWS)
-                upcoming = (
-                    b + (panels * panel_pitch - depth.start * b_pitch + done * share) if self.kernel.is_packed else c
-                )
+                is_dense = _row_pitch(self.product.args[0], self.m, self.k) == extent(self.k)
                 operands = Operands(
                     a=a,
                     a_pitch=value(a_pitch),
@@ -125,8 +126,10 @@ class _Gemm:
                     panels=value(panels),
                     depth=value(greater(depth.stop - depth.start, 0)),
                     accumulates=value(chunk),
-                    upcoming=upcoming,
-                    upcoming_bytes=value(share * self.dtype.itemsize),
+                    next_a=a + (group.stop - row) * a_pitch,
+                    next_a_length=value(choose(self.chunks > 1, 0, _GROUP_ROWS * a_pitch) if is_dense else 0),
+                    next_b=b + (panels * panel_pitch - depth.start * b_pitch + done * share) if is_packed else c,
+                    next_b_length=value(share),
                 )
                 f.call(self.tiles, *operands)
                 with when(value(chunk + 1).eq(self.chunks)):
@@ -157,13 +160,21 @@ class _Gemm:
             if is_dense or nominal(extent(self.m)) <= 2 * self.tile.rows:  # then packing would not pay
                 return self._origin(point, b, depth, columns), point.count(pitch), width
         packed = self.frame.scratch(self.dtype, max(_PANEL_BYTES // self.dtype.itemsize, self.max_depth * width))
-        with f.loop(columns.start, columns.stop, width) as column:
+        point = point.at(self.m, 0)
+        whole = columns.start
+        if pitch is not None:  # row by row, each a long way from the last, so that one further on is fetched meanwhile
+            whole = whole + quotient(columns.stop - columns.start, width) * width
+            with f.loop(depth.start, depth.stop) as k, f.loop(columns.start, whole, width) as column:
+                source = self._origin(point.at(self.k, k).at(self.n, column), b)
+                (source + point.count(pitch * _PACK_AHEAD) + (width - 1)).prefetch()
+                place = packed + ((column - columns.start) * self.chunk + (k - depth.start) * width)
+                place.store(source.load(full(width)), full(width))
+        with f.loop(whole, columns.stop, width) as column:
             panel = packed + (column - columns.start) * self.chunk
             # Stale bytes beside a partial panel could be subnormal numbers, which are slow to multiply.
             with f.loop(0, choose(column + width > columns.stop, depth.stop - depth.start, 0)) as k:
                 (panel + k * width).store(constant(f.b, 0, self.dtype), full(width))
-            span = Span(self.n, column, lesser(column + width, columns.stop))
-            copy_rectangle(point.at(self.m, 0), b, depth, span, panel, width)
+            copy_rectangle(point, b, depth, Span(self.n, column, lesser(column + width, columns.stop)), panel, width)
         return packed, width, self.chunk * width
 
     def _epilogue(self, point: Point, rows: Span, columns: Span, c: Ptr) -> None:

@@ -144,10 +144,6 @@ def _integer_power(base: Val, exponent: Val) -> Val:
 def _pow(base: Val, exponent: Val) -> Val:
     if not base.is_float:
         return _integer_power(base, exponent)
-    if exponent.known in (0, 1, 2, 3, 4):  # more products would lose more than the general method does
-        return _multiplied_out(base, int(exponent.known))
-    if exponent.known == -1:
-        return 1 / base
     if exponent.known == 0.5:  # as NumPy does for a scalar exponent, though C's pow differs at -0 and -inf
         return base.intrinsic("sqrt")
     return vector_maths.power(base, exponent)

@@ -18,9 +18,9 @@ class Variable:
 
     def __init__(self, initial: Val) -> None:
         self._model = initial
-        b = initial.b
-        with b.goto_block(b.function.entry_basic_block):
-            self._cell = b.alloca(initial.ir.type)
+        entry = ir.IRBuilder()
+        entry.position_at_start(initial.b.function.entry_basic_block)
+        self._cell = entry.alloca(initial.ir.type)
         self.set(initial)
 
     def get(self) -> Val:
@@ -95,6 +95,12 @@ class Function:
             return Val(self.b, self.b.declared(function, llvm_type(I64), values), I64)
         signature = ir.FunctionType(llvm_type(I64), [x.type for x in values])
         return Val(self.b, self.b.call(self.b.inttoptr(function.ir, signature.as_pointer()), values), I64)
+
+    def pin(self, vectors: Sequence[Val]) -> None:
+        """Have `vectors` in registers by now, and move no memory access across this place. It emits no code."""
+        constraints = ["v" if self.target.is_x86 else "w"] * len(vectors) + ["~{memory}"]
+        signature = ir.FunctionType(ir.VoidType(), [x.ir.type for x in vectors])
+        self.b.asm(signature, "", ",".join(constraints), [x.ir for x in vectors], side_effect=True)
 
     @contextmanager
     def forever(self) -> Iterator[Loop]:

@@ -41,6 +41,7 @@ class Fused(NamedTuple):
 
     node: Node
     kernel: Kernel | None
+    names: tuple[str, ...] = ()  # of the GE ops that the kernel works on, the main one first
 
 
 def fuse(graph: Graph) -> tuple[list[Fused], dict[Value, Value]]:
@@ -127,7 +128,7 @@ class _Fuser:
         storage: dict[Value, Value] = {}
         for alias, source in reversed(self.aliases.items()):
             storage[alias] = storage.get(source, source)
-        units += [(group.order, Fused(group.root, group.kernel(storage))) for group in self.groups]
+        units += [(group.order, Fused(group.root, group.kernel(storage), group.names())) for group in self.groups]
         return [unit for _, unit in sorted(units, key=lambda entry: entry[0])], storage
 
     def _need(self, value: Value, reader: Order) -> None:

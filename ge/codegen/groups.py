@@ -115,6 +115,11 @@ class Group:
             dense, step = dense + by_stride[step] * step, step * extent(by_stride[step])
         return offset == dense and step == element.value.type.size
 
+    def names(self) -> tuple[str, ...]:
+        """Those of its nodes: a product's or else the root's, and then the others in order."""
+        main = next((step.element.value.node for step in self.steps if step.op == "dot"), self.root)
+        return tuple(dict.fromkeys([main.name, *(step.element.value.node.name for step in reversed(self.steps))]))
+
     def kernel(self, storage: dict[Value, Value]) -> Kernel:
         """The loop IR, over the values that own their memory. `storage` maps each alias to such a value."""
         terms = Terms()

@@ -88,11 +88,17 @@ def term_cost(term: Term) -> int:
     return structural[term.op] if term.op in structural else elementwise.cost(term.op)
 
 
-def inner_loops(kernel: Kernel) -> list[tuple[Nest, Body]]:
+class InnerLoop(NamedTuple):
+    key: Term | Nest  # the reduction, or the nest of the stores
+    nest: Nest
+    body: Body
+
+
+def inner_loops(kernel: Kernel) -> list[InnerLoop]:
     """The loops within one point of the kernel's own nest."""
-    loops = [(term.detail.nest, Body.of(term.detail.nest, term.args)) for term in kernel.find("reduce")]
+    loops = [InnerLoop(t, t.detail.nest, Body.of(t.detail.nest, t.args)) for t in kernel.find("reduce")]
     for nest in dict.fromkeys(store.nest for store in kernel.stores if store.nest):
-        loops.append((nest, Body.of(nest, stores=[store for store in kernel.stores if store.nest == nest])))
+        loops.append(InnerLoop(nest, nest, Body.of(nest, stores=[s for s in kernel.stores if s.nest == nest])))
     return loops
 
 
@@ -109,7 +115,7 @@ def choose_outer(kernel: Kernel, target: Target) -> Vectorized | None:
 
     def cost(variable: Symbol | None) -> float:
         total = outer.cost(variable, target)
-        for nest, body in inner:
+        for _, nest, body in inner:
             chosen = body.best(nest, target) if variable is None else variable
             total += nominal(volume(nest)) * body.cost(chosen, target) + (2 * _LOOP_COST if variable is None else 0)
         return total
@@ -120,6 +126,6 @@ def choose_outer(kernel: Kernel, target: Target) -> Vectorized | None:
     chosen = min([*candidates, None], key=cost)
     if chosen is None or kernel.find("argsort"):
         return None
-    bodies = [body for _, body in inner] or [outer]
+    bodies = [loop.body for loop in inner] or [outer]
     widths = [body.vectorized(chosen, target, 8 if inner else 4) for body in bodies]
     return min(widths, key=lambda item: item.wide)

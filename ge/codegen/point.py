@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ge.codegen import elementwise
+from ge.codegen.accumulator import Accumulator
 from ge.codegen.frame import Count, Frame, lesser
 from ge.codegen.function import Variable, when
 from ge.codegen.lanes import Body, Vectorized, lane_stride
 from ge.codegen.loops import Address, Nest, Store, Term, extent, volume, walk
 from ge.codegen.values import SCALAR, Lanes, Ptr, Val, constant, full, lane_numbers, select, vector
 from ge.graph import dims
+from ge.graph.constants import ALIGNMENT
 from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import BOOL, FLOATS, HALVES, U16
 from ge.graph.index_maps import LOOKUP
@@ -31,6 +33,7 @@ class Point:
         self.values: dict[Term, Val] = {}
         self.stand_ins: dict[Term, Callable[[Point], Val]] = {}  # other ways to get a term
         self.kept: tuple[Term, Store] | None = None  # a term that waits in a store's place, between loops
+        self.upcoming: Mapping[Term | Nest, Sequence[Address]] = {}  # what to prefetch in which inner loop
 
     def at(self, variable: Symbol, position: Count, lanes: Lanes | None = None) -> Point:
         inner = copy.copy(self)
@@ -210,17 +213,23 @@ class Point:
             for term in (term for term in body.terms if term.op == "running"):
                 self.stand_ins[term] = self._running(term)
             for point in self.sweep(*self._plan(nest, body), [root for store in here for root in store.roots]):
+                point._prefetch(nest)
                 point.store(here)
 
-    def _accumulator(self, term: Term, width: int, signed_zero: bool = False) -> Variable:
-        start = -0.0 if signed_zero else identity_of(term.detail.combine, term.dtype)
-        return Variable(constant(self.frame.f.b, start, term.dtype, width))
+    def _prefetch(self, loop: Term | Nest) -> None:
+        for address in self.upcoming.get(loop, ()):
+            step, pointer = self._access(address, ())
+            if step == 1 and self.lanes.is_full:
+                for lane in range(0, self.lanes.width, ALIGNMENT // pointer.dtype.itemsize):
+                    (pointer + lane).prefetch()
 
     def _running(self, term: Term) -> Callable[[Point], Val]:
-        state = self._accumulator(term, self.lanes.width, signed_zero=term.detail.combine == "add")
+        combine = term.detail.combine
+        start = -0.0 if combine == "add" else identity_of(combine, term.dtype)  # so that a leading -0.0 stays
+        state = Variable(constant(self.frame.f.b, start, term.dtype, self.lanes.width))
 
         def advance(point: Point) -> Val:
-            state.set(elementwise.apply(term.detail.combine, [state.get(), *point.evaluate(term.args)], term.dtype))
+            state.set(elementwise.apply(combine, [state.get(), *point.evaluate(term.args)], term.dtype))
             return state.get()
 
         return advance
@@ -230,45 +239,29 @@ class Point:
         self.hoist([operand])
         body = Body.of(nest, [operand])
         ranges, plan = self._plan(nest, body)
-        widths = list(dict.fromkeys(plan[1:])) if plan else [self.lanes.width]
-
-        def merge(a: Val, b: Val) -> Val:
-            return elementwise.apply(combine, [a, b], term.dtype)
-
-        totals = {width: self._accumulator(term, width) for width in widths}
+        total = Accumulator(self.frame.f.b, combine, term.dtype)
         segment = _SEGMENT * (plan.wide if plan else 1)
         if combine != "add" or term.dtype not in FLOATS or dims.is_nonnegative(segment - volume(nest)):
             for point in self.sweep(ranges, plan, [operand]):
-                point._accumulate(term, totals[point.lanes.width], masked=plan is not None)
+                point._accumulate(term, total, masked=plan is not None)
         else:
             *outer, (variable, _, length) = ranges
             for row in self.sweep(outer, None, [operand]):
                 with self.frame.f.loop(0, length, segment) as start:
-                    parts = {width: self._accumulator(term, width) for width in widths}
+                    part = Accumulator(self.frame.f.b, combine, term.dtype)
                     for point in row.sweep([(variable, start, lesser(start + segment, length))], plan, [operand]):
-                        point._accumulate(term, parts[point.lanes.width], masked=plan is not None)
-                    for width, part in parts.items():
-                        totals[width].set(totals[width].get() + part.get())
+                        point._accumulate(term, part, masked=plan is not None)
+                    total.absorb(part)
         if self.kept and self.kept[0] in body.terms:
             kept, place = self.kept[0], self.kept[1].address
             self.stand_ins[kept] = lambda point: point._read(place, ())
-        result = totals[widths[0]].get()
-        if plan is None:
-            return result
-        if len(widths) > 1:
-            pieces = [result.shuffle(range(at, at + plan.narrow)) for at in range(0, plan.wide, plan.narrow)]
-            while len(pieces) > 1:
-                pieces = list(map(merge, pieces[::2], pieces[1::2]))
-            is_unused = isinstance(ranges[-1][2], int) and ranges[-1][2] % plan.wide == 0
-            result = pieces[0] if is_unused else merge(pieces[0], totals[plan.narrow].get())
-        return result.across(merge)
+        return total.result(across_lanes=plan is not None)
 
-    def _accumulate(self, term: Term, total: Variable, masked: bool) -> None:
-        (operand,), before = term.args, total.get()
+    def _accumulate(self, term: Term, total: Accumulator, masked: bool) -> None:
+        (operand,) = term.args
+        self._prefetch(term)
         is_plain = operand not in self.stand_ins and not (self.kept and self.kept[0] is operand)
-        if term.detail.combine == "add" and operand.op == "mul" and is_plain:
-            a, b = self.evaluate(operand.args)
-            after = a.fma(b, before)
-        else:
-            after = elementwise.apply(term.detail.combine, [before, *self.evaluate([operand])], term.dtype)
-        total.set(self._only_used(after, before) if masked else after)
+        is_product = term.detail.combine == "add" and operand.op == "mul" and is_plain
+        x, *factor = self.evaluate(operand.args if is_product else [operand])
+        mask = self.lanes.mask(x.b) if masked and not self.lanes.is_full else None
+        total.add(x, self.lanes.width, mask, *factor)

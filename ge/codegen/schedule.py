@@ -41,6 +41,7 @@ class Buffer:
 class Launch:
     node: Node
     kernel: Kernel
+    names: tuple[str, ...]
 
 
 @dataclass
@@ -69,7 +70,7 @@ Step: TypeAlias = Launch | Switch | Repeat | ReadSize
 def _copy(node: Node, source: Buffer, destination: Buffer) -> Launch:
     position = Symbol("#0", destination.type.size)
     load = Terms().make("load", source.type.dtype, (), Address(source, position))
-    return Launch(node, Kernel((position,), (Store(Address(destination, position), load),)))
+    return Launch(node, Kernel((position,), (Store(Address(destination, position), load),)), (node.name,))
 
 
 class Schedule:
@@ -103,7 +104,7 @@ class Schedule:
             self._last_read.update(dict.fromkeys(self._reads(unit.node, kernel), self._now))
         self._last_read.update(dict.fromkeys(results, math.inf))
         for self._now, (unit, kernel) in enumerate(zip(units, launches, strict=True)):
-            self._add(unit.node, kernel)
+            self._add(unit.node, kernel, unit.names)
 
         self.outputs: list[Buffer] = []
         for position, (value, buffer) in enumerate(zip(graph.outputs, results, strict=True)):
@@ -148,14 +149,14 @@ class Schedule:
         else:
             self.steps.append(_copy(node, source, result))
 
-    def _add(self, node: Node, kernel: Kernel | None) -> None:
+    def _add(self, node: Node, kernel: Kernel | None, names: tuple[str, ...]) -> None:
         reads = list(self._reads(node, kernel))
         if kernel is not None:
             if node.type == "scatter":
                 self._start_from(node, reads[-1], self._buffer(node.outputs[0]), reads)
             elif node.type != "concat":
                 self._reuse_donated(kernel)
-            self.steps.append(Launch(node, kernel))
+            self.steps.append(Launch(node, kernel, names))
         elif node.type == "read_size":
             self.steps.append(ReadSize(node.attrs["name"], reads[0]))
         elif node.type == "case":

@@ -9,7 +9,8 @@ from llvmlite import ir
 from ge.codegen.function import Function, Variable, when
 from ge.codegen.values import Ptr, Val, constant, full
 from ge.device.host import Target
-from ge.graph.dtypes import DType
+from ge.graph.constants import ALIGNMENT
+from ge.graph.dtypes import U8, DType
 
 _UNROLL = 4
 _CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
@@ -46,11 +47,25 @@ class Operands(NamedTuple):
     panels: Val
     depth: Val
     accumulates: Val
-    upcoming: Ptr  # memory to prefetch meanwhile
-    upcoming_bytes: Val
+    next_a: Ptr  # these two stretches of memory are prefetched meanwhile
+    next_a_length: Val
+    next_b: Ptr
+    next_b_length: Val
 
 
-def _emit_tiles(f: Function, tile: Tile, x: Operands, row: Val, height: int, ahead: Variable, pace: Val) -> None:
+class _Prefetcher:
+    """Walks evenly through a stretch of memory, in the course of all the tiles."""
+
+    def __init__(self, start: Ptr, length: Val, steps: Val) -> None:
+        self._address = Variable(start.address)
+        self._pace = ((length * start.dtype.itemsize + steps - 1) // steps).at_most(ALIGNMENT)
+
+    def step(self) -> None:
+        Ptr.at(self._address.get(), U8).prefetch()
+        self._address.set(self._address.get() + self._pace)
+
+
+def _emit_tiles(f: Function, tile: Tile, x: Operands, row: Val, height: int, prefetchers: list[_Prefetcher]) -> None:
     lanes = full(tile.lanes)
     places = [(r, v * tile.lanes) for r in range(height) for v in range(tile.vectors)]
     # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
@@ -66,11 +81,12 @@ def _emit_tiles(f: Function, tile: Tile, x: Operands, row: Val, height: int, ahe
                 left = a_rows[r][k].splat(tile.lanes)
                 for column, y in right.items():
                     into[r, column].set(left.fma(y, into[r, column].get()))
+                f.pin([into[r, column].get() for column in right])  # loads that ran ahead would spill the sums
 
         whole = x.depth & -_UNROLL
         with f.loop(0, whole, _UNROLL) as k:
-            Ptr.at(ahead.get(), x.c.dtype).prefetch()
-            ahead.set(ahead.get() + pace)
+            for prefetcher in prefetchers:
+                prefetcher.step()
             for turn in range(_UNROLL):
                 step(k + turn, sums[turn % copies])
         with f.loop(whole, x.depth) as k:
@@ -91,13 +107,12 @@ def emit(dtype: DType, name: str, target: Target) -> ir.Module:
     ]
     f, tile = Function(name, kinds, target), Tile.of(dtype, target)
     x = Operands(*f.parameters)
-    iterations = (x.rows + (tile.rows - 1)) // tile.rows * x.panels * (x.depth // _UNROLL)
-    pace = (x.upcoming_bytes // iterations.at_least(1) + 1).at_most(64)
-    ahead = f.variable(x.upcoming.address)
+    steps = ((x.rows + (tile.rows - 1)) // tile.rows * x.panels * (x.depth // _UNROLL)).at_least(1)
+    prefetchers = [_Prefetcher(x.next_a, x.next_a_length, steps), _Prefetcher(x.next_b, x.next_b_length, steps)]
     whole = x.rows - x.rows % tile.rows
     with f.loop(0, whole, tile.rows) as row:
-        _emit_tiles(f, tile, x, row, tile.rows, ahead, pace)
+        _emit_tiles(f, tile, x, row, tile.rows, prefetchers)
     for height in range(1, tile.rows):
         with when((x.rows - whole).eq(height)):
-            _emit_tiles(f, tile, x, whole, height, ahead, pace)
+            _emit_tiles(f, tile, x, whole, height, prefetchers)
     return f.finish()

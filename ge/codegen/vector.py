@@ -9,7 +9,7 @@ from functools import partial
 from ge.codegen import lanes, sort
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.lanes import Body, Vectorized
-from ge.codegen.loops import Kernel, Store, Term, extent, nominal, volume
+from ge.codegen.loops import Address, Kernel, Nest, Store, Term, extent, nominal, variables, volume
 from ge.codegen.point import Point
 from ge.codegen.staging import TILE, Span, copy_rectangle, runs_along
 from ge.codegen.values import Ptr, Val
@@ -34,7 +34,8 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         multiples = {across: _STAGE_ROWS, plan.variable: _STAGE_COLUMNS}
     spans = _block_spans(frame, kernel, nest, multiples)
     start = Point(frame)
-    start.kept = None if plan else _worth_keeping(kernel)
+    if plan is None:
+        start.kept, start.upcoming = _worth_keeping(kernel), _next_row(kernel)
     if plan and staged:
         _emit_staged(start, kernel, spans, plan, staged)
     elif kernel.find("argsort"):
@@ -51,7 +52,7 @@ def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples
         return [Span(variable, 0, length) for variable, length in zip(nest, lengths, strict=True)]
     first = dict.fromkeys((variable.name for variable in nest), 0)
     work: Count = lanes.outer_body(kernel).instructions + 1
-    for inner, body in lanes.inner_loops(kernel):
+    for _, inner, body in lanes.inner_loops(kernel):
         work = work + frame.count(volume(inner), first) * (body.instructions + 1) + 64
     points = frame.count(volume(nest))
     room = greater(choose(points * work < _PARALLEL_WORK, points, quotient(_BLOCK_WORK, work)), 1)
@@ -76,7 +77,7 @@ def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples
 def _worth_keeping(kernel: Kernel) -> tuple[Term, Store] | None:
     """A costly term that several of a row's loops need, such as softmax's exponential, and a place for it."""
     loops = lanes.inner_loops(kernel)
-    uses = Counter(term for _, body in loops for term in body.terms)
+    uses = Counter(term for loop in loops for term in loop.body.terms)
     best, choice = 0, None
     for store in kernel.stores:
         for term, count in uses.items():
@@ -85,6 +86,17 @@ def _worth_keeping(kernel: Kernel) -> tuple[Term, Store] | None:
             if saving > best:
                 best, choice = saving, (term, store)
     return choice
+
+
+def _next_row(kernel: Kernel) -> dict[Term | Nest, list[Address]]:
+    """A row's first loop would wait for memory with little to compute, so its busiest loop fetches the next row."""
+    loops = lanes.inner_loops(kernel)
+    if len(loops) < 2 or not kernel.nest:
+        return {}
+    busiest, row = max(loops, key=lambda loop: loop.body.instructions), kernel.nest[-1]
+    addresses = [term.detail for term in kernel.find("load") if not term.args] + [s.address for s in kernel.stores]
+    in_rows = (a for a in addresses if row in (used := variables(a.offset)) and used <= {*kernel.nest, *busiest.nest})
+    return {busiest.key: [Address(a.buffer, dims.substitute(a.offset, {row.name: row + 1})) for a in in_rows]}
 
 
 def _transposed_loads(kernel: Kernel, plan: Vectorized | None) -> tuple[Symbol | None, list[Term]]:

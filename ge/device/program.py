@@ -33,6 +33,7 @@ class Task(NamedTuple):
     kernel: str = ""
     name: str = ""
     unit: str = ""
+    ops: tuple[str, ...] = ()
     fault: Fault | None = None
 
 

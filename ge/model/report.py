@@ -21,7 +21,7 @@ def build_report(graph: Graph, program: Program, sizes: Mapping[str, int]) -> di
         memory = dict(zip(memory, map(sum, zip(*figures, strict=True)), strict=True))
     return {
         "op_counts": dict(sorted(Counter(node.type for node in graph.walk()).items())),
-        "tasks": [{"name": task.name, "unit": task.unit, "stream": 0} for task in program.tasks if task.unit],
+        "tasks": [{"name": t.name, "unit": t.unit, "stream": 0, "ops": list(t.ops)} for t in program.tasks if t.unit],
         "streams": 1,
         **memory,
         "weight_bytes": sum({id(array): array.nbytes for array in program.constants.values()}.values()),

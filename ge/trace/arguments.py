@@ -88,11 +88,13 @@ def is_number(x: object) -> bool:
 class Input(NamedTuple):
     name: str
     type: TensorType
-    is_weak: bool
+    kind: Any  # ndarray, np.generic for a NumPy scalar, or the type of a Python number
     is_donated: bool
 
     def __str__(self) -> str:
-        return f"a Python {type(self.type.dtype.type().item()).__name__}" if self.is_weak else str(self.type)
+        return {np.ndarray: str(self.type), np.generic: f"a {self.type} scalar"}.get(
+            self.kind, f"a Python {self.kind.__name__}"
+        )
 
 
 class Call:
@@ -121,7 +123,7 @@ class Call:
             raise x.escaped()
         if type(x) is int and not -(2**63) <= x < 2**63:
             raise RangeError(f"argument {self.names[position]} does not fit int64", "List it in static_argnums.")
-        if is_number(x):
+        if is_number(x) or (isinstance(x, np.generic) and x.dtype in ALL):
             return x
         if (
             not hasattr(x, "__array__")
@@ -156,7 +158,8 @@ class Call:
                     )
                 shape[axis] = Symbol(size)
             is_donated = any(name == stem or name.startswith(f"{stem}.") for stem in self.parameters.donated)
-            result.append(Input(name, TensorType(as_dtype(array.dtype), tuple(shape)), is_number(leaf), is_donated))
+            kind = np.generic if isinstance(leaf, np.generic) else type(leaf)
+            result.append(Input(name, TensorType(as_dtype(array.dtype), tuple(shape)), kind, is_donated))
         return tuple(result)
 
     def template(self) -> Callable[[Callable[..., Any], Sequence[Any]], Any]:

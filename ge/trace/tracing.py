@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, TraceError
+from ge.errors import ArgumentError, GEError, TraceError
 from ge.graph import dtypes
 from ge.graph.ir import Graph, Node, Value
 from ge.ops.operands import ValueNeededError, as_tensor
@@ -57,8 +57,9 @@ class Tracer:
                 if position in self.fixed:
                     leaves.append(self.fixed[position])
                     continue
-                tensor = Tensor(scope, scope.add_input(item.name, item.type), item.is_weak)
-                if not item.is_donated and not item.is_weak:
+                tensor = Tensor(scope, scope.add_input(item.name, item.type), weak=item.kind in (bool, int, float))
+                tensor.is_0d_array = item.kind is np.ndarray
+                if tensor.is_0d_array and not item.is_donated:
                     tensor.read_only = f"it is the caller's argument {item.name}"
                 positions[tensor.value.node] = position
                 leaves.append(tensor)
@@ -67,6 +68,10 @@ class Tracer:
             except ValueNeededError as error:
                 if deciding := _deciding_inputs(error.value, positions):
                     raise InputsDecideShapes(deciding) from None
+                raise
+            except ValueError as error:  # NumPy wraps ours when a traced value is assigned into a plain array
+                if isinstance(error.__cause__, GEError):
+                    raise error.__cause__ from None
                 raise
             outputs = [own_tensor(leaf, f"the result of {self.name}").value_in(scope) for leaf in results]
             del results

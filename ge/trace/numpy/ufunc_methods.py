@@ -109,10 +109,12 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
-    x, scatter = as_target(a), _look_up(_SCATTERS, ufunc, "at")
-    operand = as_operand(b)
+    x, operand = as_target(a), as_operand(b)
     common = result_type(x, operand)
-    if x.dtype == dtypes.BOOL or (common in dtypes.FLOATS) != (x.dtype in dtypes.FLOATS):
+    if common == dtypes.BOOL:
+        ufunc = {np.add: np.maximum, np.multiply: np.minimum}.get(ufunc, ufunc)
+    scatter = _look_up(_SCATTERS, ufunc, "at")
+    if x.dtype == dtypes.BOOL != common or (common in dtypes.FLOATS) != (x.dtype in dtypes.FLOATS):
         raise unsupported(f"{function_name(ufunc)}.at", f"{common} into {x.dtype}", "Give both one numeric dtype.")
     wide = convert(x, common).detached()
     wide.is_0d_array = True
