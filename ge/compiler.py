@@ -31,7 +31,7 @@ def build(graph: Graph, options: Options, donated: Collection[int] = ()) -> Mode
         primitives = simplify(lower(graph))
         log.debug("after the built-in passes:\n%s", primitives)
         program = assemble(primitives, host.target(), donated, reuse_memory=not options.disable_reuse_memory)
-    model = Model(graph, program, partial(build, options=options, donated=donated))
+    model = Model(graph, program, options, partial(build, options=options, donated=donated))
     log.info(
         "built %s in %.0f ms: %d nodes, %d tasks, %d distinct kernels",
         *(graph.name, (time.perf_counter() - start) * 1e3, len(graph.nodes)),

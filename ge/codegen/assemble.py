@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable, Sequence
 from ge.codegen import cache, reductions, runtime
 from ge.codegen.kernels import KernelSet
 from ge.codegen.loops import nominal, volume
-from ge.codegen.schedule import Buffer, Launch, ReadSize, Repeat, Schedule, Step, Switch
+from ge.codegen.schedule import Buffer, CallHost, Launch, ReadSize, Repeat, Schedule, Step, Switch
 from ge.device.abi import Opcode, Slot
 from ge.device.hbm import Allocation, Arena
 from ge.device.host import Target
-from ge.device.program import Fault, Output, Program, Stage, Task
+from ge.device.program import Fault, HostCall, Output, Program, Stage, Task
 from ge.errors import UnsupportedError
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
@@ -55,6 +55,7 @@ def assemble(graph: Graph, target: Target, donated: Collection[int] = (), reuse_
         tasks=tuple(table.tasks),
         stages=stages,
         constants={slot: buffer.contents for buffer, slot in table.slots.items() if buffer.contents is not None},
+        packings={table.slots[buffer]: packing for buffer, packing in table.kernels.packings.items()},
         slot_count=next(table.free_slots),
         scratch_bytes=table.kernels.scratch_bytes,
         kernels=tuple(table.kernels.objects.values()),
@@ -104,6 +105,8 @@ class _Table:
                 self._add_switch(step)
             elif isinstance(step, Repeat):
                 self._add_loop(step)
+            elif isinstance(step, CallHost):
+                self._add_host_call(step)
             elif is_nested:
                 raise UnsupportedError(
                     "a size that depends on data cannot be read inside a branch or a loop",
@@ -115,6 +118,13 @@ class _Table:
     def _add_read(self, step: ReadSize) -> None:
         self.late_sizes[step.name] = len(self.late_sizes) + 1
         self.tasks.append(Task(Opcode.READ_SIZE, (self._use(step.buffer),), name=step.name))
+
+    def _add_host_call(self, step: CallHost) -> None:
+        node = step.node
+        inputs, outputs = (tuple(value.type for value in values) for values in (node.inputs, node.outputs))
+        call = HostCall(node.attrs["name"], node.attrs["settings"], inputs, outputs)
+        slots = tuple(map(self._use, step.buffers))
+        self.tasks.append(Task(Opcode.HOST, slots, name=node.name, unit="host", ops=(node.name,), host=call))
 
     def _add_launch(self, step: Launch) -> None:
         node, kernel = step.node, step.kernel

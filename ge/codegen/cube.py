@@ -9,17 +9,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ge.codegen import segments
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.function import when
 from ge.codegen.lanes import Body
 from ge.codegen.loops import Kernel, Term, extent, nominal, volume
 from ge.codegen.point import Point
+from ge.codegen.segments import Segments
 from ge.codegen.staging import TILE, Span, copy_rectangle
 from ge.codegen.tiles import Operands, Tile
 from ge.codegen.values import Ptr, Val, constant, full
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
-from ge.graph.dtypes import DType
+from ge.graph.dtypes import I64, DType
 
 _DEPTH_BYTES = 8192  # of one row of the left operand at a time
 _PANEL_BYTES = 192 * 1024  # of the right operand at a time, unless one panel is more
@@ -50,6 +52,14 @@ def _row_pitch(term: Term, rows: Symbol, columns: Symbol) -> Dim | None:
     return dims.stride(term.detail.offset, rows)
 
 
+class _Chunk(NamedTuple):
+    """As much of the depth as is multiplied at a time: whole segments, or a part of one."""
+
+    segments: Span
+    within: Span
+    depth: Span
+
+
 class _Gemm:
     def __init__(self, frame: Frame, kernel: Kernel, tiles: str) -> None:
         self.frame, self.kernel, self.tiles = frame, kernel, tiles
@@ -59,11 +69,37 @@ class _Gemm:
         self.dtype: DType = self.product.dtype
         self.tile = Tile.of(self.dtype, frame.target)
         self.depth = frame.count(extent(self.k))
+        a = self.product.args[0]
+        self.direct = segments.find(a.detail.offset, self.k) if a.op == "load" else None
+        self.segments = self.direct or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
+
         self.max_depth = _DEPTH_BYTES // self.dtype.itemsize
-        self.chunks = greater(ceil_quotient(self.depth, self.max_depth), 1)
-        self.chunk = greater(round_up(ceil_quotient(self.depth, self.chunks), 32), 32)
+        self.length, count = frame.count(self.segments.length), frame.count(extent(self.segments.number))
+        self.parts = greater(ceil_quotient(self.length, self.max_depth), 1)  # of a segment
+        self.part = greater(round_up(ceil_quotient(self.length, self.parts), 32), 32)
+        rounds = ceil_quotient(count, greater(quotient(self.max_depth, greater(self.length, 1)), 1))
+        self.at_once = ceil_quotient(count, rounds)  # segments
+        self.chunks = ceil_quotient(count, self.at_once) * self.parts
+        self.chunk = greater(round_up(self.at_once * lesser(self.part, self.length), 32), 32)
+
         self.c_pitch = _ROW_BYTES // self.dtype.itemsize
         self.c = frame.scratch(self.dtype, _BLOCK_ROWS * self.c_pitch)
+        self.row_offsets, self.segment_offsets = frame.scratch(I64, _GROUP_ROWS), frame.scratch(I64, count)
+
+    def _pieces(self, rows: Count, panels: Count, wanted: Count) -> tuple[Count, Count]:
+        """Into how many pieces to cut the rows and the panels of one product, to have about `wanted` blocks."""
+        threads = choose(wanted > 1, self.frame.threads, 1)
+        panel_bytes = self.chunk * (self.tile.columns * self.dtype.itemsize)
+        most_panels = lesser(greater(quotient(_PANEL_BYTES, panel_bytes), 1), self.c_pitch // self.tile.columns)
+        # Sums that span several chunks wait in scratch memory, which limits the rows. Packing favours many.
+        most_rows = _BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
+        across, down = greater(ceil_quotient(panels, most_panels), 1), greater(ceil_quotient(rows, most_rows), 1)
+        # The threads share out the larger operand, and all read the smaller.
+        by_columns = lesser(round_up(greater(across, lesser(wanted, quotient(panels, 2))), threads), greater(panels, 1))
+        across = choose(rows > panels * self.tile.columns, across, by_columns)
+        more = greater(down, ceil_quotient(wanted, across))
+        more = choose(more > 1, round_up(more, threads), 1)
+        return greater(down, lesser(more, quotient(rows, _GROUP_ROWS))), across
 
     def emit(self) -> None:
         frame, tile = self.frame, self.tile
@@ -71,52 +107,54 @@ class _Gemm:
         panels = ceil_quotient(columns, tile.columns)
         work = greater(rows, tile.rows) * panels * tile.columns * (self.depth + 8)
         wanted = lesser(quotient(work * batch, _BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
-        wanted = ceil_quotient(greater(wanted, 1), greater(batch, 1))
-
-        # Cutting by columns comes first, since then no panel is packed or fetched twice.
-        panel_bytes = self.chunk * (tile.columns * self.dtype.itemsize)
-        most_panels = lesser(greater(quotient(_PANEL_BYTES, panel_bytes), 1), self.c_pitch // tile.columns)
-        across = greater(ceil_quotient(panels, most_panels), lesser(wanted, quotient(panels, 2)))
-        across = greater(choose(wanted > 1, lesser(round_up(across, frame.threads), panels), across), 1)
-        down = lesser(ceil_quotient(wanted, across), quotient(rows, _GROUP_ROWS))
-        # Sums that span several chunks wait in scratch memory, which limits the rows. Packing favours many.
-        most_rows = _BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
-        down = greater(greater(ceil_quotient(rows, most_rows), down), 1)
-
-        row_unit = _GROUP_ROWS if _row_pitch(self.product.args[0], self.m, self.k) is None else tile.rows
+        down, across = self._pieces(rows, panels, ceil_quotient(greater(wanted, 1), greater(batch, 1)))
         units = batch * down * across * lesser(rows * columns, 1)
         per_block = greater(quotient(_BLOCK_WORK * down * across, greater(work, 1)), 1)
         first = frame.block_of(ceil_quotient(units, per_block)) * per_block
+
+        point = Point(frame)
+        for segment in point.steps(self.segments.number, 0, frame.count(extent(self.segments.number)), ()):
+            self.segment_offsets[segment.indices[self.segments.number.name]] = segment.count(self.segments.offset)
         with frame.f.loop(first, lesser(first + per_block, units)) as unit:
             counts = [frame.count(extent(variable)) for variable in self.batch]
             *position, row_piece, column_piece = unflatten(unit, [*counts, down, across])
-            point = Point(frame)
             for variable, at in zip(self.batch, position, strict=True):
                 point = point.at(variable, at)
             self._block(
                 point,
-                _Range(rows, row_unit, down).span(self.m, row_piece),
+                _Range(rows, tile.rows if self.direct else _GROUP_ROWS, down).span(self.m, row_piece),
                 _Range(columns, tile.columns, across).span(self.n, column_piece),
             )
+
+    def _chunk(self, number: Count) -> _Chunk:
+        variable = self.segments.number
+        first = quotient(number, self.parts) * self.at_once
+        last = lesser(first + self.at_once, self.frame.count(extent(variable)))
+        start = lesser((number - quotient(number, self.parts) * self.parts) * self.part, self.length)
+        stop = lesser(start + self.part, self.length)
+        depth = Span(self.k, first * self.length + start, (last - 1) * self.length + stop)
+        return _Chunk(Span(variable, first, last), Span(self.k, start, stop), depth)
 
     def _block(self, point: Point, rows: Span, columns: Span) -> None:
         f, value, is_packed = self.frame.f, self.frame.f.value, self.kernel.is_packed
         panels = ceil_quotient(columns.stop - columns.start, self.tile.columns)
         groups = greater(ceil_quotient(rows.stop - rows.start, _GROUP_ROWS), 1)
-        with f.loop(0, self.chunks) as chunk:
-            depth = Span(self.k, chunk * self.chunk, lesser((chunk + 1) * self.chunk, self.depth))
-            b, b_pitch, panel_pitch = self._right(point, depth, columns)
+        is_dense = self.direct and dims.stride(self.segments.row_offset, self.m) == extent(self.k)
+        with f.loop(0, self.chunks) as number:
+            chunk = self._chunk(number)
+            b, b_pitch, panel_pitch = self._right(point, chunk.depth, columns)
             # Weights come from far away, so each group fetches its share of the next block's.
             share = quotient(panels * panel_pitch, groups * self.chunks) if is_packed else 0
             with f.loop(rows.start, rows.stop, _GROUP_ROWS) as row:
                 group = Span(self.m, row, lesser(row + _GROUP_ROWS, rows.stop))
-                a, a_pitch = self._left(point, group, depth)
+                a = self._left(point, group, chunk)
                 c = self.c + choose(self.chunks > 1, (row - rows.start) * self.c_pitch, 0)
-                done = chunk * groups + quotient(row - rows.start, _GROUP_ROWS)
-                is_dense = _row_pitch(self.product.args[0], self.m, self.k) == extent(self.k)
+                done = number * groups + quotient(row - rows.start, _GROUP_ROWS)
                 operands = Operands(
                     a=a,
-                    a_pitch=value(a_pitch),
+                    row_offsets=self.row_offsets,
+                    segment_offsets=self.segment_offsets + chunk.segments.start,
+                    segments=value(chunk.segments.stop - chunk.segments.start),
                     b=b,
                     b_pitch=value(b_pitch),
                     panel_pitch=value(panel_pitch),
@@ -124,15 +162,15 @@ class _Gemm:
                     c_pitch=value(self.c_pitch),
                     rows=value(group.stop - row),
                     panels=value(panels),
-                    depth=value(greater(depth.stop - depth.start, 0)),
-                    accumulates=value(chunk),
-                    next_a=a + (group.stop - row) * a_pitch,
-                    next_a_length=value(choose(self.chunks > 1, 0, _GROUP_ROWS * a_pitch) if is_dense else 0),
-                    next_b=b + (panels * panel_pitch - depth.start * b_pitch + done * share) if is_packed else c,
+                    depth=value(chunk.within.stop - chunk.within.start),
+                    accumulates=value(number),
+                    next_a=a + (self.row_offsets[0] + _GROUP_ROWS * self.depth),
+                    next_a_length=value(choose(self.chunks > 1, 0, _GROUP_ROWS * self.depth) if is_dense else 0),
+                    next_b=b + (panels * panel_pitch - chunk.depth.start * b_pitch + done * share) if is_packed else c,
                     next_b_length=value(share),
                 )
                 f.call(self.tiles, *operands)
-                with when(value(chunk + 1).eq(self.chunks)):
+                with when(value(number + 1).eq(self.chunks)):
                     self._epilogue(point, group, columns, c)
 
     def _origin(self, point: Point, load: Term, *spans: Span) -> Ptr:
@@ -140,14 +178,18 @@ class _Gemm:
             point = point.at(span.variable, span.start)
         return self.frame.pointers[load.detail.buffer] + point.count(load.detail.offset)
 
-    def _left(self, point: Point, rows: Span, depth: Span) -> tuple[Ptr, Count]:
-        a = self.product.args[0]
-        if (pitch := _row_pitch(a, self.m, self.k)) is not None:
-            return self._origin(point, a, rows, depth), point.count(pitch)
-        padding = 2 * TILE  # which also keeps the rows out of each other's cache sets
+    def _left(self, point: Point, rows: Span, chunk: _Chunk) -> Ptr:
+        """Fill the table of row offsets, and give what they count from."""
+        a, padding = self.product.args[0], 2 * TILE  # which also keeps packed rows out of each other's cache sets
+        for row in point.steps(*rows, ()):
+            position = row.indices[self.m.name] - rows.start
+            offset = row.count(self.segments.row_offset) if self.direct else position * (self.chunk + padding)
+            self.row_offsets[position] = offset
+        if self.direct:
+            return self.frame.pointers[a.detail.buffer] + chunk.within.start
         packed = self.frame.scratch(self.dtype, _GROUP_ROWS * (self.max_depth + padding))
-        copy_rectangle(point.at(self.n, 0), a, rows, depth, packed, self.chunk + padding)
-        return packed, self.chunk + padding
+        copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunk + padding)
+        return packed
 
     def _right(self, point: Point, depth: Span, columns: Span) -> tuple[Ptr, Count, Count]:
         """The first panel, the distance between its rows, and the distance between panels."""
@@ -179,7 +221,8 @@ class _Gemm:
 
     def _epilogue(self, point: Point, rows: Span, columns: Span, c: Ptr) -> None:
         def result(inner: Point) -> Val:
-            row, column = (inner.indices[span.variable.name] - span.start for span in (rows, columns))
+            # A product of one row or column is asked for outside that loop.
+            row, column = (inner.indices.get(s.variable.name, s.start) - s.start for s in (rows, columns))
             return (c + (row * self.c_pitch + column)).load(full(inner.lanes.width))
 
         stores = self.kernel.stores

@@ -12,12 +12,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from typing import NamedTuple
 
-from ge.codegen import elementwise
+from ge.codegen import elementwise, segments
 from ge.codegen.groups import Element, Group, Order, Output, Read, Step, fold
-from ge.codegen.loops import Kernel, variables, volume
+from ge.codegen.loops import Kernel, nominal, variables, volume
 from ge.codegen.reductions import starves_threads
 from ge.graph import dims, index_maps
 from ge.graph.dims import Dim, Shape
@@ -32,7 +31,6 @@ _MAX_COPIES = 8  # of one node, over all groups
 _TRIVIAL_COST = 6  # instructions, loads included: so little is recomputed rather than stored
 
 _MOVES = frozenset({"view", "reshape"})
-_CONTROL = frozenset({"case", "loop", "read_size"})
 _ALWAYS_STORED = frozenset({"Data", "Const", "concat", "scatter", "check", "cumulate", "argsort", "reduce_chunks"})
 
 
@@ -90,7 +88,7 @@ def _recomputation_costs(graph: Graph) -> dict[Value, float]:
     """The cost of computing an element from values that are stored in any case."""
     costs: dict[Value, float] = {}
     for node in graph.nodes:
-        if node.type in _ALWAYS_STORED | _CONTROL or node.type == "iota":
+        if node.type in _ALWAYS_STORED | p.OPAQUE or node.type == "iota":
             cost: float = 0 if node.type == "Const" and node.outputs[0].type.size == 1 else 1
         elif node.type in _MOVES or _is_elementwise(node):
             cost = sum(costs[value] for value in node.inputs) + (
@@ -119,7 +117,7 @@ class _Fuser:
         units: list[tuple[Order, Fused]] = []
         for self.position in reversed(range(len(self.graph.nodes))):  # noqa: B020
             node = self.graph.nodes[self.position]
-            if node.type in _CONTROL:
+            if node.type in p.OPAQUE:
                 units.append(((self.position, 0), Fused(node, None)))
                 for value in node.inputs:
                     self._need(value, (self.position, 0))
@@ -226,7 +224,7 @@ class _Fuser:
             step = Step(element, "index", (), index_maps.apply([attrs["value"]], at)[0])
         elif node.type == "gather":
             source = Element(node.inputs[0], index_maps.apply(attrs["index"], at, LOOKUP))
-            step = Step(element, "gather", (self._read(source), *_broadcast_operands(node.inputs[1:], at)))
+            step = Step(element, "gather", (self._reads(source)[-1], *_broadcast_operands(node.inputs[1:], at)))
         elif node.type in ("reduce", "reduce_chunks"):
             step = self._reduction(group, element)
         elif node.type == "matmul":
@@ -263,28 +261,28 @@ class _Fuser:
         a, b = element.value.node.inputs
         *batch, row, column = element.at
         k = group.variable(a.type.shape[-1])
-        tiled = variables(row, column, k)
         group.has_product = True
-        operands = (Element(a, (*batch, row, k)), Element(b, (*batch, k, column)))
-        reads = (self._read(x, lambda read: not _divides((read.offset,), tiled)) for x in operands)
-        return Step(element, "dot", tuple(reads), fold("add", (k,)))
 
-    def _read(self, element: Element, suits: Callable[[Read], bool] = lambda read: True) -> Read:
-        """`element` as a load from the farthest value behind views and casts for which that suits."""
-        best = candidate = Read(element.value, _offset(element))
-        for _ in range(_MAX_STEPS):
-            value = element.value
-            if value.node.type not in (*_MOVES, "cast"):
-                break
-            if value.node.type == "cast" and self.costs[value] > _TRIVIAL_COST:
-                break  # it is better fused into what comes before
+        def regular(reads: list[Read]) -> Read:
+            return next(read for read in reversed(reads) if not _divides((read.offset,), variables(row, column, k)))
+
+        left, right = self._reads(Element(a, (*batch, row, k))), self._reads(Element(b, (*batch, k, column)))
+        # Overlapping windows are read where they lie, since storing them would take more room.
+        windows = (read for read in left[left.index(regular(left)) :] if segments.find(read.offset, k))
+        smallest = min([regular(left), *windows], key=lambda read: nominal(read.value.type.size))
+        return Step(element, "dot", (smallest, regular(right)), fold("add", (k,)))
+
+    def _reads(self, element: Element) -> list[Read]:
+        """The ways to load `element`: from its own value, and from each that lies behind views and casts."""
+        reads = [Read(element.value, _offset(element))]
+        while (value := element.value).node.type in (*_MOVES, "cast") and len(reads) < _MAX_STEPS:
+            is_cast = value.node.type == "cast"
             element = _source_of(element)
-            if index_maps.is_tangled(element.at):
+            # A cast of something costly is better fused into that.
+            if (is_cast and self.costs[value] > _TRIVIAL_COST) or index_maps.is_tangled(element.at):
                 break
-            casts = (value.type.dtype, *candidate.casts) if value.node.type == "cast" else candidate.casts
-            candidate = Read(element.value, _offset(element), casts)
-            best = candidate if suits(candidate) else best
-        return best
+            reads.append(Read(element.value, _offset(element), (value.type.dtype,) * is_cast + reads[-1].casts))
+        return reads
 
     def _concatenate(self, node: Node) -> None:
         """Each piece is computed straight into its place, and so are the pieces of a concat that is one."""
@@ -309,7 +307,8 @@ class _Fuser:
         base, updates, *indices = node.inputs
         group = self._start(node, updates.type.shape)
         group.is_exclusive = True
-        source = self._read(Element(updates, group.index), lambda read: _owner(read.value) is not _owner(base))
+        reads = self._reads(Element(updates, group.index))
+        source = next((read for read in reversed(reads) if _owner(read.value) is not _owner(base)), reads[0])
         lookups = _broadcast_operands(tuple(indices), group.index)
         place = Element(node.outputs[0], index_maps.apply(node.attrs["index"], group.index, LOOKUP))
         group.outputs.append(Output(place.value, _offset(place), source, lookups, node.attrs["combine"]))

@@ -16,6 +16,7 @@ from ge.codegen.schedule import Buffer
 from ge.device import abi
 from ge.device.host import Target
 from ge.device.loader import ObjectCode
+from ge.device.program import Packing
 from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dtypes import I64
@@ -43,6 +44,7 @@ class KernelSet:
         self.target = target
         self.objects: dict[str, ObjectCode] = {}
         self.scratch_bytes = 0
+        self.packings: dict[Buffer, Packing] = {}
         self._packed: dict[int, Buffer] = {}
 
     def _function(self, description: str, emit: cache.Emit) -> str:
@@ -51,8 +53,11 @@ class KernelSet:
             log.debug("kernel %s:\n%s", self.objects[description].name, description)
         return self.objects[description].name
 
-    def _add_packed(self, array: Array) -> Buffer:
-        return self._packed.setdefault(id(array), Buffer(TensorType(array.dtype, array.shape), array))
+    def _add_packed(self, array: Array, packing: Packing | None) -> Buffer:
+        buffer = self._packed.setdefault(id(array), Buffer(TensorType(array.dtype, array.shape), array))
+        if packing:
+            self.packings[buffer] = packing
+        return buffer
 
     def add(self, kernel: Kernel) -> Call:
         kernel = nests.simplify(kernel)

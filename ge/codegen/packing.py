@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -10,13 +12,16 @@ from typing import Any
 import numpy as np
 
 from ge.codegen import nests
-from ge.codegen.loops import Address, Kernel, Term, Terms, extent, nominal, walk
+from ge.codegen.loops import Address, Kernel, Nest, Store, Term, Terms, extent, nominal, walk
 from ge.codegen.tiles import Tile
 from ge.device.host import Target
+from ge.device.program import Packing
 from ge.graph import dims, index_maps
 from ge.graph.constants import Array, aligned_empty, content_key
 from ge.graph.dims import Symbol
 from ge.graph.index_maps import AXIS
+
+AddConstant = Callable[[Array, Packing | None], Any]
 
 # Every signature of a function, and every model with the same weights, shares one packed copy.
 _packed: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
@@ -35,7 +40,7 @@ def _is_packable(term: Term) -> bool:
     return all(isinstance(symbol.extent, int) for symbol in dims.symbols(load.detail.offset))
 
 
-def arrange(kernel: Kernel, target: Target, add_constant: Callable[[Array], Any]) -> Kernel:
+def arrange(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel:
     (product,) = kernel.find("dot")
     a, b = product.args
 
@@ -54,26 +59,51 @@ def arrange(kernel: Kernel, target: Target, add_constant: Callable[[Array], Any]
     (k,) = product.detail.nest
     is_packed = k in b.free and _is_packable(b)
     if is_packed:
-        b = _pack(b, [variable for variable in batch if variable in b.free], k, n, target, add_constant)
+        b = _pack(b, (*(variable for variable in batch if variable in b.free), k, n), target, add_constant)
     swapped = Terms().make("dot", product.dtype, (a, b), product.detail)
     kernel = kernel.rewritten(swap={product: swapped})
     kernel = replace(kernel, nest=(*batch, *(rows or [Symbol("#m", 1)]), n), is_packed=is_packed)
     return nests.fuse(kernel, rows) if len(rows) > 1 else kernel
 
 
-def _pack(
-    b: Term, batch: list[Symbol], k: Symbol, n: Symbol, target: Target, add_constant: Callable[[Array], Any]
-) -> Term:
+def _strides(load: Term, axes: Nest) -> list[tuple[int, Any]]:
+    """The (size, stride) of each of `axes`, split as far as that takes the divisions out of the offset."""
+    in_order = Address(None, dims.flatten(axes, [extent(variable) for variable in axes]))
+    copy = nests.simplify(Kernel(tuple(v for v in axes if extent(v) != 1), (Store(in_order, load),)))
+    offset = copy.stores[0].value.detail.offset
+    return [(nominal(extent(variable)), dims.stride(offset, variable)) for variable in copy.nest]
+
+
+def _as_permutation(load: Term, axes: Nest) -> Packing | None:
+    """How the matrices that `load` reads hold each element of its constant exactly once, if they do."""
+    source, steps = load.detail.buffer.contents, _strides(load, axes)
+    if not all(isinstance(stride, int) for _, stride in steps):
+        return None
+    by_stride = sorted(range(len(steps)), key=lambda axis: -steps[axis][1])
+    split = tuple(steps[axis][0] for axis in by_stride)
+    if math.prod(split) != source.size or any(
+        steps[a][1] != math.prod(split[k + 1 :]) for k, a in enumerate(by_stride)
+    ):
+        return None
+    return Packing(
+        source, split, tuple(map(by_stride.index, range(len(steps)))), tuple(nominal(extent(v)) for v in axes)
+    )
+
+
+def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Term:
     """A load of the same values from [batch..., panel, k, column within the panel], padded with zeros."""
     load, width = _load_under(b), Tile.of(b.dtype, target).columns
-    source, axes = load.detail.buffer.contents, [*batch, k, n]
-    shape: Any = [extent(variable) for variable in axes]
+    source, packing = load.detail.buffer.contents, _as_permutation(load, axes)
+    shape: Any = tuple(map(extent, axes))
     offset = dims.substitute(load.detail.offset, {v.name: axis for v, axis in zip(axes, AXIS, strict=False)})
-    casts = [term.dtype for term in walk([b])]
-    key = (content_key(source), offset, tuple(shape), tuple(casts), width)
+    casts = tuple(term.dtype for term in walk([b]))
+    key = (content_key(source), offset, shape, casts, width)
     packed = _packed.get(key)
     if packed is None:
-        values = index_maps.take(source.reshape(-1), [offset], shape)
+        if packing:
+            values = source.reshape(packing.split).transpose(packing.order).reshape(shape)
+        else:
+            values = index_maps.take(source.reshape(-1), [offset], shape)
         with np.errstate(all="ignore"):
             for dtype in casts:
                 values = values.astype(dtype, copy=False)
@@ -84,5 +114,7 @@ def _pack(
             packed[..., panel, :, used:] = 0
         _packed[key] = packed
         weakref.finalize(packed, lambda keep: None, source)  # the key may hold the id of `source`
+    *batch, k, n = axes
     place = dims.flatten([*batch, n // width, k, n % width], packed.shape)
-    return Terms().make("load", b.dtype, (), Address(add_constant(packed), place))
+    is_exact = all(np.can_cast(narrow, wide) for narrow, wide in itertools.pairwise(casts))
+    return Terms().make("load", b.dtype, (), Address(add_constant(packed, packing if is_exact else None), place))

@@ -128,9 +128,7 @@ def emit_run(name: str, target: Target) -> ir.Module:
             following.set(first)
         with when(opcode.eq(Opcode.SWAP)):
             slots[first], slots[second] = slots[second], slots[first]
-        with when(opcode.eq(Opcode.READ_SIZE)):
-            slots[Slot.VALUE] = Ptr.at(slots[first], I64)[0]
-        stop_if(opcode.eq(Opcode.READ_SIZE), Status.NEEDS_SIZE)
+        stop_if(opcode.eq(Opcode.READ_SIZE) | opcode.eq(Opcode.HOST), Status.NEEDS_PYTHON)
         stop_if(opcode.eq(Opcode.END), Status.DONE)
     return f.finish()
 

@@ -64,7 +64,13 @@ class ReadSize:
     buffer: Buffer
 
 
-Step: TypeAlias = Launch | Switch | Repeat | ReadSize
+@dataclass
+class CallHost:
+    node: Node
+    buffers: list[Buffer]  # the inputs, and then the outputs
+
+
+Step: TypeAlias = Launch | Switch | Repeat | ReadSize | CallHost
 
 
 def _copy(node: Node, source: Buffer, destination: Buffer) -> Launch:
@@ -159,6 +165,8 @@ class Schedule:
             self.steps.append(Launch(node, kernel, names))
         elif node.type == "read_size":
             self.steps.append(ReadSize(node.attrs["name"], reads[0]))
+        elif node.type == "host_call":
+            self.steps.append(CallHost(node, [*reads, *map(self._buffer, node.outputs)]))
         elif node.type == "case":
             self._add_switch(node, reads[0], reads[1:])
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
 
@@ -10,7 +10,9 @@ from ge.codegen.function import Function, Variable, when
 from ge.codegen.values import Ptr, Val, constant, full
 from ge.device.host import Target
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dtypes import U8, DType
+from ge.graph.dtypes import I64, U8, DType
+
+Table: TypeAlias = Ptr  # of int64
 
 _UNROLL = 4
 _CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
@@ -34,10 +36,15 @@ class Tile(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """The arguments of the function: c[rows, panels] (+)= a[rows, depth] @ b[depth, panels], in elements."""
+    """The arguments of the function: c[rows, panels] (+)= a[rows, k] @ b[k, panels], in elements.
+
+    Each row of `a` is `segments` runs of `depth` elements, which start at its row offset plus each segment offset.
+    """
 
     a: Ptr
-    a_pitch: Val
+    row_offsets: Table
+    segment_offsets: Table
+    segments: Val
     b: Ptr
     b_pitch: Val
     panel_pitch: Val
@@ -65,32 +72,36 @@ class _Prefetcher:
         self._address.set(self._address.get() + self._pace)
 
 
+def _multiply(f: Function, a: list[Ptr], b: Ptr, sums: dict[tuple[int, int], Variable]) -> None:
+    """Add the outer product of a column of `a` and a row of `b`."""
+    lanes = full(sums[0, 0].get().width)
+    right = {column: (b + column).load(lanes) for r, column in sums if r == 0}
+    for r, element in enumerate(a):
+        left = element.load().splat(lanes.width)
+        for column, y in right.items():
+            sums[r, column].set(left.fma(y, sums[r, column].get()))
+        f.pin([sums[r, column].get() for column in right])  # loads that ran ahead would spill the sums
+
+
 def _emit_tiles(f: Function, tile: Tile, x: Operands, row: Val, height: int, prefetchers: list[_Prefetcher]) -> None:
     lanes = full(tile.lanes)
     places = [(r, v * tile.lanes) for r in range(height) for v in range(tile.vectors)]
     # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
     copies = min(max(_CHAINS // len(places), 1), _UNROLL)
-    a_rows = [x.a + (row + r) * x.a_pitch for r in range(height)]
     with f.loop(0, x.panels) as panel:
-        b, c = x.b + panel * x.panel_pitch, x.c + (row * x.c_pitch + panel * tile.columns)
+        c = x.c + (row * x.c_pitch + panel * tile.columns)
         sums = [{place: Variable(constant(f.b, 0, x.c.dtype, tile.lanes)) for place in places} for _ in range(copies)]
-
-        def step(k: Val, into: dict[tuple[int, int], Variable]) -> None:
-            right = {column: (b + (k * x.b_pitch + column)).load(lanes) for r, column in places if r == 0}
-            for r in range(height):
-                left = a_rows[r][k].splat(tile.lanes)
-                for column, y in right.items():
-                    into[r, column].set(left.fma(y, into[r, column].get()))
-                f.pin([into[r, column].get() for column in right])  # loads that ran ahead would spill the sums
-
-        whole = x.depth & -_UNROLL
-        with f.loop(0, whole, _UNROLL) as k:
-            for prefetcher in prefetchers:
-                prefetcher.step()
-            for turn in range(_UNROLL):
-                step(k + turn, sums[turn % copies])
-        with f.loop(whole, x.depth) as k:
-            step(k, sums[0])
+        with f.loop(0, x.segments) as segment:
+            a_rows = [x.a + (x.row_offsets[row + r] + x.segment_offsets[segment]) for r in range(height)]
+            b = x.b + (panel * x.panel_pitch + segment * x.depth * x.b_pitch)
+            whole = x.depth & -_UNROLL
+            with f.loop(0, whole, _UNROLL) as k:
+                for prefetcher in prefetchers:
+                    prefetcher.step()
+                for turn in range(_UNROLL):
+                    _multiply(f, [a + (k + turn) for a in a_rows], b + (k + turn) * x.b_pitch, sums[turn % copies])
+            with f.loop(whole, x.depth) as k:
+                _multiply(f, [a + k for a in a_rows], b + k * x.b_pitch, sums[0])
         for (r, column), total in sums[0].items():
             for others in sums[1:]:
                 total.set(total.get() + others[r, column].get())
@@ -103,11 +114,11 @@ def _emit_tiles(f: Function, tile: Tile, x: Operands, row: Val, height: int, pre
 
 def emit(dtype: DType, name: str, target: Target) -> ir.Module:
     kinds = [
-        dtype if kind == "Ptr" else int for kind in (hint.__forward_arg__ for hint in Operands.__annotations__.values())
+        {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__] for hint in Operands.__annotations__.values()
     ]
     f, tile = Function(name, kinds, target), Tile.of(dtype, target)
     x = Operands(*f.parameters)
-    steps = ((x.rows + (tile.rows - 1)) // tile.rows * x.panels * (x.depth // _UNROLL)).at_least(1)
+    steps = ((x.rows + (tile.rows - 1)) // tile.rows * x.panels * x.segments * (x.depth // _UNROLL)).at_least(1)
     prefetchers = [_Prefetcher(x.next_a, x.next_a_length, steps), _Prefetcher(x.next_b, x.next_b_length, steps)]
     whole = x.rows - x.rows % tile.rows
     with f.loop(0, whole, tile.rows) as row:

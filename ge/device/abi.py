@@ -17,7 +17,7 @@ SCRATCH_BYTES = 1 << 20  # the most that a kernel may use for each thread
 
 class Slot(enum.IntEnum):
     FAULT = 0  # set by a kernel that met a bad value
-    VALUE = 1  # that value, or a size that the run has read
+    VALUE = 1  # that value
     NEXT_TASK = 2
     TASKS = 3  # the address of the task table
     POOL = 4
@@ -36,7 +36,8 @@ class Opcode(enum.IntEnum):
     JUMP_UNLESS_EQUAL = 3  # task, slot of an int64, number
     SWAP = 4  # slot, slot
     READ_SIZE = 5  # slot of an int64; handled in Python
-    END = 6
+    HOST = 6  # handled in Python
+    END = 7
 
 
 TASK_WORDS = 4
@@ -48,7 +49,7 @@ class Status(enum.IntEnum):
     DONE = 0
     FAULT = 1
     PAUSED = 2  # so that Python can handle signals
-    NEEDS_SIZE = 3
+    NEEDS_PYTHON = 3  # for the task that it has just passed
     NEEDS_WORKERS = 4
 
 

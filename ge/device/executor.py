@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,14 +11,15 @@ import numpy as np
 from numpy import ascontiguousarray, empty
 
 from ge.device import abi, pool
-from ge.device.abi import Opcode, Slot, Status
+from ge.device.abi import Slot, Status
 from ge.device.loader import Library
-from ge.device.program import Program, Stage
+from ge.device.program import HostCall, Program, Stage
 from ge.errors import GEError, OutOfMemoryError
 from ge.graph import dims
 from ge.graph.constants import Array, aligned_empty
-from ge.graph.dtypes import I64, U8
-from ge.graph.ir import TensorType
+from ge.graph.dtypes import I64, U8, DType
+from ge.graph.ir import TensorType, substitute_attr
+from ge.ops import host
 from ge.ops.primitives import check_failure
 
 
@@ -31,7 +34,9 @@ class Executable:
         self.table = np.zeros((len(program.tasks), abi.TASK_WORDS), I64)
         address = self._arguments.ctypes.data
         for row, task in zip(self.table, program.tasks, strict=True):
-            operands = (self._library.addresses[task.kernel], address) if task.kernel else task.operands
+            operands = (
+                (self._library.addresses[task.kernel], address) if task.kernel else task.operands[: abi.TASK_WORDS - 1]
+            )
             row[: 1 + len(operands)] = (task.opcode, *operands)
             address += len(task.operands) * I64.itemsize
         self.idle: list[_Workspace] = []  # each concurrent caller takes one
@@ -89,6 +94,25 @@ class _Workspace:
 
 def _concrete(tensor_type: TensorType, sizes: Mapping[str, int]) -> tuple[Any, Any]:
     return tuple(dims.evaluate(dim, sizes) for dim in tensor_type.shape), tensor_type.dtype
+
+
+def array_at(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
+    """A writable view of memory that someone else owns."""
+    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int]) -> None:
+    arrays = [
+        array_at(at, *_concrete(item, sizes)) for at, item in zip(addresses, call.inputs + call.outputs, strict=True)
+    ]
+    inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
+    for array in inputs:
+        array.flags.writeable = False
+    for output, result in zip(
+        outputs, host.run(call.function, inputs, substitute_attr(call.settings, sizes)), strict=True
+    ):
+        output[...] = np.reshape(result, output.shape)
 
 
 class Launcher:
@@ -152,10 +176,11 @@ class Launcher:
                 raise error
             if status == Status.NEEDS_WORKERS:
                 self._executable.pool.start()
-            elif status == Status.NEEDS_SIZE:
-                assert task.opcode == Opcode.READ_SIZE
+            elif status == Status.NEEDS_PYTHON and task.host:
+                _call_host(task.host, [int(slots[slot]) for slot in task.operands], sizes)
+            elif status == Status.NEEDS_PYTHON:
                 stage += 1
-                sizes[task.name] = int(slots[Slot.VALUE])
+                sizes[task.name] = int(array_at(int(slots[task.operands[0]]), (), I64))
                 self._enter(stage, sizes, workspace, outputs)
             status = self._native(workspace.address, 0)
 

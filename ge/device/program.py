@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ge.device.abi import Opcode
 from ge.device.hbm import Arena
@@ -25,6 +25,15 @@ class Fault(NamedTuple):
     source: Source | None
 
 
+class HostCall(NamedTuple):
+    """A function of `ge.ops.host`. The task's operands are the slots of its inputs and then of its outputs."""
+
+    function: str
+    settings: tuple[tuple[str, Any], ...]
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+
+
 class Task(NamedTuple):
     """One row of the task table. A kernel's `operands` are its argument list."""
 
@@ -35,6 +44,7 @@ class Task(NamedTuple):
     unit: str = ""
     ops: tuple[str, ...] = ()
     fault: Fault | None = None
+    host: HostCall | None = None
 
 
 class Stage(NamedTuple):
@@ -51,6 +61,19 @@ class Output(NamedTuple):
     donor: int | None  # the donated input that is returned as this output
 
 
+class Packing(NamedTuple):
+    """How packed weights hold every element of `source` once, so that a file need not store both.
+
+    `source.reshape(split).transpose(order).reshape(matrices)` is [batch..., k, n]. Its last axis is padded with zeros
+    and cut into panels, and the packed array is [batch..., panel, k, column within the panel].
+    """
+
+    source: Array
+    split: tuple[int, ...]
+    order: tuple[int, ...]
+    matrices: tuple[int, ...]
+
+
 @dataclass(frozen=True)
 class Program:
     inputs: tuple[TensorType, ...]
@@ -59,6 +82,7 @@ class Program:
     tasks: tuple[Task, ...]
     stages: tuple[Stage, ...]
     constants: Mapping[int, Array]  # by slot
+    packings: Mapping[int, Packing]  # of those constants that can be unpacked
     slot_count: int
     scratch_bytes: int
     kernels: tuple[ObjectCode, ...]

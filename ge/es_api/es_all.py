@@ -52,6 +52,10 @@ __all__ = [
     "ConcatV2D",
     "Const",
     "Constant",
+    "Conv2D",
+    "Conv2DTranspose",
+    "Conv3D",
+    "Conv3DTranspose",
     "CopySign",
     "Cos",
     "Cosh",
@@ -60,6 +64,7 @@ __all__ = [
     "Cumprod",
     "Cumsum",
     "DepthToSpace",
+    "DepthwiseConv2D",
     "Div",
     "DynamicSlice",
     "DynamicUpdateSlice",
@@ -433,6 +438,133 @@ def Constant(*, value: Any = None) -> Result:
     return OPS["Constant"](value=value)
 
 
+def Conv2D(
+    x: TensorLike,
+    filter: TensorLike,
+    bias: TensorLike | None = None,
+    offset_w: TensorLike | None = None,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[SizeLike],
+    dilations: Sequence[int] = (1, 1, 1, 1),
+    groups: int = 1,
+    data_format: str = "NHWC",
+    offset_x: int = 0,
+) -> Result:
+    """The 2-D cross-correlation of `x` with `filter`, plus `bias`. `pads` is top, bottom, left, right.
+
+    In "NCHW" the filter is [outputs, inputs / groups, h, w], and in "NHWC" it is [h, w, inputs / groups, outputs].
+    `strides` and `dilations` have an entry for each axis of `x`, with 1 for the batch and the channels.
+    """
+    return OPS["Conv2D"](
+        x,
+        filter,
+        bias,
+        offset_w,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        groups=groups,
+        data_format=data_format,
+        offset_x=offset_x,
+    )
+
+
+def Conv2DTranspose(
+    input_size: TensorLike,
+    x: TensorLike,
+    filter: TensorLike,
+    bias: TensorLike | None = None,
+    offset_w: TensorLike | None = None,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[SizeLike],
+    dilations: Sequence[int] = (1, 1, 1, 1),
+    groups: int = 1,
+    data_format: str = "NHWC",
+    output_padding: Sequence[int] = (0, 0, 0, 0),
+    offset_x: int = 0,
+) -> Result:
+    """The transpose of the Conv2D that has this `filter` and these attributes, plus `bias`.
+
+    `input_size` is the result's shape. If it is all zeros, that is worked out, and `output_padding` is added to it.
+    """
+    return OPS["Conv2DTranspose"](
+        input_size,
+        x,
+        filter,
+        bias,
+        offset_w,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        groups=groups,
+        data_format=data_format,
+        output_padding=output_padding,
+        offset_x=offset_x,
+    )
+
+
+def Conv3D(
+    x: TensorLike,
+    filter: TensorLike,
+    bias: TensorLike | None = None,
+    offset_w: TensorLike | None = None,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[SizeLike],
+    dilations: Sequence[int] = (1, 1, 1, 1, 1),
+    groups: int = 1,
+    data_format: str = "NDHWC",
+    offset_x: int = 0,
+) -> Result:
+    """Conv2D with a third spatial axis, in "NDHWC" or "NCDHW"."""
+    return OPS["Conv3D"](
+        x,
+        filter,
+        bias,
+        offset_w,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        groups=groups,
+        data_format=data_format,
+        offset_x=offset_x,
+    )
+
+
+def Conv3DTranspose(
+    input_size: TensorLike,
+    x: TensorLike,
+    filter: TensorLike,
+    bias: TensorLike | None = None,
+    offset_w: TensorLike | None = None,
+    *,
+    strides: Sequence[int],
+    pads: Sequence[SizeLike],
+    dilations: Sequence[int] = (1, 1, 1, 1, 1),
+    groups: int = 1,
+    data_format: str = "NDHWC",
+    output_padding: Sequence[int] = (0, 0, 0, 0, 0),
+    offset_x: int = 0,
+) -> Result:
+    """Conv2DTranspose with a third spatial axis, in "NDHWC" or "NCDHW"."""
+    return OPS["Conv3DTranspose"](
+        input_size,
+        x,
+        filter,
+        bias,
+        offset_w,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        groups=groups,
+        data_format=data_format,
+        output_padding=output_padding,
+        offset_x=offset_x,
+    )
+
+
 def CopySign(x1: TensorLike, x2: TensorLike) -> Result:
     """The magnitude of x1 with the sign of x2."""
     return OPS["CopySign"](x1, x2)
@@ -474,6 +606,34 @@ def DepthToSpace(x: TensorLike, *, block_size: int, mode: str = "DCR", data_form
     The channels of `x` are ordered (row, column, channel) in mode "DCR", and (channel, row, column) in "CRD".
     """
     return OPS["DepthToSpace"](x, block_size=block_size, mode=mode, data_format=data_format)
+
+
+def DepthwiseConv2D(
+    x: TensorLike,
+    filter: TensorLike,
+    bias: TensorLike | None = None,
+    offset_w: TensorLike | None = None,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int] = (1, 1, 1, 1),
+    pads: Sequence[SizeLike],
+    data_format: str = "NHWC",
+    offset_x: int = 0,
+) -> Result:
+    """Conv2D with a group for each channel. The filter is [h, w, channels, multiplier] in "NHWC", and
+    [channels * multiplier, 1, h, w] in "NCHW".
+    """
+    return OPS["DepthwiseConv2D"](
+        x,
+        filter,
+        bias,
+        offset_w,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        data_format=data_format,
+        offset_x=offset_x,
+    )
 
 
 def Div(x1: TensorLike, x2: TensorLike) -> Result:

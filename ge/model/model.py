@@ -15,7 +15,7 @@ from ge.graph.constants import Array
 from ge.graph.ir import Graph, Value
 from ge.model.report import build_report
 from ge.model.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
-from ge.options import parse_input_shape
+from ge.options import Options, parse_input_shape
 
 MAX_LAUNCHERS = 1024  # sets of sizes that stay bound
 
@@ -48,12 +48,14 @@ class Model:
     `inputs` and `outputs` list each one's `name`, `dtype` and `shape`. Any number of threads may call `run`.
     """
 
-    def __init__(self, graph: Graph, program: Program, compile_variant: Callable[[Graph], Model]) -> None:
+    def __init__(
+        self, graph: Graph, program: Program, options: Options, compile_variant: Callable[[Graph], Model]
+    ) -> None:
         self.inputs = [TensorSpec.of(value.node.name, value.type) for value in graph.inputs]
         self.outputs = [
             TensorSpec.of(name, value.type) for name, value in zip(graph.output_names, graph.outputs, strict=True)
         ]
-        self._graph = graph
+        self._graph, self._options = graph, options
         self._executable = Executable(program)
         self._compile_variant = compile_variant
         self._variants: list[Model] = []

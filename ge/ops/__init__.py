@@ -3,6 +3,7 @@
 from ge.ops import (
     activations,
     control,
+    convolution,
     creation,
     einsum,
     elementwise,
@@ -22,6 +23,7 @@ from ge.ops import (
 __all__ = [
     "activations",
     "control",
+    "convolution",
     "creation",
     "einsum",
     "elementwise",

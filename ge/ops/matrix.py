@@ -42,7 +42,7 @@ def _biased(product: Tensor, bias: Tensor | None) -> Tensor:
     return product if bias is None else p.add(product, p.broadcast(as_factor(bias), product.dims))
 
 
-def _refuse_offsets(offset_w: Tensor | None, offset_x: int) -> None:
+def refuse_offsets(offset_w: Tensor | None, offset_x: int) -> None:
     if offset_w is not None or offset_x:
         raise UnsupportedError("offset_w and offset_x are not supported", "Subtract the offsets from the operands.")
 
@@ -69,7 +69,7 @@ def MatMulV2(
     offset_x: int = 0,
 ) -> Tensor:
     """The same as MatMul. The quantisation offsets must be left out."""
-    _refuse_offsets(offset_w, offset_x)
+    refuse_offsets(offset_w, offset_x)
     return MatMul(x1, x2, bias, transpose_x1=transpose_x1, transpose_x2=transpose_x2)
 
 
@@ -91,7 +91,7 @@ def BatchMatMulV2(
     offset_x: int = 0,
 ) -> Tensor:
     """BatchMatMul plus `bias`, which broadcasts to the product. The quantisation offsets must be left out."""
-    _refuse_offsets(offset_w, offset_x)
+    refuse_offsets(offset_w, offset_x)
     return p.astype(_biased(_product(x1, x2, adj_x1, adj_x2), bias), x1.dtype)
 
 

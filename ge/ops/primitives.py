@@ -28,6 +28,9 @@ from ge.ops.registry import Primitive, primitive
 from ge.ops.scope import active
 from ge.ops.tensor import Tensor
 
+# Those that the executor carries out itself. No pass looks into, folds or merges them.
+OPAQUE = frozenset({"case", "loop", "read_size", "host_call"})
+
 # Index maps
 
 

@@ -236,8 +236,8 @@ class Primitive(Op):
     on_sizes: Callable[..., Any] | None = None
 
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
-        if self.prepare and scope.mode is Mode.EVALUATE:
-            return tuple(tensor.value for tensor in self.reference(*self._tensors(scope, operands), **attrs))
+        if self.result_form and scope.mode is Mode.EVALUATE:  # the reference of one with several results takes tensors
+            return tuple(as_tensor(y).value for y in self.reference(*self._tensors(scope, operands), **attrs))
         result = self.function(*self._tensors(scope, operands), **attrs)
         if self.result_form:
             return scope.add_node(self.name, operands, attrs, [(item, None) for item in result])

@@ -51,7 +51,7 @@ def fold_constants(match: Match) -> Tensor | None:
     if node.type == "Const":
         arrays[node.outputs[0]] = node.attrs["value"]
         return None
-    if any(node.subgraphs()) or node.type == "read_size" or not match.type.is_static:
+    if node.type in p.OPAQUE or not match.type.is_static:
         return None
     array = node.outputs[0].known
     if array is not None and array.dtype == object:  # arithmetic on sizes
@@ -76,5 +76,7 @@ def _attr_key(attr: Any) -> Hashable:
 @rule()
 def merge_duplicates(match: Match) -> list[Tensor] | None:
     node = match.node
+    if node.type in p.OPAQUE:
+        return None
     first = match.memo.setdefault((node.type, node.operands, tuple(map(_attr_key, node.attrs.values()))), node)
     return None if first is node else [Tensor(match.scope, value) for value in first.outputs]

@@ -43,7 +43,7 @@ class Parameters:
         self.donated = set(map(self._numbered, _listed(donate_argnums)))
         self.dynamic = self._parse_dynamic(dynamic or {})
         if both := self.static & (self.donated | self.dynamic.keys()):
-            raise ArgumentError(f"the static argument {min(both)} cannot also be donated or dynamic")
+            raise ArgumentError(f"the static argument {min(both)} cannot also be donated or dynamic", "List it once.")
 
     def name_at(self, position: int) -> str:
         extra = position - len(self.positional)
@@ -92,7 +92,7 @@ class Input(NamedTuple):
     is_donated: bool
 
     def __str__(self) -> str:
-        return {np.ndarray: str(self.type), np.generic: f"a {self.type} scalar"}.get(
+        return {np.ndarray: str(self.type), np.generic: f"a scalar {self.type}"}.get(
             self.kind, f"a Python {self.kind.__name__}"
         )
 

@@ -102,7 +102,7 @@ class Jitted:
         return self._compile_only(args, kwargs, is_method=False)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else _Method(self, instance)
+        return _Method(self) if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> str:
         return self.__qualname__  # type: ignore[attr-defined]
@@ -212,22 +212,22 @@ def _differences(old: _Signature, new: _Signature) -> Iterator[str]:
 
 
 class _Method:
-    """A jitted function, bound to an instance. The instance is a static argument."""
+    """A jitted function as an attribute of a class, or bound to an instance. The instance is a static argument."""
 
-    def __init__(self, jitted: Jitted, instance: object) -> None:
-        self.__func__, self.__self__ = jitted, instance
-        self.__wrapped__ = types.MethodType(jitted._function, instance)
-        self.__name__ = jitted._parameters.function_name
+    def __init__(self, jitted: Jitted, *instance: object) -> None:
+        self._jitted, self._instance = jitted, instance
+        self.__wrapped__ = types.MethodType(jitted._function, *instance) if instance else jitted._function
+        self.__name__, self.__doc__ = jitted._parameters.function_name, jitted.__doc__
         self.cache_info, self.clear_cache = jitted.cache_info, jitted.clear_cache
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__func__._call((self.__self__, *args), kwargs, is_method=True)
+        return self._jitted._call(self._instance + args, kwargs, is_method=True)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Graph:
-        return self.__func__._trace_only((self.__self__, *args), kwargs, is_method=True)
+        return self._jitted._trace_only(self._instance + args, kwargs, is_method=True)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Model:
-        return self.__func__._compile_only((self.__self__, *args), kwargs, is_method=True)
+        return self._jitted._compile_only(self._instance + args, kwargs, is_method=True)
 
 
 def jit(
