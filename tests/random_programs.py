@@ -26,6 +26,7 @@ DTYPES = ["bool", *INTEGERS, "int32", *FLOATS, *FLOATS, *["float32"] * 8]
 NAMES = {"np": np, "ge": ge, "es": es} | {name: np.dtype(getattr(ml_dtypes, name, name)) for name in FLOATS + INTEGERS}
 
 _SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 7, 8, 9, 16, 17, 33]
+_WIDE_SIZES = [1, 2, 6, 8, 12, 16, 20, 24, 31, 32, 48, 65]
 _LARGE_SHAPES = [(70_001,), (300, 300), (257, 515), (3, 40_003), (20_011, 5), (4, 129, 129), (67, 3, 1030), (2100, 70)]
 _MAX_ELEMENTS = 700_000
 _MAX_RELATIVE_ERROR = 0.05  # a value known less well than this would prove little
@@ -144,6 +145,8 @@ class Program:
     def __init__(self, seed):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.is_large, self.has_specials = self.chance(0.15), self.chance(0.3)
+        # With one output and one user for each value, whole chains fuse. Wide sizes fill vectors and tiles.
+        self.is_chain, self.sizes = self.chance(0.4), _WIDE_SIZES if self.chance(0.4) else _SMALL_SIZES
         self.call_count = 4 if self.chance(0.4) else 1
         self.dtypes = [self.choice(DTYPES) for _ in range(self.choice([1, 2, 4]))]
         self.symbols, self.dynamic, self.parameters, self.constants = {}, {}, {}, {}
@@ -154,9 +157,10 @@ class Program:
             while not self.values:
                 with contextlib.suppress(Unsuitable):
                     self.values.append(self.new_array(self.first_shape(), may_be_constant=False))
-            self.grow(self.random.randint(3, 12))
+            self.grow(self.random.randint(2, 6 if self.is_chain else 12))
         unused = [value for value in self.values if value not in self.used]
         self.outputs = [self.values[-1], *unused[-5:-1], *self.random.choices(self.values, k=self.choice([0, 1, 2]))]
+        self.outputs = self.outputs[:1] if self.is_chain else self.outputs
         body = [*self.lines, f"return [{', '.join(map(str, self.outputs))}]"]
         self.source = _definition("program", self.parameters, body)
         exec(compile(self.source, f"<program {seed}>", "exec"), namespace := NAMES | self.constants)
@@ -184,6 +188,8 @@ class Program:
     def pick(self, suits=lambda value: True, exact=False):
         """A value in scope. Recent ones are likelier, so that programs are deep."""
         options = [v for v in self.values if suits(v) and not ((exact or self.depth) and v.errors)]
+        if self.is_chain and self.chance(0.9):
+            return self.choice(options[-1:])
         return self.choice(options[-2:] if self.chance(0.6) else options)
 
     def pick_array(self, ndim=1, exact=False):
@@ -199,7 +205,7 @@ class Program:
         return len(set(size)) == 1
 
     def new_size(self, first=None):
-        first = first or (0 if self.chance(0.02) else self.choice(_SMALL_SIZES))
+        first = first or (0 if self.chance(0.02) else self.choice(self.sizes))
         if self.call_count == 1 or (self.symbols and self.chance(0.5)):
             return self.fixed(first)
         sizes = [first, self.choice([2, 6, 11, 19]), 1, self.choice([0, 3])]
@@ -274,7 +280,7 @@ class Program:
             pairs = zip(reversed(value.shape), reversed(shape), strict=False)
             return value.ndim <= len(shape) and all(own in (size, one) for own, size in pairs)
 
-        if dtype is None and self.chance(0.65):
+        if dtype is None and self.chance(0.3 if self.is_chain else 0.65):
             with contextlib.suppress(Unsuitable):
                 return self.pick(fits, exact)
         kept = shape[self.choice([0, 0, 1, 2]) :]
@@ -509,6 +515,8 @@ class Program:
             *[f"{{0}}.reshape({before}, {size} // {factor}, {factor}, {after})"] * 2,
             f"{{0}}.reshape({before}, {size} * {{0}}.shape[{axis + 1}], *{{0}}.shape[{axis + 2}:])",
             "{0}.reshape({0}.shape[::-1])",
+            f"{{0}}[{':, ' * axis}{self.choice([0, -1])}]",
+            f"np.broadcast_to({{0}}[{':, ' * axis}0, None], {{0}}.shape)",
             "{0}.ravel()",
             "{0}.T",
             f"np.flip({{0}}, {axis})",
@@ -692,7 +700,7 @@ _STEPS = {
     Program.join: 5,
     Program.gather: 4,
     Program.update: 5,
-    Program.cond: 1,
-    Program.while_loop: 1,
-    Program.scan: 1,
+    Program.cond: 2,
+    Program.while_loop: 2,
+    Program.scan: 2,
 }

@@ -99,6 +99,14 @@ def test_fusion_makes_no_cycle():
     check(residual, floats(40, 40), floats(40, 40, seed=1), tolerance=1e-4)
 
 
+@pytest.mark.parametrize("view", [np.s_[..., 0, 0], np.s_[..., 2], np.s_[..., 1, :], np.s_[..., ::-1, ::2]])
+def test_product_is_right_through_any_view(view):
+    a, b = whole(3, 24, 20) + 0.25, whole(20, 24) + 0.25
+    check(lambda a, b: (a @ b)[view], a, b)
+    check(lambda a, b: (a[0] @ np.broadcast_to(b[:, :1], b.shape))[view], a, b)
+    check(lambda a, b: (np.broadcast_to(a[0, 0], (24, 20)) @ b)[view], a, b)
+
+
 def test_long_chain_does_not_recurse():
     def chain(x, y):
         for _ in range(5000):

@@ -9,7 +9,7 @@ import pytest
 import ge
 from tests.random_programs import Program, quietly
 
-SEEDS = range(*map(int, os.environ.get("GE_TEST_SEEDS", "0:150").split(":")))
+SEEDS = range(*map(int, os.environ.get("GE_TEST_SEEDS", "0:250").split(":")))
 
 
 def assert_within(actual, expected, bound, name):
