@@ -14,20 +14,24 @@ from ge.errors import ArgumentError
 from ge.graph.ir import Graph
 from ge.log import log
 from ge.model.model import Model
-from ge.model.signature import sizes_from
-from ge.ops.interpreter import lower, specialize
+from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
+from ge.passes import interface
 from ge.passes.builtin import simplify
 
 
+def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
+    """Compile a graph as it was traced or imported. `donated` lists the inputs that a run may write over."""
+    with suspended():
+        return build(interface.apply(graph, options), options, donated)
+
+
 def build(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
-    """`donated` lists the inputs that a run may write over."""
+    """Compile a graph in its final form, which is the one that a model keeps and a file stores."""
     logging.configure()
     start = time.perf_counter()
     with suspended():
-        if sizes := sizes_from(graph, options.input_shape):
-            graph = specialize(graph, sizes)
         primitives = simplify(lower(graph))
         log.debug("after the built-in passes:\n%s", primitives)
         program = assemble(primitives, host.target(), donated, reuse_memory=not options.disable_reuse_memory)
@@ -47,4 +51,4 @@ def compile(graph: Graph, **options: Any) -> Model:
             f"ge.compile takes a ge.Graph, not a {type(graph).__name__}",
             "Build one with GraphBuilder, or use ge.jit(function).compile(*arguments).",
         )
-    return build(graph, Options.parse(options))
+    return convert(graph, Options.parse(options))

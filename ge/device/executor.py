@@ -98,7 +98,7 @@ def _concrete(tensor_type: TensorType, sizes: Mapping[str, int]) -> tuple[Any, A
 
 def array_at(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
     """A writable view of memory that someone else owns."""
-    memory = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    memory: Any = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
     return np.frombuffer(memory, dtype).reshape(shape)
 
 

@@ -13,8 +13,8 @@ from ge.device.program import Program
 from ge.errors import ArgumentError, DTypeError, GEError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, Value
+from ge.graph.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
 from ge.model.report import build_report
-from ge.model.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
 from ge.options import Options, parse_input_shape
 
 MAX_LAUNCHERS = 1024  # sets of sizes that stay bound

@@ -51,7 +51,7 @@ class Window(NamedTuple):
     def reach(self) -> Dim:
         return (self.size - 1) * self.dilation + 1
 
-    def count(self, length: Dim) -> Dim:
+    def positions(self, length: Dim) -> Dim:
         """The positions that it takes on an axis of `length`."""
         padded = length + self.before + self.after
         cause = f"a window of {self.reach} does not fit an axis of {padded}, padding included"
@@ -66,7 +66,7 @@ class Window(NamedTuple):
 
 def slide(x: Tensor, windows: Sequence[Window], fill: Any) -> Tensor:
     """[batch, positions..., window offsets..., channels]: a view of `x`, padded with the number `fill`."""
-    counts: Shape = tuple(window.count(length) for window, length in zip(windows, x.dims[1:-1], strict=True))
+    counts: Shape = tuple(window.positions(length) for window, length in zip(windows, x.dims[1:-1], strict=True))
     for axis, window in reversed(list(enumerate(windows, 1))):
         x = pad_with(x, axis, window.before, window.after, as_tensor(fill, x.dtype))
     rank = len(windows)

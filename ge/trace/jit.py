@@ -16,12 +16,12 @@ import numpy as np
 from numpy import ndarray
 
 from ge import log as logging
-from ge.compiler import build
+from ge.compiler import convert
 from ge.errors import ArgumentError
 from ge.graph.ir import Graph
+from ge.graph.signature import bind_sizes
 from ge.log import log
 from ge.model.model import MAX_LAUNCHERS, Model, remember
-from ge.model.signature import bind_sizes
 from ge.ops.scope import current
 from ge.options import Options
 from ge.trace import trees
@@ -178,7 +178,7 @@ class Jitted:
         graph, structure = self._traced(call, inputs, signature.deciding)
         kept = (item for position, item in enumerate(inputs) if position not in signature.deciding)
         donated = [position for position, item in enumerate(kept) if item.is_donated]
-        compiled = _Compiled(build(graph, self._options, donated), structure)
+        compiled = _Compiled(convert(graph, self._options, donated), structure)
         self._misses += 1
         remember(signature.variants, values(), [*variants, compiled], _MAX_SIGNATURES)
         if key not in self._signatures:

@@ -112,7 +112,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     x, operand = as_target(a), as_operand(b)
     common = result_type(x, operand)
     if common == dtypes.BOOL:
-        ufunc = {np.add: np.maximum, np.multiply: np.minimum}.get(ufunc, ufunc)
+        ufunc = np.maximum if ufunc is np.add else np.minimum if ufunc is np.multiply else ufunc
     scatter = _look_up(_SCATTERS, ufunc, "at")
     if x.dtype == dtypes.BOOL != common or (common in dtypes.FLOATS) != (x.dtype in dtypes.FLOATS):
         raise unsupported(f"{function_name(ufunc)}.at", f"{common} into {x.dtype}", "Give both one numeric dtype.")
