@@ -86,3 +86,15 @@ class UnsupportedError(GEError, NotImplementedError, TypeError):
 
 class OutOfMemoryError(GEError, MemoryError):
     """A run that needs more memory than there is."""
+
+
+class ModelFileError(GEError, OSError):
+    """A file that cannot be read or written."""
+
+
+class MissingFileError(ModelFileError, FileNotFoundError):
+    """A file that is not there."""
+
+
+class FormatError(GEError, ValueError):
+    """A file or a graph that is damaged, or of another kind than expected."""
