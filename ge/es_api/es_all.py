@@ -18,6 +18,7 @@ __all__ = [
     "Abs",
     "Acos",
     "Acosh",
+    "AdaptiveAvgPool2d",
     "Add",
     "AddN",
     "AddRmsNorm",
@@ -30,6 +31,9 @@ __all__ = [
     "Atan",
     "Atan2",
     "Atanh",
+    "AvgPool",
+    "AvgPoolND",
+    "AvgPoolV2",
     "BNInfer",
     "BatchMatMul",
     "BatchMatMulV2",
@@ -88,6 +92,7 @@ __all__ = [
     "GatherV2",
     "Gelu",
     "GeluV2",
+    "GlobalAveragePool",
     "Greater",
     "GreaterEqual",
     "GroupNorm",
@@ -118,6 +123,9 @@ __all__ = [
     "MaskedFill",
     "MatMul",
     "MatMulV2",
+    "MaxPool",
+    "MaxPoolND",
+    "MaxPoolV3",
     "Maximum",
     "Minimum",
     "Mish",
@@ -219,6 +227,13 @@ def Acosh(x: TensorLike) -> Result:
     return OPS["Acosh"](x)
 
 
+def AdaptiveAvgPool2d(x: TensorLike, *, output_size: Sequence[int]) -> Result:
+    """An NCHW image averaged down to `output_size`. Of m results from n pixels, the i-th is the mean of those from
+    floor(i * n / m) up to ceil((i + 1) * n / m).
+    """
+    return OPS["AdaptiveAvgPool2d"](x, output_size=output_size)
+
+
 def Add(x1: TensorLike, x2: TensorLike) -> Result:
     """x1 + x2."""
     return OPS["Add"](x1, x2)
@@ -283,6 +298,73 @@ def Atan2(x1: TensorLike, x2: TensorLike) -> Result:
 def Atanh(x: TensorLike) -> Result:
     """The inverse hyperbolic tangent."""
     return OPS["Atanh"](x)
+
+
+def AvgPool(
+    x: TensorLike,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str = "NHWC",
+) -> Result:
+    """AvgPoolV2 with `padding` "SAME" or "VALID"."""
+    return OPS["AvgPool"](x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+
+
+def AvgPoolND(
+    x: TensorLike,
+    *,
+    ksize: Sequence[SizeLike],
+    strides: Sequence[int],
+    pads: Sequence[SizeLike],
+    dilations: Sequence[int],
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: int = 0,
+) -> Result:
+    """AvgPoolV2 with the layout and the windows of MaxPoolND."""
+    return OPS["AvgPoolND"](
+        x,
+        ksize=ksize,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        ceil_mode=ceil_mode,
+        exclusive=exclusive,
+        divisor_override=divisor_override,
+    )
+
+
+def AvgPoolV2(
+    x: TensorLike,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding_mode: str = "CALCULATED",
+    pads: Sequence[SizeLike] = (0, 0, 0, 0),
+    data_format: str = "NCHW",
+    global_pooling: bool = False,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: int = 0,
+) -> Result:
+    """The mean of each window, as placed by MaxPoolV3. Padding counts as zeros unless `exclusive`.
+
+    A `divisor_override` other than 0 divides each sum, in place of the number of elements.
+    """
+    return OPS["AvgPoolV2"](
+        x,
+        ksize=ksize,
+        strides=strides,
+        padding_mode=padding_mode,
+        pads=pads,
+        data_format=data_format,
+        global_pooling=global_pooling,
+        ceil_mode=ceil_mode,
+        exclusive=exclusive,
+        divisor_override=divisor_override,
+    )
 
 
 def BNInfer(
@@ -806,6 +888,11 @@ def GeluV2(x: TensorLike, *, approximate: str = "none") -> Result:
     return OPS["GeluV2"](x, approximate=approximate)
 
 
+def GlobalAveragePool(x: TensorLike) -> Result:
+    """The mean of each channel of [batch, channels, spatial...]. The spatial axes stay, with size 1."""
+    return OPS["GlobalAveragePool"](x)
+
+
 def Greater(x1: TensorLike, x2: TensorLike) -> Result:
     """x1 > x2."""
     return OPS["Greater"](x1, x2)
@@ -1064,6 +1151,63 @@ def MatMulV2(
         transpose_x1=transpose_x1,
         transpose_x2=transpose_x2,
         offset_x=offset_x,
+    )
+
+
+def MaxPool(
+    x: TensorLike,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str = "NHWC",
+) -> Result:
+    """MaxPoolV3 with `padding` "SAME" or "VALID"."""
+    return OPS["MaxPool"](x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+
+
+def MaxPoolND(
+    x: TensorLike,
+    *,
+    ksize: Sequence[SizeLike],
+    strides: Sequence[int],
+    pads: Sequence[SizeLike],
+    dilations: Sequence[int],
+    ceil_mode: bool = False,
+) -> tuple[Result, Result]:
+    """(y, indices): MaxPoolV3 of [batch, channels, spatial...], with attributes for the spatial axes alone.
+
+    `pads` has a (before, after) pair for each. An index is the row-major position, within its channel, of the first
+    greatest element of a window.
+    """
+    return OPS["MaxPoolND"](x, ksize=ksize, strides=strides, pads=pads, dilations=dilations, ceil_mode=ceil_mode)
+
+
+def MaxPoolV3(
+    x: TensorLike,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding_mode: str = "CALCULATED",
+    pads: Sequence[SizeLike] = (0, 0, 0, 0),
+    data_format: str = "NCHW",
+    global_pooling: bool = False,
+    ceil_mode: bool = False,
+) -> Result:
+    """The greatest element of each window of an image. `ksize` and `strides` have an entry for each axis of `x`.
+
+    `padding_mode` is "VALID" for none, "SAME" for ceil(size / stride) positions, or "CALCULATED" for `pads`: top,
+    bottom, left, right. `ceil_mode` keeps a last, partial window. With `global_pooling` the window is the image.
+    """
+    return OPS["MaxPoolV3"](
+        x,
+        ksize=ksize,
+        strides=strides,
+        padding_mode=padding_mode,
+        pads=pads,
+        data_format=data_format,
+        global_pooling=global_pooling,
+        ceil_mode=ceil_mode,
     )
 
 
