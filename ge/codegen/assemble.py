@@ -17,9 +17,11 @@ from ge.errors import UnsupportedError
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
 from ge.graph.ir import Graph
+from ge.log import progress
 
 
 def assemble(graph: Graph, target: Target, donated: Collection[int] = (), reuse_memory: bool = True) -> Program:
+    progress.get()("Fusing", 0, 1)
     graph = reductions.prepare(graph)
     inputs = [Buffer(value.type, is_input=True) for value in graph.inputs]
 
@@ -30,7 +32,9 @@ def assemble(graph: Graph, target: Target, donated: Collection[int] = (), reuse_
     donors = [inputs.index(buffer) if buffer.is_input else None for buffer in schedule.outputs]
     arrays = [*inputs, *(Buffer(buffer.type) if buffer.is_input else buffer for buffer in schedule.outputs)]
     table = _Table(target, arrays)
-    table.add(schedule.steps)
+    for done, step in enumerate(schedule.steps, 1):
+        table.add([step])
+        progress.get()("Compiling kernels", done, len(schedule.steps))
     table.tasks.append(Task(Opcode.END))
 
     allocations = [

@@ -270,7 +270,8 @@ class _Fuser:
         # Overlapping windows are read where they lie, since storing them would take more room.
         windows = (read for read in left[left.index(regular(left)) :] if segments.find(read.offset, k))
         smallest = min([regular(left), *windows], key=lambda read: nominal(read.value.type.size))
-        return Step(element, "dot", (smallest, regular(right)), fold("add", (k,)))
+        packed = right[-1] if right[-1].value.node.type == "Const" else regular(right)
+        return Step(element, "dot", (smallest, packed), fold("add", (k,)))
 
     def _reads(self, element: Element) -> list[Read]:
         """The ways to load `element`: from its own value, and from each that lies behind views and casts."""

@@ -7,11 +7,12 @@ from __future__ import annotations
 from ge.graph import dims
 from ge.graph.dims import Dim
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Graph, Value
+from ge.graph.ir import Graph
 from ge.ops import primitives as p
 from ge.ops.tensor import Tensor
 from ge.passes.builtin import simplify
 from ge.passes.engine import Match, Pattern, rule
+from ge.passes.folding import is_constant
 
 _CHUNK_ELEMENTS = 1 << 15
 _CHUNK_ROWS = 32  # a column reduction follows this many rows at once, about as many as the prefetcher can
@@ -48,12 +49,6 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
     x = p.reshape(x, shape=tuple(x.dims[axis] for axis in squeezed))
     partial = p.reduce_chunks(x, axes=tuple(map(squeezed.index, axes)), combine=combine, chunk=chunk)
     return p.reduce(partial, axes=(0,), combine=combine)
-
-
-def is_constant(value: Value) -> bool:
-    while value.node.type in ("view", "reshape", "cast"):
-        value = value.node.inputs[0]
-    return value.node.type == "Const"
 
 
 @rule(Pattern("matmul", "a", "b"))

@@ -48,7 +48,9 @@ def replay(scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: Mapping[s
                 outputs = OPS[node.type].bind(scope, map_operands(values.__getitem__, node.operands), attrs)
                 outputs = outputs[: len(node.outputs)]  # an evaluated loop also returns what it left alone
                 _learn_sizes(node.outputs, outputs, sizes)
-                values.update(zip(node.outputs, outputs, strict=True))
+                for old, new in zip(node.outputs, outputs, strict=True):
+                    values[old] = new
+                    scope.copied(old, new)
     finally:
         scope.site = outer_site
     return [values[output] for output in graph.outputs]

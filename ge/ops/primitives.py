@@ -26,7 +26,7 @@ from ge.ops import guards
 from ge.ops.operands import Index, Mask
 from ge.ops.registry import Primitive, primitive
 from ge.ops.scope import active
-from ge.ops.tensor import Tensor
+from ge.ops.tensor import Tensor, as_dim
 
 # Those that the executor carries out itself. No pass looks into, folds or merges them.
 OPAQUE = frozenset({"case", "loop", "read_size", "host_call"})
@@ -174,12 +174,14 @@ def _elementwise(
     type_rule: Callable[..., TensorType],
     allowed: Collection[DType],
     reference: Callable[..., Any],
-    on_dims: Callable[..., Dim] | None = None,
+    on_dims: Callable[..., Dim | None] | None = None,
 ) -> Elementwise:
     declared = Elementwise(type_rule, name, allowed, None)
     declared.reference = reference
     if on_dims:
-        declared.on_sizes = np.frompyfunc(on_dims, len(declared.inputs), 1)
+        declared.on_sizes = np.frompyfunc(lambda *sizes: on_dims(*map(as_dim, sizes)), len(declared.inputs), 1)
+        if allowed is BITS:
+            declared.size_dtypes = dtypes.BOOLS
     return declared
 
 
@@ -191,9 +193,23 @@ def _truncated_quotient(a: Array, b: Array) -> Array:
     return (a - np.fmod(a, b)) // b
 
 
+def _is_positive(a: Dim) -> Dim:
+    return dims.minimum(dims.maximum(a, 0), 1)
+
+
+def _differ(a: Dim, b: Dim) -> Dim:
+    return _is_positive(dims.maximum(a - b, b - a))
+
+
+def _truncated_size(a: Dim, b: Dim) -> Dim | None:
+    return (
+        dims.floordiv(dims.maximum(a, 0), b) - dims.floordiv(dims.maximum(-a, 0), b) if dims.is_nonnegative(b) else None
+    )
+
+
 neg = _elementwise("neg", _unary, NUMBERS, np.negative, operator.neg)
 abs = _elementwise("abs", _unary, NUMBERS, np.absolute, lambda a: dims.maximum(a, -a))
-invert = _elementwise("invert", _unary, BITS, np.invert)
+invert = _elementwise("invert", _unary, BITS, np.invert, lambda a: 1 - a)
 sqrt = _elementwise("sqrt", _unary, FLOATS, np.sqrt)
 floor = _elementwise("floor", _unary, FLOATS, np.floor)
 ceil = _elementwise("ceil", _unary, FLOATS, np.ceil)
@@ -214,26 +230,26 @@ mul = _elementwise("mul", _binary, NUMBERS, np.multiply, operator.mul)
 div = _elementwise("div", _binary, FLOATS, np.true_divide)
 floordiv = _elementwise("floordiv", _binary, NUMBERS, np.floor_divide, dims.floordiv)
 mod = _elementwise("mod", _binary, NUMBERS, np.remainder, dims.mod)
-truncdiv = _elementwise("truncdiv", _binary, INTEGERS, _truncated_quotient)
+truncdiv = _elementwise("truncdiv", _binary, INTEGERS, _truncated_quotient, _truncated_size)
 fmod = _elementwise("fmod", _binary, NUMBERS, np.fmod)
 pow = _elementwise("pow", _binary, NUMBERS, np.power)  # an integer exponent must not be negative
 max = _elementwise("max", _binary, ALL, np.maximum, dims.maximum)
 min = _elementwise("min", _binary, ALL, np.minimum, dims.minimum)
 copysign = _elementwise("copysign", _binary, FLOATS, np.copysign)
-bit_and = _elementwise("bit_and", _binary, BITS, np.bitwise_and)
-bit_or = _elementwise("bit_or", _binary, BITS, np.bitwise_or)
-bit_xor = _elementwise("bit_xor", _binary, BITS, np.bitwise_xor)
+bit_and = _elementwise("bit_and", _binary, BITS, np.bitwise_and, dims.minimum)
+bit_or = _elementwise("bit_or", _binary, BITS, np.bitwise_or, dims.maximum)
+bit_xor = _elementwise("bit_xor", _binary, BITS, np.bitwise_xor, _differ)
 shift_left = _elementwise("shift_left", _binary, INTEGERS, np.left_shift)
 shift_right = _elementwise("shift_right", _binary, INTEGERS, np.right_shift)
 
-eq = _elementwise("eq", _comparison, ALL, np.equal)
-ne = _elementwise("ne", _comparison, ALL, np.not_equal)
-lt = _elementwise("lt", _comparison, ALL, np.less)
-le = _elementwise("le", _comparison, ALL, np.less_equal)
+eq = _elementwise("eq", _comparison, ALL, np.equal, lambda a, b: 1 - _differ(a, b))
+ne = _elementwise("ne", _comparison, ALL, np.not_equal, _differ)
+lt = _elementwise("lt", _comparison, ALL, np.less, lambda a, b: _is_positive(b - a))
+le = _elementwise("le", _comparison, ALL, np.less_equal, lambda a, b: _is_positive(b - a + 1))
 
-select = _elementwise("select", _selection, ALL, np.where)
+select = _elementwise("select", _selection, ALL, np.where, lambda flag, a, b: b + flag * (a - b))
 cast = _elementwise("cast", _conversion, ALL, lambda x, dtype: x.astype(dtype))
-cast.on_sizes = lambda x, dtype: x
+cast.on_sizes = lambda x, dtype: np.frompyfunc(_differ, 2, 1)(x, 0) if dtype == dtypes.BOOL else x + 0
 bitcast = _elementwise("bitcast", _conversion, NUMBERS, lambda x, dtype: x.view(dtype))  # to a dtype of the same size
 
 # Rarer functions, which kernels take from the C library, by their names there.

@@ -234,6 +234,7 @@ class Primitive(Op):
     reference: Callable[..., Any]
     # The reference for arrays of symbolic sizes, which may give None. Without one, such a result is not known.
     on_sizes: Callable[..., Any] | None = None
+    size_dtypes: Collection[DType] = (dtypes.I32, dtypes.I64, dtypes.BOOL)  # of its result; a bool is a dim of 0 or 1
 
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
         if self.result_form and scope.mode is Mode.EVALUATE:  # the reference of one with several results takes tensors
@@ -256,12 +257,12 @@ class Primitive(Op):
             return None
         if not has_symbols(attrs) and all(array.dtype != object for array in leaves(arrays) if array is not None):
             return self.evaluate(arrays, attrs, result)
-        if self.on_sizes is None or result.dtype not in (dtypes.I32, dtypes.I64):
+        if self.on_sizes is None or result.dtype not in self.size_dtypes:
             return None
         sizes = self.on_sizes(*map_operands(lambda value: value.known.astype(object), operands), **attrs)  # type: ignore[union-attr]
-        if sizes is None:
-            return None
         sizes = np.asarray(sizes, dtype=object)
+        if any(item is None for item in sizes.flat):
+            return None
         return sizes if any(isinstance(item, Expr) for item in sizes.flat) else sizes.astype(result.dtype)
 
     def evaluate(self, arrays: Sequence[Any], attrs: Attrs, result: TensorType) -> Array:

@@ -53,6 +53,9 @@ class Scope:
         """A scope for a subgraph."""
         return Scope(self.mode, self)
 
+    def copied(self, old: Value, new: Value) -> None:
+        """Told by a replay which value stands here for one of the graph's."""
+
     def __enter__(self) -> Self:
         _active.stack.append(self)
         return self

@@ -6,13 +6,16 @@ leaves nothing for the rules to do. Subgraphs are swept as they are copied.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from ge.graph import dims
 from ge.graph.constants import Array
+from ge.graph.dims import Symbol
 from ge.graph.ir import Graph, Node, Operand, TensorType, Value
 from ge.log import log
 from ge.ops.interpreter import rebuild
@@ -67,6 +70,11 @@ class Match:
     node: Node
     scope: Scope
     memo: dict[Any, Any]
+    uses: Counter[Value]
+
+    def is_shared(self, value: Value) -> bool:
+        """Whether anything but one operand needs `value`, so that replacing its user would not remove it."""
+        return self.uses[value] > 1
 
     @property
     def type(self) -> TensorType:
@@ -95,16 +103,20 @@ def rule(*patterns: Pattern) -> Callable[[Callable[..., Any]], Rule]:
 
 class _Rewriter(Scope):
     def __init__(
-        self, rules: Sequence[Rule], parent: Scope | None = None, hints: Mapping[str, int] | None = None
+        self, rules: Sequence[Rule], uses: Counter[Value], mode: Mode, parent: Scope | None, hints: Mapping[str, int]
     ) -> None:
-        super().__init__(Mode.EXPAND, parent, hints)
+        super().__init__(mode, parent, hints)
         self._rules = rules
+        self._uses = uses  # of the old graph's values, and of each new one that stands for some
         self._rules_by_type: dict[str, list[Rule]] = {}
         self._memos: dict[Rule, dict[Any, Any]] = {item: {} for item in rules}
         self._nesting = 0
 
     def child(self) -> Scope:
-        return _Rewriter(self._rules, self)
+        return _Rewriter(self._rules, self._uses, self.mode, self, {})
+
+    def copied(self, old: Value, new: Value) -> None:
+        self._uses[new] += self._uses[old]
 
     def add_node(
         self,
@@ -132,7 +144,7 @@ class _Rewriter(Scope):
             assert self._nesting < _MAX_NESTING, f"rule {item.name} keeps matching its own output"
             self._nesting += 1
             tensors = {name: Tensor(self, value) for name, value in bound.items()}
-            result = item.replace(Match(node, self, self._memos[item]), **tensors)
+            result = item.replace(Match(node, self, self._memos[item], self._uses), **tensors)
             self._nesting -= 1
             if result is None:
                 continue
@@ -146,15 +158,26 @@ class _Rewriter(Scope):
         return remove_dead_nodes(super().finish(name, outputs, output_names))
 
 
-def rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
-    """A graph of primitives with `rules` applied, and without the nodes that nothing needs any more."""
-    return rebuild(graph, _Rewriter(rules, hints=graph.hints))
+def rewrite(graph: Graph, rules: Sequence[Rule], mode: Mode = Mode.EXPAND) -> Graph:
+    """`graph` with `rules` applied, and without the nodes that nothing needs any more.
+
+    The rules see primitives, or with `Mode.RECORD`, GE ops.
+    """
+    graphs = [graph, *(subgraph for node in graph.walk() for subgraph in node.subgraphs())]
+    uses = Counter(value for item in graphs for value in (*item.outputs, *(v for n in item.nodes for v in n.inputs)))
+    return rebuild(graph, _Rewriter(rules, uses, mode, None, graph.hints))
 
 
 def remove_dead_nodes(graph: Graph) -> Graph:
     needed = {value.node for value in graph.outputs}
+    # Later shapes may use a size that depends on data, without using the node that brought it in.
+    sizes: set[Symbol] = set()
+    for node in graph.nodes:
+        used = dims.symbols(*(dim for value in node.outputs for dim in value.type.shape))
+        if node.type == "Data" or not used <= sizes:
+            needed.add(node)
+            sizes |= used
     for node in reversed(graph.nodes):
-        # Later shapes may use a size that was read, without using the node that read it.
-        if node in needed or node.type in ("Data", "read_size"):
+        if node in needed:
             needed.update([node], (value.node for value in node.inputs))
     return replace(graph, nodes=tuple(node for node in graph.nodes if node in needed))

@@ -9,6 +9,7 @@ import numpy as np
 
 from ge.graph import index_maps
 from ge.graph.constants import Array, content_key
+from ge.graph.dtypes import BOOL
 from ge.graph.ir import Node, Value, map_operands
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
@@ -18,6 +19,12 @@ from ge.passes.engine import Match, rule
 
 _GROWTH_LIMIT = 1 << 20  # bytes: a constant larger than its operands is made only up to this size
 _LAZY = frozenset({"view", "reshape", "iota"})  # these cost nothing at run time, so only their users are folded
+
+
+def is_constant(value: Value) -> bool:
+    while value.node.type in ("view", "reshape", "cast"):
+        value = value.node.inputs[0]
+    return value.node.type == "Const"
 
 
 def _compact(array: Array, axes: Any = None) -> Array:
@@ -55,7 +62,7 @@ def fold_constants(match: Match) -> Tensor | None:
         return None
     array = node.outputs[0].known
     if array is not None and array.dtype == object:  # arithmetic on sizes
-        is_simplest = node.type == "iota" or array.size != 1
+        is_simplest = node.type == "iota" or array.size != 1 or match.type.dtype == BOOL
         return None if is_simplest else p.iota(shape=array.shape, value=array.item(), dtype=match.type.dtype)
     if all(value in arrays for value in node.inputs) and not has_symbols(node.attrs):
         array = _evaluate(node, arrays)

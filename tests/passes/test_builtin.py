@@ -94,3 +94,15 @@ def test_a_name_that_repeats_in_a_pattern_must_be_one_value():
 
     graph = record(lambda x, y: np.maximum(np.maximum(x, x), y), FLOATS, FLOATS)
     assert op_types(rewrite(lower(graph), [idempotent])) == ["max"]
+
+
+def test_comparisons_and_selections_of_symbolic_sizes_fold():
+    def expanded(x):
+        wanted = es.ConcatD([es.Div(es.Shape(x)[:1] * 5 - 7, 2), [-1]], concat_dim=0)
+        is_free = (wanted < 0) & ~(es.Shape(x) == 0)
+        return es.Fill(es.SelectV2(is_free, es.Shape(x), wanted), 1.0)
+
+    compiled = ge.jit(expanded, dynamic={"x": {0: "n", 1: "m"}})
+    for shape in [(3, 4), (1, 2), (8, 1)]:
+        assert compiled(x := np.zeros(shape)).shape == expanded(x).shape
+    assert compiled.cache_info().misses == 1

@@ -1,0 +1,57 @@
+"""The channels-last pass and batch-norm folding."""
+
+import numpy as np
+import pytest
+
+import ge
+from ge.es_api import es_all as es
+from ge.ops.interpreter import interpret
+from ge.passes.batch_norm import fold_batch_norms
+from tests.tracing import record
+
+rng = np.random.default_rng(0)
+X = rng.standard_normal((2, 16, 9, 10), np.float32)
+POINT, WIDE = (rng.standard_normal((16, channels, 1, 1), np.float32) / 4 for channels in (16, 32))
+SQUARE = rng.standard_normal((16, 16, 3, 3), np.float32) / 12
+SCALE, OFFSET, MEAN, VARIANCE = rng.uniform(0.5, 2, (4, 16)).astype(np.float32)
+
+
+def conv(x, weights, bias=None, pad=0):
+    return es.Conv2D(x, weights, bias, strides=[1] * 4, pads=[pad] * 4, data_format="NCHW")
+
+
+def normalize(x, variance=VARIANCE):
+    return es.BNInfer(x, SCALE, OFFSET, MEAN, variance, epsilon=0.0)
+
+
+def test_bias_residual_activation_and_concat_are_fused_into_the_convolutions():
+    def block(x):
+        first = es.Relu(conv(x, POINT, OFFSET))
+        second = es.Relu(conv(first, POINT) * SCALE[:, None, None] + first)
+        return conv(np.concatenate([second, es.Sigmoid(conv(first, POINT[::-1]))], axis=1), WIDE)
+
+    compiled = ge.jit(block)
+    np.testing.assert_allclose(compiled(X), block(X), atol=1e-4)
+    assert [task["unit"] for task in compiled.compile(X).report()["tasks"]] == ["cube"] * 4
+
+
+def test_windows_are_not_copied_out():
+    compiled = ge.jit(lambda x: conv(es.Relu(conv(x, POINT)), SQUARE, pad=1))
+    assert compiled.compile(X).report()["workspace_bytes"] == 2 * 11 * 12 * 16 * 4  # the padded image alone
+
+
+@pytest.mark.parametrize(
+    ("function", "is_folded"),
+    [
+        (lambda x: normalize(conv(x, SQUARE, pad=1)), True),
+        (lambda x: normalize(conv(x, POINT, MEAN)), True),
+        (lambda x: normalize(y := conv(x, POINT)) + y, False),
+        (lambda x: normalize(conv(x, POINT + x[0, 0, 0, 0])), False),
+        (lambda x: normalize(conv(x, POINT), VARIANCE * 0), False),
+        (lambda x: normalize(es.Relu(conv(x, POINT))), False),
+    ],
+)
+def test_a_batch_norm_folds_only_into_constant_weights_that_serve_it_alone(function, is_folded):
+    graph = fold_batch_norms(record(function, X))
+    assert all(node.type != "BNInfer" for node in graph.nodes) == is_folded
+    np.testing.assert_allclose(interpret(graph, [X])[0], function(X), atol=1e-4)
