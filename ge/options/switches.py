@@ -1,0 +1,61 @@
+"""Which fusion passes are switched off, and the `fusion_switch_file` that says so."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ge.errors import FormatError
+from ge.options import values
+from ge.options.files import read_text
+
+
+@dataclass(frozen=True)
+class PassSwitches:
+    """Graph passes by name, each on or off. "ALL" stands for those that are not named."""
+
+    settings: Mapping[str, bool] = field(default_factory=dict)
+
+    def enables(self, name: str) -> bool:
+        settings = {key.lower(): on for key, on in self.settings.items()}
+        return settings.get(name.lower(), settings.get("all", True))
+
+
+def _json_entries(tree: Any) -> Iterator[tuple[str, Any]]:
+    for name, item in tree.items():
+        if isinstance(item, Mapping):
+            # UBFusion's "ALL" is about fusing ops into one kernel. It must not switch off the graph passes.
+            yield from (e for e in _json_entries(item) if (name.lower(), e[0].lower()) != ("ubfusion", "all"))
+        else:
+            yield name, item
+
+
+def _file_entries(path: Any) -> Iterator[tuple[str, str, Any]]:
+    """Where each setting stands, the name of its pass, and the setting."""
+    lines = [line.partition("#")[0].partition("//")[0] for line in read_text(path, "fusion switch file").split("\n")]
+    text = "\n".join(lines)
+    if not text.lstrip().startswith("{"):
+        for number, line in enumerate(lines, 1):
+            name, _, setting = (part.strip().strip("\"'") for part in line.partition(":"))
+            if name or setting:
+                yield f"{path}, line {number}", name, setting
+        return
+    try:
+        yield from ((str(path), *entry) for entry in _json_entries(json.loads(text)))
+    except json.JSONDecodeError as error:
+        raise FormatError(f"{path}, line {error.lineno}: {error.msg}", "Correct the JSON.") from None
+
+
+def pass_switches(given: Any) -> PassSwitches:
+    """From the path of a file, in JSON or with lines of `PassName:off`, or from a dict like the JSON."""
+    if isinstance(given, Mapping):
+        return PassSwitches({name: values.switch(setting) for name, setting in _json_entries(given)})
+    settings = {}
+    for place, name, setting in _file_entries(given):
+        try:
+            settings[name.strip()] = values.switch(setting)
+        except KeyError:
+            raise FormatError(f"{place}: {name} is set to {setting!r}", "Set each pass to on or off.") from None
+    return PassSwitches(settings)

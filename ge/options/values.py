@@ -1,0 +1,126 @@
+"""Readers for the values of options. Each takes atc's text or the same thing as Python values.
+
+A reader raises a plain ValueError or TypeError for a malformed value, and the flag's table entry words the error.
+"""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ge.errors import ArgumentError
+from ge.graph import dtypes
+from ge.graph.dtypes import DType
+
+_LARGEST_SIZE = 2**63 - 1
+
+
+class OptionError(ArgumentError):
+    """A bad option, with the code under which `atc` reports it."""
+
+    def __init__(self, cause: str, remedy: str = "", code: str = "E10001") -> None:
+        super().__init__(cause, remedy)
+        self.code = code
+
+
+class Range(NamedTuple):
+    """The sizes that an axis may have. A `high` of -1 sets no limit."""
+
+    low: int
+    high: int
+
+    def __str__(self) -> str:
+        return f"{self.low}~{self.high}"
+
+
+Axes: TypeAlias = tuple[int | Range, ...]
+
+
+def _items(given: Any, separator: str) -> list[Any]:
+    """Text split at `separator`, where spaces and a trailing separator do not count, or the items of a sequence."""
+    if not isinstance(given, str):
+        return list(given)
+    text = given.strip().strip("\"'").strip().removesuffix(separator)
+    return [item.strip() for item in text.split(separator)] if text else []
+
+
+def _integer(given: Any, least: int) -> int:
+    number = int(given) if isinstance(given, str) else operator.index(given)
+    if not least <= number <= _LARGEST_SIZE:
+        raise ValueError(number)
+    return number
+
+
+def switch(given: Any) -> bool:
+    return {"0": False, "false": False, "off": False, "1": True, "true": True, "on": True}[str(given).strip().lower()]
+
+
+def choice(*choices: str) -> Callable[[Any], str]:
+    spellings = {item.lower(): item for item in choices}
+    return lambda given: spellings[str(given).strip().lower()]
+
+
+def names(given: Any) -> tuple[str, ...]:
+    return tuple(str.strip(name) for name in _items(given, ";") if name != "")
+
+
+def _axis(given: Any) -> int | Range:
+    if isinstance(given, str) and "~" in given:
+        given = given.split("~")
+    if not isinstance(given, tuple | list):
+        return -1 if given is None else _integer(given, -1)
+    try:
+        low, high = given
+        span = Range(_integer(low, 0), -1 if high is None else _integer(high, -1))
+        if span.high == -1 or span.low <= span.high:
+            return span
+    except (TypeError, ValueError):
+        pass
+    raise OptionError(
+        f"{'~'.join(map(str, given))} is not a range of sizes", "Write the least size, ~ and the greatest.", "E10048"
+    )
+
+
+def shapes(given: Any) -> dict[str, Axes]:
+    """From "x:1,3,-1;y:[1~8,4]" or {"x": [1, 3, -1], "y": [(1, 8), 4]}. A name may itself hold colons."""
+    entries = given.items() if isinstance(given, Mapping) else [item.rsplit(":", 1) for item in names(given)]
+    result: dict[str, Axes] = {}
+    for name, sizes in entries:
+        if isinstance(sizes, str):
+            sizes = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", sizes)
+        axes = tuple(map(_axis, _items(sizes, ",")))
+        if result.setdefault(str.strip(name), axes) != axes:
+            raise OptionError(f"input {name} is given two shapes", "Name each input once.")
+    return result
+
+
+def batch_gears(given: Any) -> tuple[tuple[int, ...], ...]:
+    return gears(size if np.ndim(size) else [size] for size in _items(given, ","))
+
+
+def gears(given: str | Iterable[Any]) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(_integer(size, 1) for size in _items(gear, ",")) for gear in _items(given, ";"))
+
+
+_TYPE_NAMES = {
+    **{member.name.removeprefix("DT_"): member.dtype for member in dtypes.DataType},
+    **{"FP16": dtypes.F16, "FP32": dtypes.F32, "FP64": dtypes.F64, "BFLOAT16": dtypes.BF16},
+    **{"FLOAT32": dtypes.F32, "FLOAT64": dtypes.F64},
+}
+
+
+def _dtype(given: Any) -> DType:
+    return _TYPE_NAMES[given.strip().upper().removeprefix("DT_")] if isinstance(given, str) else dtypes.as_dtype(given)
+
+
+def output_types(given: Any) -> dict[str, DType]:
+    """From "FP16", which is filed under the name "", or from "node:0:FP16;other:1:FP32" or a dict."""
+    if isinstance(given, Mapping):
+        return {str.strip(name): _dtype(item) for name, item in given.items()}
+    if isinstance(given, str):
+        return output_types(dict(item.rpartition(":")[::2] for item in names(given)))
+    return {"": _dtype(given)}
