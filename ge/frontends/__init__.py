@@ -1,0 +1,1 @@
+"""Importers, which translate other frameworks' models into graphs of GE ops."""

@@ -1,0 +1,90 @@
+"""What a translator is: a function from an ONNX node and its inputs to the tensors of its outputs.
+
+A translator takes the `Node`, and then the node's inputs by position, with None for one that is left out. It returns a
+tensor, or a tuple of them. Results beyond the node's outputs are dropped, and one that is not wanted may be None.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ge.errors import FormatError, ShapeError
+from ge.graph.constants import Array
+from ge.ops.operands import ValueNeededError, static_ints
+from ge.ops.tensor import Tensor, expose
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Node:
+    """One ONNX node, as a translator sees it."""
+
+    name: str
+    op_type: str
+    opset: int  # the version of the op's domain that the model imports
+    # With the defaults of that opset's schema. Text is a str, a list is a tuple, a tensor is an array, and a graph is
+    # a `Subgraph`.
+    attributes: Mapping[str, Any]
+    outputs: Sequence[str]  # their names, which are empty for those that are not wanted
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.attributes:
+            raise FormatError(f"the attribute {name} is missing", "Export the model again.")
+        return self.attributes[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.attributes.get(name, default)
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.outputs) and bool(self.outputs[output])
+
+
+class Translator(NamedTuple):
+    function: Callable[..., Any]
+    raw_constants: bool
+
+
+TRANSLATORS: dict[tuple[str, str], Translator] = {}  # by domain and op type
+
+
+def translates(*op_types: str, domain: str = "", raw_constants: bool = False) -> Callable[[Function], Function]:
+    """Declare the translator of `op_types`. If it returns NotImplemented, the op's function body is expanded.
+
+    With `raw_constants`, a constant of a dtype that ge lacks, such as int4, arrives as an `ml_dtypes` array.
+    """
+
+    def declare(function: Function) -> Function:
+        for op_type in op_types:
+            assert (domain, op_type) not in TRANSLATORS, f"{op_type} is translated twice"
+            TRANSLATORS[domain, op_type] = Translator(function, raw_constants)
+        return function
+
+    return declare
+
+
+# An input that these need, but that is not known, makes the model specialise on the graph inputs behind it.
+
+
+def ints(x: Tensor) -> tuple[Any, ...]:
+    """The contents of an integer tensor, flattened. Each is an int or a symbolic size, as in `x.shape`."""
+    return tuple(expose(dim, x.scope) for dim in static_ints(x.value))
+
+
+def array(x: Tensor) -> Array:
+    """The contents of a tensor of any dtype, which must not depend on symbolic sizes."""
+    known = x.value.known
+    if known is None or known.dtype == object:
+        raise ValueNeededError(x.value)
+    return np.asarray(known)
+
+
+def number(x: Tensor) -> Any:
+    """The Python number that a tensor of one element holds."""
+    if x.value.type.size != 1:
+        raise ShapeError(f"{x.value.type} is used as one number", "Pass a scalar.")
+    return array(x).item()

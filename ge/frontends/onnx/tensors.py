@@ -1,0 +1,113 @@
+"""ONNX's element types and stored tensors, as NumPy's."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
+from ge.graph import dtypes
+from ge.graph.constants import Array
+from ge.graph.dtypes import DType
+
+_DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.ALL}
+_EXPORT_AGAIN = "Export the model again."
+
+
+def is_supported(element_type: int) -> bool:
+    return element_type in _DTYPES
+
+
+def type_name(element_type: int) -> str:
+    known = element_type in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(element_type).lower() if known else f"number {element_type}"
+
+
+def dtype_of(element_type: int) -> DType:
+    """The dtype that a `TensorProto.DataType` names."""
+    if not is_supported(element_type):
+        raise UnsupportedError(f"dtype {type_name(element_type)} is not supported")
+    return _DTYPES[element_type]
+
+
+class TensorReader:
+    """Reads the tensors of one model. External data is mapped, read-only, from within the model's `folder`."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder.resolve() if folder else None
+        self._files: dict[Path, mmap.mmap | bytes] = {}
+
+    def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
+        is_sparse = isinstance(tensor, onnx.SparseTensorProto)
+        name = tensor.values.name if isinstance(tensor, onnx.SparseTensorProto) else tensor.name
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError(f"its shape is {list(tensor.dims)}")
+            return self._sparse(tensor) if is_sparse else self._dense(tensor)  # type: ignore[arg-type]
+        except FormatError:
+            raise
+        except (ValueError, TypeError, KeyError, IndexError, MemoryError) as error:
+            raise FormatError(f"the tensor {name!r} is damaged: {error}", _EXPORT_AGAIN) from None
+
+    def _dense(self, tensor: TensorProto) -> Array:
+        if tensor.data_location != TensorProto.EXTERNAL:
+            return numpy_helper.to_array(tensor)
+        data = self._external(tensor)
+        if is_supported(tensor.data_type):
+            return np.frombuffer(data, dtype_of(tensor.data_type)).reshape(tuple(tensor.dims))
+        return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data)))
+
+    def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+        values, indices = self.read(tensor.values), self.read(tensor.indices)
+        if (indices < 0).any():
+            raise ValueError("an index is negative")
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
+            values
+        )
+        return dense
+
+    def _external(self, tensor: TensorProto) -> memoryview:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        contents = self._file(location, tensor.name)
+        offset = int(entries.get("offset", 0))
+        if "length" in entries:
+            length = int(entries["length"])
+        elif is_supported(tensor.data_type):
+            length = math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
+        else:
+            length = len(contents) - offset
+        if min(offset, length) < 0 or offset + length > len(contents):
+            raise FormatError(
+                f"the tensor {tensor.name!r} has {length} bytes at offset {offset} of {location}, "
+                f"which has {len(contents)} bytes",
+                "Check that the file is complete, and belongs to this model.",
+            )
+        return memoryview(contents)[offset : offset + length]
+
+    def _file(self, location: str, name: str) -> mmap.mmap | bytes:
+        subject = f"the tensor {name!r} is stored in {location!r}"
+        if self._folder is None:
+            raise FormatError(f"{subject}, but the model has no folder", "Pass the model's path, or load its data.")
+        path = (self._folder / location).resolve()
+        if Path(location).is_absolute() or not path.is_relative_to(self._folder):
+            raise FormatError(
+                f"{subject}, which is outside the model's folder",
+                "Copy the data beside the model; a link is not enough.",
+            )
+        if path not in self._files:
+            if not path.is_file():
+                raise MissingFileError(f"{subject}, which is not a file in {self._folder}", "Copy it beside the model.")
+            try:
+                with path.open("rb") as file:
+                    is_empty = path.stat().st_size == 0  # an empty file cannot be mapped
+                    self._files[path] = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            except OSError as error:
+                raise ModelFileError(f"{subject}, which cannot be read: {error.strerror}") from None
+        return self._files[path]
