@@ -1,13 +1,28 @@
 """A graph compiler for NumPy-style code, with fused native kernels and an emulated Ascend device."""
 
 import ge.trace.numpy  # noqa: F401  (it teaches traced values NumPy's functions)
+from ge import offline_compile
 from ge.compiler import compile
 from ge.errors import GEError
 from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
+from ge.loading import load
 from ge.model.model import Model
 from ge.trace.capture import constant
 from ge.trace.control import cond, scan, while_loop
 from ge.trace.jit import jit
 
-__all__ = ["DataType", "GEError", "Graph", "Model", "compile", "cond", "constant", "jit", "scan", "while_loop"]
+__all__ = [
+    "DataType",
+    "GEError",
+    "Graph",
+    "Model",
+    "compile",
+    "cond",
+    "constant",
+    "jit",
+    "load",
+    "offline_compile",
+    "scan",
+    "while_loop",
+]

@@ -31,11 +31,12 @@ def folder() -> Path:
 
 
 @functools.cache
-def _compiler_fingerprint() -> str:
-    """Changes with any code that takes part in making a kernel."""
+def fingerprint(parts: tuple[str, ...] = ("codegen", "device", "graph")) -> str:
+    """Changes with the code in `parts`, which are modules or packages of ge: by default, all that makes a kernel."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {version('numba')} {sys.implementation.cache_tag}".encode())
     package = Path(__file__).parent.parent
-    for path in sorted(path for part in ("codegen", "device", "graph") for path in (package / part).glob("*.py")):
+    patterns = [pattern for part in parts for pattern in (f"{part}.py", f"{part}/**/*.py")]
+    for path in sorted(path for pattern in patterns for path in package.glob(pattern)):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -80,7 +81,7 @@ def _warn_unwritable(where: Path, reason: str | None) -> None:
 
 def object_code(description: str, target: Target, emit: Emit) -> ObjectCode:
     """The code that `emit(name, target)` gives. `description` must say everything that `emit` depends on."""
-    key = hashlib.sha256("\n".join([_compiler_fingerprint(), target.tag, description]).encode()).hexdigest()
+    key = hashlib.sha256("\n".join([fingerprint(), target.tag, description]).encode()).hexdigest()
     path = folder() / f"ge_{key[:40]}.kernel"
     code = _read(path)
     if code is None:

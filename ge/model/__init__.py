@@ -1,1 +1,1 @@
-"""A compiled model, and its report."""
+"""A compiled model, its report, and the `.om` format."""

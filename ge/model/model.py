@@ -14,6 +14,8 @@ from ge.errors import ArgumentError, DTypeError, GEError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, Value
 from ge.graph.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
+from ge.model import om
+from ge.model.files import PathLike
 from ge.model.report import build_report
 from ge.options import Options, parse_input_shape
 
@@ -43,7 +45,7 @@ def _as_input(given: Any, declared: Value) -> Array:
 
 
 class Model:
-    """A graph compiled for this machine. Get one from `ge.compile`, or from the `compile` of a `ge.jit` function.
+    """A graph compiled for this machine. Get one from `ge.compile`, `ge.load` or the `compile` of a `ge.jit` function.
 
     `inputs` and `outputs` list each one's `name`, `dtype` and `shape`. Any number of threads may call `run`.
     """
@@ -55,26 +57,31 @@ class Model:
         self.outputs = [
             TensorSpec.of(name, value.type) for name, value in zip(graph.output_names, graph.outputs, strict=True)
         ]
-        self._graph, self._options = graph, options
+        self._outline, self._options = graph, options  # after loading, the outline lacks its constants' contents
         self._executable = Executable(program)
         self._compile_variant = compile_variant
         self._variants: list[Model] = []
         self._launchers: dict[tuple[Any, ...], Launcher] = {}
         self._lock = threading.Lock()
 
+    @property
+    def _graph(self) -> Graph:
+        """The final graph, whole."""
+        return self._outline
+
     def run(self, inputs: Mapping[str, Any] | Sequence[Any] = ()) -> list[Array]:
         """The outputs, in order, for inputs given by name or in order."""
-        declared = self._graph.inputs
+        declared = self._outline.inputs
         if isinstance(inputs, Mapping):
             if len(inputs) != len(declared) or not all(spec.name in inputs for spec in self.inputs):
-                check_input_names(self._graph, inputs)
+                check_input_names(self._outline, inputs)
                 missing = ", ".join(spec.name for spec in self.inputs if spec.name not in inputs)
-                raise ArgumentError(f"{self._graph.name} was not given the input {missing}", "Pass every input.")
+                raise ArgumentError(f"{self._outline.name} was not given the input {missing}", "Pass every input.")
             inputs = [inputs[spec.name] for spec in self.inputs]
         elif not isinstance(inputs, list | tuple) or len(inputs) != len(declared):
             names = ", ".join(spec.name for spec in self.inputs)
             raise ArgumentError(
-                f"{self._graph.name} takes {len(declared)} inputs", f"Pass a dict or a list of: {names}."
+                f"{self._outline.name} takes {len(declared)} inputs", f"Pass a dict or a list of: {names}."
             )
         arrays = [
             x if type(x) is np.ndarray and x.dtype == value.type.dtype else _as_input(x, value)
@@ -84,7 +91,7 @@ class Model:
         return (self._launchers.get(shapes) or self._bind(shapes)).run(arrays)
 
     def _bind(self, shapes: tuple[Any, ...]) -> Launcher:
-        sizes = bind_sizes([(value.node.name, value.type) for value in self._graph.inputs], shapes)
+        sizes = bind_sizes([(value.node.name, value.type) for value in self._outline.inputs], shapes)
         with self._lock:
             launcher = self._serving(sizes)._launcher(sizes)
             remember(self._launchers, shapes, launcher, MAX_LAUNCHERS)
@@ -104,9 +111,9 @@ class Model:
         for variant in self._variants:
             if variant._objection(sizes) is None:
                 return variant
-        if self._graph.rebuild is None:
+        if self._outline.rebuild is None:
             raise objection
-        self._variants.append(self._compile_variant(self._graph.rebuild(sizes)))
+        self._variants.append(self._compile_variant(self._outline.rebuild(sizes)))
         return self._variants[-1]
 
     def report(self, input_shape: Mapping[str, Sequence[int]] | str | None = None) -> dict[str, Any]:
@@ -114,12 +121,19 @@ class Model:
 
         `input_shape` binds symbolic sizes. Those that it leaves out take their values from the call that was traced.
         """
-        sizes = {**self._graph.hints, **sizes_from(self._graph, parse_input_shape(input_shape or {}))}
+        sizes = {**self._outline.hints, **sizes_from(self._outline, parse_input_shape(input_shape or {}))}
         is_bound = all(d in sizes for spec in self.inputs for d in spec.shape if isinstance(d, str))
         with self._lock:
             model = self._serving(sizes) if is_bound else self
-        return build_report(model._graph, model._executable.program, sizes)
+        return build_report(model._outline, model._executable.program, sizes)
+
+    def save(self, path: PathLike) -> None:
+        """Write an `.om` file, which `ge.load` opens on any CPU and in any later release."""
+        om.write(path, [self._compiled()], is_bundle=False)
+
+    def _compiled(self) -> om.Compiled:
+        return om.Compiled(self._outline, self._executable.program, self._options)
 
     def __repr__(self) -> str:
-        inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self._graph.inputs)
-        return f"<ge.Model {self._graph.name}({inputs}) -> {', '.join(str(v.type) for v in self._graph.outputs)}>"
+        inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self._outline.inputs)
+        return f"<ge.Model {self._outline.name}({inputs}) -> {', '.join(str(v.type) for v in self._outline.outputs)}>"

@@ -1,0 +1,100 @@
+"""Loading `.om` files. The cached program runs as it is where it can, and otherwise the graph is compiled again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ge import compiler
+from ge import log as logging
+from ge.device.executor import Launcher
+from ge.device.program import Program
+from ge.errors import ArgumentError, FormatError
+from ge.graph.constants import Array, aligned_empty
+from ge.graph.dtypes import U8
+from ge.graph.ir import Graph
+from ge.model import om
+from ge.model.files import PathLike
+from ge.model.model import Model
+
+
+class _CopyingLauncher(Launcher):
+    """Donation is a promise by the caller of a `ge.jit` function. Whoever loads a file has made none."""
+
+    def run(self, inputs: Sequence[Any]) -> list[Array]:
+        donated = self._program.overwritten
+        return super().run([np.array(x, order="C") if k in donated else x for k, x in enumerate(inputs)])
+
+
+class _LoadedModel(Model):
+    """Runs a file's program. Its graph is rebuilt only if something asks for it, such as a variant."""
+
+    def __init__(self, stored: om.Stored, program: Program) -> None:
+        compile_variant = functools.partial(compiler.build, options=stored.options)
+        super().__init__(stored.outline, program, stored.options, compile_variant)
+        self._rebuilt = functools.cache(stored.graph)
+
+    @property
+    def _graph(self) -> Graph:
+        return self._rebuilt()
+
+    def _launcher(self, sizes: Mapping[str, int]) -> Launcher:
+        return (_CopyingLauncher if self._executable.program.overwritten else Launcher)(self._executable, sizes)
+
+
+def models_in(file: om.File, trust_code: bool = True) -> list[Model]:
+    """The models of a bundle, or the only one of any other file."""
+    logging.configure()
+    return [
+        _LoadedModel(stored, stored.program) if stored.program else compiler.build(stored.graph(), stored.options)
+        for stored in file.models(trust_code)
+    ]
+
+
+def _only_model(file: om.File, trust_code: bool) -> Model:
+    if file.is_bundle:
+        raise FormatError(
+            f"{file.name} is a bundle of models, not one model",
+            "Load it with ge.loading.load_bundle or acl.mdl.bundle_load_from_file.",
+        )
+    return models_in(file, trust_code)[0]
+
+
+def load(path: PathLike, trust_code: bool = True) -> Model:
+    """The model in an `.om` file. With `trust_code=False`, its machine code is ignored and its graph is compiled."""
+    return _only_model(om.File.at(path), trust_code)
+
+
+def load_bytes(data: Any, trust_code: bool = True) -> Model:
+    """As `load`, from a file's contents in any buffer. They are copied."""
+    try:
+        given = np.frombuffer(data, U8)
+    except (TypeError, ValueError, BufferError):
+        raise ArgumentError(f"a model cannot be read from a {type(data).__name__}", "Pass bytes.") from None
+    contents = aligned_empty(given.shape, U8)
+    contents[:] = given
+    contents.flags.writeable = False
+    return _only_model(om.File(contents, "the model in memory", None), trust_code)
+
+
+def load_bundle(path: PathLike, trust_code: bool = True) -> list[Model]:
+    """The models in a file that `ge.offline_compile.bundle_save_model` wrote, in order."""
+    file = om.File.at(path)
+    if not file.is_bundle:
+        raise FormatError(f"{file.name} is one model, not a bundle", "Load it with ge.load or acl.mdl.load_from_file.")
+    return models_in(file, trust_code)
+
+
+def query_size(path: PathLike) -> tuple[int, int]:
+    """The bytes of a model's workspace and of its weights.
+
+    The workspace is that of the largest gear, if there are gears, and 0 if it depends on sizes that are not known.
+    """
+    model = load(path)
+    options, names = model._options, [spec.name for spec in model.inputs]
+    gears = range(len(options.gears.values) if options.gears else 0)
+    reports = [model.report(options.gear_shapes(gear, names)) for gear in gears] or [model.report()]
+    return max(report["workspace_bytes"] or 0 for report in reports), reports[0]["weight_bytes"]

@@ -1,0 +1,109 @@
+"""Where an `.om` file's arrays lie: in its data section, or in files of their own. Equal bytes are stored once."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ge.errors import FormatError, MissingFileError
+from ge.graph import dtypes
+from ge.graph.constants import ALIGNMENT, Array
+from ge.model import files
+
+Json = dict[str, Any]
+
+FOLDER = "weight"
+DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+
+_MIN_EXTERNAL_BYTES = 1024  # shapes, axes and scalars stay with the graph
+_FILE_NAME = re.compile("weight_[0-9a-f]{64}")
+
+
+def raw(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(dtypes.U8).data
+
+
+def digest(array: Array) -> str:
+    return hashlib.sha256(raw(array)).hexdigest()
+
+
+class ArrayWriter:
+    """Collects the data section, and the external files."""
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes | memoryview] = []
+        self._size = 0
+        self._places: dict[tuple[str, bool], Json] = {}
+        self._external: dict[str, memoryview] = {}
+
+    def add(self, array: Array, external: bool = False) -> Json:
+        """The reference by which an `ArrayReader` finds `array`."""
+        contents = raw(array)
+        key = name, is_external = digest(array), external and array.nbytes >= _MIN_EXTERNAL_BYTES
+        if key not in self._places and is_external:
+            self._places[key] = {"file": f"weight_{name}", "crc32": zlib.crc32(contents)}
+            self._external[f"weight_{name}"] = contents
+        elif key not in self._places:
+            self._places[key] = {"offset": self._size}
+            padding = bytes(-len(contents) % ALIGNMENT)
+            self.pieces += [contents, padding]
+            self._size += len(contents) + len(padding)
+        return {"dtype": array.dtype.name, "shape": list(array.shape), **self._places[key]}
+
+    def write_external(self, beside: Path) -> None:
+        """Write the files that are not yet in the folder `beside`, and mend any that are damaged."""
+        for name, contents in self._external.items():
+            path = beside / FOLDER / name
+            with files.file_errors(path, "write"):
+                path.parent.mkdir(exist_ok=True)
+                is_there = path.is_file() and np.array_equal(files.read(path), contents)
+            if not is_there:
+                files.write_atomically(path, [contents])
+
+
+class ArrayReader:
+    """Gives read-only views of `data`, and of the external files. `beside` is the folder of the file `name`."""
+
+    def __init__(self, data: Array, name: str, beside: Path | None) -> None:
+        self._data, self._name, self._beside = data, name, beside
+        self._external: dict[str, Array] = {}
+
+    def get(self, reference: Json) -> Array:
+        dtype, shape = DTYPES[reference["dtype"]], reference["shape"]
+        nbytes = math.prod(shape) * dtype.itemsize
+        if "file" in reference:
+            contents = self._read_external(reference["file"], nbytes, reference["crc32"])
+        elif (offset := reference["offset"]) < 0 or offset % ALIGNMENT:
+            raise ValueError(f"an array starts at {offset}")
+        else:
+            contents = self._data[offset : offset + nbytes]
+        return contents.view(dtype).reshape(shape)
+
+    def _read_external(self, name: str, nbytes: int, checksum: int) -> Array:
+        if name in self._external:
+            return self._external[name]
+        if not _FILE_NAME.fullmatch(name):
+            raise ValueError(f"a weight file is called {name!r}")
+        if self._beside is None:
+            raise MissingFileError(f"{self._name} has external weights, but no folder", "Load it from its path.")
+        path = self._beside / FOLDER / name
+        try:
+            contents = files.read(path)
+        except MissingFileError:
+            raise MissingFileError(
+                f"{self._name} needs the external weight {path}, which is missing",
+                f"Keep the {FOLDER} folder beside the model.",
+            ) from None
+        if contents.size != nbytes or zlib.crc32(contents.data) != checksum:
+            raise FormatError(
+                f"the external weight {path} has changed since {self._name} was saved",
+                "Restore it, or convert the model again.",
+            )
+        self._external[name] = contents
+        return contents

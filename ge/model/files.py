@@ -1,0 +1,121 @@
+"""Reading and writing whole files: writes are atomic, large reads are mapped, and failures are `GEError`s."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import mmap
+import os
+import secrets
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ge.errors import ArgumentError, GEError, MissingFileError, ModelFileError
+from ge.graph.constants import Array, aligned_empty
+from ge.graph.dtypes import U8
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+# A mapping holds a descriptor, and sees a file that is overwritten in place. Below this size it saves too little.
+MAPPED_BYTES = 8 << 20
+
+_TEMPORARY_PREFIX = ".ge-partial-"
+
+
+def as_path(given: Any) -> Path:
+    with contextlib.suppress(TypeError):
+        if (text := os.fsdecode(given)) and "\0" not in text:
+            return Path(text)
+    raise ArgumentError(f"{given!r:.80} is not a path", "Pass a string or a pathlib.Path.")
+
+
+@contextlib.contextmanager
+def file_errors(path: PathLike, verb: str) -> Iterator[None]:
+    """Turn the operating system's errors into ours. `verb` is "read" or "write"."""
+    try:
+        yield
+    except GEError:
+        raise
+    except OSError as error:
+        cause = f"cannot {verb} {path}: {error.strerror or error}"
+        if isinstance(error, FileNotFoundError):
+            raise MissingFileError(cause, "Check the path." if verb == "read" else "Create its folder.") from None
+        raise ModelFileError(cause, "Check the path, its permissions and the disk.") from None
+
+
+def read(path: Path) -> Array:
+    """The bytes of a file, read-only and starting on a cache line."""
+    with file_errors(path, "read"):
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for its writer
+            raise ModelFileError(f"cannot read {path}: it is not a regular file", "Give the path of a file.")
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size >= MAPPED_BYTES:
+                with contextlib.suppress(OSError):  # some file systems cannot map
+                    return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), U8)
+            contents = aligned_empty((size,), U8)
+            contents = contents[: file.readinto(contents.data)]
+    contents.flags.writeable = False
+    return contents
+
+
+def write_atomically(path: PathLike, pieces: Iterable[bytes | memoryview]) -> None:
+    """Replace the file at `path` by `pieces`, joined. If that fails, or the process dies, the old file stays."""
+    target = Path(os.path.realpath(as_path(path)))
+    with file_errors(path, "write"):
+        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe is written to, never replaced
+            with open(path, "wb") as file:
+                file.writelines(pieces)
+            return
+        folder = os.open(target.parent, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            _sweep(folder)
+            _replace(folder, target.name, pieces)
+            with contextlib.suppress(OSError):  # not every file system syncs folders
+                os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _open_unnamed(folder: int) -> int | None:
+    """A file that vanishes with the process, where the system has them and can name them later."""
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            return os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder)
+    return None
+
+
+def _replace(folder: int, name: str, pieces: Iterable[bytes | memoryview]) -> None:
+    temporary = _TEMPORARY_PREFIX + secrets.token_hex(8)
+    descriptor = unnamed = _open_unnamed(folder)
+    if descriptor is None:
+        descriptor = os.open(temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=folder)
+    try:
+        with open(descriptor, "wb") as file:
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            with contextlib.suppress(OSError):
+                os.fchmod(descriptor, stat.S_IMODE(os.stat(name, dir_fd=folder).st_mode))
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(descriptor)
+            if unnamed is not None:
+                os.link(f"/proc/self/fd/{descriptor}", temporary, dst_dir_fd=folder, follow_symlinks=True)
+            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+
+
+def _sweep(folder: int) -> None:
+    """Remove the temporaries of writers that died. One that lives has locked its own before writing to it."""
+    for name in os.listdir(folder):
+        if name.startswith(_TEMPORARY_PREFIX):
+            with contextlib.suppress(OSError), open(os.open(name, os.O_RDWR, dir_fd=folder), "rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if file.read(1):
+                    os.unlink(name, dir_fd=folder)

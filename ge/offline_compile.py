@@ -1,0 +1,96 @@
+"""Building `.om` files from Python, with the calls of GE's offline interface."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ge import compiler
+from ge.errors import ArgumentError
+from ge.model import files, om
+from ge.model.model import Model
+from ge.options import Options
+
+__all__ = [
+    "GraphWithOptions",
+    "build_finalize",
+    "build_initialize",
+    "build_model",
+    "bundle_build_model",
+    "bundle_save_model",
+    "save_model",
+]
+
+_global_options: dict[str, Any] = {}
+
+
+class GraphWithOptions(NamedTuple):
+    """One member of a bundle. `graph` is anything that `ge.compile` takes."""
+
+    graph: Any
+    options: Mapping[str, Any] | None = None
+
+
+class Bundle(tuple[Model, ...]):
+    """Models that are saved as one file."""
+
+
+def _named(options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """`options` under the names of `atc`'s flags. GE also has keys such as `ge.socVersion` for them."""
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
+        raise ArgumentError(f"the options cannot be {options!r:.80}", 'Pass a dict, as in {"input_format": "ND"}.')
+    return {_flag_name(key): value for key, value in options.items()}
+
+
+def _flag_name(key: str) -> str:
+    if not key.startswith("ge."):
+        return key
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in key.rpartition(".")[2])
+
+
+def build_initialize(options: Mapping[str, Any] | None = None) -> None:
+    """Set the options of every model that is built until `build_finalize`. A model's own options override them."""
+    global _global_options
+    named = _named(options)
+    Options.parse(named)
+    _global_options = named
+
+
+def build_finalize() -> None:
+    """Forget the options of `build_initialize`."""
+    build_initialize()
+
+
+def build_model(graph: Any, options: Mapping[str, Any] | None = None) -> Model:
+    """Compile anything that `ge.compile` takes."""
+    return compiler.compile(graph, **(_global_options | _named(options)))
+
+
+def bundle_build_model(graphs: Sequence[GraphWithOptions]) -> Bundle:
+    """Compile several graphs for one file."""
+    if not isinstance(graphs, list | tuple) or not graphs or not all(isinstance(g, GraphWithOptions) for g in graphs):
+        raise ArgumentError("a bundle is built from a list of GraphWithOptions", "Pass [GraphWithOptions(graph), ...].")
+    return Bundle(build_model(*member) for member in graphs)
+
+
+def _with_suffix(path: files.PathLike) -> str:
+    return os.fspath(files.as_path(path)).removesuffix(".om") + ".om"
+
+
+def save_model(path: files.PathLike, model: Model) -> None:
+    """Write `model` to `path`, with `.om` appended if it is missing."""
+    if not isinstance(model, Model):
+        remedy = "Use bundle_save_model." if isinstance(model, Bundle) else "Pass the result of build_model."
+        raise ArgumentError(f"save_model takes a model, not a {type(model).__name__}", remedy)
+    model.save(_with_suffix(path))
+
+
+def bundle_save_model(path: files.PathLike, bundle: Sequence[Model]) -> None:
+    """Write `bundle` to `path`, with `.om` appended if it is missing. Weights that its models share are stored once."""
+    if not isinstance(bundle, list | tuple) or not bundle or not all(isinstance(model, Model) for model in bundle):
+        remedy = "Use save_model." if isinstance(bundle, Model) else "Pass the result of bundle_build_model."
+        raise ArgumentError(f"bundle_save_model takes a bundle, not this {type(bundle).__name__}", remedy)
+    om.write(_with_suffix(path), [model._compiled() for model in bundle], is_bundle=True)
