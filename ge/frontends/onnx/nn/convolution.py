@@ -1,0 +1,117 @@
+"""Convolutions. One over a single axis runs as one over an image of a single row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ge.errors import UnsupportedError
+from ge.es_api import es_all as es
+from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, per_axis, placement, windows_over
+from ge.frontends.onnx.registry import Node, ints, translates
+from ge.graph import dims, dtypes
+from ge.graph.dims import Dim
+from ge.ops import checks, guards
+from ge.ops.tensor import Tensor, as_dim
+from ge.ops.windows import Window
+
+
+def _kernel(node: Node, x: Tensor, w: Tensor) -> Sequence[Dim]:
+    checks.rank_at_least("X", x, 3)
+    checks.rank_is("W", w, x.ndim)
+    if x.ndim > 5:
+        raise UnsupportedError(f"a convolution over {x.ndim - 2} axes is not supported", "Use at most 3.")
+    declared = node.get("kernel_shape") or w.dims[2:]
+    return guards.require_shape(w.dims[2:], declared, f"kernel_shape is {list(declared)}, but W is {w.value.type}")
+
+
+def _convolve(
+    x: Tensor, w: Tensor, bias: Tensor | None, windows: list[Window], groups: int, lengths: Sequence[Dim] = ()
+) -> Tensor:
+    """With `lengths`, the spatial sizes of its result, the convolution is transposed."""
+    if x.ndim == 3:
+        image, weights = es.ExpandDims(x, 2), es.ExpandDims(w, 2)
+        y = _convolve(image, weights, bias, [Window(1), *windows], groups, lengths and [1, *lengths])
+        return es.Squeeze(y, axis=[2])
+    attrs = placement(windows, (1, 1)) | {"groups": groups, "data_format": "NCHW" if x.ndim == 4 else "NCDHW"}
+    if not lengths:
+        return (es.Conv2D if x.ndim == 4 else es.Conv3D)(x, w, bias, **attrs)
+    shape: list[Any] = [x.dims[0], w.dims[1] * groups, *lengths]
+    return (es.Conv2DTranspose if x.ndim == 4 else es.Conv3DTranspose)(shape, x, w, bias, **attrs)
+
+
+@translates("Conv")
+def conv(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _convolve(x, w, bias, windows_over(node, x, _kernel(node, x, w)), node.get("group", 1))
+
+
+@translates("ConvTranspose")
+def conv_transpose(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    windows, mode, sizes = declared_windows(node, _kernel(node, x, w)), auto_pad(node), x.dims[2:]
+    extras = per_axis(node, "output_padding", len(sizes), 0)
+    spans = [(n - 1) * v.stride + v.reach + extra for n, v, extra in zip(sizes, windows, extras, strict=True)]
+    lengths: Sequence[Dim] = node.get("output_shape", ())[-len(sizes) :]  # some exporters list every axis
+    if not lengths and mode.startswith("SAME"):
+        lengths = [size * window.stride for size, window in zip(sizes, windows, strict=True)]
+    if lengths:
+        checks.length_is("output_shape", lengths, len(sizes))
+        totals = (dims.maximum(span - length, 0) for span, length in zip(spans, lengths, strict=True))
+        fronts = (total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals)
+        windows = [window._replace(before=front, after=0) for window, front in zip(windows, fronts, strict=True)]
+    else:
+        lengths = [span - window.before - window.after for span, window in zip(spans, windows, strict=True)]
+    return _convolve(x, w, bias, windows, node["group"], lengths)
+
+
+def _taps(windows: Sequence[Window], lengths: Sequence[Dim]) -> list[Tensor]:
+    """For each axis, the padded position that is read at [window offsets..., window positions...]."""
+    rank, places = len(windows), []
+    for axis, (window, length) in enumerate(zip(windows, lengths, strict=True)):
+        offsets, starts = (es.Range(np.int64(0), count, 1) for count in (window.size, window.positions(length)))
+        place = offsets[:, None] * window.dilation + starts * window.stride
+        places.append(es.Unsqueeze(place, axes=[k for k in range(2 * rank) if k % rank != axis]))
+    return list(np.broadcast_arrays(*places))
+
+
+@translates("Col2Im")
+def col2im(node: Node, columns: Tensor, image_shape: Tensor, block_shape: Tensor) -> Tensor:
+    checks.rank_is("input", columns, 3)
+    lengths, block = ([as_dim(size) for size in ints(shape)] for shape in (image_shape, block_shape))
+    checks.length_is("block_shape", block, len(lengths))
+    windows = declared_windows(node, block)
+    padded = [length + window.before + window.after for length, window in zip(lengths, windows, strict=True)]
+    places = _taps(windows, lengths)
+    batch, channels = columns.dims[0], columns.dims[1] // dims.product(block)
+    updates = np.moveaxis(es.Reshape(columns, [batch, channels, *places[0].shape]), (0, 1), (-2, -1))
+    zeros = es.Fill([*padded, batch, channels], np.zeros((), columns.dtype))
+    sums = es.TensorScatterAdd(zeros, np.stack(places, -1), updates)
+    image = es.Slice(sums, [*(window.before for window in windows), 0, 0], [*lengths, batch, channels])
+    return np.moveaxis(image, (-2, -1), (0, 1))
+
+
+@translates("DeformConv")
+def deform_conv(
+    node: Node, x: Tensor, w: Tensor, offset: Tensor, bias: Tensor | None = None, mask: Tensor | None = None
+) -> Tensor:
+    """Samples each tap at its displaced position, and mixes the samples with a pointwise convolution."""
+    windows, wide = windows_over(node, x, _kernel(node, x, w)), dtypes.widened(x.dtype)
+    checks.positive("offset_group", node["offset_group"])
+    rank, parts, (batch, channels, *lengths) = len(windows), node["offset_group"], x.shape
+    places = _taps(windows, x.dims[2:])
+    taps, positions = math.prod(w.shape[2:]), places[0].shape[rank:]
+    shifts = offset.astype(wide).reshape(batch * parts, taps, rank, *positions)
+    coordinates = [
+        (2 * ((place - window.before).reshape(taps, *positions).astype(wide) + shifts[:, :, axis]) + 1) / length - 1
+        for axis, (place, window, length) in enumerate(zip(places, windows, lengths, strict=True))
+    ]
+    grid = np.stack(coordinates[::-1], -1).reshape(batch * parts, taps * positions[0], *positions[1:], rank)
+    samples = es.GridSamplerND(x.astype(wide).reshape(batch * parts, channels // parts, *lengths), grid)
+    samples = samples.reshape(batch, parts, channels // parts, taps, *positions)
+    if mask is not None:
+        samples = samples * mask.astype(wide).reshape(batch, parts, 1, taps, *positions)
+    weights = w.astype(wide).reshape(w.shape[0], w.shape[1] * taps, *[1] * rank)
+    columns, bias = samples.reshape(batch, channels * taps, *positions), None if bias is None else bias.astype(wide)
+    return _convolve(columns, weights, bias, [Window(1)] * rank, node["group"]).astype(x.dtype)

@@ -1,0 +1,111 @@
+"""Normalisations. Half floats are normalised in float32, whatever `stash_type` says."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ge.errors import ArgumentError
+from ge.es_api import es_all as es
+from ge.frontends.onnx.registry import Node, translates
+from ge.frontends.onnx.tensors import dtype_of
+from ge.graph import dtypes
+from ge.ops import checks, guards
+from ge.ops.tensor import Tensor
+
+
+def widened(x: Tensor) -> Tensor:
+    return converted(x, dtypes.widened(x.dtype))
+
+
+def converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
+    return x if x.dtype == dtype else es.Cast(x, dst_type=dtype)
+
+
+@translates("BatchNormalization")
+def batch_normalization(
+    node: Node, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+) -> tuple[Tensor, ...]:
+    vectors = [scale, bias, mean, variance]
+    data = x if all(vector.dtype == x.dtype for vector in vectors) else widened(x)
+    vectors = [converted(vector, data.dtype) for vector in vectors]
+    flattened = x.ndim == 1 or not node.get("spatial", 1)  # every element of a sample is then a channel
+    if flattened:
+        data, vectors = es.Flatten(data, axis=1), [vector.ravel() for vector in vectors]
+    statistics = []
+    if node.get("training_mode", node.wants(1)):
+        y, _, _, *batch, _ = es.BatchNorm(data, *vectors[:2], epsilon=node["epsilon"], data_format="NCHW")
+        momentum = node["momentum"]
+        running = [old * momentum + new * (1 - momentum) for old, new in zip(vectors[2:], batch, strict=True)]
+        statistics = [converted(item, mean.dtype).reshape(mean.shape) for item in (*running, *batch)]
+    else:
+        y = es.BNInfer(data, *vectors, epsilon=node["epsilon"])
+    return converted(y.reshape(x.shape) if flattened else y, x.dtype), *statistics
+
+
+@translates("LayerNormalization")
+def layer_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> tuple[Tensor, ...]:
+    sizes = x.shape[guards.normalize_axis(node["axis"], x.ndim) :]
+    if not node.wants(1) and not node.wants(2):
+        return es.LayerNormV4(x, sizes, scale, bias, epsilon=node["epsilon"])[:1]
+    bias = None if bias is None else widened(bias)
+    y, *statistics = es.LayerNormV4(widened(x), sizes, widened(scale), bias, epsilon=node["epsilon"])
+    return converted(y, x.dtype), *(converted(item, dtype_of(node["stash_type"])) for item in statistics)
+
+
+@translates("RMSNormalization")
+def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
+    sizes = x.shape[guards.normalize_axis(node["axis"], x.ndim) :]
+    if scale.dtype == x.dtype and scale.ndim <= len(sizes):
+        return es.RmsNorm(x, es.BroadcastTo(scale, sizes), epsilon=node["epsilon"])[0]
+    y, _ = es.RmsNorm(x, es.Fill(sizes, np.ones((), x.dtype)), epsilon=node["epsilon"])
+    return converted(y, scale.dtype) * es.BroadcastTo(scale, x.shape)
+
+
+@translates("InstanceNormalization")
+def instance_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    return es.InstanceNorm(x, scale, bias, data_format="NCHW", epsilon=node["epsilon"])[0]
+
+
+@translates("GroupNormalization")
+def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    groups = node["num_groups"]
+    checks.positive("num_groups", groups)
+    checks.rank_at_least("X", x, 2)
+    if node.opset < 21:  # there is a scale and a bias for each group, not for each channel
+        scale, bias = (np.repeat(vector, x.shape[1] // groups) for vector in (scale, bias))
+    return es.GroupNorm(x, scale, bias, num_groups=groups, data_format="NCHW", eps=node["epsilon"])[0]
+
+
+@translates("LpNormalization")
+def lp_normalization(node: Node, x: Tensor) -> Tensor:
+    if node["p"] not in (1, 2):
+        raise ArgumentError(f"p cannot be {node['p']}", "Use 1 or 2.")
+    wide = widened(x)
+    total = es.ReduceSum(abs(wide) if node["p"] == 1 else wide * wide, [node["axis"]], keep_dims=True)
+    norm = total if node["p"] == 1 else es.Sqrt(total)
+    return converted(np.where(norm == 0, 0, wide / norm), x.dtype)
+
+
+@translates("MeanVarianceNormalization")
+def mean_variance_normalization(node: Node, x: Tensor) -> Tensor:
+    """Its function body, before opset 29, takes the variance as a difference of means, which cancels."""
+    wide, axes = widened(x), node["axes"] or range(x.ndim)
+    centered = wide - es.ReduceMean(wide, list(axes), keep_dims=True)
+    deviation = es.Sqrt(es.ReduceMean(centered * centered, list(axes), keep_dims=True))
+    return converted(centered / (deviation + node.get("epsilon", 1e-9)), x.dtype)
+
+
+@translates("LRN")
+def local_response_normalization(node: Node, x: Tensor) -> Tensor:
+    size = node["size"]
+    checks.positive("size", size)
+    checks.rank_at_least("X", x, 2)
+    if x.ndim == 4 and size % 2:
+        return es.LRN(x, depth_radius=size // 2, bias=node["bias"], alpha=node["alpha"] / size, beta=node["beta"])
+    wide = widened(x)
+    squares = (wide * wide).reshape(x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
+    pads = [(size - 1) // 2, size // 2, 0, 0]
+    means = es.AvgPoolV2(squares, ksize=[1, 1, size, 1], strides=[1] * 4, pads=pads, exclusive=False).reshape(x.shape)
+    return converted(wide / (node["bias"] + node["alpha"] * means) ** node["beta"], x.dtype)
