@@ -24,7 +24,7 @@ from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import I64, DType
 
 _DEPTH_BYTES = 8192  # of one row of the left operand at a time
-_PANEL_BYTES = 192 * 1024  # of the right operand at a time, unless one panel is more
+_PANEL_BYTES = 144 * 1024  # of the right operand at a time, unless one panel is more
 _ROW_BYTES = 512  # of the result's rows
 _GROUP_ROWS = 24  # between epilogues; a multiple of every tile's height and of staging's
 _BLOCK_ROWS = 22 * _GROUP_ROWS
@@ -91,8 +91,8 @@ class _Gemm:
         threads = choose(wanted > 1, self.frame.threads, 1)
         panel_bytes = self.chunk * (self.tile.columns * self.dtype.itemsize)
         most_panels = lesser(greater(quotient(_PANEL_BYTES, panel_bytes), 1), self.c_pitch // self.tile.columns)
-        # Sums that span several chunks wait in scratch memory, which limits the rows. Packing favours many.
-        most_rows = _BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
+        # Sums that span several chunks wait in scratch memory, which limits the rows.
+        most_rows = choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
         across, down = greater(ceil_quotient(panels, most_panels), 1), greater(ceil_quotient(rows, most_rows), 1)
         # The threads share out the larger operand, and all read the smaller.
         by_columns = lesser(round_up(greater(across, lesser(wanted, quotient(panels, 2))), threads), greater(panels, 1))

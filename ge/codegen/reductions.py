@@ -15,7 +15,7 @@ from ge.passes.engine import Match, Pattern, rule
 from ge.passes.folding import is_constant
 
 _CHUNK_ELEMENTS = 1 << 15
-_CHUNK_ROWS = 32  # a column reduction follows this many rows at once, about as many as the prefetcher can
+_CHUNK_ROWS = 16  # a column reduction follows this many rows at once, about as many as the prefetcher can
 _TINY_PRODUCT = 256  # multiplications; below it, a register tile is mostly padding
 
 
@@ -39,7 +39,7 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
     if columns == 1:
         worthwhile, least = starves_threads(match.type.size, length), 1
     else:
-        is_short = dims.is_nonnegative(2 * _CHUNK_ROWS - length)
+        is_short = dims.is_nonnegative(4 * _CHUNK_ROWS - length)
         worthwhile = not is_short and not dims.is_nonnegative(8 * _CHUNK_ELEMENTS - length * columns)
         least = _CHUNK_ROWS if len(axes) == 1 else 1
     if not worthwhile:

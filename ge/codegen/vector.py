@@ -20,8 +20,9 @@ from ge.graph.dtypes import BOOL
 # Work is counted in instructions for each element, of which a vector does eight or so at a time.
 _PARALLEL_WORK = 160_000  # less is done sooner by one thread
 _BLOCK_WORK = 64_000
-_STAGE_ROWS, _STAGE_COLUMNS = 32, 128
+_STAGE_ROWS, _STAGE_COLUMNS = 128, 64
 _MAX_STAGED = 4
+_PREFETCH_BYTES = 4096
 
 
 def emit(frame: Frame, kernel: Kernel) -> None:
@@ -35,7 +36,7 @@ def emit(frame: Frame, kernel: Kernel) -> None:
     spans = _block_spans(frame, kernel, nest, multiples)
     start = Point(frame)
     if plan is None:
-        start.kept, start.upcoming = _worth_keeping(kernel), _next_row(kernel)
+        start.kept, start.upcoming = _worth_keeping(kernel), _upcoming(kernel)
     if plan and staged:
         _emit_staged(start, kernel, spans, plan, staged)
     elif kernel.find("argsort"):
@@ -88,15 +89,25 @@ def _worth_keeping(kernel: Kernel) -> tuple[Term, Store] | None:
     return choice
 
 
-def _next_row(kernel: Kernel) -> dict[Term | Nest, list[Address]]:
-    """A row's first loop would wait for memory with little to compute, so its busiest loop fetches the next row."""
+def _upcoming(kernel: Kernel) -> dict[Term | Nest, list[Address]]:
+    """What the busiest of a row's loops prefetches, since the processor's own prefetcher stops at every page.
+
+    With several loops, it is the next row, for which the first loop would otherwise wait with little to compute.
+    """
     loops = lanes.inner_loops(kernel)
-    if len(loops) < 2 or not kernel.nest:
+    if not loops:
         return {}
-    busiest, row = max(loops, key=lambda loop: loop.body.instructions), kernel.nest[-1]
-    addresses = [term.detail for term in kernel.find("load") if not term.args] + [s.address for s in kernel.stores]
-    in_rows = (a for a in addresses if row in (used := variables(a.offset)) and used <= {*kernel.nest, *busiest.nest})
-    return {busiest.key: [Address(a.buffer, dims.substitute(a.offset, {row.name: row + 1})) for a in in_rows]}
+    busiest = max(loops, key=lambda loop: loop.body.instructions)
+    places = [(t.detail, t.dtype) for t in kernel.find("load") if not t.args]
+    places += [(store.address, store.value.dtype) for store in kernel.stores]
+    ahead: list[Address] = []
+    for (buffer, offset), dtype in places:
+        if set(kernel.nest[-1:]) <= variables(offset) <= {*kernel.nest, *busiest.nest}:
+            if len(loops) == 1:
+                ahead.append(Address(buffer, offset + _PREFETCH_BYTES // dtype.itemsize))
+            elif kernel.nest:
+                ahead.append(Address(buffer, dims.substitute(offset, {kernel.nest[-1].name: kernel.nest[-1] + 1})))
+    return {busiest.key: ahead}
 
 
 def _transposed_loads(kernel: Kernel, plan: Vectorized | None) -> tuple[Symbol | None, list[Term]]:
