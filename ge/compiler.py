@@ -17,14 +17,17 @@ from ge.model.model import Model
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
-from ge.passes import interface
+from ge.passes import batch_norm, interface
 from ge.passes.builtin import simplify
 
 
 def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
     """Compile a graph as it was traced or imported. `donated` lists the inputs that a run may write over."""
     with suspended():
-        return build(interface.apply(graph, options), options, donated)
+        graph = interface.apply(graph, options)
+        if options.disabled_passes.enables(batch_norm.NAME):
+            graph = batch_norm.fold_batch_norms(graph)
+    return build(graph, options, donated)
 
 
 def build(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:

@@ -117,6 +117,8 @@ class Graph:
     hints: Mapping[str, int] = field(default_factory=dict)
     # Builds the graph again around other sizes, for a valid call that this one's guards refuse.
     rebuild: Callable[[Mapping[str, int]], Graph] | None = None
+    # Whether replaying its nodes around other sizes does that too, as it does unless Python code has seen a size.
+    is_replayable: bool = False
 
     def walk(self) -> Iterator[Node]:
         """Every node, including those of subgraphs."""

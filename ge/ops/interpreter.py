@@ -92,7 +92,7 @@ def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True, sizes: Mapping
         types = [TensorType(v.type.dtype, substitute_attr(v.type.shape, sizes or {})) for v in graph.inputs]
         inputs = [scope.add_input(value.node.name, item) for value, item in zip(graph.inputs, types, strict=True)]
         rebuilt = scope.finish(graph.name, replay(scope, graph, inputs, {}), graph.output_names)
-    rebuilt.rebuild = graph.rebuild
+    rebuilt.rebuild, rebuilt.is_replayable = graph.rebuild, graph.is_replayable
     return rebuilt
 
 

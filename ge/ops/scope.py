@@ -126,6 +126,7 @@ class Scope:
         graph = Graph(name, tuple(self.inputs), tuple(self.nodes), tuple(outputs), names)
         if self.parent is None:
             graph.guards, graph.hints = tuple(self.guards.values()), self.hints
+            graph.is_replayable = not self.exposes_sizes
         return graph
 
 

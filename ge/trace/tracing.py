@@ -77,7 +77,9 @@ class Tracer:
             del results
             scope.keep_snapshots()
         names = [n if n[:1].isalpha() else f"output_{n or 0}" for n in trees.leaf_names(structure)]
-        return replace(scope.finish(self.name, outputs, names), rebuild=self._retrace(structure)), structure
+        # NumPy's functions choose their ops by the sizes too, so only tracing again gives a variant.
+        graph = replace(scope.finish(self.name, outputs, names), rebuild=self._retrace(structure), is_replayable=False)
+        return graph, structure
 
     def _retrace(self, expected: trees.Structure) -> Callable[[Mapping[str, int]], Graph]:
         def retrace(hints: Mapping[str, int]) -> Graph:

@@ -153,7 +153,7 @@ def test_a_python_int_that_does_not_fit_is_numpys_error():
         lambda x, n, c: x.reshape(n, -1) + c,
         lambda x, n, c: x[: n + 1] + c,
         lambda x, n, c: np.tile(x, n) + c,
-        lambda x, n, c: x[:, None] + np.zeros(n, np.float32) + c,
+        lambda x, n, c: x[:, None] + np.zeros(n, np.float32, like=x) + c,
     ],
 )
 def test_an_int_that_decides_a_shape_is_specialised(function):
