@@ -13,7 +13,7 @@ from ge.codegen import segments
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.function import when
 from ge.codegen.lanes import Body
-from ge.codegen.loops import Kernel, Term, extent, nominal, volume
+from ge.codegen.loops import Address, Kernel, Term, extent, nominal, variables, volume
 from ge.codegen.point import Point
 from ge.codegen.segments import Segments
 from ge.codegen.staging import TILE, Span, copy_rectangle
@@ -25,9 +25,9 @@ from ge.graph.dtypes import I64, DType
 
 _DEPTH_BYTES = 8192  # of one row of the left operand at a time
 _PANEL_BYTES = 144 * 1024  # of the right operand at a time, unless one panel is more
-_ROW_BYTES = 512  # of the result's rows
-_GROUP_ROWS = 24  # between epilogues; a multiple of every tile's height and of staging's
-_BLOCK_ROWS = 22 * _GROUP_ROWS
+_ROW_BYTES = 1024  # of the result's rows
+_PACKED_ROWS = 24  # of the left operand at a time; a multiple of every tile's height and of staging's
+_BLOCK_ROWS = 16 * _PACKED_ROWS
 _PACK_AHEAD = 12  # rows
 _BLOCK_WORK = 150_000  # multiplications; no block is smaller
 
@@ -72,6 +72,7 @@ class _Gemm:
         a = self.product.args[0]
         self.direct = segments.find(a.detail.offset, self.k) if a.op == "load" else None
         self.segments = self.direct or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
+        self.group = self.tile.rows if self.direct else _PACKED_ROWS  # rows between epilogues
 
         self.max_depth = _DEPTH_BYTES // self.dtype.itemsize
         self.length, count = frame.count(self.segments.length), frame.count(extent(self.segments.number))
@@ -84,7 +85,7 @@ class _Gemm:
 
         self.c_pitch = _ROW_BYTES // self.dtype.itemsize
         self.c = frame.scratch(self.dtype, _BLOCK_ROWS * self.c_pitch)
-        self.row_offsets, self.segment_offsets = frame.scratch(I64, _GROUP_ROWS), frame.scratch(I64, count)
+        self.row_offsets, self.segment_offsets = frame.scratch(I64, self.group), frame.scratch(I64, count)
 
     def _pieces(self, rows: Count, panels: Count, wanted: Count) -> tuple[Count, Count]:
         """Into how many pieces to cut the rows and the panels of one product, to have about `wanted` blocks."""
@@ -99,7 +100,7 @@ class _Gemm:
         across = choose(rows > panels * self.tile.columns, across, by_columns)
         more = greater(down, ceil_quotient(wanted, across))
         more = choose(more > 1, round_up(more, threads), 1)
-        return greater(down, lesser(more, quotient(rows, _GROUP_ROWS))), across
+        return greater(down, lesser(more, quotient(rows, _PACKED_ROWS))), across
 
     def emit(self) -> None:
         frame, tile = self.frame, self.tile
@@ -122,7 +123,7 @@ class _Gemm:
                 point = point.at(variable, at)
             self._block(
                 point,
-                _Range(rows, tile.rows if self.direct else _GROUP_ROWS, down).span(self.m, row_piece),
+                _Range(rows, self.group, down).span(self.m, row_piece),
                 _Range(columns, tile.columns, across).span(self.n, column_piece),
             )
 
@@ -138,18 +139,18 @@ class _Gemm:
     def _block(self, point: Point, rows: Span, columns: Span) -> None:
         f, value, is_packed = self.frame.f, self.frame.f.value, self.kernel.is_packed
         panels = ceil_quotient(columns.stop - columns.start, self.tile.columns)
-        groups = greater(ceil_quotient(rows.stop - rows.start, _GROUP_ROWS), 1)
+        groups = greater(ceil_quotient(rows.stop - rows.start, self.group), 1)
         is_dense = self.direct and dims.stride(self.segments.row_offset, self.m) == extent(self.k)
         with f.loop(0, self.chunks) as number:
             chunk = self._chunk(number)
             b, b_pitch, panel_pitch = self._right(point, chunk.depth, columns)
             # Weights come from far away, so each group fetches its share of the next block's.
             share = quotient(panels * panel_pitch, groups * self.chunks) if is_packed else 0
-            with f.loop(rows.start, rows.stop, _GROUP_ROWS) as row:
-                group = Span(self.m, row, lesser(row + _GROUP_ROWS, rows.stop))
+            with f.loop(rows.start, rows.stop, self.group) as row:
+                group = Span(self.m, row, lesser(row + self.group, rows.stop))
                 a = self._left(point, group, chunk)
                 c = self.c + choose(self.chunks > 1, (row - rows.start) * self.c_pitch, 0)
-                done = number * groups + quotient(row - rows.start, _GROUP_ROWS)
+                done = number * groups + quotient(row - rows.start, self.group)
                 operands = Operands(
                     a=a,
                     row_offsets=self.row_offsets,
@@ -164,8 +165,8 @@ class _Gemm:
                     panels=value(panels),
                     depth=value(chunk.within.stop - chunk.within.start),
                     accumulates=value(number),
-                    next_a=a + (self.row_offsets[0] + _GROUP_ROWS * self.depth),
-                    next_a_length=value(choose(self.chunks > 1, 0, _GROUP_ROWS * self.depth) if is_dense else 0),
+                    next_a=a + (self.row_offsets[0] + self.group * self.depth),
+                    next_a_length=value(choose(self.chunks > 1, 0, self.group * self.depth) if is_dense else 0),
                     next_b=b + (panels * panel_pitch - chunk.depth.start * b_pitch + done * share) if is_packed else c,
                     next_b_length=value(share),
                 )
@@ -187,7 +188,7 @@ class _Gemm:
             self.row_offsets[position] = offset
         if self.direct:
             return self.frame.pointers[a.detail.buffer] + chunk.within.start
-        packed = self.frame.scratch(self.dtype, _GROUP_ROWS * (self.max_depth + padding))
+        packed = self.frame.scratch(self.dtype, self.group * (self.max_depth + padding))
         copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunk + padding)
         return packed
 
@@ -226,12 +227,26 @@ class _Gemm:
             return (c + (row * self.c_pitch + column)).load(full(inner.lanes.width))
 
         stores = self.kernel.stores
-        plan = Body.of([self.m, self.n], stores=stores).vectorized(self.n, self.frame.target)
+        body = Body.of([self.m, self.n], stores=stores)
+        plan = body.vectorized(self.n, self.frame.target)
         narrow = min(plan.narrow, self.tile.lanes)
         plan = plan._replace(wide=min(max(plan.wide, narrow), self.tile.columns), narrow=narrow)
         point = point.at(self.k, 0)
         point.stand_ins[self.product] = result
+        # The next group's results and their other operands are fetched while it is multiplied.
+        places = [term.detail for term in body.terms if term.op == "load" and not term.args] + [
+            store.address for store in stores
+        ]
+        following = {self.m.name: self.m + self.group}
+        point.upcoming = {
+            self.product: [
+                Address(buffer, dims.substitute(offset, following))
+                for buffer, offset in places
+                if {self.m, self.n} <= variables(offset)
+            ]
+        }
         for inner in point.sweep([rows, columns], plan, [store.value for store in stores]):
+            inner.prefetch(self.product)
             inner.store(stores)
 
 

@@ -213,10 +213,10 @@ class Point:
             for term in (term for term in body.terms if term.op == "running"):
                 self.stand_ins[term] = self._running(term)
             for point in self.sweep(*self._plan(nest, body), [root for store in here for root in store.roots]):
-                point._prefetch(nest)
+                point.prefetch(nest)
                 point.store(here)
 
-    def _prefetch(self, loop: Term | Nest) -> None:
+    def prefetch(self, loop: Term | Nest) -> None:
         for address in self.upcoming.get(loop, ()):
             step, pointer = self._access(address, ())
             if step == 1 and self.lanes.is_full:
@@ -259,7 +259,7 @@ class Point:
 
     def _accumulate(self, term: Term, total: Accumulator, masked: bool) -> None:
         (operand,) = term.args
-        self._prefetch(term)
+        self.prefetch(term)
         is_plain = operand not in self.stand_ins and not (self.kept and self.kept[0] is operand)
         is_product = term.detail.combine == "add" and operand.op == "mul" and is_plain
         x, *factor = self.evaluate(operand.args if is_product else [operand])
