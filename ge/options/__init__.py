@@ -68,6 +68,11 @@ class Options:
             options.gears.check(options.input_shape, options.input_format)
         return options
 
+    @property
+    def changes_interface(self) -> bool:
+        """Whether a model may take or return other tensors than the graph that it is built from."""
+        return any((self.input_shape, self.out_nodes, self.output_type, self.input_fp16_nodes, self.insert_op_conf))
+
     def to_json(self) -> dict[str, Any]:
         """The options that are not at their defaults, as `parse` takes them. Files are replaced by their contents."""
         ranges = {name: [list(span) for span in spans] for name, spans in self.input_ranges.items()}

@@ -113,6 +113,10 @@ class Aipp:
             (on * self[f"{before}_padding_size"], on * self[f"{after}_padding_size"]) for before, after in sides
         )
 
+    def crop(self, axis: str) -> tuple[int, int]:
+        """The start and the size of the crop along "h" or "w". A size of 0 means the network's."""
+        return self["crop"] * self[f"load_start_pos_{axis}"], self["crop"] * self[f"crop_size_{axis}"]
+
     def input_name(self, names: list[str]) -> str:
         """Which of a network's inputs this block feeds."""
         name, rank = self["related_input_name"], self["related_input_rank"]
@@ -215,4 +219,4 @@ def aipp_blocks(given: Any) -> tuple[Aipp, ...]:
     if not isinstance(given, Mapping | list | tuple):
         return tuple(_file_blocks(given))
     blocks = [given] if isinstance(given, Mapping) else given
-    return tuple(_block("aipp_op", [("aipp_op", *entry) for entry in block.items()]) for block in blocks)
+    return tuple(_block("aipp_op", [("aipp_op", key, item) for key, item in block.items()]) for block in blocks)

@@ -102,7 +102,7 @@ _TABLE = (
     Flag("output", _COMMAND, "PATH", "Where the offline model goes; .om is appended", os.fspath),
     Flag("om", _COMMAND, "FILE", "The model that modes 1 and 6 read", os.fspath),
     Flag("json", _COMMAND, "FILE", "The file that mode 1 writes", os.fspath),
-    Flag("check_report", _COMMAND, "FILE", "The report of mode 3 or a failed check (check_result.json)", os.fspath),
+    Flag("check_report", _COMMAND, "FILE", "Which ops are supported (mode 3: check_result.json)", os.fspath),
     _choice_flag("framework", _SETTING, "5", "5 is ONNX", _OTHER_FRAMEWORKS),
     _choice_flag("log", _SETTING, "debug info warning error null", "What to log on standard error"),
     Flag("display_model_info", _SETTING, "0|1", "Describe the model after converting it", switch),

@@ -1,0 +1,74 @@
+"""The options that name outputs: `out_nodes` and `output_type`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ge.graph import dims
+from ge.graph.dtypes import DType
+from ge.graph.ir import Graph, Node, Value
+from ge.options import Options
+from ge.options.values import OptionError
+
+
+def _find(graph: Graph, name: str) -> Value:
+    """The value that `name` stands for: an output's name, `node:index`, or a node of one output."""
+    # The constants that an op is given may carry its name, but they come before it.
+    nodes = {node.name: node for node in graph.nodes}
+    stem, _, index = name.rpartition(":")
+    if name in graph.output_names:
+        return graph.outputs[graph.output_names.index(name)]
+    if stem in nodes and index.isdecimal():
+        if int(index) < len(outputs := nodes[stem].outputs):
+            return outputs[int(index)]
+        raise OptionError(f"node {stem} has no output {index}", f"It has {len(outputs)}, numbered from 0.")
+    if name in nodes and len(nodes[name].outputs) == 1:
+        return nodes[name].outputs[0]
+    nearest = difflib.get_close_matches(name, [*graph.output_names, *(f"{node}:0" for node in nodes)], n=1)
+    remedy = f"Did you mean {nearest[0]}?" if nearest else "Print the graph to see its nodes."
+    raise OptionError(f"{graph.name} has no node or output {name!r}", remedy)
+
+
+def _needed(graph: Graph, outputs: Sequence[Value]) -> tuple[Node, ...]:
+    needed = {value.node for value in outputs}
+    seen: set[dims.Symbol] = set()
+    for node in graph.nodes:
+        # A size that depends on data can be used without the tensor in which it first appears.
+        symbols = dims.symbols(*(size for value in node.outputs for size in value.type.shape))
+        if node.type == "Data" or symbols - seen:
+            needed.add(node)
+        seen |= symbols
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update(value.node for value in node.inputs)
+    return tuple(node for node in graph.nodes if node in needed)
+
+
+def cut(graph: Graph, out_nodes: Sequence[str]) -> Graph:
+    """`graph` with these outputs, and without the nodes that they do not need. All its inputs stay."""
+    outputs = tuple(_find(graph, name) for name in out_nodes)
+    if len(set(out_nodes)) < len(out_nodes):
+        raise OptionError("out_nodes names an output twice", "Name each output once.")
+    known = dict(zip(graph.outputs, graph.output_names, strict=True))
+    names = tuple(
+        name if name in graph.output_names else known.get(v, f"{v.node.name}_{v.index}" if v.index else v.node.name)
+        for name, v in zip(out_nodes, outputs, strict=True)
+    )
+    return replace(graph, nodes=_needed(graph, outputs), outputs=outputs, output_names=names)
+
+
+def output_dtypes(graph: Graph, options: Options) -> list[DType]:
+    """The dtype of each output of `graph`, which has been cut at `out_nodes`."""
+    result = [options.output_type.get("", value.type.dtype) for value in graph.outputs]
+    for name, dtype in options.output_type.items():
+        if name in options.out_nodes:
+            result[options.out_nodes.index(name)] = dtype
+        elif name in graph.output_names:
+            result[graph.output_names.index(name)] = dtype
+        elif name:
+            if (value := _find(graph, name)) not in graph.outputs:
+                raise OptionError(f"output_type names {name}, which is not an output", "Add it to out_nodes.")
+            result[graph.outputs.index(value)] = dtype
+    return result
