@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ class _LoadedModel(Model):
 
     def __init__(self, stored: om.Stored, program: Program) -> None:
         compile_variant = functools.partial(compiler.build, options=stored.options)
-        super().__init__(stored.outline, program, stored.options, compile_variant)
+        outline = replace(stored.outline, rebuild=stored.graph if stored.outline.is_replayable else None)
+        super().__init__(outline, program, stored.options, compile_variant)
         self._rebuilt = functools.cache(stored.graph)
 
     @property
@@ -94,7 +96,5 @@ def query_size(path: PathLike) -> tuple[int, int]:
     The workspace is that of the largest gear, if there are gears, and 0 if it depends on sizes that are not known.
     """
     model = load(path)
-    options, names = model._options, [spec.name for spec in model.inputs]
-    gears = range(len(options.gears.values) if options.gears else 0)
-    reports = [model.report(options.gear_shapes(gear, names)) for gear in gears] or [model.report()]
+    reports = [model.report(shapes) for shapes in model._gears()] or [model.report()]
     return max(report["workspace_bytes"] or 0 for report in reports), reports[0]["weight_bytes"]

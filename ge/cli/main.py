@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ge.cli import demo
+from ge.cli import demo, inspect, run
 from ge.errors import GEError
 
 _INTERRUPTED = 130  # as a shell reports Ctrl-C
+_UNREAD = 141  # and a closed pipe
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -19,6 +21,10 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     summary = "compile and run a built-in model, check it against NumPy, and show its report"
     commands.add_parser("demo", help=summary, description=summary).set_defaults(run=lambda _: demo.run())
+    summary = "run an .om file on this CPU, and time it"
+    run.add_arguments(commands.add_parser("run", help=summary, description=summary, allow_abbrev=False))
+    summary = "show a model's inputs, outputs, options, ops, tasks and memory"
+    inspect.add_arguments(commands.add_parser("inspect", help=summary, description=summary))
     return parser
 
 
@@ -26,10 +32,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     options = _parser().parse_args(arguments)
     try:
-        return options.run(options)
+        status = options.run(options)
+        sys.stdout.flush()
+        return status
     except GEError as error:
         error.source = None  # the user wrote no line of Python here
         print(f"ge: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        return _UNREAD

@@ -76,11 +76,6 @@ def decode_error(name: str) -> type[GEError]:
     return error
 
 
-def _is_replayable(graph: Graph) -> bool:
-    """Whether the nodes hold for sizes that break the guards. A trace is rebuilt by Python that no file holds."""
-    return isinstance(graph.rebuild, partial)
-
-
 def encode(graph: Graph, number_of: Callable[[Any], int]) -> Json:
     """`number_of` gives a constant's place in the file's list of weights."""
     guards = [
@@ -88,7 +83,7 @@ def encode(graph: Graph, number_of: Callable[[Any], int]) -> Json:
         for margin, claim, source, error in graph.guards
     ]
     hints = {name: int(size) for name, size in graph.hints.items()}
-    return _encode_body(graph, number_of) | {"guards": guards, "hints": hints, "replayable": _is_replayable(graph)}
+    return _encode_body(graph, number_of) | {"guards": guards, "hints": hints, "replayable": graph.is_replayable}
 
 
 def _encode_body(graph: Graph, number_of: Callable[[Any], int]) -> Json:
@@ -139,10 +134,8 @@ def decode(form: Json, constants: Sequence[Any]) -> Graph:
         Guard(decode_dim(g["margin"]), g["claim"], g["source"] and Source(*g["source"]), decode_error(g["error"]))
         for g in form["guards"]
     )
-    graph = replace(_decode_body(form, constants), guards=guards, hints=dict(form["hints"]))
-    if form["replayable"]:
-        graph.rebuild = partial(_around, replace(graph, guards=()))
-    return graph
+    body = _decode_body(form, constants)
+    return replace(body, guards=guards, hints=dict(form["hints"]), is_replayable=form["replayable"])
 
 
 def _decode_body(form: Json, constants: Sequence[Any]) -> Graph:
@@ -190,8 +183,9 @@ def _public_op(name: str, arguments: Sequence[str]) -> Composite:
     return op
 
 
-def _around(stated: Graph, hints: Mapping[str, int]) -> Graph:
-    return reapply(replace(stated, hints=hints))
+def variant(stated: Graph, sizes: Mapping[str, int]) -> Graph:
+    """A replayable graph, for sizes that break its guards."""
+    return reapply(replace(stated, guards=(), hints=sizes))
 
 
 def reapply(stated: Graph) -> Graph:
@@ -211,4 +205,6 @@ def reapply(stated: Graph) -> Graph:
     sizes = {s.name: value.type.shape[axis] for (s, (_, axis)), value in zip(origins.items(), carriers, strict=True)}
     guards = (guard._replace(margin=dims.substitute(guard.margin, sizes)) for guard in stated.guards)
     scope.guards = {guard.margin: guard for guard in guards} | scope.guards
-    return replace(scope.finish(stated.name, outputs, stated.output_names), rebuild=stated.rebuild)
+    graph = scope.finish(stated.name, outputs, stated.output_names)
+    graph.is_replayable, graph.rebuild = stated.is_replayable, partial(variant, graph) if stated.is_replayable else None
+    return graph

@@ -10,7 +10,7 @@ import numpy as np
 
 from ge.device.executor import Executable, Launcher
 from ge.device.program import Program
-from ge.errors import ArgumentError, DTypeError, GEError
+from ge.errors import ArgumentError, DTypeError, GEError, RangeError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, Value
 from ge.graph.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
@@ -111,7 +111,7 @@ class Model:
         for variant in self._variants:
             if variant._objection(sizes) is None:
                 return variant
-        if self._outline.rebuild is None:
+        if self._outline.rebuild is None or isinstance(objection, RangeError):  # a range is the user's own limit
             raise objection
         self._variants.append(self._compile_variant(self._outline.rebuild(sizes)))
         return self._variants[-1]
@@ -126,6 +126,11 @@ class Model:
         with self._lock:
             model = self._serving(sizes) if is_bound else self
         return build_report(model._outline, model._executable.program, sizes)
+
+    def _gears(self) -> list[dict[str, tuple[int, ...]]]:
+        """The inputs' shapes at each gear."""
+        gears, names = self._options.gears, [spec.name for spec in self.inputs]
+        return [self._options.gear_shapes(gear, names) for gear in range(len(gears.values) if gears else 0)]
 
     def save(self, path: PathLike) -> None:
         """Write an `.om` file, which `ge.load` opens on any CPU and in any later release."""

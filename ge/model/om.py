@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,15 +83,13 @@ class Stored:
         self._weights = [Weight.from_json(weight, arrays) for weight in form["weights"]]
         self.options = Options.from_json(form["options"])
         self.outline = graph_form.decode(self._form, self._weights)
-        if self.outline.rebuild:
-            self.outline.rebuild = partial(self.graph)
         self.program = None if cached is None else program_form.decode(cached, arrays)
 
     def graph(self, sizes: Mapping[str, int] | None = None) -> Graph:
         """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
         with _understanding(self._name):
             stated = graph_form.decode(self._form, [freeze(weight.unpacked()) for weight in self._weights])
-            return stated.rebuild(sizes) if stated.rebuild and sizes is not None else graph_form.reapply(stated)
+            return graph_form.reapply(stated) if sizes is None else graph_form.variant(stated, sizes)
 
 
 class File:

@@ -1,0 +1,94 @@
+"""`ge inspect`: what a model takes and gives, and what it is made of."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from ge import compiler, loading
+from ge.cli.report import table
+from ge.cli.units import size
+from ge.model import om
+from ge.model.model import Model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="FILE", help="an .om file, a bundle or an .onnx file")
+    parser.add_argument("--input_shape", "--input-shape", help='symbolic sizes to report for, as in "x:1,3;y:2"')
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if Path(arguments.model).suffix.lower() == ".onnx":
+        models, is_bundle = [compiler.compile(arguments.model)], False
+    else:
+        file = om.File.at(arguments.model)
+        models, is_bundle = loading.models_in(file), file.is_bundle
+    if arguments.json:
+        summaries = [summary(model, arguments.input_shape) for model in models]
+        print(json.dumps({"models": summaries} if is_bundle else summaries[0], indent=2))
+        return 0
+    for number, model in enumerate(models):
+        if is_bundle:
+            print(f"Bundle member {number}")
+        show(model, arguments.input_shape)
+    return 0
+
+
+def summary(model: Model, input_shape: str | None = None) -> dict[str, Any]:
+    """The model's report, after its name, inputs, outputs and options."""
+    inputs, outputs = (
+        [{"name": spec.name, "dtype": spec.dtype.name, "shape": list(spec.shape)} for spec in specs]
+        for specs in (model.inputs, model.outputs)
+    )
+    options = {"soc_version": model._options.soc_version} | model._options.to_json()
+    described = {"name": model._outline.name, "inputs": inputs, "outputs": outputs, "options": options}
+    return described | model.report(input_shape)
+
+
+def plain(text: object) -> Text:
+    """A user's text, which can hold neither markup nor a terminal's control codes."""
+    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text)))
+
+
+def plain_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    laid_out = table(*(Column(title, overflow="fold") for title in titles))
+    for row in rows:
+        laid_out.add_row(*map(plain, row))
+    return laid_out
+
+
+def shape_text(shape: Iterable[int | str]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def show(model: Model, input_shape: str | None = None) -> None:
+    described = summary(model, input_shape)
+    console = Console(highlight=False)
+    console.print(Text.assemble(("Model ", "bold"), plain(described["name"])))
+    for side in ("input", "output"):
+        rows = ((item["name"], item["dtype"], shape_text(item["shape"])) for item in described[f"{side}s"])
+        console.print(plain_table((side, "dtype", "shape"), rows))
+    settings = (
+        (key, item if isinstance(item, str) else json.dumps(item)) for key, item in described["options"].items()
+    )
+    console.print(plain_table(("option", "value"), settings))
+    console.print(plain_table(("op", "count"), described["op_counts"].items()))
+    tasks = (
+        (number, task["unit"], task["name"], len(task["ops"])) for number, task in enumerate(described["tasks"], 1)
+    )
+    console.print(plain_table(("task", "unit", "name", "ops fused"), tasks))
+    console.print(plain_table(("memory", "size"), _memory(described)))
+
+
+def _memory(report: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
+    for title, key in (("weights", "weight_bytes"), ("workspace", "workspace_bytes")):
+        yield title, "depends on the sizes" if report[key] is None else size(report[key])

@@ -1,0 +1,159 @@
+"""`ge run`: run an `.om` file and time it, with the flags and the output files of `ais_bench`."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from ge.cli import run_inputs
+from ge.cli.inspect import plain, plain_table, shape_text
+from ge.cli.run_inputs import Batch
+from ge.cli.units import duration
+from ge.device import host
+from ge.errors import ArgumentError, ShapeError
+from ge.graph import dtypes
+from ge.graph.constants import Array
+from ge.graph.signature import TensorSpec
+from ge.loading import load
+from ge.model import files
+from ge.model.model import Model
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+        return int(text)
+
+    return number
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(_at_least(0), text.split(",")))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="the model and then its inputs, in place of --model and --input")
+    add("--model", "-m", help="the .om file")
+    add("--input", "-i", help="a .npy or .bin file or a folder for each input, with commas between; or .npz files")
+    add("--output", "-o", help="a folder to write the outputs in")
+    add("--output_dirname", help="the subfolder of --output (default: the date and time)")
+    add("--outfmt", type=str.upper, choices=("NPY", "BIN", "TXT"), default="BIN", help="default: BIN")
+    add("--loop", "-l", type=_at_least(1), default=1, help="timed runs of each batch (default: 1)")
+    add("--warmup_count", type=_at_least(0), default=1, help="runs before the first timed one (default: 1)")
+    add("--batchsize", type=_at_least(1), help="samples in a run, for the throughput (default: the first size)")
+    add("--pure_data_type", choices=("zero", "random"), default="zero", help="the inputs, where none are given")
+    sizes = parser.add_mutually_exclusive_group().add_argument
+    sizes("--dymBatch", type=_at_least(1), metavar="N", help="a batch gear")
+    sizes("--dymHW", type=_numbers, metavar="H,W", help="an image gear")
+    sizes("--dymDims", metavar="SHAPES", help='a gear of sizes, as in "x:1,3;y:2"')
+    sizes("--dymShape", metavar="SHAPES", help="values for open sizes, in the same form")
+    ignored = parser.add_argument_group("accepted, with no effect").add_argument
+    ignored("--device", "-d", type=_numbers, metavar="N")
+    ignored("--outputSize", type=_numbers, metavar="BYTES")
+    for flag in ("--debug", "--display_all_summary", "--auto_set_dymshape_mode", "--auto_set_dymdims_mode"):
+        ignored(flag, metavar="0|1")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    path, *sources = ([arguments.model] if arguments.model else []) + arguments.paths or [None]
+    if path is None:
+        raise ArgumentError("no model was given", "Write `ge run model.om`, or use --model.")
+    if arguments.output_dirname and not arguments.output:
+        raise ArgumentError("--output_dirname needs --output", "Give the folder that it is to be in.")
+    sources += arguments.input.split(",") if arguments.input else []
+    model = load(path)
+    specs = run_inputs.chosen_specs(model, arguments)
+    if sources:
+        batches: Any = run_inputs.batches(specs, sources)
+    else:
+        batches = [run_inputs.generated(model, specs, arguments.pure_data_type == "random")]
+    name = arguments.output_dirname or time.strftime("%Y_%m_%d-%H_%M_%S")
+    folder = Path(arguments.output, name) if arguments.output else None
+
+    seconds: list[float] = []
+    samples = 0
+    for batch in batches:
+        _check_chosen(specs, batch)
+        for _ in range(0 if seconds else arguments.warmup_count):
+            model.run(batch.arrays)
+        for _ in range(arguments.loop):
+            start = time.perf_counter()
+            outputs = model.run(batch.arrays)
+            seconds.append(time.perf_counter() - start)
+        samples += arguments.loop * (arguments.batchsize or next((len(x) for x in batch.arrays[:1] if x.ndim), 1))
+        if folder:
+            _write_outputs(folder, batch, outputs, arguments.outfmt.lower())
+
+    times = {"min": min(seconds), "median": statistics.median(seconds), "mean": statistics.fmean(seconds)}
+    times["max"], throughput = max(seconds), samples / sum(seconds)
+    _show(model, batch.arrays, outputs, times, len(seconds), throughput)
+    if folder:
+        milliseconds = {key: value * 1e3 for key, value in times.items()}
+        summary = {"runs": len(seconds), "host_cpu_time_ms": milliseconds, "throughput": throughput}
+        files.write_atomically(f"{folder}_summary.json", [json.dumps(summary, indent=2).encode()])
+        Console(soft_wrap=True).print(plain(f"The outputs are in {folder}"))
+    return 0
+
+
+def _check_chosen(specs: Sequence[TensorSpec], batch: Batch) -> None:
+    for spec, array in zip(specs, batch.arrays, strict=True):
+        if len(spec.shape) != array.ndim or any(
+            isinstance(dim, int) and dim != size for dim, size in zip(spec.shape, array.shape, strict=True)
+        ):
+            raise ShapeError(
+                f"input {spec.name} is {shape_text(spec.shape)}, but {batch.names[0]} gives {shape_text(array.shape)}",
+                "Check the files and their order.",
+            )
+
+
+def _encoded(array: Array, suffix: str) -> bytes:
+    if suffix == "bin":
+        return array.tobytes()
+    file = io.BytesIO()
+    array = array.astype(dtypes.F32) if array.dtype == dtypes.BF16 else array  # neither form has bfloat16
+    if suffix == "npy":
+        np.save(file, array)
+    elif array.size:
+        rows = array.reshape(-1, array.shape[-1] if array.ndim else 1)
+        np.savetxt(file, rows, "%s" if array.dtype in dtypes.FLOATS else "%d")
+    return file.getvalue()
+
+
+def _write_outputs(folder: Path, batch: Batch, outputs: Sequence[Array], suffix: str) -> None:
+    """Each sample gets its rows of each output, or all of one that cannot be divided among them."""
+    with files.file_errors(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+        for index, output in enumerate(outputs):
+            divides = output.ndim and len(output) % batch.capacity == 0
+            parts = np.split(output, batch.capacity) if divides else [output] * batch.capacity
+            for name, part in zip(batch.names, parts, strict=False):
+                (folder / f"{name}_{index}.{suffix}").write_bytes(_encoded(part, suffix))
+
+
+def _show(
+    model: Model, inputs: Sequence[Array], outputs: Sequence[Array], times: dict[str, float], runs: int, rate: float
+) -> None:
+    console = Console(highlight=False)
+    for title, specs, arrays in (("input", model.inputs, inputs), ("output", model.outputs, outputs)):
+        rows = ((spec.name, x.dtype, shape_text(x.shape), _preview(x)) for spec, x in zip(specs, arrays, strict=True))
+        console.print(plain_table((title, "dtype", "shape", "values"), rows))
+    console.print(f"Measured on the host CPU, not on an Ascend device (threads: {host.thread_count()})")
+    row = (runs, *map(duration, times.values()), f"{rate:,.1f}")
+    console.print(plain_table(("runs", *times, "throughput (samples/s)"), [row]))
+
+
+def _preview(array: Array, shown: int = 4) -> str:
+    values = [f"{float(x):.4g}" if array.dtype in dtypes.FLOATS else str(x) for x in array.flat[:shown]]
+    return " ".join(values + ["..."] * (array.size > shown))
