@@ -1,0 +1,151 @@
+"""pyACL's calling convention, as decorators over ordinary functions that take objects and raise exceptions.
+
+A parameter's annotation says how its argument is checked: a `Resource` is looked up by its handle, for example.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import operator
+import os
+import reprlib
+import threading
+from collections.abc import Callable
+from typing import Any, NewType, NoReturn
+
+from ge.acl.codes import AclError, Code, as_acl_error
+from ge.acl.handles import Resource
+from ge.log import log
+
+Unsigned = NewType("Unsigned", int)  # a size, a count or an index
+Address = NewType("Address", int)  # a pointer or a handle, which may be null
+Sizes = NewType("Sizes", tuple[int, ...])  # -1 is an unknown size
+FileName = NewType("FileName", str)
+
+Call = Callable[..., Any]
+FIRST_ARGUMENT = object()  # as the value on failure
+
+
+class _Recent(threading.local):
+    message = ""
+
+
+recent = _Recent()
+
+
+def _unsigned(given: Any) -> int:
+    if not 0 <= (number := operator.index(given)) < 2**64:
+        raise ValueError
+    return number
+
+
+def _address(given: Any) -> int:
+    return 0 if given is None else _unsigned(given)
+
+
+def _sizes(given: Any) -> tuple[int, ...]:
+    return tuple(-1 if size == -1 else _unsigned(size) for size in given)
+
+
+def _file_name(given: Any) -> str:
+    if "\0" in (name := os.fsdecode(given)):
+        raise ValueError
+    return name
+
+
+_CONVERTERS: dict[Any, tuple[Call, str]] = {
+    Any: (lambda given: given, "anything"),
+    int: (operator.index, "an integer"),
+    str: (str.__str__, "a string"),
+    Unsigned: (_unsigned, "an integer that is not negative"),
+    Address: (_address, "an address or a handle"),
+    Sizes: (_sizes, "a list of sizes"),
+    FileName: (_file_name, "a path"),
+}
+
+
+@functools.cache
+def _converter(annotation: Any) -> tuple[Call, str]:
+    if isinstance(annotation, type) and issubclass(annotation, Resource):
+        return lambda given: annotation.find(_address(given)), f"the handle of {annotation.noun}"
+    return _CONVERTERS[annotation]
+
+
+def convert(annotation: Any, name: str, given: Any) -> Any:
+    converter, expected = _converter(annotation)
+    try:
+        return converter(given)
+    except (TypeError, ValueError):
+        raise AclError(f"{name} must be {expected}, not {reprlib.repr(given)}") from None
+
+
+def _wrap(function: Call, succeed: Call, fail: Call) -> Call:
+    signature = inspect.signature(function, eval_str=True)
+    kinds = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    last_resort = fail(int(Code.FAILURE), 0)
+
+    def bind(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        if len(arguments) == len(kinds) and not keywords:
+            return dict(zip(kinds, arguments, strict=True))
+        try:
+            return signature.bind(*arguments, **keywords).arguments
+        except TypeError as error:
+            raise AclError(f"{error}; the arguments are ({', '.join(kinds)})") from None
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            given = bind(arguments, keywords)
+            return succeed(function(**{name: convert(kinds[name], name, given[name]) for name in given}))
+        except Exception as raised:
+            if recent is None:  # a __del__ has called after the exiting interpreter wiped this module
+                return last_resort
+            error = as_acl_error(raised)
+            recent.message = f"{function.__name__} failed with {error.code}: {error}"
+            log.debug("%s", recent.message)
+            return fail(int(error.code), arguments[0] if arguments else 0)
+
+    return call
+
+
+def returns_code(function: Call) -> Call:
+    """For a call that returns `ret` alone."""
+    return _wrap(function, lambda _: 0, lambda code, _: code)
+
+
+def returns_value(on_failure: Any) -> Callable[[Call], Call]:
+    """For a call that returns a value and no code."""
+    return lambda function: _wrap(function, lambda value: value, lambda *_: on_failure)
+
+
+def returns_with_code(*on_failure: Any) -> Callable[[Call], Call]:
+    """For a call that returns `(values..., ret)`. The function returns a tuple if there are several values."""
+
+    def succeed(result: Any) -> tuple[Any, ...]:
+        return (*result, 0) if len(on_failure) > 1 else (result, 0)
+
+    def fail(code: int, first: Any) -> tuple[Any, ...]:
+        return *(first if value is FIRST_ARGUMENT else copy.deepcopy(value) for value in on_failure), code
+
+    return lambda function: _wrap(function, succeed, fail)
+
+
+def check_choice(name: str, given: int, count: int) -> None:
+    if not 0 <= given < count:
+        raise AclError(f"{name} is {given}, but must be from 0 to {count - 1}")
+
+
+def item(items: Any, index: int, noun: str) -> Any:
+    if index >= len(items):
+        raise AclError(f"there is no {noun} {index}: the count is {len(items)}")
+    return items[index]
+
+
+def not_provided(namespace: str, name: str) -> NoReturn:
+    """The `__getattr__` of each namespace."""
+    raise AttributeError(
+        f"{namespace}.{name} is not provided. ge emulates the calls that run offline models, in acl, acl.rt, acl.mdl "
+        "and acl.util. Prepare images with Pillow or OpenCV, and put single ops in a model."
+    )

@@ -1,0 +1,43 @@
+"""The numbers by which scripts name our objects. None is zero or is given out twice, so a stale one is known."""
+
+from __future__ import annotations
+
+import itertools
+from typing import ClassVar, Self
+
+from ge.acl.codes import AclError, Code
+
+_numbers = itertools.count(0x10000)  # far from any index or count that is passed by mistake
+_live: dict[int, Resource] = {}
+
+
+class Resource:
+    """An object that has a handle from its creation until `release`."""
+
+    noun: ClassVar[str]
+    bad_handle: ClassVar[Code] = Code.BAD_PARAMETER
+
+    def __init__(self) -> None:
+        self.handle = next(_numbers)
+        _live[self.handle] = self
+
+    @property
+    def is_live(self) -> bool:
+        return self.handle in _live
+
+    def release(self) -> None:
+        _live.pop(self.handle, None)
+
+    @classmethod
+    def find(cls, handle: int) -> Self:
+        found = _live.get(handle)
+        if isinstance(found, cls):
+            return found
+        if found is not None:
+            raise AclError(f"{handle} names {found.noun}, where {cls.noun} is needed", cls.bad_handle)
+        reason = "it was destroyed or never created" if handle else "it is null"
+        raise AclError(f"{handle} does not name {cls.noun}: {reason}", cls.bad_handle)
+
+    @classmethod
+    def all(cls) -> list[Self]:
+        return [resource for resource in _live.copy().values() if isinstance(resource, cls)]

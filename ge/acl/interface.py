@@ -1,0 +1,116 @@
+"""A model's inputs, outputs and gears, as pyACL shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ge.acl.codes import AclError, Code
+from ge.acl.datasets import FORMATS, Layout
+from ge.acl.handles import Resource
+from ge.graph import dims
+from ge.graph.dtypes import DataType
+from ge.graph.ir import TensorType, Value
+from ge.graph.signature import sizes_from
+from ge.model.model import Model
+
+GEAR_INPUT = "ascend_mbatch_shape_data"
+_NUMBERS = {member.dtype: int(member) for member in DataType}
+
+
+class Gear(NamedTuple):
+    values: tuple[int, ...]
+    inputs: tuple[Layout, ...]
+    outputs: tuple[Layout, ...]
+
+    @property
+    def all_dims(self) -> tuple[int, ...]:
+        return tuple(size for layout in self.inputs for size in layout.dims)
+
+
+class Port(NamedTuple):
+    """An input or an output. It answers to any of its `names`, and shows the first."""
+
+    names: tuple[str, ...]
+    layout: Layout
+    nbytes: int
+
+
+def dims_dict(name: str, sizes: tuple[int, ...]) -> dict[str, Any]:
+    return {"name": name, "dimCount": len(sizes), "dims": list(sizes)}
+
+
+def _layout(tensor_type: TensorType, format_name: str, sizes: Mapping[str, int]) -> Layout:
+    shape = (dims.substitute(dim, sizes) for dim in tensor_type.shape)
+    return Layout(
+        _NUMBERS[tensor_type.dtype], tuple(dim if isinstance(dim, int) else -1 for dim in shape), FORMATS[format_name]
+    )
+
+
+def _output_names(value: Value, tensor_name: str) -> tuple[str, ...]:
+    place = f"{value.node.name}:{value.index}"
+    return (place,) if tensor_name == place else (f"{place}:{tensor_name}", place, tensor_name)
+
+
+def _largest(layouts: list[Layout]) -> Layout:
+    return max(layouts, key=lambda layout: layout.nbytes)
+
+
+class Interface:
+    """It holds no reference to the model, so a description does not keep an unloaded one in memory."""
+
+    def __init__(self, model: Model) -> None:
+        graph, options = model._outline, model._options
+        names = [spec.name for spec in model.inputs]
+        images = {block.input_name(names) for block in options.insert_op_conf}
+
+        def format_of(name: str, rank: int) -> str:
+            return "NHWC" if name in images else options.input_format if len(options.input_format) == rank else "ND"
+
+        def at(values: tuple[int, ...], sizes: Mapping[str, int]) -> Gear:
+            inputs = (_layout(v.type, format_of(v.node.name, len(v.type.shape)), sizes) for v in graph.inputs)
+            return Gear(values, tuple(inputs), tuple(_layout(v.type, "ND", sizes) for v in graph.outputs))
+
+        self.gear_kind = options.gears.kind if options.gears else None
+        pairs = zip(options.gears.values if options.gears else (), model._gears(), strict=True)
+        self.gears = [at(values, sizes_from(graph, shapes)) for values, shapes in pairs]
+        self.declared = at((), {})
+        every = self.gears or [self.declared]
+        self.largest = max(every, key=lambda gear: sum(layout.nbytes for layout in gear.inputs))
+        self.inputs = [
+            Port((name,), self.declared.inputs[index], _largest([gear.inputs[index] for gear in every]).nbytes)
+            for index, name in enumerate(names)
+        ]
+        if self.gears:
+            selector = Layout(DataType.DT_INT64.value, (len(self.largest.values),), FORMATS["ND"])
+            self.inputs.append(Port((GEAR_INPUT,), selector, selector.nbytes))
+        self.outputs = []
+        for index, (value, name) in enumerate(zip(graph.outputs, graph.output_names, strict=True)):
+            layout = _largest([gear.outputs[index] for gear in every])
+            self.outputs.append(Port(_output_names(value, name), layout, layout.nbytes))
+        self.current_outputs = self.largest.outputs  # at the latest gear that was set, or from the latest run
+
+    def gears_of(self, kind: str) -> list[Gear]:
+        return self.gears if kind == self.gear_kind else []
+
+    def find_gear(self, kind: str, given: tuple[int, ...]) -> Gear:
+        """The gear that a script names: by its batch size, its height and width, or all the inputs' dims."""
+        if kind != self.gear_kind:
+            has = f"its gears are of {self.gear_kind}" if self.gears else "it has no gears"
+            raise AclError(f"the model has no {kind} gears: {has}", Code.NOT_DYNAMIC)
+        gears = {gear.all_dims if kind == "dims" else gear.values: gear for gear in self.gears}
+        if given not in gears:
+            choices = ", ".join(str(list(key)) for key in gears)
+            raise AclError(f"{list(given)} is not one of the model's {kind} gears: {choices}", Code.NOT_A_GEAR)
+        return gears[given]
+
+
+class Description(Resource):
+    noun = "a model description"
+    filled: Interface | None = None
+
+    @property
+    def interface(self) -> Interface:
+        if self.filled is None:
+            raise AclError("the description is empty. Fill it with get_desc.")
+        return self.filled

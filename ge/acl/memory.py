@@ -1,0 +1,171 @@
+"""Memory by address: the blocks that we allocate, and the script's own, which is checked as far as it can be."""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+import mmap
+import os
+import sys
+import threading
+import weakref
+from collections import OrderedDict, deque
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge.acl import device
+from ge.acl.codes import AclError, Code
+from ge.graph.constants import Array
+from ge.graph.dtypes import U8
+
+QUARANTINE = 256  # freed blocks whose addresses stay reserved, so that a stale pointer is recognised
+LOAN_COUNTS, LOAN_BYTES = range(16, 1024), 2**28  # how many recent objects stay alive; fewer if they are large
+
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_libc = ctypes.CDLL(None)
+for _function in (_libc.read, _libc.write):
+    _function.argtypes, _function.restype = (ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t), ctypes.c_ssize_t
+_libc.msync.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_MS_ASYNC = 1
+
+
+class _Block:
+    """Pages that cost RAM only once touched. Views keep them, so freeing cannot pull them from under a reader."""
+
+    def __init__(self, size: int, is_device: bool) -> None:
+        length = (size // mmap.PAGESIZE + 1) * mmap.PAGESIZE  # a pointer just past the end is still recognised
+        try:
+            self.mapping = mmap.mmap(-1, length, mmap.MAP_PRIVATE | _NO_RESERVE)
+        except (OSError, OverflowError) as error:
+            raise AclError(f"the host cannot map {size:,} bytes: {error}", Code.OUT_OF_MEMORY) from None
+        pages = np.frombuffer(self.mapping, U8)
+        weakref.finalize(pages, self.mapping.madvise, mmap.MADV_DONTNEED).atexit = False
+        self.pages: Array | None = pages
+        self.address, self.size, self.is_device = pages.ctypes.data, size, is_device
+
+
+class _Loan(NamedTuple):
+    """An object whose address a script has taken. It is whole unless it is a view of some larger memory."""
+
+    owner: Any
+    size: int
+    is_whole: bool
+
+
+_lock = threading.RLock()  # a script's __del__ may free memory on a thread that is allocating
+_blocks: list[_Block] = []  # by address
+_freed: deque[_Block] = deque()
+_loans: OrderedDict[int, _Loan] = OrderedDict()
+_loaned_bytes = 0
+
+
+def _bad(message: str) -> AclError:
+    return AclError(message, Code.BAD_RUNTIME_PARAMETER)
+
+
+def _block_at(address: int) -> _Block | None:
+    with _lock:
+        position = bisect.bisect_right(_blocks, address, key=lambda block: block.address)
+        block = _blocks[position - 1] if position else None
+    return block if block and address < block.address + len(block.mapping) else None
+
+
+def allocate(size: int, is_device: bool) -> int:
+    if size == 0:
+        raise AclError("the size is 0. Where a model gives 0 for a size that it does not know, choose a capacity.")
+    charged = size if is_device else 0
+    device.charge(charged)
+    try:
+        block = _Block(size, is_device)
+    except AclError:
+        device.refund(charged)
+        raise
+    with _lock:
+        bisect.insort(_blocks, block, key=lambda block: block.address)
+    return block.address
+
+
+def free(address: int, is_device: bool) -> None:
+    if not address:
+        raise AclError("the pointer is null")
+    with _lock:
+        block = _block_at(address)
+        if block is None or block.address != address:
+            raise _bad(f"{address:#x} is not the start of a block from malloc or malloc_host")
+        if block.pages is None:
+            raise _bad(f"the block at {address:#x} was already freed")
+        if block.is_device != is_device:
+            origin, remedy = ("malloc", "free") if block.is_device else ("malloc_host", "free_host")
+            raise _bad(f"the block at {address:#x} came from {origin}, so it needs {remedy}")
+        block.pages = None
+        _freed.append(block)
+        if len(_freed) > QUARANTINE:
+            _blocks.remove(_freed.popleft())
+    device.refund(block.size if is_device else 0)
+
+
+def lend(array: Array, is_whole: bool) -> int:
+    """The address of a contiguous array. Scripts pass temporaries, so the most recent ones are kept alive."""
+    global _loaned_bytes
+    address = array.ctypes.data
+    with _lock:
+        if earlier := _loans.pop(address, None):
+            _loaned_bytes -= earlier.size
+        _loans[address] = _Loan(array, array.nbytes, is_whole)
+        _loaned_bytes += array.nbytes
+        while len(_loans) > (LOAN_COUNTS.start if _loaned_bytes > LOAN_BYTES else LOAN_COUNTS.stop):
+            _loaned_bytes -= _loans.popitem(last=False)[1].size
+    return address
+
+
+def owner_of(address: int) -> Any:
+    """What to hold so that memory from `lend` outlives its turn among the recent objects."""
+    return _loans.get(address)
+
+
+def _is_accessible(address: int, size: int, for_writing: bool) -> bool:
+    """Ask the kernel, which answers with an error where a load or a store would end the process."""
+    first_page = address - address % mmap.PAGESIZE
+    if address + size >= 2**63 or _libc.msync(first_page, address + size - first_page, _MS_ASYNC):
+        return False
+    reader, writer = os.pipe()
+    try:
+        return all(
+            _libc.write(writer, end, 1) == 1 and (not for_writing or _libc.read(reader, end, 1) == 1)
+            for end in (address, address + size - 1)
+        )
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def view(address: int, size: int, role: str) -> Array:
+    """The bytes at `address`, which the view keeps alive if it can. `role` names them in errors."""
+    if size == 0:
+        return np.empty(0, U8)
+    if not address:
+        raise AclError(f"{role} is a null pointer")
+    if block := _block_at(address):
+        pages, offset = block.pages, address - block.address
+        if pages is None:
+            raise _bad(f"{role} is at {address:#x}, in a block that was freed")
+        if offset + size > block.size:
+            raise _bad(f"{role} runs past the end of its block: {size:,} bytes at offset {offset:,} of {block.size:,}")
+        return pages[offset : offset + size]
+    loan = _loans.get(address)
+    if loan and loan.is_whole and size > loan.size:
+        raise _bad(f"{role} runs past the end of its object: {size:,} bytes of {loan.size:,}")
+    if not (loan and size <= loan.size) and not _is_accessible(address, size, for_writing=False):
+        raise _bad(f"{role}, {size:,} bytes at {address:#x}, is not readable memory of this process")
+    interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (address, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, loan=loan))
+
+
+def write(target: Array, source: Array | int) -> None:
+    """Fill a view. Write access is tested only now, as the test stores to bytes that a stream may yet be writing."""
+    address = target.ctypes.data
+    if target.size and not _block_at(address) and not _is_accessible(address, target.size, for_writing=True):
+        raise _bad(f"the destination at {address:#x} is not writable")
+    target[...] = source

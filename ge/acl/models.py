@@ -1,0 +1,178 @@
+"""Loaded models and bundles, and the running of a model on two datasets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ge.acl import device, memory
+from ge.acl.codes import AclError, Code, as_acl_error
+from ge.acl.datasets import UNDEFINED, Dataset, Layout
+from ge.acl.handles import Resource
+from ge.acl.interface import GEAR_INPUT, Gear, Interface, Port
+from ge.errors import GEError
+from ge.graph.constants import Array
+from ge.graph.dtypes import I64, U8, DataType
+from ge.model.model import Model
+
+
+def _footprint(model: Model) -> int:
+    """The weights, and the workspace at the largest gear. One whose size is not yet known counts for nothing."""
+    reports = [model.report(shapes) for shapes in model._gears()] or [model.report()]
+    return reports[0]["weight_bytes"] + max(report["workspace_bytes"] or 0 for report in reports)
+
+
+def _check_shapes(model: Model, shapes: tuple[tuple[int, ...], ...]) -> None:
+    """Refuse sizes that are outside the model's ranges, or do not fit together, before the run is queued."""
+    try:
+        if shapes not in model._launchers:
+            model._bind(shapes)
+    except GEError as error:
+        raise as_acl_error(error, Code.BAD_SHAPE) from None
+
+
+def _mismatch(side: str, message: str) -> AclError:
+    return AclError(message, Code.INPUT_MISMATCH if side == "input" else Code.OUTPUT_MISMATCH)
+
+
+def _check_count(side: str, dataset: Dataset, ports: Sequence[Port]) -> None:
+    if len(dataset.buffers) != len(ports):
+        names = ", ".join(port.names[0] for port in ports)
+        raise _mismatch(
+            side, f"the model has {len(ports)} {side}s ({names}), but the dataset has {len(dataset.buffers)} buffers"
+        )
+
+
+def _check_room(side: str, role: str, layout: Layout, size: int) -> None:
+    if size < layout.nbytes:
+        raise _mismatch(
+            side, f"{role} needs {layout.nbytes:,} bytes for dims {list(layout.dims)}, but its buffer has {size:,}"
+        )
+
+
+def _bytes_of(side: str, dataset: Dataset, index: int, port: Port, layout: Layout) -> Array:
+    """As much of a buffer as `layout` needs, or all of it if that is unknown."""
+    buffer, role = dataset.buffers[index], f"{side} {index} ({port.names[0]})"
+    if not buffer.is_live:
+        raise AclError(f"the data buffer of {role} was destroyed")
+    _check_room(side, role, layout, buffer.size)
+    return memory.view(buffer.address, buffer.size if -1 in layout.dims else layout.nbytes, role)
+
+
+def _actual_layout(port: Port, expected: Layout, given: Layout | None) -> Layout:
+    """An input's layout for one run: the model's own if that is complete, or else the script's description."""
+    if -1 not in expected.dims:
+        return expected
+    name, declared = port.names[0], list(expected.dims)
+    if given is None:
+        raise AclError(f"input {name} has dims {declared}. Call set_dataset_tensor_desc for it.", Code.BAD_SHAPE)
+    pairs = zip(declared, given.dims, strict=False)
+    if len(given.dims) != len(declared) or any(size == -1 or dim not in (-1, size) for dim, size in pairs):
+        raise AclError(f"input {name} has dims {declared}, but is described as {list(given.dims)}", Code.BAD_SHAPE)
+    if given.dtype not in (UNDEFINED, expected.dtype):
+        raise _mismatch(
+            "input", f"input {name} is {DataType(expected.dtype)!s}, but is described as {DataType(given.dtype)!s}"
+        )
+    return expected._replace(dims=given.dims)
+
+
+class LoadedModel(Resource):
+    noun = "a loaded model"
+    bad_handle = Code.BAD_MODEL_ID
+
+    def __init__(self, model: Model, is_bundled: bool = False) -> None:
+        self._model: Model | None = model
+        self.interface, self.is_bundled = Interface(model), is_bundled
+        self._nbytes = _footprint(model)
+        device.charge(self._nbytes)
+        super().__init__()
+
+    def release(self) -> None:
+        """Runs that are already queued keep the model."""
+        super().release()
+        self._model = None
+        device.refund(self._nbytes)
+
+    def _selector(self, inputs: Dataset) -> Array:
+        index = len(self.interface.inputs) - 1
+        if len(inputs.buffers) <= index:
+            raise _mismatch("input", f"the dataset has no buffer for {GEAR_INPUT}, which is input {index}")
+        port = self.interface.inputs[index]
+        return _bytes_of("input", inputs, index, port, port.layout)
+
+    def set_gear(self, inputs: Dataset, index: int, kind: str, given: tuple[int, ...]) -> None:
+        """The choice is kept in the extra input's buffer, so each dataset may have its own."""
+        gear = self.interface.find_gear(kind, given)
+        if index != (expected := len(self.interface.inputs) - 1):
+            raise AclError(f"the index is {index}, but {GEAR_INPUT} is input {expected}")
+        memory.write(self._selector(inputs), np.array(gear.values, I64).view(U8))
+        self.interface.current_outputs = gear.outputs
+
+    def _chosen_gear(self, inputs: Dataset) -> Gear:
+        """The largest serves until one is set."""
+        interface = self.interface
+        if not interface.gears or not any(values := tuple(self._selector(inputs).view(I64).tolist())):
+            return interface.largest
+        for gear in interface.gears:
+            if gear.values == values:
+                return gear
+        raise AclError(
+            f"{GEAR_INPUT} holds {list(values)}, which is no gear. Set one after filling the inputs.", Code.NOT_A_GEAR
+        )
+
+    def prepare(self, inputs: Dataset, outputs: Dataset) -> Callable[[], None]:
+        """Check a run and fix its addresses and shapes. The function that is returned reads and writes the data."""
+        model, interface = self._model, self.interface
+        if model is None:
+            raise AclError(f"model {self.handle} was unloaded", Code.BAD_MODEL_ID)
+        _check_count("input", inputs, interface.inputs)
+        _check_count("output", outputs, interface.outputs)
+        gear = self._chosen_gear(inputs)
+        arrays = []
+        for index, (port, expected) in enumerate(zip(interface.inputs, gear.inputs, strict=False)):
+            layout = _actual_layout(port, expected, inputs.layouts.get(index))
+            data = _bytes_of("input", inputs, index, port, layout)
+            arrays.append(data.view(DataType(layout.dtype).dtype).reshape(layout.dims))
+        _check_shapes(model, tuple(array.shape for array in arrays))
+        targets = [
+            _bytes_of("output", outputs, index, port, layout)
+            for index, (port, layout) in enumerate(zip(interface.outputs, gear.outputs, strict=True))
+        ]
+        interface.current_outputs = gear.outputs
+
+        def run() -> None:
+            try:
+                results = model.run(arrays)
+            except GEError as error:
+                raise as_acl_error(error, Code.EXECUTION_FAILED) from None
+            layouts = tuple(layout._replace(dims=x.shape) for layout, x in zip(gear.outputs, results, strict=True))
+            for index, (port, layout, target) in enumerate(zip(interface.outputs, layouts, targets, strict=True)):
+                _check_room("output", f"output {index} ({port.names[0]})", layout, target.size)
+            for index, (layout, target, result) in enumerate(zip(layouts, targets, results, strict=True)):
+                memory.write(target[: result.nbytes], result.reshape(-1).view(U8))
+                outputs.describe(index, layout)
+            if layouts != gear.outputs:
+                interface.current_outputs = layouts
+
+        return run
+
+
+class Bundle(Resource):
+    noun = "a loaded bundle"
+    bad_handle = Code.BAD_MODEL_ID
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        super().__init__()
+        self.models: list[LoadedModel] = []
+        try:
+            for model in models:
+                self.models.append(LoadedModel(model, is_bundled=True))
+        except BaseException:
+            self.release()
+            raise
+
+    def release(self) -> None:
+        super().release()
+        while self.models:
+            self.models.pop().release()

@@ -1,0 +1,203 @@
+"""Streams, which run their work in order on a thread each, and the events and callbacks that are queued in them."""
+
+from __future__ import annotations
+
+import atexit
+import queue
+import threading
+import time
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ge.acl.codes import AclError, Code, as_acl_error
+from ge.acl.handles import Resource
+
+_POLL_SECONDS = 0.1  # a thread that ends notifies nobody
+
+_lock = threading.RLock()  # entered directly, so that the SystemExit of stop_thread cannot leave it held
+_progress = threading.Condition(_lock)
+_exiting = threading.Event()
+_workers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+
+
+def _announce() -> None:
+    with _lock:
+        _progress.notify_all()
+
+
+def _wait_until(is_over: Callable[[], Any], seconds: float = float("inf")) -> None:
+    deadline = time.monotonic() + seconds
+    if _exiting.is_set():  # a stopped thread may hold the lock for ever
+        return
+    with _lock:
+        while not is_over() and not _exiting.is_set() and (left := deadline - time.monotonic()) > 0:
+            _progress.wait(min(left, _POLL_SECONDS))
+
+
+@atexit.register
+def _abandon_work() -> None:
+    """Drop what is queued, and let what is running end before the interpreter frees its code and memory."""
+    _exiting.set()
+    _announce()
+    for stream in Stream.all():
+        stream.stop()
+    for worker in list(_workers):
+        worker.join()
+
+
+@dataclass
+class Mark:
+    """A place in a stream, and what was so when the stream reached it."""
+
+    stream: Stream
+    time: float | None = None
+    error: AclError | None = None
+
+    def wait(self) -> None:
+        """Return once it is reached, or raise the first failure before it that no synchronisation had reported."""
+        me = threading.current_thread()
+        _wait_until(lambda: self.time is not None or self.stream.held_by is me)
+        if self.time is None and not _exiting.is_set():
+            raise AclError("the stream waits for this thread to finish a callback, so this thread cannot wait for it")
+        if self.error:
+            raise self.error
+
+
+class Event(Resource):
+    noun = "an event"
+    mark: Mark | None = None  # of its latest recording
+
+
+@dataclass
+class _Callback:
+    function: Callable[[Any], Any]
+    arguments: Any
+    is_done: bool = False
+    error: AclError | None = None
+
+
+@dataclass
+class _Inbox:
+    """The callbacks that are ready for one thread to run."""
+
+    callbacks: deque[_Callback] = field(default_factory=deque)
+    is_woken: bool = False
+
+
+_inboxes: weakref.WeakKeyDictionary[threading.Thread, _Inbox] = weakref.WeakKeyDictionary()
+
+
+def _inbox(thread: threading.Thread) -> _Inbox:
+    return _inboxes.setdefault(thread, _Inbox())
+
+
+def wake(thread: threading.Thread) -> None:
+    """Make the thread's present or next wait for a callback time out at once."""
+    _inbox(thread).is_woken = True
+    _announce()
+
+
+def run_callback(seconds: float) -> None:
+    """Run the next callback that is meant for this thread."""
+    inbox = _inbox(threading.current_thread())
+    _wait_until(lambda: inbox.callbacks or inbox.is_woken, seconds)
+    if not inbox.callbacks:
+        inbox.is_woken = False
+        if _exiting.is_set() and threading.current_thread().daemon:
+            raise SystemExit  # or its loop would spin until the process ends
+        raise AclError("no callback arrived in time", Code.CALLBACK_TIMEOUT)
+    callback = inbox.callbacks.popleft()
+    try:
+        callback.function(callback.arguments)
+    except Exception as error:
+        traceback.print_exc()
+        callback.error = AclError(f"a callback raised {error!r}", Code.FAILURE)
+        raise callback.error from None
+    finally:
+        callback.is_done = True
+        _announce()
+
+
+class Stream(Resource):
+    """Work goes on after a failure, and the first failure is kept for the next synchronisation."""
+
+    noun = "a stream"
+
+    def __init__(self, context: Resource) -> None:
+        self.context = context
+        self.subscriber: threading.Thread | None = None
+        self.held_by: threading.Thread | None = None
+        self._work: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
+        self._worker: threading.Thread | None = None
+        self._starting = threading.RLock()
+        self._error: AclError | None = None
+        super().__init__()
+
+    def submit(self, work: Callable[[], Any]) -> None:
+        if _exiting.is_set():
+            raise AclError("the process is exiting, so streams take no more work", Code.FAILURE)
+        with self._starting:
+            if self._worker is None or not self._worker.is_alive():  # a forked child has none of the threads
+                self._worker = threading.Thread(target=self._serve, name=f"acl-stream-{self.handle}", daemon=True)
+                self._worker.start()
+                _workers.add(self._worker)
+        self._work.put(work)
+
+    def _serve(self) -> None:
+        while (work := self._work.get()) and not _exiting.is_set():
+            try:
+                work()
+            except Exception as error:
+                self._error = self._error or as_acl_error(error).with_traceback(None)
+            del work  # it holds memory that the script may have freed
+
+    def mark(self, reports_failure: bool = False) -> Mark:
+        mark = Mark(self)
+
+        def reach() -> None:
+            mark.error = self._error
+            if reports_failure:
+                self._error = None
+            mark.time = time.perf_counter()
+            _announce()
+
+        self.submit(reach)
+        return mark
+
+    def synchronize(self) -> None:
+        if self._worker and not _exiting.is_set():
+            self.mark(reports_failure=True).wait()
+
+    def call_back(self, function: Callable[[Any], Any], arguments: Any, blocks: bool) -> None:
+        thread, callback = self.subscriber, _Callback(function, arguments)
+        if thread is None:
+            raise AclError("no thread takes this stream's callbacks. Call subscribe_report first.")
+
+        def deliver() -> None:
+            self.held_by = thread if blocks else None
+            _inbox(thread).callbacks.append(callback)
+            _announce()
+            if blocks:
+                _wait_until(lambda: callback.is_done or not thread.is_alive())
+                self.held_by = None
+            if callback.error and blocks:
+                raise callback.error
+            if not thread.is_alive() and not callback.is_done:
+                raise AclError("the subscribed thread ended before it ran a callback", Code.FAILURE)
+
+        self.submit(deliver)
+
+    def stop(self) -> None:
+        """End the worker, after the work that is already queued."""
+        self._work.put(None)
+
+    def destroy(self) -> None:
+        try:
+            self.synchronize()
+        finally:
+            self.release()
+            self.stop()
