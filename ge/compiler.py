@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ge import log as logging
 from ge.codegen.assemble import assemble
 from ge.device import host
 from ge.errors import ArgumentError
+from ge.frontends.specializing import SpecializingModel, ValuesNeededError
+from ge.graph.constants import Array
 from ge.graph.ir import Graph
 from ge.log import log
 from ge.model.model import Model
@@ -19,6 +24,9 @@ from ge.ops.scope import suspended
 from ge.options import Options
 from ge.passes import batch_norm, interface
 from ge.passes.builtin import simplify
+
+if TYPE_CHECKING:
+    from ge.frontends.onnx.files import ModelSource
 
 
 def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
@@ -47,11 +55,31 @@ def build(graph: Graph, options: Options, donated: Collection[int] = ()) -> Mode
     return model
 
 
-def compile(graph: Graph, **options: Any) -> Model:
-    """Compile a graph from `GraphBuilder`, or from the `trace` of a `ge.jit` function."""
-    if not isinstance(graph, Graph):
+def compile(source: Graph | ModelSource, **options: Any) -> Model:
+    """Compile an ONNX file or `ModelProto`, or a graph from `GraphBuilder` or the `trace` of a `ge.jit` function."""
+    if isinstance(source, Graph):
+        return convert(source, Options.parse(options))
+    onnx = sys.modules.get("onnx")  # whoever has a ModelProto has imported it
+    if not isinstance(source, str | os.PathLike) and not (onnx and isinstance(source, onnx.ModelProto)):
         raise ArgumentError(
-            f"ge.compile takes a ge.Graph, not a {type(graph).__name__}",
-            "Build one with GraphBuilder, or use ge.jit(function).compile(*arguments).",
+            f"ge.compile takes a ge.Graph, a path or an onnx.ModelProto, not a {type(source).__name__}",
+            "Build a graph with GraphBuilder, or use ge.jit(function).compile(*arguments).",
         )
-    return convert(graph, Options.parse(options))
+    return _compile_onnx(source, Options.parse(options))
+
+
+def _compile_onnx(source: ModelSource, options: Options) -> Model:
+    from ge.frontends.onnx import Importer  # `import ge` does not import onnx
+
+    importer = Importer(source, options)
+
+    def compile_for(values: Mapping[str, Array], sizes: Mapping[str, int]) -> Model:
+        return convert(importer.graph(values=values, sizes=sizes), options)
+
+    try:
+        return compile_for({}, {})
+    except ValuesNeededError as need:
+        outputs = importer.declared_outputs()
+        if outputs is None or replace(options, input_shape={}, out_nodes=()).changes_interface:
+            raise
+        return SpecializingModel(importer.name, importer.inputs, outputs, need, compile_for)

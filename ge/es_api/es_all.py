@@ -26,6 +26,8 @@ __all__ = [
     "Adds",
     "ArgMaxV2",
     "ArgMin",
+    "AscendDequant",
+    "AscendQuant",
     "Asin",
     "Asinh",
     "Atan",
@@ -95,6 +97,8 @@ __all__ = [
     "GlobalAveragePool",
     "Greater",
     "GreaterEqual",
+    "GridSampler2D",
+    "GridSamplerND",
     "GroupNorm",
     "HardSigmoid",
     "HardSwish",
@@ -123,6 +127,7 @@ __all__ = [
     "MaskedFill",
     "MatMul",
     "MatMulV2",
+    "MatrixDeterminant",
     "MaxPool",
     "MaxPoolND",
     "MaxPoolV3",
@@ -133,6 +138,7 @@ __all__ = [
     "Mul",
     "Muls",
     "Neg",
+    "NonMaxSuppressionV6",
     "NonZero",
     "NotEqual",
     "OneHot",
@@ -142,7 +148,10 @@ __all__ = [
     "Pad",
     "PadV3",
     "Pow",
+    "RandomStandardNormal",
+    "RandomUniform",
     "Range",
+    "ReadSize",
     "RealDiv",
     "Reciprocal",
     "ReduceAll",
@@ -157,9 +166,13 @@ __all__ = [
     "Relu",
     "Relu6",
     "Reshape",
+    "Resize",
+    "ResizeBilinearV2",
+    "ResizeNearestNeighborV2",
     "ReverseV2",
     "RightShift",
     "RmsNorm",
+    "RoiAlign",
     "Round",
     "Rsqrt",
     "Scan",
@@ -205,6 +218,7 @@ __all__ = [
     "Tril",
     "Triu",
     "Trunc",
+    "Unique",
     "Unpack",
     "Unsqueeze",
     "While",
@@ -273,6 +287,44 @@ def ArgMaxV2(x: TensorLike, dimension: TensorLike, *, dtype: DTypeLike = DataTyp
 def ArgMin(x: TensorLike, dimension: TensorLike, *, dtype: DTypeLike = DataType.DT_INT64) -> Result:
     """The position of the first least element along axis `dimension`, or of the first NaN."""
     return OPS["ArgMin"](x, dimension, dtype=dtype)
+
+
+def AscendDequant(
+    x: TensorLike,
+    deq_scale: TensorLike,
+    *,
+    sqrt_mode: bool = False,
+    relu_flag: bool = False,
+    dtype: DTypeLike = DataType.DT_FLOAT,
+) -> Result:
+    """x * deq_scale as the float `dtype`. With `sqrt_mode` the scale applies twice, and `relu_flag` adds a Relu.
+
+    The scale is one number, or one for each channel on axis 1. A uint64 scale holds a float32 in its low 32 bits.
+    """
+    return OPS["AscendDequant"](x, deq_scale, sqrt_mode=sqrt_mode, relu_flag=relu_flag, dtype=dtype)
+
+
+def AscendQuant(
+    x: TensorLike,
+    *,
+    scale: float,
+    offset: float,
+    sqrt_mode: bool = False,
+    round_mode: str = "Round",
+    dst_type: DTypeLike = DataType.DT_INT8,
+) -> Result:
+    """x * scale + offset, rounded and held within the integer `dst_type`. With `sqrt_mode`, `scale` applies twice.
+
+    `round_mode` is "Round", in which ties go to the even neighbour, "Floor", "Ceil" or "Trunc".
+    """
+    return OPS["AscendQuant"](
+        x,
+        scale=scale,
+        offset=offset,
+        sqrt_mode=sqrt_mode,
+        round_mode=round_mode,
+        dst_type=dst_type,
+    )
 
 
 def Asin(x: TensorLike) -> Result:
@@ -903,6 +955,46 @@ def GreaterEqual(x1: TensorLike, x2: TensorLike) -> Result:
     return OPS["GreaterEqual"](x1, x2)
 
 
+def GridSampler2D(
+    x: TensorLike,
+    grid: TensorLike,
+    *,
+    interpolation_mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> Result:
+    """An NCHW image read at `grid`: [batch, height, width, 2] pairs (x, y), in which the image spans -1 to 1.
+
+    `interpolation_mode` is "bilinear", "nearest" or "bicubic", and `padding_mode` is "zeros", "border" or
+    "reflection". With `align_corners`, -1 and 1 are the centres of the outermost pixels, and otherwise their edges.
+    """
+    return OPS["GridSampler2D"](
+        x,
+        grid,
+        interpolation_mode=interpolation_mode,
+        padding_mode=padding_mode,
+        align_corners=align_corners,
+    )
+
+
+def GridSamplerND(
+    x: TensorLike,
+    grid: TensorLike,
+    *,
+    interpolation_mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> Result:
+    """GridSampler2D with any number of spatial axes. The coordinates in `grid` begin with that of the last axis."""
+    return OPS["GridSamplerND"](
+        x,
+        grid,
+        interpolation_mode=interpolation_mode,
+        padding_mode=padding_mode,
+        align_corners=align_corners,
+    )
+
+
 def GroupNorm(
     x: TensorLike,
     gamma: TensorLike,
@@ -1154,6 +1246,11 @@ def MatMulV2(
     )
 
 
+def MatrixDeterminant(x: TensorLike) -> Result:
+    """The determinant of each square matrix on the last two axes, computed on the host."""
+    return OPS["MatrixDeterminant"](x)
+
+
 def MaxPool(
     x: TensorLike,
     *,
@@ -1246,6 +1343,33 @@ def Neg(x: TensorLike) -> Result:
     return OPS["Neg"](x)
 
 
+def NonMaxSuppressionV6(
+    boxes: TensorLike,
+    scores: TensorLike,
+    max_output_size: TensorLike | None = None,
+    iou_threshold: TensorLike | None = None,
+    score_threshold: TensorLike | None = None,
+    *,
+    center_point_box: int = 0,
+    max_boxes_size: int = 0,
+) -> Result:
+    """int32 rows (image, class, box): for each class, up to `max_output_size` boxes by falling score, on the host.
+
+    `boxes` is [images, boxes, 4]: two opposite corners or, with `center_point_box`, a centre and a size. `scores` is
+    [images, classes, boxes]. A box must score above `score_threshold`, and its intersection over union with each
+    better box that was chosen must be at most `iou_threshold`. `max_boxes_size` changes nothing.
+    """
+    return OPS["NonMaxSuppressionV6"](
+        boxes,
+        scores,
+        max_output_size,
+        iou_threshold,
+        score_threshold,
+        center_point_box=center_point_box,
+        max_boxes_size=max_boxes_size,
+    )
+
+
 def NonZero(x: TensorLike, *, transpose: bool = False, dtype: DTypeLike = DataType.DT_INT64) -> Result:
     """The positions of the non-zero elements in row-major order: [count, rank], or [rank, count] with `transpose`.
 
@@ -1308,9 +1432,27 @@ def Pow(x1: TensorLike, x2: TensorLike) -> Result:
     return OPS["Pow"](x1, x2)
 
 
+def RandomStandardNormal(shape: TensorLike, *, dtype: DTypeLike = DataType.DT_FLOAT, seed: int | None = None) -> Result:
+    """As RandomUniform, from the normal distribution with mean 0 and variance 1."""
+    return OPS["RandomStandardNormal"](shape, dtype=dtype, seed=seed)
+
+
+def RandomUniform(shape: TensorLike, *, dtype: DTypeLike = DataType.DT_FLOAT, seed: int | None = None) -> Result:
+    """Draws from 0 up to but without 1, made on the host. With a `seed`, each compiled model repeats one stream."""
+    return OPS["RandomUniform"](shape, dtype=dtype, seed=seed)
+
+
 def Range(start: TensorLike, limit: TensorLike, delta: TensorLike) -> Result:
     """start, start + delta, ... up to but without `limit`. All three are constants or, if integers, symbolic sizes."""
     return OPS["Range"](start, limit, delta)
+
+
+def ReadSize(count: TensorLike) -> Result:
+    """An empty tensor of shape [count, 0], whose first size can then be used as any symbolic size can.
+
+    `count` has one element, and may be traced. A compiled run returns to Python to learn it.
+    """
+    return OPS["ReadSize"](count)
 
 
 def RealDiv(x1: TensorLike, x2: TensorLike) -> Result:
@@ -1392,6 +1534,85 @@ def Reshape(x: TensorLike, shape: TensorLike, *, axis: int = 0, num_axes: int = 
     return OPS["Reshape"](x, shape, axis=axis, num_axes=num_axes)
 
 
+def Resize(
+    x: TensorLike,
+    roi: TensorLike | None = None,
+    scales: TensorLike | None = None,
+    sizes: TensorLike | None = None,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+    antialias: bool = False,
+    axes: Sequence[int] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
+) -> Result:
+    """`x` resized by `scales` or to `sizes`, along `axes` or all of them, in mode "nearest", "linear" or "cubic".
+
+    The attributes are those of ONNX's Resize. `scales` must be known when the graph is built. Blended integers are
+    rounded to the nearest.
+    """
+    return OPS["Resize"](
+        x,
+        roi,
+        scales,
+        sizes,
+        coordinate_transformation_mode=coordinate_transformation_mode,
+        cubic_coeff_a=cubic_coeff_a,
+        exclude_outside=exclude_outside,
+        extrapolation_value=extrapolation_value,
+        mode=mode,
+        nearest_mode=nearest_mode,
+        antialias=antialias,
+        axes=axes,
+        keep_aspect_ratio_policy=keep_aspect_ratio_policy,
+    )
+
+
+def ResizeBilinearV2(
+    x: TensorLike,
+    size: TensorLike,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    dtype: DTypeLike = DataType.DT_FLOAT,
+    data_format: str = "NCHW",
+) -> Result:
+    """An image interpolated linearly to the height and width `size`, as `dtype`.
+
+    Pixel i is read at i / scale, unless the corners or the pixels' centres are to be aligned.
+    """
+    return OPS["ResizeBilinearV2"](
+        x,
+        size,
+        align_corners=align_corners,
+        half_pixel_centers=half_pixel_centers,
+        dtype=dtype,
+        data_format=data_format,
+    )
+
+
+def ResizeNearestNeighborV2(
+    x: TensorLike,
+    size: TensorLike,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    data_format: str = "NCHW",
+) -> Result:
+    """As ResizeBilinearV2, but each pixel is a copy: of the one before its position, or if aligned, the nearest."""
+    return OPS["ResizeNearestNeighborV2"](
+        x,
+        size,
+        align_corners=align_corners,
+        half_pixel_centers=half_pixel_centers,
+        data_format=data_format,
+    )
+
+
 def ReverseV2(x: TensorLike, axis: TensorLike) -> Result:
     """`x` in reverse order along each of the axes `axis`."""
     return OPS["ReverseV2"](x, axis)
@@ -1405,6 +1626,35 @@ def RightShift(x1: TensorLike, x2: TensorLike) -> Result:
 def RmsNorm(x: TensorLike, gamma: TensorLike, *, epsilon: float = 1e-06) -> tuple[Result, Result]:
     """(y, rstd): y = x * rstd * gamma, where rstd = 1 / sqrt(mean(x * x) + epsilon) over the axes that `gamma` has."""
     return OPS["RmsNorm"](x, gamma, epsilon=epsilon)
+
+
+def RoiAlign(
+    x: TensorLike,
+    rois: TensorLike,
+    batch_indices: TensorLike,
+    *,
+    output_size: Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    mode: str = "avg",
+    aligned: bool = True,
+) -> Result:
+    """[regions, channels, *output_size]: bilinear samples from the bins of each (x1, y1, x2, y2) of an NCHW image.
+
+    A bin takes the "avg" of its samples, or the "max" of their weighted pixels, as in ONNX. It has `sampling_ratio`
+    samples a side or, for 0, one for each pixel, which a run returns to Python to count. `aligned` shifts regions back
+    by half a pixel; without it they are at least a pixel wide.
+    """
+    return OPS["RoiAlign"](
+        x,
+        rois,
+        batch_indices,
+        output_size=output_size,
+        spatial_scale=spatial_scale,
+        sampling_ratio=sampling_ratio,
+        mode=mode,
+        aligned=aligned,
+    )
 
 
 def Round(x: TensorLike, *, decimals: int = 0) -> Result:
@@ -1746,6 +1996,15 @@ def Triu(x: TensorLike, *, diagonal: SizeLike = 0) -> Result:
 def Trunc(x: TensorLike) -> Result:
     """`x` rounded towards zero to a whole number."""
     return OPS["Trunc"](x)
+
+
+def Unique(x: TensorLike, *, axis: int | None = None, sorted: bool = True) -> tuple[Result, Result, Result, Result]:
+    """(y, indices, inverse, counts): the distinct elements of `x`, or slices along `axis`, found on the host.
+
+    They ascend if `sorted`, and otherwise keep their order. `indices` has the first position of each, and `inverse`
+    the place in `y` of each of `x`. NaNs count as equal.
+    """
+    return OPS["Unique"](x, axis=axis, sorted=sorted)
 
 
 def Unpack(x: TensorLike, *, num: int, axis: int = 0) -> list[Result]:

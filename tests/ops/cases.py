@@ -543,6 +543,7 @@ case("TensorScatterAdd", [T(3, 4), Index(1, high=2), T()], partial(scattered_row
 case("NonZero", [X], np.argwhere, ALL)
 case("NonZero", [Mask(B, 5)], lambda x: np.int32(np.nonzero(x)), [BOOL], transpose=True, dtype=I32)
 case("NonZero", [T()], np.argwhere, ALL)
+case("ReadSize", [Index(high=5)], lambda n: np.zeros((n, 0), bool), [I64])
 
 # Control flow. Its subgraphs get arrays outside a trace, so they use operators.
 

@@ -1,0 +1,199 @@
+"""If, Loop and Scan. They become GE's control flow where every path gives the same shapes, and are inlined if not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from ge.errors import BoundsError, ShapeError, TraceError, UnsupportedError
+from ge.es_api import es_all as es
+from ge.frontends.onnx import sizes, structure
+from ge.frontends.onnx.registry import Node, number, translates
+from ge.frontends.onnx.translation import ModelScope, Subgraph
+from ge.graph import dims
+from ge.ops import checks, guards
+from ge.ops.operands import ValueNeededError, as_tensor
+from ge.ops.scope import active
+from ge.ops.tensor import Tensor, as_dim
+
+MAX_UNROLLED = 4096  # iterations
+_TYPICAL_SIZE = 64  # stands in for a symbolic size when a branch has to be guessed
+_RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
+
+
+def _scalar(x: Tensor) -> Tensor:
+    return es.Reshape(x, []) if x.ndim else x
+
+
+def _tensors(values: Sequence[Any]) -> list[Tensor]:
+    if not all(isinstance(x, Tensor) for x in values):
+        raise ShapeError("a sequence cannot pass through control flow that is decided at run time")
+    return list(values)
+
+
+def _attempt(build: Callable[[], Sequence[Tensor]], *, may_assume: bool = True) -> Sequence[Tensor] | None:
+    """The results of `build`, or else None, with its assumptions withdrawn, if its shapes do not work out."""
+    scope = active()
+    assumed, count = dict(scope.root.guards), len(scope.nodes)
+    try:
+        results = build()
+        if may_assume or len(scope.root.guards) == len(assumed):
+            return results
+    except (ShapeError, BoundsError, ValueNeededError):
+        pass
+    scope.root.guards = assumed
+    del scope.nodes[count:]
+    scope.captures = {outer: inner for outer, inner in scope.captures.items() if inner.node in scope.nodes}
+    scope.inputs = [value for value in scope.inputs if value.node in scope.nodes]
+    return None
+
+
+def _guess(flag: Any) -> bool:
+    """Whether a condition on sizes holds, in the call at hand or a typical one. Other calls get a variant."""
+    value = guards.hint(flag)
+    if value is None:
+        value = dims.evaluate(flag, {symbol.name: _TYPICAL_SIZE for symbol in dims.symbols(flag)})
+    guards.require_equal(flag, value, "the sizes choose the other branch")
+    cast(ModelScope, active().root).has_guessed = True
+    return bool(value)
+
+
+@translates("If")
+def if_(node: Node, condition: Tensor) -> tuple[Any, ...]:
+    then, otherwise = node["then_branch"], node["else_branch"]
+    condition = _scalar(condition)
+    known = condition.value.known
+    if known is None or (known.dtype == object and guards.hint(known.item()) is None):
+        branches = {"then_branch": lambda: _tensors(then()), "else_branch": lambda: _tensors(otherwise())}
+        # What a branch assumes of sizes holds for the whole graph, which would defeat a test of those sizes.
+        results = _attempt(lambda: es.If(condition, [], **branches), may_assume=known is None)
+        if results is not None:
+            return tuple(results)
+    holds = _guess(known.item()) if known is not None and known.dtype == object else number(condition)
+    return tuple(then() if holds else otherwise())
+
+
+def _stacked(history: Sequence[Sequence[Tensor]]) -> list[Tensor]:
+    return [es.Pack(list(rows)) for rows in zip(*history, strict=True)]
+
+
+class _Loop:
+    """The body takes the iteration's number, the condition and the state, and returns a condition, a state and rows."""
+
+    def __init__(self, body: Subgraph, limit: Tensor | None, condition: Tensor | None, state: Sequence[Any]) -> None:
+        self.body, self.state = body, list(state)
+        self.limit = None if limit is None else _scalar(limit)
+        self.condition = as_tensor(True) if condition is None else _scalar(condition)
+        self.heeds_condition = condition is not None or limit is None
+
+    def step(self, iteration: Tensor, state: Sequence[Any]) -> tuple[Tensor, list[Any], list[Tensor]]:
+        condition, *results = self.body(iteration, as_tensor(True), *state)
+        goes_on = _scalar(condition) if self.heeds_condition else as_tensor(True)
+        return goes_on, results[: len(state)], results[len(state) :]
+
+    def rolled(self) -> Sequence[Tensor]:
+        state = _tensors(self.state)
+        with active().child() as trial:
+            stand_ins = [Tensor(trial, trial.add_input("state", x.value.type)) for x in [sizes.int64(0), *state]]
+            goes_on, following, rows = self.step(stand_ins[0], stand_ins[1:])
+            known = goes_on.value.known
+        if [x.dims for x in _tensors(following)] != [x.dims for x in state] and self._has_fixed_limit():
+            raise ShapeError("the state changes its shape")
+        if not rows:
+            return self._while()[2:]
+        if self.limit is not None and known is not None and known.dtype != object and known:
+            count = es.SelectV2(self.condition, es.Maximum(self.limit, 0), 0)
+        elif any(node.op_type.startswith(_RANDOM_OPS) for node in structure.walk(self.body.graph.node)):
+            raise UnsupportedError("a loop cannot have scan outputs, random ops and a condition all at once")
+        else:  # the rows can be stored only once their number is known, so a first pass counts them
+            count = self._while()[0]
+
+        def advance(iteration: Tensor, *state: Tensor) -> list[Tensor]:
+            _, following, rows = self.step(iteration, state)
+            return [es.Add(iteration, 1), *following, *_tensors(rows)]
+
+        carried = [sizes.int64(0), *state]
+        return es.Scan(carried, num_carried=len(carried), num_scanned=0, length=sizes.read(count), body=advance)[1:]
+
+    def _has_fixed_limit(self) -> bool:
+        known = None if self.limit is None else self.limit.value.known
+        return known is not None and known.dtype != object and known <= MAX_UNROLLED
+
+    def _while(self) -> Sequence[Tensor]:
+        def holds(iteration: Tensor, condition: Tensor, *state: Tensor) -> Tensor:
+            return condition if self.limit is None else es.LogicalAnd(condition, es.Less(iteration, self.limit))
+
+        def advance(iteration: Tensor, condition: Tensor, *state: Tensor) -> list[Tensor]:
+            goes_on, following, _ = self.step(iteration, state)
+            return [es.Add(iteration, 1), goes_on, *following]
+
+        return es.While([sizes.int64(0), self.condition, *self.state], cond=holds, body=advance)
+
+    def unrolled(self) -> Sequence[Any]:
+        limit = np.inf if self.limit is None else number(self.limit)
+        goes_on, state = self.condition, self.state
+        history: list[list[Tensor]] = []
+        while len(history) < limit and number(goes_on):
+            if len(history) == MAX_UNROLLED:
+                raise TraceError(f"the loop's shapes change, and it runs more than {MAX_UNROLLED} times")
+            goes_on, state, rows = self.step(sizes.int64(len(history)), state)
+            history.append(rows)
+        if not history and len(self.body.graph.output) > 1 + len(state):  # only the body can tell the rows' types
+            return [*state, *(es.Pack([row])[:0] for row in self.step(sizes.int64(0), state)[2])]
+        return [*state, *_stacked(history)]
+
+
+@translates("Loop")
+def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = None, *state: Any) -> tuple[Any, ...]:
+    subject = _Loop(node["body"], limit, condition, state)
+    results = _attempt(subject.rolled)
+    return tuple(subject.unrolled() if results is None else results)
+
+
+def _moved(x: Tensor, source: int, target: int) -> Tensor:
+    source, target = (guards.normalize_axis(axis, x.ndim) for axis in (source, target))
+    order = [axis for axis in range(x.ndim) if axis != source]
+    order.insert(target, source)
+    return x if source == target else es.TransposeD(x, perm=order)
+
+
+def _oriented(x: Tensor, is_reversed: int) -> Tensor:
+    return es.ReverseV2(x, [0]) if is_reversed else x
+
+
+def _scan(node: Node, *inputs: Tensor) -> list[Tensor]:
+    def each(name: str, count: int) -> Sequence[int]:
+        checks.length_is(name, values := node.get(name, [0] * count), count)
+        return values
+
+    scanned = node["num_scan_inputs"]
+    checks.positive("num_scan_inputs", scanned)
+    carried = len(inputs) - scanned
+    directions = each("directions" if node.opset < 9 else "scan_input_directions", scanned)
+    sources = [
+        _oriented(_moved(x, axis, 0), direction)
+        for x, axis, direction in zip(inputs[carried:], each("scan_input_axes", scanned), directions, strict=True)
+    ]
+    length = as_dim(sources[0].shape[0])
+    results = es.Scan(
+        [*inputs[:carried], *sources], num_carried=carried, num_scanned=scanned, length=length, body=node["body"]
+    )
+    stacks = results[carried:]
+    layouts = zip(each("scan_output_axes", len(stacks)), each("scan_output_directions", len(stacks)), strict=True)
+    return [
+        *results[:carried],
+        *(_moved(_oriented(y, direction), 0, axis) for y, (axis, direction) in zip(stacks, layouts, strict=True)),
+    ]
+
+
+@translates("Scan")
+def scan(node: Node, *inputs: Any) -> tuple[Tensor, ...]:
+    if node.opset >= 9:
+        return tuple(_scan(node, *inputs))
+    lengths, *batched = inputs  # opset 8 gives everything a leading batch axis
+    if lengths is not None:
+        raise UnsupportedError("the input sequence_lens of opset 8 is not supported")
+    rows = {"num_carried": 0, "num_scanned": len(batched), "length": batched[0].shape[0]}
+    return tuple(es.Scan(batched, **rows, body=lambda *row: _scan(node, *row)))

@@ -1,0 +1,81 @@
+"""Reading an ONNX model, and telling what is wrong with a file that is not one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ge.errors import FormatError, MissingFileError, ModelFileError
+from ge.frontends.onnx.tensors import TensorReader
+from ge.graph import dtypes
+from ge.graph.constants import Array, freeze
+from ge.model import container
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
+
+
+class ModelFile(NamedTuple):
+    """A model whose weights have been taken out of its protobuf message, so that they are held only once."""
+
+    name: str
+    proto: onnx.ModelProto
+    weights: Mapping[str, Array]
+    reader: TensorReader
+
+
+def read_constants(graph: onnx.GraphProto, reader: TensorReader) -> dict[str, Array]:
+    arrays = {tensor.name: reader.read(tensor) for tensor in graph.initializer}
+    arrays |= {tensor.values.name: reader.read(tensor) for tensor in graph.sparse_initializer}
+    return {name: freeze(array) if array.dtype in dtypes.ALL else array for name, array in arrays.items()}
+
+
+def load(source: ModelSource) -> ModelFile:
+    if isinstance(source, onnx.ModelProto):
+        model, name, folder = source, source.graph.name or "model", None
+    else:
+        model, name, folder = _parse(Path(source)), Path(source).name, Path(source).parent
+    if not model.graph.output:
+        raise FormatError(f"{name} has no graph with outputs", "Check that it is a complete ONNX model.")
+    if not model.opset_import:
+        raise FormatError(f"{name} names no opset", "Check that it is a complete ONNX model.")
+    reader, graph = TensorReader(folder), model.graph
+    bare = onnx.GraphProto(name=graph.name, node=graph.node, input=graph.input, output=graph.output)
+    proto = onnx.ModelProto(graph=bare, opset_import=model.opset_import, functions=model.functions)
+    return ModelFile(name, proto, read_constants(graph, reader), reader)
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        if path.exists() and not path.is_file():
+            raise ModelFileError(f"{path} is not a file", "Give the path of an .onnx file.")
+        data = path.read_bytes()
+    except ModelFileError:
+        raise
+    except FileNotFoundError:
+        raise MissingFileError(f"there is no file {path}", "Check the path.") from None
+    except (OSError, ValueError) as error:
+        raise ModelFileError(f"{path} cannot be read: {error}") from None
+    try:
+        model = onnx.ModelProto.FromString(data)
+        if model.HasField("graph"):
+            return model
+    except DecodeError:
+        pass
+    raise FormatError(*_diagnose(path, data))
+
+
+def _diagnose(path: Path, data: bytes) -> tuple[str, str]:
+    if not data:
+        return f"{path} is empty", "Export or download it again."
+    if path.suffix == ".om" or data.startswith(container.MAGIC):
+        return f"{path} is an offline model, not an ONNX model", "Open an .om with ge.load."
+    if data.startswith(b"version https://git-lfs"):
+        return f"{path} is a Git LFS pointer, not an ONNX model", "Fetch the model with git lfs pull."
+    if data.startswith(b"\n") and b"Placeholder" in data:  # a GraphDef opens with its nodes, field 1
+        return f"{path} is a TensorFlow graph, not an ONNX model", "Convert it to ONNX first."
+    return f"{path} is truncated or corrupt, or is not an ONNX model", "Export or download it again."

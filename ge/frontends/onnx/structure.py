@@ -1,0 +1,104 @@
+"""The structure of ONNX graphs: what a node reads, the order of nodes, and the schema that governs each."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+
+import onnx
+from onnx import NodeProto
+from onnx.defs import OpSchema
+
+from ge.errors import FormatError, UnsupportedError
+
+OLDEST_OPSET = 7
+Opsets = Mapping[str, int]  # by domain
+
+
+def domain_of(item: NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> Opsets:
+    opsets = {domain_of(entry): entry.version for entry in owner.opset_import}
+    newest = onnx.defs.onnx_opset_version()
+    if not 0 < opsets.get("", newest) <= newest:
+        raise UnsupportedError(
+            f"the model has opset {opsets['']}, and the installed onnx package knows 1 to {newest}",
+            "Upgrade onnx, or export with an older opset.",
+        )
+    return opsets
+
+
+@cache
+def schema_of(domain: str, op_type: str, opset: int) -> OpSchema | None:
+    return onnx.defs.get_schema(op_type, opset, domain) if onnx.defs.has(op_type, opset, domain) else None
+
+
+def name_of(node: NodeProto) -> str:
+    """A node without a name goes by its first output's."""
+    return node.name or next(filter(None, node.output), node.op_type)
+
+
+def subgraphs(node: NodeProto) -> Iterator[onnx.GraphProto]:
+    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+
+
+def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """`nodes`, and those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from walk(graph.node)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """The tensors that `node` takes, and those that its subgraphs use from around it."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+        own |= {tensor.values.name for tensor in graph.sparse_initializer}
+        own.update(*(inner.output for inner in graph.node))
+        used = [*(name for inner in graph.node for name in reads(inner)), *(value.name for value in graph.output)]
+        names += [name for name in used if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def schedule(nodes: Sequence[NodeProto], given: Collection[str], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that `outputs` need, producers first, and otherwise in the order of the file."""
+    producers: dict[str, int] = {}
+    for position, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producers.setdefault(name, position) != position:
+                raise FormatError(f"two nodes write the tensor {name!r}", "Export the model again.")
+
+    def sources(names: Iterable[str], reader: str) -> set[int]:
+        if missing := [name for name in names if name not in producers and name not in given]:
+            raise FormatError(f"{reader} needs the tensor {missing[0]!r}, which is not defined", "Export it again.")
+        return {producers[name] for name in names if name in producers}
+
+    awaited: dict[int, set[int]] = {}
+    readers: dict[int, list[int]] = {}
+    pending = list(sources(list(outputs), "the graph's output"))
+    while pending:
+        if (position := pending.pop()) not in awaited:
+            awaited[position] = sources(reads(nodes[position]), f"node {name_of(nodes[position])}")
+            pending += awaited[position]
+            for source in awaited[position]:
+                readers.setdefault(source, []).append(position)
+    ready = sorted(position for position, rest in awaited.items() if not rest)
+    order = []
+    while ready:
+        order.append(nodes[position := heapq.heappop(ready)])
+        for reader in readers.get(position, ()):
+            awaited[reader].remove(position)
+            if not awaited[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(awaited):
+        position, seen = next(position for position, rest in awaited.items() if rest), set()
+        while position not in seen:
+            seen.add(position)
+            position = min(awaited[position])
+        raise FormatError(f"the graph has a cycle through node {name_of(nodes[position])}", "Export it again.")
+    return order

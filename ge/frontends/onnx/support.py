@@ -1,0 +1,86 @@
+"""Finding everything in a model that ge cannot import, so that one error lists it all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import onnx
+from onnx import NodeProto
+
+from ge.errors import UnsupportedError
+from ge.frontends.onnx import structure
+from ge.frontends.onnx.registry import TRANSLATORS
+from ge.frontends.onnx.structure import OLDEST_OPSET, Opsets, domain_of, name_of, schema_of
+from ge.frontends.onnx.tensors import is_supported, type_name
+
+Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]  # by domain, name and overload
+
+
+class UnsupportedOpsError(UnsupportedError):
+    """`ops` lists the op types that cannot be imported, and `nodes` gives the names of the nodes of each."""
+
+    def __init__(self, model: str, findings: Findings) -> None:
+        lines = [
+            f"\n  {what}: {reason} ({next(iter(names))}{f' and {len(names) - 1} more' if len(names) > 1 else ''})"
+            for (what, reason), names in findings.places.items()
+        ]
+        super().__init__(
+            f"{model} uses what ge does not support:{''.join(lines)}",
+            "Export the model without these, or cut it short with out_nodes.",
+        )
+        self.nodes = {op: list(names) for op, names in findings.nodes.items()}
+        self.ops = list(self.nodes)
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.places: dict[tuple[str, str], dict[str, None]] = {}
+        self.nodes: dict[str, dict[str, None]] = {}
+        self.count = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.places)
+
+    def add(self, what: str, reason: str, place: str) -> None:
+        self.count += 1
+        self.places.setdefault((what, reason), {})[place] = None
+
+    def add_node(self, node: NodeProto, reason: str) -> None:
+        op = "::".join(filter(None, [domain_of(node), node.op_type]))
+        self.add(op, reason, f"node {name_of(node)}")
+        self.nodes.setdefault(op, {})[name_of(node)] = None
+
+    def check_type(self, value: onnx.ValueInfoProto, role: str) -> None:
+        kind, element_type = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+        if kind not in (None, "tensor_type"):
+            self.add(str(kind).replace("_", " "), "inputs and outputs must be tensors", f"{role} {value.name}")
+        elif element_type and not is_supported(element_type):
+            self.add(f"dtype {type_name(element_type)}", "it is not supported", f"{role} {value.name}")
+
+    def check_nodes(self, nodes: Iterable[NodeProto], opsets: Opsets, functions: Functions) -> None:
+        pending, seen = [(nodes, opsets)], set()
+        while pending:
+            nodes, opsets = pending.pop()
+            for node in structure.walk(nodes):
+                key = (domain_of(node), node.op_type, node.overload)
+                if key in functions and key not in seen:
+                    seen.add(key)
+                    pending.append((functions[key].node, {**opsets, **structure.opsets_of(functions[key])}))
+                elif key not in functions and (reason := objection(node, opsets)):
+                    self.add_node(node, reason)
+
+
+def objection(node: NodeProto, opsets: Opsets) -> str | None:
+    """Why `node` cannot be translated, whatever its inputs are."""
+    domain, opset = domain_of(node), opsets.get(domain_of(node), 1)
+    schema = schema_of(domain, node.op_type, opset)
+    has_body = schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+    if (domain, node.op_type) not in TRANSLATORS and not has_body:
+        return "ge has no such op"
+    if domain == "" and schema is None:
+        return f"opset {opset} has no such op"
+    later = schema_of(domain, node.op_type, OLDEST_OPSET)
+    if domain == "" and schema and later and schema.since_version < later.since_version:
+        return f"its form before opset {OLDEST_OPSET} is not supported"
+    targets = [a.i for a in node.attribute if node.op_type == "Cast" and a.name == "to" and not a.ref_attr_name]
+    return next((f"dtype {type_name(to)} is not supported" for to in targets if not is_supported(to)), None)

@@ -1,0 +1,229 @@
+"""The walk over a graph's nodes, which calls their translators and expands function bodies."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, NodeProto
+from onnx.defs import OpSchema
+
+from ge.errors import FormatError, GEError, Source, UnsupportedError
+from ge.frontends.onnx import structure, support
+from ge.frontends.onnx.files import ModelFile, read_constants
+from ge.frontends.onnx.registry import TRANSLATORS, Node
+from ge.frontends.onnx.structure import Opsets, domain_of, name_of
+from ge.graph import dtypes
+from ge.graph.constants import Array
+from ge.ops.scope import Scope, Site, active
+from ge.ops.tensor import Tensor
+
+_EXPORT_AGAIN = "Export the model again."
+_MAX_NESTING = 40  # of function calls
+
+
+class ModelScope(Scope):
+    """The scope of a model's main graph."""
+
+    has_guessed = False  # whether sizes have chosen which nodes there are
+
+
+def literal(array: Array) -> Tensor | Array:
+    """A constant. One of a dtype that ge lacks stays an array, for the translators that can unpack it."""
+    return Tensor(active(), active().add_constant(array)) if array.dtype in dtypes.ALL else array
+
+
+@contextmanager
+def site(name: str, source: Source | None) -> Iterator[None]:
+    """Name the GE nodes that are made within."""
+    scope = active()
+    outer, scope.site = scope.site, Site(name, source)
+    try:
+        yield
+    finally:
+        scope.site = outer
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What the nodes of one graph, or of one call of a function, can see."""
+
+    model: ModelFile
+    functions: support.Functions
+    opsets: Opsets
+    # By name: a tensor, a list of them for a sequence, None for an empty optional, or a `literal` array.
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    scopes: set[Scope] = field(default_factory=set)  # of all the subgraphs so far
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # the attributes of the call
+    calls: tuple[onnx.FunctionProto, ...] = ()
+    prefix: str = ""
+    is_inlined: bool = False  # within the body of a standard op, whose nodes all take that op's name
+
+    def add_constants(self, constants: Mapping[str, Array]) -> None:
+        for name, array in constants.items():
+            with site(self.prefix + name, None):
+                self.values[name] = literal(array)
+
+    def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Any]:
+        for position, node in enumerate(structure.schedule(nodes, self.values, outputs)):
+            self.apply(node, position)
+        return [self.values[name] for name in outputs]
+
+    def apply(self, node: NodeProto, position: int) -> None:
+        """Translate `node`, and bind the names of its outputs."""
+        name = self.prefix + name_of(node)
+        source = Source(self.model.name, position, f"node {name} ({node.op_type})")
+        outer = active().site
+        if self.is_inlined and outer and outer.source:
+            name, source = outer.name, outer.source
+        try:
+            with site(name, source):
+                results = self._translate(self._with_arguments(node), name)
+        except GEError as error:
+            if not error.source or error.source.file != self.model.name:
+                error.source = source
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            cause = f"the node's inputs or attributes are malformed ({type(error).__name__}: {error})"
+            raise FormatError(cause, "Check the model with onnx.checker.", source) from error
+        if any(node.output[len(results) :]):
+            raise FormatError(f"the node has {len(node.output)} outputs, not {len(results)}", _EXPORT_AGAIN, source)
+        self.values.update({output: y for output, y in zip(node.output, results, strict=False) if output})
+
+    def _with_arguments(self, node: NodeProto) -> NodeProto:
+        """`node` with its references to the attributes of the call replaced."""
+        if not any(attribute.ref_attr_name for attribute in node.attribute):
+            return node
+        resolved = NodeProto()
+        resolved.CopyFrom(node)
+        del resolved.attribute[:]
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name or attribute.ref_attr_name in self.arguments:
+                resolved.attribute.append(self.arguments.get(attribute.ref_attr_name, attribute))
+                resolved.attribute[-1].name = attribute.name
+        return resolved
+
+    def _translate(self, node: NodeProto, name: str) -> Sequence[Any]:
+        domain = domain_of(node)
+        inputs = [self.values[item] if item else None for item in node.input]
+        given = {attribute.name: attribute for attribute in node.attribute}
+        if function := self.functions.get((domain, node.op_type, node.overload)):
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            return replace(self, prefix=f"{name}/")._call(function, node, inputs, defaults | given)
+        if reason := support.objection(node, self.opsets):
+            raise UnsupportedError(reason)
+        opset = self.opsets.get(domain, 1)
+        if schema := structure.schema_of(domain, node.op_type, opset):
+            _check(node, schema, opset)
+            given = {key: a.default_value for key, a in schema.attributes.items() if a.default_value.type} | given
+        if translator := TRANSLATORS.get((domain, node.op_type)):
+            for x in () if translator.raw_constants else inputs:
+                if isinstance(x, np.ndarray):
+                    raise UnsupportedError(f"dtype {'string' if x.dtype == object else x.dtype} is not supported")
+            attributes = {key: self._attribute(attribute) for key, attribute in given.items()}
+            while inputs and not node.input[len(inputs) - 1]:
+                inputs.pop()
+            results = translator.function(Node(name, node.op_type, opset, attributes, tuple(node.output)), *inputs)
+            if results is not NotImplemented:
+                is_several = isinstance(results, tuple) or (isinstance(results, list) and not _gives_sequence(schema))
+                return results if is_several else [results]
+        return replace(self, is_inlined=True)._call(_body(schema, node, inputs, opset), node, inputs, given)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        def convert(value: Any) -> Any:
+            if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+                return self.model.reader.read(value)
+            if isinstance(value, onnx.GraphProto):
+                return Subgraph(self, value)
+            return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+        value = onnx.helper.get_attribute_value(attribute)
+        return tuple(map(convert, value)) if isinstance(value, list) else convert(value)
+
+    def _call(
+        self, function: onnx.FunctionProto, node: NodeProto, inputs: list[Any], arguments: Mapping[str, AttributeProto]
+    ) -> list[Any]:
+        if any(function is caller for caller in self.calls) or len(self.calls) > _MAX_NESTING:
+            raise FormatError(f"the function {function.name} calls itself, or is nested too deeply", _EXPORT_AGAIN)
+        if len(inputs) > len(function.input):
+            raise FormatError(f"{function.name} takes {len(function.input)} inputs, not {len(inputs)}", _EXPORT_AGAIN)
+        frame = replace(
+            self,
+            opsets={**self.opsets, **structure.opsets_of(function)},
+            values=ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))),
+            arguments=arguments,
+            calls=(*self.calls, function),
+        )
+        wanted = [inner for inner, outer in zip(function.output, node.output, strict=False) if outer]
+        frame.run(function.node, wanted)
+        return [frame.values.get(name) for name in function.output]
+
+
+class Subgraph:
+    """A branch or a loop's body. Calling it translates its nodes in the active scope."""
+
+    def __init__(self, frame: Frame, graph: onnx.GraphProto) -> None:
+        self._frame, self.graph = frame, graph
+        self._constants = read_constants(graph, frame.model.reader)
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        names = [value.name for value in self.graph.input if value.name not in self._constants]
+        if len(inputs) != len(names):
+            raise FormatError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}", _EXPORT_AGAIN)
+        frame = replace(self._frame, values=self._frame.values.new_child(dict(zip(names, inputs, strict=True))))
+        frame.scopes.add(active())
+        frame.add_constants(self._constants)
+        return frame.run(self.graph.node, [value.name for value in self.graph.output])
+
+
+def _gives_sequence(schema: OpSchema | None) -> bool:
+    return schema is not None and any(name.startswith("seq") for name in schema.outputs[0].types)
+
+
+def _check(node: NodeProto, schema: OpSchema, opset: int) -> None:
+    """A translator may rely on the number of inputs, and on the names and types of the attributes."""
+    if not schema.min_input <= len(node.input) <= schema.max_input:
+        raise FormatError(f"{node.op_type} cannot have {len(node.input)} inputs in opset {opset}", _EXPORT_AGAIN)
+    for name, formal in zip(node.input, schema.inputs, strict=False):
+        if not name and formal.option == OpSchema.FormalParameterOption.Single:
+            raise FormatError(f"the input {formal.name} is missing", _EXPORT_AGAIN)
+    declared = schema.attributes
+    for attribute in node.attribute:
+        if attribute.name not in declared:
+            if not attribute.name.startswith("_"):  # which marks a tool's own notes
+                raise FormatError(f"{node.op_type} has no attribute {attribute.name} in opset {opset}", _EXPORT_AGAIN)
+        elif attribute.type != (kind := declared[attribute.name].type).value:
+            raise FormatError(f"the attribute {attribute.name} must be of type {kind.name}", _EXPORT_AGAIN)
+
+
+def _body(schema: Any, node: NodeProto, inputs: Sequence[Any], opset: int) -> onnx.FunctionProto:
+    """The function that the standard defines an op by."""
+
+    def nearest(versions: Sequence[int]) -> int:
+        return max((version for version in versions if version <= opset), default=min(versions))
+
+    data = b""
+    if schema and schema.has_context_dependent_function:
+        types = [_type_of(x).SerializeToString() for x in inputs]
+        version = nearest(schema.context_dependent_function_opset_versions)
+        data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+    elif schema and schema.has_function:
+        data = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
+    function = onnx.FunctionProto.FromString(data)
+    if not function.node:
+        raise UnsupportedError("these inputs and attributes are not supported")
+    return function
+
+
+def _type_of(x: Any) -> onnx.TypeProto:
+    if x is None:
+        return onnx.TypeProto()
+    if isinstance(x, list):
+        return onnx.helper.make_sequence_type_proto(_type_of(x[0] if x else None))
+    shape = [size if isinstance(size, int) else None for size in (x.dims if isinstance(x, Tensor) else x.shape)]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
