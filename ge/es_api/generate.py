@@ -42,6 +42,9 @@ _SECTIONS = {
     "matrix": "Matrix products",
     "normalization": "Normalisation",
     "control": "Control flow",
+    "irregular": "Host algorithms",
+    "quantization": "Quantisation",
+    "random": "Random numbers",
 }
 
 _MODULE_HEAD = '''\

@@ -47,6 +47,14 @@ def sizes(name: str, entries: Sequence[Dim]) -> None:
         guards.require_at_most(0, size, f"{name} has a negative entry: {list(entries)}", "Give 0 or more.")
 
 
+def static(name: str, size: Dim) -> int:
+    """`size` as a number. A symbolic one takes its value in the call being traced, which gets a graph of its own."""
+    typical = size if isinstance(size, int) else guards.hint(size)
+    if typical is None or not guards.decide_equal(size, typical):
+        raise ShapeError(f"{name} is symbolic", "Give that axis a fixed size.")
+    return typical
+
+
 def rank_fits(rank: int) -> None:
     if rank > MAX_RANK:
         raise ShapeError(f"the result would have {rank} axes", f"Use at most {MAX_RANK}.")

@@ -44,12 +44,7 @@ def _lookup(positions: Tensor, shape: Sequence[Dim], axes: Iterable[int]) -> Ten
 def components(name: str, indices: Tensor, x: Tensor) -> list[Tensor]:
     """The slices along the last axis of `indices`, which has an entry for each leading axis of `x`."""
     checks.rank_at_least(name, indices, 1)
-    count = indices.dims[-1]
-    if not isinstance(count, int):
-        typical = guards.hint(count)
-        if typical is None or not guards.decide_equal(count, typical):
-            raise ShapeError(f"the last size of {name} is symbolic", "Give that axis a fixed size.")
-        count = typical
+    count = checks.static(f"the last size of {name}", indices.dims[-1])
     if count > x.ndim:
         raise ShapeError(f"{name} addresses {count} axes, but x has {x.ndim}", "Shorten its last axis.")
     return [views.pick(indices, [indices.ndim - 1], position) for position in range(count)]

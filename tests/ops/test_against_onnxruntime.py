@@ -1,31 +1,17 @@
 """Composite ops against an implementation that shares no formula with ours."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from onnx import helper
 
 from ge.es_api import es_all as es
 from ge.ops.operands import leaves
+from tests.ops.oracle import onnx_results
 
 rng = np.random.default_rng(0)
 
 
 def normal(*shape):
     return rng.standard_normal(shape, np.float32) * 2
-
-
-def onnx_results(op_type, inputs, attrs, count):
-    feeds = {f"x{k}": np.asarray(x) for k, x in enumerate(inputs)}
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for name, x in feeds.items()
-    ]
-    outputs = [f"y{k}" for k in range(count)]
-    node = helper.make_node(op_type, list(feeds), outputs, **attrs)
-    graph = helper.make_graph([node], "op", declared, list(map(helper.make_empty_tensor_value_info, outputs)))
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
-    return onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"]).run(None, feeds)
 
 
 X = normal(2, 8, 5, 5)

@@ -9,7 +9,8 @@ from ge.es_api import GraphBuilder, es_all
 from ge.graph import dtypes
 from ge.ops.interpreter import interpret, lower
 from ge.ops.operands import leaves
-from tests.ops.cases import CASES, B, T
+from tests.ops.cases import B, T
+from tests.ops.network_cases import CASES
 from tests.tracing import run
 
 TOLERANCE = {dtypes.F64: 1e-11, dtypes.F32: 2e-5, dtypes.F16: 1e-3, dtypes.BF16: 8e-3}

@@ -1,5 +1,29 @@
 """The translators of neural-network layers."""
 
-from ge.frontends.onnx.nn import convolution, normalization, pooling
+from ge.frontends.onnx.nn import (
+    attention,
+    convolution,
+    counting,
+    images,
+    microsoft,
+    normalization,
+    pooling,
+    quantization,
+    randomness,
+    recurrent,
+    signal,
+)
 
-__all__ = ["convolution", "normalization", "pooling"]
+__all__ = [
+    "attention",
+    "convolution",
+    "counting",
+    "images",
+    "microsoft",
+    "normalization",
+    "pooling",
+    "quantization",
+    "randomness",
+    "recurrent",
+    "signal",
+]

@@ -36,7 +36,7 @@ def _convolve(
         image, weights = es.ExpandDims(x, 2), es.ExpandDims(w, 2)
         y = _convolve(image, weights, bias, [Window(1), *windows], groups, lengths and [1, *lengths])
         return es.Squeeze(y, axis=[2])
-    attrs = placement(windows, (1, 1)) | {"groups": groups, "data_format": "NCHW" if x.ndim == 4 else "NCDHW"}
+    attrs = dict(placement(windows, (1, 1)), groups=groups, data_format="NCHW" if x.ndim == 4 else "NCDHW")
     if not lengths:
         return (es.Conv2D if x.ndim == 4 else es.Conv3D)(x, w, bias, **attrs)
     shape: list[Any] = [x.dims[0], w.dims[1] * groups, *lengths]
@@ -66,14 +66,14 @@ def conv_transpose(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None)
     return _convolve(x, w, bias, windows, node["group"], lengths)
 
 
-def _taps(windows: Sequence[Window], lengths: Sequence[Dim]) -> list[Tensor]:
+def _taps(windows: Sequence[Window], lengths: Sequence[Dim]) -> Sequence[Any]:
     """For each axis, the padded position that is read at [window offsets..., window positions...]."""
     rank, places = len(windows), []
     for axis, (window, length) in enumerate(zip(windows, lengths, strict=True)):
-        offsets, starts = (es.Range(np.int64(0), count, 1) for count in (window.size, window.positions(length)))
+        offsets, starts = (es.Range(np.int64(0), [count], 1) for count in (window.size, window.positions(length)))
         place = offsets[:, None] * window.dilation + starts * window.stride
         places.append(es.Unsqueeze(place, axes=[k for k in range(2 * rank) if k % rank != axis]))
-    return list(np.broadcast_arrays(*places))
+    return np.broadcast_arrays(*places)
 
 
 @translates("Col2Im")

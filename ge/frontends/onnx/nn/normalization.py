@@ -8,19 +8,11 @@ import numpy as np
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
+from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
-from ge.graph import dtypes
 from ge.ops import checks, guards
 from ge.ops.tensor import Tensor
-
-
-def widened(x: Tensor) -> Tensor:
-    return converted(x, dtypes.widened(x.dtype))
-
-
-def converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
-    return x if x.dtype == dtype else es.Cast(x, dst_type=dtype)
 
 
 @translates("BatchNormalization")
@@ -74,7 +66,7 @@ def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> T
     checks.positive("num_groups", groups)
     checks.rank_at_least("X", x, 2)
     if node.opset < 21:  # there is a scale and a bias for each group, not for each channel
-        scale, bias = (np.repeat(vector, x.shape[1] // groups) for vector in (scale, bias))
+        scale, bias = (vector.repeat(x.shape[1] // groups) for vector in (scale, bias))
     return es.GroupNorm(x, scale, bias, num_groups=groups, data_format="NCHW", eps=node["epsilon"])[0]
 
 

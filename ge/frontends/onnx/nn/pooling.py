@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
+from ge.frontends.onnx.nn.precision import widened
 from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, placement, windows_over
 from ge.frontends.onnx.registry import Node, ints, translates
-from ge.graph import dtypes
 from ge.ops import checks, guards
 from ge.ops.tensor import Tensor
 
@@ -59,7 +59,7 @@ def _spatial_axes(x: Tensor) -> tuple[int, ...]:
 @translates("LpPool", "GlobalLpPool")
 def lp_pool(node: Node, x: Tensor) -> Tensor:
     checks.positive("p", node["p"])
-    powers = abs(x.astype(dtypes.widened(x.dtype))) ** node["p"]
+    powers = abs(widened(x)) ** node["p"]
     if node.op_type == "LpPool":
         sums = es.AvgPoolND(powers, divisor_override=1, **_attributes(node, x))
     else:

@@ -1,0 +1,73 @@
+"""Unique, TfIdfVectorizer and Det."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ge.errors import FormatError
+from ge.es_api import es_all as es
+from ge.frontends.onnx.nn.precision import converted
+from ge.frontends.onnx.registry import Node, translates
+from ge.graph.constants import Array
+from ge.graph.dtypes import I64
+from ge.ops import checks
+from ge.ops.tensor import Tensor
+
+
+@translates("Det")
+def det(node: Node, x: Tensor) -> Tensor:
+    return es.MatrixDeterminant(x)
+
+
+@translates("Unique")
+def unique(node: Node, x: Tensor) -> tuple[Tensor, ...]:
+    return es.Unique(x, axis=node.get("axis"), sorted=bool(node["sorted"]))
+
+
+def _find(table: Array, keys: Any) -> Tensor:
+    """The position of each of `keys` in the ascending `table`, or -1."""
+    positions = np.searchsorted(table, keys)
+    return es.SelectV2(es.Gather(np.append(table, 0), positions) == keys, (positions + 1) % (len(table) + 1) - 1, -1)
+
+
+def _grams(node: Node) -> dict[tuple[int, ...], int]:
+    """The n-grams that are counted, and the column of each."""
+    pool, columns = node["pool_int64s"], node["ngram_indexes"]
+    spans = enumerate(itertools.pairwise([*node["ngram_counts"], len(pool)]), 1)
+    grams = [pool[at : at + length] for length, (start, end) in spans for at in range(start, end, length)]
+    if len(grams) != len(columns) or min(columns, default=-1) < 0:
+        raise FormatError(f"ngram_indexes must have a column for each of the {len(grams)} n-grams")
+    lengths = range(node["min_gram_length"], node["max_gram_length"] + 1)
+    return {gram: column for gram, column in zip(grams, columns, strict=True) if len(gram) in lengths}
+
+
+@translates("TfIdfVectorizer")
+def tf_idf_vectorizer(node: Node, x: Tensor) -> Tensor:
+    """Walks a trie of the n-grams from every position at once. A step is a search among the edges of one level."""
+    checks.one_of("mode", node["mode"], ("TF", "IDF", "TFIDF"))
+    grams, width = _grams(node), max(node["ngram_indexes"]) + 1
+    tokens = np.unique(np.array(node["pool_int64s"], np.int64))
+    numbers = {token: number for number, token in enumerate(tokens.tolist())}
+    rows = _find(tokens, converted(x if x.ndim == 2 else x.reshape(1, x.size), I64))
+    counts = es.Fill([rows.shape[0], width + 1], np.float32(0))  # the last column takes whatever is not counted
+    states = [es.ZerosLike(rows)] * (node["max_skip_count"] + 1)
+    parents: dict[tuple[int, ...], int] = {(): 0}
+    for depth in range(max(map(len, grams), default=0)):
+        prefixes = sorted({gram[: depth + 1] for gram in grams if len(gram) > depth})
+        edges = np.array([parents[prefix[:-1]] * len(tokens) + numbers[prefix[-1]] for prefix in prefixes])
+        columns = np.array([*(grams.get(prefix, width) for prefix in prefixes), width])
+        for skip, state in enumerate(states):
+            shift = depth * (skip + 1)
+            following = es.PadV3(rows, [0, 0, -shift, shift], -1)
+            states[skip] = _find(edges, np.where(following < 0, -1, state * len(tokens) + following))
+            if depth or not skip:
+                found = es.Gather(columns, states[skip], negative_index_support=True)
+                counts = es.ScatterElements(counts, found, 1, axis=1, reduction="add")
+        parents = {prefix: position for position, prefix in enumerate(prefixes)}
+    y = es.Minimum(counts[:, :width], 1) if node["mode"] == "IDF" else counts[:, :width]
+    if node["mode"] != "TF" and node.get("weights"):
+        y = y * np.array(node["weights"], np.float32)
+    return y if x.ndim == 2 else y[0]

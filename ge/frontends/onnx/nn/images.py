@@ -1,0 +1,89 @@
+"""Resizing, sampling and detection."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ge.es_api import es_all as es
+from ge.frontends.onnx.nn.precision import converted, widened
+from ge.frontends.onnx.registry import Node, ints, translates
+from ge.graph import dtypes
+from ge.ops import checks, guards
+from ge.ops.tensor import Tensor, as_dim
+
+_GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}  # opset 20 renamed them
+
+
+@translates("Upsample")
+def upsample(node: Node, x: Tensor, scales: Tensor | None = None) -> Tensor:
+    factors = np.array(node["scales"], np.float32) if scales is None else scales
+    mode = node["mode"].replace("bilinear", "linear")
+    return es.Resize(x, None, factors, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="floor")
+
+
+@translates("Resize")
+def resize(
+    node: Node, x: Tensor, roi: Tensor | None = None, scales: Tensor | None = None, sizes: Tensor | None = None
+) -> Tensor:
+    if node.opset < 11:  # it is Upsample by another name, with the scales as its second input
+        return upsample(node, x, roi)
+    return es.Resize(x, roi, scales, sizes, **node.attributes)
+
+
+@translates("GridSample")
+def grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
+    sampler = es.GridSampler2D if x.ndim == 4 and x.dtype == grid.dtype else es.GridSamplerND
+    mode, padding = _GRID_MODES.get(node["mode"], node["mode"]), node["padding_mode"]
+    return sampler(x, grid, interpolation_mode=mode, padding_mode=padding, align_corners=bool(node["align_corners"]))
+
+
+@translates("AffineGrid")
+def affine_grid(node: Node, theta: Tensor, size: Tensor) -> Tensor:
+    checks.rank_is("theta", theta, 3)
+    sizes, matrices = ints(size), widened(theta)
+    rank = len(sizes) - 2
+    checks.positive("the number of spatial sizes", rank)
+    guards.require_shape(theta.dims, (as_dim(sizes[0]), rank, rank + 1), f"theta does not suit the size {list(sizes)}")
+    columns = es.Unsqueeze(matrices, axes=range(1, rank + 1))
+    grid = columns[..., rank]
+    for axis, length in enumerate(sizes[2:]):
+        steps = np.arange(length, like=theta).astype(matrices.dtype).reshape(length, *[1] * (rank - axis))
+        fractions = steps / np.maximum(steps[-1:], 1) if node["align_corners"] else (steps + 0.5) / length
+        grid = grid + columns[..., rank - 1 - axis] * (2 * fractions - 1)
+    return converted(grid, theta.dtype)
+
+
+@translates("RoiAlign")
+def roi_align(node: Node, x: Tensor, rois: Tensor, batch_indices: Tensor) -> Tensor:
+    transformation = node.get("coordinate_transformation_mode", "output_half_pixel")  # as it was before opset 16
+    checks.one_of("coordinate_transformation_mode", transformation, ("half_pixel", "output_half_pixel"))
+    attrs = {name: node[name] for name in ("spatial_scale", "sampling_ratio", "mode")}
+    size = node["output_height"], node["output_width"]
+    return es.RoiAlign(x, rois, batch_indices, output_size=size, aligned=transformation == "half_pixel", **attrs)
+
+
+def _bin_members(first: Tensor, last: Tensor, bins: int, length: int) -> Tensor:
+    """[regions, bins, length]: whether each pixel of an axis lies in each bin."""
+    width = np.maximum(last - first + 1, 1)[:, None, None] / bins
+    bin, pixels = np.arange(bins, dtype=first.dtype)[:, None], np.arange(length, like=first) - first[:, None, None]
+    return (np.floor(bin * width) <= pixels) & (pixels < np.ceil((bin + 1) * width))
+
+
+@translates("MaxRoiPool")
+def max_roi_pool(node: Node, x: Tensor, rois: Tensor) -> Tensor:
+    checks.rank_is("X", x, 4)
+    checks.length_is("pooled_shape", node["pooled_shape"], 2)
+    guards.require_shape(rois.dims[1:], (5,), "each of rois must be an image's index and two corners")
+    corners = widened(rois)[:, 1:] * node["spatial_scale"]
+    left, top, right, bottom = np.trunc(corners + np.copysign(0.5, corners)).T
+    rows, columns = map(_bin_members, (top, left), (bottom, right), node["pooled_shape"], x.shape[2:])
+    images = es.Gather(x, rois[:, 0].astype(np.int64))
+    y = es.ReduceMax(np.where(columns[:, None, None], images[:, :, :, None], -np.inf), [4])
+    y = es.ReduceMax(np.where(rows[:, None, :, :, None], y[:, :, None], -np.inf), [3])
+    return converted(np.where(rows.any(2)[:, None, :, None] & columns.any(2)[:, None, None], y, 0), x.dtype)
+
+
+@translates("NonMaxSuppression")
+def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
+    rows = es.NonMaxSuppressionV6(boxes, scores, *limits, center_point_box=node["center_point_box"])
+    return converted(rows, dtypes.I64)

@@ -1,0 +1,198 @@
+"""RNN, GRU and LSTM. The input's share of every gate is one matrix product, made before the loop over time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge.errors import ArgumentError
+from ge.es_api import es_all as es
+from ge.frontends.onnx.nn.precision import converted, widened
+from ge.frontends.onnx.registry import Node, translates
+from ge.ops import checks, guards
+from ge.ops.tensor import Tensor
+
+Activation = Callable[[Tensor], Tensor]
+Step = Callable[..., list[Tensor]]  # from the input's share of the gates, and the states, to the next states
+
+# Each function, and the defaults of the alpha and the beta that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
+    "relu": (es.Relu, ()),
+    "tanh": (es.Tanh, ()),
+    "sigmoid": (es.Sigmoid, ()),
+    "softplus": (es.Softplus, ()),
+    "softsign": (lambda x: x / (1 + abs(x)), ()),
+    "affine": (lambda alpha, beta, x: alpha * x + beta, (1.0, 0.0)),
+    "leakyrelu": (lambda alpha, x: es.LeakyRelu(x, negative_slope=alpha), (0.01,)),
+    "thresholdedrelu": (lambda alpha, x: es.SelectV2(x > alpha, x, 0), (1.0,)),
+    "scaledtanh": (lambda alpha, beta, x: alpha * es.Tanh(beta * x), (1.0, 1.0)),
+    "hardsigmoid": (lambda alpha, beta, x: es.HardSigmoid(x, alpha=alpha, beta=beta), (0.2, 0.5)),
+    "elu": (lambda alpha, x: es.Elu(x, alpha=alpha), (1.0,)),
+}
+_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+class _Direction(NamedTuple):
+    number: int
+    recurrence: Tensor  # [hidden, gates * hidden]
+    input_bias: Tensor
+    recurrence_bias: Tensor
+    activations: Sequence[Activation]
+    clip: Activation
+
+
+def _activations(node: Node, defaults: list[str], directions: int) -> list[Activation]:
+    """Those of every direction. Each takes the next of the alphas and of the betas, if it has a use for them."""
+    names, count = node.get("activations") or defaults * directions, len(defaults) * directions
+    if len(names) < count:
+        raise ArgumentError(f"there are {len(names)} activations", f"Give {len(defaults)} for each direction.")
+    supplies = [iter(node.get(name, ())) for name in ("activation_alpha", "activation_beta")]
+    functions: list[Activation] = []
+    for name in names[:count]:
+        checks.one_of("an activation", name.lower(), _ACTIVATIONS)
+        function, parameters = _ACTIVATIONS[name.lower()]
+        functions.append(partial(function, *map(next, supplies, parameters)))
+    return functions
+
+
+def _over_time(step: Step, states: list[Tensor], shares: Tensor, running: Tensor | None, reverse: bool) -> list[Tensor]:
+    """The last states, and the first state at every time. A sequence stands still wherever it is not `running`."""
+    count = len(states)
+
+    def body(*inputs: Tensor) -> list[Tensor]:
+        before, (share, *mask) = inputs[:count], inputs[count:]
+        after = step(share, *before)
+        if not mask:
+            return [*after, after[0]]
+        return [*map(partial(es.SelectV2, mask[0]), after, before), es.SelectV2(mask[0], after[0], 0)]
+
+    scanned = [shares] if running is None else [shares, running]
+    return es.Scan(
+        [*states, *scanned],
+        num_carried=count,
+        num_scanned=len(scanned),
+        length=shares.shape[0],
+        reverse=reverse,
+        body=body,
+    )
+
+
+def _recur(
+    node: Node,
+    cell: Callable[[_Direction], tuple[Tensor, Step]],
+    gates: int,
+    activations: list[str],
+    operands: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
+    initial: Sequence[Tensor | None],
+) -> tuple[Tensor, ...]:
+    """`cell` gives the bias of the input's share, and the step."""
+    x, w, r, bias, lengths = operands
+    checks.one_of("direction", node["direction"], _REVERSED)
+    checks.rank_is("X", x, 3)
+    checks.rank_is("R", r, 3)
+    reversals, batch_first, hidden = _REVERSED[node["direction"]], node.get("layout"), r.dims[2]
+    inputs = widened(x).swapaxes(0, 1) if batch_first else widened(x)
+    (_, batch, features), directions, width = inputs.dims, len(reversals), gates * hidden
+
+    def operand(name: str, given: Tensor | None, *shape: Any) -> Tensor:
+        if given is None:
+            return es.Fill(shape, np.zeros((), inputs.dtype))
+        guards.require_shape(given.dims, shape, f"{name} has shape {list(given.dims)}, not {list(shape)}")
+        return widened(given)
+
+    w, r = operand("W", w, directions, width, features), operand("R", r, directions, width, hidden)
+    biases = es.Split(1, operand("B", bias, directions, 2 * width), num_split=2)
+    initial = [state.swapaxes(0, 1) if batch_first and state is not None else state for state in initial]
+    states = [operand("an initial state", state, directions, batch, hidden) for state in initial]
+    running = None
+    if lengths is not None:
+        lengths = operand("sequence_lens", lengths, batch)[:, None]
+        running = np.arange(inputs.shape[0], like=x)[:, None, None] < lengths
+    functions, limit, results = _activations(node, activations, directions), node.get("clip"), []
+    for k, reverse in enumerate(reversals):
+        own = functions[k * len(activations) : (k + 1) * len(activations)]
+        clip = (lambda x: x) if limit is None else (lambda x: es.ClipByValue(x, -limit, limit))
+        share_bias, step = cell(_Direction(k, r[k].T, biases[0][k], biases[1][k], own, clip))
+        shares = es.BatchMatMulV2(inputs, w[k], share_bias, adj_x2=True)
+        results.append(_over_time(step, [state[k] for state in states], shares, running, reverse))
+    *last, y = (converted(np.stack(parts, -3), x.dtype) for parts in zip(*results, strict=True))
+    if lengths is not None:  # an empty sequence ends in zeros, as in ONNX Runtime
+        last = [es.SelectV2(lengths > 0, state, 0) for state in last]
+    return (y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in last)) if batch_first else (y, *last)
+
+
+@translates("RNN")
+def rnn(
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    def cell(d: _Direction) -> tuple[Tensor, Step]:
+        return d.input_bias + d.recurrence_bias, lambda share, h: [d.activations[0](d.clip(share + h @ d.recurrence))]
+
+    return _recur(node, cell, 1, ["Tanh"], (x, w, r, bias, lengths), [initial_h])
+
+
+@translates("GRU")
+def gru(
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    def cell(d: _Direction) -> tuple[Tensor, Step]:
+        (f, g), gated = d.activations, 2 * d.recurrence.shape[0]
+        weights, biases = ((item[..., :gated], item[..., gated:]) for item in (d.recurrence, d.recurrence_bias))
+
+        def step(share: Tensor, h: Tensor) -> list[Tensor]:
+            update, reset = es.Split(1, f(d.clip(share[:, :gated] + (h @ weights[0] + biases[0]))), num_split=2)
+            if node.get("linear_before_reset"):
+                memory = reset * (h @ weights[1] + biases[1])
+            else:
+                memory = (reset * h) @ weights[1] + biases[1]
+            return [(1 - update) * g(d.clip(share[:, gated:] + memory)) + update * h]
+
+        return d.input_bias, step
+
+    return _recur(node, cell, 3, ["Sigmoid", "Tanh"], (x, w, r, bias, lengths), [initial_h])
+
+
+@translates("LSTM")
+def lstm(
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    def cell(d: _Direction) -> tuple[Tensor, Step]:
+        f, g, squash = d.activations
+        peeps = None if peepholes is None else es.Split(0, widened(peepholes)[d.number], num_split=3)
+
+        def step(share: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+            sums = es.Split(1, share + h @ d.recurrence, num_split=4)  # input, output, forget and cell
+
+            def gate(k: int, seen: Tensor) -> Tensor:
+                return f(d.clip(sums[k] if peeps is None else sums[k] + peeps[k] * seen))
+
+            admitted = gate(0, c)
+            c = (1 - admitted if node["input_forget"] else gate(2, c)) * c + admitted * g(d.clip(sums[3]))
+            return [gate(1, c) * squash(c), c]
+
+        return d.input_bias + d.recurrence_bias, step
+
+    return _recur(node, cell, 4, ["Sigmoid", "Tanh", "Tanh"], (x, w, r, bias, lengths), [initial_h, initial_c])
