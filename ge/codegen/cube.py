@@ -162,7 +162,7 @@ class _Gemm:
                     c=c,
                     c_pitch=value(self.c_pitch),
                     rows=value(group.stop - row),
-                    panels=value(panels),
+                    columns=value(columns.stop - columns.start),
                     depth=value(chunk.within.stop - chunk.within.start),
                     accumulates=value(number),
                     next_a=a + (self.row_offsets[0] + self.group * self.depth),

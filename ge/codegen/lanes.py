@@ -7,11 +7,15 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ge.codegen import elementwise
-from ge.codegen.loops import Address, Kernel, Nest, Store, Term, extent, nominal, volume, walk
+from ge.codegen.loops import Kernel, Nest, Store, Term, extent, nominal, volume, walk
 from ge.device.host import Target
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import widened
+
+# The strides along the lanes at which whole vectors move.
+STORE_STEPS = (0, 1, -1)
+LOAD_STEPS = (*STORE_STEPS, 2, 3, 4)
 
 _MAX_WIDTH = 64
 _LOOP_COST = 4  # of entering a loop, and of combining a vector's lanes after one
@@ -44,14 +48,12 @@ class Body(NamedTuple):
         return cls([term for term in found if term.free & inside], stores)
 
     def _scattered(self, variable: Symbol) -> float:
-        """How many accesses must go lane by lane."""
-
-        def is_scattered(address: Address, lookups: Sequence[Term]) -> bool:
-            return lane_stride(address.offset, lookups, variable) not in (0, 1, -1)
-
-        loads = sum(is_scattered(term.detail, term.args) for term in self.terms if term.op == "load")
-        indices = sum(dims.stride(term.detail, variable) is None for term in self.terms if term.op == "index")
-        return loads + indices + 1.5 * sum(is_scattered(store.address, store.lookups) for store in self.stores)
+        """How many accesses must go lane by lane. A load that is shuffled together counts as a part of one."""
+        loads = [lane_stride(term.detail.offset, term.args, variable) for term in self.terms if term.op == "load"]
+        stores = [lane_stride(store.address.offset, store.lookups, variable) for store in self.stores]
+        indices = [dims.stride(term.detail, variable) for term in self.terms if term.op == "index"]
+        reading = sum(0 if step in STORE_STEPS else 0.4 if step in LOAD_STEPS else 1 for step in loads)
+        return reading + indices.count(None) + 1.5 * sum(step not in STORE_STEPS for step in stores)
 
     @property
     def instructions(self) -> int:
@@ -73,9 +75,8 @@ class Body(NamedTuple):
         # Independent registers hide latency, until the body is long enough to do so by itself.
         lanes = self.lanes(target)
         unroll = 1 if self._scattered(variable) or self.instructions > 100 else 2 if self.instructions > 30 else 4
-        return Vectorized(
-            variable, min(lanes * (most if self.instructions < 8 and unroll > 1 else unroll), _MAX_WIDTH), lanes
-        )
+        unroll = most if unroll > 1 and self.instructions < 8 else unroll
+        return Vectorized(variable, min(lanes * unroll, _MAX_WIDTH), lanes)
 
     def best(self, nest: Nest, target: Target) -> Symbol | None:
         if any(term.op in ("running", "argsort") for term in self.terms):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from ge.codegen import elementwise
 from ge.codegen.accumulator import Accumulator
-from ge.codegen.frame import Count, Frame, lesser
+from ge.codegen.frame import Count, Frame, choose, lesser
 from ge.codegen.function import Variable, when
-from ge.codegen.lanes import Body, Vectorized, lane_stride
+from ge.codegen.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, lane_stride
 from ge.codegen.loops import Address, Nest, Store, Term, extent, volume, walk
 from ge.codegen.values import SCALAR, Lanes, Ptr, Val, constant, full, lane_numbers, select, vector
 from ge.graph import dims
@@ -152,37 +153,36 @@ class Point:
 
     def _lane_offsets(self, offset: Dim, lookups: Sequence[Term]) -> Iterator[Count]:
         """Each lane's offset. Spare lanes repeat the last one in use, or the first if there are lookups."""
-        f, (width, used) = self.frame.f, self.lanes
+        width, used = self.lanes
         found = [x if x.width == 1 else self._only_used(x, x.lane(0)) for x in self.evaluate(lookups)]
         for lane in range(width):
-            moved = (
-                lane
-                if self.lanes.is_full
-                else select(f.value(used) > lane, f.value(lane), 0)
-                if lookups
-                else lesser(lane, used - 1)
-            )
+            moved: Count = lane
+            if not self.lanes.is_full:
+                moved = choose(used > lane, lane, 0) if lookups else lesser(lane, used - 1)
             yield self._offset(offset, [x.lane(lane) for x in found], moved)
 
-    def _access(self, address: Address, lookups: Sequence[Term]) -> tuple[Dim | None, Ptr]:
-        """The stride along the lanes, if vectors can be moved whole, and then the lowest address."""
+    def _access(self, address: Address, lookups: Sequence[Term], steps: Sequence[int]) -> tuple[Any, Ptr]:
+        """The stride along the lanes, if whole vectors can be moved with one of `steps`, and the lowest address."""
         base = self.frame.pointers[address.buffer]
         step = 0 if self.vector is None else lane_stride(address.offset, lookups, self.vector)
-        if step not in ((0, 1, -1) if self.lanes.is_full else (0, 1)):
+        if step not in (steps if self.lanes.is_full else (0, 1)):
             return None, base
-        return step, base + self._offset(
-            address.offset, self.evaluate(lookups), self.lanes.width - 1 if step == -1 else 0
-        )
+        lowest = self.lanes.width - 1 if step == -1 else 0
+        return step, base + self._offset(address.offset, self.evaluate(lookups), lowest)
 
     def _read(self, address: Address, lookups: Sequence[Term]) -> Val:
-        step, pointer = self._access(address, lookups)
+        step, pointer = self._access(address, lookups, LOAD_STEPS)
         if step is None:
             return vector([pointer[offset] for offset in self._lane_offsets(address.offset, lookups)])
+        if step > 1:  # in two halves, the second moved back so that it ends on the last element that is wanted
+            half = step * self.lanes.width // 2
+            low, high = pointer.load(full(half)), (pointer + (half - step + 1)).load(full(half))
+            return low.shuffle([*range(0, half, step), *range(half + step - 1, 2 * half, step)], high)
         x = pointer.load(SCALAR if step == 0 else self.lanes)
         return x.shuffle(range(x.width)[::-1]) if step == -1 else x
 
     def _write(self, address: Address, lookups: Sequence[Term], x: Val) -> None:
-        step, pointer = self._access(address, lookups)
+        step, pointer = self._access(address, lookups, STORE_STEPS)
         if step == 0:
             pointer.store(x.lane(0))
         elif step is not None:
@@ -218,7 +218,7 @@ class Point:
 
     def prefetch(self, loop: Term | Nest) -> None:
         for address in self.upcoming.get(loop, ()):
-            step, pointer = self._access(address, ())
+            step, pointer = self._access(address, (), [1])
             if step == 1 and self.lanes.is_full:
                 for lane in range(0, self.lanes.width, ALIGNMENT // pointer.dtype.itemsize):
                     (pointer + lane).prefetch()

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
 
+from ge.codegen.frame import ceil_quotient
 from ge.codegen.function import Function, Variable, when
 from ge.codegen.values import Ptr, Val, constant, full
 from ge.device.host import Target
@@ -36,7 +37,7 @@ class Tile(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """The arguments of the function: c[rows, panels] (+)= a[rows, k] @ b[k, panels], in elements.
+    """The arguments of the function: c[rows, columns] (+)= a[rows, k] @ b[k, columns], in elements.
 
     Each row of `a` is `segments` runs of `depth` elements, which start at its row offset plus each segment offset.
     """
@@ -51,7 +52,7 @@ class Operands(NamedTuple):
     c: Ptr
     c_pitch: Val
     rows: Val
-    panels: Val
+    columns: Val
     depth: Val
     accumulates: Val
     next_a: Ptr  # these two stretches of memory are prefetched meanwhile
@@ -65,7 +66,7 @@ class _Prefetcher:
 
     def __init__(self, start: Ptr, length: Val, steps: Val) -> None:
         self._address = Variable(start.address)
-        self._pace = ((length * start.dtype.itemsize + steps - 1) // steps).at_most(ALIGNMENT)
+        self._pace = ceil_quotient(length * start.dtype.itemsize, steps).at_most(ALIGNMENT)
 
     def step(self) -> None:
         Ptr.at(self._address.get(), U8).prefetch()
@@ -83,13 +84,16 @@ def _multiply(f: Function, a: list[Ptr], b: Ptr, sums: dict[tuple[int, int], Var
         f.pin([sums[r, column].get() for column in right])  # loads that ran ahead would spill the sums
 
 
-def _emit_tiles(f: Function, tile: Tile, x: Operands, row: Val, height: int, prefetchers: list[_Prefetcher]) -> None:
-    lanes = full(tile.lanes)
+def _emit_tiles(
+    f: Function, tile: Tile, x: Operands, row: Val, panels: tuple[Val | int, Val], prefetchers: list[_Prefetcher]
+) -> None:
+    """One row of tiles over a range of panels. `tile` may be lower or narrower than the target's own."""
+    lanes, height, width = full(tile.lanes), tile.rows, Tile.of(x.c.dtype, f.target).columns
     places = [(r, v * tile.lanes) for r in range(height) for v in range(tile.vectors)]
     # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
     copies = min(max(_CHAINS // len(places), 1), _UNROLL)
-    with f.loop(0, x.panels) as panel:
-        c = x.c + (row * x.c_pitch + panel * tile.columns)
+    with f.loop(*panels) as panel:
+        c = x.c + (row * x.c_pitch + panel * width)
         sums = [{place: Variable(constant(f.b, 0, x.c.dtype, tile.lanes)) for place in places} for _ in range(copies)]
         with f.loop(0, x.segments) as segment:
             a_rows = [x.a + (x.row_offsets[row + r] + x.segment_offsets[segment]) for r in range(height)]
@@ -118,12 +122,15 @@ def emit(dtype: DType, name: str, target: Target) -> ir.Module:
     ]
     f, tile = Function(name, kinds, target), Tile.of(dtype, target)
     x = Operands(*f.parameters)
-    steps = ((x.rows + (tile.rows - 1)) // tile.rows * x.panels * x.segments * (x.depth // _UNROLL)).at_least(1)
+    panels = (x.columns + (tile.columns - 1)) // tile.columns
+    wide_panels = (x.columns + (tile.columns // 2 - 1)) // tile.columns  # the last may be half empty
+    steps = ((x.rows + (tile.rows - 1)) // tile.rows * panels * x.segments * (x.depth // _UNROLL)).at_least(1)
     prefetchers = [_Prefetcher(x.next_a, x.next_a_length, steps), _Prefetcher(x.next_b, x.next_b_length, steps)]
     whole = x.rows - x.rows % tile.rows
     with f.loop(0, whole, tile.rows) as row:
-        _emit_tiles(f, tile, x, row, tile.rows, prefetchers)
+        _emit_tiles(f, tile, x, row, (0, wide_panels), prefetchers)
+        _emit_tiles(f, tile._replace(vectors=tile.vectors // 2), x, row, (wide_panels, panels), prefetchers)
     for height in range(1, tile.rows):
         with when((x.rows - whole).eq(height)):
-            _emit_tiles(f, tile, x, whole, height, prefetchers)
+            _emit_tiles(f, tile._replace(rows=height), x, whole, (0, panels), prefetchers)
     return f.finish()

@@ -115,7 +115,7 @@ def _transposed_loads(kernel: Kernel, plan: Vectorized | None) -> tuple[Symbol |
     if plan is None or kernel.inner_nests or kernel.is_serial or nominal(extent(plan.variable)) < TILE:
         return None, []
     loads = [t for t in kernel.find("load") if not t.args and t.dtype != BOOL]
-    crossing = [t for t in loads if dims.stride(t.detail.offset, plan.variable) not in (0, 1, -1, None)]
+    crossing = [t for t in loads if dims.stride(t.detail.offset, plan.variable) not in (*lanes.LOAD_STEPS, None)]
     for variable in reversed(kernel.nest):
         staged = [term for term in crossing if runs_along(term, variable)]
         if staged and nominal(extent(variable)) >= TILE:

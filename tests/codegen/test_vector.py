@@ -31,6 +31,7 @@ PROGRAMS = {
     "narrow integers": (lambda x: (x * 20).astype(np.int8) // 3, 1),
     "half floats": (lambda x: x.astype(np.float16) * 3, 1),
     "every other column": (lambda x: x[:, ::2] + 1, 1),
+    "every third and fourth": (lambda x: (x[:, ::3].astype(np.float64), x[:, ::4] > 0), 2),
     "transpose": (lambda x: x.T + 1, 1),
     "transposed doubles": (lambda x: x.astype(np.float64).T * x.T, 1),
     "softmax": (softmax, 1),
