@@ -91,10 +91,14 @@ def load_bundle(path: PathLike, trust_code: bool = True) -> list[Model]:
 
 
 def query_size(path: PathLike) -> tuple[int, int]:
+    """The `memory_sizes` of the model in a file."""
+    return memory_sizes(load(path))
+
+
+def memory_sizes(model: Model) -> tuple[int, int]:
     """The bytes of a model's workspace and of its weights.
 
     The workspace is that of the largest gear, if there are gears, and 0 if it depends on sizes that are not known.
     """
-    model = load(path)
     reports = [model.report(shapes) for shapes in model._gears()] or [model.report()]
     return max(report["workspace_bytes"] or 0 for report in reports), reports[0]["weight_bytes"]

@@ -45,13 +45,14 @@ def run(arguments: argparse.Namespace) -> int:
 
 def summary(model: Model, input_shape: str | None = None) -> dict[str, Any]:
     """The model's report, after its name, inputs, outputs and options."""
+    report = model.report(input_shape)
     inputs, outputs = (
         [{"name": spec.name, "dtype": spec.dtype.name, "shape": list(spec.shape)} for spec in specs]
         for specs in (model.inputs, model.outputs)
     )
     options = {"soc_version": model._options.soc_version} | model._options.to_json()
     described = {"name": model._outline.name, "inputs": inputs, "outputs": outputs, "options": options}
-    return described | model.report(input_shape)
+    return described | report
 
 
 def plain(text: object) -> Text:

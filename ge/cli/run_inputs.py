@@ -64,13 +64,11 @@ def _bound(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> list[Tensor
 
 
 def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Batch:
-    """An open size is that of the first gear or of the traced call, or else the least in its range, but at least 1."""
-    least = {name: [max(low, 1) for low, _ in spans] for name, spans in model._options.input_ranges.items()}
-    typical = next(iter(model._gears()), least)
+    """An open size is that of the largest gear or of the traced call, or else the least in its range above 0."""
     sizes = {
-        dim: size
+        dim: max(low, 1)
         for spec in specs
-        for dim, size in zip(spec.shape, typical.get(spec.name, ()), strict=False)
+        for dim, (low, _) in zip(spec.shape, model._options.input_ranges.get(spec.name, ()), strict=False)
         if isinstance(dim, str)
     }
     random = np.random.default_rng(0)

@@ -184,8 +184,13 @@ def _public_op(name: str, arguments: Sequence[str]) -> Composite:
 
 
 def variant(stated: Graph, sizes: Mapping[str, int]) -> Graph:
-    """A replayable graph, for sizes that break its guards."""
-    return reapply(replace(stated, guards=(), hints=sizes))
+    """A replayable graph, for sizes that break guards of its ops. Any other guard must still hold."""
+    of_ops = {guard.margin for guard in reapply(replace(stated, guards=())).guards}
+    kept = tuple(guard for guard in stated.guards if guard.margin not in of_ops)
+    for guard in kept:
+        if all(symbol.name in sizes for symbol in dims.symbols(guard.margin)) and not guard.holds(sizes):
+            raise guard.failure(sizes)
+    return reapply(replace(stated, guards=kept, hints=sizes))
 
 
 def reapply(stated: Graph) -> Graph:

@@ -71,6 +71,11 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any] | Sequence[Any] = ()) -> list[Array]:
         """The outputs, in order, for inputs given by name or in order."""
+        arrays = self._arrays(inputs)
+        shapes = tuple([array.shape for array in arrays])
+        return (self._launchers.get(shapes) or self._bind(shapes)).run(arrays)
+
+    def _arrays(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
         declared = self._outline.inputs
         if isinstance(inputs, Mapping):
             if len(inputs) != len(declared) or not all(spec.name in inputs for spec in self.inputs):
@@ -83,12 +88,10 @@ class Model:
             raise ArgumentError(
                 f"{self._outline.name} takes {len(declared)} inputs", f"Pass a dict or a list of: {names}."
             )
-        arrays = [
+        return [
             x if type(x) is np.ndarray and x.dtype == value.type.dtype else _as_input(x, value)
             for x, value in zip(inputs, declared, strict=True)
         ]
-        shapes = tuple([array.shape for array in arrays])
-        return (self._launchers.get(shapes) or self._bind(shapes)).run(arrays)
 
     def _bind(self, shapes: tuple[Any, ...]) -> Launcher:
         sizes = bind_sizes([(value.node.name, value.type) for value in self._outline.inputs], shapes)
