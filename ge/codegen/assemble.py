@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 
-from ge.codegen import cache, reductions, runtime
-from ge.codegen.kernels import KernelSet
-from ge.codegen.loops import nominal, volume
+from ge.codegen import bursts, cache, reductions, runtime
+from ge.codegen.kernels import Argument, Call, KernelSet
+from ge.codegen.loops import nominal
 from ge.codegen.schedule import Buffer, CallHost, Launch, ReadSize, Repeat, Schedule, Step, Switch
 from ge.device.abi import Opcode, Slot
 from ge.device.hbm import Allocation, Arena
@@ -131,19 +131,19 @@ class _Table:
         self.tasks.append(Task(Opcode.HOST, slots, name=node.name, unit="host", ops=(node.name,), host=call))
 
     def _add_launch(self, step: Launch) -> None:
-        node, kernel = step.node, step.kernel
-        if all(volume(kernel.nest + store.nest) == 0 for store in kernel.stores):
-            return
-        call = self.kernels.add(kernel)
-        operands = [word for buffer, offset in call.buffers for word in (self._use(buffer), offset)]
-        for name in call.sizes:
-            if name not in self.size_slots:
-                self.size_slots[name] = next(self.free_slots)
-            operands.append(self.size_slots[name])
-        fault = Fault(**node.attrs, source=node.source) if kernel.find("check") else None
-        self.tasks.append(
-            Task(Opcode.KERNEL, tuple(operands), call.function, step.names[0], call.unit, step.names, fault)
-        )
+        fault = Fault(**step.node.attrs, source=step.node.source) if step.kernel.find("check") else None
+        self._add_call(self.kernels.add(step.kernel), step.names, fault)
+
+    def _add_call(self, call: Call, names: tuple[str, ...], fault: Fault | None = None) -> None:
+        def word(argument: Argument) -> int:
+            if isinstance(argument, str) and argument not in self.size_slots:
+                self.size_slots[argument] = next(self.free_slots)
+            if isinstance(argument, Buffer):
+                return self._use(argument)
+            return self.size_slots[argument] if isinstance(argument, str) else argument
+
+        operands = tuple(map(word, call.arguments))
+        self.tasks.append(Task(Opcode.KERNEL, operands, call.function, names[0], call.unit, names, fault))
 
     def _jump(self, opcode: Opcode, *operands: int) -> int:
         """Add a jump, which `_land` gives its target later."""
@@ -166,12 +166,19 @@ class _Table:
 
     def _add_loop(self, step: Repeat) -> None:
         start = len(self.tasks)
-        self.add(step.condition, is_nested=True)
-        leave = self._jump(Opcode.JUMP_UNLESS, self._use(step.flag))
-        self.add(step.body, is_nested=True)
-        for old, new in step.swaps:
-            self.tasks.append(Task(Opcode.SWAP, (self._use(old), self._use(new))))
-            self._swaps.append((old.root, new.root))
+        launches = [item for item in (*step.condition, *step.body) if isinstance(item, Launch)]
+        kernels, cut = [launch.kernel for launch in launches], len(step.condition)
+        if len(launches) == cut + len(step.body) and bursts.suits(kernels):
+            names = tuple(dict.fromkeys(name for launch in launches for name in launch.names))
+            self._add_call(self.kernels.add_burst(kernels[:cut], step.flag, kernels[cut:], step.swaps), names)
+            leave = self._jump(Opcode.JUMP_UNLESS, self._use(step.flag))
+        else:
+            self.add(step.condition, is_nested=True)
+            leave = self._jump(Opcode.JUMP_UNLESS, self._use(step.flag))
+            self.add(step.body, is_nested=True)
+            for old, new in step.swaps:
+                self.tasks.append(Task(Opcode.SWAP, (self._use(old), self._use(new))))
+        self._swaps += [(old.root, new.root) for old, new in step.swaps]
         self.tasks.append(Task(Opcode.JUMP, (start,)))
         self._land(leave)
         for buffer, (first, end) in self._uses.items():

@@ -83,11 +83,18 @@ def _call(call: Call, a: Count, b: Count) -> Count:
     return floor if call.operator == "//" else a - floor * b
 
 
+def kernel_function(name: str, target: Target) -> Function:
+    return Function(name, [I64, I64, int, U8], target)
+
+
 class Frame:
-    def __init__(self, kernel: Kernel, name: str, target: Target) -> None:
-        self.f = Function(name, [I64, I64, int, U8], target)
-        self.target = target
-        self.slots, arguments, self._block, self._scratch = self.f.parameters
+    """`first` is where the kernel's arguments start. If `is_whole`, it is not divided into blocks."""
+
+    def __init__(self, f: Function, kernel: Kernel, first: int = 0, is_whole: bool = False) -> None:
+        self.f, self.target = f, f.target
+        self.is_whole = is_whole or kernel.is_serial
+        self.slots, arguments, self._block, self._scratch = f.parameters
+        arguments = arguments + first
         self._scratch_used = 0
         self.pointers = {
             buffer: Ptr.at(

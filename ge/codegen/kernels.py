@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ge.codegen import cache, cube, nests, packing, sort, tiles, vector
-from ge.codegen.frame import Frame, Parameter
+from ge.codegen.bursts import Burst
+from ge.codegen.frame import Frame, Parameter, kernel_function
 from ge.codegen.loops import Address, Kernel
 from ge.codegen.schedule import Buffer
 from ge.device import abi
@@ -23,16 +24,17 @@ from ge.graph.dtypes import I64
 from ge.graph.ir import TensorType
 from ge.log import log
 
+Argument = Buffer | str | int  # for the slot of a buffer or of a size, or a plain number
+
 
 class Call(NamedTuple):
     function: str
     unit: str
-    buffers: list[tuple[Buffer, int]]  # each with an offset in bytes
-    sizes: list[str]
+    arguments: list[Argument]
 
 
 def _emit(kernel: Kernel, emitter: Callable[[Frame, Kernel], None], name: str, target: Target) -> ir.Module:
-    frame = Frame(kernel, name, target)
+    frame = Frame(kernel_function(name, target), kernel)
     emitter(frame, kernel)
     return frame.f.finish()
 
@@ -59,7 +61,8 @@ class KernelSet:
             self.packings[buffer] = packing
         return buffer
 
-    def add(self, kernel: Kernel) -> Call:
+    def _prepare(self, kernel: Kernel) -> tuple[Kernel, list[Argument]]:
+        """The kernel in its final form, over parameters, and the arguments for them."""
         kernel = nests.simplify(kernel)
         products = kernel.find("dot")
         if products:
@@ -79,11 +82,24 @@ class KernelSet:
         kernel = kernel.rewritten(relocate=parameterize)
         if kernel.workspace:
             kernel = replace(kernel, workspace=parameterize(Address(kernel.workspace, 0)).buffer)
-        emitter: Callable[[Frame, Kernel], None] = vector.emit
-        if products:
-            dtype = products[0].dtype
-            emitter = partial(cube.emit, tiles=self._function(f"register tile of {dtype}", partial(tiles.emit, dtype)))
         if products or vector.may_use_scratch(kernel):
             self.scratch_bytes = abi.SCRATCH_BYTES
+        return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
+
+    def add(self, kernel: Kernel) -> Call:
+        kernel, arguments = self._prepare(kernel)
+        emitter: Callable[[Frame, Kernel], None] = vector.emit
+        if products := kernel.find("dot"):
+            dtype = products[0].dtype
+            emitter = partial(cube.emit, tiles=self._function(f"register tile of {dtype}", partial(tiles.emit, dtype)))
         function = self._function(str(kernel), partial(_emit, kernel, emitter))
-        return Call(function, "cube" if products else "vector", list(parameters), kernel.sizes)
+        return Call(function, "cube" if products else "vector", arguments)
+
+    def add_burst(
+        self, condition: Sequence[Kernel], flag: Buffer, body: Sequence[Kernel], swaps: Sequence[tuple[Buffer, Buffer]]
+    ) -> Call:
+        prepared = [self._prepare(kernel) for kernel in (*condition, *body)]
+        kernels = [kernel for kernel, _ in prepared]
+        burst = Burst(kernels[: len(condition)], kernels[len(condition) :], len(swaps))
+        arguments = [*(word for _, words in prepared for word in words), flag, *(b for pair in swaps for b in pair)]
+        return Call(self._function(str(burst), burst.emit), "vector", arguments)

@@ -149,6 +149,10 @@ class Kernel:
         addresses = [term.detail for term in self.find("load")] + [store.address for store in self.stores]
         return list(dict.fromkeys([address.buffer for address in addresses] + [self.workspace] * bool(self.workspace)))
 
+    @property
+    def is_empty(self) -> bool:
+        return all(volume(self.nest + store.nest) == 0 for store in self.stores)
+
     def expressions(self) -> Iterator[Dim]:
         yield from map(extent, self.nest)
         for term in self.terms:
@@ -161,6 +165,10 @@ class Kernel:
         """The symbolic sizes that the kernel needs at run time."""
         found = dims.symbols(*self.expressions())
         return sorted(symbol.name for symbol in found if symbol.extent is None and not is_placeholder(symbol))
+
+    @property
+    def argument_count(self) -> int:
+        return 2 * len(self.buffers) + len(self.sizes)
 
     def rewritten(
         self,

@@ -121,6 +121,7 @@ class Schedule:
                 root = Buffer(value.type)
                 self.steps.append(_copy(value.node, buffer, root))
             self.outputs.append(root)
+        self.steps = [step for step in self.steps if not (isinstance(step, Launch) and step.kernel.is_empty)]
 
     def _buffer(self, value: Value) -> Buffer:
         value = self._storage.get(value, value)

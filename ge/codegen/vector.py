@@ -49,7 +49,7 @@ def emit(frame: Frame, kernel: Kernel) -> None:
 def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples: Mapping[Symbol, int]) -> list[Span]:
     """Cut `nest` into boxes of about equal work, innermost loops whole first, and give this block's box."""
     lengths = [frame.count(extent(variable)) for variable in nest]
-    if kernel.is_serial:
+    if frame.is_whole:
         return [Span(variable, 0, length) for variable, length in zip(nest, lengths, strict=True)]
     first = dict.fromkeys((variable.name for variable in nest), 0)
     work: Count = lanes.outer_body(kernel).instructions + 1

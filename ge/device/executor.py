@@ -39,6 +39,7 @@ class Executable:
             )
             row[: 1 + len(operands)] = (task.opcode, *operands)
             address += len(task.operands) * I64.itemsize
+        self.host_states: dict[int, dict[str, Any]] = {}  # by task
         self.idle: list[_Workspace] = []  # each concurrent caller takes one
 
 
@@ -102,7 +103,7 @@ def array_at(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int]) -> None:
+def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int], state: dict[str, Any]) -> None:
     arrays = [
         array_at(at, *_concrete(item, sizes)) for at, item in zip(addresses, call.inputs + call.outputs, strict=True)
     ]
@@ -110,7 +111,7 @@ def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int
     for array in inputs:
         array.flags.writeable = False
     for output, result in zip(
-        outputs, host.run(call.function, inputs, substitute_attr(call.settings, sizes)), strict=True
+        outputs, host.run(call.function, inputs, substitute_attr(call.settings, sizes), state), strict=True
     ):
         output[...] = np.reshape(result, output.shape)
 
@@ -177,7 +178,8 @@ class Launcher:
             if status == Status.NEEDS_WORKERS:
                 self._executable.pool.start()
             elif status == Status.NEEDS_PYTHON and task.host:
-                _call_host(task.host, [int(slots[slot]) for slot in task.operands], sizes)
+                state = self._executable.host_states.setdefault(int(slots[Slot.NEXT_TASK]), {})
+                _call_host(task.host, [int(slots[slot]) for slot in task.operands], sizes, state)
             elif status == Status.NEEDS_PYTHON:
                 stage += 1
                 sizes[task.name] = int(array_at(int(slots[task.operands[0]]), (), I64))

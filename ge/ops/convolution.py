@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ge.errors import ShapeError
 from ge.graph import dims
 from ge.graph.dims import Dim
 from ge.graph.dtypes import NUMBERS
@@ -150,9 +149,7 @@ def DepthwiseConv2D(
     """
     refuse_offsets(offset_w, offset_x)
     last, weights, windows = _operands(4, x, filter, strides, pads, dilations, 1, data_format)
-    channels = last.dims[-1]
-    if not isinstance(channels, int):
-        raise ShapeError(f"the number of channels, {channels}, is symbolic", "Make it static.")
+    channels = checks.static("the number of channels", last.dims[-1])
     if data_format == "NHWC":
         checks.channel_vector("a row of the filter", views.pick(weights, (0, 1, 3)), channels)
         weights = views.reshaped(weights, (*weights.dims[:2], 1, channels * weights.dims[3]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -28,14 +29,17 @@ def function(reference: Function) -> Function:
     return reference
 
 
-def run(name: str, arrays: Sequence[Array], settings: Settings) -> Sequence[Any]:
+def run(name: str, arrays: Sequence[Array], settings: Settings, state: dict[str, Any]) -> Sequence[Any]:
+    """A function that has a parameter `state` gets a dict that lasts from one run of its task to the next."""
+    reference = _FUNCTIONS[name]
+    extra = {"state": state} if "state" in inspect.signature(reference).parameters else {}
     with np.errstate(all="ignore"):
-        results = _FUNCTIONS[name](*arrays, **dict(settings))
+        results = reference(*arrays, **dict(settings), **extra)
     return results if isinstance(results, tuple) else (results,)
 
 
 def _evaluate(inputs: list[Tensor], *, name: str, settings: Settings, dtypes: Any, shapes: Any) -> list[Array]:
-    results = run(name, [np.asarray(x.value.known) for x in inputs], settings)
+    results = run(name, [np.asarray(x.value.known) for x in inputs], settings, {})
     return [np.asarray(y, dtype).reshape(shape) for y, dtype, shape in zip(results, dtypes, shapes, strict=True)]
 
 

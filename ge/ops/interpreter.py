@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError
-from ge.graph import dims
 from ge.graph.constants import Array
-from ge.graph.dims import Dim, Expr, Symbol
-from ge.graph.ir import Graph, TensorType, Value, map_operands, substitute_attr
+from ge.graph.dims import Dim, Symbol
+from ge.graph.ir import Graph, Value, map_operands, substitute_attr
 from ge.ops import guards
 from ge.ops.operands import OPS, as_tensor
 from ge.ops.scope import Mode, Scope, Site, current
@@ -67,7 +66,8 @@ def call(graph: Graph, *arguments: Any, sizes: Mapping[str, Dim] | None = None) 
     inputs = [as_tensor(x, value.type.dtype).value_in(scope) for x, value in zip(arguments, graph.inputs, strict=True)]
     bound = dict(sizes or {})
     _learn_sizes(graph.inputs, inputs, bound)
-    for declared, given in zip(graph.inputs, inputs, strict=True):
+    # A replay's subgraphs were typed under its old guards, and their ops check the new types.
+    for declared, given in zip(graph.inputs, inputs, strict=True) if sizes is None else ():
         cause = f"input {declared.node.name} of graph {graph.name} is {declared.type}, not {given.type}"
         if declared.type.dtype != given.type.dtype:
             raise DTypeError(cause, "Cast it.")
@@ -80,17 +80,12 @@ def interpret(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     return call(graph, *inputs)
 
 
-def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True, sizes: Mapping[str, int] | None = None) -> Graph:
-    """`graph` replayed into a new scope, with any `sizes` made static."""
-    for guard in graph.guards if keep_guards else ():
-        margin = dims.substitute(guard.margin, sizes or {})
-        if isinstance(margin, Expr):
-            scope.guards[margin] = guard._replace(margin=margin)
-        elif margin < 0:
-            raise guard.failure(sizes or {})
+def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True) -> Graph:
+    """`graph` replayed into a new scope."""
+    if keep_guards:
+        scope.guards.update({guard.margin: guard for guard in graph.guards})
     with scope:
-        types = [TensorType(v.type.dtype, substitute_attr(v.type.shape, sizes or {})) for v in graph.inputs]
-        inputs = [scope.add_input(value.node.name, item) for value, item in zip(graph.inputs, types, strict=True)]
+        inputs = [scope.add_input(value.node.name, value.type) for value in graph.inputs]
         rebuilt = scope.finish(graph.name, replay(scope, graph, inputs, {}), graph.output_names)
     rebuilt.rebuild, rebuilt.is_replayable = graph.rebuild, graph.is_replayable
     return rebuilt
@@ -99,11 +94,3 @@ def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True, sizes: Mapping
 def lower(graph: Graph) -> Graph:
     """`graph` with every GE op expanded into primitives."""
     return rebuild(graph, Scope(Mode.EXPAND, hints=graph.hints))
-
-
-def specialize(graph: Graph, sizes: Mapping[str, int]) -> Graph:
-    """`graph` with some of its symbolic sizes made static."""
-    hints = {**graph.hints, **sizes}
-    if graph.rebuild and any(dims.substitute(guard.margin, hints) != guard.margin for guard in graph.guards):
-        graph = graph.rebuild(hints)
-    return rebuild(graph, Scope(Mode.RECORD, hints=hints), sizes=sizes)

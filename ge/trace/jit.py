@@ -122,18 +122,14 @@ class Jitted:
             misses = self._misses
             (model, structure), fixed, sizes = self._compiled(call)
             self._hits += misses == self._misses
-            runner = (
-                model._launcher(sizes).run,
-                operator.itemgetter(0) if structure.is_leaf() else structure.unflatten,
-            )
+            # A model whose inputs the options have changed checks them itself.
+            run = model.run if self._options.changes_interface else model._launcher(sizes).run
+            nest = operator.itemgetter(0) if structure.is_leaf() else structure.unflatten
+            runner = (run, list if self._options.out_nodes else nest)
             if not fixed:
                 remember(self._runners, key, runner, MAX_LAUNCHERS)
-                if (
-                    not kwargs
-                    and len(args) == len(call.leaves)
-                    and not call.static
-                    and all(map(operator.is_, args, call.leaves))
-                ):
+                is_flat = len(args) == len(call.leaves) and all(map(operator.is_, args, call.leaves))
+                if is_flat and not kwargs and not call.static:
                     remember(self._runners, key[1], runner, MAX_LAUNCHERS)
         return runner[1](runner[0]([leaf for position, leaf in enumerate(call.leaves) if position not in fixed]))
 
@@ -168,12 +164,13 @@ class Jitted:
             return tuple((position, static_key(call.leaves[position])) for position in sorted(signature.deciding))
 
         variants = signature.variants.get(values(), [])
+        objection = None
         for compiled in variants:
-            if compiled.model._objection(sizes) is None:
+            if self._options.changes_interface or (objection := compiled.model._objection(sizes)) is None:
                 return compiled, signature.deciding, sizes
         logging.configure()
         if self._signatures:
-            reason = variants[0].model._objection(sizes).cause if variants else self._explain(signature, inputs)  # type: ignore[union-attr]
+            reason = objection.cause if objection else self._explain(signature, inputs)
             log.info("recompiling %s: %s", self._parameters.function_name, reason)
         graph, structure = self._traced(call, inputs, signature.deciding)
         kept = (item for position, item in enumerate(inputs) if position not in signature.deciding)

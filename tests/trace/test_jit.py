@@ -352,3 +352,10 @@ def test_plain_numpy_is_one_task(function, weights, unit, dynamic):
 def test_softmax_over_a_symbolic_axis_is_one_task():
     figures = report(softmax, floats(8, 50), dynamic={"x": {0: "rows", 1: "columns"}})
     assert (len(figures["tasks"]), figures["workspace_bytes"]) == (1, 0)
+
+
+def test_options_that_change_the_inputs_are_enforced():
+    doubled = ge.jit(lambda x: x * 2, dynamic={"x": {0: "n"}}, input_shape={"x": [3]})
+    np.testing.assert_array_equal(doubled(np.ones(3)), [2, 2, 2])
+    with pytest.raises(ge.GEError, match="shape"):
+        doubled(np.ones(2))

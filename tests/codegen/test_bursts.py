@@ -1,0 +1,34 @@
+"""Loops of tiny kernels, which run as one task."""
+
+import numpy as np
+import pytest
+
+import ge
+
+
+def recurrence(xs, state):
+    def step(carry, x):
+        old, new = carry
+        return (new[::-1] + x, old - new.max()), old.sum()
+
+    return ge.scan(step, (state, state * 2), xs)
+
+
+@pytest.mark.usefixtures("every_target")
+def test_any_number_of_iterations_gives_the_result_of_python():
+    compiled, rng = ge.jit(recurrence, dynamic={"xs": {0: "length"}}), np.random.default_rng(0)
+    for length in (5, 0, 1, 1023, 1024, 1025, 2049):  # the executor gets a turn after each 1,024
+        xs, state = rng.integers(-9, 9, (length, 11)), rng.integers(-9, 9, 11)
+        with np.errstate(over="ignore"):
+            np.testing.assert_equal(compiled(xs, state), recurrence(xs, state))
+    assert compiled.cache_info().misses == 1
+
+
+@pytest.mark.parametrize(("size", "tasks_in_loop"), [(10, 1), (10_000, 3)])
+def test_only_tiny_kernels_are_joined(size, tasks_in_loop):
+    def count_up(x):
+        return ge.while_loop(lambda s: s[0] < 5, lambda s: (s[0] + 1, s[1] * 3), (0, x))[1]
+
+    compiled, x = ge.jit(count_up), np.arange(size)
+    np.testing.assert_array_equal(compiled(x), x * 243)
+    assert len(compiled.compile(x).report()["tasks"]) == 2 + tasks_in_loop  # after copying the two initial values
