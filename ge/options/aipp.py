@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import math
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -167,8 +166,7 @@ class _Reader:
     """The tokens of a file, one at a time."""
 
     def __init__(self, path: Any) -> None:
-        # Normalising turns the full-width colons and digits of a Chinese keyboard into ASCII.
-        lines = unicodedata.normalize("NFKC", read_text(path, "AIPP file")).split("\n")
+        lines = read_text(path, "AIPP file").split("\n")
         found = ((number, token) for number, line in enumerate(lines, 1) for token in _TOKEN.findall(line))
         self._tokens = [item for item in found if not item[1].startswith(("#", "//"))][::-1]
         self._path, self._last_line = path, len(lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import unicodedata
 from pathlib import Path
 
 from ge.errors import FormatError, MissingFileError, ModelFileError
@@ -34,4 +35,5 @@ def read_text(path: str | os.PathLike[str], kind: str) -> str:
     if len(data) > _MAX_BYTES:
         raise FormatError(f"{path} is too large to be the {kind}", "Check the path.")
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-    return text.replace("\ufeff", "").rstrip("\x1a")
+    # Normalising turns no-break spaces, and the full-width colons and digits of a Chinese keyboard, into ASCII.
+    return unicodedata.normalize("NFKC", text).replace("\ufeff", "").rstrip("\x1a")

@@ -37,6 +37,10 @@ class Flag:
     refused: Mapping[str, str] = field(default_factory=dict)  # values that are valid but unsupported, with remedies
     code: str = "E10001"
 
+    @property
+    def is_switch(self) -> bool:
+        return self.read in (switch, _any_switch)
+
     def parse(self, given: Any) -> Any:
         """The value of this flag, or an error that says what it should look like."""
         spelling = given if isinstance(given, str | int) else None

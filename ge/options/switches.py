@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,7 +36,7 @@ def _json_entries(tree: Any) -> Iterator[tuple[str, Any]]:
 def _file_entries(path: Any) -> Iterator[tuple[str, str, Any]]:
     """Where each setting stands, the name of its pass, and the setting."""
     lines = [line.partition("#")[0].partition("//")[0] for line in read_text(path, "fusion switch file").split("\n")]
-    text = "\n".join(lines)
+    text = re.sub(r",(?=\s*})", "", "\n".join(lines))  # deleting the last entry leaves a comma behind
     if not text.lstrip().startswith("{"):
         for number, line in enumerate(lines, 1):
             name, _, setting = (part.strip().strip("\"'") for part in line.partition(":"))
@@ -57,5 +58,7 @@ def pass_switches(given: Any) -> PassSwitches:
         try:
             settings[name.strip()] = values.switch(setting)
         except KeyError:
-            raise FormatError(f"{place}: {name} is set to {setting!r}", "Set each pass to on or off.") from None
+            raise FormatError(
+                f"{place}: {name!r} is set neither on nor off", "Write PassName:on or PassName:off."
+            ) from None
     return PassSwitches(settings)

@@ -54,7 +54,8 @@ class _Interface:
 
     def changes(self, graph: Graph) -> bool:
         options = self.options
-        asked = options.gears, options.out_nodes, options.output_type, options.input_fp16_nodes
+        cuts = options.out_nodes not in ((), graph.output_names)  # an importer has done that already
+        asked = cuts, options.gears, options.output_type, options.input_fp16_nodes
         return any((*asked, self.sizes, self.limits, self.preprocessors)) or self._widens(graph)
 
     def _widens(self, graph: Graph) -> bool:

@@ -1,0 +1,137 @@
+"""What `atc` does in each of its modes. `flags` are the command's own, and `options` the model's."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ge import compiler, loading
+from ge.cli import inspect
+from ge.cli.atc.display import progress_bar
+from ge.errors import GEError, ModelFileError, UnsupportedError
+from ge.graph.ir import Graph
+from ge.log import progress
+from ge.model import describe, files, om
+from ge.options import Options
+from ge.options.flags import FLAGS
+from ge.options.values import OptionError
+from ge.passes import interface
+
+Flags: TypeAlias = Mapping[str, Any]
+
+_DEFAULT_REPORT = "check_result.json"
+
+
+@contextmanager
+def error_code(code: str, kind: type[GEError] = GEError) -> Iterator[None]:
+    """Give the errors of a stage the code that they are reported under, unless they have their own."""
+    try:
+        yield
+    except kind as error:
+        vars(error).setdefault("code", code)
+        raise
+
+
+def _path(flags: Flags, name: str) -> Path:
+    if name not in flags:
+        raise OptionError(f"--{name} is required in mode {flags.get('mode', 0)}", f"Add --{name}={FLAGS[name].form}.")
+    return Path(os.path.expanduser(files.as_path(flags[name])))  # the shell leaves a ~ after = alone
+
+
+def _check_writable(path: Path, source: Path) -> None:
+    """Fail now, rather than after the slow work. A missing folder is made only when there is something to write."""
+    with files.file_errors(path, "write"):
+        if path.is_dir():
+            raise ModelFileError(f"cannot write {path}: it is a folder", "Give the name of a file.")
+        if path.is_file() and source.exists() and path.samefile(source):
+            raise ModelFileError(f"cannot write {path}: it is the model that is being read", "Choose another name.")
+        if path.is_file() or not path.exists():
+            tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
+
+
+def _make_folder(path: Path) -> None:
+    with files.file_errors(path, "write"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _write_json(path: Path, contents: Any) -> None:
+    _make_folder(path)
+    files.write_atomically(path, [json.dumps(contents, indent=2).encode(), b"\n"])
+
+
+def _import(source: Path, options: Options) -> Graph:
+    from ge.frontends.onnx import import_model  # reading an .om does not need onnx
+
+    with error_code("E19010", UnsupportedError):
+        return import_model(source, options)
+
+
+def _checked(work: Callable[[], Graph], source: Path, report: Path) -> Graph:
+    """Do `work`, and write whether it failed, and at which of the model's nodes."""
+    _check_writable(report, source)
+    try:
+        graph = work()
+    except ModelFileError:
+        raise
+    except GEError as error:
+        nodes: Mapping[str, list[str]] = getattr(error, "nodes", {})
+        failed = [{"name": name, "type": op, "result": "failed"} for op, names in nodes.items() for name in names]
+        _write_json(report, {"name": source.stem, "result": "failed", "cause": error.cause, "op": failed})
+        raise
+    _write_json(report, {"name": source.stem, "result": "success", "op": []})
+    return graph
+
+
+def _convert(flags: Flags, options: Options) -> None:
+    source, stem = _path(flags, "model"), _path(flags, "output")
+    if flags["output"].endswith("/") or stem.name in ("", ".."):
+        raise OptionError(f"--output={flags['output']} names a folder", "Add the name of the file, without .om.")
+    paths = [Path(f"{stem}.om")]
+    _check_writable(paths[0], source)
+    with progress_bar():
+        progress.get()("Reading the model", 0, 1)
+        if "check_report" in flags:
+            graph = _checked(lambda: _import(source, options), source, _path(flags, "check_report"))
+        else:
+            graph = _import(source, options)
+        model = compiler.convert(graph, options)
+        if not options.gears and any(isinstance(d, str) for spec in model.inputs + model.outputs for d in spec.shape):
+            # Newer scripts open a dynamic-shape model by this name, and older ones by the plain name.
+            paths.append(Path(f"{stem}_linux_{flags.get('host_env_cpu', platform.machine())}.om"))
+            _check_writable(paths[-1], source)
+        _make_folder(stem)
+        for done, path in enumerate(paths):
+            progress.get()("Saving", done, len(paths))
+            model.save(path)
+    if flags.get("display_model_info"):
+        inspect.show(model)
+
+
+def _to_json(flags: Flags, options: Options) -> None:
+    source, target = _path(flags, "model" if "model" in flags and "om" not in flags else "om"), _path(flags, "json")
+    _check_writable(target, source)
+    if source.suffix.lower() != ".om" and ("framework" in flags or source.suffix.lower() == ".onnx"):
+        graphs = [interface.apply(_import(source, options), options)]
+    else:
+        graphs = [stored.outline for stored in om.File.at(source).models(trust_code=False)]
+    described = [describe.to_json(graph) for graph in graphs]
+    _write_json(target, described[0] | {"graph": [graph for member in described for graph in member["graph"]]})
+
+
+def _precheck(flags: Flags, options: Options) -> None:
+    source, report = _path(flags, "model"), _path({"check_report": _DEFAULT_REPORT, **flags}, "check_report")
+    _checked(lambda: interface.apply(_import(source, options), options), source, report)
+
+
+def _show(flags: Flags, options: Options) -> None:
+    for model in loading.models_in(om.File.at(_path(flags, "om"))):
+        inspect.show(model)
+
+
+MODES: Mapping[str, Callable[[Flags, Options], None]] = {"0": _convert, "1": _to_json, "3": _precheck, "6": _show}
