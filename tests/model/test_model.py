@@ -96,12 +96,12 @@ def test_input_shape_fixes_sizes(input_shape):
     [
         ({"input_shapes": {}}, "Did you mean input_shape"),
         ({"colour": 1}, "no option colour"),
-        ({"input_shape": "x=5,16"}, "malformed"),
-        ({"input_shape": {"x": [-2, 16]}}, "malformed"),
+        ({"input_shape": "x=5,16"}, "input_shape=.* is not valid"),
+        ({"input_shape": {"x": [-2, 16]}}, "input_shape=.* is not valid"),
         ({"input_shape": {"z": [5]}}, "no input 'z'"),
         ({"input_shape": {"x": [5, 17]}}, "input x"),
         ({"input_shape": "x:5,16;ids:6"}, "batch is 5"),
-        ({"disable_reuse_memory": "perhaps"}, "True or False"),
+        ({"disable_reuse_memory": "perhaps"}, "disable_reuse_memory=.perhaps. is not valid"),
     ],
 )
 def test_a_bad_option(options, message):
