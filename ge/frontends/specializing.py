@@ -11,7 +11,7 @@ from ge.graph.constants import Array
 from ge.graph.ir import TensorType
 from ge.graph.signature import TensorSpec, bind_sizes
 from ge.log import log
-from ge.model.model import Model, _as_input, remember
+from ge.model.model import Model, remember
 from ge.ops.scope import Mode, Scope
 
 MAX_VARIANTS = 64
@@ -63,10 +63,6 @@ class SpecializingModel(Model):
     def run(self, inputs: Inputs = ()) -> list[Array]:
         return self.variant(inputs).run(inputs)
 
-    def _arrays(self, inputs: Any) -> list[Array]:
-        given = [inputs[name] for name in self._types] if isinstance(inputs, Mapping) else inputs
-        return [_as_input(x, value) for x, value in zip(given, self._outline.inputs, strict=True)]
-
     def variant(self, inputs: Inputs) -> Model:
         """The ordinary model that serves `inputs`. It ignores the contents of the inputs in `specialized_on`."""
         arrays = dict(zip(self._types, self._arrays(inputs), strict=True))
@@ -100,7 +96,7 @@ class SpecializingModel(Model):
             )
         return self._latest.report(input_shape)
 
-    def save(self, *arguments: Any, **keywords: Any) -> NoReturn:
+    def _compiled(self) -> NoReturn:
         raise UnsupportedError(f"it cannot be saved, since {self._need.cause}", self._need.remedy, self._need.source)
 
     def __repr__(self) -> str:

@@ -4,6 +4,7 @@ Run `python -m tests.frontends.conformance --help`.
 """
 
 import argparse
+import contextlib
 import json
 import pickle
 import re
@@ -29,9 +30,11 @@ from ge.options import Options
 DTYPES = "BOOL FLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
 PLAIN_DTYPES = {getattr(TensorProto, name) for name in DTYPES.split()}
 
-# Cases whose expected values no implementation can be held to.
+# Cases that miss the suite's tolerance for a known reason, and the absolute error that they are still held to.
 EXCUSED = {
-    r"test_bernoulli|test_training_dropout(_default)?(_mask)?$": "the expected values come from NumPy's random stream",
+    r"test_bernoulli": (1, "the expected values come from NumPy's random stream"),
+    r"test_dft_inverse(_opset19)?$": (1e-6, "the expected zeros hold a float32 FFT's rounding errors"),
+    r"test_attention_4d_causal_fp16(_expanded)?$": (2**-11, "the expected values round each step to float16"),
 }
 
 # Inputs that the standard defines as shapes, axes or settings, by their names in the ops' schemas. Any other is data.
@@ -123,6 +126,15 @@ def interpreted(model, inputs):
             values.update({name: feed[name] for name in error.names})
 
 
+def excuse_for(case, expected, outputs):
+    for pattern, (atol, reason) in EXCUSED.items():
+        if re.match(pattern, case.name):
+            with contextlib.suppress(AssertionError):
+                Runner.assert_similar_outputs(expected, outputs, rtol=case.rtol, atol=atol)
+                return reason
+    return None
+
+
 def judge(case, run=compiled, verbose=False):
     is_native = True
     try:
@@ -132,8 +144,7 @@ def judge(case, run=compiled, verbose=False):
             try:
                 Runner.assert_similar_outputs(expected, outputs, rtol=case.rtol, atol=case.atol)
             except AssertionError as error:
-                excuse = next((why for pattern, why in EXCUSED.items() if re.match(pattern, case.name)), None)
-                if excuse and [(y.dtype, y.shape) for y in outputs] == [(y.dtype, y.shape) for y in expected]:
+                if excuse := excuse_for(case, expected, outputs):
                     return Result(case.name, "excused", message=excuse)
                 return Result(case.name, "wrong", message=" ".join(str(error).split())[:300])
     except Exception as error:

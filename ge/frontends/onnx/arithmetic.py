@@ -14,12 +14,14 @@ from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
+from ge.ops import checks
 from ge.ops.operands import OPS
 from ge.ops.tensor import Tensor
 
 _SAME_NAMES = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Div Equal Exp Expm1 Floor "
-    "Greater HardSwish Less Log Log1p Mish Mul Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub Tan Tanh"
+    "Greater HardSwish Less Log Log1p Mish Mul Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub "
+    "Tan Tanh"
 )
 _GE_NAMES = {name: name for name in _SAME_NAMES.split()} | {
     "And": "LogicalAnd",
@@ -162,12 +164,18 @@ def swish(node: Node, x: Tensor) -> Tensor:
 
 @translates("Gemm")
 def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    transposes = {"transpose_x1": bool(node["transA"]), "transpose_x2": bool(node["transB"])}
+    checks.rank_is("B", b, 2)
     alpha, beta = node["alpha"], node["beta"]
     c = None if beta == 0 else c
+
+    def product(bias: Tensor | None) -> Tensor:
+        if a.ndim == 2 or node.opset < 29:
+            return es.MatMulV2(a, b, bias, transpose_x1=bool(node["transA"]), transpose_x2=bool(node["transB"]))
+        return es.BatchMatMulV2(a, b, bias, adj_x1=bool(node["transA"]) and a.ndim > 1, adj_x2=bool(node["transB"]))
+
     if alpha == 1 and (c is None or beta == 1):
-        return es.MatMulV2(a, b, c, **transposes)
-    result = es.Mul(as_float(es.MatMulV2(a, b, **transposes)), alpha)
+        return product(c)
+    result = es.Mul(as_float(product(None)), alpha)
     if c is not None:
         result = es.Add(result, es.BroadcastTo(es.Mul(as_float(c), beta), result.shape))
     return cast(result, a.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -12,11 +12,11 @@ from ge.es_api import es_all as es
 from ge.frontends.onnx import sizes, structure
 from ge.frontends.onnx.registry import Node, number, translates
 from ge.frontends.onnx.translation import ModelScope, Subgraph
-from ge.graph import dims
+from ge.graph import dims, ir
 from ge.ops import checks, guards
 from ge.ops.operands import ValueNeededError, as_tensor
-from ge.ops.scope import active
-from ge.ops.tensor import Tensor, as_dim
+from ge.ops.scope import Scope, active
+from ge.ops.tensor import Tensor
 
 MAX_UNROLLED = 4096  # iterations
 _TYPICAL_SIZE = 64  # stands in for a symbolic size when a branch has to be guessed
@@ -33,21 +33,40 @@ def _tensors(values: Sequence[Any]) -> list[Tensor]:
     return list(values)
 
 
-def _attempt(build: Callable[[], Sequence[Tensor]], *, may_assume: bool = True) -> Sequence[Tensor] | None:
-    """The results of `build`, or else None, with its assumptions withdrawn, if its shapes do not work out."""
+def _sizes_in(nodes: Iterable[ir.Node]) -> frozenset[dims.Symbol]:
+    return dims.symbols(*(size for node in nodes for value in node.outputs for size in value.type.shape))
+
+
+def _check_no_late_sizes(node: ir.Node) -> None:
+    """A run cannot return to Python for a size from within a branch or a loop."""
+    inner = _sizes_in(inner for graph in node.subgraphs() for inner in graph.walk())
+    scope: Scope | None = active()
+    while scope and inner:
+        inner -= _sizes_in(other for other in scope.nodes if other is not node)
+        scope = scope.parent
+    if inner:
+        raise ShapeError("a size within it depends on data")
+
+
+def _rolled_or_inlined(
+    rolled: Callable[[], Sequence[Tensor]], inlined: Callable[[], Sequence[Any]], *, may_assume: bool = True
+) -> tuple[Any, ...]:
+    """The results of `rolled` if its shapes work out. Otherwise it is withdrawn, with its assumptions."""
     scope = active()
-    assumed, count = dict(scope.root.guards), len(scope.nodes)
+    assumed, count, failure = dict(scope.root.guards), len(scope.nodes), None
     try:
-        results = build()
+        results = rolled()
+        _check_no_late_sizes(scope.nodes[-1])
         if may_assume or len(scope.root.guards) == len(assumed):
-            return results
-    except (ShapeError, BoundsError, ValueNeededError):
-        pass
+            return tuple(results)
+    except (ShapeError, BoundsError, ValueNeededError) as error:
+        failure = error
     scope.root.guards = assumed
-    del scope.nodes[count:]
-    scope.captures = {outer: inner for outer, inner in scope.captures.items() if inner.node in scope.nodes}
-    scope.inputs = [value for value in scope.inputs if value.node in scope.nodes]
-    return None
+    scope.nodes[count:] = [node for node in scope.nodes[count:] if node.type == "Data"]  # captures stay
+    try:
+        return tuple(inlined())
+    except ValueNeededError as need:
+        raise need from need.__cause__ or failure
 
 
 def _guess(flag: Any) -> bool:
@@ -65,14 +84,18 @@ def if_(node: Node, condition: Tensor) -> tuple[Any, ...]:
     then, otherwise = node["then_branch"], node["else_branch"]
     condition = _scalar(condition)
     known = condition.value.known
-    if known is None or (known.dtype == object and guards.hint(known.item()) is None):
-        branches = {"then_branch": lambda: _tensors(then()), "else_branch": lambda: _tensors(otherwise())}
-        # What a branch assumes of sizes holds for the whole graph, which would defeat a test of those sizes.
-        results = _attempt(lambda: es.If(condition, [], **branches), may_assume=known is None)
-        if results is not None:
-            return tuple(results)
-    holds = _guess(known.item()) if known is not None and known.dtype == object else number(condition)
-    return tuple(then() if holds else otherwise())
+    flag = known.item() if known is not None and known.dtype == object else None
+
+    def rolled() -> Sequence[Tensor]:
+        return es.If(condition, [], then_branch=lambda: _tensors(then()), else_branch=lambda: _tensors(otherwise()))
+
+    def inlined() -> Sequence[Any]:
+        return then() if (number(condition) if flag is None else _guess(flag)) else otherwise()
+
+    if known is not None and (flag is None or guards.hint(flag) is not None):
+        return tuple(inlined())
+    # What a branch assumes of sizes holds for the whole graph, which would defeat a test of those sizes.
+    return _rolled_or_inlined(rolled, inlined, may_assume=flag is None)
 
 
 def _stacked(history: Sequence[Sequence[Tensor]]) -> list[Tensor]:
@@ -99,7 +122,10 @@ class _Loop:
             stand_ins = [Tensor(trial, trial.add_input("state", x.value.type)) for x in [sizes.int64(0), *state]]
             goes_on, following, rows = self.step(stand_ins[0], stand_ins[1:])
             known = goes_on.value.known
-        if [x.dims for x in _tensors(following)] != [x.dims for x in state] and self._has_fixed_limit():
+        # Symbolic sizes that merely differ are assumed to be equal, if the loop could not be unrolled anyway.
+        pairs = zip(state, _tensors(following), strict=True)
+        changes = [new - old for x, y in pairs for old, new in zip(x.dims, y.dims, strict=False) if new != old]
+        if changes and (self._has_fixed_limit() or any(map(dims.is_nonnegative, changes))):
             raise ShapeError("the state changes its shape")
         if not rows:
             return self._while()[2:]
@@ -119,7 +145,7 @@ class _Loop:
 
     def _has_fixed_limit(self) -> bool:
         known = None if self.limit is None else self.limit.value.known
-        return known is not None and known.dtype != object and known <= MAX_UNROLLED
+        return known is not None and known.dtype != object and known.item() <= MAX_UNROLLED
 
     def _while(self) -> Sequence[Tensor]:
         def holds(iteration: Tensor, condition: Tensor, *state: Tensor) -> Tensor:
@@ -148,8 +174,7 @@ class _Loop:
 @translates("Loop")
 def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = None, *state: Any) -> tuple[Any, ...]:
     subject = _Loop(node["body"], limit, condition, state)
-    results = _attempt(subject.rolled)
-    return tuple(subject.unrolled() if results is None else results)
+    return _rolled_or_inlined(subject.rolled, subject.unrolled)
 
 
 def _moved(x: Tensor, source: int, target: int) -> Tensor:
@@ -176,7 +201,7 @@ def _scan(node: Node, *inputs: Tensor) -> list[Tensor]:
         _oriented(_moved(x, axis, 0), direction)
         for x, axis, direction in zip(inputs[carried:], each("scan_input_axes", scanned), directions, strict=True)
     ]
-    length = as_dim(sources[0].shape[0])
+    length = sources[0].shape[0]
     results = es.Scan(
         [*inputs[:carried], *sources], num_carried=carried, num_scanned=scanned, length=length, body=node["body"]
     )

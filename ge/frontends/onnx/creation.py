@@ -31,7 +31,7 @@ def constant(node: Node) -> Any:
 
 @translates("Shape")
 def shape(node: Node, x: Tensor) -> Tensor:
-    kept = x.dims[node.get("start") : node.get("end")]
+    kept = x.shape[node.get("start") : node.get("end")]
     return es.Sizes(values=kept, shape=[len(kept)])
 
 

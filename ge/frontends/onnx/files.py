@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ge.errors import FormatError, MissingFileError, ModelFileError
 from ge.frontends.onnx.tensors import TensorReader
@@ -62,11 +62,23 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise ModelFileError(f"{path} cannot be read: {error}") from None
     try:
         model = onnx.ModelProto.FromString(data)
-        if model.HasField("graph"):
+        if model.HasField("graph") and _has_sound_text(model):
             return model
     except DecodeError:
         pass
     raise FormatError(*_diagnose(path, data))
+
+
+def _has_sound_text(model: Message) -> bool:
+    """Protobuf accepts a string that is not UTF-8, and hands it over as bytes."""
+    pending = [model]
+    while pending:
+        for field, value in pending.pop().ListFields():
+            if field.type == field.TYPE_MESSAGE:
+                pending += [value] if isinstance(value, Message) else value
+            elif field.type == field.TYPE_STRING and not isinstance(value, str) and set(map(type, value)) - {str}:
+                return False
+    return True
 
 
 def _diagnose(path: Path, data: bytes) -> tuple[str, str]:

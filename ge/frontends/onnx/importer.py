@@ -143,6 +143,8 @@ class Importer:
                 names.add(value.node.name)
         if is_data or not symbols <= declared or not (names or symbols):
             cause = f"it needs the contents of {error.value.node.name} at compile time, but they depend on data"
+            if isinstance(error.__cause__, GEError):
+                cause += f"; it cannot wait until run time, since {error.__cause__.cause}"
             return TraceError(cause, "Export the model with a constant there.", error.source)
         return ValuesNeededError([n for n in self.inputs if n in names], sorted(s.name for s in symbols), error.source)
 

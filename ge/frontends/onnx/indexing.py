@@ -13,7 +13,9 @@ from ge.frontends.onnx.arithmetic import as_float, cast
 from ge.frontends.onnx.registry import Node, ints, translates
 from ge.frontends.onnx.shapes import listed_axes
 from ge.graph import dims, dtypes
+from ge.graph.dims import Dim
 from ge.ops import checks, guards
+from ge.ops.scope import active
 from ge.ops.tensor import Tensor, as_dim
 
 _FAR = 2**31 - 1  # exporters write this, or the greatest int64, for an open end
@@ -26,10 +28,23 @@ def _bound(entry: Any, size: Any) -> Any:
     return (_END if entry > 0 else -_END) if is_open else entry
 
 
+def _follows(end: Any, start: Any) -> bool:
+    """Whether `end` is `start + 1`, which is how exporters write x[i : i + 1]."""
+    if not isinstance(start, Tensor) or not isinstance(end, Tensor) or end.value.node.type != "Add":
+        return False
+    left, right = (sizes.entries(Tensor(end.scope, x))[0] for x in end.value.node.inputs)
+    return any(
+        isinstance(a, Tensor) and a.value is start.value and isinstance(b, int) and b == 1
+        for a, b in ((left, right), (right, left))
+    )
+
+
 def _late_slice(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
     """A slice along one axis, whose bounds depend on data."""
     size = x.shape[axis]
     checks.positive("the length of a step", abs(step))
+    if step == 1 and active().parent and _follows(end, start):  # no size can be read here, so the row must exist
+        return es.GatherV2(x, es.Reshape(start, [1]), axis)
 
     def clamped(bound: Any, low: int, high: Any) -> Tensor:
         position = sizes.scalar(bound)
@@ -39,6 +54,16 @@ def _late_slice(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor
     stop = clamped(end, 0, size) if step > 0 else clamped(end, -1, size - 1)
     count = sizes.read(es.Maximum(es.Neg(es.FloorDiv(es.Sub(first, stop), step)), 0))
     return es.GatherV2(x, es.Add(es.Mul(sizes.positions(count), step), first), axis)
+
+
+def _is_one_row(start: Any, end: Any, step: int, size: Dim) -> bool:
+    """Whether a slice is the first or the last row of an axis whose size the inputs give, and is taken not to be 0.
+
+    Its length is then 1, which broadcasts, rather than min(size, 1).
+    """
+    given = dims.symbols(*(dim for value in active().root.inputs for dim in value.type.shape))
+    is_an_end = (as_dim(start), as_dim(end), step) in ((0, 1, 1), (-1, _END, 1))
+    return is_an_end and not isinstance(size, int) and size.symbols <= given and guards.hint(size) != 0
 
 
 @translates("Slice")
@@ -57,6 +82,11 @@ def slice_(node: Node, x: Tensor, starts: Any = None, ends: Any = None, axes: An
             x = _late_slice(x, axis, start, end, step)
             continue
         start, end = _bound(start, x.dims[axis]), _bound(end, x.dims[axis])
+        if _is_one_row(start, end, step, x.dims[axis]):
+            offsets, lengths = [0] * x.ndim, list(x.shape)
+            offsets[axis], lengths[axis] = (x.shape[axis] - 1 if start else 0), 1
+            x = es.Slice(x, offsets, lengths)
+            continue
         if step < 0 and not (isinstance(start, int) and start >= -1):  # unlike Python, ONNX clamps this to the front
             start = dims.maximum(as_dim(start), -x.dims[axis])
         spans.append((start, end, axis, step))
@@ -92,9 +122,10 @@ def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
 
 
 def _scattered_mean(add: Callable[[Tensor, Tensor], Tensor], x: Tensor, updates: Tensor) -> Tensor:
-    """The mean of each element and its updates."""
+    """The mean of each element and its updates. For integers it is rounded down."""
+    divide = es.Div if x.dtype in dtypes.FLOATS else es.FloorDiv
     wide, more = (as_float(y) if x.dtype in dtypes.FLOATS else sizes.int64(y) for y in (x, updates))
-    return cast(es.Div(add(wide, more), add(es.OnesLike(wide), es.OnesLike(more))), x.dtype)
+    return cast(divide(add(wide, more), add(es.OnesLike(wide), es.OnesLike(more))), x.dtype)
 
 
 @translates("ScatterElements", "Scatter")

@@ -30,6 +30,8 @@ def _unless_zero(size: Any, original: Any) -> Any:
         return es.SelectV2(es.Equal(size, 0), original, size)
     if isinstance(size, int):
         return size or original
+    if dims.mod(as_dim(original), as_dim(size)) == 0:
+        return size
     try:
         guards.require_at_most(dims.minimum(as_dim(original), 1), as_dim(size), "")
     except ShapeError:

@@ -43,12 +43,11 @@ class TensorReader:
         self._files: dict[Path, mmap.mmap | bytes] = {}
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
-        is_sparse = isinstance(tensor, onnx.SparseTensorProto)
         name = tensor.values.name if isinstance(tensor, onnx.SparseTensorProto) else tensor.name
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError(f"its shape is {list(tensor.dims)}")
-            return self._sparse(tensor) if is_sparse else self._dense(tensor)  # type: ignore[arg-type]
+            return self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor)
         except FormatError:
             raise
         except (ValueError, TypeError, KeyError, IndexError, MemoryError) as error:

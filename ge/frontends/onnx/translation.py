@@ -192,7 +192,7 @@ def _check(node: NodeProto, schema: OpSchema, opset: int) -> None:
     for name, formal in zip(node.input, schema.inputs, strict=False):
         if not name and formal.option == OpSchema.FormalParameterOption.Single:
             raise FormatError(f"the input {formal.name} is missing", _EXPORT_AGAIN)
-    declared = schema.attributes
+    declared: Mapping[str, Any] = schema.attributes
     for attribute in node.attribute:
         if attribute.name not in declared:
             if not attribute.name.startswith("_"):  # which marks a tool's own notes
