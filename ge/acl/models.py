@@ -14,13 +14,8 @@ from ge.acl.interface import GEAR_INPUT, Gear, Interface, Port
 from ge.errors import GEError
 from ge.graph.constants import Array
 from ge.graph.dtypes import I64, U8, DataType
+from ge.loading import memory_sizes
 from ge.model.model import Model
-
-
-def _footprint(model: Model) -> int:
-    """The weights, and the workspace at the largest gear. One whose size is not yet known counts for nothing."""
-    reports = [model.report(shapes) for shapes in model._gears()] or [model.report()]
-    return reports[0]["weight_bytes"] + max(report["workspace_bytes"] or 0 for report in reports)
 
 
 def _check_shapes(model: Model, shapes: tuple[tuple[int, ...], ...]) -> None:
@@ -84,7 +79,7 @@ class LoadedModel(Resource):
     def __init__(self, model: Model, is_bundled: bool = False) -> None:
         self._model: Model | None = model
         self.interface, self.is_bundled = Interface(model), is_bundled
-        self._nbytes = _footprint(model)
+        self._nbytes = sum(memory_sizes(model))
         device.charge(self._nbytes)
         super().__init__()
 
