@@ -11,6 +11,7 @@ from ge.graph.dims import Dim, Expr, Symbol
 from ge.graph.dtypes import DType
 from ge.graph.ir import Graph, Guard, TensorType, Value, substitute_attr
 from ge.graph.signature import bind_sizes, check_input_names, sizes_from
+from ge.ops.elementwise import ClipByValue
 from ge.ops.graph_ops import Cast
 from ge.ops.interpreter import replay
 from ge.ops.scope import Mode, Scope, Site
@@ -50,6 +51,7 @@ class _Interface:
         self._share_gear_symbols()
         self.preprocessors: dict[str, Preprocessor] = {}
         self._add_preprocessors()
+        self._check_open_sizes()
         self.limits = list(self._range_guards())
 
     def changes(self, graph: Graph) -> bool:
@@ -85,6 +87,21 @@ class _Interface:
                 raise OptionError(f"AIPP makes input {name} uint8, not float16", "Take it out of input_fp16_nodes.")
             self.preprocessors[name] = Preprocessor(block, name, self._network_type(name), self.options.input_format)
             self._decide(self.preprocessors[name].decided_sizes(self._network_type(name).shape))
+
+    def _check_open_sizes(self) -> None:
+        gears = self.options.gears
+        for name, axis in gears.columns(self.options.input_shape) if gears else ():
+            if isinstance(size := self._network_type(name).shape[axis], int):
+                raise OptionError(
+                    f"the gears fill axis {axis} of input {name}, but it is fixed at {size}",
+                    "Make the size symbolic, and give it no value in input_shape or the AIPP file.",
+                )
+        for name in self.declared:
+            # A run reads the value of each symbol from an axis, and so could not check an expression.
+            if not all(isinstance(size, int | Symbol) for size in self._input_type(name).shape):
+                raise OptionError(
+                    f"input {name} shares an open size with an axis that AIPP changes", "Fix it with input_shape."
+                )
 
     def _range_guards(self) -> Iterator[Guard]:
         for name, ranges in self.options.input_ranges.items():
@@ -157,7 +174,10 @@ class _Interface:
 
 def _cast(scope: Scope, value: Value, dtype: DType, site: Site) -> Value:
     scope.site = site
-    return value if value.type.dtype == dtype else Cast(Tensor(scope, value), dst_type=dtype).value
+    tensor = Tensor(scope, value)
+    if tensor.dtype in dtypes.FLOATS and dtype in (dtypes.I8, dtypes.U8):  # a pixel of 256 must not turn black
+        tensor = ClipByValue(tensor, *dtypes.limits(dtype))
+    return value if tensor.dtype == dtype else Cast(tensor, dst_type=dtype).value
 
 
 def _broken(guards: Iterable[Guard], sizes: Mapping[str, int]) -> Guard | None:
@@ -186,4 +206,4 @@ def _checked_gears(graph: Graph, options: Options) -> Iterator[dict[str, int]]:
                 _enforce((graph.rebuild(sizes) if graph.rebuild else graph).guards, sizes)
         except GEError as error:
             cause = f"{options.gears.flag} has the gear {','.join(map(str, gear))}, which does not fit: {error.cause}"
-            raise OptionError(cause, "Remove the gear, or make the model's sizes symbolic.") from None
+            raise OptionError(cause, "Remove the gear.") from None

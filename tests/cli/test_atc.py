@@ -171,7 +171,7 @@ def test_mode_3_reports_and_converts_nothing(succeeds, fails):
 
 def test_log_levels(succeeds):
     relative = [*STATIC, "--soc_version=Ascend710"]
-    assert "emulated as Ascend310P3" in succeeds(*relative, "--log=warning")[1]
+    assert succeeds(*relative)[1].startswith("[WARNING] GE: Ascend710 is emulated as Ascend310P3")
     assert "[INFO] GE: built net" in succeeds(*relative, "--log=info")[1]
     assert succeeds(*relative, "--log=null")[1] == ""
     assert "ASCEND_GLOBAL_LOG_LEVEL" not in os.environ

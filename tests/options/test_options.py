@@ -128,10 +128,11 @@ def test_what_would_change_the_result_is_refused_by_name(name, value, remedy):
 def test_every_real_soc_spelling_finds_a_chip(caplog):
     assert soc.lookup("ascend310p3") == ("Ascend310P3", 24 * 2**30)
     assert not caplog.records
-    relatives = (
+    spellings = (
         "310B2 310B3 310P1 310P2 310P4 310P5 310P7 710 910 910B 910ProA 910ProB 910PremiumA 910B2C 910B4-1 950 "
         "910_9362 910_9363 910_9372 910_9381 910_9382 910_9391 910_9392"
-    ).split()
+    )
+    relatives = spellings.split()
     with caplog.at_level(logging.WARNING, "ge"):
         found = {name: soc.lookup(f"Ascend{name}").name for name in relatives}
     assert len(caplog.records) == len(relatives)

@@ -159,6 +159,9 @@ def test_image_gears_with_yuv():
     for shape in [(1, 4, 4, 1), (1, 3, 3, 1)]:
         with pytest.raises(ge.GEError, match="the graph needs"):
             model.run([image(*shape)])
+    with pytest.raises(ge.GEError, match="fixed at 2"):
+        fixed = {"input_format": "YUV420SP_U8", "src_image_size_h": 2}
+        ge.compile(identity([1, 3, -1, -1]), insert_op_conf=fixed, **options)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +175,7 @@ def test_image_gears_with_yuv():
         ([1, 4, 4, 3], {}, "input_format, which is NCHW"),
         ([1, 1, 4, 4], {}, "3 channel"),
         ([3, 4], {}, "4-D"),
+        ([1, 3, "side", "side"], {"input_format": "YUV420SP_U8"}, "shares an open size"),
         ([1, 3, 5, 4], {"input_format": "YUV420SP_U8"}, "make the size even"),
     ],
 )

@@ -81,6 +81,12 @@ def test_out_nodes_cut_the_graph_and_order_the_outputs():
     np.testing.assert_array_equal(doubled, (2 * x).astype(np.int8), strict=True)
 
 
+def test_bytes_saturate():
+    x = np.float32([[-3, 1.7, 300, np.inf]])
+    graph = applied(added(), out_nodes="Add_0", output_type="UINT8")
+    np.testing.assert_array_equal(interpret(graph, [x, np.zeros_like(x)])[0], [[0, 1, 255, 255]])
+
+
 def test_a_cut_keeps_the_source_of_a_size_that_depends_on_data():
     builder = GraphBuilder()
     x = builder.create_input(name="x", shape=[5])
@@ -122,7 +128,7 @@ def test_jit_takes_the_same_options():
         ((), {"output_type": "Add_0:0:FP16"}, "Add it to out_nodes"),
         ((), {"input_shape": "x:-1,3", "dynamic_batch_size": "1,2"}, "input y has open sizes"),
         ((), {"input_shape": "x:-1,3;y:-1,3", "dynamic_dims": "2,2;4,3"}, "gear 4,3, which does not fit"),
-        (([2, 3], [2, 3]), {"input_shape": "x:-1,3", "dynamic_batch_size": "2,4"}, "gear 4, which does not fit"),
+        (([2, 3], [2, 3]), {"input_shape": "x:-1,3", "dynamic_batch_size": "2,4"}, "fixed at 2"),
         (([2, 3], [2, 3]), {"input_shape": "x:1~4,3"}, "fixed at 2"),
     ],
 )

@@ -19,8 +19,8 @@ _LEVELS = ("debug", "info", "warning", "error", "null")  # in the order of the v
 def log_level(name: str | None) -> Iterator[None]:
     """Let `--log` take the place of the variable, which the compiler reads at each build."""
     before = os.environ.get(_VARIABLE)
-    if name:
-        os.environ[_VARIABLE] = str(_LEVELS.index(name))
+    if name or not before:
+        os.environ[_VARIABLE] = str(_LEVELS.index(name or "warning"))
     logging.configure()
     try:
         yield
