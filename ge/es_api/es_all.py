@@ -984,14 +984,19 @@ def GridSamplerND(
     interpolation_mode: str = "bilinear",
     padding_mode: str = "zeros",
     align_corners: bool = False,
+    normalized: bool = True,
 ) -> Result:
-    """GridSampler2D with any number of spatial axes. The coordinates in `grid` begin with that of the last axis."""
+    """GridSampler2D with any number of spatial axes. The coordinates in `grid` begin with that of the last axis.
+
+    If they are not `normalized`, they count pixels.
+    """
     return OPS["GridSamplerND"](
         x,
         grid,
         interpolation_mode=interpolation_mode,
         padding_mode=padding_mode,
         align_corners=align_corners,
+        normalized=normalized,
     )
 
 

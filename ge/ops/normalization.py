@@ -287,4 +287,8 @@ def LogSoftmaxV2(logits: Tensor, *, axes: Sequence[int] = (-1,)) -> Tensor:
     """The logarithm of the softmax over `axes`, which stays finite where the softmax underflows."""
     axes = guards.normalize_axes(axes, logits.ndim)
     shifted = _below_maximum(logits, axes)
-    return p.sub(shifted, views.spread(p.log(combined(p.exp(shifted), axes, "add")), logits.dims, axes))
+    # The greatest element's 1 is kept out of the sum, where it would round away a likely class's small logarithm.
+    is_greatest = p.eq(shifted, 0)
+    lesser = combined(p.select(is_greatest, 0, p.exp(shifted)), axes, "add")
+    ties = p.sub(combined(p.astype(is_greatest, logits.dtype), axes, "add"), 1)
+    return p.sub(shifted, views.spread(p.log1p(p.add(lesser, ties)), logits.dims, axes))

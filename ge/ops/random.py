@@ -20,8 +20,7 @@ from ge.ops.tensor import Tensor
 
 
 @host.function
-def draw(*, distribution: str, shape: tuple[int, ...], seed: int | None, state: dict[str, Any] | None = None) -> Array:
-    state = {} if state is None else state
+def draw(*, distribution: str, shape: tuple[int, ...], seed: int | None, state: dict[str, Any]) -> Array:
     if "stream" not in state:  # NumPy keeps the streams of RandomState the same in every release, unlike Generator's
         state["stream"] = np.random.RandomState(None if seed is None else seed % 2**32)
     stream = state["stream"]

@@ -66,9 +66,12 @@ def _terms(x: Tensor, shape: Shape, index: Shape, taps: Sequence[Sequence[_Tap]]
     return terms
 
 
-def _grid_taps(coordinate: Tensor, length: Dim, mode: str, padding_mode: str, align_corners: bool) -> list[_Tap]:
+def _in_pixels(coordinate: Tensor, length: Dim, align_corners: bool) -> Tensor:
     shifted = p.add(coordinate, 1)
-    source = p.mul(p.mul(shifted, 0.5), length - 1) if align_corners else p.mul(p.sub(p.mul(shifted, length), 1), 0.5)
+    return p.mul(p.mul(shifted, 0.5), length - 1) if align_corners else p.mul(p.sub(p.mul(shifted, length), 1), 0.5)
+
+
+def _grid_taps(source: Tensor, length: Dim, mode: str, padding_mode: str, align_corners: bool) -> list[_Tap]:
     taps = []
     for position, share in _neighbours(source, mode):
         inside = p.bit_and(p.le(0, position), p.lt(position, length)) if padding_mode == "zeros" else None
@@ -88,8 +91,12 @@ def GridSamplerND(
     interpolation_mode: str = "bilinear",
     padding_mode: str = "zeros",
     align_corners: bool = False,
+    normalized: bool = True,
 ) -> Tensor:
-    """GridSampler2D with any number of spatial axes. The coordinates in `grid` begin with that of the last axis."""
+    """GridSampler2D with any number of spatial axes. The coordinates in `grid` begin with that of the last axis.
+
+    If they are not `normalized`, they count pixels.
+    """
     checks.one_of("interpolation_mode", interpolation_mode, _MODES)
     checks.one_of("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     checks.rank_at_least("x", x, 3)
@@ -100,7 +107,8 @@ def GridSamplerND(
     shape, taps = (batch, *grid.dims[1:-1], x.dims[1]), []
     for axis, length in enumerate(x.dims[2:]):
         coordinate = views.pick(blendable(grid), [rank + 1], rank - 1 - axis)
-        along = _grid_taps(coordinate, length, mode, padding_mode, align_corners)
+        source = _in_pixels(coordinate, length, align_corners) if normalized else coordinate
+        along = _grid_taps(source, length, mode, padding_mode, align_corners)
         taps.append([tap.placed(shape, range(rank + 1)) for tap in along])
     image = to_channels_last(x if mode == "nearest" else blendable(x), "NCHW")
     y = functools.reduce(p.add, _terms(image, shape, (AXIS[0], *LOOKUP[:rank], AXIS[rank + 1]), taps))

@@ -104,12 +104,14 @@ def deform_conv(
     taps, positions = math.prod(w.shape[2:]), places[0].shape[rank:]
     shifts = offset.astype(wide).reshape(batch * parts, taps, rank, *positions)
     coordinates = [
-        (2 * ((place - window.before).reshape(taps, *positions).astype(wide) + shifts[:, :, axis]) + 1) / length - 1
-        for axis, (place, window, length) in enumerate(zip(places, windows, lengths, strict=True))
+        (place - window.before).reshape(taps, *positions).astype(wide) + shifts[:, :, axis]
+        for axis, (place, window) in enumerate(zip(places, windows, strict=True))
     ]
     grid = np.stack(coordinates[::-1], -1).reshape(batch * parts, taps * positions[0], *positions[1:], rank)
-    samples = es.GridSamplerND(x.astype(wide).reshape(batch * parts, channels // parts, *lengths), grid)
-    samples = samples.reshape(batch, parts, channels // parts, taps, *positions)
+    images = x.astype(wide).reshape(batch * parts, channels // parts, *lengths)
+    samples = es.GridSamplerND(images, grid, normalized=False).reshape(
+        batch, parts, channels // parts, taps, *positions
+    )
     if mask is not None:
         samples = samples * mask.astype(wide).reshape(batch, parts, 1, taps, *positions)
     weights = w.astype(wide).reshape(w.shape[0], w.shape[1] * taps, *[1] * rank)

@@ -33,15 +33,18 @@ def _find(table: Array, keys: Any) -> Tensor:
     return es.SelectV2(es.Gather(np.append(table, 0), positions) == keys, (positions + 1) % (len(table) + 1) - 1, -1)
 
 
-def _grams(node: Node) -> dict[tuple[int, ...], int]:
-    """The n-grams that are counted, and the column of each."""
+def _grams(node: Node) -> dict[tuple[int, ...], tuple[int, float]]:
+    """The n-grams that are counted, with the column and the weight of each."""
     pool, columns = node["pool_int64s"], node["ngram_indexes"]
     spans = enumerate(itertools.pairwise([*node["ngram_counts"], len(pool)]), 1)
     grams = [pool[at : at + length] for length, (start, end) in spans for at in range(start, end, length)]
-    if len(grams) != len(columns) or min(columns, default=-1) < 0:
-        raise FormatError(f"ngram_indexes must have a column for each of the {len(grams)} n-grams")
+    weights = (node["mode"] != "TF" and node.get("weights")) or [1.0] * len(columns)
+    if not len(grams) == len(columns) == len(weights) or min(columns, default=-1) < 0:
+        raise FormatError(f"ngram_indexes and weights must have an entry for each of the {len(grams)} n-grams")
     lengths = range(node["min_gram_length"], node["max_gram_length"] + 1)
-    return {gram: column for gram, column in zip(grams, columns, strict=True) if len(gram) in lengths}
+    return {
+        gram: (at, weight) for gram, at, weight in zip(grams, columns, weights, strict=True) if len(gram) in lengths
+    }
 
 
 @translates("TfIdfVectorizer")
@@ -49,6 +52,7 @@ def tf_idf_vectorizer(node: Node, x: Tensor) -> Tensor:
     """Walks a trie of the n-grams from every position at once. A step is a search among the edges of one level."""
     checks.one_of("mode", node["mode"], ("TF", "IDF", "TFIDF"))
     grams, width = _grams(node), max(node["ngram_indexes"]) + 1
+    reduction = "none" if node["mode"] == "IDF" else "add"
     tokens = np.unique(np.array(node["pool_int64s"], np.int64))
     numbers = {token: number for number, token in enumerate(tokens.tolist())}
     rows = _find(tokens, converted(x if x.ndim == 2 else x.reshape(1, x.size), I64))
@@ -58,16 +62,14 @@ def tf_idf_vectorizer(node: Node, x: Tensor) -> Tensor:
     for depth in range(max(map(len, grams), default=0)):
         prefixes = sorted({gram[: depth + 1] for gram in grams if len(gram) > depth})
         edges = np.array([parents[prefix[:-1]] * len(tokens) + numbers[prefix[-1]] for prefix in prefixes])
-        columns = np.array([*(grams.get(prefix, width) for prefix in prefixes), width])
+        columns, weights = zip(*(grams.get(prefix, (width, 0.0)) for prefix in [*prefixes, ()]), strict=True)
+        tables = np.array(columns), np.array(weights, np.float32)
         for skip, state in enumerate(states):
             shift = depth * (skip + 1)
             following = es.PadV3(rows, [0, 0, -shift, shift], -1)
             states[skip] = _find(edges, np.where(following < 0, -1, state * len(tokens) + following))
             if depth or not skip:
-                found = es.Gather(columns, states[skip], negative_index_support=True)
-                counts = es.ScatterElements(counts, found, 1, axis=1, reduction="add")
+                found, worth = (es.Gather(table, states[skip], negative_index_support=True) for table in tables)
+                counts = es.ScatterElements(counts, found, worth, axis=1, reduction=reduction)
         parents = {prefix: position for position, prefix in enumerate(prefixes)}
-    y = es.Minimum(counts[:, :width], 1) if node["mode"] == "IDF" else counts[:, :width]
-    if node["mode"] != "TF" and node.get("weights"):
-        y = y * np.array(node["weights"], np.float32)
-    return y if x.ndim == 2 else y[0]
+    return counts[:, :width] if x.ndim == 2 else counts[0, :width]

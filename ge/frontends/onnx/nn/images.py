@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.precision import converted, widened
-from ge.frontends.onnx.registry import Node, ints, translates
+from ge.frontends.onnx.registry import Node, array, ints, translates
 from ge.graph import dtypes
 from ge.ops import checks, guards
 from ge.ops.tensor import Tensor, as_dim
@@ -16,9 +18,11 @@ _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}  # opset 20 renamed the
 
 @translates("Upsample")
 def upsample(node: Node, x: Tensor, scales: Tensor | None = None) -> Tensor:
-    factors = np.array(node["scales"], np.float32) if scales is None else scales
-    mode = node["mode"].replace("bilinear", "linear")
-    return es.Resize(x, None, factors, coordinate_transformation_mode="asymmetric", mode=mode, nearest_mode="floor")
+    factors = np.array(node["scales"], np.float32) if scales is None else array(scales)
+    scale = partial(es.Resize, coordinate_transformation_mode="asymmetric", mode=node["mode"].removeprefix("bi"))
+    if node["mode"] == "nearest" and (factors < 1).any():  # an axis that shrinks takes the next pixel, not the last
+        x, factors = scale(x, scales=np.minimum(factors, 1), nearest_mode="ceil"), np.maximum(factors, 1)
+    return scale(x, scales=factors, nearest_mode="floor")
 
 
 @translates("Resize")
