@@ -116,6 +116,11 @@ def _take(x: Tensor, at: int, positions: Tensor) -> Tensor:
     return p.gather(x, [lookup], shape=shape, index=p.replaced(AXIS[: x.ndim], at, LOOKUP[0]))
 
 
+def _weighted(x: Tensor, at: int, positions: Tensor, weights: Tensor) -> Tensor:
+    values = _take(x, at, positions)
+    return p.mul(values, views.place(weights, values.dims, [at, x.ndim][: weights.ndim]))
+
+
 def _blend(x: Tensor, at: int, axis: _Axis, sources: Tensor, method: _Method) -> Tensor:
     up, down = (axis.up, dims.maximum(axis.up, axis.down)) if method.antialias else (1, 1)  # the kernel's scale
     reach = dims.ceildiv(SUPPORT[method.mode] * down, up)
@@ -127,11 +132,11 @@ def _blend(x: Tensor, at: int, axis: _Axis, sources: Tensor, method: _Method) ->
         weights = p.select(p.bit_and(p.le(0, taps), p.lt(taps, axis.length)), weights, 0)
     if method.exclude_outside or method.antialias:
         weights = p.div(weights, views.spread(combined(weights, [1], "add"), shape, [1]))
-    values = _take(x, at, taps)
-    terms = p.mul(values, views.place(p.astype(weights, x.dtype), values.dims, [at, x.ndim]))
+    tables = taps, p.astype(weights, x.dtype)
     if isinstance(shape[1], int) and shape[1] <= _UNROLLED_TAPS:
-        return functools.reduce(p.add, (views.pick(terms, [x.ndim], tap) for tap in range(shape[1])))
-    return combined(terms, [x.ndim], "add")
+        columns = ([views.pick(table, [1], tap) for table in tables] for tap in range(shape[1]))
+        return functools.reduce(p.add, (_weighted(x, at, *column) for column in columns))
+    return combined(_weighted(x, at, *tables), [x.ndim], "add")
 
 
 def _resize(x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:

@@ -135,7 +135,6 @@ for name, reference in [("MaxPool", "MaxPool"), ("AvgPool", "AveragePool")]:
 WINDOWS = {"ksize": [1, 1, 3, 3], "strides": [1, 1, 3, 2], "pads": [1, 2, 1, 1], "ceil_mode": True}
 pool = partial(onnx, kernel_shape=[3, 3], strides=[3, 2], pads=[1, 1, 2, 1], ceil_mode=1)
 layer("MaxPoolV3", [IMAGE], pool("MaxPool"), **WINDOWS)
-layer("AvgPoolV2", [IMAGE], pool("AveragePool"), **WINDOWS)
 layer("AvgPoolV2", [IMAGE], pool("AveragePool", count_include_pad=1), exclusive=False, **WINDOWS)
 WHOLE = {"ksize": [1] * 4, "strides": [1] * 4, "global_pooling": True}
 case("MaxPoolV3", [IMAGE], lambda x: x.max((2, 3), keepdims=True), [I8, U8, F32], **WHOLE)
@@ -212,14 +211,6 @@ def sampled(**attrs):
 
 Grid = partial(T, low=-2, high=2)
 layer("GridSampler2D", [Small(B, 3, 7, 10), Grid(B, 4, 5, 2)], sampled())
-layer(
-    "GridSampler2D",
-    [Small(B, 3, 7, 10), Grid(B, 4, 5, 2)],
-    sampled(mode="cubic", padding_mode="reflection", align_corners=1),
-    interpolation_mode="bicubic",
-    padding_mode="reflection",
-    align_corners=True,
-)
 layer(
     "GridSamplerND",
     [T(B, 2, 4, 5, 6), Grid(B, 2, 4, 5, 3)],

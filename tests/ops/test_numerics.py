@@ -94,3 +94,15 @@ def test_const_records_one_frozen_node():
     value[:] = 9
     assert [node.type for node in graph.nodes] == ["Const", "Const"]
     assert graph.nodes[0].get_attr("value").tolist() == [0, 1, 2]
+
+
+def test_log_softmax_keeps_the_logarithm_of_a_likely_class():
+    (y,) = run(es.LogSoftmaxV2, np.float32([[0, -30, -np.inf], [2, 2, -np.inf]]))
+    np.testing.assert_allclose(y, [[-np.exp(-30), -30, -np.inf], [-np.log(2), -np.log(2), -np.inf]], rtol=1e-6)
+
+
+def test_a_grid_of_wild_coordinates_reads_within_the_image():
+    image = np.float32([[[[1, 2], [3, 4]]]])
+    grid = np.float32([[[[np.inf, -np.inf], [-1e30, 1e30], [np.nan, 0]]]])
+    (y,) = run(lambda x, at: es.GridSampler2D(x, at, padding_mode="border"), image, grid)
+    np.testing.assert_array_equal(y.ravel(), [2, 3, np.nan])

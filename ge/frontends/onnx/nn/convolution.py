@@ -36,7 +36,8 @@ def _convolve(
         image, weights = es.ExpandDims(x, 2), es.ExpandDims(w, 2)
         y = _convolve(image, weights, bias, [Window(1), *windows], groups, lengths and [1, *lengths])
         return es.Squeeze(y, axis=[2])
-    attrs = dict(placement(windows, (1, 1)), groups=groups, data_format="NCHW" if x.ndim == 4 else "NCDHW")
+    attrs = placement(windows, (1, 1))
+    attrs.update(groups=groups, data_format="NCHW" if x.ndim == 4 else "NCDHW")
     if not lengths:
         return (es.Conv2D if x.ndim == 4 else es.Conv3D)(x, w, bias, **attrs)
     shape: list[Any] = [x.dims[0], w.dims[1] * groups, *lengths]
