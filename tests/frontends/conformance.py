@@ -35,6 +35,14 @@ EXCUSED = {
     r"test_bernoulli": (1, "the expected values come from NumPy's random stream"),
     r"test_dft_inverse(_opset19)?$": (1e-6, "the expected zeros hold a float32 FFT's rounding errors"),
     r"test_attention_4d_causal_fp16(_expanded)?$": (2**-11, "the expected values round each step to float16"),
+    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?$": (
+        1e-4,
+        "the graph spells out log(sum(exp(x))), which rounds to 0, but the expected values come from log1p",
+    ),
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True$": (
+        0.1,
+        "the expected values count the overhang of ceil_mode as padding, which ONNX Runtime does not",
+    ),
 }
 
 # Inputs that the standard defines as shapes, axes or settings, by their names in the ops' schemas. Any other is data.

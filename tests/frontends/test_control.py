@@ -60,6 +60,7 @@ UNTIL_LARGE = f"{GROW} m = ReduceMax<keepdims=0>(q) d = Less(m, top)"
 @pytest.mark.parametrize(
     ("limit", "condition", "body"),
     [("n", '""', f"{GROW} d = Identity(k)"), ("n", "c", f"{GROW} d = Identity(k)"), ("n", "c", UNTIL_LARGE),
+     ("n", '""', UNTIL_LARGE),
      ('""', "c", UNTIL_LARGE)],
 )  # fmt: skip
 def test_loops_stay_rolled(limit, condition, body):

@@ -39,6 +39,7 @@ def test_hazard_41_each_opset_has_its_own_axis_rule(op, attributes):
     [
         (7, "y = Clip<min=-0.5>(x)"),
         (11, 'c = Constant<value=float{0.5}>() y = Clip(x, "", c)'),
+        (11, "s = ReduceSum<keepdims=0>(x) c = Constant<value=float[1]{0.5}>() y = Clip(s, c)"),
         (9, "y = Slice<starts=[1,-3], ends=[9,-1], axes=[1,2]>(x)"),
         (10, "y = Pad<pads=[0,1,0,0,0,2], value=1.5>(x)"),
         (10, 'y = Pad<pads=[0,1,0,0,0,2], mode="reflect">(x)'),

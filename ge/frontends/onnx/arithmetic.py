@@ -10,7 +10,7 @@ import numpy as np
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
 from ge.frontends.onnx import fractions
-from ge.frontends.onnx.registry import Node, translates
+from ge.frontends.onnx.registry import Node, as_scalar, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
@@ -122,6 +122,8 @@ def is_inf(node: Node, x: Tensor) -> Tensor:
 def clip(node: Node, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     if node.opset < 11:
         low, high = node["min"], node["max"]
+    else:
+        low, high = (None if limit is None else as_scalar(limit) for limit in (low, high))
     if low is not None and high is not None:
         return es.ClipByValue(x, low, high)
     return es.Maximum(x, low) if low is not None else x if high is None else es.Minimum(x, high)

@@ -10,7 +10,7 @@ import numpy as np
 from ge.errors import BoundsError, ShapeError, TraceError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.onnx import sizes, structure
-from ge.frontends.onnx.registry import Node, number, translates
+from ge.frontends.onnx.registry import Node, as_scalar, number, translates
 from ge.frontends.onnx.translation import ModelScope, Subgraph
 from ge.graph import dims, ir
 from ge.ops import checks, guards
@@ -21,10 +21,6 @@ from ge.ops.tensor import Tensor
 MAX_UNROLLED = 4096  # iterations
 _TYPICAL_SIZE = 64  # stands in for a symbolic size when a branch has to be guessed
 _RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
-
-
-def _scalar(x: Tensor) -> Tensor:
-    return es.Reshape(x, []) if x.ndim else x
 
 
 def _tensors(values: Sequence[Any]) -> list[Tensor]:
@@ -82,7 +78,7 @@ def _guess(flag: Any) -> bool:
 @translates("If")
 def if_(node: Node, condition: Tensor) -> tuple[Any, ...]:
     then, otherwise = node["then_branch"], node["else_branch"]
-    condition = _scalar(condition)
+    condition = as_scalar(condition)
     known = condition.value.known
     flag = known.item() if known is not None and known.dtype == object else None
 
@@ -107,14 +103,13 @@ class _Loop:
 
     def __init__(self, body: Subgraph, limit: Tensor | None, condition: Tensor | None, state: Sequence[Any]) -> None:
         self.body, self.state = body, list(state)
-        self.limit = None if limit is None else _scalar(limit)
-        self.condition = as_tensor(True) if condition is None else _scalar(condition)
-        self.heeds_condition = condition is not None or limit is None
+        self.limit = None if limit is None else as_scalar(limit)
+        self.condition = as_tensor(True) if condition is None else as_scalar(condition)
 
     def step(self, iteration: Tensor, state: Sequence[Any]) -> tuple[Tensor, list[Any], list[Tensor]]:
         condition, *results = self.body(iteration, as_tensor(True), *state)
-        goes_on = _scalar(condition) if self.heeds_condition else as_tensor(True)
-        return goes_on, results[: len(state)], results[len(state) :]
+        # As in ONNX Runtime, the body's condition counts even if the loop was given none.
+        return as_scalar(condition), results[: len(state)], results[len(state) :]
 
     def rolled(self) -> Sequence[Tensor]:
         state = _tensors(self.state)

@@ -10,7 +10,7 @@ from ge.errors import FormatError
 from ge.es_api import es_all as es
 from ge.frontends.onnx import fractions, sizes
 from ge.frontends.onnx.arithmetic import as_float, cast
-from ge.frontends.onnx.registry import Node, translates
+from ge.frontends.onnx.registry import Node, as_scalar, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.frontends.onnx.translation import literal
 from ge.graph import dims, dtypes
@@ -48,7 +48,7 @@ def constant_of_shape(node: Node, shape: Tensor) -> Tensor:
 @translates("Range")
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     dtype = start.dtype
-    start, limit, delta = (es.Reshape(x, []) if x.ndim else x for x in (start, limit, delta))
+    start, limit, delta = map(as_scalar, (start, limit, delta))
     if all(x.value.known is not None for x in (start, limit, delta)):
         return es.Range(start, limit, delta)
     if dtype in dtypes.FLOATS:

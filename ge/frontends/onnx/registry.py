@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ge.errors import FormatError, ShapeError
+from ge.es_api import es_all as es
 from ge.graph.constants import Array
 from ge.ops.operands import ValueNeededError, static_ints
 from ge.ops.tensor import Tensor, expose
@@ -65,6 +66,11 @@ def translates(*op_types: str, domain: str = "", raw_constants: bool = False) ->
         return function
 
     return declare
+
+
+def as_scalar(x: Tensor) -> Tensor:
+    """Where the standard asks for a scalar, exporters also write a vector of one element."""
+    return es.Reshape(x, np.empty(0, np.int64)) if x.ndim else x
 
 
 # An input that these need, but that is not known, makes the model specialise on the graph inputs behind it.

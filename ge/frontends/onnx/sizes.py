@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ge.es_api import es_all as es
-from ge.frontends.onnx.registry import ints, number
+from ge.frontends.onnx.registry import as_scalar, ints, number
 from ge.graph import dtypes
 from ge.graph.ir import Value
 from ge.ops.operands import ValueNeededError, as_tensor
@@ -53,8 +51,7 @@ def entries(x: Tensor, *, specialize: bool = False) -> list[Any]:
 
 def scalar(entry: Any) -> Tensor:
     """One of `entries` as an int64 scalar."""
-    tensor = int64(entry)
-    return es.Reshape(tensor, np.empty(0, dtypes.I64)) if tensor.ndim else tensor
+    return as_scalar(int64(entry))
 
 
 def read(entry: Any) -> Any:
