@@ -22,7 +22,7 @@ from ge.model.model import Model
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
-from ge.passes import batch_norm, interface
+from ge.passes import batch_norm, interface, winograd
 from ge.passes.builtin import simplify
 
 if TYPE_CHECKING:
@@ -43,7 +43,8 @@ def build(graph: Graph, options: Options, donated: Collection[int] = ()) -> Mode
     logging.configure()
     start = time.perf_counter()
     with suspended():
-        primitives = simplify(lower(graph))
+        tuned = winograd.apply(graph) if options.disabled_passes.enables(winograd.NAME) else graph
+        primitives = simplify(lower(tuned))
         log.debug("after the built-in passes:\n%s", primitives)
         program = assemble(primitives, host.target(), donated, reuse_memory=not options.disable_reuse_memory)
     model = Model(graph, program, options, partial(build, options=options, donated=donated))

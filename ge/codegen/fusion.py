@@ -12,6 +12,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from ge.codegen import elementwise, segments
@@ -26,7 +27,8 @@ from ge.log import log
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
 
-_MAX_STEPS = 256  # in a group, which bounds the time that LLVM takes
+_MAX_STEPS = 384  # in a group, which bounds the time that LLVM takes
+_MAX_PIECES = 36
 _MAX_COPIES = 8  # of one node, over all groups
 _TRIVIAL_COST = 6  # instructions, loads included: so little is recomputed rather than stored
 
@@ -35,7 +37,7 @@ _ALWAYS_STORED = frozenset({"Data", "Const", "concat", "scatter", "check", "cumu
 
 
 class Fused(NamedTuple):
-    """A node and the kernel rooted at it. Control flow has no kernel, and a concat has one for each piece."""
+    """A node and the kernel rooted at it. Control flow has no kernel, and a concat may have several."""
 
     node: Node
     kernel: Kernel | None
@@ -82,6 +84,17 @@ def _broadcast_operands(values: tuple[Value, ...], at: Shape) -> tuple[Element, 
 def _divides(index: Shape, among: frozenset[dims.Symbol] | None = None) -> bool:
     found = variables(*(call for entry in index for call in dims.calls(entry)))
     return bool(found if among is None else found & among)
+
+
+def _anchors(value: Value) -> frozenset[Value]:
+    """The nearest products and reductions that `value` is computed from."""
+    seen, pending = {value}, [value]
+    while pending and len(seen) < _MAX_STEPS:
+        node = pending.pop().node
+        if node.type in _MOVES or _is_elementwise(node):
+            pending += (fresh := [operand for operand in dict.fromkeys(node.inputs) if operand not in seen])
+            seen.update(fresh)
+    return frozenset(item for item in seen if item.node.type in ("matmul", "reduce")).union(pending)
 
 
 def _recomputation_costs(graph: Graph) -> dict[Value, float]:
@@ -285,20 +298,29 @@ class _Fuser:
             reads.append(Read(element.value, _offset(element), (value.type.dtype,) * is_cast + reads[-1].casts))
         return reads
 
-    def _concatenate(self, node: Node) -> None:
-        """Each piece is computed straight into its place, and so are the pieces of a concat that is one."""
-        (result,) = node.outputs
+    def _pieces(self, result: Value) -> Iterator[tuple[Value, Shape]]:
+        """Those of a concat, and of the concats among them, each with the index at which it starts."""
         pending: list[tuple[Value, Shape]] = [(result, (0,) * len(result.type.shape))]
         while pending:
             piece, corner = pending.pop()
-            if piece is result or (piece.node.type == "concat" and self.uses[piece] == 1):
-                axis, parts = piece.node.attrs["axis"], piece.node.inputs
-                starts = itertools.accumulate((part.type.shape[axis] for part in parts), initial=corner[axis])
-                pending += reversed(
-                    [(part, p.replaced(corner, axis, s)) for part, s in zip(parts, starts, strict=False)]
-                )
+            if piece is not result and (piece.node.type != "concat" or self.uses[piece] > 1):
+                yield piece, corner
                 continue
-            group = self._start(node, piece.type.shape)
+            axis, parts = piece.node.attrs["axis"], piece.node.inputs
+            starts = itertools.accumulate((part.type.shape[axis] for part in parts), initial=corner[axis])
+            pending += reversed([(part, p.replaced(corner, axis, at)) for part, at in zip(parts, starts, strict=False)])
+
+    def _concatenate(self, node: Node) -> None:
+        """Each piece is computed straight into its place. Pieces of one shape share a group, and so their common
+        terms, unless they would compete for its loops.
+        """
+        (result,) = node.outputs
+        groups: dict[Hashable, Group] = {}
+        for piece, corner in self._pieces(result):
+            kind = (piece.type.shape, _anchors(piece))
+            if kind not in groups or len(groups[kind].outputs) >= _MAX_PIECES:
+                groups[kind] = self._start(node, piece.type.shape)
+            group = groups[kind]
             at = tuple(start + position for start, position in zip(corner, group.index, strict=True))
             group.outputs.append(Output(result, _offset(Element(result, at)), Element(piece, group.index)))
             self._want(group, Element(piece, group.index))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from ge.graph import dims
@@ -63,6 +63,7 @@ def volume(nest: Iterable[Symbol]) -> Dim:
     return dims.product(map(extent, nest))
 
 
+@lru_cache(maxsize=1024)
 def nominal(dim: Dim) -> int:
     """A typical value, for weighing choices. It ignores the traced call, since the kernel serves every other too."""
     return dims.evaluate(dim, {s.name: _NOMINAL_SIZE if s.extent is None else 0 for s in dims.symbols(dim)})

@@ -90,7 +90,7 @@ es.ReduceSum(np.ones((2, 3), np.float32), [1], keep_dims=True)  # [[3.], [3.]]
 
 
 def _exported() -> dict[str, Composite]:
-    return {name: op for name, op in sorted(public_ops().items()) if not name.startswith("_")}
+    return dict(sorted(public_ops().items()))
 
 
 def _literal(default: Any) -> str:

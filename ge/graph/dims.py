@@ -18,6 +18,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 
 _PROOF_DEPTH = 10
+_CACHED = 1 << 14  # results of each operation; a model's layers ask the same questions over and over
 
 
 class Expr:
@@ -38,10 +39,10 @@ class Expr:
         return _format(self.terms, repr)
 
     def __add__(self, other: Dim) -> Dim:
-        return _polynomial((*self.terms, *terms(other)))
+        return self if other == 0 else _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        return _polynomial((_product(m, n), c * d) for m, c in self.terms for n, d in terms(other))
+        return self if other == 1 else _times(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -159,6 +160,16 @@ def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Dim:
     return expr
 
 
+@lru_cache(maxsize=_CACHED)
+def _sum(a: Dim, b: Dim) -> Dim:
+    return _polynomial((*terms(a), *terms(b)))
+
+
+@lru_cache(maxsize=_CACHED)
+def _times(a: Dim, b: Dim) -> Dim:
+    return _polynomial((_product(m, n), c * d) for m, c in terms(a) for n, d in terms(b))
+
+
 def _format(summands: Terms, show: Callable[[Any], str]) -> str:
     text = ""
     for monomial, coefficient in summands:
@@ -199,7 +210,7 @@ def _is_below(a: Dim, b: Dim) -> bool:
     return is_nonnegative(a) and is_nonnegative(b - 1 - a)
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_CACHED)
 def floordiv(a: Dim, b: Dim) -> Dim:
     """`a // b`, and 0 for a zero divisor, which arises only over an empty range."""
     if b == 0 or (isinstance(a, int) and isinstance(b, int)):
@@ -214,7 +225,7 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     return quotient + Call("//", rest, b)
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_CACHED)
 def mod(a: Dim, b: Dim) -> Dim:
     """`a % b`, and 0 for a zero divisor."""
     if b == 0 or (isinstance(a, int) and isinstance(b, int)):
@@ -279,7 +290,7 @@ def _upper_bounds(atom: Atom) -> list[Dim]:
     return [atom.left]
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_CACHED)
 def _prove(dim: Dim, depth: int) -> bool:
     """Replace one atom by a bound that can only lower `dim`, and go on until every term is plainly non-negative."""
     if not isinstance(dim, Expr):
@@ -325,7 +336,14 @@ def fold(dim: Dim, value_of: Callable[[Symbol], Any], call: Callable[[Call, Any,
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """`dim` with the named symbols replaced, simplified again."""
-    if not isinstance(dim, Expr) or not any(s.name in values for s in dim.symbols):
+    if not isinstance(dim, Expr):
+        return dim
+    return _substitute(dim, tuple((s.name, values[s.name]) for s in dim.symbols if s.name in values))
+
+
+@lru_cache(maxsize=_CACHED)
+def _substitute(dim: Dim, pairs: tuple[tuple[str, Dim], ...]) -> Dim:
+    if not (values := dict(pairs)):
         return dim
     return fold(dim, lambda s: values.get(s.name, s), lambda call, a, b: _OPERATORS[call.operator](a, b))
 
@@ -337,6 +355,7 @@ def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     return value
 
 
+@lru_cache(maxsize=_CACHED)
 def stride(dim: Dim, symbol: Symbol) -> Dim | None:
     """How far `dim` moves for each step of `symbol`; None if it does not move evenly."""
     steps = []
@@ -357,6 +376,7 @@ def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     return rejoin(offset)
 
 
+@lru_cache(maxsize=_CACHED)
 def rejoin(offset: Dim) -> Dim:
     """`offset` with the quotients and remainders of one number put together again."""
     while remainders := [c for c in calls(offset) if c.operator == "%"]:
@@ -367,6 +387,7 @@ def rejoin(offset: Dim) -> Dim:
     return offset
 
 
+@lru_cache(maxsize=_CACHED)
 def call_count(dim: Dim) -> int:
     return sum(1 for _ in calls(dim))
 

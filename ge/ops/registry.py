@@ -304,4 +304,4 @@ def primitive(
 
 
 def public_ops() -> dict[str, Composite]:
-    return {name: item for name, item in OPS.items() if isinstance(item, Composite)}
+    return {name: item for name, item in OPS.items() if isinstance(item, Composite) and not name.startswith("_")}

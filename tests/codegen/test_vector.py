@@ -47,7 +47,7 @@ PROGRAMS = {
     "any": (lambda x: (x > 2).any(1), 1),
     "running sums": (lambda x: (x.cumsum(0), x.cumsum(1)), 2),
     "sort": (lambda x: np.argsort(x, kind="stable"), 1),
-    "concatenation": (lambda x: np.concatenate([x * 2, np.exp(x)], 1), 2),
+    "concatenation": (lambda x: np.concatenate([x * 2, np.exp(x)], 1), 1),
     "reflection": (lambda x: np.pad(x, 1, "edge") * 2, 1),
     "look-up": (lambda x: x[:, np.array([0, -1, 0])] + 1, 1),
     "positions": (lambda x: np.triu(x, 1), 1),

@@ -1,0 +1,69 @@
+"""Winograd's convolution against sums of shifted products in float64."""
+
+import numpy as np
+import pytest
+
+import ge
+from ge.es_api import es_all as es
+from ge.passes import winograd
+from tests.tracing import record
+
+rng = np.random.default_rng(0)
+WEIGHTS, BIAS = rng.standard_normal((3, 3, 33, 40), np.float32), rng.standard_normal(40, np.float32)
+PADS = [1, 0, 2, 1]
+
+
+def conv(x, weights=WEIGHTS, **attrs):
+    return es.Conv2D(x, weights, BIAS, **{"strides": [1] * 4, "pads": PADS, **attrs})
+
+
+def direct(x):
+    padded = np.pad(x.astype(np.float64), [(0, 0), PADS[:2], PADS[2:], (0, 0)])
+    rows, columns = padded.shape[1] - 2, padded.shape[2] - 2
+    return sum(padded[:, i : i + rows, j : j + columns] @ WEIGHTS[i, j] for i in range(3) for j in range(3)) + BIAS
+
+
+def is_used(function, x):
+    return any(node.type == "_WinogradConv2D" for node in winograd.apply(record(function, x)).nodes)
+
+
+def test_the_error_is_small_at_every_size():
+    compiled = ge.jit(conv, dynamic={"x": {0: "n", 1: "h", 2: "w"}})
+    for shape in [(2, 17, 19), (1, 2, 1), (1, 21, 16), (0, 5, 5)]:
+        x = rng.standard_normal((*shape, 33), np.float32)
+        np.testing.assert_allclose(compiled(x), expected := direct(x), atol=2e-5 * np.abs(expected).max(initial=0))
+    assert compiled.cache_info().misses == 1
+
+
+def test_channels_first():
+    def first(x):
+        return conv(x.transpose(0, 3, 1, 2), WEIGHTS.transpose(3, 2, 0, 1), data_format="NCHW").transpose(0, 2, 3, 1)
+
+    x = rng.standard_normal((1, 17, 19, 33), np.float32)
+    assert is_used(first, x)
+    np.testing.assert_allclose(ge.jit(first)(x), direct(x), atol=2e-5 * np.abs(direct(x)).max())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: conv(x, strides=[1, 2, 1, 1]),
+        lambda x: conv(x, dilations=[1, 1, 2, 1]),
+        lambda x: conv(x, WEIGHTS[:2]),
+        lambda x: conv(x[..., :8], WEIGHTS[:, :, :8]),
+        lambda x: conv(x[:, :7]),
+        lambda x: conv(x, WEIGHTS * x[0, 0, 0, 0]),
+        lambda x: conv(x, WEIGHTS * np.float32(np.inf)),
+    ],
+)
+def test_near_misses(function):
+    x = np.zeros((1, 40, 40, 33), np.float32)
+    assert is_used(conv, x)
+    assert not is_used(function, x)
+
+
+def test_switched_off_an_infinity_stays_where_it_belongs(tmp_path):
+    (switches := tmp_path / "switches.cfg").write_text(f"{winograd.NAME}:off\n")
+    x = rng.standard_normal((1, 20, 20, 33), np.float32)
+    x[0, 9, 9, 0] = np.inf
+    np.testing.assert_array_equal(np.isfinite(ge.jit(conv, fusion_switch_file=switches)(x)), np.isfinite(direct(x)))
