@@ -88,6 +88,8 @@ class _Table:
     def _use(self, buffer: Buffer) -> int:
         """The slot of a buffer that the next task touches."""
         buffer, now = buffer.root, len(self.tasks)
+        late = {symbol.name for symbol in dims.symbols(*buffer.type.shape) if symbol.name.startswith("?")}
+        assert late <= self.late_sizes.keys(), "a buffer is used before it has a size"
         if buffer not in self.slots:
             self.slots[buffer] = next(self.free_slots)
         self._uses[buffer] = (self._uses.get(buffer, (now,))[0], now + 1)

@@ -26,6 +26,7 @@ from ge.graph.ir import Graph, Node, Value
 from ge.log import log
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
+from ge.passes.folding import is_constant
 
 _MAX_STEPS = 384  # in a group, which bounds the time that LLVM takes
 _MAX_PIECES = 36
@@ -208,6 +209,9 @@ class _Fuser:
             is_tiled = variables(*element.at) == set(group.loops) and not row & column and not _divides(element.at)
             if group.rows is not None or not is_tiled:
                 return "its user does not run tile by tile"
+            is_across = column and all(dims.stride(group.outputs[0].offset, v) != 1 for v in column)
+            if is_across and is_constant(node.inputs[1]):  # packed weights cannot change sides
+                return "its user transposes it"
         return None
 
     def _host(self, value: Value, wanted: list[tuple[Group, Element]]) -> tuple[Group, Element] | None:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from ge.codegen.fusion import fuse
 from ge.codegen.loops import Address, Kernel, Store, Terms
+from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Symbol
 from ge.graph.ir import Graph, Node, TensorType, Value
@@ -113,9 +114,14 @@ class Schedule:
             self._add(unit.node, kernel, unit.names)
 
         self.outputs: list[Buffer] = []
+        known = dims.symbols(*(dim for value in graph.inputs for dim in value.type.shape))
         for position, (value, buffer) in enumerate(zip(graph.outputs, results, strict=True)):
             root = buffer.root
-            is_own = root.contents is None and root not in self._borrowed and not (is_outermost and root.is_swapped)
+            is_own = root.contents is None and root not in self._borrowed
+            if is_outermost:  # an output's array stays where it is, and exists only once its sizes are known
+                is_own &= not root.is_swapped and dims.symbols(*value.type.shape) <= known | dims.symbols(
+                    *root.type.shape
+                )
             is_returned = root in self._donated and may_return(self._donated[root], position)
             if not (is_own or is_returned) or root in self.outputs:
                 root = Buffer(value.type)

@@ -32,11 +32,13 @@ def test_bias_residual_activation_and_concat_are_fused_into_the_convolutions():
 
     compiled = ge.jit(block)
     np.testing.assert_allclose(compiled(X), block(X), atol=1e-4)
-    assert [task["unit"] for task in compiled.compile(X).report()["tasks"]] == ["cube"] * 4
+    assert [task["unit"] for task in compiled.compile(X).report()["tasks"]] == ["cube"] * 4 + [
+        "vector"
+    ]  # the transpose out
 
 
 def test_windows_are_not_copied_out():
-    compiled = ge.jit(lambda x: conv(es.Relu(conv(x, POINT)), SQUARE, pad=1))
+    compiled = ge.jit(lambda x: conv(es.Relu(conv(x, POINT)), SQUARE, pad=1).transpose(0, 2, 3, 1))
     assert compiled.compile(X).report()["workspace_bytes"] == 2 * 11 * 12 * 16 * 4  # the padded image alone
 
 
