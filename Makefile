@@ -11,7 +11,7 @@ test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto
 
 test-models: $(VENV)/.test $(VENV)/.examples
-	$(BIN)/pytest -q -m models
+	$(BIN)/pytest -q -n auto -m models
 
 lint: $(VENV)/.lint $(VENV)/.bench
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from rich.console import Console
 from bench import machine, table
 from bench.engines import ENGINES
 from bench.test_speed import PAUSE
-from bench.workloads import WORKLOADS, Workload
+from bench.workloads import START_UPS, WORKLOADS, Workload
 
 SAMPLES = pytest.StashKey[dict[tuple[str, str], list[float]]]()  # seconds, by workload and engine
 FIRST_LIMITS = pytest.StashKey[machine.Limits]()
@@ -35,7 +35,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     chosen = metafunc.config.getoption("engines").split(",")
     turns = [
         pytest.param(workload, engine, id=f"{workload.name}-{engine}-{turn}")
-        for workload in WORKLOADS
+        for workload in (START_UPS if metafunc.function.__name__ == "test_start_up" else WORKLOADS)
         for turn in range(metafunc.config.getoption("rounds"))
         for engine in workload.prepare
         if engine in chosen

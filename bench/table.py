@@ -12,7 +12,7 @@ from rich.table import Column, Table
 
 from bench.engines import ENGINES
 from bench.machine import Limits
-from bench.workloads import MICRO, TINY, WORKLOADS, Workload
+from bench.workloads import MICRO, RESNET, START_UPS, TINY, WORKLOADS, StartUp, Workload
 from ge.cli.units import duration
 from ge.device import host
 
@@ -23,7 +23,9 @@ Times are medians over alternating rounds, after each output is checked against 
 ge, NumPy and ORT (ONNX Runtime) take and return NumPy arrays. ORT has all its graph optimisations, and the fastest of
 the graphs written for a case. jax.jit gets device-resident inputs and block_until_ready, with no copy back, except in
 tiny_call, where it too takes and returns NumPy arrays. In minilm, both engines have symbolic batch and length, ORT
-runs onnx/model.onnx of Xenova/all-MiniLM-L6-v2 as published, and ge also pools the token states."""
+runs onnx/model.onnx of Xenova/all-MiniLM-L6-v2 as published, and ge also pools the token states. resnet50 has a
+symbolic batch, and is checked against ORT. resnet50-convert is the whole atc command with an empty kernel cache, and
+resnet50-load is ge.load in a new process, imports aside; for both, ORT's time is that of starting a session there."""
 
 Medians = Mapping[tuple[str, str], float]  # seconds, by workload and engine
 
@@ -37,7 +39,7 @@ def _mean_speed_up(medians: Medians, workloads: Iterable[Workload], peer: str) -
     return statistics.geometric_mean(ratios) if ratios else None
 
 
-def _share_of_peak(medians: Medians, workload: Workload, limits: Limits) -> float | None:
+def _share_of_peak(medians: Medians, workload: Workload | StartUp, limits: Limits) -> float | None:
     seconds = medians.get((workload.name, "ge"))
     return workload.flops / seconds / limits.flops if workload.flops and seconds else None
 
@@ -52,7 +54,8 @@ def _times(medians: Medians, limits: Limits) -> Table:
     figures = [*(ENGINES[engine] for engine in engines), *(f"vs {ENGINES[peer]}" for peer in peers), "peak"]
     columns = (Column(title, justify="right") for title in figures)
     table = Table("benchmark", "first input", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for workload in WORKLOADS:
+    rows: list[Workload | StartUp] = [*WORKLOADS, *START_UPS]
+    for workload in rows:
         times = [medians.get((workload.name, engine)) for engine in engines]
         if any(times):
             share = _share_of_peak(medians, workload, limits)
@@ -86,6 +89,14 @@ def _targets(medians: Medians, limits: Limits) -> Table:
         ("1024³ matmul of two arguments vs NumPy", _speed_up(medians, "matmul_arguments-large", "numpy"), 1, times),
         ("Tiny cached call vs jax.jit (half its cost)", _speed_up(medians, TINY.name, "jax"), 2, times),
         ("MiniLM at 1x128 tokens vs ONNX Runtime", _speed_up(medians, "minilm-1x128", "ort"), 1, times),
+        ("ResNet-50 at batch 1 vs ONNX Runtime", _speed_up(medians, RESNET.name, "ort"), 1, times),
+        (
+            "Cold atc vs 40 session starts",
+            (ratio := _speed_up(medians, "resnet50-convert", "ort")) and 40 * ratio,
+            1,
+            times,
+        ),
+        ("Loading the .om vs one session start", _speed_up(medians, "resnet50-load", "ort"), 1, times),
     ]
     table = Table("target", "at least", "measured", "", box=box.SIMPLE_HEAD, pad_edge=False)
     for title, measured, least, show in targets:

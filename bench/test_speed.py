@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.cases import Array
 from bench.engines import ENGINES, Call
-from bench.workloads import Workload
+from bench.workloads import StartUp, Workload
 
 PAUSE = 0.25  # seconds for the last engine's threads to stop spinning; OpenBLAS's take over 0.1
 WARM_UP = 0.04
@@ -54,3 +54,8 @@ def test_speed(benchmark: Any, samples: list[float], workload: Workload, engine:
     benchmark.group = workload.name
     benchmark.pedantic(call, iterations=iterations, rounds=max(MIN_SAMPLES, round(MEASURED / seconds / iterations)))
     samples.extend(benchmark.stats.stats.data)
+
+
+def test_start_up(samples: list[float], workload: StartUp, engine: str) -> None:
+    time.sleep(PAUSE)
+    samples.append(workload.prepare[engine]())

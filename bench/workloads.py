@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from bench import engines, minilm
+from bench import engines, minilm, resnet
 from bench.cases import CASES, TINY_CALL, Array, Case, Shape
 from bench.engines import Call
 
@@ -15,9 +15,19 @@ from bench.engines import Call
 class Workload:
     name: str
     shape: str  # of the first argument
-    expected: Callable[[], Array]  # from NumPy in float64
+    expected: Callable[[], Array]  # from NumPy in float64, or for an ONNX model, from ONNX Runtime
     prepare: Mapping[str, Callable[[], Call]]  # by engine
     flops: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class StartUp:
+    """Something that a process does once, and so times itself in a new one."""
+
+    name: str
+    prepare: Mapping[str, Callable[[], float]]  # by engine; it returns seconds
+    shape: str = ""
+    flops: None = None
 
 
 def _spell(shape: Shape) -> str:
@@ -41,4 +51,14 @@ def _from_minilm(shape: Shape) -> Workload:
 
 MICRO = [_from_case(case) for case in CASES]
 TINY = _from_case(TINY_CALL, numpy_in_and_out=True)
-WORKLOADS = [*MICRO, TINY, *map(_from_minilm, minilm.SHAPES)]
+RESNET = Workload(
+    "resnet50",
+    _spell(resnet.SHAPE),
+    lambda: resnet.with_onnxruntime()(),
+    {"ge": resnet.with_ge, "ort": resnet.with_onnxruntime},
+)
+WORKLOADS = [*MICRO, TINY, *map(_from_minilm, minilm.SHAPES), RESNET]
+START_UPS = [
+    StartUp("resnet50-convert", {"ge": resnet.seconds_to_convert, "ort": resnet.seconds_to_start_session}),
+    StartUp("resnet50-load", {"ge": resnet.seconds_to_load, "ort": resnet.seconds_to_start_session}),
+]
