@@ -15,7 +15,7 @@ from ge.graph.dtypes import I64, U8, DType
 
 Table: TypeAlias = Ptr  # of int64
 
-_UNROLL = 4
+_UNROLL = 8
 _CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
 
 
