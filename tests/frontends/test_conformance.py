@@ -6,7 +6,7 @@ import pytest
 from tests.frontends.conformance import judge, plain_cases
 
 PARTS = 32
-REFUSED = r"test_(image_decoder|dequantizepacked)"
+REFUSED = r"test_image_decoder|test_dequantizepacked_empty$"
 
 
 def check(cases):

@@ -75,6 +75,11 @@ def test_sizes_from_data_are_read_at_run_time(body):
     assert is_one_compilation(check(model, *calls))
 
 
+def test_an_output_may_be_reshaped_to_sizes_that_are_read_after_it_is_computed():
+    body = "p = MatMul(x, x) k = ReduceMax(lengths) t = Concat<axis=0>(k, minus) y = Reshape(p, t)"
+    check(model_of(body, "float[n,n] x, int64[3] lengths"), *([floats(6, 6), np.int64([1, k, 1])] for k in (4, 9)))
+
+
 def test_a_negative_size_from_data_is_an_error():
     compiled = ge.compile(parse("g (int64[1] k) => (float[?] y) { y = ConstantOfShape(k) }"))
     with pytest.raises(ShapeError, match="cannot be -2"):
