@@ -69,6 +69,8 @@ class KernelSet:
             kernel = packing.arrange(kernel, self.target, self._add_packed)
         elif kernel.find("argsort"):
             kernel = replace(kernel, workspace=Buffer(TensorType(I64, (sort.workspace_words(kernel),))))
+        else:
+            kernel = packing.align_constants(kernel, self._add_packed)
 
         # An offset's constant goes into the pointer, so that kernels on different rows of an array are the same.
         parameters: dict[tuple[Buffer, int], Parameter] = {}

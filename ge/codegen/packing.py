@@ -1,27 +1,29 @@
-"""Bringing a kernel with a product into the cube's form: loops (batch..., m, n), and constant weights packed."""
+"""Laying constants out for the kernels that read them, and a product's loops for the cube: (batch..., m, n)."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ge.codegen import nests
-from ge.codegen.loops import Address, Kernel, Nest, Store, Term, Terms, extent, nominal, walk
+from ge.codegen.loops import Address, Kernel, Nest, Store, Term, Terms, extent, nominal, variables, walk
 from ge.codegen.tiles import Tile
 from ge.device.host import Target
 from ge.device.program import Packing
 from ge.graph import dims, index_maps
-from ge.graph.constants import Array, aligned_empty, content_key
-from ge.graph.dims import Symbol
+from ge.graph.constants import Array, aligned_empty, content_key, freeze
+from ge.graph.dims import Dim, Symbol
 from ge.graph.index_maps import AXIS
 
 AddConstant = Callable[[Array, Packing | None], Any]
+
+_COPIED_BYTES = 1 << 20  # a saved model holds such a copy beside the original
 
 # Every signature of a function, and every model with the same weights, shares one packed copy.
 _packed: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
@@ -38,6 +40,29 @@ def _is_packable(term: Term) -> bool:
     if load.op != "load" or load.detail.buffer.contents is None:
         return False
     return all(isinstance(symbol.extent, int) for symbol in dims.symbols(load.detail.offset))
+
+
+def align_constants(kernel: Kernel, add_constant: AddConstant) -> Kernel:
+    """Copy small constants, such as depthwise filters, so that they run along the same loop as the kernel's data."""
+    loads = [term for term in kernel.find("load") if not term.args]
+    data = [t.detail.offset for t in loads if t.detail.buffer.contents is None] or [kernel.stores[0].address.offset]
+    largest = max(data, key=lambda offset: len(variables(offset)))
+    along = min((v for v in variables(largest) if dims.stride(largest, v) == 1), key=dims.key, default=None)
+    swap = {}
+    for load in filter(_is_packable, loads) if along is not None else ():
+        source, axes = load.detail.buffer.contents, sorted(load.free, key=lambda v: (v == along, v.name))
+        shape: Any = tuple(map(extent, axes))
+        is_small = math.prod(shape) <= source.size and source.nbytes <= _COPIED_BYTES
+        if is_small and along in axes and dims.stride(load.detail.offset, along) != 1:
+            values = freeze(index_maps.take(source.reshape(-1), [_over_axes(load, axes)], shape))
+            swap[load] = Terms().make(
+                "load", load.dtype, (), Address(add_constant(values, None), dims.flatten(axes, shape))
+            )
+    return kernel.rewritten(swap=swap) if swap else kernel
+
+
+def _over_axes(load: Term, axes: Sequence[Symbol]) -> Dim:
+    return dims.substitute(load.detail.offset, {v.name: axis for v, axis in zip(axes, AXIS, strict=False)})
 
 
 def arrange(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel:
@@ -95,7 +120,7 @@ def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Ter
     load, width = _load_under(b), Tile.of(b.dtype, target).columns
     source, packing = load.detail.buffer.contents, _as_permutation(load, axes)
     shape: Any = tuple(map(extent, axes))
-    offset = dims.substitute(load.detail.offset, {v.name: axis for v, axis in zip(axes, AXIS, strict=False)})
+    offset = _over_axes(load, axes)
     casts = tuple(term.dtype for term in walk([b]))
     key = (content_key(source), offset, shape, casts, width)
     packed = _packed.get(key)

@@ -62,7 +62,7 @@ def _both_ways(transform: Callable[[Line], Line], element: Callable[[int, int], 
 
 @op([F32])
 def _WinogradConv2D(
-    x: Tensor, weights: Tensor, bias: Tensor | None, *, pads: Sequence[Dim], data_format: str
+    x: Tensor, weights: Tensor, bias: Tensor | None = None, *, pads: Sequence[Dim], data_format: str
 ) -> Tensor:
     """`weights` is [36, inputs, outputs], transformed already."""
     x = to_channels_last(x, data_format)
@@ -106,7 +106,7 @@ def use_winograd(match: Match) -> Tensor | None:
     transformed = np.einsum("ia,jb,abco->ijco", _FILTER_TRANSFORM, _FILTER_TRANSFORM, weights, optimize=True)
     (x, _, *bias), attrs = match.inputs, match.node.attrs
     matrices = transformed.reshape(_SPAN**2, *weights.shape[2:]).astype(F32)
-    return _WinogradConv2D(x, matrices, bias[0] if bias else None, pads=attrs["pads"], data_format=attrs["data_format"])
+    return _WinogradConv2D(x, matrices, *bias, pads=attrs["pads"], data_format=attrs["data_format"])
 
 
 def apply(graph: Graph) -> Graph:

@@ -99,3 +99,12 @@ def test_kernels_compile_for_other_processors(target, machine):
     program = assemble(simplify(lower(graph)), host.TARGETS[target])
     machines = {int.from_bytes(code.data[18:20], "little") for code in (*program.kernels, *program.executor)}
     assert machines == {machine}  # the ELF header's number for the architecture
+
+
+def test_a_constant_read_across_the_lanes_is_laid_out_again():
+    table = rng.standard_normal((40, 9), np.float32)
+
+    def function(x):
+        return x * ge.constant(table).T[::-1] + (x[None] * ge.constant(table).T[:3, None]).sum(0)
+
+    check(ge.jit(function), function, rng.standard_normal((9, 40), np.float32))

@@ -35,9 +35,10 @@ def test_the_error_is_small_at_every_size():
     assert compiled.cache_info().misses == 1
 
 
-def test_channels_first():
+def test_channels_first_and_without_a_bias():
     def first(x):
-        return conv(x.transpose(0, 3, 1, 2), WEIGHTS.transpose(3, 2, 0, 1), data_format="NCHW").transpose(0, 2, 3, 1)
+        operands = x.transpose(0, 3, 1, 2), WEIGHTS.transpose(3, 2, 0, 1)
+        return es.Conv2D(*operands, strides=[1] * 4, pads=PADS, data_format="NCHW").transpose(0, 2, 3, 1) + BIAS
 
     x = rng.standard_normal((1, 17, 19, 33), np.float32)
     assert is_used(first, x)
