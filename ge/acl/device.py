@@ -12,7 +12,7 @@ from ge.errors import GEError
 
 COUNT = 1
 
-_lock = threading.RLock()  # a script's __del__ may free memory on a thread that is allocating
+lock = threading.RLock()  # a script's __del__ may free memory on a thread that is allocating
 _used = 0
 _lookup = functools.cache(soc.lookup)  # so that it warns of a stand-in only once
 
@@ -35,7 +35,7 @@ def free_bytes() -> int:
 
 def charge(nbytes: int) -> None:
     global _used
-    with _lock:
+    with lock:
         if nbytes > (free := free_bytes()):
             raise AclError(
                 f"out of device memory: {nbytes:,} bytes are needed, but {free:,} of the {chip().name}'s "
@@ -47,5 +47,5 @@ def charge(nbytes: int) -> None:
 
 def refund(nbytes: int) -> None:
     global _used
-    with _lock:
+    with lock:
         _used -= nbytes

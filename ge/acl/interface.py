@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from ge.acl.codes import AclError, Code
@@ -47,9 +49,15 @@ def _layout(tensor_type: TensorType, format_name: str, sizes: Mapping[str, int])
     )
 
 
-def _output_names(value: Value, tensor_name: str) -> tuple[str, ...]:
+def _output_names(value: Value, tensor_name: str, out_node: str) -> tuple[str, ...]:
+    """`out_node` is the entry of `out_nodes` that asked for it, if any did."""
+    if re.fullmatch(r".+:\d+", out_node):
+        return out_node, tensor_name
+    # The ops that only change a result's dtype carry its node's name, but not its index.
+    while value.node.type in ("Cast", "ClipByValue") and value.node.inputs[0].node.name == value.node.name:
+        value = value.node.inputs[0]
     place = f"{value.node.name}:{value.index}"
-    return (place,) if tensor_name == place else (f"{place}:{tensor_name}", place, tensor_name)
+    return f"{place}:{tensor_name}", place, tensor_name
 
 
 def _largest(layouts: list[Layout]) -> Layout:
@@ -69,7 +77,8 @@ class Interface:
 
         def at(values: tuple[int, ...], sizes: Mapping[str, int]) -> Gear:
             inputs = (_layout(v.type, format_of(v.node.name, len(v.type.shape)), sizes) for v in graph.inputs)
-            return Gear(values, tuple(inputs), tuple(_layout(v.type, "ND", sizes) for v in graph.outputs))
+            outputs = model._at(sizes)._outline.outputs  # a gear's variant may broadcast to other sizes
+            return Gear(values, tuple(inputs), tuple(_layout(v.type, "ND", sizes) for v in outputs))
 
         self.gear_kind = options.gears.kind if options.gears else None
         pairs = zip(options.gears.values if options.gears else (), model._gears(), strict=True)
@@ -85,9 +94,9 @@ class Interface:
             selector = Layout(DataType.DT_INT64.value, (len(self.largest.values),), FORMATS["ND"])
             self.inputs.append(Port((GEAR_INPUT,), selector, selector.nbytes))
         self.outputs = []
-        for index, (value, name) in enumerate(zip(graph.outputs, graph.output_names, strict=True)):
+        for index, (name, out_node) in enumerate(zip_longest(graph.output_names, options.out_nodes, fillvalue="")):
             layout = _largest([gear.outputs[index] for gear in every])
-            self.outputs.append(Port(_output_names(value, name), layout, layout.nbytes))
+            self.outputs.append(Port(_output_names(graph.outputs[index], name, out_node), layout, layout.nbytes))
         self.current_outputs = self.largest.outputs  # at the latest gear that was set, or from the latest run
 
     def gears_of(self, kind: str) -> list[Gear]:

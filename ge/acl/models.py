@@ -18,15 +18,6 @@ from ge.loading import memory_sizes
 from ge.model.model import Model
 
 
-def _check_shapes(model: Model, shapes: tuple[tuple[int, ...], ...]) -> None:
-    """Refuse sizes that are outside the model's ranges, or do not fit together, before the run is queued."""
-    try:
-        if shapes not in model._launchers:
-            model._bind(shapes)
-    except GEError as error:
-        raise as_acl_error(error, Code.BAD_SHAPE) from None
-
-
 def _mismatch(side: str, message: str) -> AclError:
     return AclError(message, Code.INPUT_MISMATCH if side == "input" else Code.OUTPUT_MISMATCH)
 
@@ -79,15 +70,27 @@ class LoadedModel(Resource):
     def __init__(self, model: Model, is_bundled: bool = False) -> None:
         self._model: Model | None = model
         self.interface, self.is_bundled = Interface(model), is_bundled
-        self._nbytes = sum(memory_sizes(model))
-        device.charge(self._nbytes)
+        self._workspace_bytes, self._weight_bytes = memory_sizes(model)
+        device.charge(self._workspace_bytes + self._weight_bytes)
         super().__init__()
 
     def release(self) -> None:
         """Runs that are already queued keep the model."""
         super().release()
-        self._model = None
-        device.refund(self._nbytes)
+        with device.lock:
+            self._model = None
+            device.refund(self._workspace_bytes + self._weight_bytes)
+
+    def _admit(self, model: Model, shapes: tuple[tuple[int, ...], ...]) -> None:
+        """Refuse sizes that the model does not take, and grow its workspace for those that it does."""
+        try:
+            needed = model._arena_bytes(shapes)
+        except GEError as error:
+            raise as_acl_error(error, Code.BAD_SHAPE) from None
+        with device.lock:
+            if needed > self._workspace_bytes and self._model:
+                device.charge(needed - self._workspace_bytes)
+                self._workspace_bytes = needed
 
     def _selector(self, inputs: Dataset) -> Array:
         index = len(self.interface.inputs) - 1
@@ -129,7 +132,7 @@ class LoadedModel(Resource):
             layout = _actual_layout(port, expected, inputs.layouts.get(index))
             data = _bytes_of("input", inputs, index, port, layout)
             arrays.append(data.view(DataType(layout.dtype).dtype).reshape(layout.dims))
-        _check_shapes(model, tuple(array.shape for array in arrays))
+        self._admit(model, tuple(array.shape for array in arrays))
         targets = [
             _bytes_of("output", outputs, index, port, layout)
             for index, (port, layout) in enumerate(zip(interface.outputs, gear.outputs, strict=True))

@@ -100,6 +100,10 @@ class Model:
             remember(self._launchers, shapes, launcher, MAX_LAUNCHERS)
         return launcher
 
+    def _arena_bytes(self, shapes: tuple[Any, ...]) -> int:
+        """The workspace for inputs of these shapes, up to the first size that depends on data. It checks them too."""
+        return (self._launchers.get(shapes) or self._bind(shapes))._layout.nbytes
+
     def _objection(self, sizes: Mapping[str, int]) -> GEError | None:
         guards = self._executable.program.stages[0].guards
         return next((guard.failure(sizes) for guard in guards if not guard.holds(sizes)), None)
@@ -125,10 +129,14 @@ class Model:
         `input_shape` binds symbolic sizes. Those that it leaves out take their values from the call that was traced.
         """
         sizes = {**self._outline.hints, **sizes_from(self._outline, parse_input_shape(input_shape or {}))}
+        model = self._at(sizes)
+        return build_report(model._outline, model._executable.program, sizes)
+
+    def _at(self, sizes: Mapping[str, int]) -> Model:
+        """The variant that serves `sizes`, or this model if they leave an input's size open."""
         is_bound = all(d in sizes for spec in self.inputs for d in spec.shape if isinstance(d, str))
         with self._lock:
-            model = self._serving(sizes) if is_bound else self
-        return build_report(model._outline, model._executable.program, sizes)
+            return self._serving(sizes) if is_bound else self
 
     def _gears(self) -> list[dict[str, tuple[int, ...]]]:
         """The inputs' shapes at each gear."""

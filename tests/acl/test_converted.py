@@ -21,8 +21,8 @@ net (float[n, 3, h, w] image) => (float[n, 3, h, w] scores) {
 
 @pytest.fixture
 def convert(tmp_path):
-    def convert(*flags):
-        onnx.save(onnx.parser.parse_model(NET), tmp_path / "net.onnx")
+    def convert(*flags, net=NET):
+        onnx.save(onnx.parser.parse_model(net), tmp_path / "net.onnx")
         files = [f"--model={tmp_path}/net.onnx", f"--output={tmp_path}/net"]
         assert atc([*files, "--framework=5", "--soc_version=Ascend310P3", *flags]) == 0
         return Net.load(tmp_path / "net.om")
@@ -40,8 +40,28 @@ def convert(tmp_path):
 )
 def test_outputs_are_named_after_the_nodes(convert, flags, name, dtype):
     net = convert("--input_shape=image:1,3,2,2", *flags)
-    assert acl.mdl.get_output_name_by_index(net.desc, 0).removesuffix(":negated") == name
+    assert acl.mdl.get_output_name_by_index(net.desc, 0) == name
     assert acl.mdl.get_output_data_type(net.desc, 0) == dtype
+
+
+PAIRS = """
+<ir_version: 8, opset_import: ["" : 17]>
+net (float[2, 6] x) => (float[2, 3] b, int64[2, 2] places) <int64[1] k = {2}> {
+    [Split_0] a, b = Split<axis = 1>(x)
+    [TopK_1] values, places = TopK(a, k)
+}
+"""
+
+
+@pytest.mark.parametrize("cast", ["", "FP16", "UINT8"])
+@pytest.mark.parametrize(
+    ("out_nodes", "names"),
+    [("", ["Split_0:1:b", "TopK_1:1:places"]), ("TopK_1:1;Split_0:1;a", ["TopK_1:1", "Split_0:1", "Split_0:0:a"])],
+)
+def test_an_output_keeps_its_index_when_it_is_cast(convert, cast, out_nodes, names):
+    net = convert(f"--output_type={cast}", f"--out_nodes={out_nodes}", net=PAIRS)
+    assert [acl.mdl.get_output_name_by_index(net.desc, index) for index in range(len(names))] == names
+    assert ok(acl.mdl.get_output_index_by_name(net.desc, "Split_0:1")) == (1 if out_nodes else 0)
 
 
 def test_gears_of_a_model_with_aipp_are_in_its_own_layout(convert, tmp_path):

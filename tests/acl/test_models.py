@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import acl
+import ge
 from ge import offline_compile
 from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
@@ -124,6 +125,27 @@ def test_a_model_takes_device_memory(save):
     assert ok(acl.rt.get_mem_info(1))[0] == free
 
 
+def test_a_dynamic_workspace_is_charged_as_it_grows(save):
+    path = save(lambda x: (x @ sample(4, 256)) @ sample(256, 4), {"x": [-1, 4]})
+    net, model = Net.load(path), ge.load(path)
+    free, _ = ok(acl.rt.get_mem_info(1))
+
+    def run(rows):
+        net.describe(0, (rows, 4))
+        return net.execute()
+
+    for rows, largest in [(16, 16), (64, 64), (32, 64)]:
+        ok(run(rows))
+        left, _ = ok(acl.rt.get_mem_info(1))
+        assert free - left == model.report({"x": [largest, 4]})["workspace_bytes"] >= largest * 256 * 4
+    filler = ok(acl.rt.malloc(left, 0))
+    fails(run(128), 207001, "out of device memory")
+    ok(run(64))
+    ok(acl.rt.free(filler))
+    ok(acl.mdl.unload(net.id))
+    assert ok(acl.rt.get_mem_info(1))[0] == free + ok(acl.mdl.query_size(path))[1]
+
+
 def test_threads_share_a_model(add_om, context):
     model_id = ok(acl.mdl.load_from_file(add_om))
 
@@ -192,6 +214,18 @@ def test_dims_gears(save):
         assert np.array_equal(net.result(), x[:, :, None] * y)
     fails(acl.mdl.set_input_dynamic_dims(net.id, net.inputs, 2, {"dimCount": 2, "dims": [1, 5]}), 145013, "[1, 2, 5]")
     fails(acl.mdl.set_input_dynamic_dims(net.id, net.inputs, 2, [1, 2, 5]), 100000, "must be a dict")
+
+
+@pytest.mark.parametrize("rows", [(1, 5), (5, 1)])
+def test_a_gear_that_broadcasts_has_its_own_output_sizes(save, rows):
+    options = {"input_shape": "x:-1,4;y:-1,4", "dynamic_dims": [(3, 3), rows], "input_format": "ND"}
+    net = Net.load(save(lambda x, y: x + y, {"x": [-1, 4], "y": [-1, 4]}, **options))
+    assert net.output_sizes == [5 * 4 * 4]
+    x, y = (sample(count, 4) for count in rows)
+    net.feed(x, y)
+    ok(acl.mdl.set_input_dynamic_dims(net.id, net.inputs, 2, {"dims": [*x.shape, *y.shape]}))
+    ok(net.execute())
+    assert np.array_equal(net.result(), x + y)
 
 
 def test_dynamic_shapes_within_a_range(save):
