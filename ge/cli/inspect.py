@@ -17,6 +17,7 @@ from ge.cli.report import table
 from ge.cli.units import size
 from ge.model import om
 from ge.model.model import Model
+from ge.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     if Path(arguments.model).suffix.lower() == ".onnx":
-        models, is_bundle = [compiler.compile(arguments.model)], False
+        from ge.frontends.onnx import import_model  # reading an .om does not need onnx
+
+        options = Options.parse({"input_shape": arguments.input_shape})
+        models, is_bundle = [compiler.convert(import_model(arguments.model, options), options)], False
     else:
         file = om.File.at(arguments.model)
         models, is_bundle = loading.models_in(file), file.is_bundle

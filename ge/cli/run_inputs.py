@@ -65,12 +65,11 @@ def _bound(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> list[Tensor
 
 def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Batch:
     """An open size is that of the largest gear or of the traced call, or else the least in its range above 0."""
-    sizes = {
-        dim: max(low, 1)
-        for spec in specs
-        for dim, (low, _) in zip(spec.shape, model._options.input_ranges.get(spec.name, ()), strict=False)
-        if isinstance(dim, str)
-    }
+    least, sizes = model._options.least_shapes([spec.name for spec in specs]), dict[str, int]()
+    for spec in specs:
+        for dim, low in zip(spec.shape, least.get(spec.name, ()), strict=False):
+            if isinstance(dim, str):
+                sizes[dim] = max(low, sizes.get(dim, 0))
     random = np.random.default_rng(0)
     arrays = []
     for name, dtype, declared in _bound(specs, {**sizes, **model._outline.hints}):

@@ -62,6 +62,8 @@ class Options:
         settings["precision_mode"] = _precision(read)
         settings["disabled_passes"] = read.get("fusion_switch_file", PassSwitches())
         options = cls(**settings, gears=_gears(read))
+        if len(set(options.out_nodes)) < len(options.out_nodes):
+            raise OptionError("out_nodes names an output twice", "Name each output once.")
         if options.gears and options.input_ranges:
             raise OptionError(f"{options.gears.flag} excludes ranges of sizes", "Write -1 in input_shape instead.")
         if options.gears:
@@ -96,10 +98,7 @@ class Options:
         return cls.parse(stored)
 
     def gear_shapes(self, gear_index: int, input_names: Sequence[str] = ()) -> dict[str, tuple[int, ...]]:
-        """The shapes at one gear of the inputs in `input_shape`, as they are passed to the model.
-
-        AIPP changes the shape of an input, which it finds by position: `input_names` are the model's, in order.
-        """
+        """The shapes at one gear of the inputs in `input_shape`, as they are passed to the model."""
         if self.gears is None or not 0 <= gear_index < len(self.gears.values):
             raise OptionError(f"the model has no gear {gear_index}", "Use one of the gears that it was built with.")
         gear, columns = self.gears.values[gear_index], self.gears.columns(self.input_shape)
@@ -107,6 +106,15 @@ class Options:
             name: tuple(gear[columns[name, axis]] if size == -1 else size for axis, size in enumerate(shape))
             for name, shape in self.input_shape.items()
         }
+        return self._as_passed(shapes, input_names)
+
+    def least_shapes(self, input_names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+        """The smallest shapes, empty ones aside, in which the inputs that have ranges may be passed."""
+        shapes = {name: tuple(max(low, 1) for low, _ in spans) for name, spans in self.input_ranges.items()}
+        return self._as_passed(shapes, input_names)
+
+    def _as_passed(self, shapes: dict[str, tuple[int, ...]], input_names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+        """AIPP changes the shape of an input, which it finds by position: `input_names` are the model's, in order."""
         for block in self.insert_op_conf:
             if shape := shapes.get(name := block.input_name(list(input_names or shapes))):
                 sizes = (shape[axis] for axis in (0, *image_axes(self.input_format)))

@@ -49,8 +49,6 @@ def _needed(graph: Graph, outputs: Sequence[Value]) -> tuple[Node, ...]:
 def cut(graph: Graph, out_nodes: Sequence[str]) -> Graph:
     """`graph` with these outputs, and without the nodes that they do not need. All its inputs stay."""
     outputs = tuple(_find(graph, name) for name in out_nodes)
-    if len(set(out_nodes)) < len(out_nodes):
-        raise OptionError("out_nodes names an output twice", "Name each output once.")
     known = dict(zip(graph.outputs, graph.output_names, strict=True))
     names = tuple(
         name if name in graph.output_names else known.get(v, f"{v.node.name}_{v.index}" if v.index else v.node.name)

@@ -39,6 +39,13 @@ def test_an_onnx_file_is_compiled_first(tmp_path, capsys):
     assert json.loads(shown(capsys, "inspect", tmp_path / "m.onnx", "--json"))["op_counts"]["Relu"] == 1
 
 
+def test_an_onnx_file_that_atc_would_refuse_is_refused_alike(tmp_path, capsys):
+    text = "g (float[2, 3] x, int64[1] axes) => (float[n] y) { y = ReduceSum<keepdims = 0>(x, axes) }"
+    onnx.save(onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + text), tmp_path / "m.onnx")
+    assert main(["inspect", str(tmp_path / "m.onnx")]) == 1
+    assert "make such an input a constant" in capsys.readouterr().err
+
+
 def test_names_are_text_and_never_markup(tmp_path, capsys):
     builder = GraphBuilder("[/bold]")
     ge.compile(builder.build({":smile:\x1b[2J": -builder.create_input(name="[red]x", shape=[2])})).save(tmp_path / "m")

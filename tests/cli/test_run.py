@@ -24,6 +24,9 @@ def models(tmp_path_factory):
     ge.compile(builder.build(a - b)).save(folder / "two.om")
     shapes = "a:1,1,-1,-1;b:1,1,-1,-1"
     ge.compile(builder.build(a - b), input_shape=shapes, dynamic_image_size="2,3;4,5").save(folder / "image.om")
+    ge.compile(builder.build(a - b), input_shape="a:1,1,6~9,2;b:1,1,2~9,2").save(folder / "ranges.om")
+    aipp = {"aipp_mode": "static", "input_format": "YUV400_U8"}
+    ge.compile(builder.build(a - b), input_shape="a:1,1,4~8,10~20", insert_op_conf=aipp).save(folder / "aipp.om")
     return folder
 
 
@@ -84,6 +87,8 @@ def test_a_folders_samples_are_batched_and_come_out_apart(run, tmp_path, model):
         ("open.om", "1, 20"),
         ("open.om --dymShape x:7,20 --pure_data_type random", "7, 20"),
         ("range.om", "3, 20"),
+        ("ranges.om", "1, 1, 6, 2"),
+        ("aipp.om", "1, 1, 4, 10"),
         ("gears.om", "8, 20"),
         ("gears.om --dymBatch 2 --batchsize 2 --warmup_count 0", "2, 20"),
         ("dims.om --dymDims x:5,20", "5, 20"),
