@@ -27,7 +27,8 @@ def to_json(graph: Graph) -> Json:
 def _graphs(graph: Graph, title: str) -> Iterator[Json]:
     names: dict[Node, str] = {}
     repeats: Counter[str] = Counter()
-    for node in graph.nodes:
+    # Of the ops that one source node became, the last gives its result, and so keeps the name that out_nodes takes.
+    for node in dict.fromkeys([*(value.node for value in graph.inputs), *reversed(graph.nodes)]):
         names[node] = f"{node.name}#{repeats[node.name]}" if repeats[node.name] else node.name
         repeats[node.name] += 1
     titles = {

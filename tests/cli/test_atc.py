@@ -153,6 +153,7 @@ def test_modes_1_and_6(succeeds):
         ops = {op["type"]: op for op in json.loads(Path("dump/net.json").read_text())["graph"][0]["op"]}
         assert ("BNInfer" in ops) == has_norm
         assert "strides" in [attr["key"] for attr in ops["Conv2D"]["attr"]]
+        assert ops["Conv2D"]["name"] == ("Conv_0" if has_norm else "Norm_1")
 
 
 def test_mode_3_reports_and_converts_nothing(succeeds, fails):
