@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ge.cli import demo, inspect, run
+from ge.cli import demo, exits, inspect, run
 from ge.errors import GEError
 
-_INTERRUPTED = 130  # as a shell reports Ctrl-C
-_UNREAD = 141  # and a closed pipe
+_UNREAD = 141  # as a shell reports a closed pipe
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -40,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"ge: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return exits.INTERRUPTED
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        exits.discard_output()
         return _UNREAD

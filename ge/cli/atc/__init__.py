@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
-import os
 import sys
 import traceback
 from collections.abc import Sequence
 from typing import Any
 
+from ge.cli import exits
 from ge.cli.atc import arguments as command_line
 from ge.cli.atc.display import log_level
 from ge.cli.atc.modes import MODES, error_code
@@ -23,7 +23,6 @@ FAILURE = "ATC run failed, Please check the detail log, Try 'atc --help' for mor
 
 _OWN_ROLES = (Role.COMMAND, Role.SETTING)
 _FAILED = 255
-_INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
 def _parse(arguments: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -67,7 +66,7 @@ def _report(arguments: Sequence[str]) -> int:
         raise
     except (Exception, KeyboardInterrupt) as error:
         print(FAILURE, _detail(error), sep="\n", flush=True)
-        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED
+        return exits.INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED
     print(SUCCESS, flush=True)
     return 0
 
@@ -78,6 +77,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a path need not fit the terminal's encoding
     try:
         return _report(sys.argv[1:] if arguments is None else arguments)
-    except BrokenPipeError:  # whoever read the output has gone; Python would try to flush it again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:
+        exits.discard_output()
         return _FAILED
