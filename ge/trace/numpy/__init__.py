@@ -2,10 +2,12 @@
 
 from ge.trace.numpy import (
     attributes,
+    counting,
     creation,
     elementwise,
     indexing,
     joining,
+    linalg,
     products,
     reductions,
     selection,
@@ -17,10 +19,12 @@ from ge.trace.numpy import (
 
 __all__ = [
     "attributes",
+    "counting",
     "creation",
     "elementwise",
     "indexing",
     "joining",
+    "linalg",
     "products",
     "reductions",
     "selection",

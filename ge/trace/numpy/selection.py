@@ -50,6 +50,25 @@ def _sort_method(a: Tensor, axis: Any = -1, kind: Any = None) -> None:
     a.update(sort(a, read_axis(axis, a.ndim)))
 
 
+def _partitioned(a: Any, kth: Any, axis: Any) -> tuple[Tensor, Tensor]:
+    """A sorted array is partitioned at every position."""
+    x, k = along(a, axis)
+    for at in read_dims(kth):
+        for low, high in ((-x.dims[k], at), (at, x.dims[k] - 1)):
+            guards.require_at_most(low, high, f"kth {at} is out of range for {x.dims[k]} elements")
+    return _sorted(x, k)
+
+
+@implements(np.partition, ignored=_ALGORITHM)
+def partition(a: Any, kth: Any, axis: Any = -1) -> Tensor:
+    return _partitioned(a, kth, axis)[0]
+
+
+@implements(np.argpartition, method="argpartition", ignored=_ALGORITHM)
+def argpartition(a: Any, kth: Any, axis: Any = -1) -> Tensor:
+    return _partitioned(a, kth, axis)[1]
+
+
 @implements(np.take, method="take")
 def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Tensor:
     (x, k), at = along(a, axis), read_indices(indices)

@@ -20,7 +20,14 @@ from tests.tracing import record
 @pytest.mark.parametrize(
     ("source", "error", "message"),
     [
-        ("np.linalg.inv(q)", UnsupportedError, "np.linalg.inv"),
+        ("np.linalg.eig(q)", UnsupportedError, "np.linalg.eig"),
+        ("np.linalg.inv(x)", ShapeError, "square"),
+        ("np.linalg.det(h[:, :3])", DTypeError, "f16"),
+        ("np.linalg.solve(q, x)", ShapeError, "right-hand sides"),
+        ("np.partition(v, 4)", ShapeError, "kth 4"),
+        ("np.percentile(v, 101)", ArgumentError, "0 to 100"),
+        ("np.quantile(v, 0.5, method='lower')", UnsupportedError, "method="),
+        ("np.bincount(k)", ShapeError, "vector"),
         ("np.fft.fft(x)", UnsupportedError, "np.fft.fft"),
         ("np.gcd(k, k)", UnsupportedError, "np.gcd"),
         ("special.gamma(x)", UnsupportedError, "scipy.special.gamma"),
@@ -105,7 +112,10 @@ def test_a_symbolic_size_in_plain_numpy(source, message):
         trace_source(source, symbolic=True)
 
 
-@pytest.mark.parametrize("source", ["k + x.size * 100", "np.nanargmax(odd, 1)", "np.unravel_index(i, (2, 2))"])
+@pytest.mark.parametrize(
+    "source",
+    ["k + x.size * 100", "np.nanargmax(odd, 1)", "np.unravel_index(i, (2, 2))", "np.bincount(i)", "np.quantile(x, s)"],
+)
 def test_errors_that_wait_for_the_run(source):
     with pytest.raises(GEError):
         run_source(source, symbolic=True)

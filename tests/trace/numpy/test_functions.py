@@ -39,6 +39,29 @@ def test_reductions(source):
 
 
 @table("""
+    np.linalg.inv(q), np.linalg.solve(q, v), np.linalg.solve(q, w), np.linalg.solve(u[..., :4], w)
+    np.linalg.inv(e[:, :0]), np.linalg.cholesky(e[:, :0]), np.linalg.solve(u[:0, ..., :4], v)
+    np.linalg.solve(q, u), np.linalg.solve(u[..., 1:], v), np.linalg.inv(k[:, :3]), np.linalg.inv(q[:1, :1])
+    np.linalg.det(q), np.linalg.det(u[..., :4]), np.linalg.det(q * 0), np.linalg.det(e[:, :0]), np.linalg.det(m[:, :3])
+    np.linalg.slogdet(u[..., :4]).sign, np.linalg.slogdet(q).logabsdet, *np.linalg.slogdet(q * 0)
+    np.linalg.cholesky(u @ u.mT), np.linalg.cholesky(np.triu(w @ w.T), upper=True), np.linalg.cholesky(np.tril(x @ x.T))
+    np.bincount(abs(i)), np.bincount(abs(i), v, 7), np.bincount(abs(k[0]), minlength=2), np.bincount(i[:0])
+    np.unique(k), *np.unique(k, True, True, True), *np.unique(odd, return_counts=True), np.unique(e)
+    np.isin(k, i), np.isin(odd, odd[:, 1:]), np.isin(k, [1, 2.5], invert=True), np.isin(x, e), np.isin(p, 1)
+    np.quantile(x, 0.3), np.percentile(t, [0, 45, 100], (0, 2)), np.percentile(k, 75, 1, keepdims=True)
+    np.quantile(odd[1:, 2:], 0.5, 1), np.quantile(x, abs(v) / 9, 0, keepdims=True), np.quantile(k, 1)
+    np.partition(x, 1)[:, 1], np.sort(np.argpartition(u, -2, None)[-2:]), np.partition(x, [0, 2], 0)
+""")
+def test_linear_systems_and_counting(source):
+    check_source(source, zero_signs=False)
+
+
+def test_a_singular_system_gives_nan():
+    (result,) = interpreted(lambda a: [np.linalg.inv(a)], np.array([[[1.0, 2], [2, 4]], [[0, 2], [4, 0]]]))
+    np.testing.assert_array_equal(result, [np.full((2, 2), np.nan), [[0, 0.25], [0.5, 0]]])
+
+
+@table("""
     np.where(m, x, 0), np.where(k, 1, 2.5), np.where(m, k, v), np.where(True, x, y), np.where(m, h, -np.inf)
     np.select([x > 1, x < 0], [y, 2], -1), np.select([m], [k])
     np.clip(odd, -1, 1), x.clip(0), x.clip(max=y), np.clip(k, -300, 300), np.clip(k, 0.5, None), np.clip(x, 1, -1)
