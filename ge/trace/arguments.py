@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import reprlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ge.errors import ArgumentError, AxisError, DTypeError, RangeError
 from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import ALL, as_dtype
 from ge.graph.ir import TensorType
+from ge.log import log
 from ge.ops.tensor import Handle
 from ge.trace import trees
 from ge.trace.static import static_key
@@ -22,6 +24,10 @@ _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
 
 def _listed(x: Any) -> list[Any]:
     return list(x) if isinstance(x, Iterable) and not isinstance(x, str) else [x]
+
+
+def _is_within(name: str, path: str) -> bool:
+    return name == path or name.startswith(f"{path}.")
 
 
 class Parameters:
@@ -38,12 +44,22 @@ class Parameters:
         parameters = self.signature.parameters.values()
         self.positional = [p.name for p in parameters if p.kind in _POSITIONAL]
         self.rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+        required = [p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self.required_count = 0 if hasattr(function, "__wrapped__") else len(required)  # a wrapper may supply some
         self._takes_any_name = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.static = {*map(self._numbered, _listed(static_argnums)), *map(self._named, _listed(static_argnames))}
+        if parts := sorted(name for name in _listed(static_argnames) if "." in name):
+            raise ArgumentError(f"{parts[0]} is only part of an argument", "Pass static values as arguments apart.")
         self.donated = set(map(self._numbered, _listed(donate_argnums)))
         self.dynamic = self._parse_dynamic(dynamic or {})
         if both := self.static & (self.donated | self.dynamic.keys()):
             raise ArgumentError(f"the static argument {min(both)} cannot also be donated or dynamic", "List it once.")
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+        try:
+            return self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise ArgumentError(f"{self.function_name}: {error}", f"It takes {self.signature}.") from None
 
     def name_at(self, position: int) -> str:
         extra = position - len(self.positional)
@@ -100,8 +116,8 @@ class Input(NamedTuple):
 class Call:
     def __init__(self, parameters: Parameters, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> None:
         self.parameters = parameters
-        if kwargs or (len(args) > len(parameters.positional) and not parameters.rest):
-            bound = parameters.signature.bind(*args, **kwargs)  # its TypeError is the plain function's too
+        if kwargs or not parameters.required_count <= len(args) <= len(parameters.positional):
+            bound = parameters.bind(args, kwargs)
             args, kwargs = bound.args, bound.kwargs
         self._positional_count = len(args)
         self.arguments = {parameters.name_at(position): x for position, x in enumerate(args)} | dict(kwargs)
@@ -132,7 +148,7 @@ class Call:
         ):
             raise ArgumentError(
                 f"argument {self.names[position]} of {self.parameters.function_name} is a {type(x).__name__}",
-                "Pass plain arrays and numbers, in dicts, lists or tuples, or list the argument in static_argnums.",
+                "Pass arrays and numbers, in dicts, lists, tuples or dataclasses, or list it in static_argnums.",
             )
         array = np.asarray(x)
         try:
@@ -147,8 +163,13 @@ class Call:
         return tuple(self.arguments), tuple(self.static.values()), self.structure
 
     def inputs(self) -> tuple[Input, ...]:
-        result = []
-        for name, leaf in zip(self.names, self.leaves, strict=True):
+        result, names = [], self.names
+        for path in self.parameters.dynamic:
+            stem = path.partition(".")[0]
+            parts = [name for name in names if _is_within(name, stem)]
+            if parts and not any(_is_within(name, path) for name in parts):
+                log.warning("there is no %s to make dynamic: %s holds %s", path, stem, reprlib.repr(parts))
+        for name, leaf in zip(names, self.leaves, strict=True):
             array = np.asarray(leaf)
             shape: list[Dim] = list(array.shape)
             for axis, size in self.parameters.dynamic_axes(name).items():
@@ -157,7 +178,7 @@ class Call:
                         f"argument {name} has no axis {axis} to make dynamic", f"Its shape is {array.shape}."
                     )
                 shape[axis] = Symbol(size)
-            is_donated = any(name == stem or name.startswith(f"{stem}.") for stem in self.parameters.donated)
+            is_donated = any(_is_within(name, stem) for stem in self.parameters.donated)
             kind = np.generic if isinstance(leaf, np.generic) else type(leaf)
             result.append(Input(name, TensorType(as_dtype(array.dtype), tuple(shape)), kind, is_donated))
         return tuple(result)

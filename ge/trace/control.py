@@ -12,8 +12,9 @@ from ge.graph.dtypes import DType
 from ge.ops import control
 from ge.ops.promotion import convert
 from ge.ops.scope import Scope, current
-from ge.ops.tensor import Handle, Tensor, is_weak
+from ge.ops.tensor import Handle, Size, Tensor, is_weak
 from ge.trace import trees
+from ge.trace.numpy.basics import read_dim
 from ge.trace.tracing import own_tensor
 
 
@@ -53,7 +54,8 @@ class _Channel:
         """`tree` with its dicts' keys in the order first seen, if that is all that differs."""
         assert self._structure is not None
         if not (self._structure.is_prefix(structure) and structure.is_prefix(self._structure)):
-            raise TraceError(f"{self._role} is nested as {self._structure} and as {structure}", "Keep one nesting.")
+            first, second = map(trees.describe, (self._structure, structure))
+            raise TraceError(f"{self._role} is nested as {first} and as {second}", "Keep one nesting.")
         return self._structure.unflatten(self._structure.flatten_up_to(tree))
 
     def unpack(self, tensors: Sequence[Tensor]) -> Any:
@@ -93,8 +95,22 @@ def _holds(condition: Any) -> bool:
     return bool(condition)
 
 
+def _require_functions(caller: str, **functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise ArgumentError(f"{name} of {caller} is not a function", "Pass a function, such as a lambda.")
+
+
+def _count(length: Any) -> Any:
+    count = read_dim(length)
+    if isinstance(count, int) and count < 0:
+        raise ArgumentError(f"scan cannot take {count} steps", "Pass a length of 0 or more.")
+    return count if isinstance(count, int) else Size(length.scope, count)
+
+
 def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *operands: Any) -> Any:
     """`true_fn(*operands) if pred else false_fn(*operands)`. Both must return the same shapes and dtypes."""
+    _require_functions("cond", true_fn=true_fn, false_fn=false_fn)
     scope = _scope_of(pred, operands)
     if scope is None:
         return _copied((true_fn if _holds(pred) else false_fn)(*_copied(operands)))
@@ -120,6 +136,7 @@ def _local(leaf: Any) -> Any:
 
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any) -> Any:
     """`while cond_fn(state): state = body_fn(state)`, from `init`. The state keeps its shapes and dtypes."""
+    _require_functions("while_loop", cond_fn=cond_fn, body_fn=body_fn)
     scope = _scope_of(init)
     if scope is None:
         while _holds(cond_fn(init := _copied(init))):
@@ -140,12 +157,13 @@ def scan(
     fn: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any = None, length: Any = None, reverse: bool = False
 ) -> tuple[Any, Any]:
     """`carry, y = fn(carry, x)` for each row `x` of `xs`, from `init`. Returns the last carry and the stacked ys."""
+    _require_functions("scan", fn=fn)
     arrays, nesting = trees.flatten(xs)
     if any(np.ndim(array) == 0 for array in arrays):
         raise ShapeError("scan cannot take rows from a scalar", "Give each array in xs a leading axis.")
     if length is None and not arrays:
         raise ArgumentError("scan has nothing to count by", "Pass xs or length.")
-    length = arrays[0].shape[0] if length is None else length
+    length = arrays[0].shape[0] if length is None else _count(length)
 
     def step(carry: Any, rows: Sequence[Any]) -> Any:
         pair = fn(carry, nesting.unflatten(rows))

@@ -23,6 +23,7 @@ from ge.graph.signature import bind_sizes
 from ge.log import log
 from ge.model.model import MAX_LAUNCHERS, Model, remember
 from ge.ops.scope import current
+from ge.ops.tensor import Tensor
 from ge.options import Options
 from ge.trace import trees
 from ge.trace.arguments import Call, Input, Parameters
@@ -64,6 +65,11 @@ def _leaf_key(leaves: Sequence[Any]) -> tuple[Any, ...]:
         else:
             key += (type(x) if type(x) is not int or -(2**63) <= x < 2**63 else None,)
     return key
+
+
+def _unshared(leaf: Any) -> Any:
+    """A result of a nested call, which is a new array just as that of any other call is."""
+    return leaf.copy() if isinstance(leaf, Tensor) and leaf.is_array else leaf
 
 
 class Jitted:
@@ -112,7 +118,7 @@ class Jitted:
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> Any:
         if current() is not None:  # within another trace, it is traced along
-            return self._function(*args, **kwargs)
+            return trees.map_leaves(_unshared, self._function(*args, **kwargs))
         call = Call(self._parameters, args, kwargs, is_method)
         key = (call.form, _leaf_key(call.leaves))
         if runner := self._runners.get(key):

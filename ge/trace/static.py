@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import array
 import enum
+import logging
 import struct
 import types
 import weakref
+from collections import deque
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -14,7 +17,7 @@ import numpy as np
 from ge.errors import ArgumentError
 from ge.ops.tensor import Handle
 
-_BY_IDENTITY = (type, types.FunctionType, types.ModuleType, enum.Enum)
+_BY_IDENTITY = (type, types.FunctionType, types.ModuleType, enum.Enum, logging.Logger)
 _MAX_DEPTH = 50
 _SMALL_ARRAY = 64  # elements
 
@@ -43,10 +46,15 @@ def _attributes(x: object) -> dict[str, Any]:
     return {**{name: getattr(x, name, None) for name in slots if name[:2] != "__"}, **getattr(x, "__dict__", {})}
 
 
-def static_key(x: Any, within: tuple[int, ...] = ()) -> Hashable:
+def static_key(x: Any) -> Hashable:
     """Containers and objects count by their contents. An array that an object holds counts by identity: it is
     captured as first seen, like one that the function closes over.
     """
+    return _key(x, (), {})
+
+
+def _key(x: Any, within: tuple[int, ...], visited: dict[int, tuple[int, object]]) -> Hashable:
+    """`visited` numbers the objects met so far, and keeps their ids taken, so that each is read only once."""
     kind: Any = type(x)
     if x is None or kind in (bool, int, str, bytes):
         return kind, x
@@ -56,20 +64,25 @@ def static_key(x: Any, within: tuple[int, ...] = ()) -> Hashable:
         return kind, struct.pack("dd", x.real, x.imag)
     if isinstance(x, Handle):
         raise x.escaped()
+    if isinstance(x, bytearray | array.array):
+        return kind, memoryview(x).format, bytes(x)
     if id(x) in within:
         return within.index(id(x))
+    if id(x) in visited:
+        return "again", visited[id(x)][0]
     if isinstance(x, (*_BY_IDENTITY, np.ndarray)) or hasattr(kind, "cache_info") or len(within) > _MAX_DEPTH:
         return _Same(x)
     within = (*within, id(x))
     if isinstance(x, Mapping):
-        return kind, tuple((static_key(key, within), static_key(item, within)) for key, item in x.items())
-    if isinstance(x, list | tuple | set | frozenset):
-        return kind, tuple(static_key(item, within) for item in x)
+        return kind, tuple((_key(key, within, visited), _key(item, within, visited)) for key, item in x.items())
+    if isinstance(x, list | tuple | set | frozenset | deque):
+        return kind, tuple(_key(item, within, visited) for item in x)
     if isinstance(x, slice):
-        return kind, static_key((x.start, x.stop, x.step), within)
+        return kind, _key((x.start, x.stop, x.step), within, visited)
     if isinstance(x, types.MethodType):
-        return x.__func__, static_key(x.__self__, within)
-    contents = tuple((name, static_key(item, within)) for name, item in _attributes(x).items())
+        return x.__func__, _key(x.__self__, within, visited)
+    visited[id(x)] = (len(visited), x)
+    contents = tuple((name, _key(item, within, visited)) for name, item in _attributes(x).items())
     if kind.__eq__ is object.__eq__:
         return _Same(x), contents
     if isinstance(x, Hashable) and not (contents and hasattr(x, "__dataclass_fields__")):

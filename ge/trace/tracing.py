@@ -35,7 +35,8 @@ def own_tensor(leaf: Any, role: str) -> Tensor:
     if isinstance(leaf, Size):
         return as_tensor(leaf, dtypes.I64)
     if not is_number(leaf) and not isinstance(leaf, np.ndarray | np.generic | Handle):
-        raise TraceError(f"{role} holds a {type(leaf).__name__}", "Use arrays and numbers, in dicts, lists or tuples.")
+        remedy = "Use arrays and numbers, in dicts, lists, tuples or dataclasses."
+        raise TraceError(f"{role} holds a {type(leaf).__name__}", remedy)
     return as_tensor(np.asarray(leaf))
 
 

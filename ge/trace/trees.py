@@ -1,9 +1,12 @@
-"""Nested dicts, lists and tuples of arrays, flattened by optree."""
+"""Nested dicts, lists, tuples and dataclasses of arrays, flattened by optree."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dataclasses
+import threading
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import optree
@@ -14,16 +17,59 @@ _NAMESPACE = "ge"
 # A function can see the order of a dict's keys, so that order is part of the structure. This is never undone.
 _ordering = ExitStack()
 _ordering.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
+_registering = threading.Lock()
+
+
+def _is_record(kind: type) -> bool:
+    return hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "__array__") and not issubclass(kind, dict)
+
+
+def _take_apart(record: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
+    declared = (field.name for field in dataclasses.fields(record) if hasattr(record, field.name))
+    names = tuple(dict.fromkeys((*declared, *getattr(record, "__dict__", ()))))
+    return [getattr(record, name) for name in names], names, names
+
+
+def _put_together(kind: type, names: Any, items: Iterable[Any]) -> Any:
+    record: Any = object.__new__(kind)  # __post_init__ has had its effect already
+    for name, item in zip(names, items, strict=True):
+        object.__setattr__(record, name, item)
+    return record
+
+
+def _register(kind: Any) -> None:
+    with _registering:
+        if optree.register_pytree_node.get(kind, namespace=_NAMESPACE) is None:
+            optree.register_pytree_node(
+                kind,
+                _take_apart,
+                partial(_put_together, kind),
+                path_entry_type=optree.GetAttrEntry,
+                namespace=_NAMESPACE,
+            )
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    return optree.tree_flatten(tree, namespace=_NAMESPACE)
+    """A dataclass becomes a container when it is first met."""
+    while True:
+        leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+        record = next(filter(_is_record, set(map(type, leaves))), None)
+        if record is None:
+            return leaves, structure
+        _register(record)
 
 
 def map_leaves(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
-    return optree.tree_map(function, tree, *others, namespace=_NAMESPACE)
+    leaves, structure = flatten(tree)
+    return structure.unflatten(map(function, leaves, *map(structure.flatten_up_to, others)))
+
+
+def describe(structure: Structure) -> str:
+    """Such as "(*, {'a': *})"."""
+    return str(structure).removeprefix("PyTreeSpec(").removesuffix(")").removesuffix(f", namespace={_NAMESPACE!r}")
 
 
 def leaf_names(structure: Structure, stem: str = "") -> list[str]:
     """Such as "params.layers.0.bias"."""
-    return [".".join(map(str, (stem, *path) if stem else path)) for path in structure.paths()]
+    paths = ([str(getattr(step, "field", step.entry)) for step in path] for path in structure.accessors())
+    return [".".join([stem, *path] if stem else path) for path in paths]

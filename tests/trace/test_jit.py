@@ -1,9 +1,11 @@
 """The interface of ge.jit."""
 
 import collections
+import dataclasses
 import functools
 import gc
 import inspect
+import logging
 import pickle
 import weakref
 
@@ -78,7 +80,11 @@ def test_pytrees_go_in_and_out():
 
     tree = {"pair": Pair(floats(3), None), "list": [floats(3, seed=1), (np.arange(2),)]}
     assert list(check(function, tree)) == ["z", "a", "n"]
-    assert [s.name for s in ge.jit(function).compile(tree).inputs] == ["tree.pair.0", "tree.list.0", "tree.list.1.0"]
+    assert [s.name for s in ge.jit(function).compile(tree).inputs] == [
+        "tree.pair.first",
+        "tree.list.0",
+        "tree.list.1.0",
+    ]
 
 
 def test_the_order_of_a_dict_is_visible():
@@ -359,3 +365,83 @@ def test_options_that_change_the_inputs_are_enforced():
     np.testing.assert_array_equal(doubled(np.ones(3)), [2, 2, 2])
     with pytest.raises(ge.GEError, match="shape"):
         doubled(np.ones(2))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scaled:
+    values: np.ndarray
+    inner: Pair | None = None
+
+    def __post_init__(self):
+        object.__setattr__(self, "values", self.values * 2)
+
+
+def test_dataclasses_nest_and_fields_give_names():
+    def function(state):
+        return ge.scan(lambda s, row: (Scaled(s.values + row), None), Scaled(state.inner.first), state.values)[0]
+
+    jitted = ge.jit(function, dynamic={"state.values": {0: "steps"}})
+    for steps in (3, 2):
+        state = Scaled(floats(steps, 4), Pair(floats(4), None))
+        assert_same(jitted(state).values, function(state).values)
+    model = jitted.compile(state)
+    assert [item.name for item in (*model.inputs, *model.outputs)] == ["state.values", "state.inner.first", "values"]
+    assert jitted.cache_info().misses == 1
+
+
+def test_an_instance_may_hold_loggers_queues_and_peers():
+    class Node:
+        def __init__(self):
+            self.log, self.queue, self.raw = logging.getLogger("node"), collections.deque([2]), bytearray([3])
+
+        @ge.jit
+        def scale(self, x):
+            self.log.debug("tracing")
+            return x * self.queue[0] * self.raw[0]
+
+    nodes = [Node() for _ in range(20)]
+    for node in nodes:
+        node.peers = list(nodes)
+    assert [node.scale(1), node.scale(1), node.scale.cache_info().misses] == [6, 6, 1]
+    node.queue[0] = 5
+    assert node.scale(1) == 15
+    node.raw[0] = 1
+    assert node.scale(1) == 5
+
+
+def test_a_nested_call_returns_new_arrays():
+    inner = ge.jit(lambda x: x[::-1])
+
+    def outer(x):
+        y = x + 1
+        inner(y)[0] = 7
+        return y
+
+    check(outer, floats(3))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ge.jit(lambda x, y: x)(1), "missing a required argument: 'y'"),
+        (lambda: ge.jit(lambda x: x)(1, 2), "too many"),
+        (lambda: ge.jit(lambda x: x)(1, z=2), "'z'"),
+        (lambda: ge.jit(lambda p: p, static_argnames="p.mode"), "part of an argument"),
+        (lambda: ge.cond(True, 1, 2), "true_fn of cond is not a function"),
+        (lambda: ge.while_loop(True, abs, 0), "cond_fn of while_loop is not a function"),
+        (lambda: ge.scan(divmod, 0, length=-1), "-1 steps"),
+        (lambda: ge.scan(divmod, 0, length=2.0), "not an integer"),
+    ],
+)
+def test_a_malformed_call(call, message):
+    with pytest.raises(ge.GEError, match=message):
+        call()
+
+
+def test_a_dynamic_path_that_matches_nothing_is_logged(caplog):
+    ge.jit(lambda p: p["mask"], dynamic={"p.maks": {0: "n"}})({"mask": floats(2)})
+    assert "no p.maks to make dynamic" in caplog.text
+
+
+def test_the_length_of_a_scan_may_be_an_argument():
+    check(lambda x, n: ge.scan(lambda c, _: (c * 2, c), x, length=n), floats(2), 3)
