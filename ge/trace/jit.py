@@ -151,12 +151,12 @@ class Jitted:
     def _traced(self, call: Call, inputs: Sequence[Input], deciding: set[int]) -> tuple[Graph, trees.Structure]:
         """Trace the call, adding to `deciding` the leaves whose values turn out to be needed."""
         repeat = functools.partial(call.template(), self._function)
+        static = {name: call.arguments[name] for name in call.static}
         while True:
             fixed = {position: copy.copy(call.leaves[position]) for position in deciding}
+            tracer = Tracer(self._parameters.function_name, repeat, inputs, fixed, self._snapshots, static)
             try:
-                return Tracer(self._parameters.function_name, repeat, inputs, fixed, self._snapshots).trace(
-                    _sizes(call, inputs)
-                )
+                return tracer.trace(_sizes(call, inputs))
             except InputsDecideShapes as needed:
                 deciding |= needed.positions
 

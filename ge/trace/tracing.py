@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from ge.ops.tensor import Handle, Size, Tensor
 from ge.trace import trees
 from ge.trace.arguments import Input, is_number
 from ge.trace.capture import Snapshots, TraceScope
+from ge.trace.static import static_key
 
 _MAX_DECIDING_ELEMENTS = 64  # of an input that may be specialised by value
 
@@ -49,6 +51,7 @@ class Tracer:
     inputs: Sequence[Input]
     fixed: Mapping[int, Any]
     snapshots: Snapshots
+    static: Mapping[str, Any]  # the arguments that `call` holds
 
     def trace(self, hints: Mapping[str, int]) -> tuple[Graph, trees.Structure]:
         with suspended(), TraceScope(hints, self.snapshots) as scope:
@@ -82,9 +85,22 @@ class Tracer:
         graph = replace(scope.finish(self.name, outputs, names), rebuild=self._retrace(structure), is_replayable=False)
         return graph, structure
 
+    def _static_keys(self) -> dict[str, Hashable]:
+        keys: dict[str, Hashable] = dict.fromkeys(self.static)
+        for name, x in self.static.items():
+            with suppress(GEError):  # the trace stored a value in it, which the next call reports
+                keys[name] = static_key(x)
+        return keys
+
     def _retrace(self, expected: trees.Structure) -> Callable[[Mapping[str, int]], Graph]:
+        seen = self._static_keys()
+
         def retrace(hints: Mapping[str, int]) -> Graph:
+            if changed := [name for name, key in self._static_keys().items() if key != seen[name]]:
+                cause = f"{self.name} needs another trace for the sizes {hints}, but {changed[0]} has changed"
+                raise TraceError(cause, "Compile it again.")
             graph, structure = self.trace(hints)
+            seen.update(self._static_keys())
             if structure != expected:
                 raise ArgumentError(f"{self.name} returns other outputs for the sizes {hints}", "Compile it for them.")
             return graph

@@ -445,3 +445,18 @@ def test_a_dynamic_path_that_matches_nothing_is_logged(caplog):
 
 def test_the_length_of_a_scan_may_be_an_argument():
     check(lambda x, n: ge.scan(lambda c, _: (c * 2, c), x, length=n), floats(2), 3)
+
+
+def test_a_model_makes_no_variant_from_changed_weights():
+    class Layer:
+        @ge.jit(dynamic=BATCH)
+        def apply(self, x):
+            return x * self.weight if x.shape[0] > 1 else x + self.weight
+
+    layer, x = Layer(), floats(2)
+    layer.weight = 3
+    kept, stale = layer.apply.compile(x), ge.compile(layer.apply.trace(x))
+    assert_same(kept.run([x[:1]])[0], x[:1] + 3)
+    layer.weight = 4
+    with pytest.raises(ge.GEError, match="self has changed"):
+        stale.run([x[:1]])
