@@ -190,5 +190,8 @@ class Launcher:
         workspace.arrange(stage, _Layout(self._program.stages[stage], sizes))
         for position, output in enumerate(self._program.outputs):
             if output.stage == stage:
-                outputs[position] = empty(*_concrete(output.type, sizes))
+                try:
+                    outputs[position] = empty(*_concrete(output.type, sizes))
+                except (MemoryError, ValueError):
+                    raise _no_memory(dims.evaluate(output.type.nbytes, sizes)) from None
                 workspace.slots[Slot.ARRAYS + len(self._program.inputs) + position] = outputs[position].ctypes.data

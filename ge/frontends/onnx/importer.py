@@ -48,7 +48,7 @@ class Importer:
                 findings.check_type(value, role)
         if findings:
             raise self._refusal(findings)
-        self.inputs = signature.input_types(inputs, options.input_shape)
+        self.inputs = signature.input_types(inputs, options)
 
     def declared_outputs(self) -> list[TensorSpec] | None:
         """The outputs as the file describes them, if it describes them all. A size that it leaves open is "?"."""

@@ -12,7 +12,7 @@ from ge.frontends.onnx.structure import name_of
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.dims import Dim, Symbol
 from ge.graph.ir import TensorType
-from ge.options import InputShapes
+from ge.options import Options
 
 _NO_NAME = ("", "?", "-1", "None")  # what exporters write for a size that has none
 _RESERVED = ("@", "$", "?", "#")  # the compiler's own symbols start with these
@@ -30,7 +30,9 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | str | None] | None:
     ]
 
 
-def input_types(inputs: Sequence[onnx.ValueInfoProto], overrides: InputShapes) -> dict[str, TensorType]:
+def input_types(inputs: Sequence[onnx.ValueInfoProto], options: Options) -> dict[str, TensorType]:
+    overrides = options.input_shape
+    has_own_gears = options.gears is not None and options.gears.kind == "dims"  # each open axis has, that is
     names = [value.name for value in inputs]
     if unknown := [name for name in overrides if name not in names]:
         raise ArgumentError(f"the model has no input {unknown[0]!r}", f"Its inputs are {', '.join(names)}.")
@@ -53,9 +55,13 @@ def input_types(inputs: Sequence[onnx.ValueInfoProto], overrides: InputShapes) -
     def size(name: str, axis: int, declared: int | str | None) -> Dim:
         if name in overrides and overrides[name][axis] >= 0:
             return overrides[name][axis]
-        if isinstance(declared, str):
+        # Exporters reuse a name for axes that need not be equal, such as a height and a width.
+        is_own = declared in shapes[name][:axis] or (has_own_gears and name in overrides and declared in symbols)
+        if isinstance(declared, str) and not is_own:
             return bound[declared] if declared in bound and name not in overrides else symbol(declared, declared)
-        return symbol((name, axis), f"{name}_{axis}") if declared is None or name in overrides else declared
+        return (
+            declared if isinstance(declared, int) and name not in overrides else symbol((name, axis), f"{name}_{axis}")
+        )
 
     return {
         value.name: TensorType(
