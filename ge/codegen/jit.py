@@ -40,8 +40,10 @@ class _Codegen(AOTCPUCodegen):
         features = ",".join(f"+{name}" for name in sorted(self._target.features))
         if self._target.is_x86 and "avx512f" not in self._target.features:
             features += ",-avx512f" if "avx" in self._target.features else ",-avx"  # a hypervisor may hide them
+        # The loader may map an object's code and constants gigabytes apart, except on Arm, where it keeps them close.
+        reloc, code_model = ("static", "large") if self._target.is_x86 else ("pic", "default")
         self._tm = llvm.Target.from_triple(self._target.triple).create_target_machine(
-            self._target.cpu, features, opt=2, reloc="pic", codemodel="default"
+            self._target.cpu, features, opt=2, reloc=reloc, codemodel=code_model
         )
         self._data_layout = str(self._tm.target_data)
 

@@ -236,6 +236,7 @@ def test_a_terminal_gets_a_progress_bar():
         os.close(theirs)
         while SUCCESS.encode() not in shown:
             shown += terminal.read(4096)
+        process.wait()  # before the terminal closes under its last line
     assert process.returncode == 0
     assert b"Saving" in shown
 
