@@ -24,7 +24,7 @@ from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import I64, DType
 
 _DEPTH_BYTES = 8192  # of one row of the left operand at a time
-_PANEL_BYTES = 144 * 1024  # of the right operand at a time, unless one panel is more
+_PANEL_BYTES = 288 * 1024  # of the right operand at a time, unless one panel is more
 _ROW_BYTES = 1024  # of the result's rows
 _PACKED_ROWS = 24  # of the left operand at a time; a multiple of every tile's height and of staging's
 _BLOCK_ROWS = 16 * _PACKED_ROWS
@@ -91,9 +91,11 @@ class _Gemm:
         """Into how many pieces to cut the rows and the panels of one product, to have about `wanted` blocks."""
         threads = choose(wanted > 1, self.frame.threads, 1)
         panel_bytes = self.chunk * (self.tile.columns * self.dtype.itemsize)
-        most_panels = lesser(greater(quotient(_PANEL_BYTES, panel_bytes), 1), self.c_pitch // self.tile.columns)
-        # Sums that span several chunks wait in scratch memory, which limits the rows.
-        most_rows = choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
+        # With few rows, half the room is left for the next block's panels, which would else be waited for.
+        room = choose(rows >= _BLOCK_ROWS, _PANEL_BYTES, _PANEL_BYTES // 2)
+        most_panels = lesser(greater(quotient(room, panel_bytes), 1), self.c_pitch // self.tile.columns)
+        # Sums that span several chunks wait in scratch memory, which limits the rows. Packing panels favours many.
+        most_rows = _BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
         across, down = greater(ceil_quotient(panels, most_panels), 1), greater(ceil_quotient(rows, most_rows), 1)
         # The threads share out the larger operand, and all read the smaller.
         by_columns = lesser(round_up(greater(across, lesser(wanted, quotient(panels, 2))), threads), greater(panels, 1))
@@ -234,17 +236,10 @@ class _Gemm:
         point = point.at(self.k, 0)
         point.stand_ins[self.product] = result
         # The next group's results and their other operands are fetched while it is multiplied.
-        places = [term.detail for term in body.terms if term.op == "load" and not term.args] + [
-            store.address for store in stores
-        ]
+        loads = (term.detail for term in body.terms if term.op == "load" and not term.args)
+        places = (a for a in (*loads, *(store.address for store in stores)) if {self.m, self.n} <= variables(a.offset))
         following = {self.m.name: self.m + self.group}
-        point.upcoming = {
-            self.product: [
-                Address(buffer, dims.substitute(offset, following))
-                for buffer, offset in places
-                if {self.m, self.n} <= variables(offset)
-            ]
-        }
+        point.upcoming = {self.product: [Address(a.buffer, dims.substitute(a.offset, following)) for a in places]}
         for inner in point.sweep([rows, columns], plan, [store.value for store in stores]):
             inner.prefetch(self.product)
             inner.store(stores)
