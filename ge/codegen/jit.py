@@ -17,12 +17,19 @@ from ge.device.loader import ObjectCode
 class _Library(AOTCodeLibrary):
     """Our IR is vectorised and has no reference counts, so one round of optimisation does, instead of three."""
 
+    is_hot = True
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         builder = self._codegen._pass_builder(opt=1, loop_vectorize=False, slp_vectorize=False)
-        builder.getModulePassManager().run(self._final_module, builder)
+        passes = builder.getModulePassManager() if self.is_hot else llvm.create_new_module_pass_manager()
+        if not self.is_hot:
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+        passes.run(self._final_module, builder)
 
 
 class _Codegen(AOTCPUCodegen):
@@ -56,10 +63,14 @@ class _Codegen(AOTCPUCodegen):
 _codegen = functools.cache(_Codegen)
 
 
-def compile_module(module: ir.Module, target: Target) -> ObjectCode:
-    """The object code of a module that defines one function, which has the module's name."""
+def compile_module(module: ir.Module, target: Target, is_hot: bool = True) -> ObjectCode:
+    """The object code of a module that defines one function, which has the module's name.
+
+    One that is not hot, because its time goes to a function that it calls or to memory, is only tidied up.
+    """
     with global_compiler_lock:
         library = _codegen(target).create_library(module.name)
+        library.is_hot = is_hot
         library.add_ir_module(module)
         data = bytes(library.emit_native_object())
     imports = (f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm."))

@@ -49,9 +49,9 @@ class KernelSet:
         self.packings: dict[Buffer, Packing] = {}
         self._packed: dict[int, Buffer] = {}
 
-    def _function(self, description: str, emit: cache.Emit) -> str:
+    def _function(self, description: str, emit: cache.Emit, is_hot: bool = True) -> str:
         if description not in self.objects:
-            self.objects[description] = cache.object_code(description, self.target, emit)
+            self.objects[description] = cache.object_code(description, self.target, emit, is_hot)
             log.debug("kernel %s:\n%s", self.objects[description].name, description)
         return self.objects[description].name
 
@@ -94,7 +94,8 @@ class KernelSet:
         if products := kernel.find("dot"):
             dtype = products[0].dtype
             emitter = partial(cube.emit, tiles=self._function(f"register tile of {dtype}", partial(tiles.emit, dtype)))
-        function = self._function(str(kernel), partial(_emit, kernel, emitter))
+        is_fill = all(term.op == "literal" for term in kernel.terms)
+        function = self._function(str(kernel), partial(_emit, kernel, emitter), is_hot=not (products or is_fill))
         return Call(function, "cube" if products else "vector", arguments)
 
     def add_burst(
