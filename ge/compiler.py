@@ -46,7 +46,7 @@ def build(graph: Graph, options: Options, donated: Collection[int] = ()) -> Mode
         tuned = winograd.apply(graph) if options.disabled_passes.enables(winograd.NAME) else graph
         primitives = simplify(lower(tuned))
         log.debug("after the built-in passes:\n%s", primitives)
-        program = assemble(primitives, host.target(), donated, reuse_memory=not options.disable_reuse_memory)
+        program = assemble(primitives, options, host.target(), donated)
     model = Model(graph, program, options, partial(build, options=options, donated=donated))
     log.info(
         "built %s in %.0f ms: %d nodes, %d tasks, %d distinct kernels",

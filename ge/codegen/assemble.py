@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from ge.codegen import bursts, cache, reductions, runtime
 from ge.codegen.kernels import Argument, Call, KernelSet
 from ge.codegen.loops import nominal
-from ge.codegen.schedule import Buffer, CallHost, Launch, ReadSize, Repeat, Schedule, Step, Switch
+from ge.codegen.schedule import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch, outermost
 from ge.device.abi import Opcode, Slot
 from ge.device.hbm import Allocation, Arena
 from ge.device.host import Target
@@ -18,20 +18,19 @@ from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
 from ge.graph.ir import Graph
 from ge.log import progress
+from ge.options import Options
 
 
-def assemble(graph: Graph, target: Target, donated: Collection[int] = (), reuse_memory: bool = True) -> Program:
+def assemble(
+    graph: Graph, options: Options, target: Target, donated: Collection[int] = (), with_code: bool = True
+) -> Program:
+    """Without code, the program cannot run, but has the same tasks and memory."""
     progress.get()("Fusing", 0, 1)
-    graph = reductions.prepare(graph)
-    inputs = [Buffer(value.type, is_input=True) for value in graph.inputs]
-
-    def may_return(position: int, output: int) -> bool:
-        return graph.inputs[position].type == graph.outputs[output].type
-
-    schedule = Schedule(graph, inputs, donated, may_return, is_outermost=True)
+    graph, reuse_memory = reductions.prepare(graph), not options.disable_reuse_memory
+    inputs, schedule = outermost(graph, options, donated)
     donors = [inputs.index(buffer) if buffer.is_input else None for buffer in schedule.outputs]
     arrays = [*inputs, *(Buffer(buffer.type) if buffer.is_input else buffer for buffer in schedule.outputs)]
-    table = _Table(target, arrays)
+    table = _Table(KernelSet(target, with_code), arrays)
     for done, step in enumerate(schedule.steps, 1):
         table.add([step])
         progress.get()("Compiling kernels", done, len(schedule.steps))
@@ -63,16 +62,13 @@ def assemble(graph: Graph, target: Target, donated: Collection[int] = (), reuse_
         slot_count=next(table.free_slots),
         scratch_bytes=table.kernels.scratch_bytes,
         kernels=tuple(table.kernels.objects.values()),
-        executor=(
-            cache.object_code("run", target, runtime.emit_run),
-            cache.object_code("serve", target, runtime.emit_serve),
-        ),
+        executor=tuple(cache.object_code(name, target, emit) for name, emit in runtime.FUNCTIONS if with_code),
     )
 
 
 class _Table:
-    def __init__(self, target: Target, arrays: Sequence[Buffer]) -> None:
-        self.kernels = KernelSet(target)
+    def __init__(self, kernels: KernelSet, arrays: Sequence[Buffer]) -> None:
+        self.kernels = kernels
         self.tasks: list[Task] = []
         self.free_slots = itertools.count(Slot.ARRAYS)
         self.slots = {buffer: next(self.free_slots) for buffer in arrays}
@@ -111,7 +107,7 @@ class _Table:
                 self._add_switch(step)
             elif isinstance(step, Repeat):
                 self._add_loop(step)
-            elif isinstance(step, CallHost):
+            elif isinstance(step, CallOut):
                 self._add_host_call(step)
             elif is_nested:
                 raise UnsupportedError(
@@ -125,7 +121,7 @@ class _Table:
         self.late_sizes[step.name] = len(self.late_sizes) + 1
         self.tasks.append(Task(Opcode.READ_SIZE, (self._use(step.buffer),), name=step.name))
 
-    def _add_host_call(self, step: CallHost) -> None:
+    def _add_host_call(self, step: CallOut) -> None:
         node = step.node
         inputs, outputs = (tuple(value.type for value in values) for values in (node.inputs, node.outputs))
         call = HostCall(node.attrs["name"], node.attrs["settings"], inputs, outputs)

@@ -42,14 +42,16 @@ def _emit(kernel: Kernel, emitter: Callable[[Frame, Kernel], None], name: str, t
 class KernelSet:
     """The object code of a program. Equal kernels, such as those of a model's layers, share one function."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, with_code: bool = True) -> None:
+        self.target, self.with_code = target, with_code
         self.objects: dict[str, ObjectCode] = {}
         self.scratch_bytes = 0
         self.packings: dict[Buffer, Packing] = {}
         self._packed: dict[int, Buffer] = {}
 
     def _function(self, description: str, emit: cache.Emit, is_hot: bool = True) -> str:
+        if not self.with_code:
+            return ""
         if description not in self.objects:
             self.objects[description] = cache.object_code(description, self.target, emit, is_hot)
             log.debug("kernel %s:\n%s", self.objects[description].name, description)

@@ -164,3 +164,6 @@ def emit_serve(name: str, target: Target) -> ir.Module:
             with when(stays_awake.get().eq(0)):
                 f.call("PyThread_acquire_lock", me[Worker.LOCK], f.value(1, I32))
     return f.finish()
+
+
+FUNCTIONS = (("run", emit_run), ("serve", emit_serve))

@@ -13,6 +13,7 @@ from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Symbol
 from ge.graph.ir import Graph, Node, TensorType, Value
+from ge.options import Options
 
 
 @dataclass(eq=False)
@@ -38,11 +39,13 @@ class Buffer:
         self.root._merged = other.root
 
 
-@dataclass
+@dataclass(eq=False)
 class Launch:
     node: Node
     kernel: Kernel
     names: tuple[str, ...]
+    stream: int = 0
+    waits: tuple[Launch, ...] = ()  # earlier launches on other streams
 
 
 @dataclass
@@ -66,12 +69,14 @@ class ReadSize:
 
 
 @dataclass
-class CallHost:
+class CallOut:
+    """A NumPy function on the host, or a custom op's own code."""
+
     node: Node
     buffers: list[Buffer]  # the inputs, and then the outputs
 
 
-Step: TypeAlias = Launch | Switch | Repeat | ReadSize | CallHost
+Step: TypeAlias = Launch | Switch | Repeat | ReadSize | CallOut
 
 
 def _copy(node: Node, source: Buffer, destination: Buffer) -> Launch:
@@ -173,7 +178,7 @@ class Schedule:
         elif node.type == "read_size":
             self.steps.append(ReadSize(node.attrs["name"], reads[0]))
         elif node.type == "host_call":
-            self.steps.append(CallHost(node, [*reads, *map(self._buffer, node.outputs)]))
+            self.steps.append(CallOut(node, [*reads, *map(self._buffer, node.outputs)]))
         elif node.type == "case":
             self._add_switch(node, reads[0], reads[1:])
         else:
@@ -216,3 +221,13 @@ class Schedule:
         for source, result in zip(initial, carried, strict=False):
             self._start_from(node, source, result, initial)
         self.steps.append(Repeat(condition.steps, condition.outputs[0], body.steps, swaps))
+
+
+def outermost(graph: Graph, options: Options, donated: Collection[int] = ()) -> tuple[list[Buffer], Schedule]:
+    """The inputs' buffers and the schedule of a whole graph of primitives."""
+    inputs = [Buffer(value.type, is_input=True) for value in graph.inputs]
+
+    def may_return(position: int, output: int) -> bool:
+        return graph.inputs[position].type == graph.outputs[output].type
+
+    return inputs, Schedule(graph, inputs, donated, may_return, is_outermost=True)

@@ -86,4 +86,4 @@ class Program:
     slot_count: int
     scratch_bytes: int
     kernels: tuple[ObjectCode, ...]
-    executor: tuple[ObjectCode, ObjectCode]  # the calling thread's function, and the workers'
+    executor: tuple[ObjectCode, ...]  # the calling thread's function, and the workers'

@@ -7,6 +7,7 @@ import ge
 from ge.codegen.assemble import assemble
 from ge.device import host
 from ge.ops.interpreter import lower
+from ge.options import Options
 from ge.passes.builtin import simplify
 
 rng = np.random.default_rng(0)
@@ -87,7 +88,7 @@ def test_layers_and_rows_share_their_kernels():
         return np.stack([softmax(row) for row in x])
 
     graph = ge.jit(unrolled).trace(np.zeros((20, 30), np.float32))
-    assert len(assemble(simplify(lower(graph)), host.target()).kernels) == 1
+    assert len(assemble(simplify(lower(graph)), Options(), host.target()).kernels) == 1
 
 
 @pytest.mark.parametrize(("target", "machine"), [("avx512", 62), ("neon", 183)])
@@ -96,7 +97,7 @@ def test_kernels_compile_for_other_processors(target, machine):
         return softmax(x @ x.T) @ x.astype(np.float16) + np.sort(x).T.sum(1)[:, None]
 
     graph = ge.jit(attention, dynamic={"x": {0: "n", 1: "n"}}).trace(np.zeros((20, 20), np.float32))
-    program = assemble(simplify(lower(graph)), host.TARGETS[target])
+    program = assemble(simplify(lower(graph)), Options(), host.TARGETS[target])
     machines = {int.from_bytes(code.data[18:20], "little") for code in (*program.kernels, *program.executor)}
     assert machines == {machine}  # the ELF header's number for the architecture
 
