@@ -18,12 +18,14 @@ from ge.frontends.specializing import SpecializingModel, ValuesNeededError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph
 from ge.log import log
+from ge.model.files import write_atomically
 from ge.model.model import Model
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
 from ge.passes import batch_norm, interface, winograd
 from ge.passes.builtin import simplify
+from ge.passes.dumps import EVERY_STAGE, Dumps
 
 if TYPE_CHECKING:
     from ge.frontends.onnx.files import ModelSource
@@ -31,22 +33,30 @@ if TYPE_CHECKING:
 
 def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
     """Compile a graph as it was traced or imported. `donated` lists the inputs that a run may write over."""
+    dumps = Dumps(write_atomically)
+    dumps.stage("PreRunBegin", graph)
     with suspended():
+        dumps.stage("RunCustomPassBeforeInferShape", graph)
         graph = interface.apply(graph, options)
         if options.disabled_passes.enables(batch_norm.NAME):
             graph = batch_norm.fold_batch_norms(graph)
-    return build(graph, options, donated)
+    return build(graph, options, donated, dumps)
 
 
-def build(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
+def build(graph: Graph, options: Options, donated: Collection[int] = (), dumps: Dumps | None = None) -> Model:
     """Compile a graph in its final form, which is the one that a model keeps and a file stores."""
     logging.configure()
+    dumps = dumps or Dumps(write_atomically)
     start = time.perf_counter()
-    with suspended():
+    with suspended(), dumps.noting_kernels():
         tuned = winograd.apply(graph) if options.disabled_passes.enables(winograd.NAME) else graph
-        primitives = simplify(lower(tuned))
+        primitives = lower(tuned)
+        dumps.stage("AfterLowering", primitives, EVERY_STAGE)
+        primitives = simplify(primitives)
+        dumps.stage("AfterBuiltinPasses", primitives, EVERY_STAGE)
         log.debug("after the built-in passes:\n%s", primitives)
         program = assemble(primitives, options, host.target(), donated)
+    dumps.finish(graph, program)
     model = Model(graph, program, options, partial(build, options=options, donated=donated))
     log.info(
         "built %s in %.0f ms: %d nodes, %d tasks, %d distinct kernels",

@@ -23,6 +23,7 @@ from ge.graph.constants import Array
 from ge.graph.dtypes import I64
 from ge.graph.ir import TensorType
 from ge.log import log
+from ge.passes import dumps
 
 Argument = Buffer | str | int  # for the slot of a buffer or of a size, or a plain number
 
@@ -55,6 +56,7 @@ class KernelSet:
         if description not in self.objects:
             self.objects[description] = cache.object_code(description, self.target, emit, is_hot)
             log.debug("kernel %s:\n%s", self.objects[description].name, description)
+            dumps.note_kernel(self.objects[description].name, description)
         return self.objects[description].name
 
     def _add_packed(self, array: Array, packing: Packing | None) -> Buffer:

@@ -1,0 +1,107 @@
+"""The files that DUMP_GE_GRAPH asks for: the graph at each stage of a compilation, and the kernels that it ends as."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TypeAlias
+
+from ge.device.program import Program
+from ge.errors import ModelFileError
+from ge.graph.ir import Graph
+
+# Writes a whole file, or none of it.
+Writer: TypeAlias = Callable[[Path, Iterable[bytes]], None]
+
+# The values of DUMP_GRAPH_LEVEL. A stage has one too, and is dumped at that level and below.
+EVERY_STAGE, MAIN_STAGES, LAST_STAGE = 1, 2, 3
+
+_lock = threading.Lock()
+_graph_numbers, _file_numbers = itertools.count(), itertools.count()
+_loop_ir: ContextVar[dict[str, str] | None] = ContextVar("loop_ir", default=None)
+
+
+def _take(numbers: Iterator[int]) -> int:
+    with _lock:
+        return next(numbers)
+
+
+def _setting(variable: str, default: int) -> int:
+    given = os.environ.get(variable, "").strip()
+    if given in ("1", "2", "3"):
+        return int(given)
+    if given not in ("", "0"):
+        warnings.warn(f"{variable}={given!r} is ignored: it must be 1, 2 or 3", stacklevel=2)
+    return default
+
+
+def note_kernel(name: str, loop_ir: str) -> None:
+    """Told of each distinct kernel of a program, whether it is compiled or comes from the cache."""
+    if (noted := _loop_ir.get()) is not None:
+        noted[name] = loop_ir
+
+
+class Dumps:
+    """The dumps of one compilation, under the variables as they are when it begins."""
+
+    def __init__(self, write: Writer) -> None:
+        self._detail = _setting("DUMP_GE_GRAPH", 0)
+        if self._detail:
+            self._level = _setting("DUMP_GRAPH_LEVEL", MAIN_STAGES)
+            self._folder = Path(os.path.expanduser(os.environ.get("DUMP_GRAPH_PATH", "").strip()))
+            self._write = write
+            self._graph_number = _take(_graph_numbers)
+            self._kernels: dict[str, str] = {}
+
+    def stage(self, name: str, graph: Graph, level: int = MAIN_STAGES) -> None:
+        """Dump `graph` as it is at the stage `name`, which goes into the files' names."""
+        if self._detail and self._level <= level:
+            self._save_graph(name, graph)
+
+    @contextmanager
+    def noting_kernels(self) -> Iterator[None]:
+        token = _loop_ir.set(self._kernels if self._detail else None)
+        try:
+            yield
+        finally:
+            _loop_ir.reset(token)
+
+    def finish(self, graph: Graph, program: Program) -> None:
+        """The `Build` stage: the graph that the model keeps, and the kernels that were noted."""
+        if self._detail:
+            stem = self._save_graph("Build", graph)
+            self._save(f"ge_kernels_{stem}.txt", _kernel_listing(program, self._kernels))
+
+    def _save_graph(self, stage: str, graph: Graph) -> str:
+        from ge.passes import onnx_text  # it imports onnx
+
+        stem = f"{_take(_file_numbers):05}_graph_{self._graph_number}_{stage}"
+        self._save(f"ge_proto_{stem}.txt", [f"{graph}\n"])
+        self._save(f"ge_onnx_{stem}.pbtxt", onnx_text.pieces(graph, onnx_text.Detail(self._detail)))
+        return stem
+
+    def _save(self, name: str, pieces: Iterable[str]) -> None:
+        remedy = "Set DUMP_GRAPH_PATH to a folder that can be written, or unset DUMP_GE_GRAPH."
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._write(self._folder / name, (piece.encode(errors="backslashreplace") for piece in pieces))
+        except ModelFileError as error:
+            raise ModelFileError(error.cause, remedy) from None
+        except OSError as error:
+            reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise ModelFileError(f"cannot write graph dumps to {self._folder}: {reason}", remedy) from None
+
+
+def _kernel_listing(program: Program, kernels: Mapping[str, str]) -> Iterator[str]:
+    callers: dict[str, list[str]] = {name: [] for name in kernels}
+    for number, task in enumerate(program.tasks):
+        if task.kernel in callers:
+            callers[task.kernel].append(f"  task {number} ({task.unit}): {', '.join(task.ops)}\n")
+    for name, loop_ir in kernels.items():
+        yield f"kernel {name}\n{''.join(callers[name])}{loop_ir}\n\n"
