@@ -31,7 +31,7 @@ def folder() -> Path:
 
 
 @functools.cache
-def fingerprint(parts: tuple[str, ...] = ("codegen", "device", "graph")) -> str:
+def fingerprint(parts: tuple[str, ...] = ("codegen", "device/abi", "device/host", "graph")) -> str:
     """Changes with the code in `parts`, which are modules or packages of ge: by default, all that makes a kernel."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {version('numba')} {sys.implementation.cache_tag}".encode())
     package = Path(__file__).parent.parent
