@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ge import log as logging
+from ge import plugins
 from ge.codegen.assemble import assemble
 from ge.device import host
 from ge.errors import ArgumentError
@@ -36,6 +37,7 @@ def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Mo
     dumps = Dumps(write_atomically)
     dumps.stage("PreRunBegin", graph)
     with suspended():
+        plugins.refresh()
         dumps.stage("RunCustomPassBeforeInferShape", graph)
         graph = interface.apply(graph, options)
         if options.disabled_passes.enables(batch_norm.NAME):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from types import FrameType
@@ -22,6 +23,11 @@ class Source(NamedTuple):
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line} in {self.function}"
+
+
+def is_library_file(file: str) -> bool:
+    """Whether `file` is ge's own, or one of those that stand between ge and the user's code."""
+    return file.startswith((*_LIBRARY_FOLDERS, "<frozen ")) or file == contextlib.__file__
 
 
 def user_source() -> Source | None:
@@ -98,3 +104,7 @@ class MissingFileError(ModelFileError, FileNotFoundError):
 
 class FormatError(GEError, ValueError):
     """A file or a graph that is damaged, or of another kind than expected."""
+
+
+class PluginError(GEError):
+    """A user's pass or plug-in file that fails, or that does not keep to its interface."""

@@ -22,9 +22,10 @@ from ge.graph.ir import Graph
 from ge.graph.signature import bind_sizes
 from ge.log import log
 from ge.model.model import MAX_LAUNCHERS, Model, remember
-from ge.ops.scope import current
+from ge.ops.scope import current, suspended
 from ge.ops.tensor import Tensor
 from ge.options import Options
+from ge.plugins import refresh as refresh_plugins
 from ge.trace import trees
 from ge.trace.arguments import Call, Input, Parameters
 from ge.trace.capture import SnapshotTable
@@ -79,6 +80,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._parameters, self._options = function, parameters, options
         self._lock = threading.RLock()
+        self._plugins_version = -1  # that of the passes and custom ops with which the cached models were compiled
         self.clear_cache()
 
     def clear_cache(self) -> None:
@@ -94,7 +96,8 @@ class Jitted:
         return CacheInfo(self._hits, self._misses)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and current() is None and (runner := self._runners.get(_leaf_key(args))):
+        is_plain = not kwargs and current() is None and refresh_plugins() == self._plugins_version
+        if is_plain and (runner := self._runners.get(_leaf_key(args))):
             self._hits += 1
             return runner[1](runner[0](args))
         return self._call(args, kwargs, is_method=False)
@@ -116,9 +119,16 @@ class Jitted:
     def __repr__(self) -> str:
         return f"<ge.jit {self._parameters.function_name}>"
 
+    def _drop_stale(self) -> None:
+        """Load the plug-ins, and forget what was compiled with other passes or custom ops than there are now."""
+        if (version := refresh_plugins()) != self._plugins_version:
+            with self._lock:
+                self._signatures, self._runners, self._plugins_version = {}, {}, version
+
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> Any:
         if current() is not None:  # within another trace, it is traced along
             return trees.map_leaves(_unshared, self._function(*args, **kwargs))
+        self._drop_stale()
         call = Call(self._parameters, args, kwargs, is_method)
         key = (call.form, _leaf_key(call.leaves))
         if runner := self._runners.get(key):
@@ -141,11 +151,13 @@ class Jitted:
 
     def _trace_only(self, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> Graph:
         call = Call(self._parameters, args, kwargs, is_method)
-        with self._lock:
+        with suspended(), self._lock:
+            self._drop_stale()
             return self._traced(call, call.inputs(), set())[0]
 
     def _compile_only(self, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> Model:
-        with self._lock:
+        with suspended(), self._lock:
+            self._drop_stale()
             return self._compiled(Call(self._parameters, args, kwargs, is_method))[0].model
 
     def _traced(self, call: Call, inputs: Sequence[Input], deciding: set[int]) -> tuple[Graph, trees.Structure]:

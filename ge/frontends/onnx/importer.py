@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from ge import plugins
 from ge.errors import GEError, TraceError, UnsupportedError
 from ge.frontends.onnx import files, signature, structure, tensors
 from ge.frontends.onnx.support import Findings, UnsupportedOpsError
@@ -15,7 +16,7 @@ from ge.graph.constants import Array
 from ge.graph.ir import Graph, TensorType, Value, substitute_attr
 from ge.graph.signature import TensorSpec
 from ge.ops.operands import ValueNeededError
-from ge.ops.scope import Mode, Scope, active
+from ge.ops.scope import Mode, Scope, active, suspended
 from ge.ops.tensor import Tensor
 from ge.options import Options
 
@@ -31,6 +32,8 @@ class Importer:
     """A model that has been read, and can be translated any number of times."""
 
     def __init__(self, source: files.ModelSource, options: Options) -> None:
+        with suspended():
+            plugins.refresh()  # they may translate op types of their own
         self._model = model = files.load(source)
         graph = model.proto.graph
         self.name = model.name.removesuffix(".onnx")
