@@ -12,7 +12,7 @@ from ge.codegen.schedule import Buffer, CallOut, Launch, ReadSize, Repeat, Step,
 from ge.device.abi import Opcode, Slot
 from ge.device.hbm import Allocation, Arena
 from ge.device.host import Target
-from ge.device.program import Fault, HostCall, Output, Program, Stage, Task
+from ge.device.program import Fault, HostCall, Output, Program, Raises, Stage, Task
 from ge.errors import UnsupportedError
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
@@ -107,6 +107,8 @@ class _Table:
                 self._add_switch(step)
             elif isinstance(step, Repeat):
                 self._add_loop(step)
+            elif isinstance(step, CallOut) and step.node.type == "custom_call":
+                self._add_custom_call(step)
             elif isinstance(step, CallOut):
                 self._add_host_call(step)
             elif is_nested:
@@ -128,11 +130,15 @@ class _Table:
         slots = tuple(map(self._use, step.buffers))
         self.tasks.append(Task(Opcode.HOST, slots, name=node.name, unit="host", ops=(node.name,), host=call))
 
+    def _add_custom_call(self, step: CallOut) -> None:
+        call, raises = self.kernels.add_custom(step.node, step.buffers)
+        self._add_call(call, (step.node.name,), raises)
+
     def _add_launch(self, step: Launch) -> None:
         fault = Fault(**step.node.attrs, source=step.node.source) if step.kernel.find("check") else None
         self._add_call(self.kernels.add(step.kernel), step.names, fault)
 
-    def _add_call(self, call: Call, names: tuple[str, ...], fault: Fault | None = None) -> None:
+    def _add_call(self, call: Call, names: tuple[str, ...], fault: Fault | Raises | None = None) -> None:
         def word(argument: Argument) -> int:
             if isinstance(argument, str) and argument not in self.size_slots:
                 self.size_slots[argument] = next(self.free_slots)

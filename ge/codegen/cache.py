@@ -79,8 +79,8 @@ def _warn_unwritable(where: Path, reason: str | None) -> None:
     log.warning("kernels cannot be cached in %s (%s); set GE_CACHE_DIR to a writable folder", where, reason)
 
 
-def object_code(description: str, target: Target, emit: Emit, is_hot: bool = True) -> ObjectCode:
-    """The code that `emit(name, target)` gives. `description` must say everything that `emit` depends on."""
+def object_code(description: str, target: Target, emit: Emit, is_hot: bool = True, linked: bytes = b"") -> ObjectCode:
+    """The code that `emit(name, target)` gives, with the bitcode `linked`. `description` must determine both."""
     key = hashlib.sha256("\n".join([fingerprint(), target.tag, description]).encode()).hexdigest()
     path = folder() / f"ge_{key[:40]}.kernel"
     code = _read(path)
@@ -88,7 +88,7 @@ def object_code(description: str, target: Target, emit: Emit, is_hot: bool = Tru
         from ge.codegen.jit import compile_module
 
         start = time.perf_counter()
-        code = compile_module(emit(path.stem, target), target, is_hot)
+        code = compile_module(emit(path.stem, target), target, is_hot, linked)
         log.info("compiled kernel %s in %.0f ms", code.name, (time.perf_counter() - start) * 1e3)
         _write(path, code)
     return code

@@ -83,6 +83,12 @@ def _call(call: Call, a: Count, b: Count) -> Count:
     return floor if call.operator == "//" else a - floor * b
 
 
+def evaluate(dim: Dim, known: Mapping[str, Count]) -> Count:
+    if static := {symbol.name: x for symbol in dims.symbols(dim) if isinstance(x := known[symbol.name], int)}:
+        dim = dims.substitute(dim, static)
+    return dims.fold(dim, lambda symbol: known[symbol.name], _call)
+
+
 def kernel_function(name: str, target: Target) -> Function:
     return Function(name, [I64, I64, int, U8], target)
 
@@ -109,10 +115,7 @@ class Frame:
         return self.slots[Slot.THREADS]
 
     def count(self, dim: Dim, indices: Mapping[str, Count] | None = None) -> Count:
-        known = {**self._sizes, **(indices or {})}
-        if static := {symbol.name: x for symbol in dims.symbols(dim) if isinstance(x := known[symbol.name], int)}:
-            dim = dims.substitute(dim, static)
-        return dims.fold(dim, lambda symbol: known[symbol.name], _call)
+        return evaluate(dim, {**self._sizes, **(indices or {})})
 
     def scratch(self, dtype: DType, elements: int) -> Ptr:
         """Memory that is this thread's own while the block runs."""

@@ -18,12 +18,14 @@ class _Library(AOTCodeLibrary):
     """Our IR is vectorised and has no reference counts, so one round of optimisation does, instead of three."""
 
     is_hot = True
+    has_plain_loops = False  # those of a custom op, which LLVM must vectorise itself
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        builder = self._codegen._pass_builder(opt=1, loop_vectorize=False, slp_vectorize=False)
+        plain = self.has_plain_loops
+        builder = self._codegen._pass_builder(opt=3 if plain else 1, loop_vectorize=plain, slp_vectorize=False)
         passes = builder.getModulePassManager() if self.is_hot else llvm.create_new_module_pass_manager()
         if not self.is_hot:
             passes.add_sroa_pass()
@@ -63,15 +65,32 @@ class _Codegen(AOTCPUCodegen):
 _codegen = functools.cache(_Codegen)
 
 
-def compile_module(module: ir.Module, target: Target, is_hot: bool = True) -> ObjectCode:
+def compile_module(module: ir.Module, target: Target, is_hot: bool = True, linked: bytes = b"") -> ObjectCode:
     """The object code of a module that defines one function, which has the module's name.
 
     One that is not hot, because its time goes to a function that it calls or to memory, is only tidied up.
+    `linked` is the bitcode of functions that it calls, which become its own.
     """
     with global_compiler_lock:
         library = _codegen(target).create_library(module.name)
-        library.is_hot = is_hot
+        library.is_hot, library.has_plain_loops = is_hot, bool(linked)
         library.add_ir_module(module)
-        data = bytes(library.emit_native_object())
-    imports = (f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm."))
-    return ObjectCode(module.name, data, tuple(imports))
+        if linked:
+            callees = llvm.parse_bitcode(linked)
+            callees.triple = target.triple
+            library.add_llvm_module(callees)
+            keep_only(module.name, library._final_module)
+        imports = imports_of(library._final_module)
+        return ObjectCode(module.name, bytes(library.emit_native_object()), imports)
+
+
+def keep_only(name: str, module: llvm.ModuleRef) -> None:
+    """Make every other definition internal, so that the optimiser may drop it."""
+    for item in (*module.functions, *module.global_variables):
+        if not item.is_declaration and item.name != name:
+            item.linkage = "internal"
+
+
+def imports_of(module: llvm.ModuleRef) -> tuple[str, ...]:
+    declared = (item.name for item in (*module.functions, *module.global_variables) if item.is_declaration)
+    return tuple(name for name in declared if not name.startswith("llvm."))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from ge.codegen import cache, cube, nests, packing, sort, tiles, vector
+from ge.codegen import cache, cube, custom_code, nests, packing, sort, tiles, vector
 from ge.codegen.bursts import Burst
 from ge.codegen.frame import Frame, Parameter, kernel_function
 from ge.codegen.loops import Address, Kernel
@@ -17,11 +17,11 @@ from ge.codegen.schedule import Buffer
 from ge.device import abi
 from ge.device.host import Target
 from ge.device.loader import ObjectCode
-from ge.device.program import Packing
+from ge.device.program import Packing, Raises
 from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dtypes import I64
-from ge.graph.ir import TensorType
+from ge.graph.ir import Node, TensorType
 from ge.log import log
 from ge.passes import dumps
 
@@ -50,11 +50,11 @@ class KernelSet:
         self.packings: dict[Buffer, Packing] = {}
         self._packed: dict[int, Buffer] = {}
 
-    def _function(self, description: str, emit: cache.Emit, is_hot: bool = True) -> str:
+    def _function(self, description: str, emit: cache.Emit, is_hot: bool = True, linked: bytes = b"") -> str:
         if not self.with_code:
             return ""
         if description not in self.objects:
-            self.objects[description] = cache.object_code(description, self.target, emit, is_hot)
+            self.objects[description] = cache.object_code(description, self.target, emit, is_hot, linked)
             log.debug("kernel %s:\n%s", self.objects[description].name, description)
             dumps.note_kernel(self.objects[description].name, description)
         return self.objects[description].name
@@ -101,6 +101,15 @@ class KernelSet:
         is_fill = all(term.op == "literal" for term in kernel.terms)
         function = self._function(str(kernel), partial(_emit, kernel, emitter), is_hot=not (products or is_fill))
         return Call(function, "cube" if products else "vector", arguments)
+
+    def add_custom(self, node: Node, buffers: Sequence[Buffer]) -> tuple[Call, Raises | None]:
+        """The call of a `custom_call`, and what its faults mean."""
+        caller = custom_code.Caller(node.attrs["code"], tuple(value.type for value in (*node.inputs, *node.outputs)))
+        arguments: list[Argument] = [*(word for buffer in buffers for word in (buffer, 0)), *caller.sizes]
+        if not self.with_code:
+            return Call("", "vector", arguments), None
+        bitcode, raises = caller.code.portable
+        return Call(self._function(str(caller), caller.emit, linked=bitcode), "vector", arguments), raises
 
     def add_burst(
         self, condition: Sequence[Kernel], flag: Buffer, body: Sequence[Kernel], swaps: Sequence[tuple[Buffer, Buffer]]

@@ -177,7 +177,7 @@ class Schedule:
             self.steps.append(Launch(node, kernel, names))
         elif node.type == "read_size":
             self.steps.append(ReadSize(node.attrs["name"], reads[0]))
-        elif node.type == "host_call":
+        elif node.type in ("host_call", "custom_call"):
             self.steps.append(CallOut(node, [*reads, *map(self._buffer, node.outputs)]))
         elif node.type == "case":
             self._add_switch(node, reads[0], reads[1:])

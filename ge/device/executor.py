@@ -13,7 +13,7 @@ from numpy import ascontiguousarray, empty
 from ge.device import abi, pool
 from ge.device.abi import Slot, Status
 from ge.device.loader import Library
-from ge.device.program import HostCall, Program, Stage
+from ge.device.program import HostCall, Program, Raises, Stage
 from ge.errors import GEError, OutOfMemoryError
 from ge.graph import dims
 from ge.graph.constants import Array, aligned_empty
@@ -170,6 +170,8 @@ class Launcher:
             task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
             if status == Status.FAULT:
                 assert task.fault is not None
+                if isinstance(task.fault, Raises):
+                    raise task.fault.failure(int(slots[Slot.VALUE]))
                 message, kind, low, high, source = task.fault
                 value = int(slots[Slot.VALUE])
                 error = check_failure(message, kind, value, dims.evaluate(low, sizes), dims.evaluate(high, sizes))

@@ -25,6 +25,23 @@ class Fault(NamedTuple):
     source: Source | None
 
 
+class Raised(NamedTuple):
+    error: type[GEError]
+    message: str
+    source: Source | None
+
+
+class Raises(NamedTuple):
+    """The exceptions that the code of the custom op `op` can raise. It reports one by its number, from 1."""
+
+    op: str
+    cases: tuple[Raised, ...]
+
+    def failure(self, number: int) -> GEError:
+        kind, message, source = self.cases[number - 1]
+        return kind(f"custom op {self.op}: {message} (at {source})")
+
+
 class HostCall(NamedTuple):
     """A function of `ge.ops.host`. The task's operands are the slots of its inputs and then of its outputs."""
 
@@ -43,7 +60,7 @@ class Task(NamedTuple):
     name: str = ""
     unit: str = ""
     ops: tuple[str, ...] = ()
-    fault: Fault | None = None
+    fault: Fault | Raises | None = None
     host: HostCall | None = None
 
 

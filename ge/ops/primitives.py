@@ -29,7 +29,7 @@ from ge.ops.scope import active
 from ge.ops.tensor import Tensor, as_dim
 
 # Those that the executor carries out itself. No pass looks into, folds or merges them.
-OPAQUE = frozenset({"case", "loop", "read_size", "host_call"})
+OPAQUE = frozenset({"case", "loop", "read_size", "host_call", "custom_call"})
 
 # Index maps
 

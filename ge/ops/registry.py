@@ -218,6 +218,8 @@ class Op:
 class Composite(Op):
     """A GE op. Its body supplies its type rule, its reference and its lowering."""
 
+    is_listed = True  # in the generated `es_all` and the table of ops
+
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
         if scope.mode is not Mode.RECORD:
             results = self.function(*self._tensors(scope, operands), **attrs)
@@ -304,4 +306,5 @@ def primitive(
 
 
 def public_ops() -> dict[str, Composite]:
-    return {name: item for name, item in OPS.items() if isinstance(item, Composite) and not name.startswith("_")}
+    listed = (item for item in OPS.values() if isinstance(item, Composite) and item.is_listed)
+    return {item.name: item for item in listed if not item.name.startswith("_")}
