@@ -24,7 +24,7 @@ from ge.model.model import Model
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
-from ge.passes import batch_norm, interface, winograd
+from ge.passes import batch_norm, interface, narrowing, winograd
 from ge.passes.builtin import simplify
 from ge.passes.dumps import EVERY_STAGE, Dumps
 
@@ -40,8 +40,10 @@ def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Mo
         plugins.refresh()
         dumps.stage("RunCustomPassBeforeInferShape", graph)
         graph = interface.apply(graph, options)
+        unfolded = graph
         if options.disabled_passes.enables(batch_norm.NAME):
             graph = batch_norm.fold_batch_norms(graph)
+        graph = narrowing.apply(graph, options, unfolded)
     return build(graph, options, donated, dumps)
 
 

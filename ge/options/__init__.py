@@ -12,6 +12,7 @@ from ge.options import flags
 from ge.options.aipp import Aipp
 from ge.options.flags import FLAGS, Role
 from ge.options.gears import GEAR_FLAGS, Gears, image_axes
+from ge.options.precision import Mixlist, chosen_mode
 from ge.options.switches import PassSwitches
 from ge.options.values import Axes, OptionError, Range
 
@@ -41,7 +42,9 @@ class Options:
     input_fp16_nodes: tuple[str, ...] = ()
     insert_op_conf: tuple[Aipp, ...] = ()
     soc_version: str = soc.DEFAULT
-    precision_mode: str = "origin"  # or "force_fp32"
+    precision_mode: str = "origin"  # or "force_fp32", or one of `precision.NARROWINGS`
+    keep_dtype: tuple[str, ...] = ()
+    modify_mixlist: Mixlist = field(default_factory=dict)
     disabled_passes: PassSwitches = field(default_factory=PassSwitches)
     external_weight: bool = False
     disable_reuse_memory: bool = False
@@ -59,7 +62,7 @@ class Options:
                 read[flag.name] = flag.parse(value)
         settings = {item.name: read[item.name] for item in fields(cls) if item.name in read}
         settings["input_shape"], settings["input_ranges"] = _shapes_and_ranges(read)
-        settings["precision_mode"] = _precision(read)
+        settings["precision_mode"] = chosen_mode(read)
         settings["disabled_passes"] = read.get("fusion_switch_file", PassSwitches())
         options = cls(**settings, gears=_gears(read))
         if len(set(options.out_nodes)) < len(options.out_nodes):
@@ -84,6 +87,11 @@ class Options:
             "out_nodes": list(self.out_nodes),
             "output_type": {name: dtype.name for name, dtype in self.output_type.items()},
             "input_fp16_nodes": list(self.input_fp16_nodes),
+            "keep_dtype": list(self.keep_dtype),
+            "modify_mixlist": {
+                name: {edit: list(types) for edit, types in edits.items()}
+                for name, edits in self.modify_mixlist.items()
+            },
             "insert_op_conf": [dict(block.settings) for block in self.insert_op_conf],
             "fusion_switch_file": dict(self.disabled_passes.settings),
             **({self.gears.flag: [list(gear) for gear in self.gears.values]} if self.gears else {}),
@@ -138,12 +146,6 @@ def _shapes_and_ranges(read: Mapping[str, Any]) -> tuple[InputShapes, dict[str, 
             cause = f"input_shape and input_shape_range disagree about input {name}"
             raise OptionError(cause, "Give its sizes in one of them.", "E10048")
     return _open_sizes({**plain, **ranges}), ranges
-
-
-def _precision(read: Mapping[str, Any]) -> str:
-    if "precision_mode" in read and "precision_mode_v2" in read:
-        raise OptionError("precision_mode and precision_mode_v2 exclude each other", "Give one of them.")
-    return "force_fp32" if read.get("precision_mode") == "force_fp32" else "origin"
 
 
 def _gears(read: Mapping[str, Any]) -> Gears | None:

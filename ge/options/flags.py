@@ -11,7 +11,7 @@ from typing import Any
 
 from ge.device import soc
 from ge.errors import ArgumentError, DTypeError, GEError, UnsupportedError
-from ge.options import values
+from ge.options import precision, values
 from ge.options.aipp import aipp_blocks
 from ge.options.switches import pass_switches
 from ge.options.values import OptionError, choice, switch
@@ -70,14 +70,10 @@ def _soc_name(given: Any) -> str:
         raise OptionError(error.cause, error.remedy) from None
 
 
-def _narrowing(modes: str, remedy: str) -> dict[str, str]:
-    return dict.fromkeys(modes.split(), f"It would narrow the arithmetic. Leave the flag out, or use {remedy}.")
-
-
 _HARMLESS = """
     aicore_num atomic_clean_policy auto_tune_mode buffer_optimize compress_weight_conf core_type customize_dtypes
     debug_dir deterministic device_id dump_mode enable_compress_weight enable_scope_fusion_passes enable_small_channel
-    keep_dtype mdl_bank_path modify_mixlist op_bank_path op_compiler_cache_dir op_compiler_cache_mode op_debug_config
+    mdl_bank_path op_bank_path op_compiler_cache_dir op_compiler_cache_mode op_debug_config
     op_debug_level op_precision_mode op_select_implmode optypelist_for_implmode save_original_model
     shape_generalized_build_mode sparsity status_check virtual_type
 """
@@ -128,21 +124,18 @@ _TABLE = (
     _choice_flag(
         "precision_mode",
         _OPTION,
-        "must_keep_origin_dtype origin force_fp32",
-        "The model's own precision (the default), or float32 for its half floats",
-        _narrowing(
-            "force_fp16 allow_fp32_to_fp16 allow_fp32_to_bf16 cube_fp16in_fp32out "
-            "allow_mix_precision allow_mix_precision_fp16 allow_mix_precision_bf16",
-            "must_keep_origin_dtype or force_fp32",
-        ),
+        " ".join(precision.SPELLINGS["precision_mode"]),
+        "Which ops compute in 16 bits (by default, those that do in the model)",
     ),
     _choice_flag(
         "precision_mode_v2",
         _OPTION,
-        "origin",
-        "The model's own precision",
-        _narrowing("fp16 cube_fp16in_fp32out mixed_float16 mixed_bfloat16 mixed_hif8 cube_hif8", "origin"),
+        " ".join(precision.SPELLINGS["precision_mode_v2"]),
+        "The same modes, by their newer names",
+        dict.fromkeys(("mixed_hif8", "cube_hif8"), "There are no 8-bit floats. Use mixed_float16 or origin."),
     ),
+    Flag("keep_dtype", _OPTION, "FILE", "Nodes and op types that are not narrowed", precision.kept_nodes),
+    Flag("modify_mixlist", _OPTION, "FILE", "Moves op types between mixed precision's lists", precision.mixlist),
     Flag("fusion_switch_file", _OPTION, "FILE", "Switches fusion passes off by name", pass_switches),
     Flag("external_weight", _OPTION, "0|1", "Stores the weights in weight/, beside the .om", switch),
     Flag("disable_reuse_memory", _OPTION, "0|1", "Gives every buffer its own place in the arena", switch),

@@ -36,6 +36,10 @@ def parse(**given):
             {"external_weight": True, "enable_single_stream": 1},
         ),
         ({"precision_mode": "must_keep_origin_dtype", "framework": "5", "log": "info"}, {}),
+        ({"precision_mode": "FORCE_FP16"}, {"precision_mode_v2": "fp16"}),
+        ({"precision_mode": "allow_mix_precision"}, {"precision_mode_v2": "mixed_float16"}),
+        ({"keep_dtype": [" a", "optype :: Pow", "a"]}, {"keep_dtype": ("a", "OpType::Pow")}),
+        ({"modify_mixlist": {"Black-List": {"to-add": ["A"]}}}, {"modify_mixlist": {"black-list": {"to-add": ("A",)}}}),
         ({"precision_mode_v2": "origin", "is_input_adjust_hw_layout": "false,false", "weight": ""}, {"framework": 5}),
     ],
 )
@@ -115,9 +119,7 @@ def test_bad_values_carry_a_code(given, code, message):
         ("weight", "net.caffemodel", "Caffe"),
         ("singleop", "ops.json", "GraphBuilder"),
         ("is_output_adjust_hw_layout", "false,true", "NC1HWC0"),
-        ("precision_mode", "FORCE_FP16", "force_fp32"),
-        ("precision_mode", "allow_mix_precision", "force_fp32"),
-        ("precision_mode_v2", "fp16", "origin"),
+        ("precision_mode_v2", "MIXED_HIF8", "mixed_float16"),
     ],
 )
 def test_what_would_change_the_result_is_refused_by_name(name, value, remedy):

@@ -1,0 +1,123 @@
+"""The precision modes, and the files that exempt nodes from them: `keep_dtype` and `modify_mixlist`."""
+
+from __future__ import annotations
+
+import enum
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ge.device import soc
+from ge.errors import FormatError, UnsupportedError
+from ge.graph.dtypes import BF16, F16, DType
+from ge.options.files import read_text
+from ge.options.values import OptionError
+
+TYPE_PREFIX = "OpType::"
+
+Mixlist = Mapping[str, Mapping[str, tuple[str, ...]]]
+
+
+class Reach(enum.Enum):
+    """What a mode narrows."""
+
+    ALL = enum.auto()
+    MIXED = enum.auto()
+    CUBE = enum.auto()
+    CUBE_INPUTS = enum.auto()
+
+
+class Narrowing(NamedTuple):
+    dtype: DType
+    reach: Reach
+
+
+NARROWINGS = {
+    "force_fp16": Narrowing(F16, Reach.ALL),
+    "allow_mix_precision_fp16": Narrowing(F16, Reach.MIXED),
+    "allow_mix_precision_bf16": Narrowing(BF16, Reach.MIXED),
+    "allow_fp32_to_fp16": Narrowing(F16, Reach.CUBE),
+    "allow_fp32_to_bf16": Narrowing(BF16, Reach.CUBE),
+    "cube_fp16in_fp32out": Narrowing(F16, Reach.CUBE_INPUTS),
+}
+# Each flag's values, and the modes that they stand for.
+SPELLINGS = {
+    "precision_mode": {
+        "must_keep_origin_dtype": "origin",
+        "origin": "origin",
+        "force_fp32": "force_fp32",
+        "allow_mix_precision": "allow_mix_precision_fp16",
+        **{name: name for name in NARROWINGS},
+    },
+    "precision_mode_v2": {
+        "origin": "origin",
+        "fp16": "force_fp16",
+        "mixed_float16": "allow_mix_precision_fp16",
+        "mixed_bfloat16": "allow_mix_precision_bf16",
+        "cube_fp16in_fp32out": "cube_fp16in_fp32out",
+    },
+}
+_BFLOAT16_CHIPS = tuple(chip.name for chip in soc.SOCS if chip.name.startswith("Ascend910B"))
+
+
+def chosen_mode(read: Mapping[str, Any]) -> str:
+    """The mode that the flags in `read` ask for, under its one name."""
+    given = [flag for flag in SPELLINGS if flag in read]
+    if not given:
+        return "origin"
+    if len(given) > 1:
+        raise OptionError("precision_mode and precision_mode_v2 exclude each other", "Give one of them.")
+    flag, chip = given[0], read.get("soc_version", soc.DEFAULT)
+    mode = SPELLINGS[flag][read[flag]]
+    if mode in NARROWINGS and NARROWINGS[mode].dtype == BF16 and chip not in _BFLOAT16_CHIPS:
+        raise UnsupportedError(
+            f"{flag}={read[flag]} needs bfloat16, which {chip} does not have",
+            f"Use a float16 mode, or one of {', '.join(_BFLOAT16_CHIPS)}.",
+        )
+    return mode
+
+
+def kept_nodes(given: Any) -> tuple[str, ...]:
+    """From the path of a file with a node's name or `OpType::Pow` on each line, or from a list of the same."""
+    if isinstance(given, str | os.PathLike):
+        given = [line for line in read_text(given, "keep_dtype file").split("\n") if not line.lstrip().startswith("#")]
+
+    def tidied(entry: str) -> str:
+        prefix, separator, op_type = (part.strip() for part in str.partition(entry, "::"))
+        return TYPE_PREFIX + op_type if separator and prefix.lower() == "optype" else entry.strip()
+
+    return tuple(dict.fromkeys(filter(None, map(tidied, given))))
+
+
+def mixlist(given: Any) -> Mixlist:
+    """From the path of a JSON file such as {"black-list": {"to-add": ["Add"]}}, or from the same as a dict."""
+    if not isinstance(given, Mapping):
+        try:
+            given = json.loads(read_text(path := given, "mixlist file"))
+        except json.JSONDecodeError as error:
+            raise FormatError(f"{path}, line {error.lineno}: {error.msg}", "Correct the JSON.") from None
+    lists = {
+        name: {edit: _op_types(types) for edit, types in _section(edits, "to-add", "to-remove").items()}
+        for name, edits in _section(given, "black-list", "white-list", "gray-list").items()
+    }
+    added = [op_type for edits in lists.values() for op_type in edits.get("to-add", ())]
+    if twice := [op_type for op_type in added if added.count(op_type) > 1]:
+        raise OptionError(f"{twice[0]} is added to two lists", "Add it to one.")
+    return lists
+
+
+def _section(given: Any, *keys: str) -> dict[str, Any]:
+    remedy = f"Write an object with the keys {' or '.join(keys)}."
+    if not isinstance(given, Mapping):
+        raise OptionError(f"{given!r} is not an object", remedy)
+    section = {key.strip().lower(): item for key, item in given.items()}
+    if unknown := [key for key in section if key not in keys]:
+        raise OptionError(f"there is no key {unknown[0]!r} here", remedy)
+    return section
+
+
+def _op_types(given: Any) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
+        raise OptionError(f"{given!r} is not a list of op types", 'Write one such as ["Add", "Exp"].')
+    return tuple(dict.fromkeys(item.strip() for item in given))
