@@ -2,7 +2,7 @@
 
 import ge.trace.numpy  # noqa: F401  (it teaches traced values NumPy's functions)
 from ge import offline_compile
-from ge.compiler import compile
+from ge.compiler import compile, estimate
 from ge.errors import GEError
 from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
@@ -20,6 +20,7 @@ __all__ = [
     "compile",
     "cond",
     "constant",
+    "estimate",
     "jit",
     "load",
     "offline_compile",

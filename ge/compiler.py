@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from ge import log as logging
 from ge import plugins
 from ge.codegen.assemble import assemble
-from ge.device import host
+from ge.device import host, soc
+from ge.device.program import Program
 from ge.errors import ArgumentError
 from ge.frontends.specializing import SpecializingModel, ValuesNeededError
 from ge.graph.constants import Array
@@ -21,6 +22,8 @@ from ge.graph.ir import Graph
 from ge.log import log
 from ge.model.files import write_atomically
 from ge.model.model import Model
+from ge.model.report import build_report
+from ge.model.workload import Workload
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
@@ -35,6 +38,10 @@ if TYPE_CHECKING:
 def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
     """Compile a graph as it was traced or imported. `donated` lists the inputs that a run may write over."""
     dumps = Dumps(write_atomically)
+    return build(_final_form(graph, options, dumps), options, donated, dumps)
+
+
+def _final_form(graph: Graph, options: Options, dumps: Dumps) -> Graph:
     dumps.stage("PreRunBegin", graph)
     with suspended():
         plugins.refresh()
@@ -44,14 +51,11 @@ def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Mo
         if options.disabled_passes.enables(batch_norm.NAME):
             graph = batch_norm.fold_batch_norms(graph)
         graph = narrowing.apply(graph, options, unfolded)
-    return build(graph, options, donated, dumps)
+    return graph
 
 
-def build(graph: Graph, options: Options, donated: Collection[int] = (), dumps: Dumps | None = None) -> Model:
-    """Compile a graph in its final form, which is the one that a model keeps and a file stores."""
+def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
     logging.configure()
-    dumps = dumps or Dumps(write_atomically)
-    start = time.perf_counter()
     with suspended(), dumps.noting_kernels():
         tuned = winograd.apply(graph) if options.disabled_passes.enables(winograd.NAME) else graph
         primitives = lower(tuned)
@@ -59,8 +63,15 @@ def build(graph: Graph, options: Options, donated: Collection[int] = (), dumps: 
         primitives = simplify(primitives)
         dumps.stage("AfterBuiltinPasses", primitives, EVERY_STAGE)
         log.debug("after the built-in passes:\n%s", primitives)
-        program = assemble(primitives, options, host.target(), donated)
+        program = assemble(primitives, options, host.target(), donated, with_code)
     dumps.finish(graph, program)
+    return program
+
+
+def build(graph: Graph, options: Options, donated: Collection[int] = (), dumps: Dumps | None = None) -> Model:
+    """Compile a graph in its final form, which is the one that a model keeps and a file stores."""
+    start = time.perf_counter()
+    program = _program(graph, options, donated, dumps or Dumps(write_atomically))
     model = Model(graph, program, options, partial(build, options=options, donated=donated))
     log.info(
         "built %s in %.0f ms: %d nodes, %d tasks, %d distinct kernels",
@@ -74,13 +85,30 @@ def compile(source: Graph | ModelSource, **options: Any) -> Model:
     """Compile an ONNX file or `ModelProto`, or a graph from `GraphBuilder` or the `trace` of a `ge.jit` function."""
     if isinstance(source, Graph):
         return convert(source, Options.parse(options))
+    _check_source(source, "ge.compile")
+    return _compile_onnx(source, Options.parse(options))
+
+
+def estimate(source: Graph | ModelSource, **options: Any) -> dict[str, Any]:
+    """What `ge.compile(source, **options).report()` gives, without generating code. Its times are estimates."""
+    parsed, dumps = Options.parse(options), Dumps(write_atomically)
+    if not isinstance(source, Graph):
+        _check_source(source, "ge.estimate")
+        from ge.frontends.onnx import Importer
+
+        source = Importer(source, parsed).graph(values={}, sizes={})
+    graph = _final_form(source, parsed, dumps)
+    program = _program(graph, parsed, (), dumps, with_code=False)
+    return build_report(graph, program, Workload(graph, parsed), soc.lookup(parsed.soc_version), graph.hints)
+
+
+def _check_source(source: object, caller: str) -> None:
     onnx = sys.modules.get("onnx")  # whoever has a ModelProto has imported it
     if not isinstance(source, str | os.PathLike) and not (onnx and isinstance(source, onnx.ModelProto)):
         raise ArgumentError(
-            f"ge.compile takes a ge.Graph, a path or an onnx.ModelProto, not a {type(source).__name__}",
+            f"{caller} takes a ge.Graph, a path or an onnx.ModelProto, not a {type(source).__name__}",
             "Build a graph with GraphBuilder, or use ge.jit(function).compile(*arguments).",
         )
-    return _compile_onnx(source, Options.parse(options))
 
 
 def _compile_onnx(source: ModelSource, options: Options) -> Model:

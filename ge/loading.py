@@ -100,5 +100,5 @@ def memory_sizes(model: Model) -> tuple[int, int]:
 
     The workspace is that of the largest gear, if there are gears, and 0 if it depends on sizes that are not known.
     """
-    reports = [model.report(shapes) for shapes in model._gears()] or [model.report()]
+    reports = [model._memory(shapes) for shapes in model._gears()] or [model._memory()]
     return max(report["workspace_bytes"] or 0 for report in reports), reports[0]["weight_bytes"]

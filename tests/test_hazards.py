@@ -116,7 +116,7 @@ def test_long_chain_does_not_recurse():
     x, y = np.int32([1, 2, 3]), np.int32([3, 5, 7])
     model = ge.jit(chain).compile(x, y)
     assert_same(model.run([x, y]), [chain(x, y)])
-    assert len(model.report()["tasks"]) <= 100
+    assert model.report()["host_kernels"] <= 100
 
 
 @pytest.mark.parametrize("side", [lambda x: x * 3, lambda x: x.T, lambda x: np.roll(x, 1), lambda x: x.max(0)])
@@ -129,7 +129,7 @@ def test_stacked_diamonds_do_not_blow_up(side):
     x = np.arange(16, dtype=np.int32).reshape(4, 4)
     model = ge.jit(diamonds).compile(x)
     assert_same(model.run([x]), [diamonds(x)])
-    assert len(model.report()["tasks"]) <= 150
+    assert model.report()["host_kernels"] <= 150
 
 
 # Numerics

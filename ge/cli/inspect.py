@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ge import compiler, loading
-from ge.cli.report import table
+from ge.cli.report import estimate, plain, table
 from ge.cli.units import size
 from ge.model import om
 from ge.model.model import Model
@@ -59,11 +59,6 @@ def summary(model: Model, input_shape: str | None = None) -> dict[str, Any]:
     return described | report
 
 
-def plain(text: object) -> Text:
-    """A user's text, which can hold neither markup nor a terminal's control codes."""
-    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text)))
-
-
 def plain_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     laid_out = table(*(Column(title, overflow="fold") for title in titles))
     for row in rows:
@@ -87,10 +82,7 @@ def show(model: Model, input_shape: str | None = None) -> None:
     )
     console.print(plain_table(("option", "value"), settings))
     console.print(plain_table(("op", "count"), described["op_counts"].items()))
-    tasks = (
-        (number, task["unit"], task["name"], len(task["ops"])) for number, task in enumerate(described["tasks"], 1)
-    )
-    console.print(plain_table(("task", "unit", "name", "ops fused"), tasks))
+    console.print(estimate(described))
     console.print(plain_table(("memory", "size"), _memory(described)))
 
 

@@ -10,7 +10,7 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
-from ge.cli.units import size
+from ge.cli.units import duration, size
 
 _MEMORY = {
     "weight_bytes": "weights",
@@ -24,14 +24,33 @@ def table(*columns: str | Column) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD)
 
 
+def plain(text: object) -> Text:
+    """A user's text, which can hold neither markup nor a terminal's control codes."""
+    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text)))
+
+
+def estimate(report: Mapping[str, Any]) -> Group:
+    """The tasks on the chip, and the time of a run."""
+    soc, total = report["soc"], report["estimated_us"]
+    numbers = (Column(title, justify="right") for title in ("ops fused", "stream", "estimated"))
+    tasks = table(Column("task", justify="right"), "unit", Column("name", overflow="fold"), *numbers, "limit")
+    for number, task in enumerate(report["tasks"], 1):
+        timing = ("", "") if total is None else (duration(task["estimated_us"] / 1e6), task["limit"])
+        tasks.add_row(
+            str(number), task["unit"], plain(task["name"]), str(len(task["ops"])), str(task["stream"]), *timing
+        )
+    time = "depends on the sizes" if total is None else f"{duration(total / 1e6)}, from a cost model and not measured"
+    notes = [f"It assumes that {assumption}." for assumption in report["assumptions"]]
+    if total is not None and not soc["is_validated"]:
+        notes.append("No timing of a whole network on this chip was available to check it against.")
+    return Group(tasks, Text.assemble((f"Estimated time on {soc['name']}: ", "bold"), time), *map(Text, notes))
+
+
 def render(report: Mapping[str, Any]) -> Group:
     """`report` comes from `Model.report`, with every size bound."""
     counts = report["op_counts"]
     ops = Text.assemble((f"{sum(counts.values())} ops: ", "bold"), ", ".join(f"{op}={n}" for op, n in counts.items()))
-    tasks = table(Column("task", justify="right"), "unit", Column("name", overflow="fold"))
-    for number, task in enumerate(report["tasks"], 1):
-        tasks.add_row(str(number), task["unit"], Text(task["name"]))
     memory = table("memory", Column("size", justify="right"))
     for key, title in _MEMORY.items():
         memory.add_row(title, size(report[key]))
-    return Group(ops, tasks, memory)
+    return Group(ops, estimate(report), memory)

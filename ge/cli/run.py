@@ -15,7 +15,8 @@ import numpy as np
 from rich.console import Console
 
 from ge.cli import run_inputs
-from ge.cli.inspect import plain, plain_table, shape_text
+from ge.cli.inspect import plain_table, shape_text
+from ge.cli.report import plain
 from ge.cli.run_inputs import Batch
 from ge.cli.units import duration
 from ge.device import host

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ge.device import soc
 from ge.device.executor import Executable, Launcher
 from ge.device.program import Program
 from ge.errors import ArgumentError, DTypeError, GEError, RangeError
@@ -16,7 +18,8 @@ from ge.graph.ir import Graph, Value
 from ge.graph.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
 from ge.model import om
 from ge.model.files import PathLike
-from ge.model.report import build_report
+from ge.model.report import build_report, memory_figures
+from ge.model.workload import Workload
 from ge.options import Options, parse_input_shape
 
 MAX_LAUNCHERS = 1024  # sets of sizes that stay bound
@@ -124,13 +127,25 @@ class Model:
         return self._variants[-1]
 
     def report(self, input_shape: Mapping[str, Sequence[int]] | str | None = None) -> dict[str, Any]:
-        """The model's ops, tasks and memory, as plain data.
+        """The model's ops and memory, and its tasks with their estimated times on the chip, as plain data.
 
         `input_shape` binds symbolic sizes. Those that it leaves out take their values from the call that was traced.
         """
-        sizes = {**self._outline.hints, **sizes_from(self._outline, parse_input_shape(input_shape or {}))}
-        model = self._at(sizes)
-        return build_report(model._outline, model._executable.program, sizes)
+        model = self._at(sizes := self._sizes(input_shape))
+        chip = soc.lookup(self._options.soc_version)
+        return build_report(model._outline, model._executable.program, model._workload, chip, sizes)
+
+    def _memory(self, input_shape: Mapping[str, Sequence[int]] | str | None = None) -> dict[str, Any]:
+        """The report's memory figures alone, which need no estimate."""
+        sizes = self._sizes(input_shape)
+        return memory_figures(self._at(sizes)._executable.program, sizes)
+
+    def _sizes(self, input_shape: Mapping[str, Sequence[int]] | str | None) -> dict[str, int]:
+        return {**self._outline.hints, **sizes_from(self._outline, parse_input_shape(input_shape or {}))}
+
+    @cached_property
+    def _workload(self) -> Workload:
+        return Workload(self._graph, self._options, self._executable.program.overwritten)
 
     def _at(self, sizes: Mapping[str, int]) -> Model:
         """The variant that serves `sizes`, or this model if they leave an input's size open."""

@@ -31,4 +31,4 @@ def test_only_tiny_kernels_are_joined(size, tasks_in_loop):
 
     compiled, x = ge.jit(count_up), np.arange(size)
     np.testing.assert_array_equal(compiled(x), x * 243)
-    assert len(compiled.compile(x).report()["tasks"]) == 2 + tasks_in_loop  # after copying the two initial values
+    assert compiled.compile(x).report()["host_kernels"] == 2 + tasks_in_loop  # after copying the two initial values

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import ge
+from tests.model.checks import host_units
 
 pytestmark = pytest.mark.usefixtures("every_target")
 rng = np.random.default_rng(0)
@@ -16,7 +17,7 @@ def whole(*shape, dtype=np.float32):
 
 
 def units(function, *arrays):
-    return [task["unit"] for task in function.compile(*arrays).report()["tasks"]]
+    return host_units(function.compile(*arrays))
 
 
 SHAPES = [

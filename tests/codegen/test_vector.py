@@ -80,7 +80,7 @@ def test_static_shapes(number, name):
     compiled = ge.jit(function)
     for shape in (SHAPES[7 + number % 3], SHAPES[2 + number % 5], SHAPES[0]):
         check(compiled, function, x := rng.standard_normal(shape, np.float32))
-    assert len(compiled.compile(x).report()["tasks"]) == kernels
+    assert compiled.compile(x).report()["host_kernels"] == kernels
 
 
 def test_layers_and_rows_share_their_kernels():

@@ -45,4 +45,9 @@ def report(function, *arguments, **options):
 
 
 def units(function, *arguments, **options):
-    return [task["unit"] for task in report(function, *arguments, **options)["tasks"]]
+    return host_units(ge.jit(function, **options).compile(*arguments))
+
+
+def host_units(model):
+    """Of the kernels that this machine runs, which need not be the chip's tasks."""
+    return [task.unit for task in model._executable.program.tasks if task.unit]

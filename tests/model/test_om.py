@@ -80,7 +80,7 @@ def test_loading_running_and_saving_unpack_nothing(path, tmp_path, monkeypatch):
     monkeypatch.delattr(Weight, "unpacked")
     loaded = ge.load(path)
     check_recurrent(loaded)
-    loaded.report()
+    loaded._memory()
     loaded.save(tmp_path / "again.om")
     assert (tmp_path / "again.om").read_bytes() == path.read_bytes()
 

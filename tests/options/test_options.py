@@ -128,7 +128,7 @@ def test_what_would_change_the_result_is_refused_by_name(name, value, remedy):
 
 
 def test_every_real_soc_spelling_finds_a_chip(caplog):
-    assert soc.lookup("ascend310p3") == ("Ascend310P3", 24 * 2**30)
+    assert soc.lookup("ascend310p3")[:2] == ("Ascend310P3", 24 * 2**30)
     assert not caplog.records
     spellings = (
         "310B2 310B3 310P1 310P2 310P4 310P5 310P7 710 910 910B 910ProA 910ProB 910PremiumA 910B2C 910B4-1 950 "

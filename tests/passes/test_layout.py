@@ -7,6 +7,7 @@ import ge
 from ge.es_api import es_all as es
 from ge.ops.interpreter import interpret
 from ge.passes.batch_norm import fold_batch_norms
+from tests.model.checks import host_units
 from tests.tracing import record
 
 rng = np.random.default_rng(0)
@@ -32,9 +33,7 @@ def test_bias_residual_activation_and_concat_are_fused_into_the_convolutions():
 
     compiled = ge.jit(block)
     np.testing.assert_allclose(compiled(X), block(X), atol=1e-4)
-    assert [task["unit"] for task in compiled.compile(X).report()["tasks"]] == ["cube"] * 4 + [
-        "vector"
-    ]  # the transpose out
+    assert host_units(compiled.compile(X)) == ["cube"] * 4 + ["vector"]  # the transpose out
 
 
 def test_windows_are_not_copied_out():

@@ -1,0 +1,188 @@
+"""The tasks that a graph would be on the chip, and the work in each, read from their loop IR."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from ge.codegen.loops import Address, Kernel, Term, extent
+from ge.codegen.schedule import Buffer, CallOut, Launch, Repeat, Step, Switch, outermost
+from ge.device import cost
+from ge.device.soc import Soc
+from ge.device.work import Access, Product, Work
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+from ge.graph.ir import Graph
+from ge.model.trip_counts import Scalars
+from ge.ops import primitives as p
+from ge.ops.scope import suspended
+from ge.options import Options
+from ge.passes.device_form import device_form
+
+DATA_SIZE = 100  # stands for a size that depends on data
+
+# Vector instructions for one primitive, where that is not 1. That of exp is published, and the others are assumed.
+_INSTRUCTIONS = {
+    **dict.fromkeys(("literal", "load", "dot", "bitcast"), 0),
+    **dict.fromkeys(("exp", "log", "sqrt", "div", "reduce"), 2),
+    **dict.fromkeys(("tanh", "pow", "running", "floordiv", "truncdiv", "mod", "fmod"), 8),
+    **dict.fromkeys(("erf", "sin", "cos", *p.LIBM), 16),
+    "argsort": 64,
+}
+_LOOKUP_BYTES = 256  # the scalar unit finds one address in the time of a whole vector instruction
+
+
+class Workload:
+    """A graph of GE ops, fused and given streams as for the host, but without the rewrites that only help the host."""
+
+    def __init__(self, graph: Graph, options: Options, donated: Collection[int] = ()) -> None:
+        with suspended():
+            _, self._schedule = outermost(device_form(graph), options, donated)
+
+    def tasks(self, sizes: Mapping[str, int], soc: Soc) -> tuple[list[Work], list[str]]:
+        """The tasks in order, and what had to be assumed. The chip decides only which branch is the costliest."""
+        lister = _Lister(sizes, soc, set(self._schedule.outputs))
+        lister.add(self._schedule.steps, 1)
+        return lister.tasks, list(lister.assumptions)
+
+
+class _Lister:
+    def __init__(self, sizes: Mapping[str, int], soc: Soc, outputs: set[Buffer]) -> None:
+        self.tasks: list[Work] = []
+        self.assumptions: dict[str, None] = {}
+        self._sizes, self._soc, self._outputs = sizes, soc, outputs
+        self._numbers: dict[Buffer, int] = {}
+        self._positions: dict[Launch, int] = {}
+        self._scalars = Scalars(sizes)
+        self._is_after_barrier = False
+
+    def add(self, steps: Iterable[Step], runs: int) -> None:
+        for step in steps:
+            if isinstance(step, Launch):
+                self._scalars.follow([step])
+                waits = tuple(self._positions[earlier] for earlier in step.waits)
+                self._positions[step] = len(self.tasks)
+                self._append(self._work(step)._replace(stream=step.stream, waits=waits, runs=runs))
+                continue
+            self._is_after_barrier = True
+            if isinstance(step, Switch):
+                self._add_switch(step, runs)
+            elif isinstance(step, Repeat):
+                self._add_loop(step, runs)
+            elif isinstance(step, CallOut):
+                self._add_call(step, runs)
+            self._scalars.follow([step])
+            self._is_after_barrier = True
+
+    def _append(self, task: Work) -> None:
+        self.tasks.append(task._replace(is_after_barrier=self._is_after_barrier))
+        self._is_after_barrier = False
+
+    def _add_switch(self, step: Switch, runs: int) -> None:
+        self.assumptions["each branching takes its costliest branch"] = None
+        branches = []
+        for branch in step.branches:
+            first, self._is_after_barrier = len(self.tasks), True
+            self.add(branch, runs)
+            branches.append(range(first, len(self.tasks)))
+
+        def time_of(branch: range) -> float:
+            prices = ((self.tasks[k].runs, cost.price(self.tasks[k], self.tasks[k].nbytes, self._soc)) for k in branch)
+            return sum(count * (price.launch_us + price.busy_us) for count, price in prices)
+
+        for position in (k for skipped in sorted(branches, key=time_of)[:-1] for k in skipped):
+            self.tasks[position] = self.tasks[position]._replace(runs=0)
+
+    def _add_loop(self, step: Repeat, runs: int) -> None:
+        trips = self._scalars.trip_count(step)
+        if trips is None:
+            self.assumptions["a loop whose length depends on data runs once"] = None
+            trips = 1
+        self._scalars.follow([step])  # what the loop changes is not known within it
+        self.add(step.condition, runs * (trips + 1))
+        self._is_after_barrier = True
+        self.add(step.body, runs * trips)
+
+    def _add_call(self, step: CallOut, runs: int) -> None:
+        unit, kind = ("vector", "a custom op") if step.node.type == "custom_call" else ("host", "a host task")
+        self.assumptions[f"{kind} costs its transfers alone"] = None
+        accesses = tuple(self._access(buffer, self._value(buffer.type.nbytes)) for buffer in step.buffers)
+        count = len(step.node.inputs)
+        self._append(Work((step.node.name,), unit, accesses[:count], accesses[count:], runs=runs))
+
+    def _value(self, dim: Dim) -> int:
+        if isinstance(dim, int):
+            return dim
+        if unknown := {symbol.name: DATA_SIZE for symbol in dims.symbols(dim) if symbol.name not in self._sizes}:
+            self.assumptions[f"a size that depends on data is {DATA_SIZE}"] = None
+        return max(dims.evaluate(dim, {**self._sizes, **unknown}), 0)
+
+    def _volume(self, variables: Iterable[Symbol]) -> int:
+        return math.prod(self._value(extent(variable)) for variable in variables)
+
+    def _access(self, buffer: Buffer, nbytes: int) -> Access:
+        root = buffer.root
+        outside = "input" if root.is_input else "output" if root in self._outputs else None
+        kind = outside or ("workspace" if root.contents is None else "weight")
+        size = self._value(root.type.nbytes)
+        return Access(self._numbers.setdefault(root, len(self._numbers)), min(nbytes, size), size, kind)
+
+    def _accesses(self, places: Sequence[tuple[Address, Iterable[Symbol]]]) -> tuple[Access, ...]:
+        totals: Counter[Buffer] = Counter()
+        for address, variables in places:
+            totals[address.buffer.root] += self._volume(variables) * address.buffer.root.type.dtype.itemsize
+        return tuple(self._access(buffer, nbytes) for buffer, nbytes in totals.items())
+
+    def _work(self, launch: Launch) -> Work:
+        kernel = launch.kernel
+        flops = nbytes = 0
+        for term in kernel.terms:
+            points = self._volume(term.free.union(term.detail.nest) if term.op == "reduce" else term.free)
+            instructions = _INSTRUCTIONS.get(term.op, 1)
+            nbytes += points * instructions * max(item.dtype.itemsize for item in (term, *term.args))
+            flops += points * (instructions > 0 and term.op not in ("cast", "index"))
+        lookups = [term.args for term in kernel.find("load")] + [store.lookups for store in kernel.stores]
+        for terms in filter(None, lookups):
+            nbytes += self._volume(frozenset().union(*(term.free for term in terms))) * _LOOKUP_BYTES
+        products = kernel.find("dot")
+        return Work(
+            launch.names,
+            "cube" if products else "vector",
+            self._accesses([(term.detail, term.free) for term in kernel.find("load")]),
+            self._accesses([(store.address, kernel.nest + store.nest) for store in kernel.stores]),
+            self._product(products[0]) if products else None,
+            flops,
+            nbytes,
+            self._row_bytes(kernel),
+        )
+
+    def _row_bytes(self, kernel: Kernel) -> int:
+        """Of a row that is reduced and then gone over again, as in a softmax."""
+        revisited = {store.nest for store in kernel.stores}
+        rows = (term for term in kernel.find("reduce") if term.detail.nest in revisited)
+        return max((self._volume(term.detail.nest) * term.dtype.itemsize for term in rows), default=0)
+
+    def _product(self, dot: Term) -> Product:
+        left, right = map(_under_casts, dot.args)
+        inner = set(dot.detail.nest)
+        batch, m, n = (
+            self._volume(variables - inner)
+            for variables in (left.free & right.free, left.free - right.free, right.free - left.free)
+        )
+        k = channels = self._volume(inner)
+        left_bytes = batch * m * k * left.dtype.itemsize
+        if left.op == "load":
+            source = left.detail.buffer.type
+            left_bytes = min(left_bytes, self._value(source.nbytes))
+            is_windowed = any(inner & call.symbols for call in dims.calls(left.detail.offset))
+            if is_windowed and (last := self._value(source.shape[-1])) and k % last == 0:
+                channels = last
+        return Product(batch, m, n, k, channels, max(left.dtype.itemsize, right.dtype.itemsize), left_bytes)
+
+
+def _under_casts(term: Term) -> Term:
+    """The narrowest form of an operand."""
+    while term.op == "cast" and term.args[0].dtype.itemsize <= term.dtype.itemsize:
+        (term,) = term.args
+    return term
