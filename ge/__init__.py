@@ -8,6 +8,7 @@ from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
 from ge.loading import load
 from ge.model.model import Model
+from ge.session import Session
 from ge.trace.capture import constant
 from ge.trace.control import cond, scan, while_loop
 from ge.trace.jit import jit
@@ -17,6 +18,7 @@ __all__ = [
     "GEError",
     "Graph",
     "Model",
+    "Session",
     "compile",
     "cond",
     "constant",

@@ -30,19 +30,24 @@ from ge.options import Options
 from ge.passes import batch_norm, interface, narrowing, winograd
 from ge.passes.builtin import simplify
 from ge.passes.dumps import EVERY_STAGE, Dumps
+from ge.passes.state import without_state
 
 if TYPE_CHECKING:
     from ge.frontends.onnx.files import ModelSource
 
 
-def convert(graph: Graph, options: Options, donated: Collection[int] = ()) -> Model:
-    """Compile a graph as it was traced or imported. `donated` lists the inputs that a run may write over."""
+def convert(graph: Graph, options: Options, donated: Collection[int] = (), as_given: Graph | None = None) -> Model:
+    """Compile a graph as it was traced or imported. `donated` lists the inputs that a run may write over.
+
+    `as_given` is the graph before a session made it pure.
+    """
     dumps = Dumps(write_atomically)
-    return build(_final_form(graph, options, dumps), options, donated, dumps)
+    return build(_final_form(graph, options, dumps, as_given), options, donated, dumps)
 
 
-def _final_form(graph: Graph, options: Options, dumps: Dumps) -> Graph:
-    dumps.stage("PreRunBegin", graph)
+def _final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | None = None) -> Graph:
+    dumps.stage("PreRunBegin", as_given or graph)
+    graph = without_state(graph)
     with suspended():
         plugins.refresh()
         dumps.stage("RunCustomPassBeforeInferShape", graph)

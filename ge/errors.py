@@ -90,6 +90,10 @@ class UnsupportedError(GEError, NotImplementedError, TypeError):
     """Something valid that ge does not do."""
 
 
+class SessionError(GEError, LookupError, ValueError):
+    """A graph or a variable that a session does not have, an id that is taken, or a session that is closed."""
+
+
 class OutOfMemoryError(GEError, MemoryError):
     """A run that needs more memory than there is."""
 

@@ -11,6 +11,7 @@ from ge.errors import ArgumentError
 from ge.model import files, om
 from ge.model.model import Model
 from ge.options import Options
+from ge.options.names import by_flag_name
 
 __all__ = [
     "GraphWithOptions",
@@ -36,25 +37,10 @@ class Bundle(tuple[Model, ...]):
     """Models that are saved as one file."""
 
 
-def _named(options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """`options` under the names of `atc`'s flags. GE also has keys such as `ge.socVersion` for them."""
-    if options is None:
-        return {}
-    if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
-        raise ArgumentError(f"the options cannot be {options!r:.80}", 'Pass a dict, as in {"input_format": "ND"}.')
-    return {_flag_name(key): value for key, value in options.items()}
-
-
-def _flag_name(key: str) -> str:
-    if not key.startswith("ge."):
-        return key
-    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in key.rpartition(".")[2])
-
-
 def build_initialize(options: Mapping[str, Any] | None = None) -> None:
     """Set the options of every model that is built until `build_finalize`. A model's own options override them."""
     global _global_options
-    named = _named(options)
+    named = by_flag_name(options)
     Options.parse(named)
     _global_options = named
 
@@ -66,7 +52,7 @@ def build_finalize() -> None:
 
 def build_model(graph: Any, options: Mapping[str, Any] | None = None) -> Model:
     """Compile anything that `ge.compile` takes."""
-    return compiler.compile(graph, **(_global_options | _named(options)))
+    return compiler.compile(graph, **(_global_options | by_flag_name(options)))
 
 
 def bundle_build_model(graphs: Sequence[GraphWithOptions]) -> Bundle:

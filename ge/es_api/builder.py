@@ -13,12 +13,14 @@ from ge.errors import ArgumentError, ShapeError
 from ge.es_api.annotations import DTypeLike, TensorLike
 from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import DataType, as_dtype
-from ge.graph.ir import Graph, TensorType, Value
+from ge.graph.ir import ControlEdge, Graph, TensorType, Value
+from ge.graph.order import with_control_edges
 from ge.ops import checks, interpreter
 from ge.ops.graph_ops import Const
 from ge.ops.operands import as_tensor
 from ge.ops.scope import Mode, Scope
 from ge.ops.tensor import Tensor
+from ge.ops.variables import Variable, is_stateful
 
 _RESERVED_PREFIXES = ("@", "$", "?", "#")  # of the symbols that the compiler makes
 
@@ -40,6 +42,7 @@ class GraphBuilder(Scope):
         super().__init__(Mode.RECORD)
         self.name = _checked_name("a graph", name)
         self._by_index: dict[int, Value] = {}
+        self._control_edges: list[ControlEdge] = []
 
     def __enter__(self) -> GraphBuilder:
         super().__enter__()
@@ -87,12 +90,29 @@ class GraphBuilder(Scope):
                 return Const(value=value.astype(as_dtype(dtype)))
             return as_tensor(value, as_dtype(dtype))
 
+    def create_variable(self, name: str, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+        """The variable that a session knows by `name`. It starts as `value`, converted to `dtype` if that is given."""
+        name = _checked_name("a variable", name)
+        if dtype is not None and not isinstance(value, Tensor):
+            value = GraphBuilder().create_const(value, dtype)
+        with self:
+            return Variable(value=value, shared_name=name)
+
+    def add_control_dependency(self, dst_tensor: Tensor, src_tensors: Tensor | Sequence[Tensor]) -> None:
+        """Make the op that gave `dst_tensor` run after those that gave `src_tensors`."""
+        ends = [dst_tensor, *(src_tensors if isinstance(src_tensors, list | tuple) else [src_tensors])]
+        for end in ends:
+            if not isinstance(end, Tensor) or end.scope is not self:
+                what = "a tensor of another graph" if isinstance(end, Tensor) else f"a {type(end).__name__}"
+                raise ArgumentError(f"a control edge cannot join {what}", f"Pass tensors of graph {self.name}.")
+        self._control_edges += [ControlEdge(end.value.node, dst_tensor.value.node) for end in ends[1:]]
+
     def build(self, outputs: TensorLike | Sequence[TensorLike] | Mapping[str, TensorLike]) -> Graph:
         """The graph of everything recorded so far. `outputs` is a tensor, a list, or a dict from names to tensors."""
         names = [_checked_name("an output", name) for name in outputs] if isinstance(outputs, Mapping) else []
         results: Any = list(outputs.values()) if isinstance(outputs, Mapping) else outputs
         results = results if isinstance(results, list | tuple) else [results]
-        if not results:
+        if not results and not any(map(is_stateful, self.nodes)):
             raise ArgumentError(f"graph {self.name} has no outputs", "Pass at least one tensor.")
         if missing := [index for index in range(len(self.inputs)) if index not in self._by_index]:
             raise ArgumentError(
@@ -101,7 +121,7 @@ class GraphBuilder(Scope):
         with self:
             values = [as_tensor(result).value_in(self) for result in results]
         inputs = tuple(self._by_index[index] for index in range(len(self.inputs)))
-        graph = replace(self.finish(self.name, values, names), inputs=inputs)
+        graph = with_control_edges(replace(self.finish(self.name, values, names), inputs=inputs), self._control_edges)
         if not self.exposes_sizes:  # Python code that has seen a size may have chosen ops by it
             graph.rebuild = partial(_rebuild, graph)
         return graph

@@ -30,6 +30,9 @@ __all__ = [
     "AscendQuant",
     "Asin",
     "Asinh",
+    "Assign",
+    "AssignAdd",
+    "AssignSub",
     "Atan",
     "Atan2",
     "Atanh",
@@ -176,7 +179,9 @@ __all__ = [
     "Round",
     "Rsqrt",
     "Scan",
+    "ScatterAdd",
     "ScatterElements",
+    "ScatterUpdate",
     "Select",
     "SelectV2",
     "Shape",
@@ -221,6 +226,7 @@ __all__ = [
     "Unique",
     "Unpack",
     "Unsqueeze",
+    "Variable",
     "While",
     "ZerosLike",
 ]
@@ -335,6 +341,24 @@ def Asin(x: TensorLike) -> Result:
 def Asinh(x: TensorLike) -> Result:
     """The inverse hyperbolic sine."""
     return OPS["Asinh"](x)
+
+
+def Assign(ref: TensorLike, value: TensorLike, *, validate_shape: bool = True, use_locking: bool = False) -> Result:
+    """Sets the variable `ref` to `value`, a scalar or of its shape, and gives the new contents.
+
+    The attributes have no effect: a variable's shape never changes, and every run is atomic.
+    """
+    return OPS["Assign"](ref, value, validate_shape=validate_shape, use_locking=use_locking)
+
+
+def AssignAdd(ref: TensorLike, value: TensorLike, *, use_locking: bool = False) -> Result:
+    """As Assign, with `ref + value`."""
+    return OPS["AssignAdd"](ref, value, use_locking=use_locking)
+
+
+def AssignSub(ref: TensorLike, value: TensorLike, *, use_locking: bool = False) -> Result:
+    """As Assign, with `ref - value`."""
+    return OPS["AssignSub"](ref, value, use_locking=use_locking)
 
 
 def Atan(x: TensorLike) -> Result:
@@ -1696,6 +1720,11 @@ def Scan(
     )
 
 
+def ScatterAdd(var: TensorLike, indices: TensorLike, updates: TensorLike, *, use_locking: bool = False) -> Result:
+    """As ScatterUpdate, but every update is added to its row."""
+    return OPS["ScatterAdd"](var, indices, updates, use_locking=use_locking)
+
+
 def ScatterElements(
     data: TensorLike,
     indices: TensorLike,
@@ -1709,6 +1738,11 @@ def ScatterElements(
     `reduction` is "none", with which the last write to a place wins, or "add", "mul", "max" or "min".
     """
     return OPS["ScatterElements"](data, indices, updates, axis=axis, reduction=reduction)
+
+
+def ScatterUpdate(var: TensorLike, indices: TensorLike, updates: TensorLike, *, use_locking: bool = False) -> Result:
+    """As Assign, but only for the rows `var[indices]`. Negative indices wrap, and the last write to a row wins."""
+    return OPS["ScatterUpdate"](var, indices, updates, use_locking=use_locking)
 
 
 def Select(condition: TensorLike, x1: TensorLike, x2: TensorLike) -> Result:
@@ -2020,6 +2054,21 @@ def Unpack(x: TensorLike, *, num: int, axis: int = 0) -> list[Result]:
 def Unsqueeze(x: TensorLike, *, axes: Sequence[int] = ()) -> Result:
     """`x` with a new axis of size 1 at each of `axes`, which are positions in the result."""
     return OPS["Unsqueeze"](x, axes=axes)
+
+
+def Variable(
+    x: TensorLike | None = None,
+    *,
+    index: int = 0,
+    value: Any = None,
+    container: str = "",
+    shared_name: str = "",
+) -> Result:
+    """A tensor that a `ge.Session` keeps between runs. It starts as `value`, or else as the constant `x`.
+
+    The graphs of a session share the variables that have one `container` and `shared_name`. `index` has no effect.
+    """
+    return OPS["Variable"](x, index=index, value=value, container=container, shared_name=shared_name)
 
 
 def While(

@@ -103,6 +103,13 @@ class Guard(NamedTuple):
         return self.error(f"the graph needs {self.claim}, but {given}", "Pass arrays whose sizes fit.", self.source)
 
 
+class ControlEdge(NamedTuple):
+    """`before` runs before `after`, though no data passes between them."""
+
+    before: Node
+    after: Node
+
+
 @dataclass(eq=False, repr=False)
 class Graph:
     """Nodes in an order in which they can run. Each input is the output of a `Data` node."""
@@ -119,6 +126,8 @@ class Graph:
     rebuild: Callable[[Mapping[str, int]], Graph] | None = None
     # Whether replaying its nodes around other sizes does that too, as it does unless Python code has seen a size.
     is_replayable: bool = False
+    # They are kept only to be shown: the order of `nodes` obeys them, and is what gives variables their meaning.
+    control_edges: tuple[ControlEdge, ...] = ()
 
     def walk(self) -> Iterator[Node]:
         """Every node, including those of subgraphs."""
@@ -126,6 +135,15 @@ class Graph:
             yield node
             for subgraph in node.subgraphs():
                 yield from subgraph.walk()
+
+    def control_inputs(self) -> dict[Node, list[Node]]:
+        """The nodes that wait by a control edge, and those that each one waits for."""
+        present = set(self.nodes) if self.control_edges else set()
+        waits: dict[Node, list[Node]] = {}
+        for before, after in self.control_edges:
+            if before in present:
+                waits.setdefault(after, []).append(before)
+        return waits
 
     def __repr__(self) -> str:
         return "\n".join(_graph_lines(self))
@@ -144,13 +162,15 @@ def _graph_lines(graph: Graph) -> Iterator[str]:
 
     yield f"graph {graph.name}({declare(graph.inputs)}) {{"
     yield from (f"  assume {guard.claim}" for guard in graph.guards)
+    waits = graph.control_inputs()
     for node in graph.nodes:
         if node.type != "Data":
             operands = [_format_attr(o) for o in map_operands(lambda v: _Verbatim(names[v]), node.operands)]
             while operands and operands[-1] == "None":
                 operands.pop()
             attrs = [f"{name}={_format_attr(attr)}" for name, attr in node.attrs.items()]
-            yield f"  {declare(node.outputs)} = {node.type}({', '.join(operands + attrs)})"
+            after = f" after {', '.join(names[n.outputs[0]] for n in waits[node])}" if node in waits else ""
+            yield f"  {declare(node.outputs)} = {node.type}({', '.join(operands + attrs)}){after}"
             yield from (f"    {line}" for subgraph in node.subgraphs() for line in _graph_lines(subgraph))
     yield f"  return {', '.join(names[value] for value in graph.outputs)}"
     yield "}"

@@ -14,7 +14,7 @@ from ge.device.executor import Executable, Launcher
 from ge.device.program import Program
 from ge.errors import ArgumentError, DTypeError, GEError, RangeError
 from ge.graph.constants import Array
-from ge.graph.ir import Graph, Value
+from ge.graph.ir import Graph, TensorType
 from ge.graph.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
 from ge.model import om
 from ge.model.files import PathLike
@@ -32,8 +32,8 @@ def remember(cache: dict[Any, Any], key: Any, entry: Any, limit: int) -> None:
     cache[key] = entry
 
 
-def _as_input(given: Any, declared: Value) -> Array:
-    name, dtype = declared.node.name, declared.type.dtype
+def as_input(given: Any, subject: str, declared: TensorType) -> Array:
+    dtype = declared.dtype
     try:
         array = np.asarray(given)
         if not hasattr(given, "dtype") and array.dtype.kind in "biuf":  # Python numbers take the input's dtype
@@ -41,10 +41,29 @@ def _as_input(given: Any, declared: Value) -> Array:
             if dtype.kind in "fV" or np.array_equal(converted, array):
                 return converted
     except (ValueError, OverflowError) as error:
-        raise ArgumentError(f"input {name} is not an array of {dtype}: {error}") from None
+        raise ArgumentError(f"{subject} is not an array of {dtype}: {error}") from None
     if array.dtype.newbyteorder("=") != dtype and array.dtype != dtype:
-        raise DTypeError(f"input {name} is {declared.type}, but has dtype {array.dtype}", f"Cast it to {dtype}.")
+        raise DTypeError(f"{subject} is {declared}, but has dtype {array.dtype}", f"Cast it to {dtype}.")
     return array.astype(dtype, copy=False)
+
+
+def input_arrays(graph: Graph, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
+    """The inputs of `graph`, given by name or in order, as arrays of their dtypes."""
+    declared = graph.inputs
+    if isinstance(inputs, Mapping):
+        if len(inputs) != len(declared) or not all(value.node.name in inputs for value in declared):
+            check_input_names(graph, inputs)
+            missing = ", ".join(value.node.name for value in declared if value.node.name not in inputs)
+            raise ArgumentError(f"{graph.name} was not given the input {missing}", "Pass every input.")
+        inputs = [inputs[value.node.name] for value in declared]
+    elif not isinstance(inputs, list | tuple) or len(inputs) != len(declared):
+        names = ", ".join(value.node.name for value in declared)
+        remedy = f"Pass a dict or a list of: {names}." if declared else "Pass an empty list."
+        raise ArgumentError(f"{graph.name} takes {len(declared)} inputs", remedy)
+    return [
+        x if type(x) is np.ndarray and x.dtype == v.type.dtype else as_input(x, f"input {v.node.name}", v.type)
+        for x, v in zip(inputs, declared, strict=True)
+    ]
 
 
 class Model:
@@ -79,22 +98,7 @@ class Model:
         return (self._launchers.get(shapes) or self._bind(shapes)).run(arrays)
 
     def _arrays(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
-        declared = self._outline.inputs
-        if isinstance(inputs, Mapping):
-            if len(inputs) != len(declared) or not all(spec.name in inputs for spec in self.inputs):
-                check_input_names(self._outline, inputs)
-                missing = ", ".join(spec.name for spec in self.inputs if spec.name not in inputs)
-                raise ArgumentError(f"{self._outline.name} was not given the input {missing}", "Pass every input.")
-            inputs = [inputs[spec.name] for spec in self.inputs]
-        elif not isinstance(inputs, list | tuple) or len(inputs) != len(declared):
-            names = ", ".join(spec.name for spec in self.inputs)
-            raise ArgumentError(
-                f"{self._outline.name} takes {len(declared)} inputs", f"Pass a dict or a list of: {names}."
-            )
-        return [
-            x if type(x) is np.ndarray and x.dtype == value.type.dtype else _as_input(x, value)
-            for x, value in zip(inputs, declared, strict=True)
-        ]
+        return input_arrays(self._outline, inputs)
 
     def _bind(self, shapes: tuple[Any, ...]) -> Launcher:
         sizes = bind_sizes([(value.node.name, value.type) for value in self._outline.inputs], shapes)

@@ -26,6 +26,7 @@ from ge.ops import (
     shape,
     slicing,
     sorting,
+    variables,
 )
 
 __all__ = [
@@ -54,4 +55,5 @@ __all__ = [
     "shape",
     "slicing",
     "sorting",
+    "variables",
 ]

@@ -74,7 +74,14 @@ class _Exporter:
         # Of the ops that one source node became, the last gives its result, and so keeps the name.
         for node in dict.fromkeys(itertools.chain((value.node for value in graph.inputs), reversed(graph.nodes))):
             self._names[node] = self._fresh(node.name)
-        yield from (onnx.GraphProto(node=[self._node(node)]) for node in graph.nodes)
+        waits = graph.control_inputs()
+        awaited = set(itertools.chain(*waits.values()))
+        for node in graph.nodes:
+            proto = self._node(node)
+            # As in GE, a control edge leaves by output -1.
+            proto.input.extend(f"{self._names[before]}:-1" for before in waits.get(node, ()))
+            proto.output.extend([f"{proto.name}:-1"] if node in awaited else [])
+            yield onnx.GraphProto(node=[proto])
         outputs = set(graph.outputs)
         inner = [value for node in graph.nodes for value in node.outputs if value not in outputs]
         yield onnx.GraphProto(

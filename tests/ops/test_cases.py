@@ -9,6 +9,7 @@ from ge.es_api import GraphBuilder, es_all
 from ge.graph import dtypes
 from ge.ops.interpreter import interpret, lower
 from ge.ops.operands import leaves
+from ge.ops.registry import public_ops
 from tests.ops.cases import B, T
 from tests.ops.network_cases import CASES
 from tests.tracing import run
@@ -64,7 +65,8 @@ def at_once(function, *arrays):
 
 
 def test_every_op_has_a_case():
-    assert {case.op for case in CASES} == set(es_all.__all__)
+    stateful = {name for name, op in public_ops().items() if op.function.__module__ == "ge.ops.variables"}
+    assert {case.op for case in CASES} == set(es_all.__all__) - stateful  # test_session.py has those
 
 
 @each(CASES)

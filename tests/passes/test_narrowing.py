@@ -1,6 +1,5 @@
 """The precision modes, against NumPy with explicit roundings."""
 
-
 import numpy as np
 import pytest
 
