@@ -234,6 +234,15 @@ def test_an_onnx_model(session):
     equal(session.run_graph(0, [START, ONES]), [START + 1])
 
 
+def test_plug_ins_are_loaded(session, tmp_path, monkeypatch):
+    (tmp_path / "broken.py").write_text("\n1 / 0\n")
+    monkeypatch.setenv("ASCEND_GE_PY_PASS_PATH", str(tmp_path))
+    with pytest.raises(ge.GEError, match=r"broken\.py:2"):
+        session.add_graph(0, accumulator())
+    monkeypatch.delenv("ASCEND_GE_PY_PASS_PATH")
+    session.add_graph(0, accumulator())
+
+
 def table_writer(then_looks_up):
     builder = GraphBuilder()
     row, other = (builder.create_input(dtype=np.int64) for _ in range(2))

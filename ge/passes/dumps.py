@@ -76,7 +76,8 @@ class Dumps:
         """The `Build` stage: the graph that the model keeps, and the kernels that were noted."""
         if self._detail:
             stem = self._save_graph("Build", graph)
-            self._save(f"ge_kernels_{stem}.txt", _kernel_listing(program, self._kernels))
+            if self._kernels:  # an estimate has none
+                self._save(f"ge_kernels_{stem}.txt", _kernel_listing(program, self._kernels))
 
     def _save_graph(self, stage: str, graph: Graph) -> str:
         from ge.passes import onnx_text  # it imports onnx

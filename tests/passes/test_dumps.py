@@ -103,6 +103,11 @@ def test_kernels_are_listed_when_they_are_cached_too(folder):
     assert re.search(r"task 0 \(vector\): .*LeakyRelu_0", first) and "= add(" in first
 
 
+def test_an_estimate_lists_no_kernels(folder):
+    ge.estimate(biased())
+    assert stages(folder)[-1] == "Build" and not list(folder.glob("ge_kernels_*"))
+
+
 @pytest.mark.parametrize("detail", ["1", "3"])
 def test_subgraphs_and_primitives(folder, monkeypatch, detail):
     monkeypatch.setenv("DUMP_GE_GRAPH", detail)
