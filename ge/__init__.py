@@ -2,6 +2,7 @@
 
 import ge.trace.numpy  # noqa: F401  (it teaches traced values NumPy's functions)
 from ge import offline_compile
+from ge.comparison import compare
 from ge.compiler import compile, estimate
 from ge.errors import GEError
 from ge.graph.dtypes import DataType
@@ -19,6 +20,7 @@ __all__ = [
     "Graph",
     "Model",
     "Session",
+    "compare",
     "compile",
     "cond",
     "constant",

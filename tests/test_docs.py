@@ -6,7 +6,9 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tracing.md", "docs/models.md", "docs/onnx.md", "docs/sessions.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tracing.md", "docs/models.md", "docs/onnx.md", "docs/precision.md", "docs/sessions.md"]
+)
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

@@ -42,7 +42,7 @@ def chosen_specs(model: Model, arguments: argparse.Namespace) -> list[TensorSpec
         shapes = _gear(model, "--dymHW", "image", arguments.dymHW)
     elif text := arguments.dymDims or arguments.dymShape:
         shapes = parse_input_shape(text)
-    specs = _bound(model.inputs, sizes_from(model._outline, shapes))
+    specs = bound(model.inputs, sizes_from(model._outline, shapes))
     gears = model._gears()
     if arguments.dymDims and gears and not any(all(g.get(n, s) == s for n, s in shapes.items()) for g in gears):
         raise ArgumentError(f"the model has no gear {arguments.dymDims}", "`ge inspect` lists its gears.")
@@ -59,7 +59,7 @@ def _gear(model: Model, flag: str, kind: str, wanted: tuple[int, ...]) -> Mappin
     return model._gears()[gears.values.index(wanted)]
 
 
-def _bound(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> list[TensorSpec]:
+def bound(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> list[TensorSpec]:
     return [s._replace(shape=tuple(sizes.get(d, d) if isinstance(d, str) else d for d in s.shape)) for s in specs]
 
 
@@ -72,7 +72,7 @@ def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Bat
                 sizes[dim] = max(low, sizes.get(dim, 0))
     random = np.random.default_rng(0)
     arrays = []
-    for name, dtype, declared in _bound(specs, {**sizes, **model._outline.hints}):
+    for name, dtype, declared in bound(specs, {**sizes, **model._outline.hints}):
         shape = [1 if isinstance(dim, str) else dim for dim in declared]
         try:
             if is_random:  # integers are 0 or 1, since they may be indices or masks

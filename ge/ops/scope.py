@@ -69,6 +69,15 @@ class Scope:
     def locate(self, name: str) -> Site:
         return Site(name, self.source())
 
+    @contextmanager
+    def one_layer(self, stem: str) -> Iterator[None]:
+        """Give the nodes that are made within one name, so that a precision mode rounds only around them."""
+        outer, self.site = self.site, self.site or self.locate(self._fresh_name(stem))
+        try:
+            yield
+        finally:
+            self.site = outer
+
     def add_node(
         self,
         op_type: str,

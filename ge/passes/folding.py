@@ -9,7 +9,7 @@ import numpy as np
 
 from ge.graph import index_maps
 from ge.graph.constants import Array, content_key
-from ge.graph.dtypes import BOOL
+from ge.graph.dtypes import BOOL, HALVES
 from ge.graph.ir import Node, Value, map_operands
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
@@ -69,7 +69,9 @@ def fold_constants(match: Match) -> Tensor | None:
     if array is None:
         return None
     arrays[node.outputs[0]] = array
-    if node.type in _LAZY and array.ndim:
+    # A half-float weight is widened as it is loaded, rather than stored again at twice the size.
+    widens = node.type == "cast" and node.inputs[0].type.dtype in HALVES and match.type.dtype.itemsize > 2
+    if (node.type in _LAZY and array.ndim) or (widens and _compact(array).size > 1):
         return None
     compact = _compact(array)
     constant = match.scope.add_constant(compact.reshape(()) if compact.size == 1 else compact)

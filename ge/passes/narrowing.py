@@ -36,6 +36,7 @@ def apply(graph: Graph, options: Options, original: Graph) -> Graph:
     def narrowed(graph: Graph) -> Graph:
         dtype, reach = NARROWINGS[options.precision_mode]
         kept = {node for node in graph.walk() if node.name in heirs or _is_named(node, options)}
+        kept.update([inner for node in kept for subgraph in node.subgraphs() for inner in subgraph.walk()])
         result = _Copier(Plan(graph, reach, kept, options.modify_mixlist), dtype).copy(graph)
         if rebuild := graph.rebuild:
             result.rebuild = lambda hints: narrowed(rebuild(hints))
@@ -100,20 +101,17 @@ class _Copier:
         return tuple(map(self._copy_attr, attr)) if type(attr) is tuple else attr
 
     def _copy_node(self, old: Node) -> None:
-        is_narrowed = old in self._plan.narrowed
+        is_narrowed, reads_halves = old in self._plan.narrowed, iter(self._plan.reads_halves(old))
 
-        def operand(value: Value, is_shared: bool) -> Value:
+        def operand(value: Value) -> Value:
             new = self._values[value]
-            if is_shared and value.type.dtype == F32 and (is_narrowed or (old, value) in self._plan.rounded_inputs):
+            if next(reads_halves):
                 new = self._cast(new, self._half)
-                return new if is_narrowed else self._cast(new, F32)
+                if (old, value) not in self._plan.rounded_inputs:
+                    return new
             return new if old.type in _READ_ANY_DTYPE else self._cast(new, value.type.dtype)
 
-        specs = OPS[old.type].inputs if old.operands else ()
-        operands = tuple(
-            map_operands(lambda value: operand(value, spec.kind == "Tensor"), [item])[0]  # noqa: B023
-            for spec, item in zip(specs, old.operands, strict=True)
-        )
+        operands = map_operands(operand, old.operands)
         attrs = {name: self._copy_attr(attr) for name, attr in old.attrs.items()}
         if is_narrowed and attrs.get("dtype") is not None and attrs["dtype"] == F32:
             attrs["dtype"] = self._half
@@ -121,7 +119,7 @@ class _Copier:
         narrows_results = is_narrowed and not attrs.get("half_to_float")
         node.outputs = tuple(
             Value(node, y.index, y.type._replace(dtype=self._half))
-            if narrows_results and y.type.dtype == F32
+            if (narrows_results and y.type.dtype == F32) or y in self._plan.halved_inputs
             else Value(node, y.index, y.type, y.known)
             for y in old.outputs
         )

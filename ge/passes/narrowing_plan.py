@@ -50,11 +50,14 @@ def kind_of(node: Node) -> Kind:
     return _KINDS.get(node.type) or _KINDS.get(module.partition("ge.ops.")[2], Kind.FIXED)
 
 
-def data_operands(node: Node) -> list[Value]:
-    """The float32 operands that share the op's dtype, unlike the scales of a Resize."""
-    specs = OPS[node.type].inputs if node.operands else ()
-    shared = flatten_operands(item for spec, item in zip(specs, node.operands, strict=True) if spec.kind == "Tensor")
-    return [value for value in shared if value.type.dtype == F32]
+def _roles(node: Node) -> Iterator[tuple[Value, bool]]:
+    """Each input, and whether it is a float32 that shares the op's dtype, unlike the scales of a Resize."""
+    for spec, operand in zip(OPS[node.type].inputs if node.operands else (), node.operands, strict=True):
+        yield from ((x, spec.kind == "Tensor" and x.type.dtype == F32) for x in flatten_operands([operand]))
+
+
+def _data_operands(node: Node) -> list[Value]:
+    return [value for value, is_data in _roles(node) if is_data]
 
 
 def is_mask(array: Array) -> Array:
@@ -72,12 +75,15 @@ class Origin(enum.IntEnum):
 
 def _is_outer_product(node: Node) -> bool:
     """As of positions and frequencies. It sums nothing, so it is no work for the cube."""
+    if node.type == "Einsum":
+        operands, _, result = node.attrs["equation"].partition("->")
+        return set(filter(str.isalpha, operands)) <= set(result)
     transposes = any(node.attrs.get(name) for name in ("transpose_x1", "adj_x1"))
     return "MatMul" in node.type and node.inputs[0].type.shape[-2 if transposes else -1 :][:1] == (1,)
 
 
 def _applies_mask(node: Node) -> bool:
-    constants = (x.node.attrs["value"] for x in data_operands(node) if x.node.type == "Const" and x.type.size == 1)
+    constants = (x.node.attrs["value"] for x in _data_operands(node) if x.node.type == "Const" and x.type.size == 1)
     return node.type not in ("ClipByValue", "Maximum") and any(is_mask(array).all() for array in constants)
 
 
@@ -134,6 +140,7 @@ class Plan:
         self.narrowed: set[Node] = set()  # these take and give half floats
         self.rounded_inputs: set[tuple[Node, Value]] = set()  # these nodes stay float32, but read the value rounded
         self.rounded_outputs: set[Value] = set()  # float32 results that are rounded at once
+        self.halved_inputs: set[Value] = set()  # inputs of subgraphs that are passed as half floats
         self._reach, self._kept, self._mixlist = reach, kept, mixlist if reach is Reach.MIXED else {}
         self._origins = _Origins()
         self._origins.trace(graph, [Origin.DATA] * len(graph.inputs))
@@ -142,20 +149,25 @@ class Plan:
         for node in graph.walk():
             for value in node.inputs:
                 self._users[value].append(node)
-        for item in _graphs(graph):
+        for item in reversed(list(_graphs(graph))):  # a subgraph before the graph around it
             self._decide(item)
 
     def _decide(self, graph: Graph) -> None:
         candidates = [node for node in graph.nodes if self._may_narrow(node)]
         shielded = self._moves_to_exact_users(graph)
-        whole = self._whole_layers(candidates) if self._reach is Reach.ALL else set()
+        whole = self._whole_layers(candidates)
         for node in candidates:
             if node in whole or not self._is_data(node):
                 continue
             if self._reach is Reach.CUBE_INPUTS:
-                self.rounded_inputs.update((node, x) for x in data_operands(node) if kind_of(node) is Kind.CUBE)
+                self.rounded_inputs.update((node, x) for x in _data_operands(node) if kind_of(node) is Kind.CUBE)
             elif self._narrows(node, node in shielded):
                 self.narrowed.add(node)
+        for node in graph.nodes:
+            # What a loop reads at every step, such as its weights, is rounded once outside it.
+            for inputs in list(zip(*(item.inputs for item in node.subgraphs()), strict=True))[_carried(node) :]:
+                if any(self._users[x] for x in inputs) and all(map(self._is_only_read_rounded, inputs)):
+                    self.halved_inputs.update(inputs)
         # A weight is rounded before it is transposed or sliced, so that no float32 copy is stored.
         for node in reversed(candidates):
             is_constant_move = kind_of(node) is Kind.MOVE and self._origins[node.outputs[0]] is Origin.CONSTANT
@@ -163,13 +175,13 @@ class Plan:
                 self.narrowed.add(node)
 
     def _may_narrow(self, node: Node) -> bool:
-        return kind_of(node) is not Kind.FIXED and node not in self._kept and bool(data_operands(node))
+        return kind_of(node) is not Kind.FIXED and node not in self._kept and bool(_data_operands(node))
 
     def _is_data(self, node: Node) -> bool:
         """Whether it works on data. A comparison of indices does not, whatever its result may choose."""
         if any(value.type.dtype == F32 for value in node.outputs):
             return self._origins[node.outputs[0]] is Origin.DATA
-        return any(self._origins[value] is Origin.DATA for value in data_operands(node))
+        return any(self._origins[value] is Origin.DATA for value in _data_operands(node))
 
     def _narrows(self, node: Node, is_shielded: bool) -> bool:
         kind = self._listed_kind(node)
@@ -177,9 +189,9 @@ class Plan:
             return True
         if kind is Kind.DELICATE or (self._reach is Reach.CUBE and kind is not Kind.MOVE):
             return False
-        data = [value for value in data_operands(node) if self._origins[value] is Origin.DATA]
-        has_indices = any(self._origins[value] is Origin.INDEX for value in data_operands(node))
-        if kind is Kind.MOVE and self._reach is not Reach.MIXED and (has_indices or data != data_operands(node)):
+        data = [value for value in _data_operands(node) if self._origins[value] is Origin.DATA]
+        has_indices = any(self._origins[value] is Origin.INDEX for value in _data_operands(node))
+        if kind is Kind.MOVE and self._reach is not Reach.MIXED and (has_indices or data != _data_operands(node)):
             return False
         return bool(data) and all(value.node in self.narrowed for value in data)
 
@@ -195,7 +207,7 @@ class Plan:
         moves: set[Node] = set()
         for node in reversed(graph.nodes):
             if kind_of(node) is Kind.MOVE and any(
-                user in moves or not self._may_narrow(user) or value not in data_operands(user)
+                user in moves or not self._may_narrow(user) or value not in _data_operands(user)
                 for value in node.outputs
                 for user in self._users[value]
                 if user.type not in ("Shape", "Size") and not any(user.subgraphs())
@@ -204,31 +216,37 @@ class Plan:
         return moves
 
     def _whole_layers(self, candidates: Sequence[Node]) -> set[Node]:
-        """Plans the norms and means that a frontend spells as several nodes of one name, which a chip has as one op."""
-        layers: dict[str, list[Node]] = defaultdict(list)
+        """Plans the ops that a frontend spells as several nodes of one name. They compute in float32 inside."""
+        layers: dict[object, list[Node]] = defaultdict(list)
         for node in filter(self._is_data, candidates):
-            layers[node.name].append(node)
+            layers[node.name, node.source].append(node)
         whole: set[Node] = set()
         for layer in layers.values():
-            kinds = [kind for kind in map(kind_of, layer) if kind is not Kind.MOVE]
-            if len(kinds) < 2 or Kind.DELICATE not in kinds or Kind.CUBE in kinds:
-                continue
-            whole.update(layer)
-            for node in layer:
-                outer = (x for x in data_operands(node) if x.node.name != node.name)
-                self.rounded_inputs.update((node, x) for x in outer if self._origins[x] is not Origin.INDEX)
-                self.rounded_outputs.update(
-                    y
-                    for y in node.outputs
-                    if y.type.dtype == F32 and (y in self._results or any(u.name != node.name for u in self._users[y]))
-                )
+            kinds = [kind for kind in map(self._listed_kind, layer) if kind is not Kind.MOVE]
+            if len(kinds) > 1 and Kind.CUBE not in kinds:
+                whole.update(layer)
+        for node in whole if self._reach is Reach.ALL else ():
+            outer = (
+                x for x in _data_operands(node) if x.node.name != node.name and self._origins[x] is not Origin.INDEX
+            )
+            self.rounded_inputs.update((node, x) for x in outer)
+            leaving = (
+                y for y in node.outputs if y in self._results or any(u.name != node.name for u in self._users[y])
+            )
+            self.rounded_outputs.update(y for y in leaving if y.type.dtype == F32)
         return whole
 
-    def reads_rounded(self, node: Node, value: Value) -> bool:
-        return (node, value) in self.rounded_inputs or (node in self.narrowed and value in data_operands(node))
+    def reads_halves(self, node: Node) -> list[bool]:
+        """For each of the node's inputs in turn, whether it gets a half float in place of a float32."""
+        if subgraph := next(node.subgraphs(), None):
+            return [False] * (len(node.inputs) - len(subgraph.inputs)) + [
+                x in self.halved_inputs for x in subgraph.inputs
+            ]
+        return [is_data and (node in self.narrowed or (node, x) in self.rounded_inputs) for x, is_data in _roles(node)]
 
     def _is_only_read_rounded(self, value: Value) -> bool:
-        return value not in self._results and all(self.reads_rounded(user, value) for user in self._users[value])
+        reads = (zip(user.inputs, self.reads_halves(user), strict=True) for user in set(self._users[value]))
+        return value not in self._results and all(is_half for read in reads for x, is_half in read if x is value)
 
 
 def _graphs(graph: Graph) -> Iterator[Graph]:

@@ -40,8 +40,9 @@ def mean_(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, wh
     axes = read_axes(axis, x.ndim)
     if where is True:
         return fold(es.ReduceMean, x, axes, keepdims)
-    total = sum_(widen(x), axes, keepdims=keepdims, where=where)
-    return convert(total / convert(_count(x, axes, keepdims, where), total.dtype), x.dtype)
+    with x.home().one_layer("Mean"):
+        total = sum_(widen(x), axes, keepdims=keepdims, where=where)
+        return convert(total / convert(_count(x, axes, keepdims, where), total.dtype), x.dtype)
 
 
 def _spread(
@@ -61,14 +62,15 @@ def _spread(
     ddof = ddof if correction is None else correction
     skips_nan = skips_nan and _may_hold_nan(as_array(a))
     where = _present(x, where) if skips_nan else where
-    squares = es.Square(x - (mean_(x, axes, None, True, where) if mean is None else convert(mean, x.dtype)))
-    if isinstance(ddof, int) and ddof == 0:
-        variance = mean_(squares, axes, None, keepdims, where)
-    else:
-        freedom = convert(_count(x, axes, keepdims, where), x.dtype) - convert(ddof, x.dtype)
-        divisor = es.SelectV2(freedom > 0, freedom, math.nan if skips_nan else 0)
-        variance = sum_(squares, axes, keepdims=keepdims, where=where) / divisor
-    return convert(es.Sqrt(variance) if is_root else variance, given.dtype)
+    with x.home().one_layer("Std" if is_root else "Var"):
+        squares = es.Square(x - (mean_(x, axes, None, True, where) if mean is None else convert(mean, x.dtype)))
+        if isinstance(ddof, int) and ddof == 0:
+            variance = mean_(squares, axes, None, keepdims, where)
+        else:
+            freedom = convert(_count(x, axes, keepdims, where), x.dtype) - convert(ddof, x.dtype)
+            divisor = es.SelectV2(freedom > 0, freedom, math.nan if skips_nan else 0)
+            variance = sum_(squares, axes, keepdims=keepdims, where=where) / divisor
+        return convert(es.Sqrt(variance) if is_root else variance, given.dtype)
 
 
 def _register_spread(function: Any, method: str | None, is_root: bool, skips_nan: bool) -> None:
@@ -98,8 +100,9 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
             w = reshaped(permuted(w, inverse(axes)), [size if k in axes else 1 for k, size in enumerate(x.dims)])
         dtype = np.result_type(x.dtype, w.dtype, *[dtypes.F64] * (x.dtype not in dtypes.FLOATS))
         x, w = convert(x, dtype), convert(w, dtype)
-        scale = sum_(w, axes, keepdims=keepdims)
-        result = sum_(x * w, axes, keepdims=keepdims) / scale
+        with x.home().one_layer("Average"):
+            scale = sum_(w, axes, keepdims=keepdims)
+            result = sum_(x * w, axes, keepdims=keepdims) / scale
     return (result, stretch(scale, result.dims)) if returned else result
 
 
@@ -155,7 +158,8 @@ def _matrix_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> T
 
 def _measured(measure: Callable[..., Tensor], x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> Tensor:
     x = convert(x, dtypes.F64) if x.dtype == dtypes.BF16 else inexact(x)  # NumPy does not know bfloat16 for a float
-    return convert(measure(widen(x), ord, axes, keepdims), x.dtype)
+    with x.home().one_layer("Norm"):
+        return convert(measure(widen(x), ord, axes, keepdims), x.dtype)
 
 
 @implements(np.linalg.norm)
