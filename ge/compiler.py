@@ -11,7 +11,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ge import log as logging
-from ge import plugins
 from ge.codegen.assemble import assemble
 from ge.device import host, soc
 from ge.device.program import Program
@@ -27,9 +26,11 @@ from ge.model.workload import Workload
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
-from ge.passes import batch_norm, interface, narrowing, winograd
+from ge.passes import PassStage, batch_norm, interface, narrowing, winograd
 from ge.passes.builtin import simplify
 from ge.passes.dumps import EVERY_STAGE, Dumps
+from ge.passes.folding import fold_ops
+from ge.passes.stages import UserPasses
 from ge.passes.state import without_state
 
 if TYPE_CHECKING:
@@ -46,17 +47,22 @@ def convert(graph: Graph, options: Options, donated: Collection[int] = (), as_gi
 
 
 def _final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | None = None) -> Graph:
+    logging.configure()
     dumps.stage("PreRunBegin", as_given or graph)
-    graph = without_state(graph)
+    graph = original = without_state(graph)
     with suspended():
-        plugins.refresh()
+        passes = UserPasses(options)
+        graph, interface_options = passes.settle_outputs(graph, options)
+        graph = passes.run(PassStage.BEFORE_INFER_SHAPE, graph)
         dumps.stage("RunCustomPassBeforeInferShape", graph)
-        graph = interface.apply(graph, options)
-        unfolded = graph
+        graph = interface.apply(graph, interface_options)
+        if passes.has(PassStage.AFTER_INFER_SHAPE):
+            graph = passes.run(PassStage.AFTER_INFER_SHAPE, graph, first=fold_ops)
+            dumps.stage("RunCustomPassAfterInferShape", graph)
         if options.disabled_passes.enables(batch_norm.NAME):
             graph = batch_norm.fold_batch_norms(graph)
-        graph = narrowing.apply(graph, options, unfolded)
-    return graph
+        graph = narrowing.apply(graph, options, original)
+    return passes.summarised(graph)
 
 
 def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
@@ -90,7 +96,7 @@ def compile(source: Graph | ModelSource, **options: Any) -> Model:
     """Compile an ONNX file or `ModelProto`, or a graph from `GraphBuilder` or the `trace` of a `ge.jit` function."""
     if isinstance(source, Graph):
         return convert(source, Options.parse(options))
-    _check_source(source, "ge.compile")
+    check_source(source, "ge.compile")
     return _compile_onnx(source, Options.parse(options))
 
 
@@ -98,7 +104,7 @@ def estimate(source: Graph | ModelSource, **options: Any) -> dict[str, Any]:
     """What `ge.compile(source, **options).report()` gives, without generating code. Its times are estimates."""
     parsed, dumps = Options.parse(options), Dumps(write_atomically)
     if not isinstance(source, Graph):
-        _check_source(source, "ge.estimate")
+        check_source(source, "ge.estimate")
         from ge.frontends.onnx import Importer
 
         source = Importer(source, parsed).graph(values={}, sizes={})
@@ -107,7 +113,7 @@ def estimate(source: Graph | ModelSource, **options: Any) -> dict[str, Any]:
     return build_report(graph, program, Workload(graph, parsed), soc.lookup(parsed.soc_version), graph.hints)
 
 
-def _check_source(source: object, caller: str) -> None:
+def check_source(source: object, caller: str) -> None:
     onnx = sys.modules.get("onnx")  # whoever has a ModelProto has imported it
     if not isinstance(source, str | os.PathLike) and not (onnx and isinstance(source, onnx.ModelProto)):
         raise ArgumentError(

@@ -64,17 +64,20 @@ def on_unload(action: Callable[[], object]) -> None:
 
 
 @contextmanager
-def blamed(culprit: str) -> Iterator[None]:
-    """Turn whatever a user's code raises into an error that names `culprit`, and the file and line at fault."""
+def blamed(culprit: str, definition: Source | None = None) -> Iterator[None]:
+    """Turn whatever a user's code raises into an error that names `culprit`, and the file and line at fault.
+
+    The fault is put down to `definition` if it shows only once that code has returned.
+    """
     try:
         yield
     except (PluginError, BrokenPipeError):
         raise
     except (Exception, SystemExit) as error:
-        raise failure(culprit, error) from error
+        raise _failure(culprit, error, definition) from error
 
 
-def failure(culprit: str, error: BaseException) -> PluginError:
+def _failure(culprit: str, error: BaseException, definition: Source | None) -> PluginError:
     frames = [
         Source(frame.f_code.co_filename, line, frame.f_code.co_name)
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -84,11 +87,13 @@ def failure(culprit: str, error: BaseException) -> PluginError:
     own = {*(frame.file for frame in frames[:1]), *(_loaded.contents if _loaded else ())}
     source = next((frame for frame in reversed(frames) if frame.file in own), None)
     cause, remedy = f"{type(error).__name__}: {error}".removesuffix(": "), ""
-    if isinstance(error, SyntaxError) and error.filename in own:
+    if isinstance(error, SyntaxError) and error.filename and error.filename in own:
         source, cause = Source(error.filename, error.lineno or 1, "<module>"), f"{type(error).__name__}: {error.msg}"
     elif isinstance(error, GEError):
         cause, remedy = f"{error.subject}: {error.cause}".removeprefix(": "), error.remedy
-        source = source or error.source
+        if not source and definition and error.source and error.source.file == definition.file:
+            source = error.source
+    source = source or definition
     place = f" in {source.file}, line {source.line}" if source else ""
     return PluginError(f"{culprit} failed{place}: {cause}", remedy, source)
 

@@ -11,8 +11,9 @@ from ge.graph.ir import Graph
 from ge.ops import primitives as p
 from ge.ops.tensor import Tensor
 from ge.passes.builtin import simplify
-from ge.passes.engine import Match, Pattern, rule
+from ge.passes.engine import Match, rule
 from ge.passes.folding import is_constant
+from ge.passes.matching import Pattern
 
 _CHUNK_ELEMENTS = 1 << 15
 _CHUNK_ROWS = 16  # a column reduction follows this many rows at once, about as many as the prefetcher can

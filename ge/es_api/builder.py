@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import DataType, as_dtype
 from ge.graph.ir import ControlEdge, Graph, TensorType, Value
 from ge.graph.order import with_control_edges
-from ge.ops import checks, interpreter
+from ge.ops import checks, interpreter, untyped
 from ge.ops.graph_ops import Const
 from ge.ops.operands import as_tensor
 from ge.ops.scope import Mode, Scope
@@ -33,7 +33,7 @@ class GraphBuilder(Scope):
         graph = builder.build([x + 1.0])
 
     An op that has none of the builder's tensors among its inputs runs at once, unless it is called within
-    `with builder:`.
+    `with builder:`. A builder that a pass makes for a pattern or a replacement ignores dtypes and shapes.
     """
 
     stays_open = True
@@ -41,6 +41,7 @@ class GraphBuilder(Scope):
     def __init__(self, name: str = "graph") -> None:
         super().__init__(Mode.RECORD)
         self.name = _checked_name("a graph", name)
+        self.is_untyped = untyped.is_recording.get()
         self._by_index: dict[int, Value] = {}
         self._control_edges: list[ControlEdge] = []
 
@@ -68,9 +69,10 @@ class GraphBuilder(Scope):
             raise ShapeError(f"the shape of {name} is {shape!r}", "Give a list of sizes.")
         sizes = tuple(_declared_size(size, name, axis) for axis, size in enumerate(shape))
         checks.rank_fits(len(sizes))
-        value = self._by_index[index] = self.add_input(name, TensorType(as_dtype(dtype), sizes))
+        tensor_type = untyped.NO_TYPE if self.is_untyped else TensorType(as_dtype(dtype), sizes)
+        value = self._by_index[index] = self.add_input(name, tensor_type)
         value.node.attrs = {"index": index}
-        return Tensor(self, value)
+        return cast(Tensor, untyped.Placeholder(self, value)) if self.is_untyped else Tensor(self, value)
 
     def _free_index(self, index: Any) -> int:
         if index is None:
@@ -86,8 +88,8 @@ class GraphBuilder(Scope):
         with self:
             if dtype is None or isinstance(value, Tensor):
                 return Const(value=value)
-            if isinstance(value, np.ndarray | np.generic):
-                return Const(value=value.astype(as_dtype(dtype)))
+            if isinstance(value, np.ndarray | np.generic) or self.is_untyped:
+                return Const(value=np.asarray(value).astype(as_dtype(dtype)))
             return as_tensor(value, as_dtype(dtype))
 
     def create_variable(self, name: str, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
@@ -119,7 +121,7 @@ class GraphBuilder(Scope):
                 f"graph {self.name} has no input {missing[0]}", "Number the inputs from 0, with no gap."
             )
         with self:
-            values = [as_tensor(result).value_in(self) for result in results]
+            values = [untyped.value_of(self, x) if self.is_untyped else as_tensor(x).value_in(self) for x in results]
         inputs = tuple(self._by_index[index] for index in range(len(self.inputs)))
         graph = with_control_edges(replace(self.finish(self.name, values, names), inputs=inputs), self._control_edges)
         if not self.exposes_sizes:  # Python code that has seen a size may have chosen ops by it

@@ -128,6 +128,8 @@ class Graph:
     is_replayable: bool = False
     # They are kept only to be shown: the order of `nodes` obeys them, and is what gives variables their meaning.
     control_edges: tuple[ControlEdge, ...] = ()
+    # The matches and replacements of each user pass that ran, on the graph that a compilation ends with.
+    fusion_summary: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     def walk(self) -> Iterator[Node]:
         """Every node, including those of subgraphs."""

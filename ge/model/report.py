@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from ge.device import cost, timeline
@@ -66,6 +67,7 @@ def build_report(
     spans = timeline.simulate(tasks, soc) if is_bound else []
     return {
         "op_counts": dict(sorted(Counter(node.type for node in graph.walk()).items())),
+        **({"fusion": deepcopy(graph.fusion_summary)} if graph.fusion_summary else {}),
         "soc": _describe_soc(soc),
         "tasks": [_describe_task(task, spans[k] if is_bound else None) for k, task in enumerate(tasks)],
         "streams": max((task.stream for task in tasks), default=0) + 1,

@@ -6,6 +6,7 @@ import operator
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -237,13 +238,25 @@ def _operate(ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Tensor:
     return FUNCTIONS[ufunc](*operands, **out)
 
 
-def op_loop(name: str, on_bools: str | None = None) -> Loop:
+@dataclass(frozen=True)
+class op_loop:
     """The loop that applies the op `name`, or the op `on_bools` to bools."""
-    return lambda *operands: OPS[on_bools if on_bools and operands[0].dtype == dtypes.BOOL else name](*operands)
+
+    name: str
+    on_bools: str | None = None
+
+    def __call__(self, *operands: Tensor) -> Tensor:
+        return OPS[self.on_bools if self.on_bools and operands[0].dtype == dtypes.BOOL else self.name](*operands)
+
+
+# The ops that a ufunc is traced as, where it is just one.
+UFUNC_OPS: dict[np.ufunc, list[str]] = {}
 
 
 def register(ufunc: np.ufunc, loop: Loop) -> None:
     FUNCTIONS[ufunc] = partial(call_ufunc, loop, ufunc)
+    if isinstance(loop, op_loop):
+        UFUNC_OPS[ufunc] = [name for name in (loop.name, loop.on_bools) if name]
 
 
 def _power(base: Tensor, exponent: Tensor) -> Tensor:

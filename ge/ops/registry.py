@@ -20,6 +20,7 @@ from ge.graph.dims import Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.graph.index_maps import is_placeholder
 from ge.graph.ir import Operand, TensorType, Value, flatten_operands, map_operands
+from ge.ops import untyped
 from ge.ops.operands import OPS, as_tensor, default_dtype, leaves, static_ints, strong_dtype
 from ge.ops.scope import Mode, Scope, current
 from ge.ops.tensor import Handle, Tensor, as_dim
@@ -91,6 +92,9 @@ class Op:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Apply the op in the active scope, or in its operands' graph, or else at once."""
+        if untyped.is_recording.get() and (home := untyped.home([*args, *kwargs.values()])):
+            arguments = self._arguments(args, kwargs)
+            return untyped.record(home, self, arguments, self._attrs(arguments))
         scope = current() or next((x.home() for x in leaves([*args, *kwargs.values()]) if isinstance(x, Handle)), None)
         if scope is None:
             return self._run_at_once(args, kwargs)

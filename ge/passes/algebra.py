@@ -10,7 +10,8 @@ from ge.graph import dtypes
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
 from ge.ops.tensor import Tensor
-from ge.passes.engine import Match, Pattern, rule, scalar_constant
+from ge.passes.engine import Match, rule, scalar_constant
+from ge.passes.matching import Pattern
 
 _MAX_UNROLLED_POWER = 4  # beyond it, the roundings of a chain of products add up to more than pow's own
 

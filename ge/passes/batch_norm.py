@@ -11,7 +11,8 @@ from ge.graph.ir import Graph, map_operands
 from ge.ops.operands import OPS
 from ge.ops.scope import Mode
 from ge.ops.tensor import Tensor
-from ge.passes.engine import Match, Pattern, rewrite, rule
+from ge.passes.engine import Match, rewrite, rule
+from ge.passes.matching import Pattern
 
 NAME = "ConvBatchnormFusionPass"
 

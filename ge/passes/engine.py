@@ -7,11 +7,9 @@ leaves nothing for the rules to do. Subgraphs are swept as they are copied.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from ge.graph import dims
 from ge.graph.constants import Array
@@ -21,42 +19,9 @@ from ge.log import log
 from ge.ops.interpreter import rebuild
 from ge.ops.scope import Mode, Scope
 from ge.ops.tensor import Tensor
+from ge.passes.matching import Pattern
 
-_COMMUTATIVE = frozenset({"add", "mul"})
 _MAX_NESTING = 16  # of rules firing on each other's replacements
-
-Bindings = dict[str, Value]
-
-
-class Pattern:
-    """A tree of ops. An operand is another pattern, a name for any value, or a number that a scalar must equal."""
-
-    def __init__(self, op_type: str, *operands: Pattern | str | float) -> None:
-        self.op_type = op_type
-        self.operands = operands
-
-    def matches(self, node: Node, bound: Bindings) -> Iterator[Bindings]:
-        """Each way to extend `bound` so that `node` fits. A pattern with no operands takes any."""
-        if node.type != self.op_type:
-            return
-        inputs = node.inputs if self.operands else ()
-        for order in [inputs, inputs[::-1]] if node.type in _COMMUTATIVE else [inputs]:
-            ways = [bound]
-            for expected, value in zip(self.operands, order, strict=True):
-                ways = [extended for way in ways for extended in _match_operand(expected, value, way)]
-            yield from ways
-
-
-def _match_operand(expected: Pattern | str | float, value: Value, bound: Bindings) -> Iterator[Bindings]:
-    if isinstance(expected, Pattern):
-        yield from expected.matches(value.node, bound)
-    elif isinstance(expected, str):
-        if bound.get(expected, value) is value:
-            yield {**bound, expected: value}
-    elif (number := scalar_constant(value)) is not None:
-        wanted = np.array(expected).astype(number.dtype)
-        if wanted == expected and wanted.tobytes() == number.tobytes():  # bits tell -0.0 from 0.0
-            yield bound
 
 
 def scalar_constant(value: Value) -> Array | None:
@@ -130,7 +95,7 @@ class _Rewriter(Scope):
         if op_type == "Data":
             return outputs
         if op_type not in self._rules_by_type:
-            fits = (r for r in self._rules if not r.patterns or any(p.op_type == op_type for p in r.patterns))
+            fits = (r for r in self._rules if not r.patterns or any(op_type in p.forms for p in r.patterns))
             self._rules_by_type[op_type] = list(fits)
         node = self.nodes[-1]
         for item in self._rules_by_type[op_type]:
@@ -143,7 +108,7 @@ class _Rewriter(Scope):
         for bound in ways:
             assert self._nesting < _MAX_NESTING, f"rule {item.name} keeps matching its own output"
             self._nesting += 1
-            tensors = {name: Tensor(self, value) for name, value in bound.items()}
+            tensors = {name: Tensor(self, value) for name, value in bound.items() if isinstance(name, str)}
             result = item.replace(Match(node, self, self._memos[item], self._uses), **tensors)
             self._nesting -= 1
             if result is None:
@@ -168,15 +133,21 @@ def rewrite(graph: Graph, rules: Sequence[Rule], mode: Mode = Mode.EXPAND) -> Gr
     return rebuild(graph, _Rewriter(rules, uses, mode, None, graph.hints))
 
 
-def remove_dead_nodes(graph: Graph) -> Graph:
-    needed = {value.node for value in graph.outputs}
+def pinned_nodes(graph: Graph) -> set[Node]:
+    """The nodes that stay even if nothing uses their results."""
+    pinned = set()
     # Later shapes may use a size that depends on data, without using the node that brought it in.
     sizes: set[Symbol] = set()
     for node in graph.nodes:
         used = dims.symbols(*(dim for value in node.outputs for dim in value.type.shape))
         if node.type == "Data" or not used <= sizes:
-            needed.add(node)
+            pinned.add(node)
             sizes |= used
+    return pinned
+
+
+def remove_dead_nodes(graph: Graph) -> Graph:
+    needed = pinned_nodes(graph) | {value.node for value in graph.outputs}
     for node in reversed(graph.nodes):
         if node in needed:
             needed.update([node], (value.node for value in node.inputs))

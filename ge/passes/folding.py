@@ -10,12 +10,13 @@ import numpy as np
 from ge.graph import index_maps
 from ge.graph.constants import Array, content_key
 from ge.graph.dtypes import BOOL, HALVES
-from ge.graph.ir import Node, Value, map_operands
+from ge.graph.ir import Graph, Node, Value, map_operands
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
 from ge.ops.registry import has_symbols
+from ge.ops.scope import Mode, Scope
 from ge.ops.tensor import Tensor
-from ge.passes.engine import Match, rule
+from ge.passes.engine import Match, rewrite, rule
 
 _GROWTH_LIMIT = 1 << 20  # bytes: a constant larger than its operands is made only up to this size
 _LAZY = frozenset({"view", "reshape", "iota"})  # these cost nothing at run time, so only their users are folded
@@ -76,6 +77,37 @@ def fold_constants(match: Match) -> Tensor | None:
     compact = _compact(array)
     constant = match.scope.add_constant(compact.reshape(()) if compact.size == 1 else compact)
     return p.broadcast(Tensor(match.scope, constant), array.shape)
+
+
+@rule()
+def fold_op(match: Match) -> list[Tensor] | None:
+    """Folds a GE op as a whole, if each of its primitives can be folded."""
+    node = match.node
+    if node.type == "Const" or any(node.subgraphs()):
+        return None
+    arrays = {v: v.known for v in node.outputs if v.known is not None and v.known.dtype != object}
+    results = node.outputs
+    if len(arrays) < len(results):
+        if any(value.node.type != "Const" for value in node.inputs) or has_symbols(node.attrs):
+            return None
+        arrays = {value: value.node.attrs["value"] for value in node.inputs}
+        with Scope(Mode.EXPAND, match.scope) as scratch:
+            results = OPS[node.type].bind(scratch, node.operands, node.attrs)
+        for step in scratch.nodes:
+            if step.type in p.OPAQUE or not step.outputs[0].type.is_static:
+                return None
+            if (array := step.attrs["value"] if step.type == "Const" else _evaluate(step, arrays)) is None:
+                return None
+            arrays[step.outputs[0]] = array
+    budget = max(_GROWTH_LIMIT, sum(value.known.nbytes for value in node.inputs if value.known is not None))
+    if any(arrays[value].nbytes > budget for value in results):
+        return None
+    return [Tensor(match.scope, match.scope.add_constant(arrays[value])) for value in results]
+
+
+def fold_ops(graph: Graph) -> Graph:
+    """A graph of GE ops, with a `Const` for each that depends only on constants and static shapes."""
+    return rewrite(graph, [fold_op], Mode.RECORD)
 
 
 def _attr_key(attr: Any) -> Hashable:

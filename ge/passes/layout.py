@@ -15,8 +15,9 @@ from ge.ops import primitives as p
 from ge.ops.operands import OPS
 from ge.ops.tensor import Tensor
 from ge.ops.windows import from_channels_last, to_channels_last
-from ge.passes.engine import Match, Pattern, rule
+from ge.passes.engine import Match, rule
 from ge.passes.folding import is_constant
+from ge.passes.matching import Pattern
 
 
 def _is_free_to_transpose(value: Value) -> bool:

@@ -6,7 +6,8 @@ from ge.graph import dims, index_maps
 from ge.ops import primitives as p
 from ge.ops.operands import as_tensor
 from ge.ops.tensor import Tensor
-from ge.passes.engine import Match, Pattern, rule
+from ge.passes.engine import Match, rule
+from ge.passes.matching import Pattern
 
 
 @rule(Pattern("view", Pattern("view", "x")))

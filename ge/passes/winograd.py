@@ -20,7 +20,8 @@ from ge.ops.registry import op
 from ge.ops.scope import Mode
 from ge.ops.tensor import Tensor
 from ge.ops.windows import Window, from_channels_last, slide, to_channels_last
-from ge.passes.engine import Match, Pattern, rewrite, rule
+from ge.passes.engine import Match, rewrite, rule
+from ge.passes.matching import Pattern
 
 NAME = "WinogradConvPass"
 

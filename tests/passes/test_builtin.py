@@ -8,7 +8,8 @@ from ge.es_api import es_all as es
 from ge.ops import primitives as p
 from ge.ops.interpreter import interpret, lower
 from ge.passes.builtin import simplify
-from ge.passes.engine import Pattern, rewrite, rule
+from ge.passes.engine import rewrite, rule
+from ge.passes.matching import Pattern
 from tests.tracing import record
 
 FLOATS = np.array([[0.0, -0.0, 1.5], [np.inf, np.nan, -2049.0]], np.float32)

@@ -1,0 +1,154 @@
+"""A test aid for the authors of passes: run a graph with and without a pass, and say what differs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ge import log as logging
+from ge import plugins
+from ge.compiler import check_source
+from ge.errors import ArgumentError, GEError
+from ge.graph import dims, dtypes
+from ge.graph.constants import Array
+from ge.graph.ir import Graph, TensorType
+from ge.graph.signature import bind_sizes, check_input_names
+from ge.ops.interpreter import interpret
+from ge.ops.scope import suspended
+from ge.options import Options
+from ge.passes import PassStage, registry
+from ge.passes.folding import fold_ops
+from ge.passes.stages import UserPasses
+from ge.passes.state import without_state
+from ge.trace.arguments import Call
+from ge.trace.jit import Jitted
+
+__all__ = ["PassComparison", "compare_pass"]
+
+_OPEN_SIZE = 3  # of a symbolic axis that has no typical size
+_TOLERANCES = {dtypes.BF16: 3e-2, dtypes.F16: 4e-3, dtypes.F32: 1e-5, dtypes.F64: 1e-12}
+
+
+@dataclass(frozen=True, repr=False)
+class PassComparison:
+    """What a pass did to a graph. It is true if no output differs, and it prints as a report."""
+
+    name: str
+    before: Graph
+    after: Graph
+    matches: int
+    replacements: int
+    declined: list[str]  # each near miss, with its reason
+    differences: list[str]  # a line for each output that differs
+
+    def __bool__(self) -> bool:
+        return not self.differences
+
+    def __repr__(self) -> str:
+        verdict = "the results differ" if self.differences else "the results agree"
+        head = f"{self.name}: {self.matches} matched, {self.replacements} replaced; {verdict}"
+        return "\n  ".join([head, *self.differences, *(f"declined {reason}" for reason in self.declined)])
+
+
+def compare_pass(
+    fusion_pass: type | str,
+    source: Any,
+    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    *,
+    tolerance: float | None = None,
+) -> PassComparison:
+    """Run `source` without any user pass and with this one, a class or a registered name, in the NumPy interpreter.
+
+    `source` is a `Graph`, an ONNX model or its path, or a `ge.jit` function, whose arguments `inputs` must then be.
+    Otherwise the inputs are by default seeded random numbers. Floats may differ by `tolerance` times the largest
+    finite value of their output, by default a few roundings of their dtype.
+    """
+    logging.configure()
+    with suspended():
+        chosen = _registration(fusion_pass)
+        graph, inputs = _graph_and_inputs(source, inputs)
+        arrays = _random_inputs(graph) if inputs is None else _given_inputs(graph, inputs)
+        sizes = bind_sizes([(value.node.name, value.type) for value in graph.inputs], [x.shape for x in arrays])
+        guards = [guard for guard in graph.guards if all(s.name in sizes for s in dims.symbols(guard.margin))]
+        if graph.rebuild and not all(guard.holds(sizes) for guard in guards):
+            graph = graph.rebuild(sizes)
+        passes = UserPasses(Options(), [chosen])
+        after = passes.run(chosen.stage, graph, fold_ops if chosen.stage is PassStage.AFTER_INFER_SHAPE else None)
+        expected = interpret(graph, arrays)
+        try:
+            outputs = zip(graph.output_names, expected, interpret(after, arrays), strict=True)
+            differences = [line for output in outputs for line in _differences(*output, tolerance)]
+        except GEError as error:
+            differences = [f"with the pass, the graph fails: {error}"]
+    (tally,) = passes.tallies
+    return PassComparison(chosen.name, graph, after, tally.matches, tally.replacements, [*tally.declined], differences)
+
+
+def _registration(given: type | str) -> registry.Registration:
+    if known := [item for item in registry.registered() if given in (item.cls, item.name)]:
+        return known[0]
+    if isinstance(given, str):
+        raise ArgumentError(f"no pass named {given!r} is registered", f"Set {plugins.VARIABLE}, or give the class.")
+    registry.check_pass(given)
+    return registry.Registration(given, given.__name__, PassStage.BEFORE_INFER_SHAPE)
+
+
+def _graph_and_inputs(source: Any, inputs: Any) -> tuple[Graph, Any]:
+    if isinstance(source, Graph):
+        return without_state(source), inputs
+    if callable(source):
+        if not isinstance(source, Jitted) or not isinstance(inputs, Mapping | list | tuple):
+            raise ArgumentError("a function must be traced", "Decorate it with ge.jit, and list its arguments.")
+        args, kwargs = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
+        graph, call = source.trace(*args, **kwargs), Call(source._parameters, args, kwargs, False)
+        leaves = {item.name: leaf for item, leaf in zip(call.inputs(), call.leaves, strict=True)}
+        return graph, [leaves[value.node.name] for value in graph.inputs]
+    check_source(source, "compare_pass")
+    from ge.frontends.onnx import import_model  # it imports onnx
+
+    return import_model(source), inputs
+
+
+def _given_inputs(graph: Graph, inputs: Any) -> list[Array]:
+    names = [value.node.name for value in graph.inputs]
+    if isinstance(inputs, Mapping):
+        check_input_names(graph, inputs)
+        inputs = [inputs[name] for name in names if name in inputs]
+    if not isinstance(inputs, list | tuple) or len(inputs) != len(names):
+        raise ArgumentError(f"{graph.name} takes {len(names)} arrays", f"Pass a dict or a list of: {', '.join(names)}.")
+    pairs = zip(inputs, graph.inputs, strict=True)
+    return [np.asarray(x, None if hasattr(x, "dtype") else value.type.dtype) for x, value in pairs]
+
+
+def _random_inputs(graph: Graph) -> list[Array]:
+    random = np.random.default_rng(0)
+
+    def draw(declared: TensorType) -> Array:
+        sizes = {symbol.name: graph.hints.get(symbol.name, _OPEN_SIZE) for symbol in dims.symbols(*declared.shape)}
+        shape = [dims.evaluate(size, sizes) for size in declared.shape]
+        # 0 and 1 are valid as indices, masks and token types alike.
+        numbers = random.standard_normal(shape) if declared.dtype in dtypes.FLOATS else random.integers(2, size=shape)
+        return np.asarray(numbers).astype(declared.dtype)
+
+    return [draw(value.type) for value in graph.inputs]
+
+
+def _differences(name: str, expected: Array, actual: Array, tolerance: float | None) -> Iterator[str]:
+    if expected.shape != actual.shape:
+        yield f"output {name} has shape {list(actual.shape)} with the pass, and {list(expected.shape)} without"
+        return
+    wrong = expected != actual
+    if expected.dtype in dtypes.FLOATS:
+        wanted, got = expected.astype(np.float64), actual.astype(np.float64)
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        allowed = scale * (_TOLERANCES[expected.dtype] if tolerance is None else tolerance)
+        wrong = ~np.isclose(got, wanted, rtol=0, atol=allowed, equal_nan=True)
+    if wrong.any():
+        first = tuple(np.argwhere(wrong)[0].tolist())
+        yield (
+            f"output {name} differs in {wrong.sum()} of {wrong.size} elements: "
+            f"at {list(first)} it is {actual[first]} with the pass, and {expected[first]} without"
+        )
