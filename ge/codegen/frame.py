@@ -100,7 +100,7 @@ class Frame:
         self.f, self.target = f, f.target
         self.is_whole = is_whole or kernel.is_serial
         self.slots, arguments, self._block, self._scratch = f.parameters
-        arguments = arguments + first
+        self._task, arguments = arguments.address, arguments + first
         self._scratch_used = 0
         self.pointers = {
             buffer: Ptr.at(
@@ -133,5 +133,5 @@ class Frame:
         return self._block.at_least(0)
 
     def fault(self, value: Val) -> None:
-        self.slots[Slot.VALUE] = value
-        self.slots[Slot.FAULT] = 1
+        with when(self.f.exchange_if(self.slots + Slot.FAULT, 0, self._task)):
+            self.slots[Slot.VALUE] = value

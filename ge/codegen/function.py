@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from ge.codegen.values import POINTER, Builder, Operand, Ptr, Val, constant, llvm_type
 from ge.device.host import Target
-from ge.graph.dtypes import I64, DType
+from ge.graph.dtypes import BOOL, I64, DType
 
 
 class Variable:
@@ -95,6 +95,17 @@ class Function:
             return Val(self.b, self.b.declared(function, llvm_type(I64), values), I64)
         signature = ir.FunctionType(llvm_type(I64), [x.type for x in values])
         return Val(self.b, self.b.call(self.b.inttoptr(function.ir, signature.as_pointer()), values), I64)
+
+    def acquire(self, word: Ptr) -> Val:
+        return Val(self.b, self.b.load_atomic(word.ir, "seq_cst", 8, typ=llvm_type(I64)), I64)
+
+    def update(self, operation: str, word: Ptr, operand: Operand) -> Val:
+        """An atomic read-modify-write, which returns the old value."""
+        return Val(self.b, self.b.atomic_rmw(operation, word.ir, self.value(operand).ir, "seq_cst"), I64)
+
+    def exchange_if(self, word: Ptr, expected: Operand, new: Operand) -> Val:
+        pair = self.b.cmpxchg(word.ir, self.value(expected).ir, self.value(new).ir, "seq_cst")
+        return Val(self.b, self.b.extract_value(pair, 1), BOOL)
 
     def pin(self, vectors: Sequence[Val]) -> None:
         """Have `vectors` in registers by now, and move no memory access across this place. It emits no code."""

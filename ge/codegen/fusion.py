@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ge.codegen import elementwise, segments
 from ge.codegen.groups import Element, Group, Order, Output, Read, Step, fold
-from ge.codegen.loops import Kernel, nominal, variables, volume
+from ge.codegen.loops import Address, Kernel, nominal, variables, volume
 from ge.codegen.reductions import starves_threads
 from ge.graph import dims, index_maps
 from ge.graph.dims import Dim, Shape
@@ -122,6 +122,8 @@ class _Fuser:
         self.wanted: defaultdict[Value, dict[tuple[Group, Shape], None]] = defaultdict(dict)
         self.first_read: dict[Value, Order] = {}  # of the values that must be in memory
         self.aliases: dict[Value, Value] = {}
+        self.homes: dict[Value, Address] = {}  # of the values that are stored as a stretch of a concat
+        self.pinned = _pinned(graph)
         self.groups: list[Group] = []
         self.position = len(graph.nodes)
 
@@ -140,8 +142,16 @@ class _Fuser:
         storage: dict[Value, Value] = {}
         for alias, source in reversed(self.aliases.items()):
             storage[alias] = storage.get(source, source)
-        units += [(group.order, Fused(group.root, group.kernel(storage), group.names())) for group in self.groups]
+        for group in self.groups:
+            kernel = group.kernel(storage)
+            kernel = kernel.rewritten(relocate=self._at_home) if self.homes else kernel
+            units.append((group.order, Fused(group.root, kernel, group.names())))
         return [unit for _, unit in sorted(units, key=lambda entry: entry[0])], storage
+
+    def _at_home(self, address: Address) -> Address:
+        while home := self.homes.get(address.buffer):
+            address = Address(home.buffer, home.offset + address.offset)
+        return address
 
     def _need(self, value: Value, reader: Order) -> None:
         self.first_read[value] = min(reader, self.first_read.get(value, reader))
@@ -321,6 +331,10 @@ class _Fuser:
         (result,) = node.outputs
         groups: dict[Hashable, Group] = {}
         for piece, corner in self._pieces(result):
+            if self._can_live_in(result, piece):
+                self.homes[_owner(piece)] = Address(result, _offset(Element(result, corner)))
+                self._need(_owner(piece), (self.position, 0))
+                continue
             kind = (piece.type.shape, _anchors(piece))
             if kind not in groups or len(groups[kind].outputs) >= _MAX_PIECES:
                 groups[kind] = self._start(node, piece.type.shape)
@@ -328,6 +342,16 @@ class _Fuser:
             at = tuple(start + position for start, position in zip(corner, group.index, strict=True))
             group.outputs.append(Output(result, _offset(Element(result, at)), Element(piece, group.index)))
             self._want(group, Element(piece, group.index))
+
+    def _can_live_in(self, result: Value, piece: Value) -> bool:
+        """Whether a piece that is stored in any case is one stretch of the concat, so that nothing need copy it."""
+        owner, index = _owner(piece), index_maps.identity(piece.type.shape)
+        is_shared = max(self.uses[piece], self.uses[owner]) > 1 and self.costs[owner] > _TRIVIAL_COST
+        is_free = owner not in self.pinned and owner not in self.homes
+        # The concat's memory exists only once its size is known.
+        is_early = not any(symbol.name.startswith("?") for symbol in dims.symbols(*result.type.shape))
+        is_stretch = dims.flatten(index, result.type.shape) == dims.flatten(index, piece.type.shape)
+        return (is_shared or owner.node.type in _ALWAYS_STORED) and is_free and is_early and is_stretch
 
     def _scatter(self, node: Node) -> None:
         """The kernel only writes the updates. Whoever runs it first gives the result the operand's contents."""
@@ -341,6 +365,12 @@ class _Fuser:
         group.outputs.append(Output(place.value, _offset(place), source, lookups, node.attrs["combine"]))
         self._want(group, source, *lookups)
         self._need(base, group.order)
+
+
+def _pinned(graph: Graph) -> set[Value]:
+    """The values that need a buffer of their own."""
+    whole = [node for node in graph.nodes if node.type in {"Data", "Const", "scatter", *p.OPAQUE}]
+    return set(map(_owner, [*graph.outputs, *(value for node in whole for value in (*node.inputs, *node.outputs))]))
 
 
 def _owner(value: Value) -> Value:

@@ -13,7 +13,7 @@ from ge.codegen import cache, cube, custom_code, nests, packing, sort, tiles, ve
 from ge.codegen.bursts import Burst
 from ge.codegen.frame import Frame, Parameter, kernel_function
 from ge.codegen.loops import Address, Kernel
-from ge.codegen.schedule import Buffer
+from ge.codegen.steps import Buffer
 from ge.device import abi
 from ge.device.host import Target
 from ge.device.loader import ObjectCode
@@ -59,8 +59,8 @@ class KernelSet:
             dumps.note_kernel(self.objects[description].name, description)
         return self.objects[description].name
 
-    def _add_packed(self, array: Array, packing: Packing | None) -> Buffer:
-        buffer = self._packed.setdefault(id(array), Buffer(TensorType(array.dtype, array.shape), array))
+    def _add_packed(self, array: Array, packing: Packing | None, name: str) -> Buffer:
+        buffer = self._packed.setdefault(id(array), Buffer(TensorType(array.dtype, array.shape), array, name))
         if packing:
             self.packings[buffer] = packing
         return buffer
@@ -72,7 +72,7 @@ class KernelSet:
         if products:
             kernel = packing.arrange(kernel, self.target, self._add_packed)
         elif kernel.find("argsort"):
-            kernel = replace(kernel, workspace=Buffer(TensorType(I64, (sort.workspace_words(kernel),))))
+            kernel = replace(kernel, workspace=Buffer(TensorType(I64, (sort.workspace_words(kernel),)), name="sort"))
         else:
             kernel = packing.align_constants(kernel, self._add_packed)
 

@@ -110,6 +110,21 @@ def outer_body(kernel: Kernel) -> Body:
     )
 
 
+def work_per_point(kernel: Kernel) -> Dim:
+    """Of the kernel's own nest. Work is counted in instructions for each element; a vector does eight or so at once."""
+    work: Dim = outer_body(kernel).instructions + 1
+    for _, nest, body in inner_loops(kernel):
+        work = work + volume(nest) * (body.instructions + 1) + 64
+    return dims.substitute(work, dict.fromkeys((variable.name for variable in kernel.nest), 0))
+
+
+def work(kernel: Kernel) -> Dim:
+    total = volume(kernel.nest) * work_per_point(kernel)
+    for product in kernel.find("dot"):  # with few rows, its time goes to reading the operands
+        total = total + volume([*kernel.nest, *product.detail.nest]) // 2 + sum(volume(x.free) for x in product.args)
+    return total
+
+
 def choose_outer(kernel: Kernel, target: Target) -> Vectorized | None:
     """The loop of the kernel's own nest that fills the lanes; None if the inner loops had better do so."""
     outer, inner = outer_body(kernel), inner_loops(kernel)

@@ -154,6 +154,10 @@ class Kernel:
     def is_empty(self) -> bool:
         return all(volume(self.nest + store.nest) == 0 for store in self.stores)
 
+    @property
+    def is_divisible(self) -> bool:
+        return bool(self.nest) and not self.is_serial
+
     def expressions(self) -> Iterator[Dim]:
         yield from map(extent, self.nest)
         for term in self.terms:

@@ -21,7 +21,7 @@ from ge.graph.constants import Array, aligned_empty, content_key, freeze
 from ge.graph.dims import Dim, Symbol
 from ge.graph.index_maps import AXIS
 
-AddConstant = Callable[[Array, Packing | None], Any]
+AddConstant = Callable[[Array, Packing | None, str], Any]
 
 _COPIED_BYTES = 1 << 20  # a saved model holds such a copy beside the original
 
@@ -56,7 +56,10 @@ def align_constants(kernel: Kernel, add_constant: AddConstant) -> Kernel:
         if is_small and along in axes and dims.stride(load.detail.offset, along) != 1:
             values = freeze(index_maps.take(source.reshape(-1), [_over_axes(load, axes)], shape))
             swap[load] = Terms().make(
-                "load", load.dtype, (), Address(add_constant(values, None), dims.flatten(axes, shape))
+                "load",
+                load.dtype,
+                (),
+                Address(add_constant(values, None, load.detail.buffer.name), dims.flatten(axes, shape)),
             )
     return kernel.rewritten(swap=swap) if swap else kernel
 
@@ -142,4 +145,5 @@ def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Ter
     *batch, k, n = axes
     place = dims.flatten([*batch, n // width, k, n % width], packed.shape)
     is_exact = all(np.can_cast(narrow, wide) for narrow, wide in itertools.pairwise(casts))
-    return Terms().make("load", b.dtype, (), Address(add_constant(packed, packing if is_exact else None), place))
+    buffer = add_constant(packed, packing if is_exact else None, load.detail.buffer.name)
+    return Terms().make("load", b.dtype, (), Address(buffer, place))

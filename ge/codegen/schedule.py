@@ -1,88 +1,47 @@
-"""From fused kernels to steps over buffers: what is updated in place, what is copied, and how control flows."""
+"""From fused kernels to steps over buffers: their order, what is updated in place, and how control flows."""
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TypeAlias
 
-from ge.codegen.fusion import fuse
-from ge.codegen.loops import Address, Kernel, Store, Terms
+from ge.codegen.fusion import Fused, fuse
+from ge.codegen.loops import Address, Kernel, Store, Terms, nominal, walk
+from ge.codegen.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch, runs
+from ge.device import ordering, streams
+from ge.device.ordering import Access
 from ge.graph import dims
-from ge.graph.constants import Array
 from ge.graph.dims import Symbol
-from ge.graph.ir import Graph, Node, TensorType, Value
+from ge.graph.ir import Graph, Node, Value
 from ge.options import Options
-
-
-@dataclass(eq=False)
-class Buffer:
-    type: TensorType
-    contents: Array | None = None  # of a constant
-    is_input: bool = False  # of the whole program
-    is_swapped: bool = False  # a loop exchanges its address with another's, so it must lie in the arena
-    _merged: Buffer | None = None
-
-    @property
-    def root(self) -> Buffer:
-        """The buffer whose memory this one is."""
-        buffer = self
-        while buffer._merged is not None:
-            buffer = buffer._merged
-        if buffer is not self:
-            self._merged = buffer
-        return buffer
-
-    def merge_into(self, other: Buffer) -> None:
-        other.root.is_swapped |= self.root.is_swapped
-        self.root._merged = other.root
-
-
-@dataclass(eq=False)
-class Launch:
-    node: Node
-    kernel: Kernel
-    names: tuple[str, ...]
-    stream: int = 0
-    waits: tuple[Launch, ...] = ()  # earlier launches on other streams
-
-
-@dataclass
-class Switch:
-    selector: Buffer
-    branches: list[list[Step]]
-
-
-@dataclass
-class Repeat:
-    condition: list[Step]
-    flag: Buffer
-    body: list[Step]
-    swaps: list[tuple[Buffer, Buffer]] = field(default_factory=list)
-
-
-@dataclass
-class ReadSize:
-    name: str
-    buffer: Buffer
-
-
-@dataclass
-class CallOut:
-    """A NumPy function on the host, or a custom op's own code."""
-
-    node: Node
-    buffers: list[Buffer]  # the inputs, and then the outputs
-
-
-Step: TypeAlias = Launch | Switch | Repeat | ReadSize | CallOut
 
 
 def _copy(node: Node, source: Buffer, destination: Buffer) -> Launch:
     position = Symbol("#0", destination.type.size)
     load = Terms().make("load", source.type.dtype, (), Address(source, position))
     return Launch(node, Kernel((position,), (Store(Address(destination, position), load),)), (node.name,))
+
+
+def _may_overwrite(kernel: Kernel, store: Store, root: Buffer) -> bool:
+    """Whether the kernel reads each element of `root` just where `store` writes, and never afterwards."""
+    loads = [term for term in kernel.find("load") if term.detail.buffer.root is root]
+    factors = walk(factor for product in kernel.find("dot") for factor in product.args)
+    is_last_loop = all(other.nest == store.nest for other in kernel.stores if other.nest)
+    return is_last_loop and all(load.detail.offset == store.address.offset and load not in factors for load in loads)
+
+
+def _recent_ancestors(needs: ordering.Needs) -> Iterator[int]:
+    """For each task, bit k says that it depends on the task k before it, directly or not."""
+    found: list[int] = []
+    for task, earlier in enumerate(needs):
+        bits = 1
+        for other in earlier:
+            bits |= found[other] << (task - other) if task - other < streams.WINDOW else 0
+        found.append(bits & ((1 << streams.WINDOW) - 1))
+        yield found[-1]
 
 
 class Schedule:
@@ -96,11 +55,13 @@ class Schedule:
         self,
         graph: Graph,
         inputs: Sequence[Buffer],
+        options: Options,
         donated: Collection[int] = (),
         may_return: Callable[[int, int], bool] = lambda position, output: False,
         is_outermost: bool = False,
     ) -> None:
         units, self._storage = fuse(graph)
+        self._options = options
         self._buffers = dict(zip(graph.inputs, inputs, strict=True))
         self._borrowed = {buffer.root for buffer in inputs}
         self._donated = {inputs[position].root: position for position in donated}
@@ -110,26 +71,31 @@ class Schedule:
 
         results = [self._buffer(value) for value in graph.outputs]
         self._output_positions = {buffer: position for position, buffer in enumerate(results)}
-        launches = [None if u.kernel is None else u.kernel.rewritten(relocate=self._locate) for u in units]
-        self._last_read: dict[Buffer, float] = {}
-        for self._now, (unit, kernel) in enumerate(zip(units, launches, strict=True)):
-            self._last_read.update(dict.fromkeys(self._reads(unit.node, kernel), self._now))
-        self._last_read.update(dict.fromkeys(results, math.inf))
-        for self._now, (unit, kernel) in enumerate(zip(units, launches, strict=True)):
-            self._add(unit.node, kernel, unit.names)
+        units = self._in_frugal_order(
+            [u._replace(kernel=u.kernel and u.kernel.rewritten(relocate=self._locate)) for u in units]
+        )
+        accesses = [self._access(unit) for unit in units]
+        self._readers: defaultdict[Buffer, list[float]] = defaultdict(list)
+        for turn, access in enumerate(accesses):
+            for buffer in access.reads:
+                self._readers[buffer].append(turn)
+        for buffer in results:
+            self._readers[buffer].append(math.inf)
+        for self._now, self._ancestors in enumerate(_recent_ancestors(ordering.dependences(accesses))):
+            self._add(units[self._now], accesses[self._now].reads)
 
         self.outputs: list[Buffer] = []
         known = dims.symbols(*(dim for value in graph.inputs for dim in value.type.shape))
         for position, (value, buffer) in enumerate(zip(graph.outputs, results, strict=True)):
             root = buffer.root
-            is_own = root.contents is None and root not in self._borrowed
+            is_own = self._is_temporary(root)
             if is_outermost:  # an output's array stays where it is, and exists only once its sizes are known
                 is_own &= not root.is_swapped and dims.symbols(*value.type.shape) <= known | dims.symbols(
                     *root.type.shape
                 )
             is_returned = root in self._donated and may_return(self._donated[root], position)
             if not (is_own or is_returned) or root in self.outputs:
-                root = Buffer(value.type)
+                root = Buffer(value.type, name=value.node.name)
                 self.steps.append(_copy(value.node, buffer, root))
             self.outputs.append(root)
         self.steps = [step for step in self.steps if not (isinstance(step, Launch) and step.kernel.is_empty)]
@@ -137,22 +103,56 @@ class Schedule:
     def _buffer(self, value: Value) -> Buffer:
         value = self._storage.get(value, value)
         if value not in self._buffers:
-            self._buffers[value] = Buffer(value.type, value.node.attrs["value"] if value.node.type == "Const" else None)
+            node = value.node
+            contents = node.attrs["value"] if node.type == "Const" else None
+            self._buffers[value] = Buffer(value.type, contents, node.name, is_pieced=node.type == "concat")
         return self._buffers[value]
 
     def _locate(self, address: Address) -> Address:
         return Address(self._buffer(address.buffer), address.offset)
 
-    def _reads(self, node: Node, kernel: Kernel | None) -> Iterator[Buffer]:
-        yield from (term.detail.buffer for term in kernel.find("load")) if kernel else map(self._buffer, node.inputs)
-        if node.type == "scatter":
-            yield self._buffer(node.inputs[0])
+    def _access(self, unit: Fused) -> Access:
+        """A scatter's last read is its operand."""
+        node, kernel, names = unit
+        if kernel is None:
+            return Access(tuple(map(self._buffer, node.inputs)), tuple(map(self._buffer, node.outputs)))
+        access = Launch(node, kernel, names).access
+        return (
+            access._replace(reads=(*access.reads, self._buffer(node.inputs[0]))) if node.type == "scatter" else access
+        )
+
+    def _is_temporary(self, buffer: Buffer) -> bool:
+        return buffer.root.contents is None and buffer.root not in self._borrowed
+
+    def _in_frugal_order(self, units: Sequence[Fused]) -> list[Fused]:
+        """Kernels move only between the steps that have none."""
+        accesses = [self._access(unit) for unit in units]
+        # What may be updated in place is as good as written by its last reader, which so stays the last.
+        updated = {a.reads[-1] for u, a in zip(units, accesses, strict=True) if u.node.type == "scatter"}
+        last_readers = {buffer: turn for turn, access in enumerate(accesses) for buffer in access.reads}
+        for buffer, turn in last_readers.items():
+            if buffer in updated or buffer.root in self._donated:
+                accesses[turn] = accesses[turn]._replace(writes=(*accesses[turn].writes, buffer))
+
+        def nbytes(buffer: Buffer) -> int:
+            return nominal(buffer.type.nbytes) * (self._is_temporary(buffer) and buffer not in self._output_positions)
+
+        order: list[int] = []
+        for is_fixed, group in itertools.groupby(range(len(units)), lambda turn: units[turn].kernel is None):
+            turns = list(group)
+            if not is_fixed:
+                run = [accesses[turn] for turn in turns]
+                turns = [
+                    turns[k]
+                    for k in ordering.frugal_order(ordering.dependences(run), ordering.temporaries(run, nbytes))
+                ]
+            order += turns
+        return [units[turn] for turn in order]
 
     def _is_spent(self, buffer: Buffer) -> bool:
         """Whether this step is the last to read `buffer`, and may write over it."""
-        root = buffer.root
-        is_writable = root in self._donated or (root.contents is None and root not in self._borrowed)
-        return is_writable and self._last_read[buffer] == self._now
+        is_writable = buffer.root in self._donated or self._is_temporary(buffer)
+        return is_writable and self._readers[buffer][-1] == self._now
 
     def _take_over(self, source: Buffer, result: Buffer) -> None:
         result.merge_into(source)
@@ -167,13 +167,13 @@ class Schedule:
         else:
             self.steps.append(_copy(node, source, result))
 
-    def _add(self, node: Node, kernel: Kernel | None, names: tuple[str, ...]) -> None:
-        reads = list(self._reads(node, kernel))
+    def _add(self, unit: Fused, reads: Sequence[Buffer]) -> None:
+        node, kernel, names = unit
         if kernel is not None:
             if node.type == "scatter":
                 self._start_from(node, reads[-1], self._buffer(node.outputs[0]), reads)
-            elif node.type != "concat":
-                self._reuse_donated(kernel)
+            else:
+                self._work_in_place(kernel, reads)
             self.steps.append(Launch(node, kernel, names))
         elif node.type == "read_size":
             self.steps.append(ReadSize(node.attrs["name"], reads[0]))
@@ -184,27 +184,29 @@ class Schedule:
         else:
             self._add_loop(node, reads)
 
-    def _reuse_donated(self, kernel: Kernel) -> None:
-        """Write an output over a donated input, if the kernel reads each of its elements just where it writes."""
-        loads = kernel.find("load")
-        taken = set()
-        for store in () if kernel.inner_nests else kernel.stores:
+    def _work_in_place(self, kernel: Kernel, reads: Sequence[Buffer]) -> None:
+        """Write each result over a spent operand, where that is safe and wanted. Donated inputs come first."""
+        sources = sorted(filter(self._is_spent, dict.fromkeys(reads)), key=lambda item: item.root not in self._donated)
+        for store in kernel.stores:
             result = store.address.buffer
-            for source in dict.fromkeys(term.detail.buffer for term in loads):
-                root = source.root
-                if root not in self._donated or root in taken or result not in self._output_positions:
-                    continue
-                offsets = {term.detail.offset for term in loads if term.detail.buffer.root is root}
-                fits = root.type == result.type and self._may_return(
-                    self._donated[root], self._output_positions[result]
-                )
-                if fits and offsets == {store.address.offset} and self._is_spent(source):
+            for source in () if result.is_pieced or kernel.find("argsort") else sources:
+                if self._suits(source, result) and _may_overwrite(kernel, store, source.root):
                     self._take_over(source, result)
-                    taken.add(root)
+                    sources = [other for other in sources if other.root is not source.root]
                     break
 
+    def _suits(self, source: Buffer, result: Buffer) -> bool:
+        root = source.root
+        if root in self._donated:
+            position = self._output_positions.get(result)
+            return position is not None and root.type == result.type and self._may_return(self._donated[root], position)
+        is_alike = (root.type.dtype, root.type.size) == (result.type.dtype, result.type.size)
+        # Waiting for a reader that the result does not depend on would undo the streams.
+        is_awaited = all(self._ancestors >> int(self._now - reader) & 1 for reader in self._readers[source])
+        return is_alike and is_awaited and not root.is_swapped and not self._options.disable_reuse_memory
+
     def _add_switch(self, node: Node, selector: Buffer, inputs: Sequence[Buffer]) -> None:
-        branches = [Schedule(branch, inputs) for branch in node.attrs["branches"]]
+        branches = [Schedule(branch, inputs, self._options) for branch in node.attrs["branches"]]
         for branch in branches:
             for buffer, value in zip(branch.outputs, node.outputs, strict=True):
                 buffer.merge_into(self._buffer(value))
@@ -213,8 +215,8 @@ class Schedule:
     def _add_loop(self, node: Node, initial: Sequence[Buffer]) -> None:
         carried = [self._buffer(value) for value in node.outputs]
         inputs = [*carried, *initial[len(carried) :]]
-        condition = Schedule(node.attrs["cond"], inputs)
-        body = Schedule(node.attrs["body"], inputs, range(len(carried)), lambda position, output: position == output)
+        condition = Schedule(node.attrs["cond"], inputs, self._options)
+        body = Schedule(node.attrs["body"], inputs, self._options, range(len(carried)), operator.eq)
         swaps = [(old, new) for old, new in zip(carried, body.outputs, strict=True) if new is not old]
         for old, new in swaps:
             old.is_swapped = new.is_swapped = True
@@ -223,11 +225,30 @@ class Schedule:
         self.steps.append(Repeat(condition.steps, condition.outputs[0], body.steps, swaps))
 
 
+def _assign_streams(schedule: Schedule, inputs: Sequence[Buffer]) -> None:
+    found = [(run, [launch.access.mapped(lambda b: b.root) for launch in run]) for run in runs(schedule.steps)]
+    touching = Counter(buffer for _, run in found for buffer in {b for access in run for b in access.buffers})
+    touching.update([*inputs, *schedule.outputs])
+
+    def nbytes(buffer: Buffer) -> int:
+        return nominal(buffer.type.nbytes) * (buffer.contents is None and touching[buffer] == 1)
+
+    for launches, accesses in found:
+        places = streams.assign(ordering.dependences(accesses), ordering.temporaries(accesses, nbytes))
+        for launch, place in zip(launches, places, strict=True):
+            launch.stream, launch.waits = place.stream, tuple(launches[other] for other in place.waits)
+        for fork in streams.forks(places):
+            launches[fork.start].forked = len(fork)
+
+
 def outermost(graph: Graph, options: Options, donated: Collection[int] = ()) -> tuple[list[Buffer], Schedule]:
     """The inputs' buffers and the schedule of a whole graph of primitives."""
-    inputs = [Buffer(value.type, is_input=True) for value in graph.inputs]
+    inputs = [Buffer(value.type, name=value.node.name, is_input=True) for value in graph.inputs]
 
     def may_return(position: int, output: int) -> bool:
         return graph.inputs[position].type == graph.outputs[output].type
 
-    return inputs, Schedule(graph, inputs, donated, may_return, is_outermost=True)
+    schedule = Schedule(graph, inputs, options, donated, may_return, is_outermost=True)
+    if not options.enable_single_stream:
+        _assign_streams(schedule, inputs)
+    return inputs, schedule

@@ -9,7 +9,7 @@ from functools import partial
 from ge.codegen import lanes, sort
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.lanes import Body, Vectorized
-from ge.codegen.loops import Address, Kernel, Nest, Store, Term, extent, nominal, variables, volume
+from ge.codegen.loops import Address, Kernel, Nest, Store, Term, extent, nominal, variables, volume, walk
 from ge.codegen.point import Point
 from ge.codegen.staging import TILE, Span, copy_rectangle, runs_along
 from ge.codegen.values import Ptr, Val
@@ -17,7 +17,6 @@ from ge.graph import dims
 from ge.graph.dims import Symbol
 from ge.graph.dtypes import BOOL
 
-# Work is counted in instructions for each element, of which a vector does eight or so at a time.
 _PARALLEL_WORK = 160_000  # less is done sooner by one thread
 _BLOCK_WORK = 64_000
 _STAGE_ROWS, _STAGE_COLUMNS = 128, 64
@@ -51,11 +50,7 @@ def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples
     lengths = [frame.count(extent(variable)) for variable in nest]
     if frame.is_whole:
         return [Span(variable, 0, length) for variable, length in zip(nest, lengths, strict=True)]
-    first = dict.fromkeys((variable.name for variable in nest), 0)
-    work: Count = lanes.outer_body(kernel).instructions + 1
-    for _, inner, body in lanes.inner_loops(kernel):
-        work = work + frame.count(volume(inner), first) * (body.instructions + 1) + 64
-    points = frame.count(volume(nest))
+    points, work = frame.count(volume(nest)), frame.count(lanes.work_per_point(kernel))
     room = greater(choose(points * work < _PARALLEL_WORK, points, quotient(_BLOCK_WORK, work)), 1)
     sizes: list[Count] = []
     counts: list[Count] = []
@@ -84,9 +79,16 @@ def _worth_keeping(kernel: Kernel) -> tuple[Term, Store] | None:
         for term, count in uses.items():
             fits = store.nest and term.dtype == store.value.dtype and term.free == {*kernel.nest, *store.nest}
             saving = (Body.of(store.nest, [term]).instructions - 1) * (count - 1) - 2 if fits else 0
-            if saving > best:
+            if saving > best and not _is_read_later(kernel, store, term):
                 best, choice = saving, (term, store)
     return choice
+
+
+def _is_read_later(kernel: Kernel, store: Store, kept: Term) -> bool:
+    """Whether a kernel that works in place still needs what lies in the store's place, once it has `kept`."""
+    earlier = {kept, *(term for term in walk([kept]) if term.op == "reduce")}
+    later = walk(kernel.roots, stop=earlier.__contains__)
+    return any(term.op == "load" and term.detail.buffer == store.address.buffer for term in later)
 
 
 def _upcoming(kernel: Kernel) -> dict[Term | Nest, list[Address]]:

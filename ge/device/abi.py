@@ -6,6 +6,10 @@ symbolic sizes. The task table and the kernels' argument lists name slots, so th
 A kernel is `int64 kernel(int64 *slots, int64 *arguments, int64 block, byte *scratch)`. Its arguments are a slot and
 a byte offset for each buffer, and then a slot for each size. Given block -1, it does its work if that is a single
 block, and returns 0; otherwise it returns the number of blocks, which may then run on any threads in any order.
+
+A fork is such a kernel, whose blocks share out the streams. Its arguments are a slot that says whether to fork at all,
+the number of streams, and where in the arguments each one's instructions start. An instruction is two words:
+(STREAM_RUN, task), (another stream, task) to wait until that has run the task, or (STREAM_END, 0).
 """
 
 from __future__ import annotations
@@ -13,10 +17,13 @@ from __future__ import annotations
 import enum
 
 SCRATCH_BYTES = 1 << 20  # the most that a kernel may use for each thread
+BUDGET = 1 << 14  # a small task costs 1 and a parallel block 16; when it is spent, Python gets to handle signals
+MAX_STREAMS = 16
+STREAM_RUN, STREAM_END = -1, -2
 
 
 class Slot(enum.IntEnum):
-    FAULT = 0  # set by a kernel that met a bad value
+    FAULT = 0  # the address of the arguments of the first kernel that met a bad value
     VALUE = 1  # that value
     NEXT_TASK = 2
     TASKS = 3  # the address of the task table
@@ -24,7 +31,9 @@ class Slot(enum.IntEnum):
     THREADS = 5
     SCRATCH = 6  # the calling thread's
     ARRAY_COUNT = 7
-    ARRAYS = 8  # the inputs' addresses, and then the outputs'
+    BUDGET = 8
+    STREAMS = 9  # the address of their words
+    ARRAYS = 10  # the inputs' addresses, and then the outputs'
 
 
 class Opcode(enum.IntEnum):
@@ -38,6 +47,7 @@ class Opcode(enum.IntEnum):
     READ_SIZE = 5  # slot of an int64; handled in Python
     HOST = 6  # handled in Python
     END = 7
+    FORK = 8  # function, arguments, the task after the fork
 
 
 TASK_WORDS = 4
@@ -67,6 +77,17 @@ class Pool(enum.IntEnum):
     SLOTS = JOB + 2
     ARGUMENTS = JOB + 3
     WORKERS = 2 * LINE_WORDS
+
+
+class Stream(enum.IntEnum):
+    """Words of each stream's state while a fork runs."""
+
+    CURSOR = 0  # its next instruction
+    FINISHED = 1  # the last task that it has run
+    IS_TAKEN = 2  # by a thread
+    OPEN_BLOCKS = 3  # of its present task: the first in the high half, and the end in the low
+    DONE_BLOCKS = 4
+    WORDS = LINE_WORDS
 
 
 class Worker(enum.IntEnum):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy import ascontiguousarray, empty
 
-from ge.device import abi, pool
-from ge.device.abi import Slot, Status
+from ge.device import abi, forks, pool, stepping
+from ge.device.abi import Opcode, Slot, Status
 from ge.device.loader import Library
-from ge.device.program import HostCall, Program, Raises, Stage
+from ge.device.program import HostCall, Program, Raises, Stage, Task
 from ge.errors import GEError, OutOfMemoryError
 from ge.graph import dims
 from ge.graph.constants import Array, aligned_empty
@@ -30,17 +30,27 @@ class Executable:
         self.program = program
         self.pool = pool.shared(program.executor)
         self._library = Library(program.kernels)
-        self._arguments = np.array([word for task in program.tasks for word in task.operands], I64)
+        lists = [
+            forks.arguments(program.tasks, row) if task.opcode == Opcode.FORK else task.operands
+            for row, task in enumerate(program.tasks)
+        ]
+        self._arguments = np.array([word for words in lists for word in words], I64)
         self.table = np.zeros((len(program.tasks), abi.TASK_WORDS), I64)
         address = self._arguments.ctypes.data
-        for row, task in zip(self.table, program.tasks, strict=True):
-            operands = (
-                (self._library.addresses[task.kernel], address) if task.kernel else task.operands[: abi.TASK_WORDS - 1]
-            )
+        for row, task, words in zip(self.table, program.tasks, lists, strict=True):
+            operands = task.operands[: abi.TASK_WORDS - 1]
+            if task.opcode == Opcode.KERNEL:
+                operands = (self._library.addresses[task.kernel], address)
+            elif task.opcode == Opcode.FORK:
+                operands = (self.pool.fork_address, address, task.operands[0])
             row[: 1 + len(operands)] = (task.opcode, *operands)
-            address += len(task.operands) * I64.itemsize
+            address += len(words) * I64.itemsize
         self.host_states: dict[int, dict[str, Any]] = {}  # by task
         self.idle: list[_Workspace] = []  # each concurrent caller takes one
+
+    def task_at(self, arguments: int) -> Task:
+        """The kernel task whose arguments lie at this address."""
+        return self.program.tasks[np.argmax((self.table[:, 0] == Opcode.KERNEL) & (self.table[:, 2] == arguments))]
 
 
 class _Layout:
@@ -53,7 +63,8 @@ class _Layout:
         offsets, self.nbytes = stage.arena.layout(sizes)
         if self.nbytes >= 2**62:
             raise _no_memory(self.nbytes)
-        self.size_slots, self.sizes = list(stage.sizes.values()), [sizes[name] for name in stage.sizes]
+        self.number_slots = [*stage.sizes.values(), *stage.forks]
+        self.numbers = [*(sizes[name] for name in stage.sizes), *(forks.pays(x, sizes) for x in stage.forks.values())]
         self.buffer_slots = np.array([allocation.slot for allocation in stage.arena.allocations], I64)
         self.offsets = np.array(offsets, I64)
 
@@ -73,6 +84,8 @@ class _Workspace:
         self.layout: _Layout | None = None
         self._arenas = [aligned_empty((0,), U8) for _ in program.stages]
         self._scratch = aligned_empty((program.scratch_bytes,), U8)
+        self._streams = aligned_empty((abi.MAX_STREAMS, abi.Stream.WORDS), I64)
+        self.slots[Slot.BUDGET], self.slots[Slot.STREAMS] = abi.BUDGET, self._streams.ctypes.data
         self.slots[Slot.TASKS] = executable.table.ctypes.data
         self.slots[Slot.POOL] = executable.pool.address
         self.slots[Slot.THREADS] = executable.pool.threads
@@ -87,7 +100,7 @@ class _Workspace:
                 self._arenas[stage] = aligned_empty((layout.nbytes,), U8)
             except MemoryError:
                 raise _no_memory(layout.nbytes) from None
-        self.slots[layout.size_slots] = layout.sizes
+        self.slots[layout.number_slots] = layout.numbers
         self.slots[layout.buffer_slots] = layout.offsets + self._arenas[stage].ctypes.data
         if stage == 0:
             self.layout = layout
@@ -119,12 +132,13 @@ def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int
 class Launcher:
     """An executable with its inputs' sizes bound. `run` is the path of every call, so it does very little."""
 
-    def __init__(self, executable: Executable, sizes: Mapping[str, int]) -> None:
+    def __init__(self, executable: Executable, sizes: Mapping[str, int], native: stepping.Native | None = None) -> None:
         self._executable = executable
         self._program = program = executable.program
         self._sizes = sizes
         self._layout = _Layout(program.stages[0], sizes)
-        self._native, self._idle = executable.pool.run, executable.idle
+        self._native = native or stepping.auditor(program, sizes) or executable.pool.run
+        self._idle = executable.idle
         self._outputs = [
             _concrete(output.type, sizes) if output.stage == 0 and output.donor is None else (0, U8)
             for output in program.outputs
@@ -169,6 +183,7 @@ class Launcher:
         while status != Status.DONE:
             task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
             if status == Status.FAULT:
+                task = self._executable.task_at(int(slots[Slot.FAULT])) if task.opcode == Opcode.FORK else task
                 assert task.fault is not None
                 if isinstance(task.fault, Raises):
                     raise task.fault.failure(int(slots[Slot.VALUE]))

@@ -15,6 +15,8 @@ def never_spoilt(program: Program) -> frozenset[int]:
     if any(task.opcode == Opcode.JUMP and task.operands[0] <= number for number, task in enumerate(tasks)):
         return frozenset()
     fallible = (n for n, task in enumerate(tasks) if task.fault or task.opcode in (Opcode.HOST, Opcode.READ_SIZE))
-    # Some operands are not slots. Taking them for slots errs on the safe side.
-    touched = {word for task in tasks[: max(fallible, default=-1) + 1] for word in task.operands}
+    last = max(fallible, default=-1)
+    # The other tasks of its fork may run before it.
+    end = max([last + 1, *(task.operands[0] for task in tasks[: last + 1] if task.opcode == Opcode.FORK)])
+    touched = {slot for task in tasks[:end] for slot in task.access.buffers}
     return frozenset(position for position in program.overwritten if Slot.ARRAYS + position not in touched)

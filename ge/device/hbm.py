@@ -1,56 +1,63 @@
-"""Planning the HBM arena: buffers whose lifetimes do not overlap share addresses."""
+"""Planning the HBM arena: two buffers may share addresses if streams and events order all their uses."""
 
 from __future__ import annotations
 
-import heapq
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ge.device.placement import place
 from ge.graph import dims
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dims import Dim
 
 
 class Allocation(NamedTuple):
-    """A buffer that lives from task `start` up to, but not including, task `end`."""
-
     slot: int
-    start: int
-    end: int
     nbytes: Dim
 
 
-def _overlaps(lifetimes: Sequence[tuple[int, int]]) -> list[list[int]]:
-    """For each lifetime, the others that it overlaps."""
-    neighbours: list[list[int]] = [[] for _ in lifetimes]
-    alive: list[tuple[int, int]] = []
-    for item in sorted(range(len(lifetimes)), key=lifetimes.__getitem__):
-        start, end = lifetimes[item]
-        while alive and alive[0][0] <= start:
-            heapq.heappop(alive)
-        for _, other in alive:
-            neighbours[item].append(other)
-            neighbours[other].append(item)
-        heapq.heappush(alive, (end, item))
-    return neighbours
+class Lifetime(NamedTuple):
+    """`first` and `last` are rows of the task table. A whole fork counts as its own row, and its tasks as bits."""
+
+    first: int
+    last: int
+    after: int = 0  # the tasks of `first` that precede every use
+    uses: int = -1  # the tasks of `last` that use the buffer
+
+    def extended(self, use: Lifetime) -> Lifetime:
+        after = self.after & use.after if use.first == self.first else self.after
+        return Lifetime(self.first, use.last, after, self.uses | use.uses if use.last == self.last else use.uses)
+
+    def precedes(self, other: Lifetime) -> bool:
+        return self.last < other.first or (self.last == other.first and not self.uses & ~other.after)
 
 
-def plan_offsets(buffers: Sequence[tuple[int, int, int]]) -> list[int]:
-    """An offset for each (start, end, size): the largest buffer first, each into the lowest gap that holds it."""
-    neighbours = _overlaps([(start, end) for start, end, _ in buffers])
-    offsets: dict[int, int] = {}
-    for item in sorted(range(len(buffers)), key=lambda item: -buffers[item][2]):
-        offset = 0
-        for low, size in sorted((offsets[other], buffers[other][2]) for other in neighbours[item] if other in offsets):
-            if low - offset >= buffers[item][2]:
-                break
-            offset = max(offset, low + size)
-        offsets[item] = offset
-    return [offsets[item] for item in range(len(buffers))]
+def _conflicts(lifetimes: Sequence[Lifetime]) -> list[list[int]]:
+    """`lifetimes` are in order of their first rows."""
+    conflicts: list[list[int]] = [[] for _ in lifetimes]
+    alive: list[int] = []
+    for item, lifetime in enumerate(lifetimes):
+        alive = [other for other in alive if lifetimes[other].last >= lifetime.first]
+        for other in alive:
+            if not lifetimes[other].precedes(lifetime) and not lifetime.precedes(lifetimes[other]):
+                conflicts[item].append(other)
+                conflicts[other].append(item)
+        alive.append(item)
+    return conflicts
 
 
-def _rounded_sizes(allocations: Sequence[Allocation], sizes: Mapping[str, int]) -> list[int]:
+def _floor(lifetimes: Sequence[Lifetime], nbytes: Sequence[int]) -> int:
+    """The weight of a heavy set of buffers that all conflict, which no plan can go below."""
+    changes = []
+    for (first, last, after, uses), size in zip(lifetimes, nbytes, strict=True):
+        end = (last, uses.bit_length()) if uses > 0 else (last + 1, 0)
+        changes += [((first, after.bit_length()), size), (end, -size)]
+    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
+
+
+def rounded_sizes(allocations: Sequence[Allocation], sizes: Mapping[str, int]) -> list[int]:
     rounded = {n: -(-dims.evaluate(n, sizes) // ALIGNMENT) * ALIGNMENT for n in {a.nbytes for a in allocations}}
     return [rounded[allocation.nbytes] for allocation in allocations]
 
@@ -63,29 +70,23 @@ class Arena:
     below: tuple[tuple[int, ...], ...]  # for each, the earlier ones that it must lie above
 
     @classmethod
-    def plan(cls, allocations: Sequence[Allocation], typical: Mapping[str, int]) -> Arena:
-        nbytes = [max(size, 1) for size in _rounded_sizes(allocations, typical)]
-        offsets = plan_offsets([(a.start, a.end, size) for a, size in zip(allocations, nbytes, strict=True)])
-        stacked = [allocations[item] for item in sorted(range(len(allocations)), key=offsets.__getitem__)]
-        neighbours = _overlaps([(a.start, a.end) for a in stacked])
-        return cls(
-            tuple(stacked), tuple(tuple(o for o in others if o < item) for item, others in enumerate(neighbours))
-        )
+    def plan(cls, buffers: Mapping[Allocation, Lifetime], typical: Mapping[str, int]) -> Arena:
+        allocations = sorted(buffers, key=lambda allocation: buffers[allocation].first)
+        lifetimes = [buffers[allocation] for allocation in allocations]
+        nbytes, conflicts = [max(size, 1) for size in rounded_sizes(allocations, typical)], _conflicts(lifetimes)
+        offsets = place(nbytes, conflicts, _floor(lifetimes, nbytes))
+        rank = {item: level for level, item in enumerate(sorted(range(len(offsets)), key=offsets.__getitem__))}
+        below = (tuple(rank[other] for other in conflicts[item] if rank[other] < rank[item]) for item in rank)
+        return cls(tuple(allocations[item] for item in rank), tuple(below))
+
+    @classmethod
+    def without_reuse(cls, allocations: Sequence[Allocation]) -> Arena:
+        return cls(tuple(allocations), tuple((item - 1,) if item else () for item in range(len(allocations))))
 
     def layout(self, sizes: Mapping[str, int]) -> tuple[list[int], int]:
         """Each allocation's offset, and the arena's size."""
         offsets, ends = [], [0] * len(self.allocations)
-        for item, nbytes in enumerate(_rounded_sizes(self.allocations, sizes)):
+        for item, nbytes in enumerate(rounded_sizes(self.allocations, sizes)):
             offsets.append(max(map(ends.__getitem__, self.below[item]), default=0))
             ends[item] = offsets[item] + nbytes
         return offsets, max(ends, default=0)
-
-    def demand(self, sizes: Mapping[str, int]) -> tuple[int, int]:
-        """The most bytes that are live at once, and the sum of all."""
-        nbytes = _rounded_sizes(self.allocations, sizes)
-        pairs = list(zip(self.allocations, nbytes, strict=True))
-        live = peak = 0
-        for _, change in sorted([(a.start, n) for a, n in pairs] + [(a.end, -n) for a, n in pairs]):
-            live += change
-            peak = max(peak, live)
-        return peak, sum(nbytes)

@@ -25,7 +25,8 @@ class ThreadPool:
 
     def __init__(self, executor: Sequence[ObjectCode]) -> None:
         self._library = Library(executor)
-        self.run, self._serve = (_NativeFunction(self._library.addresses[code.name]) for code in executor)
+        run, serve, self.fork_address = (self._library.addresses[code.name] for code in executor)
+        self.run, self._serve = _NativeFunction(run), _NativeFunction(serve)
         self.threads = host.thread_count()
         self._words = aligned_empty((abi.Pool.WORKERS + self.threads * abi.Worker.WORDS,), I64)
         self._scratch = aligned_empty((self.threads - 1, abi.SCRATCH_BYTES), U8)

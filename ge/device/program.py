@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ge.device.abi import Opcode
 from ge.device.hbm import Arena
 from ge.device.loader import ObjectCode
+from ge.device.ordering import Access
 from ge.errors import GEError, Source
 from ge.graph.constants import Array
 from ge.graph.dims import Dim
@@ -52,7 +53,7 @@ class HostCall(NamedTuple):
 
 
 class Task(NamedTuple):
-    """One row of the task table. A kernel's `operands` are its argument list."""
+    """One row of the task table. A kernel's `operands` are its argument list, and a fork's its end and its switch."""
 
     opcode: Opcode
     operands: tuple[int, ...] = ()
@@ -62,6 +63,18 @@ class Task(NamedTuple):
     ops: tuple[str, ...] = ()
     fault: Fault | Raises | None = None
     host: HostCall | None = None
+    stream: int | None = None  # without one, it waits for all streams, and they for it
+    waits: tuple[int, ...] = ()  # rows on other streams
+    access: Access = Access()  # by slot
+    swaps: tuple[tuple[int, int], ...] = ()  # slots whose addresses it exchanges
+
+
+class Load(NamedTuple):
+    """A task of a fork, as the host's threads see it."""
+
+    stream: int
+    work: Dim
+    is_divisible: bool
 
 
 class Stage(NamedTuple):
@@ -70,6 +83,7 @@ class Stage(NamedTuple):
     sizes: Mapping[str, int]  # their slots
     guards: tuple[Guard, ...]
     arena: Arena
+    forks: Mapping[int, tuple[Load, ...]]  # by the slot that switches them on
 
 
 class Output(NamedTuple):
@@ -100,7 +114,8 @@ class Program:
     stages: tuple[Stage, ...]
     constants: Mapping[int, Array]  # by slot
     packings: Mapping[int, Packing]  # of those constants that can be unpacked
+    names: Mapping[int, str]  # of the buffers, by slot
     slot_count: int
     scratch_bytes: int
     kernels: tuple[ObjectCode, ...]
-    executor: tuple[ObjectCode, ...]  # the calling thread's function, and the workers'
+    executor: tuple[ObjectCode, ...]  # the calling thread's function, the workers', and a fork's

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from ge.device import cost, timeline
+from ge.device import checker, cost, timeline
 from ge.device.program import Program
 from ge.device.soc import Soc
 from ge.device.timeline import Span
@@ -21,12 +21,9 @@ _FIGURES = ("start_us", "estimated_us", "alone_us", "limit", "runs", "flops", "b
 
 def memory_figures(program: Program, sizes: Mapping[str, int]) -> dict[str, Any]:
     """The arena's figures are None while they depend on a size that is not in `sizes`."""
-    arenas = [stage.arena for stage in program.stages]
-    needed = dims.symbols(*(allocation.nbytes for arena in arenas for allocation in arena.allocations))
-    memory: dict[str, int | None] = dict.fromkeys(("workspace_bytes", "live_bytes", "no_reuse_bytes"))
-    if all(symbol.name in sizes for symbol in needed):
-        figures = [(arena.layout(sizes)[1], *arena.demand(sizes)) for arena in arenas]
-        memory = dict(zip(memory, map(sum, zip(*figures, strict=True)), strict=True))
+    needed = dims.symbols(*(item.nbytes for stage in program.stages for item in stage.arena.allocations))
+    is_bound = all(symbol.name in sizes for symbol in needed)
+    memory = checker.memory(program, sizes)._asdict() if is_bound else dict.fromkeys(checker.Memory._fields)
     return {**memory, "weight_bytes": sum({id(array): array.nbytes for array in program.constants.values()}.values())}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ge.codegen.loops import Kernel, Term, volume
-from ge.codegen.schedule import Buffer, CallOut, Launch, Repeat, Step, Switch
+from ge.codegen.steps import Buffer, CallOut, Launch, Repeat, Step, Switch
 from ge.graph import dims, dtypes
 from ge.ops import primitives as p
 from ge.ops.operands import OPS

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ge.codegen.loops import Address, Kernel, Term, extent
-from ge.codegen.schedule import Buffer, CallOut, Launch, Repeat, Step, Switch, outermost
+from ge.codegen.schedule import outermost
+from ge.codegen.steps import Buffer, CallOut, Launch, Repeat, Step, Switch
 from ge.device import cost
 from ge.device.soc import Soc
 from ge.device.work import Access, Product, Work

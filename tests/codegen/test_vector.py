@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ge
+from ge.codegen import lanes
 from ge.codegen.assemble import assemble
 from ge.device import host
 from ge.ops.interpreter import lower
@@ -81,6 +82,12 @@ def test_static_shapes(number, name):
     for shape in (SHAPES[7 + number % 3], SHAPES[2 + number % 5], SHAPES[0]):
         check(compiled, function, x := rng.standard_normal(shape, np.float32))
     assert compiled.compile(x).report()["host_kernels"] == kernels
+
+
+def test_a_short_last_chunk_never_shares_lanes_with_whole_ones(monkeypatch):
+    monkeypatch.setattr(lanes.Body, "best", lambda body, nest, target: None)  # so that the chunks' own loop looks best
+    x = rng.integers(0, 100, (700_001,), np.int32)
+    assert ge.jit(lambda x: (x % 7 + 3).sum())(x) == (x % 7 + 3).sum()
 
 
 def test_layers_and_rows_share_their_kernels():

@@ -32,7 +32,7 @@ def chain_graph():
     builder = GraphBuilder("chain")
     x = builder.create_input(name="x", dtype=np.int64, shape=["n", 8])
     for axis in (0, 1) * 3:
-        x = np.cumsum(x, axis)
+        x = np.cumsum(x[::-1], axis)  # backwards, so that it cannot work in place
     return builder.build([x])
 
 
@@ -144,9 +144,9 @@ def test_report(layer):
     figures = layer.report(input_shape={"x": [4, 16]})
     assert json.loads(json.dumps(figures)) == figures
     assert {"workspace_bytes", "live_bytes", "no_reuse_bytes"} < figures.keys()
-    assert (figures["op_counts"]["MatMul"], figures["op_counts"]["Relu"], figures["streams"]) == (1, 1, 1)
+    assert (figures["op_counts"]["MatMul"], figures["op_counts"]["Relu"], figures["streams"]) == (1, 1, 2)
     assert {task["unit"] for task in figures["tasks"]} == {"cube", "vector"}
-    assert all(task["name"] and task["stream"] == 0 for task in figures["tasks"])
+    assert all(task["name"] and task["stream"] in (0, 1) for task in figures["tasks"])
 
 
 def test_a_weight_is_counted_once():
@@ -163,7 +163,7 @@ def test_the_arena_is_reused_unless_that_is_disabled(disable, buffers):
         assert (figures["workspace_bytes"], figures["no_reuse_bytes"]) == (buffers * x.nbytes, 5 * x.nbytes)
         assert 2 * x.nbytes <= figures["live_bytes"] <= figures["workspace_bytes"]
         for axis in (0, 1) * 3:
-            expected = np.cumsum(expected, axis)
+            expected = np.cumsum(expected[::-1], axis)
         assert_same(model.run([x]), [expected])
 
 
