@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ge.codegen import elementwise
-from ge.codegen.loops import Kernel, Nest, Store, Term, extent, nominal, volume, walk
+from ge.codegen.loops import Kernel, Nest, Store, Term, extent, nominal, variables, volume, walk
 from ge.device.host import Target
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
@@ -136,7 +136,9 @@ def choose_outer(kernel: Kernel, target: Target) -> Vectorized | None:
             total += nominal(volume(nest)) * body.cost(chosen, target) + (2 * _LOOP_COST if variable is None else 0)
         return total
 
-    candidates = list(reversed(kernel.nest))
+    # The lanes go through an inner loop together, so its length must be the same for all of them.
+    ragged = variables(*(volume(loop.nest) for loop in inner))
+    candidates = [variable for variable in reversed(kernel.nest) if variable not in ragged]
     if kernel.is_serial:  # the order must stay, and lanes must not meet at one place
         candidates = [v for v in candidates[:1] if not any(v in t.free for s in kernel.stores for t in s.lookups)]
     chosen = min([*candidates, None], key=cost)
