@@ -18,6 +18,7 @@ from ge.model.model import Model
 from ge.ops.interpreter import call
 from ge.ops.scope import Mode, Scope, suspended
 from ge.passes.engine import remove_dead_nodes
+from ge.passes.narrowing import is_inserted_cast
 from ge.passes.narrowing_plan import Kind, is_mask, kind_of
 
 
@@ -63,24 +64,23 @@ class _Layer(NamedTuple):
 
 
 def _layers(graph: Graph) -> dict[Value, _Layer]:
-    # The cast that gives an output its declared dtype has the name of the node whose result it hides.
-    leaving = {y.node.inputs[0] if _is_own_cast(y.node) else y for y in graph.outputs}
-    leaving.update(x for node in graph.nodes for x in node.inputs if x.node.name != node.name)
+    def uncast(value: Value) -> Value:
+        return uncast(value.node.inputs[0]) if is_inserted_cast(value.node) else value
+
+    own = [node for node in graph.nodes if not is_inserted_cast(node)]
+    leaving = set(map(uncast, graph.outputs))
+    leaving.update(x for node in own for x in map(uncast, node.inputs) if x.node.name != node.name)
     by_name: dict[str, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
+    for node in own:
         if node.type not in ("Const", "Data"):
             by_name[node.name].append(node)
     layers = {}
     for name, nodes in by_name.items():
-        working = [node for node in nodes if kind_of(node) not in (Kind.MOVE, Kind.FIXED)] or nodes[:1]
+        working = [node for node in nodes if kind_of(node) not in (Kind.MOVE, Kind.FIXED)] or nodes[-1:]
         op_types = "+".join(dict.fromkeys(node.type for node in working))
         results = [y for node in nodes for y in node.outputs if y in leaving and y.known is None]
         layers.update({y: _Layer(f"{name}:{k}" if k else name, op_types) for k, y in enumerate(results)})
     return layers
-
-
-def _is_own_cast(node: Node) -> bool:
-    return node.type == "Cast" and node.inputs[0].node.name == node.name
 
 
 class _Watcher(Scope):

@@ -104,6 +104,8 @@ def _show(result: Mapping[str, Any], is_random: bool) -> None:
         figures = (Column(key.replace("_", " "), justify="right") for key in (*_FIGURES, "overflows"))
         laid_out = table(Column(title, overflow="fold"), *(Column(key, overflow="fold") for key in labels), *figures)
         for row in result[f"{title}s"]:
+            if title == "layer" and row["max_error"] == 0 and "float" not in row["dtype"]:
+                continue  # indices and masks that agree
             is_first = title == "layer" and row["name"] == first
             cells = [row[key] for key in ("name", *labels)]
             cells += ["-" if row[key] is None else format(row[key], form) for key, form in _FIGURES.items()]

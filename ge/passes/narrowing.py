@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from ge.graph.constants import Array, freeze
-from ge.graph.dtypes import F32, DType, short_name
+from ge.graph.dtypes import F32, HALVES, DType, short_name
 from ge.graph.ir import Graph, Node, Value, map_operands
 from ge.log import log
 from ge.ops.operands import OPS
@@ -43,6 +43,19 @@ def apply(graph: Graph, options: Options, original: Graph) -> Graph:
         return result
 
     return narrowed(graph)
+
+
+def is_inserted_cast(node: Node) -> bool:
+    """Whether it only hands a layer's result on in another dtype: to the next layer, or as a float32 output."""
+    if node.type != "Cast":
+        return False
+    source, dtype = node.inputs[0], node.attrs["dst_type"]
+    restores = node.name == source.node.name and source.type.dtype in HALVES and dtype == F32
+    return restores or node.name == _cast_name(source.node, dtype)
+
+
+def _cast_name(source: Node, dtype: DType) -> str:
+    return f"{source.name}_to_{short_name(dtype)}"
 
 
 def _is_named(node: Node, options: Options) -> bool:
@@ -136,7 +149,7 @@ class _Copier:
                 known = _rounded(source.attrs["value"], dtype)
                 node = Node("Const", source.name, (), {"value": known}, source.source)
             else:
-                known, name = None, name or f"{source.name}_to_{short_name(dtype)}"
+                known, name = None, name or _cast_name(source, dtype)
                 node = Node("Cast", name, (value,), {"dst_type": dtype}, source.source)
             node.outputs = (Value(node, 0, value.type._replace(dtype=dtype), known),)
             self._nodes.append(node)

@@ -9,7 +9,7 @@ import ge
 from ge.cli import atc
 from ge.cli.main import main
 from ge.es_api import es_all as es
-from tests.frontends.models import parse
+from tests.frontends.models import floats, parse
 
 NET = """net (float[n, 4] x) => (float[n, 4] y) <float gain = {100.0}> {
     scaled = Mul(x, gain)
@@ -70,6 +70,18 @@ def test_a_mask_is_neither_an_error_nor_an_overflow():
     assert result["first_overflow"] is None
     assert max(row["relative_error"] for row in result["layers"]) < 1e-3
     assert compared(lambda x: x * x * -x, 1000 * X[:, 3:])["layers"][-1]["overflows"] == 1
+
+
+@pytest.mark.parametrize("mode", ["force_fp16", "allow_mix_precision"])
+def test_an_onnx_node_is_one_layer_whatever_is_cast_inside_it(mode):
+    net = parse(
+        "g (float[3, 2, 2] x, float[1, 15, 2] w, float[1, 15, 5] r) => (float[1, 1, 1, 1] y)"
+        "{ h = GRU<hidden_size = 5>(x, w, r) y = ReduceL2(h) }"
+    )
+    inputs = [floats(3, 2, 2), floats(1, 15, 2), floats(1, 15, 5)]
+    result = ge.compare(ge.compile(net), ge.compile(net, precision_mode=mode), inputs)
+    assert [(row["name"], row["shape"]) for row in result["layers"]] == [("h", [3, 1, 2, 5]), ("y", [1, 1, 1, 1])]
+    assert all(0 < row["relative_error"] < 3e-3 for row in result["layers"])
 
 
 def test_a_run_that_fails_still_shows_the_layers_before():

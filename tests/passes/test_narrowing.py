@@ -35,9 +35,7 @@ def rounded(x, dtype=F16):
 def narrowed(graph, precision_mode="force_fp16", **options):
     result = narrowing.apply(graph, Options.parse({"precision_mode": precision_mode, **options}), graph)
     typed = rebuild(result, Scope(Mode.RECORD, hints=result.hints))
-    declared, inferred = (
-        [y.type.dtype for n in g.walk() if n.type != "Const" for y in n.outputs] for g in (result, typed)
-    )
+    declared, inferred = ([y.type.dtype for n in g.walk() if n.operands for y in n.outputs] for g in (result, typed))
     assert declared == inferred
     assert [v.type for v in (*result.inputs, *result.outputs)] == [v.type for v in (*graph.inputs, *graph.outputs)]
     return result
