@@ -37,9 +37,10 @@ def place(sizes: Sequence[int], conflicts: _Conflicts, floor: int, steps: int | 
 
     `conflicts[a]` lists the buffers that `a` may not overlap, and is symmetric. The search does best with buffers
     numbered in order of first use. It ends on reaching `floor`, a known lower bound on the height, or after `steps`.
+    A step is about one placement. The default suits compilation: some thousands, or enough for one attempt.
     """
     count = len(sizes)
-    left: float = min(count * count // 3, max(2000, count * 3 // 2)) if steps is None else steps
+    left: float = min(count * count // 3, max(1500, count * 3 // 2)) if steps is None else steps
 
     def spend(cost: float) -> bool:
         nonlocal left
@@ -102,19 +103,21 @@ def _checked_triples(buffers: Iterable[Sequence[int]]) -> list[tuple[int, int, i
 
 def _search(sizes: Sequence[int], conflicts: _Conflicts, floor: int, spend: _Spend) -> list[int]:
     if not all(sizes):
-        conflicts = [[other for other in others if sizes[item] and sizes[other]] for item, others in enumerate(conflicts)]
+        conflicts = [[b for b in others if sizes[a] and sizes[b]] for a, others in enumerate(conflicts)]
     unit = math.gcd(*sizes) or 1
-    sizes, floor = [int(size) // unit for size in sizes], -(-floor // unit)
+    sizes, floor = [int(size) // unit for size in sizes], -(-int(floor) // unit)
     offsets, height = _first_fit(sizes, conflicts, [-size for size in sizes])
-    if floor < height < _PLACED and spend(0):
-        problem, chance = _Problem(sizes, conflicts), random.Random(0)
+    if floor < height and sum(sizes) < _PLACED and spend(0):
+        problem, chance = _Problem(sizes, conflicts, _cliques(sizes, conflicts, spend)), random.Random(0)
         floor = max(floor, int(problem.loads.max()))
-        # The floor may be out of reach, so every other attempt settles for a part of the way there.
-        at_floor = itertools.cycle((True, False))
+        patience = 4
+        # The floor may be out of reach, so the ceiling rises by eighths of the gap, and often begins well above it.
+        first_eighth = itertools.cycle((0, 4, 0, 6))
         while floor < height and spend(1 + len(sizes) / 100):
-            ceiling = floor if next(at_floor) else floor + int((height - floor) * (0.3 + 0.6 * chance.random()))
-            if found := _Attempt(problem, ceiling, chance).run(spend):
+            ceilings = {floor + (height - floor) * eighth // 8 for eighth in range(next(first_eighth), 8)}
+            if found := _Attempt(problem, chance).run(sorted(ceilings), patience, spend):
                 offsets, height = _first_fit(sizes, conflicts, found)  # in this order, buffers can only sink
+            patience = min(2 * patience, 32)  # a short budget needs an early result
             problem.trouble = 0.7 * problem.trouble + 0.3
     return [offset * unit for offset in offsets]
 
@@ -133,17 +136,29 @@ def _first_fit(sizes: Sequence[int], conflicts: _Conflicts, turns: Sequence[int]
     return [extents[item][0] for item in range(len(sizes))], max((top for _, top in extents.values()), default=0)
 
 
-def _cliques(sizes: Sequence[int], conflicts: _Conflicts) -> list[list[int]]:
-    """Cliques that cover the buffers, each grown from the last. For intervals they are all the maximal ones."""
+def _cliques(sizes: Sequence[int], conflicts: _Conflicts, spend: _Spend) -> list[list[int]]:
+    """Heavy cliques that between them hold every buffer. For intervals they are all the maximal ones."""
     neighbours = [set(others) for others in conflicts]
+
+    def grown(clique: list[int], candidates: list[int]) -> list[int]:
+        for other in candidates:
+            if neighbours[other].issuperset(clique):
+                clique.append(other)
+        return clique
+
     cliques: list[list[int]] = [[]]
     for item, others in enumerate(neighbours):
         clique = [other for other in cliques[-1] if other in others]
         if len(clique) == len(cliques[-1]):
             cliques.pop()
-        for _, other in sorted((-sizes[other], other) for other in others.difference(clique) if other < item):
-            if neighbours[other].issuperset(clique):
-                clique.append(other)
+        # With streams, a buffer's earlier neighbours need not conflict with each other.
+        is_partial = len(clique) < sum(other < item for other in others)
+        if is_partial and spend(len(others) * len(clique) / _MEMBERS_IN_A_STEP):
+            heaviest = sorted(others, key=lambda other: (-sizes[other], other))
+            earlier = [other for other in heaviest if other < item]
+            held = set(grown(clique, earlier))
+            if left_out := [other for other in earlier if other not in held]:
+                cliques += [grown([item, left_out[0]], candidates) for candidates in (earlier, heaviest)]
         cliques.append([*clique, item])
     return cliques
 
@@ -151,10 +166,9 @@ def _cliques(sizes: Sequence[int], conflicts: _Conflicts) -> list[list[int]]:
 class _Problem:
     """What all attempts share."""
 
-    def __init__(self, sizes: Sequence[int], conflicts: _Conflicts) -> None:
+    def __init__(self, sizes: Sequence[int], conflicts: _Conflicts, cliques: list[list[int]]) -> None:
         self.sizes = np.array(sizes, np.int64)
         self.neighbours = [np.array(others, np.intp) for others in conflicts]
-        cliques = _cliques(sizes, conflicts)
         self.members = np.concatenate(cliques)  # those of clique c begin at starts[c]
         self.starts = np.cumsum([0, *map(len, cliques)])
         self.loads = np.add.reduceat(self.sizes[self.members], self.starts[:-1])
@@ -171,29 +185,44 @@ class _Problem:
 class _Attempt:
     """One try at stacking every buffer under a ceiling. A buffer always goes above its placed neighbours."""
 
-    def __init__(self, problem: _Problem, ceiling: int, chance: random.Random) -> None:
+    def __init__(self, problem: _Problem, chance: random.Random) -> None:
         count, noise = len(problem.sizes), chance.random()
         self.problem = problem
-        self.ceiling = ceiling
+        self.ceiling = 0
         # Long-lived buffers go first, since they need the widest level ground.
         self.priority = np.array([len(cliques) * (1 + noise * chance.random()) for cliques in problem.cliques_of])
         self.clock = itertools.count()
-        self.placed: dict[int, int] = {}  # and when
+        self.placed: dict[int, int] = {}  # each with its time on the clock
         self.top = np.zeros(count, np.int64)  # 0 until placed
         self.low = np.zeros(count, np.int64)  # with `blame`, each buffer's _Bound
         self.blame: list[Collection[int]] = [()] * count
         self.learnt: dict[int, list[_Bound]] = {}  # from dead ends; each holds while those it blames stay in place
-        self.room = ceiling - problem.loads  # the highest offset at which a clique's remaining buffers can begin
+        self.room = -problem.loads  # the highest offset at which a clique's remaining buffers can begin
         self.rank = np.zeros(len(problem.loads))  # the least is served next; -1 marks a dead end
-        self.moved = list(range(count))  # the buffers whose cliques must be ranked again
+        self.moved: list[int] = []  # the buffers whose cliques must be ranked again
 
-    def run(self, spend: _Spend) -> list[int] | None:
-        """The offsets, unless the budget or this attempt's patience runs out."""
+    def run(self, ceilings: Sequence[int], patience: int, spend: _Spend) -> list[int] | None:
+        """The offsets, unless the ceilings or the budget run out. Each ceiling takes over where the last got stuck."""
+        for ceiling in ceilings:
+            self.room += ceiling - self.ceiling
+            self.ceiling = ceiling
+            outdated, self.learnt = self.learnt, {}
+            for item in outdated.keys() - self.placed:
+                self.low[item], self.blame[item] = self._bound(item)
+            self.moved = list(range(len(self.top)))
+            if self._stack(patience, spend):
+                return (self.top - self.problem.sizes).tolist()
+            if not spend(0):
+                break
+        return None
+
+    def _stack(self, patience: int, spend: _Spend) -> bool:
+        """Places the remaining buffers, or gives up after `patience` dead ends without getting further."""
         problem = self.problem
-        patience = 100 + len(problem.sizes) // 4
+        furthest = dead_ends = 0
         while len(self.placed) < len(problem.sizes):
             if not spend(self._rank_cliques()):
-                return None
+                return False
             clique = self.rank.argmin()
             members = problem.members[problem.starts[clique] : problem.starts[clique + 1]]
             if self.rank[clique] >= 0:
@@ -202,10 +231,11 @@ class _Attempt:
                 self._put(int(lowest[self.priority[lowest].argmax()]))
             else:
                 problem.trouble[clique] += 1
-                patience -= 1
-                if not patience or not self._back_out(members.tolist(), spend):
-                    return None
-        return (self.top - problem.sizes).tolist()
+                dead_ends = 1 if len(self.placed) > furthest else dead_ends + 1
+                furthest = max(furthest, len(self.placed))
+                if dead_ends > patience or not self._back_out(members.tolist(), spend):
+                    return False
+        return True
 
     def _rank_cliques(self) -> float:
         """Lowest first, and among those on one level, the tightest and most troubled. Returns the cost in steps."""
@@ -227,10 +257,10 @@ class _Attempt:
         raised = others[self.low[others] < top]
         self.low[raised] = top
         self.low[item] = _PLACED
-        self.moved += [item, *raised.tolist()]
-        blame = (item,)
-        for other in self.moved[1:]:
-            self.blame[other] = blame
+        self.moved.append(item)
+        for other in raised.tolist():
+            self.blame[other] = (item,)
+            self.moved.append(other)
         self.room[self.problem.cliques_of[item]] += size
         self.placed[item] = next(self.clock)
 
