@@ -2,6 +2,7 @@
 
 import ge.trace.numpy  # noqa: F401  (it teaches traced values NumPy's functions)
 from ge import offline_compile
+from ge.codegen.custom_kernel import custom_kernel
 from ge.comparison import compare
 from ge.compiler import compile, estimate
 from ge.errors import GEError
@@ -9,6 +10,7 @@ from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
 from ge.loading import load
 from ge.model.model import Model
+from ge.ops.custom import custom_op
 from ge.session import Session
 from ge.trace.capture import constant
 from ge.trace.control import cond, scan, while_loop
@@ -24,6 +26,8 @@ __all__ = [
     "compile",
     "cond",
     "constant",
+    "custom_kernel",
+    "custom_op",
     "estimate",
     "jit",
     "load",

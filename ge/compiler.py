@@ -23,6 +23,7 @@ from ge.model.files import write_atomically
 from ge.model.model import Model
 from ge.model.report import build_report
 from ge.model.workload import Workload
+from ge.ops.custom import expanded
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
@@ -68,7 +69,8 @@ def _final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | 
 def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
     logging.configure()
     with suspended(), dumps.noting_kernels():
-        tuned = winograd.apply(graph) if options.disabled_passes.enables(winograd.NAME) else graph
+        tuned = expanded(graph)
+        tuned = winograd.apply(tuned) if options.disabled_passes.enables(winograd.NAME) else tuned
         primitives = lower(tuned)
         dumps.stage("AfterLowering", primitives, EVERY_STAGE)
         primitives = simplify(primitives)

@@ -112,3 +112,7 @@ class FormatError(GEError, ValueError):
 
 class PluginError(GEError):
     """A user's pass or plug-in file that fails, or that does not keep to its interface."""
+
+
+class CustomOpError(PluginError, RuntimeError):
+    """A custom op whose function cannot be compiled, or raises."""

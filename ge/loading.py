@@ -66,7 +66,10 @@ def _only_model(file: om.File, trust_code: bool) -> Model:
 
 
 def load(path: PathLike, trust_code: bool = True) -> Model:
-    """The model in an `.om` file. With `trust_code=False`, its machine code is ignored and its graph is compiled."""
+    """The model in an `.om` file.
+
+    With `trust_code=False`, its machine code is ignored and its graph is compiled, and a custom op's code is refused.
+    """
     return _only_model(om.File.at(path), trust_code)
 
 

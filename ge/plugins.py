@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -98,9 +98,32 @@ def _failure(culprit: str, error: BaseException, definition: Source | None) -> P
     return PluginError(f"{culprit} failed{place}: {cause}", remedy, source)
 
 
+def is_loaded(file: str) -> bool:
+    with lock:
+        return _loaded is not None and file in _loaded.contents
+
+
+@contextmanager
+def apart(files: Sequence[str]) -> Iterator[Mapping[str, bytes]]:
+    """Load other plug-ins for a moment, leaving the listed ones as they are. It gives the text of each file run."""
+    global _loaded
+    with lock:
+        listed, _loaded = _loaded, _Plugins(files)
+        own = {id(module) for module in listed._modules.values()} if listed else set()
+        hidden = {name: sys.modules.pop(name) for name, module in list(sys.modules.items()) if id(module) in own}
+        try:
+            _loaded.load()
+            _loaded.running.append("")  # so that nothing refreshes
+            yield _loaded.contents
+        finally:
+            _loaded.undo.close()
+            _loaded = listed
+            sys.modules.update(hidden)
+
+
 def _reload_if_changed() -> None:
     global _loaded
-    files = _listed_files()
+    files = listed_files()
     if _loaded.is_current(files) if _loaded else not files:
         return
     _unload()
@@ -122,16 +145,17 @@ def _unload() -> None:
     _loaded = None
 
 
-def _listed_files() -> list[str]:
-    files = []
-    for entry in filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(os.pathsep))):
+def listed_files(entries: Sequence[str] = ()) -> list[str]:
+    """The plug-in files that `entries` name, or without any, that the variable does."""
+    files, remedy = [], "Check the path." if entries else _REMEDY
+    for entry in entries or filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(os.pathsep))):
         path = os.path.abspath(os.path.expanduser(entry))
         if os.path.isdir(path):
             files += _files_in(path)
         elif not os.path.exists(path):
-            raise MissingFileError(f"the plug-in {path} does not exist", _REMEDY)
+            raise MissingFileError(f"the plug-in {path} does not exist", remedy)
         elif not (os.path.isfile(path) and path.lower().endswith(".py")):
-            raise PluginError(f"the plug-in {path} is neither a .py file nor a folder", _REMEDY)
+            raise PluginError(f"the plug-in {path} is neither a .py file nor a folder", remedy)
         else:
             files.append(path)
     return files

@@ -7,7 +7,16 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tracing.md", "docs/models.md", "docs/onnx.md", "docs/precision.md", "docs/sessions.md"]
+    "page",
+    [
+        "README.md",
+        "docs/tracing.md",
+        "docs/models.md",
+        "docs/onnx.md",
+        "docs/precision.md",
+        "docs/sessions.md",
+        "docs/custom_ops.md",
+    ],
 )
 def test_the_examples_run(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -22,12 +22,21 @@ from ge.device.loader import Library
 from ge.device.program import Raises
 from ge.graph import dims
 from ge.graph.constants import Array
-from ge.graph.dtypes import I64
+from ge.graph.dtypes import I64, DType
 from ge.graph.ir import TensorType
 
 # `int64 ENTRY(int64 *words)`. The words are the address and then the sizes of each input, and then of each output.
 # It returns 0, or the number of an exception. `.om` files hold such functions, so this never changes.
 ENTRY = "ge_custom_op"
+
+
+class Argument(NamedTuple):
+    """How the loops take one parameter: as an array, as the number in an array of rank 0, or as a constant."""
+
+    role: str  # "input", "output", "number" or "constant"
+    dtype: DType = I64
+    rank: int = 0
+    value: Any = None  # of a constant
 
 
 class Portable(NamedTuple):

@@ -1,17 +1,40 @@
-"""LLVM IR to object code, through Numba's optimiser and code generator. Numba's internal API is used only here."""
+"""All use of Numba's internal API: LLVM IR to object code, and the Python loops of custom ops to LLVM IR."""
 
 from __future__ import annotations
 
 import functools
+import itertools
+import os
+import re
+import sys
+from collections.abc import Sequence
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import llvmlite.binding as llvm
+import numba
 from llvmlite import ir
+from numba.core import cgutils, config, types
+from numba.core.callconv import CPUCallConv
 from numba.core.codegen import AOTCodeLibrary, AOTCPUCodegen
-from numba.core.compiler_lock import global_compiler_lock
+from numba.core.compiler import CompilerBase, DefaultPassBuilder, Flags, compile_extra
+from numba.core.compiler_lock import global_compiler_lock as lock
+from numba.core.compiler_machinery import register_pass
+from numba.core.cpu import CPUContext
+from numba.core.dispatcher import Dispatcher
+from numba.core.errors import TypingError
+from numba.core.lowering import Lower
+from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.typed_passes import NativeLowering
+from numba.core.types.misc import Omitted
 
+from ge.codegen.custom_code import ENTRY, Argument
 from ge.device.host import Target
 from ge.device.loader import ObjectCode
+from ge.errors import CustomOpError, GEError, Source, UnsupportedError
+
+_NUMBA_FOLDER = os.path.dirname(numba.__file__) + os.sep
+_LIBRARIES = frozenset({"numba", "numpy", *sys.stdlib_module_names})  # Numba has its own forms of their functions
 
 
 class _Library(AOTCodeLibrary):
@@ -71,12 +94,16 @@ def compile_module(module: ir.Module, target: Target, is_hot: bool = True, linke
     One that is not hot, because its time goes to a function that it calls or to memory, is only tidied up.
     `linked` is the bitcode of functions that it calls, which become its own.
     """
-    with global_compiler_lock:
+    with lock:
         library = _codegen(target).create_library(module.name)
         library.is_hot, library.has_plain_loops = is_hot, bool(linked)
         library.add_ir_module(module)
         if linked:
-            callees = llvm.parse_bitcode(linked)
+            try:
+                callees = llvm.parse_bitcode(linked)
+            except RuntimeError as error:
+                cause = f"this release cannot read the code of a custom op: {' '.join(str(error).split())}"
+                raise UnsupportedError(cause, "Upgrade ge, or convert the model again.") from None
             callees.triple = target.triple
             library.add_llvm_module(callees)
             keep_only(module.name, library._final_module)
@@ -94,3 +121,192 @@ def keep_only(name: str, module: llvm.ModuleRef) -> None:
 def imports_of(module: llvm.ModuleRef) -> tuple[str, ...]:
     declared = (item.name for item in (*module.functions, *module.global_variables) if item.is_declaration)
     return tuple(name for name in declared if not name.startswith("llvm."))
+
+
+# The loops of custom ops
+
+
+def prune(module: llvm.ModuleRef, entry: str) -> None:
+    """Drop all that the function `entry` does not need."""
+    keep_only(entry, module)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_strip_dead_prototype_pass()
+    passes.run(module, cpu_target.target_context.codegen()._pass_builder(opt=0))
+
+
+class _Unoptimized(AOTCodeLibrary):
+    """Optimising waits for the target and the sizes."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _Blaming(CPUCallConv):
+    """Gives the exceptions that Numba raises itself, such as a failed bounds check, the line that is being lowered."""
+
+    def set_static_user_exc(self, builder: Any, exc: Any, exc_args: Any = None, loc: Any = None, **rest: Any) -> None:
+        lower = self.context.lower
+        if loc is None and builder is lower.builder:
+            loc, rest = lower.loc, {"func_name": lower.func_ir.func_id.func_name}
+        super().set_static_user_exc(builder, exc, exc_args, loc, **rest)
+
+
+class _BlamingContext(CPUContext):
+    call_conv = property(_Blaming)
+
+
+class _Lower(Lower):
+    def init(self) -> None:
+        super().init()
+        self.context.__class__, self.context.lower = _BlamingContext, self  # the context is this function's own copy
+        for site, signature in self.fndesc.calltypes.items():
+            is_indexing = "item" in getattr(site, "op", type(site).__name__).lower()
+            if is_indexing and signature and isinstance(signature.args[0], types.NumpyFlatType):
+                raise TypingError("an index into .flat is not checked, so index .ravel() instead", site.loc)
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(NativeLowering):
+    _name = "ge_lowering"
+    lowering_class = _Lower
+
+
+class _Pipeline(CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [(_Lowering if step is NativeLowering else step, title) for step, title in manager.passes]
+        manager.finalize()
+        return [manager]
+
+
+class _Recursion:
+    """Stands for a helper within itself. Numba cannot type it, and so says where it is called."""
+
+
+def _with_checked_helpers(function: Any, helpers: dict[Any, Any]) -> Any:
+    """A copy of `function`, in which each of the user's functions that it names is compiled as it is itself."""
+
+    def names_in(code: CodeType) -> set[str]:
+        return set(code.co_names).union(*(names_in(item) for item in code.co_consts if isinstance(item, CodeType)))
+
+    def checked(x: Any) -> Any:
+        if isinstance(x, ModuleType) and x.__name__.partition(".")[0] not in _LIBRARIES:
+            if (x, function) not in helpers:
+                helpers[x, function] = copy = ModuleType(x.__name__)
+                vars(copy).update({name: checked(vars(x)[name]) for name in names if name in vars(x)})
+            return helpers[x, function]
+        plain = x.py_func if isinstance(x, Dispatcher) else x
+        if not isinstance(plain, FunctionType) or str(plain.__module__).partition(".")[0] in _LIBRARIES:
+            return x
+        if x is plain and x in cpu_target.typing_context._globals:  # it has an overload
+            return x
+        if plain not in helpers:
+            helpers[plain] = _Recursion()
+            options = {"nopython": True, "boundscheck": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+            copied = _with_checked_helpers(plain, helpers)
+            helpers[plain] = CPUDispatcher(copied, targetoptions=options, pipeline_class=_Pipeline)
+        return helpers[plain]
+
+    names = names_in(function.__code__)
+    used = {name: checked(x) for name, x in function.__globals__.items() if name in names}
+    cells = tuple(CellType(checked(cell.cell_contents)) for cell in function.__closure__ or ())
+    copy = FunctionType(function.__code__, function.__globals__ | used, None, function.__defaults__, cells)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _numba_type(argument: Argument) -> Any:
+    if argument.role == "constant":
+        return Omitted(argument.value)
+    element = numba.from_dtype(argument.dtype)
+    if argument.role == "number":
+        return element
+    return types.Array(element, argument.rank, "C", readonly=argument.role == "input")
+
+
+def _emit_entry(compiled: Any, arguments: Sequence[Argument]) -> ir.Module:
+    """The function that `ENTRY` describes. It returns the word that an exception's pickle starts with."""
+    context, kinds, word = cpu_target.target_context, compiled.signature.args, ir.IntType(64)
+    module = compiled.library.create_ir_module(ENTRY)
+    function = ir.Function(module, ir.FunctionType(word, [word.as_pointer()]), ENTRY)
+    b = ir.IRBuilder(function.append_basic_block())
+    words = (b.load(b.gep(function.args[0], [word(position)])) for position in itertools.count())
+    values = {}
+    for position, argument in sorted(enumerate(arguments), key=lambda item: item[1].role == "output"):
+        kind = kinds[position]
+        if argument.role == "constant":
+            values[position] = context.get_constant_null(kind)
+            continue
+        element = getattr(kind, "dtype", kind)
+        data = b.inttoptr(next(words), context.get_data_type(element).as_pointer())
+        if argument.role == "number":
+            values[position] = context.unpack_value(b, element, data)
+            continue
+        shape, itemsize = [next(words) for _ in range(argument.rank)], word(argument.dtype.itemsize)
+        nbytes, *strides = reversed(list(itertools.accumulate(reversed(shape), b.mul, initial=itemsize)))
+        if argument.role == "output":
+            cgutils.memset(b, data, nbytes, 0)
+        array = context.make_array(kind)(context, b)
+        context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=itemsize, meminfo=None)
+        values[position] = array._getvalue()
+    callee = context.declare_function(module, compiled.fndesc)
+    status, _ = context.call_conv.call_function(b, callee, types.none, kinds, [values[k] for k in sorted(values)])
+    with b.if_then(status.is_user_exc, likely=False):
+        b.ret(b.load(b.bitcast(b.extract_value(b.load(status.excinfoptr), 0), word.as_pointer())))
+    b.ret(word(0))
+    return module
+
+
+def is_numbas(file: str) -> bool:
+    return os.path.abspath(file).startswith(_NUMBA_FOLDER) or file == "<string>"  # it generates some functions
+
+
+def _refusal(error: Exception, name: str, kinds: Sequence[Any], source: Source) -> GEError:
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    places = [(file, int(line)) for file, line in re.findall(r'File "(.*?)", line (\d+)', text)]
+    own = (place for place in places if not is_numbas(place[0]))
+    file, line = next(own, source[:2])
+    lines = (
+        line.strip() for line in re.split(r'\n\s*File "|\nDuring: |\nThere are \d+ candidate', text)[0].split("\n")
+    )
+    reason = " ".join(line for line in lines if line and not line.startswith("Failed in nopython mode"))
+    if _Recursion.__name__ in reason:
+        reason = "recursion could overflow the stack, so write it as a loop"
+    listed = ", ".join(map(str, kinds))
+    remedy = "Inputs are read-only." if "setitem(readonly" in reason else "Keep to what Numba's nopython mode supports."
+    cause = f"Numba cannot compile custom op {name}({listed}) in {os.path.abspath(file)}, line {line}: {reason}"
+    return CustomOpError(cause, remedy)
+
+
+def translate(loops: Any, name: str, arguments: Sequence[Argument], source: Source) -> str:
+    """LLVM IR for the loops of the op `name`, with every index checked, and the `ENTRY` that calls them."""
+    typing, context, kinds = cpu_target.typing_context, cpu_target.target_context, tuple(map(_numba_type, arguments))
+    flags = Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.nrt = flags.boundscheck = True
+    flags.error_model = "numpy"
+    library = _Unoptimized(context.codegen(), name)
+    config.reload_config()
+    setting, config.BOUNDSCHECK = config.BOUNDSCHECK, None  # NUMBA_BOUNDSCHECK=0 would override the flag
+    try:
+        context.refresh()
+        compiled = compile_extra(
+            typing, context, _with_checked_helpers(loops, {}), kinds, None, flags, {}, library, _Pipeline
+        )
+    except Exception as error:  # not all that Numba raises is a NumbaError
+        raise _refusal(error, name, kinds, source) from None
+    finally:
+        config.BOUNDSCHECK = setting
+    if compiled.signature.return_type != types.none:
+        cause = f"custom op {name} (at {source}) returns {compiled.signature.return_type}"
+        raise CustomOpError(cause, "Write its results into its output parameters, as in y[:] = result.")
+    library.add_ir_module(_emit_entry(compiled, arguments))
+    module = library._final_module
+    for linked in dict.fromkeys(library._linking_libraries):
+        module.link_in(linked._get_module_for_linking(), preserve=True)
+    for variable in module.global_variables:
+        if variable.name.startswith("numba.dynamic.globals"):  # an address in this process
+            cause = f"custom op {name} (at {source}) uses a large or strided global array, or a foreign function"
+            raise UnsupportedError(cause, "Pass arrays as inputs.")
+    return str(module)

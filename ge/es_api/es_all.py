@@ -6,10 +6,11 @@ Generated from the op registry by `python -m ge.es_api.generate`; edit the ops i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ge.es_api.annotations import DTypeLike, Result, SizeLike, Subgraph, TensorLike
 from ge.graph.dtypes import DataType
+from ge.ops import custom
 from ge.ops.operands import OPS
 
 __all__ = [
@@ -2085,3 +2086,14 @@ def While(
 def ZerosLike(x: TensorLike) -> Result:
     """Zeros with the shape and dtype of `x`."""
     return OPS["ZerosLike"](x)
+
+
+if not TYPE_CHECKING:  # a type checker would then take any name
+
+    def __getattr__(name: str) -> Any:
+        if not name.startswith("_") and name in (ops := custom.defined()):
+            return ops[name]
+        raise AttributeError(f"es_all has no op {name!r}, built in or custom", name=name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *custom.defined()]

@@ -15,6 +15,7 @@ import numpy as np
 
 from ge.graph import dtypes
 from ge.graph.dtypes import DataType, short_name
+from ge.ops.operands import leaves
 from ge.ops.registry import Composite, public_ops
 
 _ROOT = Path(__file__).parents[2]
@@ -56,13 +57,35 @@ Generated from the op registry by `python -m ge.es_api.generate`; edit the ops i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ge.es_api.annotations import DTypeLike, Result, SizeLike, Subgraph, TensorLike
 from ge.graph.dtypes import DataType
+from ge.ops import custom
 from ge.ops.operands import OPS
 
 '''
+
+_MODULE_TAIL = """
+
+if not TYPE_CHECKING:  # a type checker would then take any name
+
+    def __getattr__(name: str) -> Any:
+        if not name.startswith("_") and name in (ops := custom.defined()):
+            return ops[name]
+        raise AttributeError(f"es_all has no op {name!r}, built in or custom", name=name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *custom.defined()]
+"""
+
+_STUB_HEAD = """\
+from typing import Any
+
+from ge.es_api.annotations import Result, SizeLike, TensorLike
+from ge.es_api.es_all import *
+from ge.graph.dtypes import DataType
+"""
 
 _PAGE_HEAD = """\
 # Operators
@@ -86,6 +109,7 @@ es.ReduceSum(np.ones((2, 3), np.float32), [1], keep_dims=True)  # [[3.], [3.]]
 - An input that gives axes or sizes must be known when the graph is built: a constant, a symbolic size, or arithmetic
   on those.
 - An index that is out of range raises `BoundsError`.
+- [Custom ops](custom_ops.md) appear in `es_all` too.
 """
 
 
@@ -96,7 +120,12 @@ def _exported() -> dict[str, Composite]:
 def _literal(default: Any) -> str:
     if isinstance(default, np.dtype):
         return f"DataType.{next(member for member in DataType if member.dtype == default)}"
-    return json.dumps(default) if isinstance(default, str) else repr(default)
+    if isinstance(default, str):
+        return json.dumps(default)
+    is_plain = all(
+        x is None or type(x) in (bool, int) or (type(x) is float and np.isfinite(x)) for x in leaves(default)
+    )
+    return repr(default) if is_plain else "..."
 
 
 def _parameters(op: Composite, annotated: bool) -> list[str]:
@@ -139,7 +168,14 @@ def module_text() -> str:
     ops = _exported()
     # Linters want constants' names, which are all capitals, before the others.
     names = _bracketed("__all__ = [", [f'"{name}"' for name in sorted(ops, key=lambda name: not name.isupper())], "]")
-    return _MODULE_HEAD + "\n\n\n".join([names, *map(_function, ops.values())]) + "\n"
+    return _MODULE_HEAD + "\n\n\n".join([names, *map(_function, ops.values())]) + "\n" + _MODULE_TAIL
+
+
+def stub_text(ops: Sequence[Composite]) -> str:
+    """The type stub of an `es_all` that also has the custom `ops`."""
+    heads = (_bracketed(f"def {op.name}(", _parameters(op, annotated=True), ") -> Result:") for op in ops)
+    bodies = (repr(inspect.getdoc(op.function) or f"The custom op {op.name}.") for op in ops)
+    return _STUB_HEAD + "".join(f"\n{head}\n{_INDENT}{body}\n" for head, body in zip(heads, bodies, strict=True))
 
 
 def _row(op: Composite) -> str:

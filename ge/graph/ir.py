@@ -71,6 +71,7 @@ class Node:
     attrs: Mapping[str, Any]
     source: Source | None
     outputs: tuple[Value, ...] = ()
+    definition: Any = None  # its op, if that is a custom one, whose name may later be given to another
 
     @property
     def inputs(self) -> tuple[Value, ...]:

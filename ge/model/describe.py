@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph.dims import Expr
 from ge.graph.dtypes import DataType, DType
 from ge.graph.ir import Graph, Node, TensorType, Value
 from ge.model.arrays import Json
@@ -89,6 +88,6 @@ def _attribute(attr: Any, titles: dict[Graph, str]) -> Json:
         return {"g": titles[attr]}
     if isinstance(attr, np.dtype):
         return {"dt": _DATA_TYPES[attr]}
-    if isinstance(attr, str | Expr):
+    if not isinstance(attr, int | float | np.generic):
         return {"s": str(attr)}
     return {"b" if isinstance(attr, bool) else "i" if isinstance(attr, int) else "f": _number(attr)}

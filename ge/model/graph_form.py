@@ -14,12 +14,14 @@ from typing import Any
 import numpy as np
 
 from ge import errors
+from ge.codegen.custom_code import Code
 from ge.errors import GEError, Source, UnsupportedError
 from ge.graph import dims
 from ge.graph.dims import Dim, Expr, Symbol
 from ge.graph.ir import Graph, Guard, Node, Operand, TensorType, Value, map_operands
 from ge.model.arrays import DTYPES, Json
 from ge.ops import interpreter
+from ge.ops.custom import CustomOp
 from ge.ops.operands import OPS
 from ge.ops.registry import Composite
 from ge.ops.scope import Mode, Scope, suspended
@@ -77,7 +79,7 @@ def decode_error(name: str) -> type[GEError]:
 
 
 def encode(graph: Graph, number_of: Callable[[Any], int]) -> Json:
-    """`number_of` gives a constant's place in the file's list of weights."""
+    """`number_of` gives a constant's place in the file's list of weights, and a `Code`'s in that of code."""
     guards = [
         {"margin": encode_dim(margin), "claim": claim, "source": encode_source(source), "error": encode_error(error)}
         for margin, claim, source, error in graph.guards
@@ -103,7 +105,7 @@ def _encode_body(graph: Graph, number_of: Callable[[Any], int]) -> Json:
             return {"size": encode_dim(attr)}
         if isinstance(attr, Graph):
             return {"graph": _encode_body(attr, number_of)}
-        return {"weight": number_of(attr)}
+        return {"code" if isinstance(attr, Code) else "weight": number_of(attr)}
 
     def node_form(node: Node) -> Json:
         op = OPS.get(node.type)
@@ -128,24 +130,25 @@ def _encode_body(graph: Graph, number_of: Callable[[Any], int]) -> Json:
     }
 
 
-def decode(form: Json, constants: Sequence[Any]) -> Graph:
+def decode(form: Json, constants: Sequence[Any], code: Sequence[Code] = ()) -> Graph:
     """The graph as the file states it, with no op applied. Its constants hold whatever `constants` does."""
     guards = tuple(
         Guard(decode_dim(g["margin"]), g["claim"], g["source"] and Source(*g["source"]), decode_error(g["error"]))
         for g in form["guards"]
     )
-    body = _decode_body(form, constants)
+    body = _decode_body(form, constants, code)
     return replace(body, guards=guards, hints=dict(form["hints"]), is_replayable=form["replayable"])
 
 
-def _decode_body(form: Json, constants: Sequence[Any]) -> Graph:
+def _decode_body(form: Json, constants: Sequence[Any], code: Sequence[Code]) -> Graph:
     values: list[Value] = []
     kinds: Mapping[str, Callable[[Any], Any]] = {
         "float": float,
         "dtype": DTYPES.__getitem__,
         "size": decode_dim,
-        "graph": partial(_decode_body, constants=constants),
+        "graph": partial(_decode_body, constants=constants, code=code),
         "weight": constants.__getitem__,
+        "code": code.__getitem__,
     }
 
     def attribute(attr: Any) -> Any:
@@ -176,7 +179,7 @@ def _decode_body(form: Json, constants: Sequence[Any]) -> Graph:
 
 def _public_op(name: str, arguments: Sequence[str]) -> Composite:
     op = OPS.get(name)
-    if not isinstance(op, Composite):
+    if not isinstance(op, Composite) or isinstance(op, CustomOp):
         raise UnsupportedError(f"it uses the op {name}, which this release lacks", "Upgrade ge.")
     if unknown := [argument for argument in arguments if argument not in op.signature.parameters]:
         raise UnsupportedError(f"it gives {name} the argument {unknown[0]}, which this release lacks", "Upgrade ge.")

@@ -20,6 +20,7 @@ from ge.model import om
 from ge.model.files import PathLike
 from ge.model.report import build_report, memory_figures
 from ge.model.workload import Workload
+from ge.ops.custom import expanded
 from ge.options import Options, parse_input_shape
 
 MAX_LAUNCHERS = 1024  # sets of sizes that stay bound
@@ -80,6 +81,7 @@ class Model:
             TensorSpec.of(name, value.type) for name, value in zip(graph.output_names, graph.outputs, strict=True)
         ]
         self._outline, self._options = graph, options  # after loading, the outline lacks its constants' contents
+        self._portable = expanded(graph)  # now, while custom ops' functions give what the program was made from
         self._executable = Executable(program)
         self._compile_variant = compile_variant
         self._variants: list[Model] = []
@@ -167,7 +169,7 @@ class Model:
         om.write(path, [self._compiled()], is_bundle=False)
 
     def _compiled(self) -> om.Compiled:
-        return om.Compiled(self._outline, self._executable.program, self._options)
+        return om.Compiled(self._portable, self._executable.program, self._options)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self._outline.inputs)

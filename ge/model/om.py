@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge.device.program import Program
-from ge.errors import FormatError, GEError, UnsupportedError
+from ge.codegen.custom_code import Code, Portable
+from ge.device.program import Program, Raised, Raises
+from ge.errors import FormatError, GEError, Source, UnsupportedError
 from ge.graph.constants import Array, content_key, freeze
+from ge.graph.dtypes import U8
 from ge.graph.ir import Graph
 from ge.log import log
 from ge.model import container, files, graph_form, program_form
@@ -48,8 +50,11 @@ def _durable(model: Compiled, arrays: ArrayWriter) -> Json:
     packer = Packer(model.program)
     numbers: dict[Hashable, int] = {}
     weights: list[Json] = []
+    code: dict[Portable, int] = {}
 
     def number_of(constant: Any) -> int:
+        if isinstance(constant, Code):
+            return code.setdefault(constant.portable, len(code))
         if not isinstance(constant, np.ndarray | Weight):
             raise UnsupportedError(f"an attribute that is a {type(constant).__name__} cannot be saved")
         key = constant if isinstance(constant, Weight) else content_key(constant)
@@ -58,7 +63,22 @@ def _durable(model: Compiled, arrays: ArrayWriter) -> Json:
             weights.append(packer.weight(constant).to_json(arrays, model.options.external_weight))
         return numbers[key]
 
-    return {"options": model.options.to_json(), "graph": graph_form.encode(model.graph, number_of), "weights": weights}
+    form = {"options": model.options.to_json(), "graph": graph_form.encode(model.graph, number_of), "weights": weights}
+    return form | {"code": [_encode_code(item, arrays) for item in code]} if code else form
+
+
+def _encode_code(portable: Portable, arrays: ArrayWriter) -> Json:
+    op, cases = portable.raises
+    raises = [[graph_form.encode_error(error), text, graph_form.encode_source(at)] for error, text, at in cases]
+    return {"op": op, "bitcode": arrays.add(np.frombuffer(portable.bitcode, U8)), "raises": raises}
+
+
+def _decode_code(form: Json, arrays: ArrayReader) -> Code:
+    cases = tuple(
+        Raised(graph_form.decode_error(error), text, at and Source(*at)) for error, text, at in form["raises"]
+    )
+    portable = Portable(arrays.get(form["bitcode"]).tobytes(), Raises(form["op"], cases))
+    return Code(form["op"], lambda: portable)
 
 
 @contextlib.contextmanager
@@ -81,14 +101,15 @@ class Stored:
     def __init__(self, name: str, form: Json, arrays: ArrayReader, cached: Json | None) -> None:
         self._name, self._form = name, form["graph"]
         self._weights = [Weight.from_json(weight, arrays) for weight in form["weights"]]
+        self._code = [_decode_code(item, arrays) for item in form.get("code", ())]
         self.options = Options.from_json(form["options"])
-        self.outline = graph_form.decode(self._form, self._weights)
+        self.outline = graph_form.decode(self._form, self._weights, self._code)
         self.program = None if cached is None else program_form.decode(cached, arrays)
 
     def graph(self, sizes: Mapping[str, int] | None = None) -> Graph:
         """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
         with _understanding(self._name):
-            stated = graph_form.decode(self._form, [freeze(weight.unpacked()) for weight in self._weights])
+            stated = graph_form.decode(self._form, [freeze(weight.unpacked()) for weight in self._weights], self._code)
             return graph_form.reapply(stated) if sizes is None else graph_form.variant(stated, sizes)
 
 
@@ -116,6 +137,12 @@ class File:
     def models(self, trust_code: bool) -> list[Stored]:
         """Each has a program only if the file's code is trusted, and is for this CPU and this compiler."""
         with _understanding(self.name):
+            custom = dict.fromkeys(item["op"] for form in self._forms for item in form.get("code", ()))
+            if custom and not trust_code:
+                raise UnsupportedError(
+                    f"it holds the code of the custom op {', '.join(custom)}, which trust_code=False refuses to run",
+                    "Load it with trust_code=True if you trust its author, or convert the model yourself.",
+                )
             programs = (self._programs() if trust_code else None) or [None] * len(self._forms)
             return [Stored(self.name, f, self._arrays, p) for f, p in zip(self._forms, programs, strict=True)]
 

@@ -13,7 +13,8 @@ from ge.graph.constants import Array
 from ge.graph.dims import Dim, Symbol
 from ge.graph.ir import Graph, Value, map_operands, substitute_attr
 from ge.ops import guards
-from ge.ops.operands import OPS, as_tensor
+from ge.ops.operands import as_tensor
+from ge.ops.registry import op_of
 from ge.ops.scope import Mode, Scope, Site, current
 from ge.ops.tensor import Tensor
 
@@ -44,7 +45,7 @@ def replay(scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: Mapping[s
                 values[node.outputs[0]] = scope.add_constant(node.attrs["value"])
             elif node.type != "Data":
                 attrs = {name: translate(attr) for name, attr in node.attrs.items()}
-                outputs = OPS[node.type].bind(scope, map_operands(values.__getitem__, node.operands), attrs)
+                outputs = op_of(node).bind(scope, map_operands(values.__getitem__, node.operands), attrs)
                 outputs = outputs[: len(node.outputs)]  # an evaluated loop also returns what it left alone
                 _learn_sizes(node.outputs, outputs, sizes)
                 for old, new in zip(node.outputs, outputs, strict=True):

@@ -19,7 +19,7 @@ from ge.graph.constants import Array
 from ge.graph.dims import Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.graph.index_maps import is_placeholder
-from ge.graph.ir import Operand, TensorType, Value, flatten_operands, map_operands
+from ge.graph.ir import Node, Operand, TensorType, Value, flatten_operands, map_operands
 from ge.ops import untyped
 from ge.ops.operands import OPS, as_tensor, default_dtype, leaves, static_ints, strong_dtype
 from ge.ops.scope import Mode, Scope, current
@@ -84,8 +84,11 @@ class Op:
         self.inputs = tuple(Input.declared_by(p) for p in parameters if p.kind is not p.KEYWORD_ONLY)
         self.attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
         self.result_form = {"list": list, "tuple": tuple}.get(self.signature.return_annotation.partition("[")[0])
-        assert name not in OPS, f"{name} is defined twice"
-        OPS[name] = self
+        self.register()
+
+    def register(self) -> None:
+        assert self.name not in OPS, f"{self.name} is defined twice"
+        OPS[self.name] = self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -101,17 +104,21 @@ class Op:
         with scope:
             arguments = self._arguments(args, kwargs)
             values = self.bind(scope, self._operands(scope, arguments), self._attrs(arguments))
-        tensors = [Tensor(scope, value) for value in values]
-        return self.result_form(tensors) if self.result_form else tensors[0]
+        return self._packed([Tensor(scope, value) for value in values])
+
+    def _packed(self, results: list[Any]) -> Any:
+        return self.result_form(results) if self.result_form else results[0]
 
     def _run_at_once(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
             with Scope(Mode.EVALUATE):
                 result = self(*args, **kwargs)
             arrays = [np.array(tensor.value.known, order="C") for tensor in leaves(result)]
+        except OutOfMemoryError:
+            raise
         except MemoryError as error:
             raise OutOfMemoryError(f"{self.name}: {error}", "Use smaller arrays.") from None
-        return self.result_form(arrays) if self.result_form else arrays[0]
+        return self._packed(arrays)
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
         if len(args) == len(self.inputs) and kwargs.keys() == self.attributes.keys():
@@ -165,7 +172,8 @@ class Op:
             except (TypeError, ValueError, OverflowError) as error:
                 if isinstance(error, GEError):
                     raise
-                raise ArgumentError(f"{self.name}: attribute {name} must be {kind}, not {given!r}") from None
+                wanted = kind.replace("Dim", "int")
+                raise ArgumentError(f"{self.name}: attribute {name} must be {wanted}, not {given!r}") from None
         return attrs
 
     def bind(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
@@ -226,12 +234,15 @@ class Composite(Op):
 
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
         if scope.mode is not Mode.RECORD:
-            results = self.function(*self._tensors(scope, operands), **attrs)
-            return tuple(tensor.value_in(scope) for tensor in leaves(results))
+            return self._inline(scope, operands, attrs)
         with Scope(Mode.EXPAND, scope) as scratch:
             scratch.site = scope.site or scope.locate(self.name)
             results = self._apply(scratch, operands, attrs)
         return scope.add_node(self.name, operands, attrs, [(value.type, value.known) for value in results])
+
+    def _inline(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
+        results = self.function(*self._tensors(scope, operands), **attrs)
+        return tuple(tensor.value_in(scope) for tensor in leaves(results))
 
 
 class Primitive(Op):
@@ -307,6 +318,11 @@ def primitive(
         return declared
 
     return declare
+
+
+def op_of(node: Node) -> Any:
+    """The op that `node` applies, or None if it is an input."""
+    return node.definition or OPS.get(node.type)
 
 
 def public_ops() -> dict[str, Composite]:

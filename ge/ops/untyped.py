@@ -135,7 +135,7 @@ def inline(graph: Graph, inputs: Sequence[Any]) -> list[Any]:
         if node.type == "Const":
             values[node.outputs[0]] = node.attrs["value"]
         elif node.type != "Data":
-            function = ufunc_of(node.type) or OPS[node.type]
+            function = ufunc_of(node.type) or node.definition or OPS[node.type]
             results = function(*map_operands(values.__getitem__, node.operands), **node.attrs)
             values.update(zip(node.outputs, leaves(results), strict=True))
     return [values[output] for output in graph.outputs]

@@ -13,7 +13,7 @@ from ge.graph.dtypes import BOOL, HALVES
 from ge.graph.ir import Graph, Node, Value, map_operands
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
-from ge.ops.registry import has_symbols
+from ge.ops.registry import has_symbols, op_of
 from ge.ops.scope import Mode, Scope
 from ge.ops.tensor import Tensor
 from ge.passes.engine import Match, rewrite, rule
@@ -92,7 +92,7 @@ def fold_op(match: Match) -> list[Tensor] | None:
             return None
         arrays = {value: value.node.attrs["value"] for value in node.inputs}
         with Scope(Mode.EXPAND, match.scope) as scratch:
-            results = OPS[node.type].bind(scratch, node.operands, node.attrs)
+            results = op_of(node).bind(scratch, node.operands, node.attrs)
         for step in scratch.nodes:
             if step.type in p.OPAQUE or not step.outputs[0].type.is_static:
                 return None

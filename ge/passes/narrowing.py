@@ -128,7 +128,7 @@ class _Copier:
         attrs = {name: self._copy_attr(attr) for name, attr in old.attrs.items()}
         if is_narrowed and attrs.get("dtype") is not None and attrs["dtype"] == F32:
             attrs["dtype"] = self._half
-        node = Node(old.type, old.name, operands, attrs, old.source)
+        node = Node(old.type, old.name, operands, attrs, old.source, definition=old.definition)
         narrows_results = is_narrowed and not attrs.get("half_to_float")
         node.outputs = tuple(
             Value(node, y.index, y.type._replace(dtype=self._half))

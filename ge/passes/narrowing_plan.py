@@ -13,6 +13,7 @@ from ge.graph.constants import Array
 from ge.graph.dtypes import F32
 from ge.graph.ir import Graph, Node, Value, flatten_operands
 from ge.ops.operands import OPS
+from ge.ops.registry import op_of
 from ge.options.precision import Mixlist, Reach
 
 _MASK_LIMIT = -1e9
@@ -42,7 +43,7 @@ _KINDS = {name: kind for kind, names in _TABLE.items() for name in names.split()
 
 
 def kind_of(node: Node) -> Kind:
-    if node.type not in OPS:
+    if node.definition or node.type not in OPS:
         return Kind.FIXED
     if node.type == "ScatterElements" and node.attrs["reduction"] != "none":
         return Kind.PLAIN
@@ -52,7 +53,7 @@ def kind_of(node: Node) -> Kind:
 
 def _roles(node: Node) -> Iterator[tuple[Value, bool]]:
     """Each input, and whether it is a float32 that shares the op's dtype, unlike the scales of a Resize."""
-    for spec, operand in zip(OPS[node.type].inputs if node.operands else (), node.operands, strict=True):
+    for spec, operand in zip(op_of(node).inputs if node.operands else (), node.operands, strict=True):
         yield from ((x, spec.kind == "Tensor" and x.type.dtype == F32) for x in flatten_operands([operand]))
 
 

@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping
 import onnx
 from onnx import NodeProto
 
+from ge import plugins
 from ge.errors import UnsupportedError
 from ge.frontends.onnx import structure
 from ge.frontends.onnx.registry import TRANSLATORS
 from ge.frontends.onnx.structure import OLDEST_OPSET, Opsets, domain_of, name_of, schema_of
 from ge.frontends.onnx.tensors import is_supported, type_name
+from ge.ops import custom
 
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]  # by domain, name and overload
 
@@ -24,9 +26,14 @@ class UnsupportedOpsError(UnsupportedError):
             f"\n  {what}: {reason} ({next(iter(names))}{f' and {len(names) - 1} more' if len(names) > 1 else ''})"
             for (what, reason), names in findings.places.items()
         ]
+        hint = "".join(
+            f' To supply an op, declare it with ge.custom_op or ge.custom_kernel and onnx="{op}", '
+            f"in a file that {plugins.VARIABLE} names."
+            for op in list(findings.nodes)[:1]
+        )
         super().__init__(
             f"{model} uses what ge does not support:{''.join(lines)}",
-            "Export the model without these, or cut it short with out_nodes.",
+            f"Export the model without these, or cut it short with out_nodes.{hint}",
         )
         self.nodes = {op: list(names) for op, names in findings.nodes.items()}
         self.ops = list(self.nodes)
@@ -63,6 +70,8 @@ class Findings:
             nodes, opsets = pending.pop()
             for node in structure.walk(nodes):
                 key = (domain_of(node), node.op_type, node.overload)
+                if custom.bound_to(*key[:2]):
+                    continue
                 if key in functions and key not in seen:
                     seen.add(key)
                     pending.append((functions[key].node, {**opsets, **structure.opsets_of(functions[key])}))

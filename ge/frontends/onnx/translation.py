@@ -20,6 +20,7 @@ from ge.frontends.onnx.registry import TRANSLATORS, Node
 from ge.frontends.onnx.structure import Opsets, domain_of, name_of
 from ge.graph import dtypes
 from ge.graph.constants import Array
+from ge.ops import custom
 from ge.ops.scope import Scope, Site, active
 from ge.ops.tensor import Tensor
 
@@ -112,6 +113,8 @@ class Frame:
         domain = domain_of(node)
         inputs = [self.values[item] if item else None for item in node.input]
         given = {attribute.name: attribute for attribute in node.attribute}
+        if op := custom.bound_to(domain, node.op_type):
+            return self._apply_custom(op, node, inputs)
         if function := self.functions.get((domain, node.op_type, node.overload)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return replace(self, prefix=f"{name}/")._call(function, node, inputs, defaults | given)
@@ -133,6 +136,17 @@ class Frame:
                 is_several = isinstance(results, tuple) or (isinstance(results, list) and not _gives_sequence(schema))
                 return results if is_several else [results]
         return replace(self, is_inlined=True)._call(_body(schema, node, inputs, opset), node, inputs, given)
+
+    def _apply_custom(self, op: custom.CustomOp, node: NodeProto, inputs: list[Any]) -> Sequence[Any]:
+        """Inputs go by position and attributes by name. A standard op's schema supplies defaults."""
+        schema = structure.schema_of(domain_of(node), node.op_type, self.opsets.get(domain_of(node), 1))
+        declared = schema.attributes.items() if schema else ()
+        given = {key: a.default_value for key, a in declared if a.default_value.type and key in op.attributes}
+        given |= {a.name: a for a in node.attribute if not a.name.startswith("_")}  # which marks a tool's own notes
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        results = op(*inputs, **{key: self._attribute(attribute) for key, attribute in given.items()})
+        return results if isinstance(results, tuple) else [results]
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         def convert(value: Any) -> Any:

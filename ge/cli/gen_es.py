@@ -1,0 +1,29 @@
+"""`ge gen-es`: an installable `es_all` that has the user's custom ops beside ge's own."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+
+from ge import plugins
+from ge.model import files
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    summary = f".py files or folders that define ops (default: those of {plugins.VARIABLE})"
+    parser.add_argument("plugins", nargs="*", metavar="PLUGIN", help=summary)
+    parser.add_argument("--output", "-o", default="dist", metavar="FOLDER", help="where to write it (default: dist)")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ge.es_api import wheel  # the other commands have no use for zipfile
+
+    folder = files.as_path(arguments.output)
+    built = wheel.build(plugins.listed_files(arguments.plugins))
+    with files.file_errors(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+    files.write_atomically(folder / built.file_name, [built.contents])
+    print(f"Custom ops: {', '.join(built.ops) or 'none'}")
+    print(f"Install it with: pip install {shlex.quote(str(folder / built.file_name))}")
+    return 0
