@@ -85,6 +85,6 @@ def _require_room(
     parts = {
         "weights": sum(buffer.contents.nbytes for buffer in buffers if buffer.contents is not None),
         "inputs and outputs": sum(dims.evaluate(buffer.type.nbytes, sizes) for buffer in edges),
-        "workspace": sum(arena.layout(sizes)[1] for arena in arenas),
+        "workspace": sum(arena.layout(sizes).nbytes for arena in arenas),
     }
     capacity.require(soc.lookup(options.soc_version), parts, ((b.name, b.type) for b in buffers), sizes)

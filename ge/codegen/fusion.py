@@ -330,7 +330,7 @@ class _Fuser:
         """
         (result,) = node.outputs
         groups: dict[Hashable, Group] = {}
-        for piece, corner in self._pieces(result):
+        for piece, corner in sorted(self._pieces(result), key=lambda entry: is_constant(entry[0])):
             if self._can_live_in(result, piece):
                 self.homes[_owner(piece)] = Address(result, _offset(Element(result, corner)))
                 self._need(_owner(piece), (self.position, 0))

@@ -49,12 +49,11 @@ class Launch:
 
     @property
     def access(self) -> Access:
+        reads = tuple(term.detail.buffer for term in self.kernel.find("load"))
         stored = [store.address.buffer for store in self.kernel.stores]
-        return Access(
-            tuple(term.detail.buffer for term in self.kernel.find("load")),
-            tuple(buffer for buffer in stored if not buffer.is_pieced),
-            tuple(buffer for buffer in stored if buffer.is_pieced),
-        )
+        # Padding reads nothing, so it would start at once and hold its buffer. It follows the other pieces instead.
+        fills = tuple(buffer for buffer in stored if buffer.is_pieced and reads)
+        return Access(reads, tuple(buffer for buffer in stored if buffer not in fills), fills)
 
 
 @dataclass

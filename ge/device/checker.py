@@ -53,7 +53,7 @@ def blocks(program: Program, stage: int, sizes: Mapping[str, int]) -> list[Block
     arena, users = program.stages[stage].arena, _users(program.tasks)
     return [
         Block(slot, offset, dims.evaluate(nbytes, sizes), users[slot])
-        for (slot, nbytes), offset in zip(arena.allocations, arena.layout(sizes)[0], strict=True)
+        for (slot, nbytes), offset in zip(arena.allocations, arena.layout(sizes).offsets, strict=True)
     ]
 
 

@@ -5,12 +5,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ge.device.placement import place
 from ge.graph import dims
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dims import Dim
+
+_LOOSE = 1.02
+_NEGLIGIBLE_BYTES = 4096
+
+
+class Layout(NamedTuple):
+    offsets: tuple[int, ...]
+    nbytes: int
 
 
 class Allocation(NamedTuple):
@@ -57,36 +66,74 @@ def _floor(lifetimes: Sequence[Lifetime], nbytes: Sequence[int]) -> int:
     return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
 
-def rounded_sizes(allocations: Sequence[Allocation], sizes: Mapping[str, int]) -> list[int]:
+def _rounded_sizes(allocations: Sequence[Allocation], sizes: Mapping[str, int]) -> list[int]:
     rounded = {n: -(-dims.evaluate(n, sizes) // ALIGNMENT) * ALIGNMENT for n in {a.nbytes for a in allocations}}
     return [rounded[allocation.nbytes] for allocation in allocations]
 
 
+def _coarse(size: int) -> int:
+    """The size with only its two leading bits: 1, 2, 3, 4, 6, 8, 12 and so on."""
+    dropped = max(size.bit_length() - 2, 0)
+    return size >> dropped << dropped
+
+
+class Stack(NamedTuple):
+    """An order of buffers from the lowest up. It gives valid offsets for any sizes."""
+
+    order: tuple[int, ...]
+    below: tuple[tuple[int, ...], ...]  # for each in that order, the buffers that it must lie above
+
+    @classmethod
+    def search(cls, lifetimes: Sequence[Lifetime], nbytes: Sequence[int]) -> Stack:
+        nbytes, conflicts = [max(size, 1) for size in nbytes], _conflicts(lifetimes)
+        offsets = place(nbytes, conflicts, _floor(lifetimes, nbytes))
+        order = sorted(range(len(offsets)), key=offsets.__getitem__)
+        return cls(tuple(order), tuple(tuple(o for o in conflicts[i] if offsets[o] < offsets[i]) for i in order))
+
+    def layout(self, nbytes: Sequence[int]) -> Layout:
+        offsets, ends = [0] * len(nbytes), [0] * len(nbytes)
+        for item, below in zip(self.order, self.below, strict=True):
+            offsets[item] = offset = max(map(ends.__getitem__, below), default=0)
+            ends[item] = offset + nbytes[item]
+        return Layout(tuple(offsets), max(ends, default=0))
+
+
 @dataclass(frozen=True)
 class Arena:
-    """Buffers in a stacking order. It is chosen once, and gives valid offsets for any sizes."""
+    """`stack` is found at compile time, for typical sizes. Where it wastes room, each magnitude gets its own."""
 
-    allocations: tuple[Allocation, ...]  # lowest first
-    below: tuple[tuple[int, ...], ...]  # for each, the earlier ones that it must lie above
+    allocations: tuple[Allocation, ...]
+    lifetimes: tuple[Lifetime, ...]  # none if there is no other stack to look for
+    stack: Stack
 
     @classmethod
     def plan(cls, buffers: Mapping[Allocation, Lifetime], typical: Mapping[str, int]) -> Arena:
-        allocations = sorted(buffers, key=lambda allocation: buffers[allocation].first)
-        lifetimes = [buffers[allocation] for allocation in allocations]
-        nbytes, conflicts = [max(size, 1) for size in rounded_sizes(allocations, typical)], _conflicts(lifetimes)
-        offsets = place(nbytes, conflicts, _floor(lifetimes, nbytes))
-        rank = {item: level for level, item in enumerate(sorted(range(len(offsets)), key=offsets.__getitem__))}
-        below = (tuple(rank[other] for other in conflicts[item] if rank[other] < rank[item]) for item in rank)
-        return cls(tuple(allocations[item] for item in rank), tuple(below))
+        allocations = tuple(sorted(buffers, key=lambda allocation: buffers[allocation].first))
+        lifetimes = tuple(buffers[allocation] for allocation in allocations)
+        stack = Stack.search(lifetimes, _rounded_sizes(allocations, typical))
+        return cls(allocations, lifetimes if typical else (), stack)
 
     @classmethod
     def without_reuse(cls, allocations: Sequence[Allocation]) -> Arena:
-        return cls(tuple(allocations), tuple((item - 1,) if item else () for item in range(len(allocations))))
+        order = tuple(range(len(allocations)))
+        return cls(tuple(allocations), (), Stack(order, tuple((item - 1,) if item else () for item in order)))
 
-    def layout(self, sizes: Mapping[str, int]) -> tuple[list[int], int]:
-        """Each allocation's offset, and the arena's size."""
-        offsets, ends = [], [0] * len(self.allocations)
-        for item, nbytes in enumerate(rounded_sizes(self.allocations, sizes)):
-            offsets.append(max(map(ends.__getitem__, self.below[item]), default=0))
-            ends[item] = offsets[item] + nbytes
-        return offsets, max(ends, default=0)
+    @cached_property
+    def _size_names(self) -> list[str]:
+        return sorted(symbol.name for symbol in dims.symbols(*(item.nbytes for item in self.allocations)))
+
+    @cached_property
+    def _stacks(self) -> dict[tuple[int, ...], Stack]:
+        return {}
+
+    def layout(self, sizes: Mapping[str, int]) -> Layout:
+        """It depends on `sizes` alone, so that a report and a run agree."""
+        nbytes = _rounded_sizes(self.allocations, sizes)
+        layout = self.stack.layout(nbytes)
+        if not self.lifetimes or layout.nbytes <= _floor(self.lifetimes, nbytes) * _LOOSE + _NEGLIGIBLE_BYTES:
+            return layout
+        coarse = tuple(_coarse(sizes[name]) for name in self._size_names)
+        if coarse not in self._stacks:
+            alike = _rounded_sizes(self.allocations, dict(zip(self._size_names, coarse, strict=True)))
+            self._stacks[coarse] = Stack.search(self.lifetimes, alike)
+        return min(layout, self._stacks[coarse].layout(nbytes), key=lambda item: item.nbytes)

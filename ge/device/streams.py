@@ -6,7 +6,7 @@ Sets of tasks are the bits of an int. Every `WINDOW` tasks all streams join, whi
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ge.device.abi import MAX_STREAMS
@@ -34,33 +34,39 @@ class _Budget:
         self._born = [0] * count
         self._dying: defaultdict[int, list[Temporary]] = defaultdict(list)
         self._dead: list[Temporary] = []
+        self._later_users: defaultdict[int, list[int]] = defaultdict(list)  # by the task that a buffer is born in
+        self._inherited: defaultdict[int, list[int]] = defaultdict(list)
         for buffer in buffers:
             self._born[buffer.users[0]] += buffer.nbytes
+            self._later_users[buffer.users[0]] += buffer.users[1:]
             self._dying[buffer.users[-1]].append(buffer)
 
     def join(self) -> None:
         self._spare += sum(buffer.nbytes for buffer in self._dead)
         self._dead = []
 
-    def claim(self, task: int, first: int, finished: int) -> list[int]:
-        """The further tasks that `task` must wait for. `finished` counts from task `first`."""
-        wanted, waits = self._born[task], []
+    def claim(self, task: int, has_finished: Callable[[int], bool]) -> list[int]:
+        """The tasks that used the bytes which `task` gets."""
+        wanted = self._born[task]
+        former: list[int] = []
         for position in reversed(range(len(self._dead))):
             if not wanted:
                 break
-            if all(user < first or finished >> (user - first) & 1 for user in self._dead[position].users):
-                wanted = self._take(position, wanted)
+            if all(map(has_finished, self._dead[position].users)):
+                wanted = self._take(position, wanted, former)
         taken = min(wanted, self._spare)
         self._spare, wanted = self._spare - taken, wanted - taken
         while wanted:
-            waits += self._dead[0].users
-            wanted = self._take(0, wanted)
+            wanted = self._take(0, wanted, former)
         self._dead += self._dying.pop(task, ())
-        return waits
+        for user in self._later_users.pop(task, ()):  # the pieces of a concat do not wait for each other
+            self._inherited[user] += former
+        return former + self._inherited.pop(task, [])
 
-    def _take(self, position: int, wanted: int) -> int:
+    def _take(self, position: int, wanted: int, former_users: list[int]) -> int:
         nbytes, users = self._dead[position]
         self._dead[position : position + 1] = [Temporary(nbytes - wanted, users)] * (nbytes > wanted)
+        former_users += users
         return max(wanted - nbytes, 0)
 
 
@@ -79,9 +85,12 @@ class _Assigner:
             closure |= self._through[task - self._first] if task >= self._first else 0
         return closure
 
+    def _is_among(self, task: int, tasks: int) -> bool:
+        return task < self._first or bool(tasks >> (task - self._first) & 1)
+
     def _stream(self, needs: Sequence[int]) -> int:
         finished, tails = self._closure(needs), self._tails
-        idle = [s for s, tail in enumerate(tails) if tail < self._first or finished >> (tail - self._first) & 1]
+        idle = [s for s, tail in enumerate(tails) if self._is_among(tail, finished)]
         if idle:
             return min(idle, key=lambda stream: tails[stream] not in needs)
         if len(tails) < MAX_STREAMS:
@@ -95,13 +104,15 @@ class _Assigner:
         if is_join:
             self._budget.join()
             needs = self._tails
-        needs = [*needs, *self._budget.claim(task, self._first, self._closure(needs))]
+        finished = self._closure(needs)
+        holders = self._budget.claim(task, lambda other: self._is_among(other, finished))
+        needs = [*needs, *(other for other in holders if not self._is_among(other, finished))]
         needs = sorted({max(other, self._first) for other in needs or [0] * bool(self._first)}, reverse=True)
         stream = self._stream(needs)
         previous = [tail for tail in self._tails[stream : stream + 1] if tail >= self._first]
         finished, waits = self._through[previous[0] - self._first] if previous else 0, []
         for other in needs:  # the latest first, since it may follow the others already
-            if not finished >> (other - self._first) & 1:
+            if not self._is_among(other, finished):
                 waits.append(other)
                 finished |= self._through[other - self._first]
         self._continued.update(other for other in needs if self.places[other].stream == stream)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ge.device.hbm import Allocation, Arena, Lifetime
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dims import Symbol
+from ge.graph.dims import Symbol, evaluate
 
 _SIZES = [lambda n, m: 1, lambda n, m: n, lambda n, m: m, lambda n, m: n * m, lambda n, m: n // 2 + m]
 
@@ -33,3 +33,18 @@ def test_a_plan_holds_for_other_sizes(drawn, typical, other):
 def test_a_chain_needs_two_buffers():
     arena = Arena.plan({Allocation(k, 64): Lifetime(k, k + 1) for k in range(100)}, {})
     assert arena.layout({})[1] == 128
+
+
+def test_sizes_far_from_the_typical_get_a_tight_plan_too():
+    n = Symbol("n")
+    sizes = [64 * n, 64 * n, n * n, 64 * n, 256 * n, 64 * n]
+    lives = [(0, 3), (1, 2), (2, 3), (3, 5), (4, 5), (5, 6)]
+    buffers = {
+        Allocation(k, 64 * size): Lifetime(*life) for k, (size, life) in enumerate(zip(sizes, lives, strict=True))
+    }
+    arena = Arena.plan(buffers, {"n": 1})
+    for size in (16, 100, 1000, 5000):
+        live = max(
+            sum(evaluate(a.nbytes, {"n": size}) for a, x in buffers.items() if x.first <= t <= x.last) for t in range(7)
+        )
+        assert arena.layout({"n": size}).nbytes == live

@@ -128,7 +128,7 @@ def test_hazard_31_a_buffer_is_reused_only_after_its_readers_on_every_stream(mon
         return allocation._replace(slot={name: slot for slot, name in program.names.items()}[names[allocation.slot]])
 
     tight = serial._executable.program.stages[0].arena
-    stage = program.stages[0]._replace(arena=Arena(tuple(map(renamed, tight.allocations)), tight.below))
+    stage = program.stages[0]._replace(arena=Arena(tuple(map(renamed, tight.allocations)), (), tight.stack))
     unsafe = dataclasses.replace(program, stages=(stage,))
     with pytest.raises(checker.PlanError, match="lies over buffer"):
         Launcher(Executable(unsafe), {}).run([X])
