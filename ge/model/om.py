@@ -146,6 +146,11 @@ class File:
             programs = (self._programs() if trust_code else None) or [None] * len(self._forms)
             return [Stored(self.name, f, self._arrays, p) for f, p in zip(self._forms, programs, strict=True)]
 
+    def outlines(self) -> list[Graph]:
+        """Each model's graph, to look at. No code is loaded."""
+        with _understanding(self.name):
+            return [Stored(self.name, form, self._arrays, None).outline for form in self._forms]
+
     def _programs(self) -> list[Any] | None:
         cache = json.loads(self._cache.tobytes() or "{}")
         if changed := [key for key, value in program_form.tag().items() if cache.get(key) != value]:

@@ -234,3 +234,13 @@ def test_numbas_containers_and_maths():
     np.testing.assert_allclose(ge.jit(op)(x), wanted, rtol=1e-12)
     with pytest.raises(errors.ArgumentError, match="custom op mixture: ValueError"):
         op(np.full(5, 60.0))
+
+
+def test_precision_modes_leave_it_in_its_own_dtypes(take):
+    order = np.arange(5)[::-1]
+    exact, narrow = (
+        ge.jit(lambda x, order: take(x, order), precision_mode=mode).compile(X[0], order)
+        for mode in ("must_keep_origin_dtype", "force_fp16")
+    )
+    np.testing.assert_array_equal(narrow.run([X[0], order])[0], X[0, ::-1], strict=True)
+    assert "Take_0" in str(ge.compare(exact, narrow, [X[0], order])["layers"])

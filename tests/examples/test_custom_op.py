@@ -59,6 +59,8 @@ def test_pyatc_writes_a_file_that_runs_without_the_plugin(workspace):
     check_dumps("dumps")
     os.remove("ops.py")
     workspace.undo()
+    assert atc.main(["--mode=1", "--om=spiking.om", "--json=graph.json"]) == 0
+    assert "CustomCall" in Path("graph.json").read_text()
     subprocess.run([sys.executable, "-c", RUN], check=True)
     check(*np.load("results.npz").values())
 

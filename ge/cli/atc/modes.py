@@ -121,7 +121,7 @@ def _to_json(flags: Flags, options: Options) -> None:
     if source.suffix.lower() != ".om" and ("framework" in flags or source.suffix.lower() == ".onnx"):
         graphs = [interface.apply(_import(source, options), options)]
     else:
-        graphs = [stored.outline for stored in om.File.at(source).models(trust_code=False)]
+        graphs = om.File.at(source).outlines()
     described = [describe.to_json(graph) for graph in graphs]
     _write_json(target, described[0] | {"graph": [graph for member in described for graph in member["graph"]]})
 
