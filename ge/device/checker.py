@@ -71,7 +71,7 @@ def memory(program: Program, sizes: Mapping[str, int]) -> Memory:
     return Memory(workspace, max(itertools.accumulate(changes)), total)
 
 
-class _Precedence:
+class Precedence:
     """Vector clocks: for each row, the last row of each stream that is sure to have finished before it starts."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
@@ -93,14 +93,17 @@ class _Precedence:
     def _including(self, row: int) -> list[int]:
         return [row if stream == self._tasks[row].stream else seen for stream, seen in enumerate(self._clocks[row])]
 
+    def holds(self, earlier: int, row: int) -> bool:
+        return self._clocks[row][self._tasks[earlier].stream or 0] >= earlier
+
     def require(self, earlier: Sequence[int], row: int, what: str) -> None:
         for other in earlier:
-            if self._clocks[row][self._tasks[other].stream or 0] < other:
+            if not self.holds(other, row):
                 names = (f"{task} ({self._tasks[task].name or self._tasks[task].opcode.name})" for task in (other, row))
                 raise PlanError("nothing makes task {} finish before task {} starts".format(*names) + f", {what}")
 
 
-def _check_data(tasks: Sequence[Task], order: _Precedence) -> None:
+def _check_data(tasks: Sequence[Task], order: Precedence) -> None:
     written: defaultdict[int, list[int]] = defaultdict(list)
     touched: defaultdict[int, list[int]] = defaultdict(list)
     for row, task in enumerate(tasks):
@@ -129,7 +132,7 @@ def verify(program: Program, sizes: Mapping[str, int]) -> None:
 
     It covers the stages whose sizes are all given.
     """
-    order = _Precedence(program.tasks)
+    order = Precedence(program.tasks)
     _check_data(program.tasks, order)
     for number, stage in enumerate(program.stages):
         if all(symbol.name in sizes for symbol in dims.symbols(*(a.nbytes for a in stage.arena.allocations))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ge.device.abi import Opcode, Slot
+from ge.device.checker import Precedence
 from ge.device.program import Program
 
 
@@ -14,9 +15,8 @@ def never_spoilt(program: Program) -> frozenset[int]:
     tasks = program.tasks
     if any(task.opcode == Opcode.JUMP and task.operands[0] <= number for number, task in enumerate(tasks)):
         return frozenset()
-    fallible = (n for n, task in enumerate(tasks) if task.fault or task.opcode in (Opcode.HOST, Opcode.READ_SIZE))
-    last = max(fallible, default=-1)
-    # The other tasks of its fork may run before it.
-    end = max([last + 1, *(task.operands[0] for task in tasks[: last + 1] if task.opcode == Opcode.FORK)])
-    touched = {slot for task in tasks[:end] for slot in task.access.buffers}
+    fallible = [n for n, task in enumerate(tasks) if task.fault or task.opcode in (Opcode.HOST, Opcode.READ_SIZE)]
+    order, latest = Precedence(tasks), {tasks[number].stream: number for number in fallible}.values()
+    at_risk = (task for number, task in enumerate(tasks) if not all(order.holds(other, number) for other in latest))
+    touched = {slot for task in at_risk for slot in task.access.buffers}
     return frozenset(position for position in program.overwritten if Slot.ARRAYS + position not in touched)

@@ -33,6 +33,7 @@ class Temporary(NamedTuple):
 
     nbytes: int
     users: list[int]
+    fillers: list[int]
 
 
 def dependences(accesses: Sequence[Access]) -> Needs:
@@ -54,16 +55,19 @@ def dependences(accesses: Sequence[Access]) -> Needs:
 def temporaries(accesses: Sequence[Access], nbytes: Callable[[Any], int]) -> list[Temporary]:
     """`nbytes` gives 0 for a buffer that outlasts the run."""
     users: defaultdict[Hashable, list[int]] = defaultdict(list)
+    fillers: defaultdict[Hashable, list[int]] = defaultdict(list)
     for task, access in enumerate(accesses):
         for buffer in access.buffers:
             users[buffer].append(task)
-    return [Temporary(size, tasks) for buffer, tasks in users.items() if (size := nbytes(buffer))]
+        for buffer in dict.fromkeys(access.fills):
+            fillers[buffer].append(task)
+    return [Temporary(size, tasks, fillers[buffer]) for buffer, tasks in users.items() if (size := nbytes(buffer))]
 
 
 def peak(buffers: Sequence[Temporary], order: Sequence[int]) -> int:
     turn = {task: position for position, task in enumerate(order)}
     changes = [0] * (len(order) + 1)
-    for nbytes, users in buffers:
+    for nbytes, users, _ in buffers:
         turns = [turn[task] for task in users]
         changes[min(turns)] += nbytes
         changes[max(turns) + 1] -= nbytes
@@ -73,7 +77,7 @@ def peak(buffers: Sequence[Temporary], order: Sequence[int]) -> int:
 def frugal_order(needs: Needs, buffers: Sequence[Temporary]) -> Sequence[int]:
     """The given order, or depth first if that lowers the peak. The hungriest operand leads (Sethi and Ullman)."""
     results, hunger = [0] * len(needs), [0] * len(needs)
-    for nbytes, users in buffers:
+    for nbytes, users, _ in buffers:
         results[users[0]] += nbytes
     operands = []
     for task, earlier in enumerate(needs):

@@ -34,11 +34,11 @@ class _Budget:
         self._born = [0] * count
         self._dying: defaultdict[int, list[Temporary]] = defaultdict(list)
         self._dead: list[Temporary] = []
-        self._later_users: defaultdict[int, list[int]] = defaultdict(list)  # by the task that a buffer is born in
+        self._siblings: defaultdict[int, list[int]] = defaultdict(list)  # fill the rest of what a task starts
         self._inherited: defaultdict[int, list[int]] = defaultdict(list)
         for buffer in buffers:
             self._born[buffer.users[0]] += buffer.nbytes
-            self._later_users[buffer.users[0]] += buffer.users[1:]
+            self._siblings[buffer.users[0]] += buffer.fillers[1:]
             self._dying[buffer.users[-1]].append(buffer)
 
     def join(self) -> None:
@@ -47,10 +47,10 @@ class _Budget:
 
     def claim(self, task: int, has_finished: Callable[[int], bool]) -> list[int]:
         """The tasks that used the bytes which `task` gets."""
-        wanted = self._born[task]
+        wanted, siblings = self._born[task], self._siblings.pop(task, [])
         former: list[int] = []
         for position in reversed(range(len(self._dead))):
-            if not wanted:
+            if not wanted or siblings:  # they would have to wait for this task's own predecessors
                 break
             if all(map(has_finished, self._dead[position].users)):
                 wanted = self._take(position, wanted, former)
@@ -59,13 +59,13 @@ class _Budget:
         while wanted:
             wanted = self._take(0, wanted, former)
         self._dead += self._dying.pop(task, ())
-        for user in self._later_users.pop(task, ()):  # the pieces of a concat do not wait for each other
-            self._inherited[user] += former
+        for sibling in siblings:
+            self._inherited[sibling] += former
         return former + self._inherited.pop(task, [])
 
     def _take(self, position: int, wanted: int, former_users: list[int]) -> int:
-        nbytes, users = self._dead[position]
-        self._dead[position : position + 1] = [Temporary(nbytes - wanted, users)] * (nbytes > wanted)
+        nbytes, users, _ = self._dead[position]
+        self._dead[position : position + 1] = [Temporary(nbytes - wanted, users, [])] * (nbytes > wanted)
         former_users += users
         return max(wanted - nbytes, 0)
 
