@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -171,5 +172,6 @@ _LOOPS: dict[np.ufunc, Loop] = {
 }
 for _ufunc, _loop in _LOOPS.items():
     register(_ufunc, _loop)
-for _name, _loop in {"erf": op_loop("Erf"), "erfc": _erfc, "expit": op_loop("Sigmoid")}.items():
+_SCIPY_LOOPS: dict[str, Callable[..., Any]] = {"erf": op_loop("Erf"), "erfc": _erfc, "expit": op_loop("Sigmoid")}
+for _name, _loop in _SCIPY_LOOPS.items():
     FUNCTIONS[f"scipy.special.{_name}"] = functools.partial(call_ufunc, _loop)
