@@ -42,7 +42,7 @@ def estimate(report: Mapping[str, Any]) -> Group:
     time = "depends on the sizes" if total is None else f"{duration(total / 1e6)}, from a cost model and not measured"
     notes = [f"It assumes that {assumption}." for assumption in report["assumptions"]]
     if total is not None and not soc["is_validated"]:
-        notes.append("No timing of a whole network on this chip was available to check it against.")
+        notes.append("It is rough: the model is not calibrated on whole networks for this chip.")
     return Group(tasks, Text.assemble((f"Estimated time on {soc['name']}: ", "bold"), time), *map(Text, notes))
 
 

@@ -33,6 +33,7 @@ class Demand(NamedTuple):
     l2: Any
     memory: Any
     cores: Any
+    launches: Any
 
 
 class Cost(NamedTuple):
@@ -57,6 +58,13 @@ def _tile_depth(itemsize: int) -> int:
 
 def _ceildiv(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def _dense(product: Product) -> Product:
+    """The cube takes a depthwise convolution a tile of channels at a time, with each tap's weights on a diagonal."""
+    if not product.is_depthwise:
+        return product
+    return product._replace(batch=_ceildiv(product.batch, _TILE), n=_TILE, k=product.k * _TILE, channels=_TILE)
 
 
 class _Tiling(NamedTuple):
@@ -95,10 +103,24 @@ def _best_tiling(product: Product, core: Core, cores: int, l2_bytes_per_cycle: f
     return min(tilings, key=lambda tiling: tiling.cycles + tiling.nbytes / tiling.cores / l2_bytes_per_cycle)
 
 
+def _retiled(product: Product | None, core: Core) -> list[int]:
+    """The bytes of each copy that a batch of ragged matrices needs.
+
+    Products leave their results in whole tiles, and those split into a batch only if the matrices are whole tiles too.
+    Any others, such as attention's heads over 197 tokens, are copied out of tiles and then into padded ones.
+    """
+    if not product or core.retiles_on_load or product.batch == 1 or product.has_weights:
+        return []
+    m, n, k = product.m, product.n, product.k
+    ragged = [(a, b) for a, b in ((m, k), (k, n), (m, n)) if a % _TILE or b % _TILE]
+    return [product.batch * a * b * product.itemsize for a, b in ragged] * 2
+
+
 def demand(task: Work, memory_bytes: int, soc: Soc) -> Demand:
     """`memory_bytes` is the part of the task's traffic that L2 does not serve."""
     l2_bytes_per_us, nbytes, cube_us = soc.l2_gb_per_s * 1e3, task.nbytes, 0.0
-    if (product := task.product) and product.flops:
+    if task.product and task.product.flops:
+        product = _dense(task.product)
         tiling = _best_tiling(product, soc.core, soc.cube_cores, l2_bytes_per_us / soc.mhz / soc.cube_cores)
         cube_us, share = tiling.cycles / soc.mhz, tiling.cores / soc.cube_cores
         right_bytes = product.batch * product.k * product.n * product.itemsize
@@ -109,13 +131,17 @@ def demand(task: Work, memory_bytes: int, soc: Soc) -> Demand:
     room = soc.core.unified // 2  # the other half is being filled meanwhile
     if task.row_bytes > room:
         nbytes += sum(access.nbytes for access in task.reads)
+    copies = _retiled(task.product, soc.core)
+    nbytes += 2 * sum(copies)
+    memory_bytes += sum(2 * max(size - soc.l2_bytes // 2, 0) for size in copies)
     cores = share * soc.vector_cores
     return Demand(
         cube=cube_us,
-        vector=task.vector_bytes / _VECTOR_BYTES / cores / soc.mhz,
+        vector=(task.vector_bytes + sum(copies)) / _VECTOR_BYTES / cores / soc.mhz,
         l2=nbytes / (l2_bytes_per_us * share) + math.ceil(nbytes / cores / room) * _TRANSFER_US,
         memory=memory_bytes / (soc.memory_gb_per_s * 1e3),
         cores=share,
+        launches=1 + len(copies),
     )
 
 
@@ -135,7 +161,7 @@ def price(task: Work, memory_bytes: int, soc: Soc) -> Cost:
         return Cost(_HOST_US, task.nbytes / _LINK_BYTES_PER_US, "host", {})
     needs = demand(task, memory_bytes, soc)
     times = sustained(needs, soc.calibration)
-    busy_us, launch_us = overlapped(times), soc.calibration.launch_us
+    busy_us, launch_us = overlapped(times), soc.calibration.launch_us * needs.launches
     limit = max(times, key=times.__getitem__) if busy_us > launch_us else "launch"
     if not busy_us:
         return Cost(launch_us, 0.0, limit, {})

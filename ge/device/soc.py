@@ -19,6 +19,7 @@ class Core(NamedTuple):
     unified: int  # holds the vector unit's operands
     drain: int  # bytes that leave L0C in a cycle
     is_split: bool = False  # whether cube and vector units are separate cores, which can run different tasks
+    retiles_on_load: bool = False  # whether it cuts plain matrices into the cube's tiles as it loads them
 
 
 class Calibration(NamedTuple):
@@ -43,7 +44,7 @@ class Soc(NamedTuple):
     l2_gb_per_s: float
     core: Core
     calibration: Calibration
-    is_validated: bool = False  # whether estimates for whole networks were checked against timings of this chip
+    is_validated: bool = False  # whether its constants were fitted to, and checked against, whole networks
 
 
 # Sources, which docs/device.md spells out: cores, buffers and L2 sizes are from mindspore-ai/akg (910B buffers from
@@ -53,12 +54,12 @@ class Soc(NamedTuple):
 # 910B, an L2 that gives each core 128 bytes a cycle, the width of the path into its unified buffer.
 _CORE_310 = Core(1024 * _KIB, 256 * _KIB, 248 * _KIB, 512)
 _CORE = Core(1024 * _KIB, 256 * _KIB, 256 * _KIB, 512)
-_CORE_910B = Core(512 * _KIB, 128 * _KIB, 192 * _KIB, 128, is_split=True)
+_CORE_910B = Core(512 * _KIB, 128 * _KIB, 192 * _KIB, 128, is_split=True, retiles_on_load=True)
 
-_FIT_310 = Calibration(3.0, 0.8, 0.5, 0.5, 0.7)
-_FIT_310B = Calibration(3.0, 0.8, 0.5, 0.5, 0.7)
-_FIT_310P = Calibration(3.0, 0.8, 0.5, 0.5, 0.7)
-_FIT_910B = Calibration(3.0, 0.8, 0.5, 0.5, 0.7)
+_FIT_310 = Calibration(launch_us=5.8, cube=1.0, vector=0.41, l2=0.34, memory=1.0)
+_FIT_310B = Calibration(launch_us=4.5, cube=1.0, vector=0.65, l2=0.8, memory=1.0)
+_FIT_310P = Calibration(launch_us=5.5, cube=0.95, vector=0.35, l2=0.61, memory=1.0)
+_FIT_910B = Calibration(launch_us=5.8, cube=1.0, vector=0.42, l2=0.88, memory=0.56)
 
 SOCS = (
     Soc("Ascend310", 8 * _GIB, 2, 2, 670, 51.2, 8 * _MIB, 172, _CORE_310, _FIT_310, is_validated=True),

@@ -15,6 +15,8 @@ class Product(NamedTuple):
     channels: int
     itemsize: int  # of the operands
     left_bytes: int  # the distinct ones: a convolution's windows overlap
+    has_weights: bool = False
+    is_depthwise: bool = False  # then `batch` counts the channels, and k the taps
 
     @property
     def flops(self) -> int:

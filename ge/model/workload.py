@@ -1,37 +1,24 @@
-"""The tasks that a graph would be on the chip, and the work in each, read from their loop IR."""
+"""The tasks that a graph would be on the chip, in order, with its branches and loops laid out."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
-from ge.codegen.loops import Address, Kernel, Term, extent
 from ge.codegen.schedule import outermost
 from ge.codegen.steps import Buffer, CallOut, Launch, Repeat, Step, Switch
 from ge.device import cost
 from ge.device.soc import Soc
-from ge.device.work import Access, Product, Work
+from ge.device.work import Access, Work
 from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph.dims import Dim
 from ge.graph.ir import Graph
+from ge.model.kernel_work import KernelWork
 from ge.model.trip_counts import Scalars
-from ge.ops import primitives as p
 from ge.ops.scope import suspended
 from ge.options import Options
 from ge.passes.device_form import device_form
 
 DATA_SIZE = 100  # stands for a size that depends on data
-
-# Vector instructions for one primitive, where that is not 1. That of exp is published, and the others are assumed.
-_INSTRUCTIONS = {
-    **dict.fromkeys(("literal", "load", "dot", "bitcast"), 0),
-    **dict.fromkeys(("exp", "log", "sqrt", "div", "reduce"), 2),
-    **dict.fromkeys(("tanh", "pow", "running", "floordiv", "truncdiv", "mod", "fmod"), 8),
-    **dict.fromkeys(("erf", "sin", "cos", *p.LIBM), 16),
-    "argsort": 64,
-}
-_LOOKUP_BYTES = 256  # the scalar unit finds one address in the time of a whole vector instruction
 
 
 class Workload:
@@ -119,9 +106,6 @@ class _Lister:
             self.assumptions[f"a size that depends on data is {DATA_SIZE}"] = None
         return max(dims.evaluate(dim, {**self._sizes, **unknown}), 0)
 
-    def _volume(self, variables: Iterable[Symbol]) -> int:
-        return math.prod(self._value(extent(variable)) for variable in variables)
-
     def _access(self, buffer: Buffer, nbytes: int) -> Access:
         root = buffer.root
         outside = "input" if root.is_input else "output" if root in self._outputs else None
@@ -129,61 +113,10 @@ class _Lister:
         size = self._value(root.type.nbytes)
         return Access(self._numbers.setdefault(root, len(self._numbers)), min(nbytes, size), size, kind)
 
-    def _accesses(self, places: Sequence[tuple[Address, Iterable[Symbol]]]) -> tuple[Access, ...]:
-        totals: Counter[Buffer] = Counter()
-        for address, variables in places:
-            totals[address.buffer.root] += self._volume(variables) * address.buffer.root.type.dtype.itemsize
-        return tuple(self._access(buffer, nbytes) for buffer, nbytes in totals.items())
-
     def _work(self, launch: Launch) -> Work:
-        kernel = launch.kernel
-        flops = nbytes = 0
-        for term in kernel.terms:
-            points = self._volume(term.free.union(term.detail.nest) if term.op == "reduce" else term.free)
-            instructions = _INSTRUCTIONS.get(term.op, 1)
-            nbytes += points * instructions * max(item.dtype.itemsize for item in (term, *term.args))
-            flops += points * (instructions > 0 and term.op not in ("cast", "index"))
-        lookups = [term.args for term in kernel.find("load")] + [store.lookups for store in kernel.stores]
-        for terms in filter(None, lookups):
-            nbytes += self._volume(frozenset().union(*(term.free for term in terms))) * _LOOKUP_BYTES
-        products = kernel.find("dot")
+        work = KernelWork(launch.kernel, self._value)
+        reads, writes = (tuple(self._access(*item) for item in side.items()) for side in (work.reads(), work.writes()))
+        product = work.product()
         return Work(
-            launch.names,
-            "cube" if products else "vector",
-            self._accesses([(term.detail, term.free) for term in kernel.find("load")]),
-            self._accesses([(store.address, kernel.nest + store.nest) for store in kernel.stores]),
-            self._product(products[0]) if products else None,
-            flops,
-            nbytes,
-            self._row_bytes(kernel),
+            launch.names, "cube" if product else "vector", reads, writes, product, *work.vector_work(), work.row_bytes()
         )
-
-    def _row_bytes(self, kernel: Kernel) -> int:
-        """Of a row that is reduced and then gone over again, as in a softmax."""
-        revisited = {store.nest for store in kernel.stores}
-        rows = (term for term in kernel.find("reduce") if term.detail.nest in revisited)
-        return max((self._volume(term.detail.nest) * term.dtype.itemsize for term in rows), default=0)
-
-    def _product(self, dot: Term) -> Product:
-        left, right = map(_under_casts, dot.args)
-        inner = set(dot.detail.nest)
-        batch, m, n = (
-            self._volume(variables - inner)
-            for variables in (left.free & right.free, left.free - right.free, right.free - left.free)
-        )
-        k = channels = self._volume(inner)
-        left_bytes = batch * m * k * left.dtype.itemsize
-        if left.op == "load":
-            source = left.detail.buffer.type
-            left_bytes = min(left_bytes, self._value(source.nbytes))
-            is_windowed = any(inner & call.symbols for call in dims.calls(left.detail.offset))
-            if is_windowed and (last := self._value(source.shape[-1])) and k % last == 0:
-                channels = last
-        return Product(batch, m, n, k, channels, max(left.dtype.itemsize, right.dtype.itemsize), left_bytes)
-
-
-def _under_casts(term: Term) -> Term:
-    """The narrowest form of an operand."""
-    while term.op == "cast" and term.args[0].dtype.itemsize <= term.dtype.itemsize:
-        (term,) = term.args
-    return term

@@ -9,6 +9,7 @@ import onnx.parser
 import pytest
 
 import ge
+from bench.ascend import timings
 from ge.es_api import es_all as es
 
 
@@ -116,3 +117,39 @@ def test_sizes_that_depend_on_data_and_empty_ones():
     model = ge.compile(graph)
     for shapes in ("a:0,4;b:4,5", "a:3,0;b:0,5"):
         assert [task["limit"] for task in model.report(shapes)["tasks"]] == ["launch"]
+
+
+def test_a_depthwise_convolution_is_cube_work_and_a_weighted_sum_is_not():
+    def depthwise(x):
+        return es.DepthwiseConv2D(x, weights(3, 3, 32, 1), strides=(1, 2, 2, 1), pads=(1, 1, 1, 1))
+
+    (task,) = estimate(depthwise, zeros(1, 16, 16, 32))["tasks"]
+    assert (task["unit"], task["flops"]) == ("cube", 2 * 8 * 8 * 32 * 9)
+    (task,) = estimate(lambda x: (x * weights(4, 32)).sum(-1), zeros(16, 4, 32))["tasks"]
+    assert task["unit"] == "vector"
+
+
+def test_independent_branches_overlap():
+    def branches(x):
+        return [x @ weights(64, 16 * k) for k in range(1, 5)]
+
+    many, one = (estimate(branches, zeros(16, 64), enable_single_stream=flag) for flag in (False, True))
+    assert (many["streams"], one["streams"]) == (4, 1)
+    assert many["estimated_us"] < 0.5 * one["estimated_us"]
+
+
+@pytest.mark.parametrize(
+    ("model", "soc", "batch", "pinned_us"),
+    [
+        ("ResNet-18", "Ascend310P3", 8, 822.7),
+        ("MobileNetV1", "Ascend310B1", 16, 7392),
+        ("MobileNetV1", "Ascend310", 1, 821.5),
+    ],
+)
+def test_pinned_estimates_lie_near_published_timings(model, soc, batch, pinned_us):
+    """When a change moves these, run `python -m bench.ascend`, and bring docs/device.md up to date."""
+    (timing,) = (t for t in timings.read() if (t.model, t.soc, t.batch) == (model, soc, batch))
+    graph = timings.graph(model, np.float32, ((batch, *timing.shape),))
+    figures = ge.estimate(graph, soc_version=soc, **timings.options(timing.has_aipp))
+    assert figures["estimated_us"] == pytest.approx(pinned_us, rel=0.005)
+    assert figures["estimated_us"] == pytest.approx(timing.measured_us, rel=0.2)

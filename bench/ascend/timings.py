@@ -1,0 +1,104 @@
+"""The published float16 timings, each with the tasks that `force_fp16` gives its network."""
+
+from __future__ import annotations
+
+import csv
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench.ascend.networks import NETWORKS
+from ge import Graph, compiler
+from ge.device import soc
+from ge.device.work import Work
+from ge.es_api import GraphBuilder
+from ge.model.files import write_atomically
+from ge.model.workload import Workload
+from ge.options import Options
+from ge.passes.dumps import Dumps
+
+# The source names only the server. Its peak needs 24 cores, and the 910B2 is the slower of the two chips with so many.
+_SOCS = {"Ascend910B_unknown_sku": "Ascend910B2"}
+_AIPP = {"aipp_mode": "static", "input_format": "RGB888_U8"} | {
+    f"{key}_chn_{channel}": value for key, value in (("min", 120.0), ("var_reci", 0.017)) for channel in range(3)
+}
+
+
+class Timing(NamedTuple):
+    model: str
+    shape: tuple[int, ...]
+    batch: int
+    soc: str
+    measured_us: float
+    is_chip_named: bool
+    has_aipp: bool
+    is_suspect: bool  # it breaks its own series. It is fitted and counted all the same.
+
+    @property
+    def family(self) -> str:
+        return NETWORKS[self.model][0]
+
+    @property
+    def is_fitted(self) -> bool:
+        """Not if the chip is a guess, nor for a short eager call, which is mostly the host's time. All are tested."""
+        return self.is_chip_named and not (self.model.startswith("op:") and self.measured_us < 40)
+
+    def __str__(self) -> str:
+        return f"{self.model}, {'x'.join(map(str, self.shape))}, batch {self.batch}"
+
+
+def read() -> Iterator[Timing]:
+    """Leaves out other precisions, and the three timings that include the CPU's work on the images."""
+    with Path(__file__).with_name("measured.csv").open(encoding="utf-8", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["precision"] in ("fp16", "fp16_assumed")]
+    for row in rows:
+        shape, batch, value = tuple(map(int, row["input_shape"].split("x"))), int(row["batch"]), float(row["value"])
+        microseconds = {
+            "samples_per_s": batch / value * 1e6,
+            "latency_ms": value * 1e3,
+            "latency_us": value,
+            "tflops": 2 * math.prod(shape) / value / 1e6,
+        }
+        if row["metric"] != "e2e_latency_ms":
+            chip = _SOCS.get(row["soc"], row["soc"])
+            marks = (chip == row["soc"], "AIPP" in row["source"], "suspect" in row["source"])
+            yield Timing(row["model"], shape, batch, chip, microseconds[row["metric"]], *marks)
+
+
+def _inputs(timing: Timing) -> tuple[Any, list[tuple[int | str, ...]]]:
+    """Their dtype and shapes. Symbolic sizes let one graph serve many timings."""
+    if timing.family == "MatMul":
+        m, k, n = timing.shape
+        return np.float16, [(m, k), (k, n)]
+    if timing.family == "Copy":
+        return np.float16, [timing.shape]
+    if timing.family == "BERT":
+        return np.int64, [("batch", "length")] * 3
+    return np.float32, [("batch", *timing.shape)]
+
+
+def graph(model: str, dtype: Any, shapes: tuple[tuple[int | str, ...], ...]) -> Graph:
+    builder = GraphBuilder("network")
+    inputs = [builder.create_input(k, name=f"x{k}", dtype=dtype, shape=shape) for k, shape in enumerate(shapes)]
+    return builder.build([NETWORKS[model][1](*inputs)])
+
+
+def options(has_aipp: bool) -> dict[str, Any]:
+    return {"precision_mode": "force_fp16"} | ({"insert_op_conf": _AIPP} if has_aipp else {})
+
+
+@lru_cache(maxsize=1)
+def _workload(model: str, dtype: Any, shapes: tuple[tuple[int | str, ...], ...], has_aipp: bool) -> Workload:
+    """As `ge.estimate` finds it, without also planning the host's memory."""
+    parsed = Options.parse(options(has_aipp))
+    return Workload(compiler._final_form(graph(model, dtype, shapes), parsed, Dumps(write_atomically)), parsed)
+
+
+def tasks(timing: Timing) -> list[Work]:
+    dtype, declared = _inputs(timing)
+    workload = _workload(timing.model, dtype, tuple(declared), timing.has_aipp)
+    return workload.tasks({"batch": timing.batch, "length": timing.shape[0]}, soc.lookup(timing.soc))[0]
