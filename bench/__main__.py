@@ -1,6 +1,6 @@
 """Time ge beside its peers, and print the ratio table.
 
-usage: python -m bench [-k EXPRESSION] [--engines ge,numpy,jax,ort] [--rounds N] [other options of pytest]
+usage: python -m bench [-k EXPRESSION] [--engines ge,numpy,jax,ort,single] [--rounds N] [other options of pytest]
 
     python -m bench -k "softmax and large" --engines ge,jax
     GE_NUM_THREADS=1 python -m bench --benchmark-json times.json

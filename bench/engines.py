@@ -17,7 +17,8 @@ from ge.device import host
 
 Call = Callable[[], Array]
 
-ENGINES = {"ge": "ge", "numpy": "NumPy", "jax": "jax.jit", "ort": "ORT"}  # on the command line, and in the table
+# On the command line, and in the table.
+ENGINES = {"ge": "ge", "numpy": "NumPy", "jax": "jax.jit", "ort": "ORT", "single": "one stream"}
 
 
 class Namespace:

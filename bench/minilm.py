@@ -21,9 +21,9 @@ def _tokens(shape: Shape) -> tuple[Array, Array]:
 
 
 @functools.cache
-def _encoder() -> Any:
+def _encoder(enable_single_stream: bool) -> Any:
     """One compilation, with symbolic sizes, serves every shape."""
-    return embed.make_encoder(embed.load_weights())
+    return embed.make_encoder(embed.load_weights(), enable_single_stream=enable_single_stream)
 
 
 def in_float64(shape: Shape) -> Array:
@@ -31,8 +31,8 @@ def in_float64(shape: Shape) -> Array:
     return embed.make_encoder(weights).__wrapped__(*_tokens(shape))["tokens"]
 
 
-def with_ge(shape: Shape) -> Call:
-    encode, (ids, mask) = _encoder(), _tokens(shape)
+def with_ge(shape: Shape, enable_single_stream: bool = False) -> Call:
+    encode, (ids, mask) = _encoder(enable_single_stream), _tokens(shape)
     return lambda: encode(ids, mask)["tokens"]
 
 

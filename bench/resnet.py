@@ -36,8 +36,8 @@ def _inputs() -> dict[str, Array]:
     return {"pixel_values": np.random.default_rng(0).standard_normal(SHAPE, np.float32)}
 
 
-def with_ge() -> Call:
-    model, inputs = ge.compile(_onnx_file()), _inputs()
+def with_ge(enable_single_stream: bool = False) -> Call:
+    model, inputs = ge.compile(_onnx_file(), enable_single_stream=enable_single_stream), _inputs()
     return lambda: model.run(inputs)[0]
 
 

@@ -12,11 +12,11 @@ from rich.table import Column, Table
 
 from bench.engines import ENGINES
 from bench.machine import Limits
-from bench.workloads import MICRO, RESNET, START_UPS, TINY, WORKLOADS, StartUp, Workload
+from bench.workloads import BRANCHES, MICRO, RESNET, START_UPS, TINY, WORKLOADS, StartUp, Workload
 from ge.cli.units import duration
 from ge.device import host
 
-WIDTH = 132
+WIDTH = 160
 NOTES = """\
 Times are medians over alternating rounds, after each output is checked against NumPy in float64. All data is float32.
 "vs" is the peer's time over ge's: above 1, ge is faster. "peak" is ge's share of the FMA peak.
@@ -25,7 +25,8 @@ the graphs written for a case. jax.jit gets device-resident inputs and block_unt
 tiny_call, where it too takes and returns NumPy arrays. In minilm, both engines have symbolic batch and length, ORT
 runs onnx/model.onnx of Xenova/all-MiniLM-L6-v2 as published, and ge also pools the token states. resnet50 has a
 symbolic batch, and is checked against ORT. resnet50-convert is the whole atc command with an empty kernel cache, and
-resnet50-load is ge.load in a new process, imports aside; for both, ORT's time is that of starting a session there."""
+resnet50-load is ge.load in a new process, imports aside; for both, ORT's time is that of starting a session there.
+"one stream" is ge with enable_single_stream, on all threads."""
 
 Medians = Mapping[tuple[str, str], float]  # seconds, by workload and engine
 
@@ -96,6 +97,7 @@ def _targets(medians: Medians, limits: Limits) -> Table:
             1,
             times,
         ),
+        ("Small parallel branches vs one stream", _mean_speed_up(medians, BRANCHES, "single"), 1.3, times),
         ("Loading the .om vs one session start", _speed_up(medians, "resnet50-load", "ort"), 1, times),
     ]
     table = Table("target", "at least", "measured", "", box=box.SIMPLE_HEAD, pad_edge=False)

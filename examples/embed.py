@@ -36,7 +36,7 @@ LAYERS, HEADS, WIDTH = 6, 12, 384
 MAX_TOKENS = 256  # where the model's authors cut a text; the encoder itself takes up to 512
 
 
-def make_encoder(weights: Mapping[str, ndarray]) -> Any:
+def make_encoder(weights: Mapping[str, ndarray], **options: Any) -> Any:
     """The model as a function of token ids and their mask, both [batch, length]. It compiles once for all sizes."""
 
     def dense(x: ndarray, name: str) -> ndarray:
@@ -47,7 +47,7 @@ def make_encoder(weights: Mapping[str, ndarray]) -> Any:
         x = x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + 1e-12)
         return x * weights[f"{name}.LayerNorm.weight"] + weights[f"{name}.LayerNorm.bias"]
 
-    @ge.jit(dynamic={"ids": {0: "batch", 1: "length"}, "mask": {0: "batch", 1: "length"}})
+    @ge.jit(dynamic={"ids": {0: "batch", 1: "length"}, "mask": {0: "batch", 1: "length"}}, **options)
     def encode(ids: ndarray, mask: ndarray) -> dict[str, ndarray]:
         batch, length = ids.shape
         is_token = mask != 0
