@@ -22,6 +22,7 @@ lint: $(VENV)/.lint $(VENV)/.bench
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m bench
+	$(BIN)/python -m bench.passes
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
         "docs/precision.md",
         "docs/sessions.md",
         "docs/custom_ops.md",
+        "docs/passes.md",
     ],
 )
 def test_the_examples_run(page):

@@ -85,7 +85,8 @@ def encode(graph: Graph, number_of: Callable[[Any], int]) -> Json:
         for margin, claim, source, error in graph.guards
     ]
     hints = {name: int(size) for name, size in graph.hints.items()}
-    return _encode_body(graph, number_of) | {"guards": guards, "hints": hints, "replayable": graph.is_replayable}
+    form = _encode_body(graph, number_of) | {"guards": guards, "hints": hints, "replayable": graph.is_replayable}
+    return form | ({"fusion": graph.fusion_summary} if graph.fusion_summary else {})
 
 
 def _encode_body(graph: Graph, number_of: Callable[[Any], int]) -> Json:
@@ -137,6 +138,7 @@ def decode(form: Json, constants: Sequence[Any], code: Sequence[Code] = ()) -> G
         for g in form["guards"]
     )
     body = _decode_body(form, constants, code)
+    body.fusion_summary = {name: dict(counts) for name, counts in dict(form.get("fusion", {})).items()}
     return replace(body, guards=guards, hints=dict(form["hints"]), is_replayable=form["replayable"])
 
 
@@ -214,5 +216,6 @@ def reapply(stated: Graph) -> Graph:
     guards = (guard._replace(margin=dims.substitute(guard.margin, sizes)) for guard in stated.guards)
     scope.guards = {guard.margin: guard for guard in guards} | scope.guards
     graph = scope.finish(stated.name, outputs, stated.output_names)
+    graph.fusion_summary = stated.fusion_summary
     graph.is_replayable, graph.rebuild = stated.is_replayable, partial(variant, graph) if stated.is_replayable else None
     return graph

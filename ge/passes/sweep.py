@@ -17,7 +17,8 @@ from ge.errors import (
     TraceError,
     UnsupportedError,
 )
-from ge.graph.ir import Node, Value
+from ge.graph import dims
+from ge.graph.ir import Graph, Guard, Node, Value
 from ge.ops.operands import ValueNeededError
 from ge.passes.editor import GraphEditor
 from ge.passes.matching import Miss
@@ -110,13 +111,17 @@ class Sweep:
             if not (isinstance(error, _TYPE_ERRORS) or needs_a_size or is_refused):
                 raise
             cause = f"{error.subject}: {error.cause}".removeprefix(": ")
-            raise Declined(f"the replacement is invalid for the matched shapes and dtypes: {cause}") from None
+            verdict = (
+                "it needs a symbolic size" if needs_a_size else "the replacement is invalid for the matched shapes"
+            )
+            raise Declined(f"{verdict}: {cause}") from None
         finally:
             assumed = [root.guards.popitem()[1] for _ in range(len(root.guards) - guard_count)]
-        if assumed:
-            raise Declined(f"the replacement needs {assumed[-1].claim}, which the graph's shapes do not promise")
+        if unmet := [guard for guard in assumed if not _may_assume(guard, editor._root._original)]:
+            raise Declined(f"the replacement needs {unmet[-1].claim}, which the graph's shapes do not promise")
         if left := [value for value in found.outputs[len(news) :] if editor._is_used(value)]:
             raise Declined(f"{left[0]} is used, and the replacement gives nothing for it")
+        root.guards.update((guard.margin, guard) for guard in assumed)
         return news
 
     def _count_generation(self, editor: GraphEditor, found: Occurrence, added: Sequence[Node]) -> None:
@@ -130,6 +135,16 @@ class Sweep:
                 self.source,
             )
         self._generations.update(dict.fromkeys([*matched, *added], generation))
+
+
+def _may_assume(guard: Guard, graph: Graph) -> bool:
+    """A replacement may assume only that inputs are not empty. A call with empty ones then gets a variant."""
+    symbols = dims.symbols(guard.margin)
+    if graph.rebuild is None or not symbols <= dims.symbols(*(size for x in graph.inputs for size in x.type.shape)):
+        return False
+    if any(graph.hints.get(symbol.name) == 0 for symbol in symbols):  # this is that variant
+        return False
+    return dims.is_nonnegative(dims.substitute(guard.margin, {symbol.name: symbol + 1 for symbol in symbols}))
 
 
 def _outside_use(editor: GraphEditor, found: Occurrence) -> str | None:

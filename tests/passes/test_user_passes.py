@@ -70,6 +70,7 @@ def test_jit_follows_edits_to_a_plugin_and_a_saved_model_needs_none(tmp_path, mo
     monkeypatch.delenv(VARIABLE)
     np.testing.assert_array_equal(negate(x=X), -X)
     np.testing.assert_array_equal(ge.load(tmp_path / "m.om", trust_code=False).run([X])[0], X * 3)
+    assert all("Scale" in ge.load(tmp_path / "m.om", trusts).report()["fusion"] for trusts in (False, True))
 
 
 def test_jit_follows_registrations(register):
@@ -173,6 +174,24 @@ def test_a_variant_for_other_sizes_is_judged_anew(register, tmp_path):
     model.save(tmp_path / "m.om")
     with pytest.raises(ge.GEError, match="needs n == n2"):  # the file no longer knows that y gave the size
         ge.load(tmp_path / "m.om").run([X[0, :1], X[1]])
+
+
+def test_a_replacement_may_assume_that_inputs_are_not_empty(register):
+    register(fusion(lambda x: -x[0], lambda x: np.minimum(0 - x[0], (0 - x[0]).max())))
+    negate = ge.jit(lambda x: -x, dynamic={"x": {0: "n"}})
+    for x, replacements in [(X[0], 1), (X[0, :0], 0)]:
+        np.testing.assert_array_equal(negate(x), -x, strict=True)
+        assert negate.compile(x).report()["fusion"]["Test"]["replacements"] == replacements
+    assert negate.compile(X[0]).run([X[0, :0]])[0].shape == (0,)
+
+
+def test_sessions_load_plugins(tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLE, str(tmp_path))
+    with ge.Session() as session:
+        for factor in (2, 3):
+            (tmp_path / "scale.py").write_text(PLUGIN.format(factor=factor))
+            session.add_graph(factor, record(np.negative, X))
+            np.testing.assert_array_equal(session.run_graph(factor, [X])[0], X * factor)
 
 
 class ExpandLayerNorm(DecomposePass):
