@@ -44,7 +44,7 @@ class Sweep:
     _generations: dict[Node, int] = field(default_factory=dict)
 
     def run(self, editor: GraphEditor) -> None:
-        # A replacement can also free a tensor whose other user stood in the way of an earlier match.
+        # Besides making nodes, a replacement can free a tensor whose other user stood in the way of an earlier match.
         while self._round(editor):
             pass
         for node in editor.nodes:
@@ -58,16 +58,18 @@ class Sweep:
             self.run(child)
 
     def _round(self, editor: GraphEditor) -> bool:
+        """New nodes wait for the next round, so that a result that gathers users is not replaced again and again.
+
+        What is made from them does not wait, so that a pass that feeds on itself is stopped before the graph swells.
+        """
         pending, is_changed = editor.nodes[::-1], False
         while pending:
             node = pending.pop()
-            if (
-                node.type in self.op_types
-                and node in editor._ranks
-                and (added := self._visit(editor, node)) is not None
-            ):
-                pending += reversed(added)
-                is_changed = True
+            if node.type in self.op_types and node in editor._ranks:
+                is_new = node in self._generations
+                if (added := self._visit(editor, node)) is not None:
+                    pending += reversed(added) if is_new else ()
+                    is_changed = True
         return is_changed
 
     def _visit(self, editor: GraphEditor, node: Node) -> list[Node] | None:
