@@ -45,7 +45,8 @@ class Gemm(PatternFusionPass):
         return inputs[0] @ inputs[1] + inputs[2]
 
     def replacement(self, inputs: Any) -> Any:
-        return es.GEMM(*inputs, 1, 1)
+        a, b, c = inputs
+        return es.GEMM(a, b, c, 1, 1)
 
 
 class BothRoots(PatternFusionPass):
