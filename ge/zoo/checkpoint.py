@@ -1,0 +1,129 @@
+"""The files of a Hugging Face checkpoint, in a folder or on the hub."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
+from ge.graph.constants import Array
+from ge.model import files
+from ge.zoo.extras import require
+
+Json = dict[str, Any]
+
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_DTYPES = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype(np.float16), "F32": np.dtype(np.float32)}
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_FETCH_AGAIN = "Download or copy the file again."
+
+
+class Checkpoint:
+    """A folder, or else the name of a repository, whose files are downloaded as they are asked for."""
+
+    def __init__(self, model: files.PathLike) -> None:
+        path = Path(os.path.expanduser(files.as_path(model)))
+        self.name = os.fsdecode(model)
+        self._folder = path if os.path.isdir(path) else None
+        if self._folder is None and os.path.exists(path):
+            raise ModelFileError(f"{self.name} is not a folder", "Give the folder that holds config.json.")
+        if self._folder is None and not (isinstance(model, str) and _HUB_NAME.fullmatch(model)):
+            raise MissingFileError(f"there is no folder {self.name}", "Give a folder, or a Hugging Face name.")
+
+    def find(self, name: str) -> Path | None:
+        """Where the file `name` is, if the checkpoint has one."""
+        if self._folder is None:
+            return _download(self.name, name)
+        return self._folder / name if os.path.lexists(self._folder / name) else None
+
+    def path(self, name: str) -> Path:
+        if (path := self.find(name)) is None:
+            raise MissingFileError(f"{self.name} has no {name}", "Use a whole checkpoint, as transformers saves it.")
+        return path
+
+    def text(self, name: str) -> str:
+        try:
+            return files.read(self.path(name)).tobytes().decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise FormatError(f"{name} of {self.name} is not UTF-8: {error}", _FETCH_AGAIN) from None
+
+    def json(self, name: str, optional: bool = False) -> Json:
+        if optional and self.find(name) is None:
+            return {}
+        return _object(self.text(name), f"{name} of {self.name}")
+
+    def tensors(self) -> dict[str, Array]:
+        """Every tensor, as a read-only view of its file."""
+        if (path := self.find(_WEIGHTS)) is not None:
+            return read_safetensors(path)
+        if self.find(_INDEX) is None:
+            remedy = "Only safetensors weights are read. Convert others with save_pretrained of transformers."
+            raise MissingFileError(f"{self.name} has neither {_WEIGHTS} nor {_INDEX}", remedy)
+        shards = self.json(_INDEX).get("weight_map")
+        if not isinstance(shards, dict) or not all(map(_is_file_name, shards.values())):
+            raise FormatError(f"the weight_map in {_INDEX} of {self.name} must name files beside it", _FETCH_AGAIN)
+        contents = {shard: read_safetensors(self.path(shard)) for shard in sorted(set(shards.values()))}
+        return {name: contents[shard][name] for name, shard in shards.items() if name in contents[shard]}
+
+
+def _is_file_name(name: Any) -> bool:
+    return isinstance(name, str) and re.fullmatch(r"[^/\\\0]+", name) is not None
+
+
+def _object(text: str | bytes, subject: str) -> Json:
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{subject} is not valid JSON: {error}", _FETCH_AGAIN) from None
+    if not isinstance(parsed, dict):
+        raise FormatError(f"{subject} is not a JSON object", _FETCH_AGAIN)
+    return parsed
+
+
+def _download(repository: str, name: str) -> Path | None:
+    hub, errors = require("huggingface_hub"), require("huggingface_hub.errors")
+    try:
+        return Path(hub.hf_hub_download(repository, name))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except Exception as error:  # the client also lets through the errors of whichever HTTP library it uses
+        known = isinstance(error, errors.LocalEntryNotFoundError) and hub.try_to_load_from_cache(repository, name)
+        if known:  # offline, but the cache remembers that there is no such file
+            return None
+        reason = str(error).strip().partition("\n")[0]
+        raise ModelFileError(
+            f"{repository} is not a folder, and its {name} cannot be downloaded: {reason}",
+            "Check the name and the network. A gated model needs `hf auth login`.",
+        ) from None
+
+
+def read_safetensors(path: Path) -> dict[str, Array]:
+    """Views of a file's tensors. The safetensors package would copy them, and has no bfloat16 for NumPy."""
+    contents = files.read(path)
+    start = 8 + int.from_bytes(contents[:8].tobytes(), "little")
+    if start > contents.size:
+        raise FormatError(f"{path} is cut short, or is not a safetensors file", _FETCH_AGAIN)
+    header = _object(contents[8:start].tobytes(), f"the header of {path}")
+    header.pop("__metadata__", None)
+    return {name: _tensor(entry, contents[start:], f"the tensor {name} in {path}") for name, entry in header.items()}
+
+
+def _tensor(entry: Any, data: Array, subject: str) -> Array:
+    try:
+        kind, shape, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
+        dtype = _DTYPES.get(kind)
+        if dtype is not None:
+            if not 0 <= begin <= end <= data.size or end - begin != math.prod(shape) * dtype.itemsize:
+                raise ValueError
+            # Early writers did not pad the header. Only their tensors can be misaligned, and are copied.
+            return np.require(data[begin:end].view(dtype).reshape(shape), requirements="A")
+    except (KeyError, TypeError, ValueError):
+        raise FormatError(f"{subject} is damaged or cut short", _FETCH_AGAIN) from None
+    raise UnsupportedError(f"{subject} has dtype {kind}", f"Use a checkpoint in {', '.join(_DTYPES)}.")

@@ -1,0 +1,118 @@
+"""What `config.json` says about a decoder of the Llama, Qwen2 or Qwen3 family, and the tensors that it then has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ge.errors import FormatError
+from ge.graph.constants import Array
+from ge.zoo.rope import Rope, read_rope
+from ge.zoo.settings import Settings
+
+EMBEDDING, HEAD = "embed_tokens.weight", "lm_head.weight"
+
+_CLASSES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
+
+
+@dataclass(frozen=True)
+class Config:
+    vocabulary: int
+    width: int
+    hidden_width: int
+    layers: int
+    heads: int
+    key_heads: int
+    head_size: int
+    epsilon: float
+    rope: Rope
+    is_tied: bool
+    normalizes_heads: bool
+    biased: frozenset[str]  # the projections that have a bias
+
+
+def read_config(config: Settings) -> Config:
+    family = config.choice("model_type", *_CLASSES, required=True)
+    _refuse_options(config, family)
+    width, heads = config.count("hidden_size"), config.count("num_attention_heads")
+    key_heads = config.count("num_key_value_heads", heads)
+    head_size = config.count("head_dim", 128 if family == "qwen3" else width // heads)
+    if heads % key_heads:
+        raise config.invalid("num_key_value_heads", f"a divisor of num_attention_heads, {heads}")
+    if head_size % 2:
+        raise FormatError(f"{config.source} gives heads of size {head_size}", "Rotary embedding needs an even size.")
+    biased = set("qkv" if family == "qwen2" else "qkvo" if config.flag("attention_bias") else "")
+    if family == "llama" and config.flag("mlp_bias"):
+        biased |= {"gate", "up", "down"}
+    context_length = config.count("max_position_embeddings", 2048 if family == "llama" else 32768)
+    return Config(
+        vocabulary=config.count("vocab_size"),
+        width=width,
+        hidden_width=config.count("intermediate_size"),
+        layers=config.count("num_hidden_layers"),
+        heads=heads,
+        key_heads=key_heads,
+        head_size=head_size,
+        epsilon=config.number("rms_norm_eps", 1e-6),
+        rope=read_rope(config, head_size, context_length),
+        is_tied=config.flag("tie_word_embeddings"),
+        normalizes_heads=family == "qwen3",
+        biased=frozenset(biased),
+    )
+
+
+def _refuse_options(config: Settings, family: str) -> None:
+    # The first Llama conversions spelt their class LLaMAForCausalLM.
+    if any(str(name).lower() != _CLASSES[family].lower() for name in config.listed("architectures")):
+        raise config.unsupported("architectures", f"Supported: {', '.join(_CLASSES.values())}.")
+    config.choice("hidden_act", "silu", "swish")
+    config.choice("rope_interleaved", False)
+    if "quantization_config" in config.values:
+        raise config.unsupported("quantization_config", "Use the checkpoint that was not quantized.")
+    if any(kind != "full_attention" for kind in config.listed("layer_types")):
+        raise config.unsupported("layer_types", "Every layer must be full_attention.")
+    if "layer_types" not in config.values:
+        config.choice("use_sliding_window", False)
+
+
+def _shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
+    width, hidden = config.width, config.hidden_width
+    queries, keys = config.heads * config.head_size, config.key_heads * config.head_size
+    blocks = {
+        "self_attn": {"q": (queries, width), "k": (keys, width), "v": (keys, width), "o": (width, queries)},
+        "mlp": {"gate": (hidden, width), "up": (hidden, width), "down": (width, hidden)},
+    }
+    yield from {
+        EMBEDDING: (config.vocabulary, width),
+        HEAD: (config.vocabulary, width),
+        "norm.weight": (width,),
+    }.items()
+    for layer in range(config.layers):
+        for norm in ("input", "post_attention"):
+            yield f"layers.{layer}.{norm}_layernorm.weight", (width,)
+        for norm in "qk" if config.normalizes_heads else "":
+            yield f"layers.{layer}.self_attn.{norm}_norm.weight", (config.head_size,)
+        for block, projections in blocks.items():
+            for name, shape in projections.items():
+                yield f"layers.{layer}.{block}.{name}_proj.weight", shape
+                if name in config.biased:
+                    yield f"layers.{layer}.{block}.{name}_proj.bias", shape[:1]
+
+
+def select_weights(config: Config, tensors: Mapping[str, Array], source: str) -> dict[str, Array]:
+    """The tensors that `config` calls for, without their `model.` prefix. Any that it leaves unexplained is an error."""
+    found = {name.removeprefix("model."): tensor for name, tensor in tensors.items()}
+    if config.is_tied:  # a file holds either name, or both
+        for name, other in ((HEAD, EMBEDDING), (EMBEDDING, HEAD)):
+            if other in found:
+                found.setdefault(name, found[other])
+    weights, remedy = {}, "Use the config.json that belongs to these weights."
+    for name, shape in _shapes(config):
+        if name not in found:
+            raise FormatError(f"{source} has no tensor {name}", remedy)
+        weights[name] = found.pop(name)
+        if weights[name].shape != shape:
+            raise FormatError(f"{name} of {source} has shape {weights[name].shape}, and should have {shape}", remedy)
+    if unused := [name for name in found if not name.endswith("rotary_emb.inv_freq")]:  # old files keep this table
+        raise FormatError(f"{source} has a tensor {unused[0]}, which its configuration does not use", remedy)
+    return weights
