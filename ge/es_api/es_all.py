@@ -25,6 +25,7 @@ __all__ = [
     "AddRmsNorm",
     "AddV2",
     "Adds",
+    "ApplyRotaryPosEmb",
     "ArgMaxV2",
     "ArgMin",
     "AscendDequant",
@@ -109,6 +110,7 @@ __all__ = [
     "Hypot",
     "Identity",
     "If",
+    "IncreFlashAttention",
     "InstanceNorm",
     "Invert",
     "IsFinite",
@@ -152,6 +154,7 @@ __all__ = [
     "Pad",
     "PadV3",
     "Pow",
+    "PromptFlashAttention",
     "RandomStandardNormal",
     "RandomUniform",
     "Range",
@@ -177,8 +180,10 @@ __all__ = [
     "RightShift",
     "RmsNorm",
     "RoiAlign",
+    "RotaryMul",
     "Round",
     "Rsqrt",
+    "ScaledDotProductAttention",
     "Scan",
     "ScatterAdd",
     "ScatterElements",
@@ -209,6 +214,7 @@ __all__ = [
     "StridedSliceUpdate",
     "StridedSliceV2",
     "Sub",
+    "SwiGlu",
     "Swish",
     "Tan",
     "Tanh",
@@ -284,6 +290,22 @@ def AddV2(x1: TensorLike, x2: TensorLike) -> Result:
 def Adds(x: TensorLike, *, value: float) -> Result:
     """x + value. For an integer `x`, `value` must be whole."""
     return OPS["Adds"](x, value=value)
+
+
+def ApplyRotaryPosEmb(
+    query: TensorLike,
+    key: TensorLike,
+    cos: TensorLike,
+    sin: TensorLike,
+    *,
+    layout: int = 1,
+    rotary_mode: str = "half",
+) -> tuple[Result, Result]:
+    """RotaryMul of both `query` and `key`. `layout` is 1 for BSND, 2 for SBND, 3 for BNSD or 4 for TND.
+
+    `cos` and `sin` are in that layout too, with one head. The operands are left unchanged.
+    """
+    return OPS["ApplyRotaryPosEmb"](query, key, cos, sin, layout=layout, rotary_mode=rotary_mode)
 
 
 def ArgMaxV2(x: TensorLike, dimension: TensorLike, *, dtype: DTypeLike = DataType.DT_INT64) -> Result:
@@ -1075,6 +1097,60 @@ def If(cond: TensorLike, input: Sequence[TensorLike], *, then_branch: Subgraph, 
     return OPS["If"](cond, input, then_branch=then_branch, else_branch=else_branch)
 
 
+def IncreFlashAttention(
+    query: TensorLike,
+    key: Sequence[TensorLike],
+    value: Sequence[TensorLike],
+    pse_shift: TensorLike | None = None,
+    atten_mask: TensorLike | None = None,
+    actual_seq_lengths: TensorLike | None = None,
+    dequant_scale1: TensorLike | None = None,
+    quant_scale1: TensorLike | None = None,
+    dequant_scale2: TensorLike | None = None,
+    quant_scale2: TensorLike | None = None,
+    quant_offset2: TensorLike | None = None,
+    antiquant_scale: TensorLike | None = None,
+    antiquant_offset: TensorLike | None = None,
+    block_table: TensorLike | None = None,
+    kv_padding_size: TensorLike | None = None,
+    *,
+    num_heads: int,
+    scale_value: float = 1.0,
+    input_layout: str = "BSH",
+    num_key_value_heads: int = 1,
+    block_size: int = 0,
+    inner_precise: int = 1,
+) -> Result:
+    """PromptFlashAttention for a new token, in the layout BSH, BNSD or BSND. `actual_seq_lengths` counts keys.
+
+    `key` and `value` each list one tensor, or one for each sample. `atten_mask` may also be [B, S]. The inputs for
+    quantisation and paging, from `dequant_scale1` on, must be left out; without them `block_size` changes nothing.
+    """
+    return OPS["IncreFlashAttention"](
+        query,
+        key,
+        value,
+        pse_shift,
+        atten_mask,
+        actual_seq_lengths,
+        dequant_scale1,
+        quant_scale1,
+        dequant_scale2,
+        quant_scale2,
+        quant_offset2,
+        antiquant_scale,
+        antiquant_offset,
+        block_table,
+        kv_padding_size,
+        num_heads=num_heads,
+        scale_value=scale_value,
+        input_layout=input_layout,
+        num_key_value_heads=num_key_value_heads,
+        block_size=block_size,
+        inner_precise=inner_precise,
+    )
+
+
 def InstanceNorm(
     x: TensorLike,
     gamma: TensorLike,
@@ -1462,6 +1538,61 @@ def Pow(x1: TensorLike, x2: TensorLike) -> Result:
     return OPS["Pow"](x1, x2)
 
 
+def PromptFlashAttention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    pse_shift: TensorLike | None = None,
+    atten_mask: TensorLike | None = None,
+    actual_seq_lengths: TensorLike | None = None,
+    actual_seq_lengths_kv: TensorLike | None = None,
+    deq_scale1: TensorLike | None = None,
+    quant_scale1: TensorLike | None = None,
+    deq_scale2: TensorLike | None = None,
+    quant_scale2: TensorLike | None = None,
+    quant_offset2: TensorLike | None = None,
+    *,
+    num_heads: int,
+    scale_value: float = 1.0,
+    pre_tokens: int = 214748647,
+    next_tokens: int = 0,
+    input_layout: str = "BSH",
+    num_key_value_heads: int = 0,
+    sparse_mode: int = 0,
+    inner_precise: int = 1,
+) -> Result:
+    """softmax(query @ key.T * scale_value + pse_shift) @ value, in the layout BSH, BNSD, BSND, NSD or SH.
+
+    In sparse modes 0 and 1, a true entry of `atten_mask`, [S, S], [B, S, S] or [B, N, S, S], hides a key, and nothing
+    else does. The other modes ignore it: 2 is causal from the first query and key, 3 is causal from the last, and 4
+    shows `pre_tokens` keys before that diagonal and `next_tokens` after it. Keys beyond `actual_seq_lengths_kv` are
+    hidden, and queries beyond `actual_seq_lengths` give zeros. num_key_value_heads=0 means `num_heads`. Sums are in
+    float32 whatever `inner_precise` says. The quantisation inputs must be left out.
+    """
+    return OPS["PromptFlashAttention"](
+        query,
+        key,
+        value,
+        pse_shift,
+        atten_mask,
+        actual_seq_lengths,
+        actual_seq_lengths_kv,
+        deq_scale1,
+        quant_scale1,
+        deq_scale2,
+        quant_scale2,
+        quant_offset2,
+        num_heads=num_heads,
+        scale_value=scale_value,
+        pre_tokens=pre_tokens,
+        next_tokens=next_tokens,
+        input_layout=input_layout,
+        num_key_value_heads=num_key_value_heads,
+        sparse_mode=sparse_mode,
+        inner_precise=inner_precise,
+    )
+
+
 def RandomStandardNormal(shape: TensorLike, *, dtype: DTypeLike = DataType.DT_FLOAT, seed: int | None = None) -> Result:
     """As RandomUniform, from the normal distribution with mean 0 and variance 1."""
     return OPS["RandomStandardNormal"](shape, dtype=dtype, seed=seed)
@@ -1687,6 +1818,15 @@ def RoiAlign(
     )
 
 
+def RotaryMul(x: TensorLike, r1: TensorLike, r2: TensorLike, *, rotary_mode: str = "half") -> Result:
+    """x * r1 + turned * r2, where each pair (a, b) of the last axis of `x` is (-b, a) in `turned`.
+
+    `r1` and `r2`, the cosines and sines, broadcast to `x`. A pair has an element from each half of the axis, or with
+    rotary_mode="interleave", is two neighbours.
+    """
+    return OPS["RotaryMul"](x, r1, r2, rotary_mode=rotary_mode)
+
+
 def Round(x: TensorLike, *, decimals: int = 0) -> Result:
     """`x` rounded to `decimals` places, which may be negative. Ties go to the even neighbour."""
     return OPS["Round"](x, decimals=decimals)
@@ -1695,6 +1835,43 @@ def Round(x: TensorLike, *, decimals: int = 0) -> Result:
 def Rsqrt(x: TensorLike) -> Result:
     """1 / sqrt(x)."""
     return OPS["Rsqrt"](x)
+
+
+def ScaledDotProductAttention(
+    query: TensorLike,
+    key: TensorLike,
+    value: TensorLike,
+    bias: TensorLike | None = None,
+    mask: TensorLike | None = None,
+    key_lengths: TensorLike | None = None,
+    query_start: TensorLike | None = None,
+    *,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    left_window: int | None = None,
+    right_window: int | None = None,
+) -> Result:
+    """softmax(query @ key.T * scale + bias) @ value, for operands of shape [batch, heads, length, size].
+
+    Consecutive query heads share a head of `key` and `value` if those have fewer. `scale` defaults to 1 / sqrt(size).
+    A `softcap` turns a score s into softcap * tanh(s / softcap), before `bias`. `bias` and `mask` broadcast to the
+    scores. Query i sees key j if `mask` is true there, j < key_lengths, and j - (query_start + i) lies from
+    -left_window to right_window: so right_window=0 is causal. `key_lengths` and `query_start` are one number, or one
+    for each sample. If the operands allow a query to see no key, every row whose weights are NaN gives zeros.
+    """
+    return OPS["ScaledDotProductAttention"](
+        query,
+        key,
+        value,
+        bias,
+        mask,
+        key_lengths,
+        query_start,
+        scale=scale,
+        softcap=softcap,
+        left_window=left_window,
+        right_window=right_window,
+    )
 
 
 def Scan(
@@ -1948,6 +2125,11 @@ def StridedSliceV2(
 def Sub(x1: TensorLike, x2: TensorLike) -> Result:
     """x1 - x2."""
     return OPS["Sub"](x1, x2)
+
+
+def SwiGlu(x: TensorLike, *, dim: int = -1) -> Result:
+    """swish(a) * b, where a and b are the first and the second half of `x` along `dim`."""
+    return OPS["SwiGlu"](x, dim=dim)
 
 
 def Swish(x: TensorLike, *, scale: float = 1.0) -> Result:

@@ -2,6 +2,7 @@
 
 from ge.ops import (
     activations,
+    attention,
     control,
     convolution,
     creation,
@@ -31,6 +32,7 @@ from ge.ops import (
 
 __all__ = [
     "activations",
+    "attention",
     "control",
     "convolution",
     "creation",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ge.graph.dtypes import FLOATS, NUMBERS
-from ge.ops import checks, views
+from ge.ops import checks, guards, views
 from ge.ops import primitives as p
 from ge.ops.mathematics import scaled
 from ge.ops.precision import in_float32
@@ -90,6 +90,15 @@ def FastGelu(x: Tensor) -> Tensor:
 def Swish(x: Tensor, *, scale: float = 1.0) -> Tensor:
     """x * sigmoid(scale * x), also known as SiLU."""
     return p.mul(x, Sigmoid(scaled(x, scale)))
+
+
+@op(FLOATS)
+@in_float32
+def SwiGlu(x: Tensor, *, dim: int = -1) -> Tensor:
+    """swish(a) * b, where a and b are the first and the second half of `x` along `dim`."""
+    axis = guards.normalize_axis(dim, x.ndim)
+    half = checks.divided(x.dims[axis], 2)
+    return p.mul(Swish(p.narrow(x, axis, 0, half)), p.narrow(x, axis, half, half))
 
 
 @op(FLOATS)

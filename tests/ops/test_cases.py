@@ -10,8 +10,8 @@ from ge.graph import dtypes
 from ge.ops.interpreter import interpret, lower
 from ge.ops.operands import leaves
 from ge.ops.registry import public_ops
+from tests.ops.attention_cases import CASES
 from tests.ops.cases import B, T
-from tests.ops.network_cases import CASES
 from tests.tracing import run
 
 TOLERANCE = {dtypes.F64: 1e-11, dtypes.F32: 2e-5, dtypes.F16: 1e-3, dtypes.BF16: 8e-3}

@@ -16,8 +16,8 @@ from ge.ops.scope import Mode, Scope
 from ge.options import Options
 from ge.passes import narrowing
 from tests.frontends.models import floats, parse
+from tests.ops.attention_cases import CASES
 from tests.ops.cases import T
-from tests.ops.network_cases import CASES
 from tests.ops.test_cases import draw, fill
 
 RNG = np.random.default_rng(0)

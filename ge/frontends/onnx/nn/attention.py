@@ -1,14 +1,111 @@
-"""The key and value caches of attention."""
+"""Attention, its key and value caches, and rotary embeddings."""
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
-from ge.errors import AxisError
+import numpy as np
+from onnx import TensorProto
+
+from ge.errors import ArgumentError, AxisError, FormatError
 from ge.es_api import es_all as es
+from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
+from ge.graph import dims, dtypes
 from ge.ops import checks, guards
 from ge.ops.tensor import Tensor
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """From [batch, length, heads * size] to [batch, heads, length, size]."""
+    checks.positive("the number of heads", heads)
+    checks.rank_is("an operand with its heads merged", x, 3)
+    return es.Transpose(x.reshape(*x.shape[:2], heads, x.shape[2] // heads), [0, 2, 1, 3])
+
+
+def merge_heads(x: Tensor) -> Any:
+    batch, heads, length, size = x.shape
+    return es.Transpose(x, [0, 2, 1, 3]).reshape(batch, length, heads * size)
+
+
+def appended(past: Tensor | None, new: Tensor) -> Tensor:
+    return new if past is None else es.ConcatD([past, new], concat_dim=2)
+
+
+def _window(node: Node, name: str) -> int | None:
+    size: int = node.get(name, -1)
+    if size < -1:
+        raise ArgumentError(f"{name} cannot be {size}", "Use -1 for no limit.")
+    return None if size == -1 else size
+
+
+def _padded_mask(mask: Tensor, keys: Tensor) -> Tensor:
+    """Keys beyond the end of a mask are hidden. One of unrelated symbolic length is taken to cover them all."""
+    missing = keys.dims[2] - mask.dims[-1]
+    if missing == 0 or not (dims.is_nonnegative(missing) or (guards.hint(missing) or 0) > 0):
+        return mask
+    hidden = np.array(False if mask.dtype == dtypes.BOOL else -np.inf, mask.dtype)
+    return es.ConcatD([mask, es.Fill([*mask.shape[:-1], keys.shape[2] - mask.shape[-1]], hidden)], concat_dim=-1)
+
+
+@translates("Attention")
+def attention(
+    node: Node,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> Any:
+    is_narrowed = node.get("softmax_precision", TensorProto.FLOAT) != TensorProto.FLOAT
+    if node.wants(3) or is_narrowed or value.dtype != query.dtype:
+        return NotImplemented  # the scores are wanted, or their rounding is prescribed
+    if (past_key is None) != (past_value is None) or (past_key is not None and lengths is not None):
+        raise FormatError("past_key needs past_value, and excludes nonpad_kv_seqlen", "Export the model again.")
+    is_merged = query.ndim == 3
+    if is_merged:
+        query = split_heads(query, node["q_num_heads"])
+        key, value = split_heads(key, node["kv_num_heads"]), split_heads(value, node["kv_num_heads"])
+    key, value = appended(past_key, key), appended(past_value, value)
+    bias = None
+    if mask is not None:
+        mask = _padded_mask(mask if mask.dtype == dtypes.BOOL else converted(mask, query.dtype), key)
+        bias, mask = (None, mask) if mask.dtype == dtypes.BOOL else (mask, None)
+    start = lengths - query.shape[2] if lengths is not None else None if past_key is None else past_key.shape[2]
+    y = es.ScaledDotProductAttention(
+        *(query, key, value, bias, mask, lengths, start),
+        scale=node.get("scale"),
+        softcap=max(node["softcap"], 0),
+        left_window=_window(node, "left_window_size"),
+        right_window=0 if node["is_causal"] else _window(node, "right_window_size"),
+    )
+    return merge_heads(y) if is_merged else y, key, value
+
+
+def rotated(x: Tensor, cos: Any, sin: Any, interleaved: bool) -> Tensor:
+    """`x`, [batch, heads, length, size], with its leading pairs turned by angles of shape [batch, length, pairs]."""
+    width = 2 * cos.shape[-1]
+    cos, sin = (np.repeat(t, 2, -1) if interleaved else np.concatenate([t, t], -1) for t in (cos, sin))
+    mode = "interleave" if interleaved else "half"
+    if width == x.shape[-1]:
+        return es.RotaryMul(x, cos[:, None], sin[:, None], rotary_mode=mode)
+    turned = es.RotaryMul(x[..., :width], cos[:, None], sin[:, None], rotary_mode=mode)
+    return es.ConcatD([turned, x[..., width:]], concat_dim=-1)
+
+
+@translates("RotaryEmbedding")
+def rotary_embedding(node: Node, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None) -> Tensor:
+    heads = split_heads(x, node["num_heads"]) if x.ndim == 3 else x
+    checks.rank_is("X", heads, 4)
+    width = node.get("rotary_embedding_dim") or heads.dims[3]
+    guards.require_equal(2 * cos.dims[-1], width, f"cos_cache does not have an entry for each pair of {width} elements")
+    if positions is not None:
+        cos, sin = es.Gather(cos, positions), es.Gather(sin, positions)
+    checks.rank_is("the cosines of the positions", cos, 3)
+    y = rotated(heads, cos, sin, bool(node.get("interleaved")))
+    return merge_heads(y) if x.ndim == 3 else y
 
 
 @translates("TensorScatter")
