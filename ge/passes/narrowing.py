@@ -25,17 +25,18 @@ _READ_ANY_DTYPE = ("Cast", "Shape", "Size")
 
 def apply(graph: Graph, options: Options, original: Graph) -> Graph:
     """`graph` in the options' precision, with the same inputs and outputs. `keep_dtype` names nodes of `original`."""
+    if options.precision_mode in NARROWINGS or options.weight_quantization != "none":
+        _check_names(graph, options, original)
     if options.precision_mode not in NARROWINGS:
         return graph
-    _check_names(graph, options, original)
     # A convolution into which a batch norm was folded has the batch norm's name.
     names = {node.name for node in graph.walk()}
     folded = [(n, n.inputs[0].node) for n in original.walk() if n.type == "BNInfer"]
-    heirs = {norm.name for norm, node in folded if node.name not in names and _is_named(node, options)}
+    heirs = {norm.name for norm, node in folded if node.name not in names and is_named(node, options)}
 
     def narrowed(graph: Graph) -> Graph:
         dtype, reach = NARROWINGS[options.precision_mode]
-        kept = {node for node in graph.walk() if node.name in heirs or _is_named(node, options)}
+        kept = {node for node in graph.walk() if node.name in heirs or is_named(node, options)}
         kept.update([inner for node in kept for subgraph in node.subgraphs() for inner in subgraph.walk()])
         result = _Copier(Plan(graph, reach, kept, options.modify_mixlist), dtype).copy(graph)
         if rebuild := graph.rebuild:
@@ -58,7 +59,7 @@ def _cast_name(source: Node, dtype: DType) -> str:
     return f"{source.name}_to_{short_name(dtype)}"
 
 
-def _is_named(node: Node, options: Options) -> bool:
+def is_named(node: Node, options: Options) -> bool:
     return node.name in options.keep_dtype or TYPE_PREFIX + node.type in options.keep_dtype
 
 
