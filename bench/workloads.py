@@ -63,7 +63,11 @@ RESNET = Workload(
     "resnet50",
     _spell(resnet.SHAPE),
     lambda: resnet.with_onnxruntime()(),
-    {"ge": resnet.with_ge, "ort": resnet.with_onnxruntime, "single": partial(resnet.with_ge, enable_single_stream=True)},
+    {
+        "ge": resnet.with_ge,
+        "ort": resnet.with_onnxruntime,
+        "single": partial(resnet.with_ge, enable_single_stream=True),
+    },
 )
 WORKLOADS = [*MICRO, TINY, *BRANCHES, *map(_from_minilm, minilm.SHAPES), RESNET]
 START_UPS = [

@@ -17,6 +17,8 @@ Array = np.ndarray[Any, Any]
 
 ALIGNMENT = 64
 _SMALL_BYTES = 1024  # below this, a copy is cheaper than a look-up
+_SAMPLES = 16  # runs of that many bytes by which a larger array is looked up
+_PIECE = 1 << 18  # bytes compared at once
 
 _lock = threading.RLock()
 _by_content: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
@@ -44,6 +46,24 @@ def _is_read_only_mapping(array: Array) -> bool:
     return isinstance(base, mmap.mmap) and memoryview(base).readonly
 
 
+def _bytes(dense: Array) -> Array:
+    return dense.reshape(-1).view(np.uint8)
+
+
+def _sample(data: Array) -> Array:
+    """Enough to tell most arrays apart. Hashing all of a model's weights would take longer than reading them."""
+    if data.size <= _SAMPLES * _SMALL_BYTES:
+        return data
+    runs = data[: data.size // _SAMPLES * _SAMPLES].reshape(_SAMPLES, -1)[:, :_SMALL_BYTES]
+    return runs.flatten()
+
+
+def _are_equal(a: Array, b: Array) -> bool:
+    if a.ctypes.data == b.ctypes.data:
+        return True
+    return all(np.array_equal(a[at : at + _PIECE], b[at : at + _PIECE]) for at in range(0, a.size, _PIECE))
+
+
 def freeze(array: Array) -> Array:
     """A dense, read-only array with the present contents of `array`. A read-only file mapping is not copied."""
     if _by_identity.get(id(array)) is array:
@@ -53,9 +73,13 @@ def freeze(array: Array) -> Array:
         small = dense.copy()
         small.flags.writeable = False
         return small
-    content = (dense.dtype, dense.shape, hashlib.sha256(dense.reshape(-1).view(np.uint8).data).digest())
+    data = _bytes(dense)
+    content = (dense.dtype, dense.shape, hashlib.sha256(_sample(data).data).digest())
     with _lock:
         stored = _by_content.get(content)
+        if stored is not None and not _are_equal(_bytes(stored), data):
+            content = (dense.dtype, dense.shape, hashlib.sha256(data.data).digest())
+            stored = _by_content.get(content)
         if stored is None:
             if _is_read_only_mapping(dense):
                 stored = dense.view()
@@ -68,5 +92,5 @@ def freeze(array: Array) -> Array:
 
 
 def content_key(frozen: Array) -> Hashable:
-    """Equal for two live frozen arrays exactly when their dtypes, shapes and bits are."""
+    """Equal for two live frozen arrays only if their dtypes, shapes and bits are, and then all but always."""
     return (frozen.dtype, frozen.shape, frozen.tobytes()) if frozen.nbytes <= _SMALL_BYTES else id(frozen)

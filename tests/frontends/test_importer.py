@@ -152,3 +152,12 @@ def test_input_shape_overrides_the_file():
     np.testing.assert_array_equal(compiled.run([floats(5, 3), floats(3)])[0], floats(5, 3) + floats(3))
     with pytest.raises(ShapeError):
         compiled.run([floats(5, 4), floats(4)])
+
+
+def test_a_model_does_not_depend_on_its_file(tmp_path):
+    model, weight = parse("g (float[600] x) => (float[600] y) { y = Add(x, w) }"), floats(600) * 7
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, path := tmp_path / "g.onnx")
+    compiled = ge.compile(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    np.testing.assert_array_equal(compiled.run([weight])[0], 2 * weight)

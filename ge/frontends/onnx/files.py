@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import mmap
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +13,14 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 
 from ge.errors import FormatError, MissingFileError, ModelFileError
+from ge.frontends.onnx import wire
 from ge.frontends.onnx.tensors import TensorReader
 from ge.graph import dtypes
 from ge.graph.constants import Array, freeze
 from ge.model import container
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
+RawData = Sequence[memoryview | None]  # of each initializer, if it was taken out of the message
 
 
 class ModelFile(NamedTuple):
@@ -28,17 +32,18 @@ class ModelFile(NamedTuple):
     reader: TensorReader
 
 
-def read_constants(graph: onnx.GraphProto, reader: TensorReader) -> dict[str, Array]:
-    arrays = {tensor.name: reader.read(tensor) for tensor in graph.initializer}
+def read_constants(graph: onnx.GraphProto, reader: TensorReader, raw: RawData = ()) -> dict[str, Array]:
+    arrays = {tensor.name: reader.read(tensor, data) for tensor, data in itertools.zip_longest(graph.initializer, raw)}
     arrays |= {tensor.values.name: reader.read(tensor) for tensor in graph.sparse_initializer}
     return {name: freeze(array) if array.dtype in dtypes.ALL else array for name, array in arrays.items()}
 
 
 def load(source: ModelSource) -> ModelFile:
+    raw: RawData = ()
     if isinstance(source, onnx.ModelProto):
         model, name, folder = source, source.graph.name or "model", None
     else:
-        model, name, folder = _parse(Path(source)), Path(source).name, Path(source).parent
+        (model, raw), name, folder = _parse(Path(source)), Path(source).name, Path(source).parent
     if not model.graph.output:
         raise FormatError(f"{name} has no graph with outputs", "Check that it is a complete ONNX model.")
     if not model.opset_import:
@@ -46,14 +51,23 @@ def load(source: ModelSource) -> ModelFile:
     reader, graph = TensorReader(folder), model.graph
     bare = onnx.GraphProto(name=graph.name, node=graph.node, input=graph.input, output=graph.output)
     proto = onnx.ModelProto(graph=bare, opset_import=model.opset_import, functions=model.functions)
-    return ModelFile(name, proto, read_constants(graph, reader), reader)
+    return ModelFile(name, proto, read_constants(graph, reader, raw), reader)
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def _contents(path: Path) -> mmap.mmap | bytes:
+    """The mapping is a private one, so `freeze` copies from it, and a model does not depend on the file."""
+    with path.open("rb") as file:
+        try:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        except (OSError, ValueError):  # it is empty, or its file system has no mappings
+            return file.read()
+
+
+def _parse(path: Path) -> tuple[onnx.ModelProto, RawData]:
     try:
         if path.exists() and not path.is_file():
             raise ModelFileError(f"{path} is not a file", "Give the path of an .onnx file.")
-        data = path.read_bytes()
+        data = _contents(path)
     except ModelFileError:
         raise
     except FileNotFoundError:
@@ -61,12 +75,12 @@ def _parse(path: Path) -> onnx.ModelProto:
     except (OSError, ValueError) as error:
         raise ModelFileError(f"{path} cannot be read: {error}") from None
     try:
-        model = onnx.ModelProto.FromString(data)
+        model, raw = wire.parse(memoryview(data))
         if model.HasField("graph") and _has_sound_text(model):
-            return model
+            return model, raw
     except DecodeError:
         pass
-    raise FormatError(*_diagnose(path, data))
+    raise FormatError(*_diagnose(path, bytes(data)))
 
 
 def _has_sound_text(model: Message) -> bool:

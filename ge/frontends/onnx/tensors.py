@@ -42,21 +42,21 @@ class TensorReader:
         self._folder = folder.resolve() if folder else None
         self._files: dict[Path, mmap.mmap | bytes] = {}
 
-    def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
+    def read(self, tensor: TensorProto | onnx.SparseTensorProto, raw_data: memoryview | None = None) -> Array:
         name = tensor.values.name if isinstance(tensor, onnx.SparseTensorProto) else tensor.name
         try:
             if min(tensor.dims, default=0) < 0:
                 raise ValueError(f"its shape is {list(tensor.dims)}")
-            return self._dense(tensor) if isinstance(tensor, TensorProto) else self._sparse(tensor)
+            return self._dense(tensor, raw_data) if isinstance(tensor, TensorProto) else self._sparse(tensor)
         except FormatError:
             raise
         except (ValueError, TypeError, KeyError, IndexError, MemoryError) as error:
             raise FormatError(f"the tensor {name!r} is damaged: {error}", _EXPORT_AGAIN) from None
 
-    def _dense(self, tensor: TensorProto) -> Array:
-        if tensor.data_location != TensorProto.EXTERNAL:
+    def _dense(self, tensor: TensorProto, raw_data: memoryview | None) -> Array:
+        data = self._external(tensor) if tensor.data_location == TensorProto.EXTERNAL else raw_data
+        if data is None:
             return numpy_helper.to_array(tensor)
-        data = self._external(tensor)
         if is_supported(tensor.data_type):
             return np.frombuffer(data, dtype_of(tensor.data_type)).reshape(tuple(tensor.dims))
         return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=bytes(data)))
