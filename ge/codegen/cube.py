@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ge.codegen import segments
+from ge.codegen import packing, segments
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.function import when
 from ge.codegen.lanes import Body
@@ -198,7 +198,7 @@ class _Gemm:
         """The first panel, the distance between its rows, and the distance between panels."""
         b, width, f = self.product.args[1], self.tile.columns, self.frame.f
         if self.kernel.is_packed:
-            return self._origin(point, b, depth, columns), width, self.depth * width
+            return self._origin(point, packing.panel_load(self.kernel), depth, columns), width, self.depth * width
         pitch = _row_pitch(b, self.k, self.n)
         if pitch is not None and dims.mod(extent(self.n), width) == 0:
             is_dense = dims.is_nonnegative(4 * width - pitch)

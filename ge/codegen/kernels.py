@@ -97,7 +97,9 @@ class KernelSet:
         emitter: Callable[[Frame, Kernel], None] = vector.emit
         if products := kernel.find("dot"):
             dtype = products[0].dtype
-            emitter = partial(cube.emit, tiles=self._function(f"register tile of {dtype}", partial(tiles.emit, dtype)))
+            right = packing.panel_load(kernel).dtype if kernel.is_packed else dtype
+            tile = self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
+            emitter = partial(cube.emit, tiles=tile)
         is_fill = all(term.op == "literal" for term in kernel.terms)
         function = self._function(str(kernel), partial(_emit, kernel, emitter), is_hot=not (products or is_fill))
         return Call(function, "cube" if products else "vector", arguments)

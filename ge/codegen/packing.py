@@ -19,6 +19,7 @@ from ge.device.program import Packing
 from ge.graph import dims, index_maps
 from ge.graph.constants import Array, aligned_empty, content_key, freeze
 from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import F32, HALVES
 from ge.graph.index_maps import AXIS
 
 AddConstant = Callable[[Array, Packing | None, str], Any]
@@ -118,13 +119,22 @@ def _as_permutation(load: Term, axes: Nest) -> Packing | None:
     )
 
 
+def panel_load(kernel: Kernel) -> Term:
+    """The load of the right operand of a packed product."""
+    return _load_under(kernel.find("dot")[0].args[1])
+
+
 def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Term:
-    """A load of the same values from [batch..., panel, k, column within the panel], padded with zeros."""
+    """A load of the same values from [batch..., panel, k, column within the panel], padded with zeros.
+
+    Half floats stay so, and the register tile widens them.
+    """
     load, width = _load_under(b), Tile.of(b.dtype, target).columns
     source, packing = load.detail.buffer.contents, _as_permutation(load, axes)
     shape: Any = tuple(map(extent, axes))
     offset = _over_axes(load, axes)
-    casts = tuple(term.dtype for term in walk([b]))
+    stored = b.args[0] if b.args and b.args[0].dtype in HALVES and b.dtype == F32 else b
+    casts = tuple(term.dtype for term in walk([stored]))
     key = (content_key(source), offset, shape, casts, width)
     packed = _packed.get(key)
     if packed is None:
@@ -135,7 +145,7 @@ def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Ter
         with np.errstate(all="ignore"):
             for dtype in casts:
                 values = values.astype(dtype, copy=False)
-        packed = aligned_empty((*shape[:-2], -(-shape[-1] // width), shape[-2], width), b.dtype)
+        packed = aligned_empty((*shape[:-2], -(-shape[-1] // width), shape[-2], width), stored.dtype)
         for panel, start in enumerate(range(0, shape[-1], width)):
             used = min(width, shape[-1] - start)
             packed[..., panel, :, :used] = values[..., start : start + used]
@@ -146,4 +156,5 @@ def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Ter
     place = dims.flatten([*batch, n // width, k, n % width], packed.shape)
     is_exact = all(np.can_cast(narrow, wide) for narrow, wide in itertools.pairwise(casts))
     buffer = add_constant(packed, packing if is_exact else None, load.detail.buffer.name)
-    return Terms().make("load", b.dtype, (), Address(buffer, place))
+    panels = Terms().make("load", stored.dtype, (), Address(buffer, place))
+    return panels if stored is b else Terms().make("cast", b.dtype, [panels])

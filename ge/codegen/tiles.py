@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
 
+from ge.codegen.convert import widen
 from ge.codegen.frame import ceil_quotient
 from ge.codegen.function import Function, Variable, when
 from ge.codegen.values import Ptr, Val, constant, full
@@ -76,7 +77,7 @@ class _Prefetcher:
 def _multiply(f: Function, a: list[Ptr], b: Ptr, sums: dict[tuple[int, int], Variable]) -> None:
     """Add the outer product of a column of `a` and a row of `b`."""
     lanes = full(sums[0, 0].get().width)
-    right = {column: (b + column).load(lanes) for r, column in sums if r == 0}
+    right = {column: widen((b + column).load(lanes)) for r, column in sums if r == 0}
     for r, element in enumerate(a):
         left = element.load().splat(lanes.width)
         for column, y in right.items():
@@ -116,9 +117,11 @@ def _emit_tiles(
             (c + (x.c_pitch * r + column)).store(total.get(), lanes)
 
 
-def emit(dtype: DType, name: str, target: Target) -> ir.Module:
+def emit(dtype: DType, right: DType, name: str, target: Target) -> ir.Module:
+    """`right` is the dtype that the panels are stored in."""
     kinds = [
-        {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__] for hint in Operands.__annotations__.values()
+        right if field in ("b", "next_b") else {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__]
+        for field, hint in Operands.__annotations__.items()
     ]
     f, tile = Function(name, kinds, target), Tile.of(dtype, target)
     x = Operands(*f.parameters)

@@ -194,6 +194,8 @@ def test_weights_take_half_the_room():
     table = floats(64, 32)
     graph = ge.jit(lambda ids: ge.constant(table)[ids] + ge.constant(table[:3] * 2).T.T).trace(np.arange(3))
     assert ge.compile(graph, precision_mode="force_fp16").report()["weight_bytes"] == (64 + 3) * 32 * 2
+    product = ge.jit(lambda x: x @ table, precision_mode="force_fp16").compile(table.T)
+    assert product.report()["weight_bytes"] == table.nbytes // 2
 
 
 def test_other_dtypes_are_left_alone():
