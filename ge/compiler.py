@@ -27,7 +27,7 @@ from ge.ops.custom import expanded
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
-from ge.passes import PassStage, batch_norm, interface, narrowing, quantization, winograd
+from ge.passes import PassStage, attention, batch_norm, interface, narrowing, quantization, winograd
 from ge.passes.builtin import simplify
 from ge.passes.dumps import EVERY_STAGE, Dumps
 from ge.passes.folding import fold_ops
@@ -74,6 +74,7 @@ def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Du
         primitives = lower(tuned)
         dumps.stage("AfterLowering", primitives, EVERY_STAGE)
         primitives = simplify(primitives)
+        primitives = attention.apply(primitives) if options.disabled_passes.enables(attention.NAME) else primitives
         dumps.stage("AfterBuiltinPasses", primitives, EVERY_STAGE)
         log.debug("after the built-in passes:\n%s", primitives)
         program = assemble(primitives, options, host.target(), donated, with_code)

@@ -10,7 +10,7 @@ from llvmlite import ir
 from ge.codegen import vector
 from ge.codegen.frame import Frame, kernel_function
 from ge.codegen.function import when
-from ge.codegen.loops import Kernel, volume
+from ge.codegen.loops import PRODUCTS, Kernel, volume
 from ge.codegen.values import Ptr
 from ge.device.host import Target
 from ge.graph import dims
@@ -26,7 +26,7 @@ def suits(kernels: Iterable[Kernel]) -> bool:
     for kernel in kernels:
         terms += len(kernel.terms)
         points = volume(kernel.nest) * sum(map(volume, kernel.inner_nests or [()]))
-        if not dims.is_nonnegative(_MAX_POINTS - points) or any(map(kernel.find, ("dot", "argsort", "check"))):
+        if not dims.is_nonnegative(_MAX_POINTS - points) or any(map(kernel.find, (*PRODUCTS, "argsort", "check"))):
             return False
     return terms <= _MAX_TERMS
 

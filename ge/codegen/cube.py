@@ -7,32 +7,41 @@ results wait in the first-level cache, where the vector emitter applies the epil
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
-from ge.codegen import packing, segments
+from ge.codegen import packing, panels, segments
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.function import when
+from ge.codegen.function import either, when
 from ge.codegen.lanes import Body
-from ge.codegen.loops import Address, Kernel, Term, extent, nominal, variables, volume
+from ge.codegen.loops import Address, Kernel, Term, extent, variables, volume
+from ge.codegen.panels import Panels
 from ge.codegen.point import Point
 from ge.codegen.segments import Segments
 from ge.codegen.staging import TILE, Span, copy_rectangle
 from ge.codegen.tiles import Operands, Tile
-from ge.codegen.values import Ptr, Val, constant, full
+from ge.codegen.values import Ptr, Val, full
 from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
-from ge.graph.dtypes import I64, DType
+from ge.graph.dims import Symbol
+from ge.graph.dtypes import I64, U8, DType
 
 _DEPTH_BYTES = 8192  # of one row of the left operand at a time
 _PANEL_BYTES = 288 * 1024  # of the right operand at a time, unless one panel is more
 _ROW_BYTES = 1024  # of the result's rows
 _PACKED_ROWS = 24  # of the left operand at a time; a multiple of every tile's height and of staging's
 _BLOCK_ROWS = 16 * _PACKED_ROWS
-_PACK_AHEAD = 12  # rows
 _BLOCK_WORK = 150_000  # multiplications; no block is smaller
+FEW_ROWS = 24
 
 
-class _Range(NamedTuple):
+class TileFunctions(NamedTuple):
+    """The names of the register tile's functions, for panels of the product's dtype and for narrower ones."""
+
+    wide: str
+    narrow: str
+
+
+class Range(NamedTuple):
     """`length` items cut into `pieces` nearly equal ones, at multiples of `unit`."""
 
     length: Count
@@ -45,13 +54,6 @@ class _Range(NamedTuple):
         return Span(variable, start, lesser(stop, self.length))
 
 
-def _row_pitch(term: Term, rows: Symbol, columns: Symbol) -> Dim | None:
-    """The row pitch, if `term` is a matrix in memory with consecutive columns."""
-    if term.op != "load" or dims.stride(term.detail.offset, columns) != 1:
-        return None
-    return dims.stride(term.detail.offset, rows)
-
-
 class _Chunk(NamedTuple):
     """As much of the depth as is multiplied at a time: whole segments, or a part of one."""
 
@@ -61,7 +63,7 @@ class _Chunk(NamedTuple):
 
 
 class _Gemm:
-    def __init__(self, frame: Frame, kernel: Kernel, tiles: str) -> None:
+    def __init__(self, frame: Frame, kernel: Kernel, tiles: TileFunctions) -> None:
         self.frame, self.kernel, self.tiles = frame, kernel, tiles
         (self.product,) = kernel.find("dot")
         *self.batch, self.m, self.n = kernel.nest
@@ -87,7 +89,7 @@ class _Gemm:
         self.c = frame.scratch(self.dtype, _BLOCK_ROWS * self.c_pitch)
         self.row_offsets, self.segment_offsets = frame.scratch(I64, self.group), frame.scratch(I64, count)
 
-    def _pieces(self, rows: Count, panels: Count, wanted: Count) -> tuple[Count, Count]:
+    def _pieces(self, rows: Count, panel_count: Count, wanted: Count) -> tuple[Count, Count]:
         """Into how many pieces to cut the rows and the panels of one product, to have about `wanted` blocks."""
         threads = choose(wanted > 1, self.frame.threads, 1)
         panel_bytes = self.chunk * (self.tile.columns * self.dtype.itemsize)
@@ -96,10 +98,12 @@ class _Gemm:
         most_panels = lesser(greater(quotient(room, panel_bytes), 1), self.c_pitch // self.tile.columns)
         # Sums that span several chunks wait in scratch memory, which limits the rows. Packing panels favours many.
         most_rows = _BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
-        across, down = greater(ceil_quotient(panels, most_panels), 1), greater(ceil_quotient(rows, most_rows), 1)
+        across, down = greater(ceil_quotient(panel_count, most_panels), 1), greater(ceil_quotient(rows, most_rows), 1)
         # The threads share out the larger operand, and all read the smaller.
-        by_columns = lesser(round_up(greater(across, lesser(wanted, quotient(panels, 2))), threads), greater(panels, 1))
-        across = choose(rows > panels * self.tile.columns, across, by_columns)
+        by_columns = lesser(
+            round_up(greater(across, lesser(wanted, quotient(panel_count, 2))), threads), greater(panel_count, 1)
+        )
+        across = choose(rows > panel_count * self.tile.columns, across, by_columns)
         more = greater(down, ceil_quotient(wanted, across))
         more = choose(more > 1, round_up(more, threads), 1)
         return greater(down, lesser(more, quotient(rows, _PACKED_ROWS))), across
@@ -107,10 +111,10 @@ class _Gemm:
     def emit(self) -> None:
         frame, tile = self.frame, self.tile
         batch, rows, columns = (frame.count(volume(nest)) for nest in (self.batch, [self.m], [self.n]))
-        panels = ceil_quotient(columns, tile.columns)
-        work = greater(rows, tile.rows) * panels * tile.columns * (self.depth + 8)
+        panel_count = ceil_quotient(columns, tile.columns)
+        work = greater(rows, tile.rows) * panel_count * tile.columns * (self.depth + 8)
         wanted = lesser(quotient(work * batch, _BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
-        down, across = self._pieces(rows, panels, ceil_quotient(greater(wanted, 1), greater(batch, 1)))
+        down, across = self._pieces(rows, panel_count, ceil_quotient(greater(wanted, 1), greater(batch, 1)))
         units = batch * down * across * lesser(rows * columns, 1)
         per_block = greater(quotient(_BLOCK_WORK * down * across, greater(work, 1)), 1)
         first = frame.block_of(ceil_quotient(units, per_block)) * per_block
@@ -125,8 +129,8 @@ class _Gemm:
                 point = point.at(variable, at)
             self._block(
                 point,
-                _Range(rows, self.group, down).span(self.m, row_piece),
-                _Range(columns, tile.columns, across).span(self.n, column_piece),
+                Range(rows, self.group, down).span(self.m, row_piece),
+                Range(columns, tile.columns, across).span(self.n, column_piece),
             )
 
     def _chunk(self, number: Count) -> _Chunk:
@@ -140,27 +144,31 @@ class _Gemm:
 
     def _block(self, point: Point, rows: Span, columns: Span) -> None:
         f, value, is_packed = self.frame.f, self.frame.f.value, self.kernel.is_packed
-        panels = ceil_quotient(columns.stop - columns.start, self.tile.columns)
+        count = ceil_quotient(columns.stop - columns.start, self.tile.columns)
         groups = greater(ceil_quotient(rows.stop - rows.start, self.group), 1)
         is_dense = self.direct and dims.stride(self.segments.row_offset, self.m) == extent(self.k)
         with f.loop(0, self.chunks) as number:
             chunk = self._chunk(number)
-            b, b_pitch, panel_pitch = self._right(point, chunk.depth, columns)
+            stored = self._right(point, chunk.depth, columns)
+            depth = chunk.depth.stop - chunk.depth.start
+            b, is_wide = self._widened(point, stored, count, depth, self.frame.count(extent(self.m)))
             # Weights come from far away, so each group fetches its share of the next block's.
-            share = quotient(panels * panel_pitch, groups * self.chunks) if is_packed else 0
+            share = quotient(count * stored.panel_pitch, groups * self.chunks) if is_packed else 0
+            following = stored.first + (count * stored.panel_pitch - chunk.depth.start * stored.row_pitch)
             with f.loop(rows.start, rows.stop, self.group) as row:
                 group = Span(self.m, row, lesser(row + self.group, rows.stop))
                 a = self._left(point, group, chunk)
                 c = self.c + choose(self.chunks > 1, (row - rows.start) * self.c_pitch, 0)
                 done = number * groups + quotient(row - rows.start, self.group)
+                a_bytes = choose(self.chunks > 1, 0, self.group * self.depth * self.dtype.itemsize) if is_dense else 0
                 operands = Operands(
                     a=a,
                     row_offsets=self.row_offsets,
                     segment_offsets=self.segment_offsets + chunk.segments.start,
                     segments=value(chunk.segments.stop - chunk.segments.start),
-                    b=b,
-                    b_pitch=value(b_pitch),
-                    panel_pitch=value(panel_pitch),
+                    b=b.first,
+                    b_pitch=value(b.row_pitch),
+                    panel_pitch=value(b.panel_pitch),
                     c=c,
                     c_pitch=value(self.c_pitch),
                     rows=value(group.stop - row),
@@ -168,18 +176,13 @@ class _Gemm:
                     depth=value(chunk.within.stop - chunk.within.start),
                     accumulates=value(number),
                     next_a=a + (self.row_offsets[0] + self.group * self.depth),
-                    next_a_length=value(choose(self.chunks > 1, 0, self.group * self.depth) if is_dense else 0),
-                    next_b=b + (panels * panel_pitch - chunk.depth.start * b_pitch + done * share) if is_packed else c,
-                    next_b_length=value(share),
+                    next_a_bytes=value(a_bytes),
+                    next_b=following + done * share if is_packed else c,
+                    next_b_bytes=value(share * stored.first.dtype.itemsize),
                 )
-                f.call(self.tiles, *operands)
+                self._multiply(operands, is_wide)
                 with when(value(number + 1).eq(self.chunks)):
-                    self._epilogue(point, group, columns, c)
-
-    def _origin(self, point: Point, load: Term, *spans: Span) -> Ptr:
-        for span in spans:
-            point = point.at(span.variable, span.start)
-        return self.frame.pointers[load.detail.buffer] + point.count(load.detail.offset)
+                    epilogue(point, self.kernel, self.product, group, columns, c, self.c_pitch, self.group)
 
     def _left(self, point: Point, rows: Span, chunk: _Chunk) -> Ptr:
         """Fill the table of row offsets, and give what they count from."""
@@ -194,57 +197,69 @@ class _Gemm:
         copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunk + padding)
         return packed
 
-    def _right(self, point: Point, depth: Span, columns: Span) -> tuple[Ptr, Count, Count]:
-        """The first panel, the distance between its rows, and the distance between panels."""
-        b, width, f = self.product.args[1], self.tile.columns, self.frame.f
+    def _right(self, point: Point, depth: Span, columns: Span) -> Panels:
+        b, width = self.product.args[1], self.tile.columns
         if self.kernel.is_packed:
-            return self._origin(point, packing.panel_load(self.kernel), depth, columns), width, self.depth * width
-        pitch = _row_pitch(b, self.k, self.n)
-        if pitch is not None and dims.mod(extent(self.n), width) == 0:
-            is_dense = dims.is_nonnegative(4 * width - pitch)
-            if is_dense or nominal(extent(self.m)) <= 2 * self.tile.rows:  # then packing would not pay
-                return self._origin(point, b, depth, columns), point.count(pitch), width
+            return Panels(
+                panels.origin(point, packing.panel_load(self.kernel), depth, columns), width, self.depth * width
+            )
+        return panels.of(point, b, depth, columns, self.m, self._room)
+
+    @cached_property
+    def _room(self) -> Panels:
+        width = self.tile.columns
         packed = self.frame.scratch(self.dtype, max(_PANEL_BYTES // self.dtype.itemsize, self.max_depth * width))
-        point = point.at(self.m, 0)
-        whole = columns.start
-        if pitch is not None:  # row by row, each a long way from the last, so that one further on is fetched meanwhile
-            whole = whole + quotient(columns.stop - columns.start, width) * width
-            with f.loop(depth.start, depth.stop) as k, f.loop(columns.start, whole, width) as column:
-                source = self._origin(point.at(self.k, k).at(self.n, column), b)
-                (source + point.count(pitch * _PACK_AHEAD) + (width - 1)).prefetch()
-                place = packed + ((column - columns.start) * self.chunk + (k - depth.start) * width)
-                place.store(source.load(full(width)), full(width))
-        with f.loop(whole, columns.stop, width) as column:
-            panel = packed + (column - columns.start) * self.chunk
-            # Stale bytes beside a partial panel could be subnormal numbers, which are slow to multiply.
-            with f.loop(0, choose(column + width > columns.stop, depth.stop - depth.start, 0)) as k:
-                (panel + k * width).store(constant(f.b, 0, self.dtype), full(width))
-            copy_rectangle(point, b, depth, Span(self.n, column, lesser(column + width, columns.stop)), panel, width)
-        return packed, width, self.chunk * width
+        return Panels(packed, width, self.chunk * width)
 
-    def _epilogue(self, point: Point, rows: Span, columns: Span, c: Ptr) -> None:
-        def result(inner: Point) -> Val:
-            # A product of one row or column is asked for outside that loop.
-            row, column = (inner.indices.get(s.variable.name, s.start) - s.start for s in (rows, columns))
-            return (c + (row * self.c_pitch + column)).load(full(inner.lanes.width))
+    def _widened(self, point: Point, b: Panels, count: Count, depth: Count, rows: Count) -> tuple[Panels, Count]:
+        """Narrow weights are widened here if many rows will use them, and else in registers. Says whether it did."""
+        if b.first.dtype == self.dtype:
+            return b, True
+        is_widened = rows > FEW_ROWS
+        if is_widened is False:
+            return b, False
+        panels.widen(point, b, choose(is_widened, count, 0), depth, self._room)
+        first = choose(is_widened, self._room.first.address, b.first.address)
+        return Panels(
+            Ptr.at(first, U8), b.row_pitch, choose(is_widened, self._room.panel_pitch, b.panel_pitch)
+        ), is_widened
 
-        stores = self.kernel.stores
-        body = Body.of([self.m, self.n], stores=stores)
-        plan = body.vectorized(self.n, self.frame.target)
-        narrow = min(plan.narrow, self.tile.lanes)
-        plan = plan._replace(wide=min(max(plan.wide, narrow), self.tile.columns), narrow=narrow)
-        point = point.at(self.k, 0)
-        point.stand_ins[self.product] = result
-        # The next group's results and their other operands are fetched while it is multiplied.
-        loads = (term.detail for term in body.terms if term.op == "load" and not term.args)
-        places = (a for a in (*loads, *(store.address for store in stores)) if {self.m, self.n} <= variables(a.offset))
-        following = {self.m.name: self.m + self.group}
-        point.upcoming = {self.product: [Address(a.buffer, dims.substitute(a.offset, following)) for a in places]}
-        for inner in point.sweep([rows, columns], plan, [store.value for store in stores]):
-            inner.prefetch(self.product)
-            inner.store(stores)
+    def _multiply(self, operands: Operands, is_wide: Count) -> None:
+        f = self.frame.f
+        if isinstance(is_wide, bool):
+            f.call(self.tiles.wide if is_wide else self.tiles.narrow, *operands)
+            return
+        with either(is_wide) as (wide, narrow):
+            with wide:
+                f.call(self.tiles.wide, *operands)
+            with narrow:
+                f.call(self.tiles.narrow, *operands)
 
 
-def emit(frame: Frame, kernel: Kernel, tiles: str) -> None:
-    """`tiles` names the register tile's function for the product's dtype."""
+def epilogue(
+    point: Point, kernel: Kernel, product: Term, rows: Span, columns: Span, c: Ptr, pitch: int, ahead: int = 0
+) -> None:
+    """Do the kernel's stores, for results that wait in `c`. What lies `ahead` rows on is fetched meanwhile."""
+
+    def result(inner: Point) -> Val:
+        # A product of one row or column is asked for outside that loop.
+        row, column = (inner.indices.get(s.variable.name, s.start) - s.start for s in (rows, columns))
+        return (c + (row * pitch + column)).load(full(inner.lanes.width))
+
+    stores, (*_, m, n), tile = kernel.stores, kernel.nest, Tile.of(product.dtype, point.frame.target)
+    body = Body.of([m, n], stores=stores)
+    plan = body.vectorized(n, point.frame.target)
+    narrow = min(plan.narrow, tile.lanes)
+    plan = plan._replace(wide=min(max(plan.wide, narrow), tile.columns), narrow=narrow)
+    point = point.at(product.detail.nest[0], 0)
+    point.stand_ins[product] = result
+    loads = (term.detail for term in body.terms if term.op == "load" and not term.args)
+    places = (a for a in (*loads, *(store.address for store in stores)) if ahead and {m, n} <= variables(a.offset))
+    point.upcoming = {product: [Address(a.buffer, dims.substitute(a.offset, {m.name: m + ahead})) for a in places]}
+    for inner in point.sweep([rows, columns], plan, [store.value for store in stores]):
+        inner.prefetch(product)
+        inner.store(stores)
+
+
+def emit(frame: Frame, kernel: Kernel, tiles: TileFunctions) -> None:
     _Gemm(frame, kernel, tiles).emit()

@@ -13,6 +13,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from ge.codegen import elementwise, segments
@@ -20,19 +21,21 @@ from ge.codegen.groups import Element, Group, Order, Output, Read, Step, fold
 from ge.codegen.loops import Address, Kernel, nominal, variables, volume
 from ge.codegen.reductions import starves_threads
 from ge.graph import dims, index_maps
-from ge.graph.dims import Dim, Shape
+from ge.graph.dims import Dim, Shape, Symbol
 from ge.graph.index_maps import LOOKUP
 from ge.graph.ir import Graph, Node, Value
 from ge.log import log
 from ge.ops import primitives as p
-from ge.ops.operands import OPS
+from ge.passes.engine import scalar_constant
 from ge.passes.folding import is_constant
 
 _MAX_STEPS = 384  # in a group, which bounds the time that LLVM takes
 _MAX_PIECES = 36
 _MAX_COPIES = 8  # of one node, over all groups
 _TRIVIAL_COST = 6  # instructions, loads included: so little is recomputed rather than stored
+_MASK_COST = 20  # the same for what attention would else store a whole matrix of
 
+_PRODUCTS = ("matmul", "attend")
 _MOVES = frozenset({"view", "reshape"})
 _ALWAYS_STORED = frozenset({"Data", "Const", "concat", "scatter", "check", "cumulate", "argsort", "reduce_chunks"})
 
@@ -50,10 +53,6 @@ def fuse(graph: Graph) -> tuple[list[Fused], dict[Value, Value]]:
     return _Fuser(graph).run()
 
 
-def _is_elementwise(node: Node) -> bool:
-    return isinstance(OPS.get(node.type), p.Elementwise)
-
-
 def _is_alias(node: Node) -> bool:
     """Whether the node's result has the very layout of its operand."""
     if node.type != "view":
@@ -64,9 +63,9 @@ def _is_alias(node: Node) -> bool:
 
 
 def _source_of(element: Element) -> Element:
-    """The element that a view, reshape or cast takes."""
+    """The element that a view, reshape, cast or scaling takes."""
     node = element.value.node
-    (source,) = node.inputs
+    source = node.inputs[0]
     if node.type == "view":
         return Element(source, index_maps.apply(node.attrs["index"], element.at))
     if node.type == "reshape":
@@ -82,9 +81,18 @@ def _broadcast_operands(values: tuple[Value, ...], at: Shape) -> tuple[Element, 
     return tuple(Element(value, at if value.type.shape else ()) for value in values)
 
 
-def _divides(index: Shape, among: frozenset[dims.Symbol] | None = None) -> bool:
+def _divides(index: Shape, among: frozenset[Symbol] | None = None) -> bool:
     found = variables(*(call for entry in index for call in dims.calls(entry)))
     return bool(found if among is None else found & among)
+
+
+def _regular(reads: list[Read], among: frozenset[Symbol]) -> Read:
+    """The furthest read whose offset divides none of these variables."""
+    return next(read for read in reversed(reads) if not _divides((read.offset,), among))
+
+
+def _is_scaling(node: Node) -> bool:
+    return node.type in ("mul", "div") and scalar_constant(node.inputs[1]) is not None
 
 
 def _anchors(value: Value) -> frozenset[Value]:
@@ -92,10 +100,10 @@ def _anchors(value: Value) -> frozenset[Value]:
     seen, pending = {value}, [value]
     while pending and len(seen) < _MAX_STEPS:
         node = pending.pop().node
-        if node.type in _MOVES or _is_elementwise(node):
+        if node.type in _MOVES or p.is_elementwise(node.type):
             pending += (fresh := [operand for operand in dict.fromkeys(node.inputs) if operand not in seen])
             seen.update(fresh)
-    return frozenset(item for item in seen if item.node.type in ("matmul", "reduce")).union(pending)
+    return frozenset(item for item in seen if item.node.type in ("reduce", *_PRODUCTS)).union(pending)
 
 
 def _recomputation_costs(graph: Graph) -> dict[Value, float]:
@@ -104,7 +112,7 @@ def _recomputation_costs(graph: Graph) -> dict[Value, float]:
     for node in graph.nodes:
         if node.type in _ALWAYS_STORED | p.OPAQUE or node.type == "iota":
             cost: float = 0 if node.type == "Const" and node.outputs[0].type.size == 1 else 1
-        elif node.type in _MOVES or _is_elementwise(node):
+        elif node.type in _MOVES or p.is_elementwise(node.type):
             cost = sum(costs[value] for value in node.inputs) + (
                 0 if node.type in _MOVES else elementwise.cost(node.type)
             )
@@ -114,10 +122,31 @@ def _recomputation_costs(graph: Graph) -> dict[Value, float]:
     return costs
 
 
+def _footprints(graph: Graph) -> dict[Value, int]:
+    """The size of the largest stored value that each is recomputed from."""
+    sizes: dict[Value, int] = {}
+    for node in graph.nodes:
+        is_recomputed = node.type in ("iota", *_MOVES) or p.is_elementwise(node.type)
+        for value in node.outputs:
+            sizes[value] = (
+                max(map(sizes.__getitem__, node.inputs), default=1) if is_recomputed else nominal(value.type.size)
+            )
+    return sizes
+
+
+def _can_score(group: Group, element: Element) -> bool:
+    """Whether a product can be the first of the group's attention."""
+    depth = element.value.node.inputs[0].type.shape[-1]
+    is_tiled = element.at[-1:] == group.key_loops[-1:] and not group.is_among_keys(element.at[:-1])
+    fits = isinstance(depth, int) and 0 < depth <= p.MAX_HEAD_SIZE and group.scored_dtype is element.value.type.dtype
+    return is_tiled and fits and not _divides(element.at[-2:])
+
+
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.costs = _recomputation_costs(graph)
+        self.footprints = _footprints(graph)
         self.uses = Counter([*(value for node in graph.nodes for value in node.inputs), *graph.outputs])
         self.wanted: defaultdict[Value, dict[tuple[Group, Shape], None]] = defaultdict(dict)
         self.first_read: dict[Value, Order] = {}  # of the values that must be in memory
@@ -156,17 +185,22 @@ class _Fuser:
     def _need(self, value: Value, reader: Order) -> None:
         self.first_read[value] = min(reader, self.first_read.get(value, reader))
 
-    def _want(self, group: Group, *elements: Element | Read) -> None:
+    def _want(self, group: Group, *elements: Element | Read | Symbol) -> None:
         for element in elements:
             if isinstance(element, Element):
                 self.wanted[element.value][group, element.at] = None
-            else:
+            elif isinstance(element, Read):
                 self._need(element.value, group.order)
 
     def _place(self, node: Node) -> None:
         (value,) = node.outputs
         wanted = [(group, Element(value, at)) for group, at in self.wanted.pop(value, ())]
-        objections = (self._objection(group, element, len(wanted)) for group, element in wanted)
+        # What is far larger than all that it is made from, such as the mask of every layer, is worth many copies.
+        is_spread = nominal(value.type.size) > _MAX_COPIES * self.footprints[value] and self.costs[value] <= _MASK_COST
+        within = Counter(group for group, _ in wanted)
+        objections = (
+            self._objection(g, element, len(wanted), within[g] if is_spread else None) for g, element in wanted
+        )
         objection = next(filter(None, objections), None)
         must_store = objection is not None or value in self.first_read
         if objection:
@@ -190,23 +224,30 @@ class _Fuser:
             group = self._start(node, value.type.shape)
             self._store(group, Element(value, group.index))
 
-    def _objection(self, group: Group, element: Element, copies: int) -> str | None:
-        """Why `group` should not compute `element`, when its node would be computed `copies` times in all."""
+    def _objection(self, group: Group, element: Element, copies: int, counted: int | None = None) -> str | None:
+        """Why `group` should not compute `element`, when its node would be computed `copies` times in all.
+
+        `counted` replaces that number for a node that is far cheaper to compute than to store.
+        """
         node = element.value.node
         if node.type in _ALWAYS_STORED:
             return "it always is"
         if node.type == "iota":
             return None
-        if copies > _MAX_COPIES or len(group.steps) >= _MAX_STEPS:
+        if (counted or copies) > _MAX_COPIES or len(group.steps) >= _MAX_STEPS:
             return "its users are too many or too large"
         if node.type in _MOVES:
             return "its index is too involved" if index_maps.is_tangled(_source_of(element).at) else None
         is_window = node.type == "gather" and not any(index.type.shape for index in node.inputs[1:])
         if is_window or self.costs[element.value] <= _TRIVIAL_COST:
             return None
-        if copies > 1 or group.repeats(element) > (1 if node.type in ("reduce", "matmul") else 1.5):
+        if counted and group.is_among_keys(element.at):
+            return None
+        if copies > 1 or group.repeats(element) > (1 if node.type in ("reduce", *_PRODUCTS) else 1.5):
             return "it would be computed more than once"
-        if node.type in ("reduce", "matmul") and (group.is_exclusive or group.has_product):
+        if node.type == "matmul" and _can_score(group, element):
+            return None
+        if node.type in ("reduce", *_PRODUCTS) and (group.is_exclusive or group.has_product):
             return "its user's loops are taken"
         if node.type == "reduce":
             rows = group.enclosing(element.at)
@@ -214,10 +255,10 @@ class _Fuser:
                 return "its user reduces other rows"
             if starves_threads(volume(rows), volume(group.loops[len(rows) :])):
                 return "its user would lose its parallelism"
-        if node.type == "matmul":
+        if node.type in _PRODUCTS:
             row, column = map(variables, element.at[-2:])
             is_tiled = variables(*element.at) == set(group.loops) and not row & column and not _divides(element.at)
-            if group.rows is not None or not is_tiled:
+            if group.rows is not None or not is_tiled or (node.type == "attend" and len(column) != 1):
                 return "its user does not run tile by tile"
             is_across = column and all(dims.stride(group.outputs[0].offset, v) != 1 for v in column)
             if is_across and is_constant(node.inputs[1]):  # packed weights cannot change sides
@@ -256,6 +297,8 @@ class _Fuser:
             step = self._reduction(group, element)
         elif node.type == "matmul":
             step = self._product(group, element)
+        elif node.type == "attend":
+            step = self._attention(group, element)
         elif node.type in ("cumulate", "argsort"):
             along = fold(attrs.get("combine", "order"), (at[attrs.get("axis", -1)],))
             group.split(tuple(v for v in group.loops if v not in along.nest))
@@ -290,26 +333,46 @@ class _Fuser:
         k = group.variable(a.type.shape[-1])
         group.has_product = True
 
-        def regular(reads: list[Read]) -> Read:
-            return next(read for read in reversed(reads) if not _divides((read.offset,), variables(row, column, k)))
-
-        left, right = self._reads(Element(a, (*batch, row, k))), self._reads(Element(b, (*batch, k, column)))
+        regular = partial(_regular, among=variables(row, column, k))
+        is_scoring = group.is_among_keys(element.at)
+        left, right = (
+            self._reads(x, is_scoring) for x in (Element(a, (*batch, row, k)), Element(b, (*batch, k, column)))
+        )
+        if is_scoring:
+            group.scored_dtype = None
+            return Step(element, "dot", (regular(left), regular(right)), fold("add", (k,)))
         # Overlapping windows are read where they lie, since storing them would take more room.
         windows = (read for read in left[left.index(regular(left)) :] if segments.find(read.offset, k))
         smallest = min([regular(left), *windows], key=lambda read: nominal(read.value.type.size))
         packed = right[-1] if right[-1].value.node.type == "Const" else regular(right)
         return Step(element, "dot", (smallest, packed), fold("add", (k,)))
 
-    def _reads(self, element: Element) -> list[Read]:
-        """The ways to load `element`: from its own value, and from each that lies behind views and casts."""
+    def _attention(self, group: Group, element: Element) -> Step:
+        node = element.value.node
+        scores, values, *lengths = node.inputs
+        *batch, row, position = element.at
+        key, (column,) = group.variable(scores.type.shape[-1]), variables(position)
+        group.has_product, group.scored_dtype = True, scores.type.dtype
+        group.key_loops = (*(variable for variable in group.loops if variable != column), key)
+        value = _regular(self._reads(Element(values, (*batch, key, position)), True), variables(key, column))
+        counts = (self._reads(Element(item, (*batch, row)))[-1] for item in lengths)
+        combine = "softmax_or_zero" if node.attrs["zeroes_nan"] else "softmax"
+        return Step(
+            element, "attend", (Element(scores, (*batch, row, key)), value, column, *counts), fold(combine, (key,))
+        )
+
+    def _reads(self, element: Element, may_scale: bool = False) -> list[Read]:
+        """The ways to load `element`: from its own value, and from each that lies behind views, casts and scalings."""
         reads = [Read(element.value, _offset(element))]
-        while (value := element.value).node.type in (*_MOVES, "cast") and len(reads) < _MAX_STEPS:
-            is_cast = value.node.type == "cast"
-            element = _source_of(element)
+        while len(reads) < _MAX_STEPS:
+            value, node = element.value, element.value.node
             # A cast of something costly is better fused into that.
-            if (is_cast and self.costs[value] > _TRIVIAL_COST) or index_maps.is_tangled(element.at):
+            is_applied = (node.type == "cast" and self.costs[value] <= _TRIVIAL_COST) or (
+                may_scale and _is_scaling(node)
+            )
+            if not (is_applied or node.type in _MOVES) or index_maps.is_tangled((element := _source_of(element)).at):
                 break
-            reads.append(Read(element.value, _offset(element), (value.type.dtype,) * is_cast + reads[-1].casts))
+            reads.append(Read(element.value, _offset(element), (node,) * is_applied + reads[-1].nodes))
         return reads
 
     def _pieces(self, result: Value) -> Iterator[tuple[Value, Shape]]:

@@ -7,10 +7,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ge.codegen.loops import Address, Fold, Kernel, Nest, Store, Term, Terms, extent, nominal, variables, volume
+from ge.codegen.loops import (
+    PRODUCTS,
+    Address,
+    Fold,
+    Kernel,
+    Nest,
+    Store,
+    Term,
+    Terms,
+    extent,
+    nominal,
+    variables,
+    volume,
+)
 from ge.graph import dims
 from ge.graph.dims import Dim, Shape, Symbol
-from ge.graph.dtypes import DType
+from ge.graph.dtypes import I64, DType
 from ge.graph.ir import Node, Value
 
 Order = tuple[int, int]  # the root's position in the graph, and a tie-break
@@ -24,11 +37,11 @@ class Element(NamedTuple):
 
 
 class Read(NamedTuple):
-    """An element that is certain to be loaded, and then cast to each of `casts`."""
+    """An element that is certain to be loaded, and then goes through `nodes`: casts, and scalings by a constant."""
 
     value: Value
     offset: Dim
-    casts: tuple[DType, ...] = ()
+    nodes: tuple[Node, ...] = ()
 
 
 class Step(NamedTuple):
@@ -36,7 +49,7 @@ class Step(NamedTuple):
 
     element: Element
     op: str
-    operands: tuple[Element | Read, ...]
+    operands: tuple[Element | Read | Symbol, ...]
     detail: Any = None
 
 
@@ -60,6 +73,8 @@ class Group:
         self.rows: Nest | None = None
         self._inner: list[Nest] = []
         self.has_product = False
+        self.key_loops: Nest = ()  # once attention has joined: the loops around a score, the keys' last
+        self.scored_dtype: DType | None = None  # while that attention still lacks its first product
         self.is_exclusive = False  # whether its root leaves no room for reductions, products or further outputs
         self.steps: list[Step] = []  # users before operands
         self.outputs: list[Output] = []
@@ -88,8 +103,13 @@ class Group:
     def _inner_nest_of(self, free: frozenset[Symbol]) -> Nest:
         return next((nest for nest in self._inner if free.intersection(nest)), ())
 
+    def is_among_keys(self, index: Shape) -> bool:
+        return bool(self.key_loops) and self.key_loops[-1] in variables(*index)
+
     def path(self, index: Shape) -> Nest:
         """All the loops of the innermost nest that `index` depends on, outermost first."""
+        if self.is_among_keys(index):
+            return self.key_loops
         return self.loops if self.rows is None else self.rows + self._inner_nest_of(variables(*index))
 
     def enclosing(self, index: Shape) -> Nest:
@@ -113,11 +133,11 @@ class Group:
             if step not in by_stride:
                 return False
             dense, step = dense + by_stride[step] * step, step * extent(by_stride[step])
-        return offset == dense and step == element.value.type.size
+        return offset == dense and step == element.value.type.size and not self.is_among_keys(element.at)
 
     def names(self) -> tuple[str, ...]:
         """Those of its nodes: a product's or else the root's, and then the others in order."""
-        main = next((step.element.value.node for step in self.steps if step.op == "dot"), self.root)
+        main = next((step.element.value.node for step in self.steps if step.op in PRODUCTS), self.root)
         return tuple(dict.fromkeys([main.name, *(step.element.value.node.name for step in reversed(self.steps))]))
 
     def kernel(self, storage: dict[Value, Value]) -> Kernel:
@@ -125,7 +145,9 @@ class Group:
         terms = Terms()
         computed: dict[Element, Term] = {}
 
-        def term(source: Element | Read, lookups: Sequence[Term] = ()) -> Term:
+        def term(source: Element | Read | Symbol, lookups: Sequence[Term] = ()) -> Term:
+            if isinstance(source, Symbol):
+                return terms.make("index", I64, (), source)
             value = source.value
             if isinstance(source, Element):
                 return computed.get(source) or term(Read(value, dims.flatten(source.at, value.type.shape)))
@@ -135,8 +157,9 @@ class Group:
                 result = terms.make(
                     "load", value.type.dtype, lookups, Address(storage.get(value, value), source.offset)
                 )
-            for dtype in source.casts:
-                result = terms.make("cast", dtype, [result])
+            for node in source.nodes:
+                factors = [term(Read(factor, 0)) for factor in node.inputs[1:]]
+                result = terms.make(node.type, node.outputs[0].type.dtype, [result, *factors])
             return result
 
         for element, op, operands, detail in reversed(self.steps):

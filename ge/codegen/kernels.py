@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from ge.codegen import cache, cube, custom_code, nests, packing, sort, tiles, vector
+from ge.codegen import attention, cache, cube, custom_code, nests, packing, sort, tiles, vector
 from ge.codegen.bursts import Burst
 from ge.codegen.frame import Frame, Parameter, kernel_function
-from ge.codegen.loops import Address, Kernel
+from ge.codegen.loops import Address, Kernel, extent
 from ge.codegen.steps import Buffer
 from ge.device import abi
 from ge.device.host import Target
@@ -20,7 +20,7 @@ from ge.device.loader import ObjectCode
 from ge.device.program import Packing, Raises
 from ge.graph import dims
 from ge.graph.constants import Array
-from ge.graph.dtypes import I64
+from ge.graph.dtypes import I64, DType
 from ge.graph.ir import Node, TensorType
 from ge.log import log
 from ge.passes import dumps
@@ -68,8 +68,9 @@ class KernelSet:
     def _prepare(self, kernel: Kernel) -> tuple[Kernel, list[Argument]]:
         """The kernel in its final form, over parameters, and the arguments for them."""
         kernel = nests.simplify(kernel)
-        products = kernel.find("dot")
-        if products:
+        if kernel.find("attend"):
+            kernel = attention.arrange(kernel)
+        elif kernel.products:
             kernel = packing.arrange(kernel, self.target, self._add_packed)
         elif kernel.find("argsort"):
             kernel = replace(kernel, workspace=Buffer(TensorType(I64, (sort.workspace_words(kernel),)), name="sort"))
@@ -88,21 +89,35 @@ class KernelSet:
         kernel = kernel.rewritten(relocate=parameterize)
         if kernel.workspace:
             kernel = replace(kernel, workspace=parameterize(Address(kernel.workspace, 0)).buffer)
-        if products or vector.may_use_scratch(kernel):
+        if kernel.products or vector.may_use_scratch(kernel):
             self.scratch_bytes = abi.SCRATCH_BYTES
         return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
+
+    def _tile(self, dtype: DType, right: DType) -> str:
+        return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
+
+    def _tiles(self, kernel: Kernel) -> cube.TileFunctions:
+        """Only those that the kernel may call."""
+        dtype, rows = kernel.products[0].dtype, extent(kernel.nest[-2])
+        stored = packing.panel_load(kernel).dtype if kernel.is_packed else dtype
+        is_few = stored != dtype and isinstance(rows, int) and rows <= cube.FEW_ROWS
+        is_many = stored == dtype or (isinstance(rows, int) and not is_few)
+        return cube.TileFunctions(
+            "" if is_few else self._tile(dtype, dtype), "" if is_many else self._tile(dtype, stored)
+        )
 
     def add(self, kernel: Kernel) -> Call:
         kernel, arguments = self._prepare(kernel)
         emitter: Callable[[Frame, Kernel], None] = vector.emit
-        if products := kernel.find("dot"):
-            dtype = products[0].dtype
-            right = packing.panel_load(kernel).dtype if kernel.is_packed else dtype
-            tile = self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
-            emitter = partial(cube.emit, tiles=tile)
+        if attends := kernel.find("attend"):
+            emitter = partial(attention.emit, tiles=self._tile(attends[0].dtype, attends[0].dtype))
+        elif kernel.products:
+            emitter = partial(cube.emit, tiles=self._tiles(kernel))
         is_fill = all(term.op == "literal" for term in kernel.terms)
-        function = self._function(str(kernel), partial(_emit, kernel, emitter), is_hot=not (products or is_fill))
-        return Call(function, "cube" if products else "vector", arguments)
+        function = self._function(
+            str(kernel), partial(_emit, kernel, emitter), is_hot=bool(attends) or not (kernel.products or is_fill)
+        )
+        return Call(function, "cube" if kernel.products else "vector", arguments)
 
     def add_custom(self, node: Node, buffers: Sequence[Buffer]) -> tuple[Call, Raises | None]:
         """The call of a `custom_call`, and what its faults mean."""

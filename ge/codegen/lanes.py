@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ge.codegen import elementwise
-from ge.codegen.loops import Kernel, Nest, Store, Term, extent, nominal, variables, volume, walk
+from ge.codegen.loops import FOLDING, Kernel, Nest, Store, Term, extent, nominal, variables, volume, walk
 from ge.device.host import Target
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
@@ -44,7 +44,7 @@ class Body(NamedTuple):
     def of(cls, nest: Iterable[Symbol], roots: Iterable[Term] = (), stores: Sequence[Store] = ()) -> Body:
         inside = frozenset(nest)
         roots = [*roots, *(root for store in stores for root in store.roots)]
-        found = walk(roots, stop=lambda term: not term.free & inside or term.op in ("reduce", "dot"))
+        found = walk(roots, stop=lambda term: not term.free & inside or term.op in FOLDING)
         return cls([term for term in found if term.free & inside], stores)
 
     def _scattered(self, variable: Symbol) -> float:
@@ -85,7 +85,9 @@ class Body(NamedTuple):
 
 
 def term_cost(term: Term) -> int:
-    structural = {"literal": 0, "load": 1, "index": 1, "check": 3, "reduce": 1, "dot": 1, "running": 3, "argsort": 100}
+    structural = {"literal": 0, "load": 1, "index": 1, "check": 3, "running": 3, "argsort": 100} | dict.fromkeys(
+        FOLDING, 1
+    )
     return structural[term.op] if term.op in structural else elementwise.cost(term.op)
 
 
@@ -120,8 +122,8 @@ def work_per_point(kernel: Kernel) -> Dim:
 
 def work(kernel: Kernel) -> Dim:
     total = volume(kernel.nest) * work_per_point(kernel)
-    for product in kernel.find("dot"):  # with few rows, its time goes to reading the operands
-        total = total + volume([*kernel.nest, *product.detail.nest]) // 2 + sum(volume(x.free) for x in product.args)
+    for product in kernel.products:  # with few rows, its time goes to reading the operands
+        total = total + volume({*product.free, *product.detail.nest}) // 2 + volume(product.args[1].free)
     return total
 
 

@@ -20,6 +20,9 @@ Nest = tuple[Symbol, ...]
 
 _NOMINAL_SIZE = 120
 
+PRODUCTS = ("dot", "attend")  # the terms that the cube computes
+FOLDING = ("reduce", *PRODUCTS)  # those that do not depend on the variables of their own nests
+
 
 class Address(NamedTuple):
     """An element of a buffer. `offset` may use LOOKUP[k], the k-th index term of the load or store."""
@@ -40,7 +43,8 @@ class Term:
     """One scalar. `op` is an elementwise primitive, or one of these, with the `detail` shown:
 
     literal (its bytes), index (a dim), load (an Address), check (low and high dims), reduce (a Fold), dot (a Fold
-    of the product of two terms, for the cube), running (a Fold up to the present point), argsort (a Fold).
+    of the product of two terms, for the cube), running (a Fold up to the present point), argsort (a Fold),
+    attend (a Fold over keys, of a score, a value, the index of its column, and perhaps how many keys count).
     """
 
     op: str
@@ -86,7 +90,7 @@ class Terms:
         if key not in self._made:
             free = variables(*_dims_in(op, detail)).union(*(arg.free for arg in args))
             if isinstance(detail, Fold):
-                free = free - set(detail.nest) if op in ("reduce", "dot") else free | set(detail.nest)
+                free = free - set(detail.nest) if op in FOLDING else free | set(detail.nest)
             self._made[key] = Term(op, dtype, tuple(args), detail, free)
         return self._made[key]
 
@@ -135,6 +139,10 @@ class Kernel:
 
     def find(self, op: str) -> list[Term]:
         return [term for term in self.terms if term.op == op]
+
+    @property
+    def products(self) -> list[Term]:
+        return [term for term in self.terms if term.op in PRODUCTS]
 
     @property
     def inner_nests(self) -> list[Nest]:

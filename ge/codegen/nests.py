@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from ge.codegen.loops import Kernel, Nest, extent, variables, volume
+from ge.codegen.loops import PRODUCTS, Kernel, Nest, extent, variables, volume
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
 
@@ -20,7 +20,8 @@ def _reshapeable(kernel: Kernel) -> list[Nest]:
     """The nests, cut where a variable must stay as it is."""
     nests = [kernel.nest, *kernel.inner_nests]
     fixed = variables(*(extent(v) for nest in nests for v in nest))
-    fixed = fixed.union(*(term.detail.nest for term in kernel.terms if term.op in ("dot", "running", "argsort")))
+    fixed = fixed.union(*(term.detail.nest for term in kernel.terms if term.op in (*PRODUCTS, "running", "argsort")))
+    fixed = fixed.union(*(term.args[2].free for term in kernel.find("attend")))
     return [
         tuple(run) for nest in nests for is_fixed, run in itertools.groupby(nest, fixed.__contains__) if not is_fixed
     ]

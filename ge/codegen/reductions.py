@@ -10,6 +10,7 @@ from ge.graph.index_maps import AXIS
 from ge.graph.ir import Graph
 from ge.ops import primitives as p
 from ge.ops.tensor import Tensor
+from ge.passes.attention import products_under
 from ge.passes.builtin import simplify
 from ge.passes.engine import Match, rule
 from ge.passes.folding import is_constant
@@ -52,8 +53,7 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
     return p.reduce(partial, axes=(0,), combine=combine)
 
 
-@rule(Pattern("matmul", "a", "b"))
-def reduce_thin_product(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
+def _as_reduction(a: Tensor, b: Tensor) -> Tensor | None:
     """A product that reuses little is a fused reduction. One row times packed weights still goes to the cube."""
     (*batch, m, k), n = a.dims, b.dims[-1]
     b_is_shared = b.value.node.type == "view" and not dims.symbols(*b.value.node.attrs["index"]) & {*AXIS[: len(batch)]}
@@ -68,4 +68,10 @@ def reduce_thin_product(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
 
 
 def prepare(graph: Graph) -> Graph:
+    scoring = {x.name for node in graph.walk() if node.type == "attend" for x in products_under(node.inputs[0])}
+
+    @rule(Pattern("matmul", "a", "b"))
+    def reduce_thin_product(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
+        return None if match.node.name in scoring else _as_reduction(a, b)
+
     return simplify(graph, reduce_thin_product, split_long_reduction)

@@ -28,7 +28,7 @@ def _copy(node: Node, source: Buffer, destination: Buffer) -> Launch:
 def _may_overwrite(kernel: Kernel, store: Store, root: Buffer) -> bool:
     """Whether the kernel reads each element of `root` just where `store` writes, and never afterwards."""
     loads = [term for term in kernel.find("load") if term.detail.buffer.root is root]
-    factors = walk(factor for product in kernel.find("dot") for factor in product.args)
+    factors = walk(factor for product in kernel.products for factor in product.args)
     is_last_loop = all(other.nest == store.nest for other in kernel.stores if other.nest)
     return is_last_loop and all(load.detail.offset == store.address.offset and load not in factors for load in loads)
 

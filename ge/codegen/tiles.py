@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
 
-from ge.codegen.convert import widen
+from ge.codegen.convert import cast
 from ge.codegen.frame import ceil_quotient
 from ge.codegen.function import Function, Variable, when
 from ge.codegen.values import Ptr, Val, constant, full
@@ -57,17 +57,17 @@ class Operands(NamedTuple):
     depth: Val
     accumulates: Val
     next_a: Ptr  # these two stretches of memory are prefetched meanwhile
-    next_a_length: Val
+    next_a_bytes: Val
     next_b: Ptr
-    next_b_length: Val
+    next_b_bytes: Val
 
 
 class _Prefetcher:
     """Walks evenly through a stretch of memory, in the course of all the tiles."""
 
-    def __init__(self, start: Ptr, length: Val, steps: Val) -> None:
+    def __init__(self, start: Ptr, nbytes: Val, steps: Val) -> None:
         self._address = Variable(start.address)
-        self._pace = ceil_quotient(length * start.dtype.itemsize, steps).at_most(ALIGNMENT)
+        self._pace = ceil_quotient(nbytes, steps).at_most(ALIGNMENT)
 
     def step(self) -> None:
         Ptr.at(self._address.get(), U8).prefetch()
@@ -77,7 +77,7 @@ class _Prefetcher:
 def _multiply(f: Function, a: list[Ptr], b: Ptr, sums: dict[tuple[int, int], Variable]) -> None:
     """Add the outer product of a column of `a` and a row of `b`."""
     lanes = full(sums[0, 0].get().width)
-    right = {column: widen((b + column).load(lanes)) for r, column in sums if r == 0}
+    right = {column: cast((b + column).load(lanes), a[0].dtype) for r, column in sums if r == 0}
     for r, element in enumerate(a):
         left = element.load().splat(lanes.width)
         for column, y in right.items():
@@ -120,7 +120,7 @@ def _emit_tiles(
 def emit(dtype: DType, right: DType, name: str, target: Target) -> ir.Module:
     """`right` is the dtype that the panels are stored in."""
     kinds = [
-        right if field in ("b", "next_b") else {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__]
+        right if field == "b" else {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__]
         for field, hint in Operands.__annotations__.items()
     ]
     f, tile = Function(name, kinds, target), Tile.of(dtype, target)
@@ -128,7 +128,7 @@ def emit(dtype: DType, right: DType, name: str, target: Target) -> ir.Module:
     panels = (x.columns + (tile.columns - 1)) // tile.columns
     wide_panels = (x.columns + (tile.columns // 2 - 1)) // tile.columns  # the last may be half empty
     steps = ((x.rows + (tile.rows - 1)) // tile.rows * panels * x.segments * (x.depth // _UNROLL)).at_least(1)
-    prefetchers = [_Prefetcher(x.next_a, x.next_a_length, steps), _Prefetcher(x.next_b, x.next_b_length, steps)]
+    prefetchers = [_Prefetcher(x.next_a, x.next_a_bytes, steps), _Prefetcher(x.next_b, x.next_b_bytes, steps)]
     whole = x.rows - x.rows % tile.rows
     with f.loop(0, whole, tile.rows) as row:
         _emit_tiles(f, tile, x, row, (0, wide_panels), prefetchers)

@@ -23,7 +23,7 @@ from ge.graph.dtypes import ALL, BITS, FLOATS, INTEGERS, NUMBERS, DType
 from ge.graph.index_maps import AXIS
 from ge.graph.ir import TensorType
 from ge.ops import guards
-from ge.ops.operands import Index, Mask
+from ge.ops.operands import OPS, Index, Mask
 from ge.ops.registry import Primitive, primitive
 from ge.ops.scope import active
 from ge.ops.tensor import Tensor, as_dim
@@ -143,6 +143,10 @@ class Elementwise(Primitive):
             shape = guards.broadcast_shapes(*(x.dims for x in args if isinstance(x, Tensor)))
             args = tuple(broadcast(x, shape) if isinstance(x, Tensor) and x.dims else x for x in args)
         return super().__call__(*args, **attrs)
+
+
+def is_elementwise(op_type: str) -> bool:
+    return isinstance(OPS.get(op_type), Elementwise)
 
 
 def _shape_of(*operands: Tensor) -> Shape:
@@ -403,3 +407,18 @@ def matmul(a: Tensor, b: Tensor) -> TensorType:
     guards.require_equal(a.dims[-1], b.dims[-2], cause, "Transpose or reshape one operand.")
     assert a.ndim == b.ndim
     return TensorType(a.dtype, (*a.dims[:-1], b.dims[-1]))
+
+
+MAX_HEAD_SIZE = 512  # of the depth and the columns of `attend`'s products, whose operands wait in scratch memory
+
+
+def _attend(scores: Array, values: Array, lengths: Sequence[Array], *, zeroes_nan: bool) -> Array:
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    weights /= weights.sum(-1, keepdims=True)
+    return (np.where(np.isnan(weights), 0, weights) if zeroes_nan else weights) @ values
+
+
+@primitive(_attend, FLOATS)
+def attend(scores: Tensor, values: Tensor, lengths: list[Index], *, zeroes_nan: bool) -> TensorType:
+    """softmax(scores) @ values. `lengths` may give, for each row, a number of keys beyond which none has any weight."""
+    return TensorType(scores.dtype, (*scores.dims[:-1], values.dims[-1]))

@@ -1,0 +1,227 @@
+"""The kernel of `attend`: softmax(scores) @ values, where the scores are any function of one more product.
+
+A block is some rows of one attention of the batch. It takes the keys a chunk at a time. For one register tile's rows,
+the chunk's scores pass through the first-level cache: the first product, the function, exponentials relative to the
+greatest score so far, and the second product, whose earlier sums shrink when that greatest score grows.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ge.codegen import cube, nests, panels, vector_maths
+from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
+from ge.codegen.function import Variable, when
+from ge.codegen.lanes import Vectorized
+from ge.codegen.loops import Kernel, Term, extent, nominal, volume, walk
+from ge.codegen.panels import Panels
+from ge.codegen.point import Point
+from ge.codegen.staging import TILE, Span, copy_rectangle
+from ge.codegen.tiles import Operands, Tile
+from ge.codegen.values import Ptr, Val, constant, full, select
+from ge.graph.dims import Symbol
+from ge.graph.dtypes import I64
+
+_CHUNK_BYTES = 64 * 1024  # of keys, and of values, at a time
+_MAX_KEYS = 512
+_ROWS_BYTES = 128 * 1024  # of queries, and of results, in a block
+_LEAST_ROWS = 48  # of a block that could have more, since each packs the keys anew
+_BLOCK_WORK = 150_000  # multiplications
+
+
+def arrange(kernel: Kernel) -> Kernel:
+    """Put the loops in the order (batch..., rows, column). Heads that share their keys and values are more rows."""
+    (term,) = kernel.find("attend")
+    (column,) = term.args[2].free
+    shared = term.args[1].free.union(*(product.args[1].free for product in kernel.find("dot")))
+    rows = [variable for variable in kernel.nest if variable not in (*shared, column)]
+    batch = [variable for variable in kernel.nest if variable not in (*rows, column)]
+    kernel = replace(kernel, nest=(*batch, *(rows or [Symbol("#m", 1)]), column))
+    return nests.fuse(kernel, rows) if len(rows) > 1 else kernel
+
+
+def _exp(x: Val) -> Val:
+    """For `x` <= 0. What would be subnormal is 0, since multiplying by it would be slow."""
+    least = math.ceil(math.log(np.finfo(x.dtype).smallest_normal))
+    return select(x < least, 0, vector_maths.exp(x.at_least(least)))
+
+
+class _Attention:
+    def __init__(self, frame: Frame, kernel: Kernel, tiles: str) -> None:
+        self.frame, self.f, self.kernel, self.tiles = frame, frame.f, kernel, tiles
+        (self.term,) = kernel.find("attend")
+        self.scores, self.values, _, *self.lengths = self.term.args
+        self.product = next(iter(kernel.find("dot")), None)  # without one, the scores are in memory
+        *self.batch, self.m, self.n = kernel.nest
+        (self.key,) = self.term.detail.nest
+        self.dtype = dtype = self.term.dtype
+        self.tile = tile = Tile.of(dtype, frame.target)
+        self.lanes = full(tile.lanes)
+        self.key_count = frame.count(extent(self.key))
+        self.depth = nominal(volume(self.product.detail.nest)) if self.product else 0  # these two are static
+        self.columns = nominal(extent(self.n))
+        self.q_pitch, self.o_pitch = round_up(self.depth, 2 * TILE) + 2 * TILE, round_up(self.columns, tile.columns)
+
+        widest = max(self.q_pitch, self.o_pitch) * dtype.itemsize
+        most_keys = min(round_up(_CHUNK_BYTES // widest, tile.columns), _MAX_KEYS)
+        chunks = greater(ceil_quotient(self.key_count, most_keys), 1)
+        self.chunk = greater(round_up(ceil_quotient(self.key_count, chunks), tile.columns), tile.columns)
+        self.most_rows = round_up(_ROWS_BYTES // widest, tile.rows)
+        self.s_pitch = most_keys + 2 * TILE
+
+        room = partial(frame.scratch, dtype)
+        rows = self.most_rows + 2 * TILE  # whole vectors of rows are written
+        self.q, self.o, self.s = room(rows * self.q_pitch), room(rows * self.o_pitch), room(tile.rows * self.s_pitch)
+        self.k_room = Panels(room(self.q_pitch * most_keys), tile.columns, self.q_pitch * tile.columns)
+        self.v_room = Panels(room((most_keys + TILE) * self.o_pitch), tile.columns, (most_keys + TILE) * tile.columns)
+        self.greatest, self.sums = room(rows), room(rows * tile.lanes)  # for each row; a sum is spread over the lanes
+        self.bases, self.shrinks = room(TILE), room(TILE)  # for each row of a group
+        self.ends = frame.scratch(I64, rows)  # for each group, of the keys that count
+        self.q_offsets, self.s_offsets = frame.scratch(I64, tile.rows), frame.scratch(I64, tile.rows)
+
+    def emit(self) -> None:
+        frame, tile = self.frame, self.tile
+        batch, rows = frame.count(volume(self.batch)), frame.count(extent(self.m))
+        work = greater(rows, tile.rows) * (self.key_count + 8) * (self.depth + self.columns + 32)
+        wanted = lesser(quotient(work * batch, _BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
+        down = lesser(ceil_quotient(wanted, greater(batch, 1)), quotient(rows, _LEAST_ROWS))
+        down = greater(down, ceil_quotient(rows, self.most_rows))
+        per_block = greater(quotient(_BLOCK_WORK * down, work), 1)
+        first = frame.block_of(ceil_quotient(batch * down, per_block)) * per_block
+        for row in range(tile.rows):
+            self.q_offsets[row], self.s_offsets[row] = row * self.q_pitch, row * self.s_pitch
+        with self.f.loop(first, lesser(first + per_block, batch * down)) as unit:
+            *position, piece = unflatten(unit, [*(frame.count(extent(variable)) for variable in self.batch), down])
+            point = Point(frame)
+            for variable, at in zip(self.batch, position, strict=True):
+                point = point.at(variable, at)
+            self._block(point, cube.Range(rows, tile.rows, down).span(self.m, piece))
+
+    def _groups(self, rows: Span) -> Iterator[tuple[Span, Count]]:
+        """A loop over the block's groups of rows, each with the number of its first within the block."""
+        with self.f.loop(rows.start, rows.stop, self.tile.rows) as row:
+            yield Span(self.m, row, lesser(row + self.tile.rows, rows.stop)), row - rows.start
+
+    def _block(self, point: Point, rows: Span) -> None:
+        f, columns = self.f, Span(self.n, 0, self.columns)
+        last = f.variable(0)
+        for group, first in self._groups(rows):
+            self.ends[first] = end = self._end(point, group)
+            last.set(last.get().at_least(end))
+        with f.loop(0, rows.stop - rows.start) as row:
+            self.greatest[row] = -math.inf
+            (self.sums + row * self.lanes.width).store(constant(f.b, 0, self.dtype), self.lanes)
+        if self.product:
+            depth = Span(self.product.detail.nest[0], 0, self.depth)
+            copy_rectangle(point, self.product.args[0], rows, depth, self.q, self.q_pitch)
+        # An empty range of keys has one round too, which clears the results.
+        with f.loop(0, last.get().at_least(1), self.chunk) as start:
+            keys = Span(self.key, start, lesser(start + self.chunk, last.get()))
+            k = self.product and panels.of(point, self.product.args[1], depth, keys, self.m, self.k_room)
+            v = panels.of(point, self.values, keys, columns, self.m, self.v_room)
+            for group, first in self._groups(rows):
+                count = lesser(keys.stop, self.ends[first]) - start
+                with when((count > 0) | start.eq(0)):
+                    if k:
+                        q = self.q + first * self.q_pitch
+                        self._multiply(q, self.q_offsets, k, self.s, self.s_pitch, group, self.depth, count, 0)
+                    self._score(point, group, Span(self.key, start, start + count))
+                    self._exponentiate(group, first, count, start)
+                    o = self.o + first * self.o_pitch
+                    self._multiply(self.s, self.s_offsets, v, o, self.o_pitch, group, count, self.columns, start)
+        self._finish(point, rows, columns)
+
+    def _end(self, point: Point, group: Span) -> Val:
+        """Where the keys that matter to any of these rows end, in whole vectors."""
+        if not self.lengths:
+            return self.f.value(self.key_count)
+        end = self.f.variable(0)
+        for row in point.steps(*group, ()):
+            end.set(end.get().at_least(row.evaluate(self.lengths)[0]))
+        return lesser(round_up(end.get(), self.lanes.width), self.key_count)
+
+    def _multiply(
+        self,
+        a: Ptr,
+        offsets: Ptr,
+        b: Panels,
+        c: Ptr,
+        c_pitch: int,
+        group: Span,
+        depth: Count,
+        columns: Count,
+        adds: Count,
+    ) -> None:
+        value = self.f.value
+        sizes = map(value, (c_pitch, group.stop - group.start, columns, depth, adds))
+        pitches = map(value, (b.row_pitch, b.panel_pitch))
+        # The one segment's offset is 0, as the first row's is.
+        self.f.call(
+            self.tiles, *Operands(a, offsets, offsets, value(1), b.first, *pitches, c, *sizes, a, value(0), a, value(0))
+        )
+
+    def _score(self, point: Point, group: Span, keys: Span) -> None:
+        """Leave the scores in `s`, with -inf in spare lanes, and each row's greatest in `bases`."""
+        plan = Vectorized(self.key, self.lanes.width, self.lanes.width)
+
+        def place(inner: Point) -> Ptr:
+            row, key = (inner.indices.get(span.variable.name, span.start) - span.start for span in (group, keys))
+            return self.s + (row * self.s_pitch + key)
+
+        def by_reciprocal(term: Term, inner: Point) -> Val:
+            x, divisor = inner.evaluate(term.args)
+            return x * (1 / divisor)
+
+        for row in point.steps(*group, ()):
+            for term in walk([self.scores]):
+                if term is self.product:
+                    row.stand_ins[term] = lambda inner: place(inner).load(full(inner.lanes.width))
+                elif term.op == "div" and term.args[1].op == "literal" and term.dtype == self.dtype:
+                    row.stand_ins[term] = partial(by_reciprocal, term)
+            greatest = Variable(constant(self.f.b, -math.inf, self.dtype, self.lanes.width))
+            for inner in row.strips(plan, keys.start, keys.stop, [self.scores]):
+                x = inner.evaluate([self.scores])[0].splat(self.lanes.width)
+                x = x if inner.lanes.is_full else select(inner.lanes.mask(x.b), x, -math.inf)
+                place(inner).store(x, self.lanes)
+                greatest.set(greatest.get().at_least(x))
+            self.bases[row.indices[self.m.name] - group.start] = greatest.get().across(Val.at_least)
+
+    def _exponentiate(self, group: Span, first: Count, count: Count, start: Val) -> None:
+        f, lanes, height = self.f, self.lanes, full(self.tile.rows)
+        before = (self.greatest + first).load(height)
+        greatest = before.at_least(self.bases.load(height))
+        base = select(greatest.eq(-math.inf), 0, greatest)  # a row may open with masked keys
+        (self.greatest + first).store(greatest, height)
+        self.bases.store(base, height)
+        self.shrinks.store(_exp(before - base), height)
+        with f.loop(0, group.stop - group.start) as row:
+            base, shrink, sums = self.bases[row], self.shrinks[row], self.sums + (first + row) * lanes.width
+            total = Variable(sums.load(lanes) * shrink)
+            with f.loop(0, count, lanes.width) as key:
+                place = self.s + (row * self.s_pitch + key)
+                place.store(weights := _exp(place.load(lanes) - base), lanes)
+                total.set(total.get() + weights)
+            sums.store(total.get(), lanes)
+            with when(start > 0), f.loop(0, self.columns, lanes.width) as column:
+                place = self.o + ((first + row) * self.o_pitch + column)
+                place.store(place.load(lanes) * shrink, lanes)
+
+    def _finish(self, point: Point, rows: Span, columns: Span) -> None:
+        with self.f.loop(0, rows.stop - rows.start) as row:
+            total = (self.sums + row * self.lanes.width).load(self.lanes).across(operator.add)
+            is_kept = (total > 0) | (self.f.value(self.key_count).ne(0) & (self.term.detail.combine == "softmax"))
+            with self.f.loop(0, self.columns, self.lanes.width) as column:
+                place = self.o + (row * self.o_pitch + column)
+                place.store(select(is_kept, place.load(self.lanes) * (1 / total), 0), self.lanes)
+        cube.epilogue(point, self.kernel, self.term, rows, columns, self.o, self.o_pitch)
+
+
+def emit(frame: Frame, kernel: Kernel, tiles: str) -> None:
+    """`tiles` names the register tile's function for the scores' dtype."""
+    _Attention(frame, kernel, tiles).emit()

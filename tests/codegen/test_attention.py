@@ -1,0 +1,152 @@
+"""The fused attention kernel against the same functions in float64 NumPy."""
+
+import numpy as np
+import pytest
+
+import ge
+from ge.es_api import es_all as es
+
+rng = np.random.default_rng(0)
+OFF = {"fusion_switch_file": {"AttentionFusionPass": "off"}}
+
+
+def floats(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def plain(q, k, v):
+    return softmax(q @ k.mT / 3) @ v
+
+
+def causal(q, k, v):
+    keys, queries = np.arange(k.shape[-2], like=q), np.arange(q.shape[-2], like=q) + (k.shape[-2] - q.shape[-2])
+    return softmax(np.where(keys <= queries[:, None], q @ k.mT * 0.2, -np.inf)) @ v
+
+
+def check(compiled, function, *arrays, tolerance=2e-5):
+    with np.errstate(all="ignore"):
+        expected = function(*(x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays))
+    np.testing.assert_allclose(compiled(*arrays), expected, atol=tolerance, rtol=0)
+
+
+def is_fused(compiled, *arrays):
+    """Whether nothing as large as one matrix of scores is stored."""
+    return compiled.compile(*arrays).report()["no_reuse_bytes"] < arrays[0].shape[-2] * arrays[1].shape[-2] * 4
+
+
+@pytest.mark.usefixtures("every_target")
+def test_grouped_causal_heads_of_any_length():
+    compiled = ge.jit(causal, dynamic={"q": {0: "b", 3: "m"}, "k": {0: "b", 3: "n"}, "v": {0: "b", 3: "n"}})
+    for b, m, n in [(2, 300, 700), (1, 1, 1), (1, 1, 130), (3, 7, 7), (1, 33, 65), (0, 4, 4), (2, 0, 3), (1, 520, 520)]:
+        arrays = floats(b, 2, 3, m, 20), floats(b, 2, 1, n, 20), floats(b, 2, 1, n, 40)
+        check(compiled, causal, *arrays)
+    assert compiled.cache_info().misses == 1
+    assert is_fused(compiled, *arrays)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "d", "e", "dtype"),
+    [
+        (1, 600, 64, 64, np.float32),
+        (197, 197, 64, 64, np.float32),
+        (70, 150, 512, 512, np.float64),
+        (9, 9, 1, 2, np.float32),
+    ],
+)
+def test_static_shapes(m, n, d, e, dtype):
+    arrays = [x.astype(dtype) for x in (floats(3, m, d), floats(3, n, d), floats(3, n, e))]
+    check(compiled := ge.jit(plain), plain, *arrays)
+    assert compiled.compile(*arrays).report()["host_kernels"] == 1
+
+
+def test_any_function_of_the_scores_and_of_the_result_is_fused():
+    def function(q, k, v, bias, residual):
+        scores = np.tanh((q * 0.5) @ (k / 3).mT) * 30 + bias
+        return np.maximum(softmax(scores) @ v, 0).transpose(1, 0, 2) + residual
+
+    arrays = floats(2, 50, 24), floats(2, 90, 24), floats(2, 90, 8), floats(50, 90), floats(50, 2, 8)
+    check(compiled := ge.jit(function), function, *arrays)
+    assert is_fused(compiled, *arrays)
+
+
+@pytest.mark.parametrize("zeroes_nan", [False, True])
+def test_masked_rows_nans_and_infinities(zeroes_nan):
+    def function(q, k, v, mask):
+        weights = softmax(q @ k.mT + mask)
+        return (np.where(np.isnan(weights), 0, weights) if zeroes_nan else weights) @ v
+
+    q, k, v, mask = floats(24, 16), floats(1200, 16), floats(1200, 16), np.zeros((24, 1200), np.float32)
+    mask[0, :1100] = mask[1] = mask[2, 5:] = mask[8:16, 40:] = mask[16:] = -np.inf  # hazard 16
+    mask[3, 700], mask[4, 2], q[5, 0] = np.inf, np.nan, np.nan
+    mask[6] = mask[17] = np.finfo(np.float32).min  # every key weighs the same
+    check(compiled := ge.jit(function), function, q, k, v, mask)
+    assert is_fused(compiled, q, k, v, mask)
+
+
+def test_keys_beyond_the_mask_are_not_read():
+    def function(q, k, v, length):
+        return softmax(np.where(np.arange(2048) < length, q @ k.mT, -np.inf)) @ v
+
+    q, k, v = floats(3, 16), floats(2048, 16), floats(2048, 16)
+    expected = function(q, k, v, 70)
+    v[128:] = np.nan
+    np.testing.assert_allclose(ge.jit(function)(q, k, v, 70), expected, atol=1e-5)
+    assert np.isnan(ge.jit(function, **OFF)(q, k, v, 70)).all()
+
+
+def other_axis(q, k, v):  # hazard 8
+    return softmax(q @ k.mT, 0) @ v
+
+
+def weights_too(q, k, v):
+    weights = softmax(q @ k.mT)
+    return weights @ v + weights[:, :16]
+
+
+def scores_too(q, k, v):
+    scores = q @ k.mT
+    return softmax(scores) @ v + scores[:, :16]
+
+
+def another_maximum(q, k, v):
+    scores = q @ k.mT
+    e = np.exp(scores - scores.max(0))
+    return (e / e.sum(-1, keepdims=True)) @ v
+
+
+def small_filler(q, k, v):
+    return softmax(np.where(np.arange(40) < 3, q @ k.mT - 20, -10.0)) @ v
+
+
+def two_products(q, k, v):
+    return softmax(q @ k.mT + (k @ v.mT).T) @ v
+
+
+@pytest.mark.parametrize("function", [other_axis, weights_too, scores_too, another_maximum, small_filler, two_products])
+def test_what_only_looks_like_attention(function):
+    check(ge.jit(function), function, floats(40, 16), floats(40, 16), floats(40, 16))
+
+
+def test_half_floats():
+    def function(q, k, v):
+        return es.SoftmaxV2(q @ k.mT * np.float16(0.25)) @ v
+
+    arrays = [floats(2, 60, 16).astype(np.float16) for _ in range(3)]
+    check(compiled := ge.jit(function), function, *arrays, tolerance=4e-3)
+    assert is_fused(compiled, *arrays)
+
+
+def test_the_workspace_of_many_layers_grows_linearly():
+    def layers(x):
+        for _ in range(10):
+            x = causal(x, x, x)
+        return x
+
+    model = ge.jit(layers, dynamic={"x": {1: "n"}}).compile(floats(2, 9, 16))
+    short, long = (model.report({"x": [2, n, 16]})["workspace_bytes"] for n in (512, 5120))
+    assert long == 10 * short
