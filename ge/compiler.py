@@ -27,7 +27,7 @@ from ge.ops.custom import expanded
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
-from ge.passes import PassStage, attention, batch_norm, interface, narrowing, quantization, winograd
+from ge.passes import PassStage, attention, batch_norm, interface, narrowing, quantization, tied_weights, winograd
 from ge.passes.builtin import simplify
 from ge.passes.dumps import EVERY_STAGE, Dumps
 from ge.passes.folding import fold_ops
@@ -62,7 +62,7 @@ def _final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | 
             dumps.stage("RunCustomPassAfterInferShape", graph)
         if options.disabled_passes.enables(batch_norm.NAME):
             graph = batch_norm.fold_batch_norms(graph)
-        graph = quantization.apply(narrowing.apply(graph, options, original), options)
+        graph = quantization.apply(narrowing.apply(tied_weights.apply(graph), options, original), options)
     return passes.summarised(graph)
 
 

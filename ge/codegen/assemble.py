@@ -33,10 +33,12 @@ def assemble(
     arrays = [*inputs, *(Buffer(buffer.type) if buffer.is_input else buffer for buffer in schedule.outputs)]
     edges = list(dict.fromkeys([*inputs, *schedule.outputs]))
     # Packing copies the weights, so those that cannot fit are refused first.
-    read = (buffer for run in runs(schedule.steps) for launch in run for buffer in launch.access.reads)
+    launches = [launch for run in runs(schedule.steps) for launch in run]
+    read = (buffer for launch in launches for buffer in launch.access.reads)
     _require_room(options, graph.hints, edges, read, ())
 
     table = Table(KernelSet(target, with_code), arrays)
+    table.kernels.pack_tables([launch.kernel for launch in launches])
     for done, step in enumerate(schedule.steps, 1):
         table.add(step)
         progress.get()("Compiling kernels", done, len(schedule.steps))

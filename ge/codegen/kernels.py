@@ -65,9 +65,16 @@ class KernelSet:
             self.packings[buffer] = packing
         return buffer
 
+    def pack_tables(self, kernels: Sequence[Kernel]) -> None:
+        """Pack ahead of time the weights that are looked up too, since the look-ups may come first."""
+        tables = {id(load.detail.buffer.contents) for kernel in kernels for load in packing.tables(kernel)}
+        for kernel in kernels if tables else ():
+            if kernel.products and any(id(buffer.contents) in tables for buffer in kernel.buffers):
+                self._prepare(kernel)
+
     def _prepare(self, kernel: Kernel) -> tuple[Kernel, list[Argument]]:
         """The kernel in its final form, over parameters, and the arguments for them."""
-        kernel = nests.simplify(kernel)
+        kernel = packing.look_up_in_panels(nests.simplify(kernel), self.packings)
         if kernel.find("attend"):
             kernel = attention.arrange(kernel)
         elif kernel.products:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +17,14 @@ from ge.codegen.tiles import Tile
 from ge.device.host import Target
 from ge.device.program import Packing
 from ge.graph import dims, index_maps
-from ge.graph.constants import Array, aligned_empty, content_key, freeze
+from ge.graph.constants import Array, aligned_empty, content_key, freeze, release
 from ge.graph.dims import Dim, Symbol
-from ge.graph.dtypes import F32, HALVES
+from ge.graph.dtypes import BF16, F16, F32, NARROW, U32, DType
 from ge.graph.index_maps import AXIS
 
 AddConstant = Callable[[Array, Packing | None, str], Any]
 
+_LEAST_NARROWED = 1 << 16  # elements; smaller weights stay in the caches in any case
 _COPIED_BYTES = 1 << 20  # a saved model holds such a copy beside the original
 
 # Every signature of a function, and every model with the same weights, shares one packed copy.
@@ -124,37 +125,79 @@ def panel_load(kernel: Kernel) -> Term:
     return _load_under(kernel.find("dot")[0].args[1])
 
 
+def _narrowest(values: Array) -> DType:
+    """The dtype that holds these float32 weights in the fewest bytes, and loses nothing."""
+    if values.size < _LEAST_NARROWED:
+        return F32
+    flat = values.reshape(-1)
+    parts = [flat[start : start + _LEAST_NARROWED] for start in range(0, flat.size, _LEAST_NARROWED)]
+    if not any((part.view(U32) & 0xFFFF).any() or np.isnan(part).any() for part in parts):
+        return BF16
+    with np.errstate(all="ignore"):
+        return F16 if all(np.array_equal(part.astype(F16), part) for part in parts) else F32
+
+
+def _in_panels(values: Array, casts: Sequence[DType], width: int) -> Array:
+    *batch, k, n = values.shape
+    packed = aligned_empty((*batch, -(-n // width), k, width), casts[-1])
+    with np.errstate(all="ignore"):
+        for panel, start in enumerate(range(0, n, width)):
+            part = values[..., start : start + width]
+            for dtype in casts:
+                part = part.astype(dtype, copy=False)
+            bits = packed[..., panel, :, :].view(f"u{part.itemsize}")  # which NumPy copies fastest
+            bits[..., : part.shape[-1]], bits[..., part.shape[-1] :] = part.view(bits.dtype), 0
+    return packed
+
+
 def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Term:
     """A load of the same values from [batch..., panel, k, column within the panel], padded with zeros.
 
-    Half floats stay so, and the register tile widens them.
+    The panels are narrower than float32 if that loses nothing, and then the load is followed by a cast.
     """
     load, width = _load_under(b), Tile.of(b.dtype, target).columns
     source, packing = load.detail.buffer.contents, _as_permutation(load, axes)
     shape: Any = tuple(map(extent, axes))
     offset = _over_axes(load, axes)
-    stored = b.args[0] if b.args and b.args[0].dtype in HALVES and b.dtype == F32 else b
-    casts = tuple(term.dtype for term in walk([stored]))
+    casts = tuple(term.dtype for term in walk([b]))
     key = (content_key(source), offset, shape, casts, width)
+    if b.dtype == F32 and casts[-2:-1] and casts[-2] in NARROW:
+        casts = casts[:-1]
     packed = _packed.get(key)
     if packed is None:
         if packing:
             values = source.reshape(packing.split).transpose(packing.order).reshape(shape)
         else:
             values = index_maps.take(source.reshape(-1), [offset], shape)
-        with np.errstate(all="ignore"):
-            for dtype in casts:
-                values = values.astype(dtype, copy=False)
-        packed = aligned_empty((*shape[:-2], -(-shape[-1] // width), shape[-2], width), stored.dtype)
-        for panel, start in enumerate(range(0, shape[-1], width)):
-            used = min(width, shape[-1] - start)
-            packed[..., panel, :, :used] = values[..., start : start + used]
-            packed[..., panel, :, used:] = 0
-        _packed[key] = packed
+        narrowed = [_narrowest(source if packing else values)] if casts == (F32,) else []
+        packed = _packed[key] = _in_panels(values, [*casts, *narrowed], width)
         weakref.finalize(packed, lambda keep: None, source)  # the key may hold the id of `source`
+        release(source)
     *batch, k, n = axes
-    place = dims.flatten([*batch, n // width, k, n % width], packed.shape)
     is_exact = all(np.can_cast(narrow, wide) for narrow, wide in itertools.pairwise(casts))
     buffer = add_constant(packed, packing if is_exact else None, load.detail.buffer.name)
-    panels = Terms().make("load", stored.dtype, (), Address(buffer, place))
-    return panels if stored is b else Terms().make("cast", b.dtype, [panels])
+    return _panel_load(buffer, (*batch, k, n), b.dtype)
+
+
+def _panel_load(buffer: Any, at: Sequence[Dim], dtype: DType, lookups: Sequence[Term] = ()) -> Term:
+    (*batch, k, n), width = at, buffer.type.shape[-1]
+    place = dims.flatten([*batch, n // width, k, n % width], buffer.type.shape)
+    load = Terms().make("load", buffer.type.dtype, lookups, Address(buffer, place))
+    return load if load.dtype == dtype else Terms().make("cast", dtype, [load])
+
+
+def tables(kernel: Kernel) -> list[Term]:
+    """The loads that look something up in a constant."""
+    return [load for load in kernel.find("load") if load.args and load.detail.buffer.contents is not None]
+
+
+def look_up_in_panels(kernel: Kernel, packings: Mapping[Any, Packing]) -> Kernel:
+    """Read a table that is a product's weight too, such as a tied embedding, from its panels: it is held once."""
+    swap = {}
+    for load in tables(kernel):
+        for buffer, (source, split, order, matrices) in packings.items():
+            if source is load.detail.buffer.contents:
+                digits = dims.unflatten(load.detail.offset, split)
+                at = dims.unflatten(dims.flatten([digits[a] for a in order], [split[a] for a in order]), matrices)
+                swap[load] = _panel_load(buffer, at, load.dtype, load.args)
+    return kernel.rewritten(swap=swap) if swap else kernel

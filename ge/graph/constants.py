@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import mmap
 import threading
@@ -64,6 +65,15 @@ def _are_equal(a: Array, b: Array) -> bool:
     return all(np.array_equal(a[at : at + _PIECE], b[at : at + _PIECE]) for at in range(0, a.size, _PIECE))
 
 
+def release(array: Array) -> None:
+    """If `array` lies in a read-only file mapping, let its pages go. They come back when they are next read."""
+    mapping = owner(array)
+    if isinstance(mapping, mmap.mmap) and _is_read_only_mapping(array) and hasattr(mmap, "MADV_DONTNEED"):
+        start = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+        with contextlib.suppress(OSError):  # locked pages stay
+            mapping.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, array.nbytes)
+
+
 def freeze(array: Array) -> Array:
     """A dense, read-only array with the present contents of `array`. A read-only file mapping is not copied."""
     if _by_identity.get(id(array)) is array:
@@ -75,6 +85,7 @@ def freeze(array: Array) -> Array:
         return small
     data = _bytes(dense)
     content = (dense.dtype, dense.shape, hashlib.sha256(_sample(data).data).digest())
+    release(dense)
     with _lock:
         stored = _by_content.get(content)
         if stored is not None and not _are_equal(_bytes(stored), data):

@@ -22,6 +22,7 @@ SIGNED = frozenset({I8, I16, I32, I64})
 UNSIGNED = frozenset({U8, U16, U32, U64})
 INTEGERS = SIGNED | UNSIGNED
 HALVES = frozenset({F16, BF16})
+NARROW = HALVES | {I8, U8}  # what weights may be stored in, to be widened as they are loaded
 FLOATS = HALVES | {F32, F64}
 NUMBERS = INTEGERS | FLOATS
 BOOLS = frozenset({BOOL})

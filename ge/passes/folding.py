@@ -9,7 +9,7 @@ import numpy as np
 
 from ge.graph import index_maps
 from ge.graph.constants import Array, content_key
-from ge.graph.dtypes import BOOL, F32, F64, HALVES, I8
+from ge.graph.dtypes import BOOL, F32, F64, NARROW
 from ge.graph.ir import Graph, Node, Value, map_operands
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
@@ -70,8 +70,8 @@ def fold_constants(match: Match) -> Tensor | None:
     if array is None:
         return None
     arrays[node.outputs[0]] = array
-    # A half-float or int8 weight is widened as it is loaded, rather than stored again at a larger size.
-    widens = node.type == "cast" and node.inputs[0].type.dtype in (*HALVES, I8) and match.type.dtype in (F32, F64)
+    # A narrow weight is widened as it is loaded, rather than stored again at several times the size.
+    widens = node.type == "cast" and node.inputs[0].type.dtype in NARROW and match.type.dtype in (F32, F64)
     if (node.type in _LAZY and array.ndim) or (widens and _compact(array).size > 1):
         return None
     compact = _compact(array)

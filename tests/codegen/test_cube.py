@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import ge
 from tests.model.checks import host_units
@@ -122,3 +123,33 @@ def test_padding_does_not_spread_infinities():
     with np.errstate(invalid="ignore"):
         expected = (a[:, :, None] * b).sum(1)
     np.testing.assert_array_equal(ge.jit(lambda a: a @ b)(a), expected)
+
+
+@pytest.mark.parametrize(
+    ("stored", "given"), [(bfloat16, bfloat16), (np.float16, np.float32), (bfloat16, np.float32), (np.int8, np.int8)]
+)
+def test_weights_stay_narrow_for_any_number_of_rows(stored, given):
+    numbers = np.random.default_rng(0)
+    w = (numbers.standard_normal((70, 2100)) * 20).astype(stored).astype(given)
+    compiled = ge.jit(lambda x: x @ ge.constant(w).astype(np.float32).T, dynamic={"x": {0: "rows"}})
+    for rows in (1, 5, 24, 25, 100):
+        x = numbers.standard_normal((rows, 2100), np.float32)
+        np.testing.assert_allclose(compiled(x), x @ w.astype(np.float64).T, atol=0.02)
+    assert compiled.compile(x).report()["weight_bytes"] <= 96 * 2100 * np.dtype(stored).itemsize
+
+
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_a_tied_table_is_held_once(is_copy, tmp_path):
+    table = np.random.default_rng(0).standard_normal((1024, 96)).astype(bfloat16).astype(np.float32)
+    head = table.T.copy()
+
+    def function(ids):
+        return np.tanh(ge.constant(table)[ids]) @ (head if is_copy else ge.constant(table).T)
+
+    ids = np.array([[0, 1023, 33], [-1, 500, 31]])
+    model = ge.jit(function).compile(ids)
+    assert model.report()["weight_bytes"] == table.nbytes // 2
+    model.save(path := tmp_path / "tied.om")
+    assert path.stat().st_size < table.nbytes
+    for runnable in (model, ge.load(path, trust_code=False)):
+        np.testing.assert_allclose(runnable.run([ids])[0], np.tanh(table[ids]) @ head, atol=1e-4)
