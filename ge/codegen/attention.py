@@ -159,12 +159,26 @@ class _Attention:
         adds: Count,
     ) -> None:
         value = self.f.value
-        sizes = map(value, (c_pitch, group.stop - group.start, columns, depth, adds))
-        pitches = map(value, (b.row_pitch, b.panel_pitch))
-        # The one segment's offset is 0, as the first row's is.
-        self.f.call(
-            self.tiles, *Operands(a, offsets, offsets, value(1), b.first, *pitches, c, *sizes, a, value(0), a, value(0))
+        operands = Operands(
+            a=a,
+            row_offsets=offsets,
+            segment_offsets=offsets,  # the one segment's is 0, as the first row's is
+            segments=value(1),
+            b=b.first,
+            b_pitch=value(b.row_pitch),
+            panel_pitch=value(b.panel_pitch),
+            c=c,
+            c_pitch=value(c_pitch),
+            rows=value(group.stop - group.start),
+            columns=value(columns),
+            depth=value(depth),
+            accumulates=value(adds),
+            next_a=a,
+            next_a_bytes=value(0),
+            next_b=a,
+            next_b_bytes=value(0),
         )
+        self.f.call(self.tiles, *operands)
 
     def _score(self, point: Point, group: Span, keys: Span) -> None:
         """Leave the scores in `s`, with -inf in spare lanes, and each row's greatest in `bases`."""

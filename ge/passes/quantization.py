@@ -158,9 +158,7 @@ def apply(graph: Graph, options: Options) -> Graph:
         table = None if is_named(match.node, options) else _table(match.node)
         if table is None or table.rows.shape[1] < _LEAST_DEPTH:
             return None
-        # An exporter may have stored the product's weight as a transposed copy.
-        copies = (w for w in weights.values() if w and np.array_equal(w.original[:1], table.rows[:1]))
-        tied = weights.get(table.key) or next((w for w in copies if np.array_equal(w.original, table.rows)), None)
+        tied = weights.get(table.key)
         return _lookup(match, tied) if tied else None
 
     if not any(weights.values()):
