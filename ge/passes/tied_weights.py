@@ -12,7 +12,7 @@ from ge.ops.tensor import Tensor
 from ge.passes.engine import Match, rewrite, rule
 from ge.passes.matching import Pattern
 
-_LEAST_BYTES = 1 << 16
+_LEAST_BYTES = 4096
 _ROWS_AT_ONCE = 256
 
 
