@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ge import log as logging
 from ge.codegen.assemble import assemble
 from ge.device import host, soc
 from ge.device.program import Program
-from ge.errors import ArgumentError
+from ge.frontends.choice import open_model
+from ge.frontends.importing import BaseImporter
 from ge.frontends.specializing import SpecializingModel, ValuesNeededError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph
@@ -33,9 +32,6 @@ from ge.passes.dumps import EVERY_STAGE, Dumps
 from ge.passes.folding import fold_ops
 from ge.passes.stages import UserPasses
 from ge.passes.state import without_state
-
-if TYPE_CHECKING:
-    from ge.frontends.onnx.files import ModelSource
 
 
 def convert(graph: Graph, options: Options, donated: Collection[int] = (), as_given: Graph | None = None) -> Model:
@@ -95,41 +91,27 @@ def build(graph: Graph, options: Options, donated: Collection[int] = (), dumps: 
     return model
 
 
-def compile(source: Graph | ModelSource, **options: Any) -> Model:
-    """Compile an ONNX file or `ModelProto`, or a graph from `GraphBuilder` or the `trace` of a `ge.jit` function."""
+def compile(source: Any, **options: Any) -> Model:
+    """Compile a `Graph`, the path of a model's file, or a model that another framework holds in memory."""
     if isinstance(source, Graph):
         return convert(source, Options.parse(options))
-    check_source(source, "ge.compile")
-    return _compile_onnx(source, Options.parse(options))
+    return _compile_imported(*open_model(source, options, "ge.compile"))
 
 
-def estimate(source: Graph | ModelSource, **options: Any) -> dict[str, Any]:
+def estimate(source: Any, **options: Any) -> dict[str, Any]:
     """What `ge.compile(source, **options).report()` gives, without generating code. Its times are estimates."""
-    parsed, dumps = Options.parse(options), Dumps(write_atomically)
-    if not isinstance(source, Graph):
-        check_source(source, "ge.estimate")
-        from ge.frontends.onnx import Importer
-
-        source = Importer(source, parsed).graph(values={}, sizes={})
+    if isinstance(source, Graph):
+        parsed = Options.parse(options)
+    else:
+        importer, parsed = open_model(source, options, "ge.estimate")
+        source = importer.graph()
+    dumps = Dumps(write_atomically)
     graph = _final_form(source, parsed, dumps)
     program = _program(graph, parsed, (), dumps, with_code=False)
     return build_report(graph, program, Workload(graph, parsed), soc.lookup(parsed.soc_version), graph.hints)
 
 
-def check_source(source: object, caller: str) -> None:
-    onnx = sys.modules.get("onnx")  # whoever has a ModelProto has imported it
-    if not isinstance(source, str | os.PathLike) and not (onnx and isinstance(source, onnx.ModelProto)):
-        raise ArgumentError(
-            f"{caller} takes a ge.Graph, a path or an onnx.ModelProto, not a {type(source).__name__}",
-            "Build a graph with GraphBuilder, or use ge.jit(function).compile(*arguments).",
-        )
-
-
-def _compile_onnx(source: ModelSource, options: Options) -> Model:
-    from ge.frontends.onnx import Importer  # `import ge` does not import onnx
-
-    importer = Importer(source, options)
-
+def _compile_imported(importer: BaseImporter, options: Options) -> Model:
     def compile_for(values: Mapping[str, Array], sizes: Mapping[str, int]) -> Model:
         return convert(importer.graph(values=values, sizes=sizes), options)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from ge.model.model import Model, as_input, input_arrays
 from ge.options import Options
 from ge.options.names import by_flag_name
 from ge.passes import state
-
-if TYPE_CHECKING:
-    from ge.frontends.onnx.files import ModelSource
 
 # A smaller variable gets a new array at each run, which costs less than shielding a run from signals.
 IN_PLACE_BYTES = 1 << 20
@@ -76,7 +73,7 @@ class Session:
             self._is_closed = True
             self._entries, self._values = {}, {}
 
-    def add_graph(self, graph_id: int, graph: Graph | ModelSource, options: Mapping[str, Any] | None = None) -> None:
+    def add_graph(self, graph_id: int, graph: Any, options: Mapping[str, Any] | None = None) -> None:
         """Compile a graph, or anything else that `ge.compile` takes. `options` override the session's."""
         self._check_free(graph_id)
         given = self._options | by_flag_name(options)

@@ -10,8 +10,8 @@ import numpy as np
 
 from ge import log as logging
 from ge import plugins
-from ge.compiler import check_source
 from ge.errors import ArgumentError, GEError
+from ge.frontends.choice import open_model
 from ge.graph import dims, dtypes
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, TensorType
@@ -106,10 +106,7 @@ def _graph_and_inputs(source: Any, inputs: Any) -> tuple[Graph, Any]:
         graph, call = source.trace(*args, **kwargs), Call(source._parameters, args, kwargs, False)
         leaves = {item.name: leaf for item, leaf in zip(call.inputs(), call.leaves, strict=True)}
         return graph, [leaves[value.node.name] for value in graph.inputs]
-    check_source(source, "compare_pass")
-    from ge.frontends.onnx import import_model  # it imports onnx
-
-    return import_model(source), inputs
+    return open_model(source, {}, "compare_pass")[0].graph(), inputs
 
 
 def _given_inputs(graph: Graph, inputs: Any) -> list[Array]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -15,24 +14,22 @@ from rich.text import Text
 from ge import compiler, loading
 from ge.cli.report import estimate, plain, table
 from ge.cli.units import size
+from ge.frontends import choice
 from ge.model import om
 from ge.model.model import Model
-from ge.options import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="FILE", help="an .om file, a bundle or an .onnx file")
+    parser.add_argument("model", metavar="FILE", help="an .om file, a bundle, or an .onnx or .pb file")
     parser.add_argument("--input_shape", "--input-shape", help='symbolic sizes to report for, as in "x:1,3;y:2"')
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if Path(arguments.model).suffix.lower() == ".onnx":
-        from ge.frontends.onnx import import_model  # reading an .om does not need onnx
-
-        options = Options.parse({"input_shape": arguments.input_shape})
-        models, is_bundle = [compiler.convert(import_model(arguments.model, options), options)], False
+    if choice.by_suffix(arguments.model):
+        importer, options = choice.open_model(arguments.model, {"input_shape": arguments.input_shape}, "ge inspect")
+        models, is_bundle = [compiler.convert(importer.graph(), options)], False
     else:
         file = om.File.at(arguments.model)
         models, is_bundle = loading.models_in(file), file.is_bundle

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, cast
 
 from ge.device import soc
@@ -78,6 +78,14 @@ class Options:
     def changes_interface(self) -> bool:
         """Whether a model may take or return other tensors than the graph that it is built from."""
         return any((self.input_shape, self.out_nodes, self.output_type, self.input_fp16_nodes, self.insert_op_conf))
+
+    def with_input_names(self, rename: Callable[[str], str]) -> Options:
+        return replace(
+            self,
+            input_shape={rename(name): shape for name, shape in self.input_shape.items()},
+            input_ranges={rename(name): spans for name, spans in self.input_ranges.items()},
+            input_fp16_nodes=tuple(map(rename, self.input_fp16_nodes)),
+        )
 
     def to_json(self) -> dict[str, Any]:
         """The options that are not at their defaults, as `parse` takes them. Files are replaced by their contents."""

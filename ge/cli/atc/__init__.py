@@ -11,10 +11,10 @@ from typing import Any
 from ge.cli import exits
 from ge.cli.atc import arguments as command_line
 from ge.cli.atc.display import log_level
-from ge.cli.atc.modes import MODES, error_code
+from ge.cli.atc.modes import MODES, error_code, frontend
 from ge.errors import GEError, UnsupportedError
 from ge.log import log
-from ge.options import Options, flags
+from ge.options import flags
 from ge.options.flags import FLAGS, Role
 
 START = "ATC start working now, please wait for a moment."
@@ -36,7 +36,7 @@ def _run(arguments: Sequence[str]) -> None:
         own, given = _parse(arguments)
     with log_level(own.get("log")):
         with error_code("E10001"):
-            options = Options.parse(given)
+            options = frontend(own).options(given)
         try:
             MODES[own.get("mode", "0")](own, options)
         except Exception:

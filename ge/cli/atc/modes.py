@@ -7,7 +7,7 @@ import os
 import platform
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ from ge import compiler, loading
 from ge.cli import inspect
 from ge.cli.atc.display import progress_bar
 from ge.errors import GEError, ModelFileError, UnsupportedError
+from ge.frontends import choice
 from ge.graph.ir import Graph
 from ge.log import progress
 from ge.model import describe, files, om
@@ -65,11 +66,21 @@ def _write_json(path: Path, contents: Any) -> None:
     files.write_atomically(path, [json.dumps(contents, indent=2).encode(), b"\n"])
 
 
-def _import(source: Path, options: Options) -> Graph:
-    from ge.frontends.onnx import import_model  # reading an .om does not need onnx
+def _source(flags: Flags) -> Path:
+    is_om = flags.get("mode") == "1" and ("om" in flags or "model" not in flags)
+    return _path(flags, "om" if is_om else "model")
 
+
+def frontend(flags: Flags) -> choice.Frontend:
+    """That of the model that the command names. Without one, a mode reports what it lacks."""
+    with suppress(GEError):
+        return choice.frontend_for(_source(flags), flags.get("framework"))
+    return choice.FRONTENDS[0]
+
+
+def _import(flags: Flags, options: Options) -> Graph:
     with error_code("E19010", UnsupportedError):
-        return import_model(source, options)
+        return frontend(flags).open(_source(flags), options).graph()
 
 
 def _checked(work: Callable[[], Graph], source: Path, report: Path) -> Graph:
@@ -97,9 +108,9 @@ def _convert(flags: Flags, options: Options) -> None:
     with progress_bar():
         progress.get()("Reading the model", 0, 1)
         if "check_report" in flags:
-            graph = _checked(lambda: _import(source, options), source, _path(flags, "check_report"))
+            graph = _checked(lambda: _import(flags, options), source, _path(flags, "check_report"))
         else:
-            graph = _import(source, options)
+            graph = _import(flags, options)
         model = compiler.convert(graph, options)
         if not options.gears and any(isinstance(d, str) for spec in model.inputs + model.outputs for d in spec.shape):
             # Newer scripts open a dynamic-shape model by this name, and older ones by the plain name.
@@ -116,10 +127,10 @@ def _convert(flags: Flags, options: Options) -> None:
 
 
 def _to_json(flags: Flags, options: Options) -> None:
-    source, target = _path(flags, "model" if "model" in flags and "om" not in flags else "om"), _path(flags, "json")
+    source, target = _source(flags), _path(flags, "json")
     _check_writable(target, source)
-    if source.suffix.lower() != ".om" and ("framework" in flags or source.suffix.lower() == ".onnx"):
-        graphs = [interface.apply(_import(source, options), options)]
+    if source.suffix.lower() != ".om" and ("framework" in flags or choice.by_suffix(source)):
+        graphs = [interface.apply(_import(flags, options), options)]
     else:
         graphs = om.File.at(source).outlines()
     described = [describe.to_json(graph) for graph in graphs]
@@ -128,7 +139,7 @@ def _to_json(flags: Flags, options: Options) -> None:
 
 def _precheck(flags: Flags, options: Options) -> None:
     source, report = _path(flags, "model"), _path({"check_report": _DEFAULT_REPORT, **flags}, "check_report")
-    _checked(lambda: interface.apply(_import(source, options), options), source, report)
+    _checked(lambda: interface.apply(_import(flags, options), options), source, report)
 
 
 def _show(flags: Flags, options: Options) -> None:

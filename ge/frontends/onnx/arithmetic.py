@@ -9,11 +9,11 @@ import numpy as np
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
-from ge.frontends.onnx import fractions
-from ge.frontends.onnx.registry import Node, as_scalar, translates
+from ge.frontends.casts import as_float, cast
+from ge.frontends.contents import as_scalar
+from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
-from ge.graph.dtypes import DType
 from ge.ops import checks
 from ge.ops.operands import OPS
 from ge.ops.tensor import Tensor
@@ -35,20 +35,6 @@ _GE_NAMES = {name: name for name in _SAME_NAMES.split()} | {
     "Where": "SelectV2",
     "Xor": "LogicalXor",
 }
-
-
-def cast(x: Tensor, dtype: DType) -> Tensor:
-    if x.dtype == dtype:
-        return x
-    is_rounded = x.dtype in dtypes.FLOATS and dtype in (dtypes.I32, dtypes.I64) and x.value.known is None
-    if is_rounded and (ratios := fractions.ratios(x.value)) is not None:
-        return es.Sizes(values=[ratio.trunc() for ratio in ratios.flat], shape=ratios.shape, dtype=dtype)
-    return es.Cast(x, dst_type=dtype)
-
-
-def as_float(x: Tensor) -> Tensor:
-    """`x` in the dtype that an op of several steps computes in."""
-    return cast(x, dtypes.widened(x.dtype) if x.dtype in dtypes.FLOATS else dtypes.F64)
 
 
 @translates(*_GE_NAMES)

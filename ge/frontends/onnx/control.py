@@ -2,96 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ge.errors import BoundsError, ShapeError, TraceError, UnsupportedError
+from ge.errors import ShapeError, TraceError, UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.onnx import sizes, structure
-from ge.frontends.onnx.registry import Node, as_scalar, number, translates
-from ge.frontends.onnx.translation import ModelScope, Subgraph
-from ge.graph import dims, ir
+from ge.frontends import sizes
+from ge.frontends.branching import branch, only_tensors, rolled_or_inlined
+from ge.frontends.contents import as_scalar, number
+from ge.frontends.onnx import structure
+from ge.frontends.onnx.registry import Node, translates
+from ge.frontends.onnx.translation import Subgraph
+from ge.graph import dims
 from ge.ops import checks, guards
-from ge.ops.operands import ValueNeededError, as_tensor
-from ge.ops.scope import Scope, active
+from ge.ops.operands import as_tensor
+from ge.ops.scope import active
 from ge.ops.tensor import Tensor
 
 MAX_UNROLLED = 4096  # iterations
-_TYPICAL_SIZE = 64  # stands in for a symbolic size when a branch has to be guessed
 _RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
-
-
-def _tensors(values: Sequence[Any]) -> list[Tensor]:
-    if not all(isinstance(x, Tensor) for x in values):
-        raise ShapeError("a sequence cannot pass through control flow that is decided at run time")
-    return list(values)
-
-
-def _sizes_in(nodes: Iterable[ir.Node]) -> frozenset[dims.Symbol]:
-    return dims.symbols(*(size for node in nodes for value in node.outputs for size in value.type.shape))
-
-
-def _check_no_late_sizes(node: ir.Node) -> None:
-    """A run cannot return to Python for a size from within a branch or a loop."""
-    inner = _sizes_in(inner for graph in node.subgraphs() for inner in graph.walk())
-    scope: Scope | None = active()
-    while scope and inner:
-        inner -= _sizes_in(other for other in scope.nodes if other is not node)
-        scope = scope.parent
-    if inner:
-        raise ShapeError("a size within it depends on data")
-
-
-def _rolled_or_inlined(
-    rolled: Callable[[], Sequence[Tensor]], inlined: Callable[[], Sequence[Any]], *, may_assume: bool = True
-) -> tuple[Any, ...]:
-    """The results of `rolled` if its shapes work out. Otherwise it is withdrawn, with its assumptions."""
-    scope = active()
-    assumed, count, failure = dict(scope.root.guards), len(scope.nodes), None
-    try:
-        results = rolled()
-        _check_no_late_sizes(scope.nodes[-1])
-        if may_assume or len(scope.root.guards) == len(assumed):
-            return tuple(results)
-    except (ShapeError, BoundsError, ValueNeededError) as error:
-        failure = error
-    scope.root.guards = assumed
-    scope.nodes[count:] = [node for node in scope.nodes[count:] if node.type == "Data"]  # captures stay
-    try:
-        return tuple(inlined())
-    except ValueNeededError as need:
-        raise need from need.__cause__ or failure
-
-
-def _guess(flag: Any) -> bool:
-    """Whether a condition on sizes holds, in the call at hand or a typical one. Other calls get a variant."""
-    value = guards.hint(flag)
-    if value is None:
-        value = dims.evaluate(flag, {symbol.name: _TYPICAL_SIZE for symbol in dims.symbols(flag)})
-    guards.require_equal(flag, value, "the sizes choose the other branch")
-    cast(ModelScope, active().root).has_guessed = True
-    return bool(value)
 
 
 @translates("If")
 def if_(node: Node, condition: Tensor) -> tuple[Any, ...]:
-    then, otherwise = node["then_branch"], node["else_branch"]
-    condition = as_scalar(condition)
-    known = condition.value.known
-    flag = known.item() if known is not None and known.dtype == object else None
-
-    def rolled() -> Sequence[Tensor]:
-        return es.If(condition, [], then_branch=lambda: _tensors(then()), else_branch=lambda: _tensors(otherwise()))
-
-    def inlined() -> Sequence[Any]:
-        return then() if (number(condition) if flag is None else _guess(flag)) else otherwise()
-
-    if known is not None and (flag is None or guards.hint(flag) is not None):
-        return tuple(inlined())
-    # What a branch assumes of sizes holds for the whole graph, which would defeat a test of those sizes.
-    return _rolled_or_inlined(rolled, inlined, may_assume=flag is None)
+    return branch(condition, node["then_branch"], node["else_branch"])
 
 
 def _stacked(history: Sequence[Sequence[Tensor]]) -> list[Tensor]:
@@ -112,13 +48,13 @@ class _Loop:
         return as_scalar(condition), results[: len(state)], results[len(state) :]
 
     def rolled(self) -> Sequence[Tensor]:
-        state = _tensors(self.state)
+        state = only_tensors(self.state)
         with active().child() as trial:
             stand_ins = [Tensor(trial, trial.add_input("state", x.value.type)) for x in [sizes.int64(0), *state]]
             goes_on, following, rows = self.step(stand_ins[0], stand_ins[1:])
             known = goes_on.value.known
         # Symbolic sizes that merely differ are assumed to be equal, if the loop could not be unrolled anyway.
-        pairs = zip(state, _tensors(following), strict=True)
+        pairs = zip(state, only_tensors(following), strict=True)
         changes = [new - old for x, y in pairs for old, new in zip(x.dims, y.dims, strict=False) if new != old]
         if changes and (self._has_fixed_limit() or any(map(dims.is_nonnegative, changes))):
             raise ShapeError("the state changes its shape")
@@ -133,7 +69,7 @@ class _Loop:
 
         def advance(iteration: Tensor, *state: Tensor) -> list[Tensor]:
             _, following, rows = self.step(iteration, state)
-            return [es.Add(iteration, 1), *following, *_tensors(rows)]
+            return [es.Add(iteration, 1), *following, *only_tensors(rows)]
 
         carried = [sizes.int64(0), *state]
         return es.Scan(carried, num_carried=len(carried), num_scanned=0, length=sizes.read(count), body=advance)[1:]
@@ -169,7 +105,7 @@ class _Loop:
 @translates("Loop")
 def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = None, *state: Any) -> tuple[Any, ...]:
     subject = _Loop(node["body"], limit, condition, state)
-    return _rolled_or_inlined(subject.rolled, subject.unrolled)
+    return rolled_or_inlined(subject.rolled, subject.unrolled)
 
 
 def _moved(x: Tensor, source: int, target: int) -> Tensor:

@@ -8,12 +8,12 @@ import numpy as np
 
 from ge.errors import FormatError
 from ge.es_api import es_all as es
-from ge.frontends.onnx import fractions, sizes
-from ge.frontends.onnx.arithmetic import as_float, cast
-from ge.frontends.onnx.registry import Node, as_scalar, translates
+from ge.frontends import sizes
+from ge.frontends.casts import cast
+from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.frontends.onnx.translation import literal
-from ge.graph import dims, dtypes
+from ge.graph import dtypes
 from ge.ops import checks
 from ge.ops.tensor import Tensor
 
@@ -47,19 +47,7 @@ def constant_of_shape(node: Node, shape: Tensor) -> Tensor:
 
 @translates("Range")
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    dtype = start.dtype
-    start, limit, delta = map(as_scalar, (start, limit, delta))
-    if all(x.value.known is not None for x in (start, limit, delta)):
-        return es.Range(start, limit, delta)
-    if dtype in dtypes.FLOATS:
-        start, limit, delta = map(as_float, (start, limit, delta))
-        steps = es.Ceil(es.Div(es.Sub(limit, start), delta))
-        ratios = fractions.ratios(steps.value)
-        count = sizes.read(es.Maximum(sizes.int64(steps), 0)) if ratios is None else dims.maximum(ratios.item().top, 0)
-    else:
-        start, limit, delta = map(sizes.int64, (start, limit, delta))
-        count = sizes.read(es.Maximum(es.Neg(es.FloorDiv(es.Sub(start, limit), delta)), 0))
-    return cast(es.Add(es.Mul(cast(sizes.positions(count), start.dtype), delta), start), dtype)
+    return sizes.arange(start, limit, delta)
 
 
 def _diagonals(x: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
-"""Reading an ONNX model, and telling what is wrong with a file that is not one."""
+"""Reading an ONNX model."""
 
 from __future__ import annotations
 
 import itertools
-import mmap
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,12 +11,12 @@ from typing import NamedTuple
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from ge.errors import FormatError, MissingFileError, ModelFileError
+from ge.errors import FormatError
+from ge.frontends import formats
 from ge.frontends.onnx import wire
 from ge.frontends.onnx.tensors import TensorReader
 from ge.graph import dtypes
 from ge.graph.constants import Array, freeze
-from ge.model import container
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 RawData = Sequence[memoryview | None]  # of each initializer, if it was taken out of the message
@@ -54,33 +53,15 @@ def load(source: ModelSource) -> ModelFile:
     return ModelFile(name, proto, read_constants(graph, reader, raw), reader)
 
 
-def _contents(path: Path) -> mmap.mmap | bytes:
-    """The mapping is a private one, so `freeze` copies from it, and a model does not depend on the file."""
-    with path.open("rb") as file:
-        try:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        except (OSError, ValueError):  # it is empty, or its file system has no mappings
-            return file.read()
-
-
 def _parse(path: Path) -> tuple[onnx.ModelProto, RawData]:
-    try:
-        if path.exists() and not path.is_file():
-            raise ModelFileError(f"{path} is not a file", "Give the path of an .onnx file.")
-        data = _contents(path)
-    except ModelFileError:
-        raise
-    except FileNotFoundError:
-        raise MissingFileError(f"there is no file {path}", "Check the path.") from None
-    except (OSError, ValueError) as error:
-        raise ModelFileError(f"{path} cannot be read: {error}") from None
+    data = formats.read(path)
     try:
         model, raw = wire.parse(memoryview(data))
         if model.HasField("graph") and _has_sound_text(model):
             return model, raw
     except DecodeError:
         pass
-    raise FormatError(*_diagnose(path, bytes(data)))
+    raise formats.mismatch(path, data, formats.ONNX)
 
 
 def _has_sound_text(model: Message) -> bool:
@@ -93,15 +74,3 @@ def _has_sound_text(model: Message) -> bool:
             elif field.type == field.TYPE_STRING and not isinstance(value, str) and set(map(type, value)) - {str}:
                 return False
     return True
-
-
-def _diagnose(path: Path, data: bytes) -> tuple[str, str]:
-    if not data:
-        return f"{path} is empty", "Export or download it again."
-    if path.suffix == ".om" or data.startswith(container.MAGIC):
-        return f"{path} is an offline model, not an ONNX model", "Open an .om with ge.load."
-    if data.startswith(b"version https://git-lfs"):
-        return f"{path} is a Git LFS pointer, not an ONNX model", "Fetch the model with git lfs pull."
-    if data.startswith(b"\n") and b"Placeholder" in data:  # a GraphDef opens with its nodes, field 1
-        return f"{path} is a TensorFlow graph, not an ONNX model", "Convert it to ONNX first."
-    return f"{path} is truncated or corrupt, or is not an ONNX model", "Export or download it again."

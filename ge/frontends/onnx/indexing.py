@@ -8,9 +8,10 @@ from typing import Any
 
 from ge.errors import AxisError
 from ge.es_api import es_all as es
-from ge.frontends.onnx import sizes
-from ge.frontends.onnx.arithmetic import as_float, cast
-from ge.frontends.onnx.registry import Node, ints, translates
+from ge.frontends import sizes
+from ge.frontends.casts import as_float, cast
+from ge.frontends.contents import ints
+from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.shapes import listed_axes
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
@@ -26,34 +27,6 @@ def _bound(entry: Any, size: Any) -> Any:
     """A bound that is plainly open is left so, which keeps the slice's symbolic length simple."""
     is_open = isinstance(entry, int) and abs(entry) >= _FAR and not isinstance(size, int)
     return (_END if entry > 0 else -_END) if is_open else entry
-
-
-def _follows(end: Any, start: Any) -> bool:
-    """Whether `end` is `start + 1`, which is how exporters write x[i : i + 1]."""
-    if not isinstance(start, Tensor) or not isinstance(end, Tensor) or end.value.node.type != "Add":
-        return False
-    left, right = (sizes.entries(Tensor(end.scope, x))[0] for x in end.value.node.inputs)
-    return any(
-        isinstance(a, Tensor) and a.value is start.value and isinstance(b, int) and b == 1
-        for a, b in ((left, right), (right, left))
-    )
-
-
-def _late_slice(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
-    """A slice along one axis, whose bounds depend on data."""
-    size = x.shape[axis]
-    checks.positive("the length of a step", abs(step))
-    if step == 1 and active().parent and _follows(end, start):  # no size can be read here, so the row must exist
-        return es.GatherV2(x, es.Reshape(start, [1]), axis)
-
-    def clamped(bound: Any, low: int, high: Any) -> Tensor:
-        position = sizes.scalar(bound)
-        return es.ClipByValue(es.SelectV2(es.Less(position, 0), es.Add(position, size), position), low, high)
-
-    first = clamped(start, 0, size if step > 0 else size - 1)
-    stop = clamped(end, 0, size) if step > 0 else clamped(end, -1, size - 1)
-    count = sizes.read(es.Maximum(es.Neg(es.FloorDiv(es.Sub(first, stop), step)), 0))
-    return es.GatherV2(x, es.Add(es.Mul(sizes.positions(count), step), first), axis)
 
 
 def _is_one_row(start: Any, end: Any, step: int, size: Dim) -> bool:
@@ -79,7 +52,7 @@ def slice_(node: Node, x: Tensor, starts: Any = None, ends: Any = None, axes: An
     spans = []
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if isinstance(start, Tensor) or isinstance(end, Tensor):
-            x = _late_slice(x, axis, start, end, step)
+            x = sizes.late_slice(x, axis, start, end, step)
             continue
         start, end = _bound(start, x.dims[axis]), _bound(end, x.dims[axis])
         if _is_one_row(start, end, step, x.dims[axis]):

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.frontends.onnx import sizes
-from ge.frontends.onnx.arithmetic import as_float, cast
-from ge.frontends.onnx.registry import Node, ints, number, translates
+from ge.frontends import sizes
+from ge.frontends.casts import as_float, cast
+from ge.frontends.contents import ints, number
+from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
 from ge.ops.guards import normalize_axis
 from ge.ops.tensor import Tensor

@@ -8,8 +8,9 @@ import numpy as np
 
 from ge.errors import BoundsError
 from ge.es_api import es_all as es
-from ge.frontends.onnx import sizes
-from ge.frontends.onnx.registry import Node, ints, number, translates
+from ge.frontends import sizes
+from ge.frontends.contents import ints, number
+from ge.frontends.onnx.registry import Node, translates
 from ge.ops import checks
 from ge.ops.guards import normalize_axis
 from ge.ops.tensor import Tensor

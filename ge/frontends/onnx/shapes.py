@@ -7,8 +7,9 @@ from typing import Any
 
 from ge.errors import ShapeError
 from ge.es_api import es_all as es
-from ge.frontends.onnx import sizes
-from ge.frontends.onnx.registry import Node, ints, translates
+from ge.frontends import sizes
+from ge.frontends.contents import ints
+from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims
 from ge.ops import checks, guards
 from ge.ops.tensor import Tensor, as_dim

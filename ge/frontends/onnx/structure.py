@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
@@ -11,6 +10,7 @@ from onnx import NodeProto
 from onnx.defs import OpSchema
 
 from ge.errors import FormatError, UnsupportedError
+from ge.frontends.ordering import producers_first
 
 OLDEST_OPSET = 7
 Opsets = Mapping[str, int]  # by domain
@@ -78,27 +78,8 @@ def schedule(nodes: Sequence[NodeProto], given: Collection[str], outputs: Iterab
             raise FormatError(f"{reader} needs the tensor {missing[0]!r}, which is not defined", "Export it again.")
         return {producers[name] for name in names if name in producers}
 
-    awaited: dict[int, set[int]] = {}
-    readers: dict[int, list[int]] = {}
-    pending = list(sources(list(outputs), "the graph's output"))
-    while pending:
-        if (position := pending.pop()) not in awaited:
-            awaited[position] = sources(reads(nodes[position]), f"node {name_of(nodes[position])}")
-            pending += awaited[position]
-            for source in awaited[position]:
-                readers.setdefault(source, []).append(position)
-    ready = sorted(position for position, rest in awaited.items() if not rest)
-    order = []
-    while ready:
-        order.append(nodes[position := heapq.heappop(ready)])
-        for reader in readers.get(position, ()):
-            awaited[reader].remove(position)
-            if not awaited[reader]:
-                heapq.heappush(ready, reader)
-    if len(order) < len(awaited):
-        position, seen = next(position for position, rest in awaited.items() if rest), set()
-        while position not in seen:
-            seen.add(position)
-            position = min(awaited[position])
-        raise FormatError(f"the graph has a cycle through node {name_of(nodes[position])}", "Export it again.")
-    return order
+    def operands(position: int) -> set[int]:
+        return sources(reads(nodes[position]), f"node {name_of(nodes[position])}")
+
+    order = producers_first(sources(list(outputs), "the graph's output"), operands, lambda k: name_of(nodes[k]))
+    return [nodes[position] for position in order]

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping
 import onnx
 from onnx import NodeProto
 
-from ge import plugins
-from ge.errors import UnsupportedError
+from ge.frontends.findings import Findings
 from ge.frontends.onnx import structure
 from ge.frontends.onnx.registry import TRANSLATORS
 from ge.frontends.onnx.structure import OLDEST_OPSET, Opsets, domain_of, name_of, schema_of
@@ -18,44 +17,11 @@ from ge.ops import custom
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]  # by domain, name and overload
 
 
-class UnsupportedOpsError(UnsupportedError):
-    """`ops` lists the op types that cannot be imported, and `nodes` gives the names of the nodes of each."""
-
-    def __init__(self, model: str, findings: Findings) -> None:
-        lines = [
-            f"\n  {what}: {reason} ({next(iter(names))}{f' and {len(names) - 1} more' if len(names) > 1 else ''})"
-            for (what, reason), names in findings.places.items()
-        ]
-        hint = "".join(
-            f' To supply an op, declare it with ge.custom_op or ge.custom_kernel and onnx="{op}", '
-            f"in a file that {plugins.VARIABLE} names."
-            for op in list(findings.nodes)[:1]
-        )
-        super().__init__(
-            f"{model} uses what ge does not support:{''.join(lines)}",
-            f"Export the model without these, or cut it short with out_nodes.{hint}",
-        )
-        self.nodes = {op: list(names) for op, names in findings.nodes.items()}
-        self.ops = list(self.nodes)
-
-
-class Findings:
-    def __init__(self) -> None:
-        self.places: dict[tuple[str, str], dict[str, None]] = {}
-        self.nodes: dict[str, dict[str, None]] = {}
-        self.count = 0
-
-    def __bool__(self) -> bool:
-        return bool(self.places)
-
-    def add(self, what: str, reason: str, place: str) -> None:
-        self.count += 1
-        self.places.setdefault((what, reason), {})[place] = None
+class OnnxFindings(Findings):
+    binding = 'onnx="{}"'
 
     def add_node(self, node: NodeProto, reason: str) -> None:
-        op = "::".join(filter(None, [domain_of(node), node.op_type]))
-        self.add(op, reason, f"node {name_of(node)}")
-        self.nodes.setdefault(op, {})[name_of(node)] = None
+        self.add_op("::".join(filter(None, [domain_of(node), node.op_type])), reason, name_of(node))
 
     def check_type(self, value: onnx.ValueInfoProto, role: str) -> None:
         kind, element_type = value.type.WhichOneof("value"), value.type.tensor_type.elem_type

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
 from ge.errors import FormatError, GEError, Source, UnsupportedError
+from ge.frontends.importing import site
 from ge.frontends.onnx import structure, support
 from ge.frontends.onnx.files import ModelFile, read_constants
 from ge.frontends.onnx.registry import TRANSLATORS, Node
@@ -21,33 +21,16 @@ from ge.frontends.onnx.structure import Opsets, domain_of, name_of
 from ge.graph import dtypes
 from ge.graph.constants import Array
 from ge.ops import custom
-from ge.ops.scope import Scope, Site, active
+from ge.ops.scope import Scope, active
 from ge.ops.tensor import Tensor
 
 _EXPORT_AGAIN = "Export the model again."
 _MAX_NESTING = 40  # of function calls
 
 
-class ModelScope(Scope):
-    """The scope of a model's main graph."""
-
-    has_guessed = False  # whether sizes have chosen which nodes there are
-
-
 def literal(array: Array) -> Tensor | Array:
     """A constant. One of a dtype that ge lacks stays an array, for the translators that can unpack it."""
     return Tensor(active(), active().add_constant(array)) if array.dtype in dtypes.ALL else array
-
-
-@contextmanager
-def site(name: str, source: Source | None) -> Iterator[None]:
-    """Name the GE nodes that are made within."""
-    scope = active()
-    outer, scope.site = scope.site, Site(name, source)
-    try:
-        yield
-    finally:
-        scope.site = outer
 
 
 @dataclass(frozen=True)

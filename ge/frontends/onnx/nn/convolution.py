@@ -10,8 +10,9 @@ import numpy as np
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
+from ge.frontends.contents import ints
 from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, per_axis, placement, windows_over
-from ge.frontends.onnx.registry import Node, ints, translates
+from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops import checks, guards

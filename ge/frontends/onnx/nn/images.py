@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from ge.es_api import es_all as es
+from ge.frontends.contents import array, ints
 from ge.frontends.onnx.nn.precision import converted, widened
-from ge.frontends.onnx.registry import Node, array, ints, translates
+from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
 from ge.ops import checks, guards
 from ge.ops.tensor import Tensor, as_dim

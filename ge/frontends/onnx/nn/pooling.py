@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
+from ge.frontends.contents import ints
 from ge.frontends.onnx.nn.precision import widened
 from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, placement, windows_over
-from ge.frontends.onnx.registry import Node, ints, translates
+from ge.frontends.onnx.registry import Node, translates
 from ge.ops import checks, guards
 from ge.ops.tensor import Tensor
 

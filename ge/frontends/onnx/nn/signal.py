@@ -10,8 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ge.errors import AxisError, ShapeError
 from ge.es_api import es_all as es
+from ge.frontends.contents import ints, number
 from ge.frontends.onnx.nn.precision import converted
-from ge.frontends.onnx.registry import Node, ints, number, translates
+from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.dtypes import F64
 from ge.ops import checks, guards

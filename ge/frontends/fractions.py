@@ -25,7 +25,7 @@ from ge.ops.tensor import as_dim
 
 _EXACT_LIMIT = 2**24
 _MAX_DEPTH, _MAX_SIZE, _MAX_DENOMINATOR = 12, 64, 1024
-_MOVES = ("Reshape", "Squeeze", "Unsqueeze", "ConcatD", "GatherV2", "StridedSliceV2", "Identity")
+_MOVES = ("Reshape", "Squeeze", "Unsqueeze", "ConcatD", "GatherV2", "StridedSlice", "StridedSliceV2", "Identity")
 
 
 class _InexactError(Exception):
@@ -79,6 +79,7 @@ _ARITHMETIC: dict[str, Callable[..., Ratio]] = {
     "Sqrt": _root,
     "Cast": lambda a: a,
 }
+_ARITHMETIC |= {"AddV2": _ARITHMETIC["Add"], "RealDiv": _quotient}
 
 
 def ratios(value: Value) -> Array | None:

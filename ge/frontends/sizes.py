@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from ge.es_api import es_all as es
-from ge.frontends.onnx.registry import as_scalar, ints, number
-from ge.graph import dtypes
+from ge.frontends import fractions
+from ge.frontends.casts import as_float, cast
+from ge.frontends.contents import as_scalar, ints, number
+from ge.graph import dims, dtypes
 from ge.graph.ir import Value
+from ge.ops import checks
 from ge.ops.operands import ValueNeededError, as_tensor
 from ge.ops.scope import active
 from ge.ops.tensor import Tensor, expose
@@ -71,3 +74,48 @@ def read(entry: Any) -> Any:
 
 def read_all(x: Tensor, *, specialize: bool = False) -> list[Any]:
     return [read(entry) for entry in entries(x, specialize=specialize)]
+
+
+def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    """A range whose bounds may depend on data."""
+    dtype = start.dtype
+    start, limit, delta = map(as_scalar, (start, limit, delta))
+    if all(x.value.known is not None for x in (start, limit, delta)):
+        return es.Range(start, limit, delta)
+    if dtype in dtypes.FLOATS:
+        start, limit, delta = map(as_float, (start, limit, delta))
+        steps = es.Ceil(es.Div(es.Sub(limit, start), delta))
+        ratios = fractions.ratios(steps.value)
+        count = read(es.Maximum(int64(steps), 0)) if ratios is None else dims.maximum(ratios.item().top, 0)
+    else:
+        start, limit, delta = map(int64, (start, limit, delta))
+        count = read(es.Maximum(es.Neg(es.FloorDiv(es.Sub(start, limit), delta)), 0))
+    return cast(es.Add(es.Mul(cast(positions(count), start.dtype), delta), start), dtype)
+
+
+def _follows(end: Any, start: Any) -> bool:
+    """Whether `end` is `start + 1`, which is how exporters write x[i : i + 1]."""
+    if not isinstance(start, Tensor) or not isinstance(end, Tensor) or end.value.node.type not in ("Add", "AddV2"):
+        return False
+    left, right = (entries(Tensor(end.scope, x))[0] for x in end.value.node.inputs)
+    return any(
+        isinstance(a, Tensor) and a.value is start.value and isinstance(b, int) and b == 1
+        for a, b in ((left, right), (right, left))
+    )
+
+
+def late_slice(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
+    """A slice along one axis, whose bounds depend on data."""
+    size = x.shape[axis]
+    checks.positive("the length of a step", abs(step))
+    if step == 1 and active().parent and _follows(end, start):  # no size can be read here, so the row must exist
+        return es.GatherV2(x, es.Reshape(start, [1]), axis)
+
+    def clamped(bound: Any, low: int, high: Any) -> Tensor:
+        position = scalar(bound)
+        return es.ClipByValue(es.SelectV2(es.Less(position, 0), es.Add(position, size), position), low, high)
+
+    first = clamped(start, 0, size if step > 0 else size - 1)
+    stop = clamped(end, 0, size) if step > 0 else clamped(end, -1, size - 1)
+    count = read(es.Maximum(es.Neg(es.FloorDiv(es.Sub(first, stop), step)), 0))
+    return es.GatherV2(x, es.Add(es.Mul(positions(count), step), first), axis)

@@ -1,0 +1,80 @@
+"""Which frontend reads a model. None of them is imported until it is needed."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ge.errors import ArgumentError, GEError
+from ge.frontends import formats
+from ge.frontends.importing import BaseImporter
+from ge.options import Options, flags
+
+
+class Frontend(NamedTuple):
+    package: str  # in ge.frontends. It has `Importer(source, options)`.
+    classes: tuple[str, ...]  # of the models that it takes from memory
+    suffixes: tuple[str, ...] = ()
+    format: formats.Format | None = None
+    framework: str | None = None  # its number in atc
+    input_format: str | None = None  # its default, if that is not ge's
+    input_suffix: str = ""  # what users may add to the name of an input
+
+    def options(self, given: Mapping[str, Any]) -> Options:
+        is_set = any(name.replace("-", "_") == "input_format" and not flags.is_unset(x) for name, x in given.items())
+        options = Options.parse(given if is_set else {**given, "input_format": self.input_format})
+        return options.with_input_names(lambda name: name.removesuffix(self.input_suffix))
+
+    def open(self, source: Any, options: Options) -> BaseImporter:
+        return importlib.import_module(f"ge.frontends.{self.package}").Importer(source, options)
+
+
+FRONTENDS = (  # the first reads a file that nothing speaks for
+    Frontend("onnx", ("onnx.ModelProto",), (".onnx",), formats.ONNX, "5"),
+)
+
+
+def _is_instance(source: object, path: str) -> bool:
+    package, *names = path.split(".")
+    found: Any = sys.modules.get(package)  # whoever has such a model has imported it
+    for name in names:
+        found = getattr(found, name, None)
+    return isinstance(found, type) and isinstance(source, found)
+
+
+def by_suffix(path: str | os.PathLike[str]) -> Frontend | None:
+    return next((frontend for frontend in FRONTENDS if Path(path).suffix.lower() in frontend.suffixes), None)
+
+
+def _by_contents(path: Path) -> Frontend:
+    with suppress(GEError):  # which the importer will meet again, and report
+        kind = formats.identify(formats.read(path))
+        return next((frontend for frontend in FRONTENDS if kind and frontend.format is kind), FRONTENDS[0])
+    return FRONTENDS[0]
+
+
+def frontend_for(source: object, framework: Any = None, caller: str = "ge.compile") -> Frontend:
+    """A file goes by `framework`, or else by its suffix, or else by its first bytes."""
+    if isinstance(source, str | os.PathLike):
+        if flags.is_unset(framework):
+            return by_suffix(source) or _by_contents(Path(source))
+        number = flags.FLAGS["framework"].parse(framework)
+        return next(frontend for frontend in FRONTENDS if frontend.framework == number)
+    for frontend in FRONTENDS:
+        if any(_is_instance(source, path) for path in frontend.classes):
+            return frontend
+    raise ArgumentError(
+        f"{caller} takes a ge.Graph, a path or a model of a framework that ge imports, not a {type(source).__name__}",
+        "Build a graph with GraphBuilder, or use ge.jit(function).compile(*arguments).",
+    )
+
+
+def open_model(source: object, given: Mapping[str, Any], caller: str) -> tuple[BaseImporter, Options]:
+    frontend = frontend_for(source, given.get("framework"), caller)
+    options = frontend.options(given)
+    return frontend.open(source, options), options

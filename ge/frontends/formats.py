@@ -1,0 +1,81 @@
+"""Reading a model's file, and telling what it is when it is not what was expected."""
+
+from __future__ import annotations
+
+import mmap
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from ge.errors import FormatError, GEError, MissingFileError, ModelFileError
+from ge.model import container
+
+Contents = mmap.mmap | bytes
+
+
+class Format(NamedTuple):
+    noun: str
+    remedy: str  # for a user who gave it as something else
+
+
+_AGAIN = "Export or download it again."
+_THEN_COMPILE = 'pip install "ge-jit[tensorflow]", and pass ge.compile'
+
+ONNX = Format("an ONNX model", "Pass framework=5.")
+GRAPH_DEF = Format("a TensorFlow graph", "Pass framework=3.")
+_SAVED_MODEL = Format(
+    "a TensorFlow SavedModel or MetaGraph, which is not frozen",
+    f'Freeze it. Or {_THEN_COMPILE} tf.saved_model.load(folder).signatures["serving_default"].',
+)
+_KERAS = Format("a Keras file", f"Freeze the model. Or {_THEN_COMPILE} keras.models.load_model(path).")
+_PYTORCH = Format("a PyTorch file", "Load it with PyTorch, and export the model with torch.export or torch.onnx.")
+
+_SIGNS = (  # the first that the start of a file matches
+    (re.escape(container.MAGIC), Format("an offline model", "Open an .om with ge.load.")),
+    (rb"version https://git-lfs", Format("a Git LFS pointer", "Fetch the model with git lfs pull.")),
+    (rb"\x89HDF|PK\x03\x04.{26}(metadata|config)\.json", _KERAS),
+    (rb"PK\x03\x04.{26}[^\0]*/(data\.pkl|data/|archive_format|\.data/)|\x80\x02\x8a\x0a\x6c\xfc\x9c", _PYTORCH),
+    (rb"....TFL3", Format("a TensorFlow Lite model", "Give the frozen graph that it was converted from.")),
+    # The rest are protobuf. A SavedModel has its version and then a MetaGraph, whose first field lists ops or tags.
+    (rb"\x08\x01\x12[\x80-\xff]*.\n|\n[\x80-\xff]*.\x12[\x80-\xff]*.\n", _SAVED_MODEL),
+    (rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]", ONNX),  # the IR version, and a field that may follow it
+    # A GraphDef opens with a node, and that with its name and its op.
+    (rb"\n[\x80-\xff]*.\n[\x80-\xff]*.[ -~]+\x12.[A-Z_]|(\xef\xbb\xbf)?(\s|#[^\n]*\n)*node\s*:?\s*\{", GRAPH_DEF),
+)
+_HEAD_BYTES = 4096
+
+
+def identify(data: Contents) -> Format | None:
+    return next((kind for sign, kind in _SIGNS if re.match(sign, data[:_HEAD_BYTES], re.DOTALL)), None)
+
+
+def read(path: Path) -> Contents:
+    """The mapping is a private one, so `freeze` copies from it, and a model does not depend on the file."""
+    try:
+        if (path / "saved_model.pb").is_file():
+            raise FormatError(f"{path} is {_SAVED_MODEL.noun}", _SAVED_MODEL.remedy)
+        if path.exists() and not path.is_file():
+            raise ModelFileError(f"{path} is not a file", "Give the path of an .onnx or a .pb file.")
+        with path.open("rb") as file:
+            try:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            except (OSError, ValueError):  # it is empty, or its file system has no mappings
+                return file.read()
+    except GEError:
+        raise
+    except FileNotFoundError:
+        raise MissingFileError(f"there is no file {path}", "Check the path.") from None
+    except (OSError, ValueError) as error:
+        raise ModelFileError(f"{path} cannot be read: {error}") from None
+
+
+def mismatch(path: Path, data: Contents, expected: Format) -> FormatError:
+    """The error for a file that cannot be parsed as `expected`."""
+    actual = identify(data)
+    if not data:
+        return FormatError(f"{path} is empty", _AGAIN)
+    if actual is None or actual is expected:
+        return FormatError(f"{path} is truncated or corrupt, or is not {expected.noun}", _AGAIN)
+    return FormatError(
+        f"{path} is {actual.noun}" + f", not {expected.noun}" * (actual is not _SAVED_MODEL), actual.remedy
+    )

@@ -1,0 +1,123 @@
+"""What every importer does around its walk over a model's nodes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from ge import plugins
+from ge.errors import GEError, Source, TraceError
+from ge.frontends.specializing import ValuesNeededError
+from ge.graph import dims, dtypes
+from ge.graph.constants import Array
+from ge.graph.ir import Graph, TensorType, substitute_attr
+from ge.graph.signature import TensorSpec
+from ge.ops.operands import ValueNeededError
+from ge.ops.scope import Mode, Scope, Site, active, suspended
+from ge.ops.tensor import Tensor
+
+_SETTING_SIZE = 64  # an input with more elements than this is data
+# A float input that reaches a shape through any other op is data as well.
+_SETTING_OPS = frozenset(
+    {"Data", "Cast", "Reshape", "Squeeze", "Unsqueeze", "ConcatD", "GatherV2", "StridedSliceV2"}
+    | {"Add", "Sub", "Mul", "Div", "RealDiv", "Floor", "Ceil"}
+    | {"AddV2", "ConcatV2", "ExpandDims", "Pack", "StridedSlice"}
+)
+
+
+class ModelScope(Scope):
+    """The scope of a model's main graph."""
+
+    has_guessed = False  # whether sizes have chosen which nodes there are
+
+
+@contextmanager
+def site(name: str, source: Source | None) -> Iterator[None]:
+    """Name the GE nodes that are made within."""
+    scope = active()
+    outer, scope.site = scope.site, Site(name, source)
+    try:
+        yield
+    finally:
+        scope.site = outer
+
+
+class BaseImporter(ABC):
+    """A model that has been read, and can be translated any number of times."""
+
+    name: str
+    inputs: Mapping[str, TensorType]
+    output_names: Sequence[str]
+
+    def __init__(self) -> None:
+        with suspended():
+            plugins.refresh()  # they may translate op types of their own
+
+    def declared_outputs(self) -> list[TensorSpec] | None:
+        """The outputs as the model describes them, if it describes them all. A size that it leaves open is "?"."""
+        return None
+
+    @abstractmethod
+    def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> Sequence[Tensor]:
+        """The outputs, made in the active scope. The scope of each subgraph is added to `scopes`."""
+
+    def graph(
+        self,
+        hints: Mapping[str, int] | None = None,
+        *,
+        values: Mapping[str, Array] | None = None,
+        sizes: Mapping[str, int] | None = None,
+    ) -> Graph:
+        """`hints` are typical symbolic sizes. `values` fixes the contents of some inputs, and `sizes` some sizes."""
+        scopes: set[Scope] = set()
+        with ModelScope(Mode.RECORD, hints=hints) as scope:
+            inputs = {
+                name: Tensor(scope, scope.add_input(name, TensorType(dtype, substitute_attr(shape, sizes or {}))))
+                for name, (dtype, shape) in self.inputs.items()
+            }
+            for name, array in (values or {}).items():
+                with site(name, None):
+                    inputs[name] = Tensor(scope, scope.add_constant(array))
+            try:
+                outputs = self._translate(inputs, scopes)
+            except ValueNeededError as error:
+                raise self._explain(error, scopes) from None
+            graph = scope.finish(self.name, [y.value_in(scope) for y in outputs], self.output_names)
+        graph.rebuild = partial(self.graph, values=values, sizes=sizes)
+        graph.is_replayable = not hints and not scope.has_guessed
+        return graph
+
+    def _explain(self, error: ValueNeededError, scopes: Iterable[Scope]) -> GEError:
+        """Which inputs and sizes would make the value known, if they are ones that a model may specialise on."""
+        captured = {inner: outer for scope in scopes for outer, inner in scope.captures.items()}
+        declared = dims.symbols(*(size for tensor_type in self.inputs.values() for size in tensor_type.shape))
+        names: set[str] = set()
+        symbols: set[dims.Symbol] = set()
+        pending, seen, is_data = [(error.value, True)], set(), False
+        while pending and not is_data:
+            value, is_plain = item = pending.pop()
+            if item in seen:
+                continue
+            seen.add(item)
+            if value.known is not None:
+                symbols |= dims.symbols(*value.known.flat) if value.known.dtype == object else set()
+                continue
+            symbols |= dims.symbols(*value.type.shape)
+            if value in captured:
+                pending.append((captured[value], is_plain))
+            elif value.node.type != "Data":
+                pending += [(x, is_plain and value.node.type in _SETTING_OPS) for x in value.node.inputs]
+            else:
+                size = value.type.size
+                is_small = isinstance(size, int) and size <= _SETTING_SIZE and len(value.type.shape) <= 1
+                is_data = value not in active().inputs or not is_small
+                is_data |= value.type.dtype in dtypes.FLOATS and not is_plain
+                names.add(value.node.name)
+        if is_data or not symbols <= declared or not (names or symbols):
+            cause = f"it needs the contents of {error.value.node.name} at compile time, but they depend on data"
+            if isinstance(error.__cause__, GEError):
+                cause += f"; it cannot wait until run time, since {error.__cause__.cause}"
+            return TraceError(cause, "Export the model with a constant there.", error.source)
+        return ValuesNeededError([n for n in self.inputs if n in names], sorted(s.name for s in symbols), error.source)
