@@ -45,7 +45,7 @@ class Range(NamedTuple):
     """`length` items cut into `pieces` nearly equal ones, at multiples of `unit`."""
 
     length: Count
-    unit: int
+    unit: Count
     pieces: Count
 
     def span(self, variable: Symbol, piece: Count) -> Span:
@@ -76,7 +76,10 @@ class _Gemm:
         self.segments = self.direct or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
         self.group = self.tile.rows if self.direct else _PACKED_ROWS  # rows between epilogues
 
-        self.max_depth = _DEPTH_BYTES // self.dtype.itemsize
+        # Columns are shared out in whole tiles. A low one takes a single panel.
+        self.width = self.tile.columns * choose(frame.count(extent(self.m)) < self.tile.rows, 1, self.tile.panels)
+
+        self.max_depth = _DEPTH_BYTES // self.tile.panels // self.dtype.itemsize
         self.length, count = frame.count(self.segments.length), frame.count(extent(self.segments.number))
         self.parts = greater(ceil_quotient(self.length, self.max_depth), 1)  # of a segment
         self.part = greater(round_up(ceil_quotient(self.length, self.parts), 32), 32)
@@ -92,10 +95,10 @@ class _Gemm:
     def _pieces(self, rows: Count, panel_count: Count, wanted: Count) -> tuple[Count, Count]:
         """Into how many pieces to cut the rows and the panels of one product, to have about `wanted` blocks."""
         threads = choose(wanted > 1, self.frame.threads, 1)
-        panel_bytes = self.chunk * (self.tile.columns * self.dtype.itemsize)
+        panel_bytes = self.chunk * (self.width * self.dtype.itemsize)
         # With few rows, half the room is left for the next block's panels, which would else be waited for.
         room = choose(rows >= _BLOCK_ROWS, _PANEL_BYTES, _PANEL_BYTES // 2)
-        most_panels = lesser(greater(quotient(room, panel_bytes), 1), self.c_pitch // self.tile.columns)
+        most_panels = lesser(greater(quotient(room, panel_bytes), 1), quotient(self.c_pitch, self.width))
         # Sums that span several chunks wait in scratch memory, which limits the rows. Packing panels favours many.
         most_rows = _BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
         across, down = greater(ceil_quotient(panel_count, most_panels), 1), greater(ceil_quotient(rows, most_rows), 1)
@@ -103,7 +106,7 @@ class _Gemm:
         by_columns = lesser(
             round_up(greater(across, lesser(wanted, quotient(panel_count, 2))), threads), greater(panel_count, 1)
         )
-        across = choose(rows > panel_count * self.tile.columns, across, by_columns)
+        across = choose(rows > panel_count * self.width, across, by_columns)
         more = greater(down, ceil_quotient(wanted, across))
         more = choose(more > 1, round_up(more, threads), 1)
         return greater(down, lesser(more, quotient(rows, _PACKED_ROWS))), across
@@ -111,8 +114,8 @@ class _Gemm:
     def emit(self) -> None:
         frame, tile = self.frame, self.tile
         batch, rows, columns = (frame.count(volume(nest)) for nest in (self.batch, [self.m], [self.n]))
-        panel_count = ceil_quotient(columns, tile.columns)
-        work = greater(rows, tile.rows) * panel_count * tile.columns * (self.depth + 8)
+        panel_count = ceil_quotient(columns, self.width)
+        work = greater(rows, tile.rows) * panel_count * self.width * (self.depth + 8)
         wanted = lesser(quotient(work * batch, _BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
         down, across = self._pieces(rows, panel_count, ceil_quotient(greater(wanted, 1), greater(batch, 1)))
         units = batch * down * across * lesser(rows * columns, 1)
@@ -130,7 +133,7 @@ class _Gemm:
             self._block(
                 point,
                 Range(rows, self.group, down).span(self.m, row_piece),
-                Range(columns, tile.columns, across).span(self.n, column_piece),
+                Range(columns, self.width, across).span(self.n, column_piece),
             )
 
     def _chunk(self, number: Count) -> _Chunk:
@@ -208,7 +211,9 @@ class _Gemm:
     @cached_property
     def _room(self) -> Panels:
         width = self.tile.columns
-        packed = self.frame.scratch(self.dtype, max(_PANEL_BYTES // self.dtype.itemsize, self.max_depth * width))
+        packed = self.frame.scratch(
+            self.dtype, max(_PANEL_BYTES // self.dtype.itemsize, self.max_depth * width * self.tile.panels)
+        )
         return Panels(packed, width, self.chunk * width)
 
     def _widened(self, point: Point, b: Panels, count: Count, depth: Count, rows: Count) -> tuple[Panels, Count]:

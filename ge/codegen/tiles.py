@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
@@ -17,20 +18,24 @@ from ge.graph.dtypes import I64, U8, DType
 Table: TypeAlias = Ptr  # of int64
 
 _UNROLL = 8
+_LOW_ROWS = 4  # with no more, a tile waits for memory
+_STREAM_AHEAD, _CACHE_AHEAD = 4096, 512  # bytes, from memory and from the second-level cache
 _CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
 
 
 class Tile(NamedTuple):
-    """`rows` by `vectors` accumulators. The right operand comes in panels that are one tile wide."""
+    """The right operand comes in panels that are `vectors` wide. The accumulators are `rows` by `panels` of those."""
 
     rows: int
     vectors: int
     lanes: int
+    panels: int = 1
 
     @classmethod
     def of(cls, dtype: DType, target: Target) -> Tile:
-        rows, vectors = (6, 2) if target.registers == 16 else (8, 2) if target.vector_bytes == 64 else (6, 4)
-        return cls(rows, vectors, target.lanes(dtype))
+        if target.vector_bytes == 64:  # wider panels would be mostly padding for narrow products
+            return cls(6, 2, target.lanes(dtype), 2)
+        return cls(6, target.registers // 8, target.lanes(dtype))
 
     @property
     def columns(self) -> int:
@@ -74,15 +79,23 @@ class _Prefetcher:
         self._address.set(self._address.get() + self._pace)
 
 
-def _multiply(f: Function, a: list[Ptr], b: Ptr, sums: dict[tuple[int, int], Variable]) -> None:
-    """Add the outer product of a column of `a` and a row of `b`."""
+def _multiply(f: Function, a: list[Ptr], b: Sequence[Ptr], sums: dict[tuple[int, int], Variable]) -> None:
+    """Add the outer product of a column of `a` and a row of vectors, each of which is at one of `b`."""
     lanes = full(sums[0, 0].get().width)
-    right = {column: cast((b + column).load(lanes), a[0].dtype) for r, column in sums if r == 0}
+    right = [cast(vector.load(lanes), a[0].dtype) for vector in b]
     for r, element in enumerate(a):
         left = element.load().splat(lanes.width)
-        for column, y in right.items():
-            sums[r, column].set(left.fma(y, sums[r, column].get()))
-        f.pin([sums[r, column].get() for column in right])  # loads that ran ahead would spill the sums
+        for v, y in enumerate(right):
+            sums[r, v].set(left.fma(y, sums[r, v].get()))
+        f.pin([sums[r, v].get() for v in range(len(right))])  # loads that ran ahead would spill the sums
+
+
+def _fetch_ahead(tile: Tile, vectors: Sequence[Ptr], turn: int) -> None:
+    """Bring the panels into the first-level cache, where the processor does not do so early enough by itself."""
+    distance = _STREAM_AHEAD if tile.rows <= _LOW_ROWS else _CACHE_AHEAD * (tile.panels > 1)
+    for v, vector in enumerate(vectors) if distance else ():
+        if (turn * tile.vectors + v % tile.vectors) * tile.lanes * vector.dtype.itemsize % ALIGNMENT == 0:
+            (vector.view(U8) + distance).prefetch(level=1)
 
 
 def _emit_tiles(
@@ -90,31 +103,37 @@ def _emit_tiles(
 ) -> None:
     """One row of tiles over a range of panels. `tile` may be lower or narrower than the target's own."""
     lanes, height, width = full(tile.lanes), tile.rows, Tile.of(x.c.dtype, f.target).columns
-    places = [(r, v * tile.lanes) for r in range(height) for v in range(tile.vectors)]
+    places = [(r, v) for r in range(height) for v in range(tile.vectors * tile.panels)]
     # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
     copies = min(max(_CHAINS // len(places), 1), _UNROLL)
-    with f.loop(*panels) as panel:
+    unroll = _UNROLL // tile.panels
+    with f.loop(*panels, tile.panels) as panel:
         c = x.c + (row * x.c_pitch + panel * width)
         sums = [{place: Variable(constant(f.b, 0, x.c.dtype, tile.lanes)) for place in places} for _ in range(copies)]
         with f.loop(0, x.segments) as segment:
             a_rows = [x.a + (x.row_offsets[row + r] + x.segment_offsets[segment]) for r in range(height)]
-            b = x.b + (panel * x.panel_pitch + segment * x.depth * x.b_pitch)
-            whole = x.depth & -_UNROLL
-            with f.loop(0, whole, _UNROLL) as k:
+            b = [x.b + ((panel + k) * x.panel_pitch + segment * x.depth * x.b_pitch) for k in range(tile.panels)]
+
+            def vectors_at(k: Val, b: list[Ptr] = b) -> list[Ptr]:
+                return [start + k * x.b_pitch + v * tile.lanes for start in b for v in range(tile.vectors)]
+
+            whole = x.depth & -unroll
+            with f.loop(0, whole, unroll) as k:
                 for prefetcher in prefetchers:
                     prefetcher.step()
-                for turn in range(_UNROLL):
-                    _multiply(f, [a + (k + turn) for a in a_rows], b + (k + turn) * x.b_pitch, sums[turn % copies])
+                for turn in range(unroll):
+                    _fetch_ahead(tile, vectors := vectors_at(k + turn), turn)
+                    _multiply(f, [a + (k + turn) for a in a_rows], vectors, sums[turn % copies])
             with f.loop(whole, x.depth) as k:
-                _multiply(f, [a + k for a in a_rows], b + k * x.b_pitch, sums[0])
-        for (r, column), total in sums[0].items():
+                _multiply(f, [a + k for a in a_rows], vectors_at(k), sums[0])
+        for place, total in sums[0].items():
             for others in sums[1:]:
-                total.set(total.get() + others[r, column].get())
+                total.set(total.get() + others[place].get())
         with when(x.accumulates.ne(0)):
-            for (r, column), total in sums[0].items():
-                total.set(total.get() + (c + (x.c_pitch * r + column)).load(lanes))
-        for (r, column), total in sums[0].items():
-            (c + (x.c_pitch * r + column)).store(total.get(), lanes)
+            for (r, v), total in sums[0].items():
+                total.set(total.get() + (c + (x.c_pitch * r + v * tile.lanes)).load(lanes))
+        for (r, v), total in sums[0].items():
+            (c + (x.c_pitch * r + v * tile.lanes)).store(total.get(), lanes)
 
 
 def emit(dtype: DType, right: DType, name: str, target: Target) -> ir.Module:
@@ -130,10 +149,13 @@ def emit(dtype: DType, right: DType, name: str, target: Target) -> ir.Module:
     steps = ((x.rows + (tile.rows - 1)) // tile.rows * panels * x.segments * (x.depth // _UNROLL)).at_least(1)
     prefetchers = [_Prefetcher(x.next_a, x.next_a_bytes, steps), _Prefetcher(x.next_b, x.next_b_bytes, steps)]
     whole = x.rows - x.rows % tile.rows
+    single, paired = tile._replace(panels=1), wide_panels & -tile.panels
     with f.loop(0, whole, tile.rows) as row:
-        _emit_tiles(f, tile, x, row, (0, wide_panels), prefetchers)
-        _emit_tiles(f, tile._replace(vectors=tile.vectors // 2), x, row, (wide_panels, panels), prefetchers)
+        _emit_tiles(f, tile, x, row, (0, paired), prefetchers)
+        if tile.panels > 1:
+            _emit_tiles(f, single, x, row, (paired, wide_panels), prefetchers)
+        _emit_tiles(f, single._replace(vectors=tile.vectors // 2), x, row, (wide_panels, panels), prefetchers)
     for height in range(1, tile.rows):
         with when((x.rows - whole).eq(height)):
-            _emit_tiles(f, tile._replace(rows=height), x, whole, (0, panels), prefetchers)
+            _emit_tiles(f, single._replace(rows=height), x, whole, (0, panels), prefetchers)
     return f.finish()

@@ -394,6 +394,6 @@ class Ptr:
             arguments = [x.ir, self.ir, _LANE(1), lanes.mask(b).ir]
             b.declared(f"llvm.masked.store.{_suffix(x.dtype, width)}.p0", ir.VoidType(), arguments)
 
-    def prefetch(self) -> None:
-        """Ask for this line in the second-level cache. The address need not be valid."""
-        self.b.declared("llvm.prefetch.p0", ir.VoidType(), [self.ir, _LANE(0), _LANE(2), _LANE(1)])
+    def prefetch(self, level: int = 2) -> None:
+        """Ask for this line in the cache of that level. The address need not be valid."""
+        self.b.declared("llvm.prefetch.p0", ir.VoidType(), [self.ir, _LANE(0), _LANE(4 - level), _LANE(1)])

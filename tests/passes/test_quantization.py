@@ -9,7 +9,7 @@ from ge.es_api import es_all as es
 from ge.graph.dtypes import BF16, F16, F32, I8
 from ge.ops.interpreter import interpret, lower
 from ge.options import Options
-from ge.passes import quantization
+from ge.passes import quantization, tied_weights
 from ge.passes.builtin import simplify
 from tests.frontends.models import parse
 
@@ -27,7 +27,7 @@ def rounded(w, axis):
 
 def quantized(function, *arrays, **options):
     options = Options.parse({"weight_quantization": "int8", **options})
-    return quantization.apply(ge.jit(function).trace(*arrays), options)
+    return quantization.apply(tied_weights.apply(ge.jit(function).trace(*arrays)), options)
 
 
 def matrices(graph):
