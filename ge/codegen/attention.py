@@ -22,9 +22,10 @@ from ge.codegen.lanes import Vectorized
 from ge.codegen.loops import Kernel, Term, extent, nominal, volume, walk
 from ge.codegen.panels import Panels
 from ge.codegen.point import Point
-from ge.codegen.staging import TILE, Span, copy_rectangle
+from ge.codegen.staging import TILE, Span, copy_rectangle, runs_along
 from ge.codegen.tiles import Operands, Tile
 from ge.codegen.values import Ptr, Val, constant, full, select
+from ge.graph.constants import ALIGNMENT
 from ge.graph.dims import Symbol
 from ge.graph.dtypes import I64
 
@@ -123,7 +124,11 @@ class _Attention:
         # An empty range of keys has one round too, which clears the results.
         with f.loop(0, last.get().at_least(1), self.chunk) as start:
             keys = Span(self.key, start, lesser(start + self.chunk, last.get()))
-            k = self.product and panels.of(point, self.product.args[1], depth, keys, self.m, self.k_room)
+            k = None
+            if self.product:
+                self._fetch(point, self.product.args[1], keys, depth)
+                k = panels.of(point, self.product.args[1], depth, keys, self.m, self.k_room)
+            self._fetch(point, self.values, keys, columns)
             v = panels.of(point, self.values, keys, columns, self.m, self.v_room)
             for group, first in self._groups(rows):
                 count = lesser(keys.stop, self.ends[first]) - start
@@ -136,6 +141,14 @@ class _Attention:
                     o = self.o + first * self.o_pitch
                     self._multiply(self.s, self.s_offsets, v, o, self.o_pitch, group, count, self.columns, start)
         self._finish(point, rows, columns)
+
+    def _fetch(self, point: Point, operand: Term, keys: Span, along: Span) -> None:
+        """A cache's keys and values come from memory, and packing reads them in an order that no prefetcher follows."""
+        for load in walk([operand]):
+            if load.op == "load" and runs_along(load, along.variable):
+                for key in point.at(self.m, 0).steps(*keys, ()):
+                    with self.f.loop(0, along.stop, ALIGNMENT // load.dtype.itemsize) as position:
+                        panels.origin(key.at(along.variable, position), load).prefetch()
 
     def _end(self, point: Point, group: Span) -> Val:
         """Where the keys that matter to any of these rows end, in whole vectors."""

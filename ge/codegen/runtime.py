@@ -17,7 +17,7 @@ from llvmlite import ir
 from ge.codegen.frame import kernel_function
 from ge.codegen.function import Function, either, when
 from ge.codegen.values import Ptr, Val
-from ge.device.abi import STREAM_END, STREAM_RUN, TASK_WORDS, Opcode, Pool, Slot, Status, Stream, Worker
+from ge.device.abi import ARRAY_DATA, STREAM_END, STREAM_RUN, TASK_WORDS, Opcode, Pool, Slot, Status, Stream, Worker
 from ge.device.host import Target
 from ge.graph.dtypes import BOOL, I32, I64
 
@@ -25,9 +25,7 @@ _OPEN = 1 << 15  # in Pool.JOB, above the count of workers and below the serial 
 _SPINS = 400  # about 10 us, and then waiting yields the core, since pure spinning collapses on shared cores
 _YIELDS = 3000  # about a millisecond, and then a worker sleeps
 
-# The layout of a tuple and of an ndarray, whose first field is its data pointer.
 _TUPLE_ITEMS = tuple.__basicsize__ // I64.itemsize
-_ARRAY_DATA = object.__basicsize__ // I64.itemsize
 
 
 def _relax(f: Function, waited: Val) -> None:
@@ -88,7 +86,7 @@ def emit_run(name: str, target: Target) -> ir.Module:
     slots, arrays = f.parameters
     with when(arrays.address.ne(0)):
         with f.loop(0, slots[Slot.ARRAY_COUNT]) as position:
-            slots[position + Slot.ARRAYS] = Ptr.at(arrays[position + _TUPLE_ITEMS], I64)[_ARRAY_DATA]
+            slots[position + Slot.ARRAYS] = Ptr.at(arrays[position + _TUPLE_ITEMS], I64)[ARRAY_DATA // I64.itemsize]
         slots[Slot.NEXT_TASK] = 0
     pool, table, scratch = Ptr.at(slots[Slot.POOL], I64), Ptr.at(slots[Slot.TASKS], I64), slots[Slot.SCRATCH]
     following, budget = f.variable(slots[Slot.NEXT_TASK]), f.variable(slots[Slot.BUDGET])

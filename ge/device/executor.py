@@ -22,6 +22,8 @@ from ge.graph.ir import TensorType, substitute_attr
 from ge.ops import host
 from ge.ops.primitives import check_failure
 
+_FEW_INPUTS = 6  # with no more, comparing every pair is quickest
+
 
 class Executable:
     """A program whose code is loaded."""
@@ -129,6 +131,25 @@ def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int
         output[...] = np.reshape(result, output.shape)
 
 
+def _overlapping(arrays: Sequence[Any]) -> set[int]:
+    """The positions of those arrays whose bounds meet another's."""
+    found: set[int] = set()
+    reach, furthest = 0, -1
+    for (low, high), position in sorted((_bounds(x), k) for k, x in enumerate(arrays) if isinstance(x, np.ndarray)):
+        found.update((position, furthest) if low < reach else ())
+        reach, furthest = max((reach, furthest), (high, position))
+    return found
+
+
+def _bounds(array: Array) -> tuple[int, int]:
+    """From below its lowest address to above its highest."""
+    start = ctypes.c_size_t.from_address(id(array) + abi.ARRAY_DATA).value
+    if array.flags.c_contiguous:
+        return start, start + array.nbytes
+    span = sum(abs(stride) * size for stride, size in zip(array.strides, array.shape, strict=True)) + array.itemsize
+    return start - span, start + span
+
+
 class Launcher:
     """An executable with its inputs' sizes bound. `run` is the path of every call, so it does very little."""
 
@@ -171,8 +192,9 @@ class Launcher:
     def _own(self, given: Sequence[Any]) -> list[Any]:
         """The inputs, with a copy for each donated one that cannot safely be written to."""
         inputs = list(given)
+        suspects = range(len(inputs)) if len(inputs) <= _FEW_INPUTS else _overlapping(inputs)
         for position in self._program.overwritten:
-            x, others = inputs[position], inputs[:position] + inputs[position + 1 :]
+            x, others = inputs[position], (inputs[other] for other in suspects if other != position)
             is_usable = isinstance(x, np.ndarray) and x.flags.writeable and x.flags.c_contiguous
             if not is_usable or any(np.may_share_memory(x, other) for other in others):
                 inputs[position] = np.array(x, order="C")

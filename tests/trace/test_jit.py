@@ -460,3 +460,11 @@ def test_a_model_makes_no_variant_from_changed_weights():
     layer.weight = 4
     with pytest.raises(ge.GEError, match="self has changed"):
         stale.run([x[:1]])
+
+
+def test_one_of_many_donated_arrays_is_copied_if_another_argument_shares_its_memory():
+    memory = np.arange(80, dtype=np.float32).reshape(10, 8)
+    step = ge.jit(lambda rows, other: [row + other for row in rows], donate_argnums=0)
+    results = step(list(memory), memory[3, ::-1])
+    np.testing.assert_array_equal(results, np.arange(80).reshape(10, 8) + np.arange(31, 23, -1))
+    assert [np.shares_memory(row, memory) for row in results] == [k != 3 for k in range(10)]
