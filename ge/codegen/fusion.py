@@ -69,7 +69,11 @@ def _source_of(element: Element) -> Element:
     if node.type == "view":
         return Element(source, index_maps.apply(node.attrs["index"], element.at))
     if node.type == "reshape":
-        return Element(source, dims.unflatten(_offset(element), source.type.shape))
+        at, shape, before = element.at, element.value.type.shape, source.type.shape
+        kept: Shape = ()  # the last axes that both have, which a division by symbolic sizes might not recover
+        while len(shape) > 1 and len(before) > 1 and shape[-1] == before[-1] != 0:
+            kept, at, shape, before = (at[-1], *kept), at[:-1], shape[:-1], before[:-1]
+        return Element(source, (*dims.unflatten(dims.flatten(at, shape), before), *kept))
     return Element(source, element.at)
 
 

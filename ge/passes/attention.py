@@ -72,15 +72,10 @@ def _masks(scores: Value) -> Iterator[tuple[Value, str]]:
             yield next(x for x in node.inputs if x is not scores), "added"
         elif node.type == "select":
             condition, kept, otherwise = node.inputs
-            filler = _uniform(otherwise if scores is kept else kept)
-            if scores is condition or filler is None or not filler <= _MASKED:
+            filler = scalar_constant(otherwise if scores is kept else kept)
+            if scores is condition or filler is None or not float(filler) <= _MASKED:
                 return
             yield condition, "keeps" if scores is kept else "hides"
-
-
-def _uniform(value: Value) -> float | None:
-    number = scalar_constant(value.node.inputs[0] if value.node.type == "view" else value)
-    return None if number is None else float(number)
 
 
 def _lengths(match: Match, scores: Value) -> Tensor | None:
@@ -115,7 +110,7 @@ def fuse_attention(match: Match, weights: Tensor, values: Tensor) -> Tensor | No
     while probabilities.node.type in ("cast", "select"):
         *test, inner = probabilities.node.inputs
         if test and not (
-            test[0].node.type == "ne" and test[0].node.inputs == (inner, inner) and _uniform(test[1]) == 0
+            test[0].node.type == "ne" and test[0].node.inputs == (inner, inner) and scalar_constant(test[1]) == 0
         ):
             return None
         if inner.type.dtype not in FLOATS or match.uses[inner] > (3 if test else 1):

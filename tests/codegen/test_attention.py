@@ -78,7 +78,7 @@ def test_any_function_of_the_scores_and_of_the_result_is_fused():
 def test_masked_rows_nans_and_infinities(zeroes_nan):
     def function(q, k, v, mask):
         weights = softmax(q @ k.mT + mask)
-        return (np.where(np.isnan(weights), 0, weights) if zeroes_nan else weights) @ v
+        return (np.where(np.isnan(weights), np.zeros(1, q.dtype), weights) if zeroes_nan else weights) @ v
 
     q, k, v, mask = floats(24, 16), floats(1200, 16), floats(1200, 16), np.zeros((24, 1200), np.float32)
     mask[0, :1100] = mask[1] = mask[2, 5:] = mask[8:16, 40:] = mask[16:] = -np.inf  # hazard 16
