@@ -36,6 +36,23 @@ def apply(index_map: Sequence[Dim], position: Sequence[Dim], lookups: Sequence[D
     return tuple(dims.substitute(entry, values) for entry in index_map)
 
 
+def reshaping(source: Shape, result: Shape) -> Shape | None:
+    """The map of a reshape, if the axes that it splits or merges are static. It leaves the others as they are."""
+    index: list[Dim] = []
+    start = 0
+    for end in range(1, len(result) + 1):
+        size = dims.product(result[start:end])
+        ends = (n for n in range(len(index) + 1, len(source) + 1) if dims.product(source[len(index) : n]) == size)
+        if (source_end := next(ends, None)) is not None:
+            axes = source[len(index) : source_end]
+            if size == 0 or (len(axes) > 1 and not isinstance(size, int)):
+                return None
+            index += dims.unflatten(dims.flatten(identity(result)[start:end], result[start:end]), axes)
+            start = end
+    is_complete = all(size == 1 for size in (*source[len(index) :], *result[start:]))
+    return (*index, *[0] * (len(source) - len(index))) if is_complete else None
+
+
 def is_tangled(index: Sequence[Dim]) -> bool:
     """Whether composing has made `index` so involved that storing the tensor is the cheaper way."""
     return sum(map(dims.call_count, index)) > 12

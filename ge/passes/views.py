@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 from ge.graph import dims, index_maps
+from ge.graph.dtypes import I32
+from ge.graph.index_maps import AXIS
+from ge.graph.ir import Value
 from ge.ops import primitives as p
 from ge.ops.operands import as_tensor
 from ge.ops.tensor import Tensor
 from ge.passes.engine import Match, rule
 from ge.passes.matching import Pattern
 
+_LEAST_RUN = 8  # elements: shorter runs would leave most of a vector idle in the kernel that reads them
+
 
 @rule(Pattern("view", Pattern("view", "x")))
 def merge_views(match: Match, x: Tensor) -> Tensor | None:
     index = index_maps.apply(match.node.inputs[0].node.attrs["index"], match.node.attrs["index"])
     return None if index_maps.is_tangled(index) else p.remap(x, match.type.shape, index)
+
+
+@rule(Pattern("view", "x"))
+def spread_as_scalar(match: Match, x: Tensor) -> Tensor | None:
+    """Exporters write numbers as vectors of one element. As scalars, the other rules see them."""
+    node = x.value.node
+    if node.type != "Const" or not x.ndim or x.value.type.size != 1:
+        return None
+    return p.broadcast(as_tensor(node.attrs["value"].reshape(())), match.type.shape)
 
 
 @rule(Pattern("reshape", Pattern("reshape", "x")))
@@ -29,6 +43,50 @@ def simplify_reshape(match: Match, x: Tensor) -> Tensor | None:
         return None
     positions = (position for position in index_maps.identity(shape) if position != 0)
     return p.remap(x, shape, [0 if size == 1 else next(positions) for size in x.dims])
+
+
+@rule(Pattern("reshape", Pattern("view", "x")))
+def keep_repeats_lazy(match: Match, x: Tensor) -> Tensor | None:
+    """A broadcast that is reshaped, as shared attention heads are, stays one view, which readers see through."""
+    repeated = match.node.inputs[0]
+    index, shape = repeated.node.attrs["index"], repeated.type.shape
+    if dims.symbols(*index_maps.identity(shape)) <= dims.symbols(*index):
+        return None
+    position = index_maps.reshaping(shape, match.type.shape)
+    merged = position and index_maps.apply(index, position)
+    return p.remap(x, match.type.shape, merged) if merged and not index_maps.is_tangled(merged) else None
+
+
+def _without_sign(value: Value) -> Value:
+    return value.node.inputs[0] if value.node.type == "neg" else value
+
+
+@rule(Pattern("concat"))
+def join_parts_of_one_tensor(match: Match) -> Tensor | None:
+    """Two like slices of a tensor, such as the swapped halves of a rotary embedding, need not be stored side by side.
+
+    One of them may be negated.
+    """
+    pieces, axis = match.node.inputs, match.node.attrs["axis"]
+    if len(pieces) != 2 or pieces[0].type != pieces[1].type or not isinstance(size := pieces[0].type.shape[axis], int):
+        return None
+    first, second = (_without_sign(piece).node for piece in pieces)
+    if first.type != "view" or second.type != "view" or first.inputs != second.inputs:
+        return None
+    shifts = [b - a for a, b in zip(first.attrs["index"], second.attrs["index"], strict=True)]
+    negated = [side for side, piece in enumerate(pieces) if piece.node.type == "neg"]
+    if dims.symbols(*shifts) or len(negated) > 1 or size < _LEAST_RUN:
+        return None
+    shape, side = match.type.shape, AXIS[axis] // size
+    within = index_maps.apply(first.attrs["index"], p.replaced(AXIS[: len(shape)], axis, AXIS[axis] % size))
+    index = [at + side * shift for at, shift in zip(within, shifts, strict=True)]
+    if index_maps.is_tangled(index):
+        return None
+    joined = p.remap(Tensor(match.scope, first.inputs[0]), shape, index)
+    if not negated:
+        return joined
+    is_negated = p.eq(p.iota(shape=(2 * size,), value=AXIS[0] // size, dtype=I32), negated[0])
+    return p.select(p.remap(is_negated, shape, [AXIS[axis]]), p.neg(joined), joined)
 
 
 @rule(Pattern("concat"))
@@ -58,4 +116,14 @@ def drop_trivial_scan(match: Match, x: Tensor) -> Tensor | None:
     return x if match.node.type == "cumulate" else p.broadcast(as_tensor(0, match.type.dtype), x.dims)
 
 
-RULES = (merge_views, merge_reshapes, simplify_reshape, drop_empty_pieces, drop_trivial_reduction, drop_trivial_scan)
+RULES = (
+    merge_views,
+    spread_as_scalar,
+    merge_reshapes,
+    simplify_reshape,
+    keep_repeats_lazy,
+    join_parts_of_one_tensor,
+    drop_empty_pieces,
+    drop_trivial_reduction,
+    drop_trivial_scan,
+)

@@ -150,3 +150,20 @@ def test_the_workspace_of_many_layers_grows_linearly():
     model = ge.jit(layers, dynamic={"x": {1: "n"}}).compile(floats(2, 9, 16))
     short, long = (model.report({"x": [2, n, 16]})["workspace_bytes"] for n in (512, 5120))
     assert long == 10 * short
+
+
+def test_an_exported_layer_stores_only_its_cache_and_its_queries():
+    """Heads are repeated by a reshape, rotation is a concat, and numbers are vectors of one element."""
+
+    def layer(q, k, past, angles):
+        q, k = (x * angles + np.concatenate([-x[..., 16:], x[..., :16]], -1) * angles for x in (q, k))
+        cache = np.concatenate([past, k], 1)
+        repeated = np.broadcast_to(cache[:, None], (2, 3, *cache.shape[1:])).reshape(6, *cache.shape[1:])
+        weights = softmax(q * np.float32([0.4]) @ (repeated.mT * np.float32([0.4])))
+        return np.where(np.isnan(weights), np.float32([0]), weights) @ repeated
+
+    compiled = ge.jit(layer, dynamic={"q": {1: "new"}, "k": {1: "new"}, "past": {1: "past"}, "angles": {0: "new"}})
+    for new, past in [(5, 40), (1, 0)]:
+        arrays = floats(6, new, 32), floats(2, new, 32), floats(2, past, 32), floats(new, 32) / 2
+        check(compiled, layer, *arrays)
+    assert compiled.compile(*arrays).report()["host_kernels"] == 4

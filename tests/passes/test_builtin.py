@@ -13,12 +13,14 @@ from ge.passes.matching import Pattern
 from tests.tracing import record
 
 FLOATS = np.array([[0.0, -0.0, 1.5], [np.inf, np.nan, -2049.0]], np.float32)
+WIDE = np.hstack([FLOATS, np.arange(26, dtype=np.float32).reshape(2, 13)])
 INTS = np.array([[0, -1, 7], [100, -128, 127]], np.int8)
 TABLE = np.arange(6, dtype=np.float32).reshape(3, 2)
 
 CASES = {
     "times one": (lambda x: 1 * x / 1, FLOATS, []),
     "times a broadcast one": (lambda x: x * np.ones_like(x), FLOATS, []),
+    "times a vector of one one": (lambda x: x * np.float32([1]), FLOATS, []),
     "times nearly one": (lambda x: x * 0.999995, FLOATS, ["mul"]),
     "minus zero": (lambda x: x - 0.0, FLOATS, []),
     "minus negative zero": (lambda x: x - -0.0, FLOATS, ["sub"]),
@@ -43,6 +45,12 @@ CASES = {
     "there and back": (lambda x: x.reshape(6).reshape(3, 2).reshape(2, 3), FLOATS, []),
     "unit axes": (lambda x: x[None].reshape(2, 1, 3)[:, 0], FLOATS, []),
     "empty piece": (lambda x: np.concatenate([x[:0], x]), FLOATS, []),
+    "repeated rows": (lambda x: np.broadcast_to(x[:, None], (2, 4, 3)).reshape(8, 3), FLOATS, ["view"]),
+    "tiled rows": (lambda x: np.broadcast_to(x, (4, 2, 3)).reshape(1, 2, 12, 1), FLOATS, ["view"]),
+    "swapped halves": (lambda x: np.hstack([x[:, 8:], x[:, :8]]), WIDE, ["view"]),
+    "turned halves": (lambda x: np.hstack([-x[:, 8:], x[:, :8]]), WIDE, ["view", "view", "neg", "select"]),
+    "two rows": (lambda x: np.hstack([x[1, ::-2], -x[0, 14::-2]]), WIDE, ["view", "neg", "select"]),
+    "unlike slices": (lambda x: np.hstack([x[:, ::2], x[:, :8]]), WIDE, ["view", "view", "concat"]),
     "reduction of one": (lambda x: x[None].max(0), FLOATS, []),
     "sum of one": (lambda x: x[None].sum(0), FLOATS, ["view", "add", "view"]),
     "running sum of one": (lambda x: x[None].cumsum(0)[0], FLOATS, []),
