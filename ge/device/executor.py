@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy import ascontiguousarray, empty
 from ge.device import abi, forks, pool, stepping
 from ge.device.abi import Opcode, Slot, Status
 from ge.device.loader import Library
-from ge.device.program import HostCall, Program, Raises, Stage, Task
+from ge.device.program import HostCall, Program, Raises, Task
 from ge.errors import GEError, OutOfMemoryError
 from ge.graph import dims
 from ge.graph.constants import Array, aligned_empty
@@ -47,6 +48,13 @@ class Executable:
                 operands = (self.pool.fork_address, address, task.operands[0])
             row[: 1 + len(operands)] = (task.opcode, *operands)
             address += len(words) * I64.itemsize
+        # A model's layers repeat these, and every call with new sizes works them out.
+        self.fork_loads = [[Counter(loads) for loads in stage.forks.values()] for stage in program.stages]
+        early: dict[TensorType | None, int] = {None: 0}  # the types of the outputs that are allocated before a run
+        self.output_kinds = [
+            early.setdefault(y.type if y.stage == 0 and y.donor is None else None, len(early)) for y in program.outputs
+        ]
+        self.output_types = list(early)
         self.host_states: dict[int, dict[str, Any]] = {}  # by task
         self.idle: list[_Workspace] = []  # each concurrent caller takes one
 
@@ -58,7 +66,8 @@ class Executable:
 class _Layout:
     """The slots that one stage fills, for given sizes."""
 
-    def __init__(self, stage: Stage, sizes: Mapping[str, int]) -> None:
+    def __init__(self, executable: Executable, number: int, sizes: Mapping[str, int]) -> None:
+        stage = executable.program.stages[number]
         for guard in stage.guards:
             if not guard.holds(sizes):
                 raise guard.failure(sizes)
@@ -66,7 +75,8 @@ class _Layout:
         if self.nbytes >= 2**62:
             raise _no_memory(self.nbytes)
         self.number_slots = [*stage.sizes.values(), *stage.forks]
-        self.numbers = [*(sizes[name] for name in stage.sizes), *(forks.pays(x, sizes) for x in stage.forks.values())]
+        self.numbers = [sizes[name] for name in stage.sizes]
+        self.numbers += [forks.pays(loads, sizes) for loads in executable.fork_loads[number]]
         self.buffer_slots = np.array([allocation.slot for allocation in stage.arena.allocations], I64)
         self.offsets = np.array(offsets, I64)
 
@@ -157,13 +167,11 @@ class Launcher:
         self._executable = executable
         self._program = program = executable.program
         self._sizes = sizes
-        self._layout = _Layout(program.stages[0], sizes)
+        self._layout = _Layout(executable, 0, sizes)
         self._native = native or stepping.auditor(program, sizes) or executable.pool.run
         self._idle = executable.idle
-        self._outputs = [
-            _concrete(output.type, sizes) if output.stage == 0 and output.donor is None else (0, U8)
-            for output in program.outputs
-        ]
+        kinds = [(0, U8) if item is None else _concrete(item, sizes) for item in executable.output_types]
+        self._outputs = [kinds[kind] for kind in executable.output_kinds]
 
     def run(self, inputs: Sequence[Any]) -> list[Array]:
         """`inputs` must have the program's dtypes and the bound shapes."""
@@ -226,7 +234,7 @@ class Launcher:
             status = self._native(workspace.address, 0)
 
     def _enter(self, stage: int, sizes: Mapping[str, int], workspace: _Workspace, outputs: list[Array]) -> None:
-        workspace.arrange(stage, _Layout(self._program.stages[stage], sizes))
+        workspace.arrange(stage, _Layout(self._executable, stage, sizes))
         for position, output in enumerate(self._program.outputs):
             if output.stage == stage:
                 try:

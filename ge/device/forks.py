@@ -19,12 +19,12 @@ _LARGE_TASK = 4_000_000  # all threads work well on it together, and find its op
 _LEAST_SHARE = 0.03
 
 
-def pays(loads: Sequence[Load], sizes: Mapping[str, int]) -> bool:
+def pays(loads: Counter[Load], sizes: Mapping[str, int]) -> bool:
     """Whether enough of a fork's work is in tasks that cannot keep all threads busy, and can overlap."""
     total, small = 0, Counter[int]()
-    for stream, amount, is_divisible in loads:
-        total += (work := dims.evaluate(amount, sizes))
-        small[stream] += 0 if is_divisible and work >= _LARGE_TASK else work
+    for (stream, amount, is_divisible), count in loads.items():
+        total += (work := dims.evaluate(amount, sizes)) * count
+        small[stream] += 0 if is_divisible and work >= _LARGE_TASK else work * count
     return small.total() - max(small.values()) >= max(_LEAST_GAIN, total * _LEAST_SHARE)
 
 

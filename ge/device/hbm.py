@@ -57,18 +57,30 @@ def _conflicts(lifetimes: Sequence[Lifetime]) -> list[list[int]]:
     return conflicts
 
 
-def _floor(lifetimes: Sequence[Lifetime], nbytes: Sequence[int]) -> int:
-    """The weight of a heavy set of buffers that all conflict, which no plan can go below."""
+def _changes(lifetimes: Sequence[Lifetime]) -> list[tuple[int, int]]:
+    """Each buffer with 1 where it comes to life, and with -1 where it dies, in the order of time."""
     changes = []
-    for (first, last, after, uses), size in zip(lifetimes, nbytes, strict=True):
+    for item, (first, last, after, uses) in enumerate(lifetimes):
         end = (last, uses.bit_length()) if uses > 0 else (last + 1, 0)
-        changes += [((first, after.bit_length()), size), (end, -size)]
-    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
+        changes += [((first, after.bit_length()), 1, item), (end, -1, item)]
+    return [(item, sign) for _, sign, item in sorted(changes)]
 
 
-def _rounded_sizes(allocations: Sequence[Allocation], sizes: Mapping[str, int]) -> list[int]:
-    rounded = {n: -(-dims.evaluate(n, sizes) // ALIGNMENT) * ALIGNMENT for n in {a.nbytes for a in allocations}}
-    return [rounded[allocation.nbytes] for allocation in allocations]
+def _floor(changes: Sequence[tuple[int, int]], nbytes: Sequence[int]) -> int:
+    """The weight of a heavy set of buffers that all conflict, which no plan can go below."""
+    return max(itertools.accumulate([sign * nbytes[item] for item, sign in changes]), default=0)
+
+
+class _Sizer:
+    """Gives each buffer's size in whole cache lines. A model's layers repeat a few expressions."""
+
+    def __init__(self, allocations: Sequence[Allocation]) -> None:
+        self._distinct: dict[Dim, int] = {}
+        self._kinds = [self._distinct.setdefault(item.nbytes, len(self._distinct)) for item in allocations]
+
+    def __call__(self, sizes: Mapping[str, int]) -> list[int]:
+        rounded = [-(-dims.evaluate(nbytes, sizes) // ALIGNMENT) * ALIGNMENT for nbytes in self._distinct]
+        return [rounded[kind] for kind in self._kinds]
 
 
 def _coarse(size: int) -> int:
@@ -86,15 +98,18 @@ class Stack(NamedTuple):
     @classmethod
     def search(cls, lifetimes: Sequence[Lifetime], nbytes: Sequence[int]) -> Stack:
         nbytes, conflicts = [max(size, 1) for size in nbytes], _conflicts(lifetimes)
-        offsets = place(nbytes, conflicts, _floor(lifetimes, nbytes))
+        offsets = place(nbytes, conflicts, _floor(_changes(lifetimes), nbytes))
         order = sorted(range(len(offsets)), key=offsets.__getitem__)
         return cls(tuple(order), tuple(tuple(o for o in conflicts[i] if offsets[o] < offsets[i]) for i in order))
 
     def layout(self, nbytes: Sequence[int]) -> Layout:
         offsets, ends = [0] * len(nbytes), [0] * len(nbytes)
         for item, below in zip(self.order, self.below, strict=True):
-            offsets[item] = offset = max(map(ends.__getitem__, below), default=0)
-            ends[item] = offset + nbytes[item]
+            offset = 0
+            for other in below:  # a few times quicker than max(), and a decoder comes here for every token
+                if ends[other] > offset:
+                    offset = ends[other]
+            offsets[item], ends[item] = offset, offset + nbytes[item]
         return Layout(tuple(offsets), max(ends, default=0))
 
 
@@ -110,7 +125,7 @@ class Arena:
     def plan(cls, buffers: Mapping[Allocation, Lifetime], typical: Mapping[str, int]) -> Arena:
         allocations = tuple(sorted(buffers, key=lambda allocation: buffers[allocation].first))
         lifetimes = tuple(buffers[allocation] for allocation in allocations)
-        stack = Stack.search(lifetimes, _rounded_sizes(allocations, typical))
+        stack = Stack.search(lifetimes, _Sizer(allocations)(typical))
         return cls(allocations, lifetimes if typical else (), stack)
 
     @classmethod
@@ -123,17 +138,25 @@ class Arena:
         return sorted(symbol.name for symbol in dims.symbols(*(item.nbytes for item in self.allocations)))
 
     @cached_property
+    def _sizer(self) -> _Sizer:
+        return _Sizer(self.allocations)
+
+    @cached_property
+    def _timeline(self) -> list[tuple[int, int]]:
+        return _changes(self.lifetimes)
+
+    @cached_property
     def _stacks(self) -> dict[tuple[int, ...], Stack]:
         return {}
 
     def layout(self, sizes: Mapping[str, int]) -> Layout:
         """It depends on `sizes` alone, so that a report and a run agree."""
-        nbytes = _rounded_sizes(self.allocations, sizes)
+        nbytes = self._sizer(sizes)
         layout = self.stack.layout(nbytes)
-        if not self.lifetimes or layout.nbytes <= _floor(self.lifetimes, nbytes) * _LOOSE + _NEGLIGIBLE_BYTES:
+        if not self.lifetimes or layout.nbytes <= _floor(self._timeline, nbytes) * _LOOSE + _NEGLIGIBLE_BYTES:
             return layout
         coarse = tuple(_coarse(sizes[name]) for name in self._size_names)
         if coarse not in self._stacks:
-            alike = _rounded_sizes(self.allocations, dict(zip(self._size_names, coarse, strict=True)))
+            alike = self._sizer(dict(zip(self._size_names, coarse, strict=True)))
             self._stacks[coarse] = Stack.search(self.lifetimes, alike)
         return min(layout, self._stacks[coarse].layout(nbytes), key=lambda item: item.nbytes)

@@ -350,9 +350,17 @@ def _substitute(dim: Dim, pairs: tuple[tuple[str, Dim], ...]) -> Dim:
 
 def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
     """The value of `dim`, all of whose symbols are in `sizes`."""
-    value = substitute(dim, sizes)
-    assert isinstance(value, int), f"{value} is not bound"
-    return value
+    if not isinstance(dim, Expr):
+        return dim
+    total = 0  # this is `fold`, spelt out, since every call with new sizes runs it many times
+    for monomial, term in dim.terms:
+        for atom in monomial:
+            if isinstance(atom, Symbol):
+                term *= sizes[atom.name]
+            else:
+                term *= _OPERATORS[atom.operator](evaluate(atom.left, sizes), evaluate(atom.right, sizes))
+        total += term
+    return total
 
 
 @lru_cache(maxsize=_CACHED)

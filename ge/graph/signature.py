@@ -33,8 +33,12 @@ def bind_sizes(inputs: Sequence[tuple[str, TensorType]], shapes: Sequence[Sequen
     """The values that `shapes` give the symbolic sizes of `inputs`. A size of -1 gives none."""
     sizes: dict[str, int] = {}
     origins: dict[str, str] = {}
+    matched = None  # the layers of a key/value cache are many inputs, and all alike
     for (name, tensor_type), shape in zip(inputs, shapes, strict=True):
         declared = tensor_type.shape
+        if (declared, shape) == matched:
+            continue
+        matched = declared, shape
         pairs = [(dim, size) for dim, size in zip(declared, shape, strict=False) if size != -1]
         if len(shape) != len(declared) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
             raise ShapeError(
