@@ -10,7 +10,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto
 
-test-models: $(VENV)/.test $(VENV)/.examples
+test-models: $(VENV)/.test-models
 	$(BIN)/pytest -q -n auto -m models
 
 lint: $(VENV)/.lint $(VENV)/.bench

@@ -21,11 +21,11 @@ import ge
 from ge.es_api import es_all as es
 
 try:
+    import tokenizers
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
-    from tokenizers import Padding, Tokenizer, Truncation
 except ImportError as error:
     if __name__ != "__main__":
         raise
@@ -103,11 +103,17 @@ def tokenize(sentences: Sequence[str], folder: Path | None = None) -> tuple[ndar
     """Token ids and their mask, padded to the longest sentence."""
     path = model_file("tokenizer.json", folder)
     try:
-        tokenizer = Tokenizer.from_file(path).compile()
-    except (OSError, ValueError) as error:
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # before version 1, tokenizers raises nothing more specific
         raise ge.GEError(f"cannot read {path}: {error}", f"Use the file from {MODEL}.") from None
     # The file's own settings would cut and pad every sentence to 128 tokens.
-    encodings = tokenizer.encode_batch(sentences, padding=Padding(), truncation=Truncation(MAX_TOKENS))
+    if hasattr(tokenizer, "compile"):  # since version 1
+        tokenizer.padding, tokenizer.truncation = tokenizers.Padding(), tokenizers.Truncation(MAX_TOKENS)
+        tokenizer = tokenizer.compile()
+    else:
+        tokenizer.enable_padding()
+        tokenizer.enable_truncation(MAX_TOKENS)
+    encodings = tokenizer.encode_batch(sentences)
     return np.array([each.ids for each in encodings]), np.array([each.attention_mask for each in encodings])
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ge.cli import compare, demo, exits, gen_es, inspect, run
+from ge.cli import chat, compare, demo, exits, gen_es, inspect, run
 from ge.errors import GEError
 
 _UNREAD = 141  # as a shell reports a closed pipe
@@ -25,6 +25,8 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_arguments(commands.add_parser("inspect", help=summary, description=summary))
     summary = "run a model in two precisions, and show each layer's error and the first overflow"
     compare.add_arguments(commands.add_parser("compare", help=summary, description=summary))
+    summary = "talk to a Llama, Qwen2 or Qwen3 model, given as a Hugging Face name or a folder"
+    chat.add_arguments(commands.add_parser("chat", help=summary, description=summary))
     summary = "build a wheel, imported as es_all, of ge's ops and your custom ones"
     gen_es.add_arguments(commands.add_parser("gen-es", help=summary, description=summary))
     return parser

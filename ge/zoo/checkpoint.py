@@ -16,13 +16,13 @@ from ge.errors import FormatError, MissingFileError, ModelFileError, Unsupported
 from ge.graph.constants import Array
 from ge.model import files
 from ge.zoo.extras import require
-
-Json = dict[str, Any]
+from ge.zoo.settings import Settings
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _DTYPES = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype(np.float16), "F32": np.dtype(np.float32)}
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FETCH_AGAIN = "Download or copy the file again."
+_CHECK_HUB = "Check the name and the network. A gated model needs `hf auth login`."
 
 
 class Checkpoint:
@@ -36,16 +36,39 @@ class Checkpoint:
             raise ModelFileError(f"{self.name} is not a folder", "Give the folder that holds config.json.")
         if self._folder is None and not (isinstance(model, str) and _HUB_NAME.fullmatch(model)):
             raise MissingFileError(f"there is no folder {self.name}", "Give a folder, or a Hugging Face name.")
+        self._downloads: dict[str, Path | None] = {}
+        self._failure = ""  # why the hub could not be asked for a file
 
     def find(self, name: str) -> Path | None:
         """Where the file `name` is, if the checkpoint has one."""
-        if self._folder is None:
-            return _download(self.name, name)
-        return self._folder / name if os.path.lexists(self._folder / name) else None
+        if self._folder is not None:
+            return self._folder / name if os.path.lexists(self._folder / name) else None
+        if name not in self._downloads:
+            self._downloads[name] = self._download(name)
+        return self._downloads[name]
+
+    def _download(self, name: str) -> Path | None:
+        hub, errors = require("huggingface_hub"), require("huggingface_hub.errors")
+        try:
+            return Path(hub.hf_hub_download(self.name, name))
+        except errors.EntryNotFoundError as error:
+            # Without the hub, a checkpoint is whatever files of it the local cache holds.
+            if isinstance(error, errors.LocalEntryNotFoundError):
+                self._failure = _first_line(error.__cause__ or error)
+            return None
+        except Exception as error:  # the client also lets through the errors of whichever HTTP library it uses
+            cause = f"{self.name} is not a folder, and its {name} cannot be downloaded: {_first_line(error)}"
+            raise ModelFileError(cause, _CHECK_HUB) from None
+
+    def _missing(self, what: str, remedy: str) -> MissingFileError:
+        if self._failure:
+            cause = f"{self.name} is not a folder, and its {what} cannot be downloaded: {self._failure}"
+            return MissingFileError(cause, _CHECK_HUB)
+        return MissingFileError(f"{self.name} has no {what}", remedy)
 
     def path(self, name: str) -> Path:
         if (path := self.find(name)) is None:
-            raise MissingFileError(f"{self.name} has no {name}", "Use a whole checkpoint, as transformers saves it.")
+            raise self._missing(name, "Use a whole checkpoint, as transformers saves it.")
         return path
 
     def text(self, name: str) -> str:
@@ -54,10 +77,9 @@ class Checkpoint:
         except UnicodeDecodeError as error:
             raise FormatError(f"{name} of {self.name} is not UTF-8: {error}", _FETCH_AGAIN) from None
 
-    def json(self, name: str, optional: bool = False) -> Json:
-        if optional and self.find(name) is None:
-            return {}
-        return _object(self.text(name), f"{name} of {self.name}")
+    def settings(self, name: str, optional: bool = False) -> Settings:
+        source = f"{name} of {self.name}"
+        return Settings({} if optional and self.find(name) is None else _object(self.text(name), source), source)
 
     def tensors(self) -> dict[str, Array]:
         """Every tensor, as a read-only view of its file."""
@@ -65,19 +87,23 @@ class Checkpoint:
             return read_safetensors(path)
         if self.find(_INDEX) is None:
             remedy = "Only safetensors weights are read. Convert others with save_pretrained of transformers."
-            raise MissingFileError(f"{self.name} has neither {_WEIGHTS} nor {_INDEX}", remedy)
-        shards = self.json(_INDEX).get("weight_map")
+            raise self._missing(f"{_WEIGHTS} or {_INDEX}", remedy)
+        shards = self.settings(_INDEX).values.get("weight_map")
         if not isinstance(shards, dict) or not all(map(_is_file_name, shards.values())):
             raise FormatError(f"the weight_map in {_INDEX} of {self.name} must name files beside it", _FETCH_AGAIN)
         contents = {shard: read_safetensors(self.path(shard)) for shard in sorted(set(shards.values()))}
         return {name: contents[shard][name] for name, shard in shards.items() if name in contents[shard]}
 
 
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def _is_file_name(name: Any) -> bool:
     return isinstance(name, str) and re.fullmatch(r"[^/\\\0]+", name) is not None
 
 
-def _object(text: str | bytes, subject: str) -> Json:
+def _object(text: str | bytes, subject: str) -> dict[str, Any]:
     try:
         parsed = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -85,23 +111,6 @@ def _object(text: str | bytes, subject: str) -> Json:
     if not isinstance(parsed, dict):
         raise FormatError(f"{subject} is not a JSON object", _FETCH_AGAIN)
     return parsed
-
-
-def _download(repository: str, name: str) -> Path | None:
-    hub, errors = require("huggingface_hub"), require("huggingface_hub.errors")
-    try:
-        return Path(hub.hf_hub_download(repository, name))
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except Exception as error:  # the client also lets through the errors of whichever HTTP library it uses
-        known = isinstance(error, errors.LocalEntryNotFoundError) and hub.try_to_load_from_cache(repository, name)
-        if known:  # offline, but the cache remembers that there is no such file
-            return None
-        reason = str(error).strip().partition("\n")[0]
-        raise ModelFileError(
-            f"{repository} is not a folder, and its {name} cannot be downloaded: {reason}",
-            "Check the name and the network. A gated model needs `hf auth login`.",
-        ) from None
 
 
 def read_safetensors(path: Path) -> dict[str, Array]:

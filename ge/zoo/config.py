@@ -100,7 +100,7 @@ def _shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def select_weights(config: Config, tensors: Mapping[str, Array], source: str) -> dict[str, Array]:
-    """The tensors that `config` calls for, without their `model.` prefix. Any that it leaves unexplained is an error."""
+    """The tensors that `config` calls for, without their `model.` prefix. Any other tensor is an error."""
     found = {name.removeprefix("model."): tensor for name, tensor in tensors.items()}
     if config.is_tied:  # a file holds either name, or both
         for name, other in ((HEAD, EMBEDDING), (EMBEDDING, HEAD)):

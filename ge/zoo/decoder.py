@@ -6,20 +6,39 @@ import contextlib
 import math
 import mmap
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ge.errors import ArgumentError, BoundsError, OutOfMemoryError, RangeError
-from ge.graph.constants import Array
+from ge.graph.constants import Array, owner
 from ge.model.files import PathLike
+from ge.model.model import Model
 from ge.zoo.checkpoint import Checkpoint
 from ge.zoo.config import read_config, select_weights
 from ge.zoo.network import make_step
-from ge.zoo.settings import Settings
+from ge.zoo.sampling import Sampler, natural
 
 PIECE = 256  # the most tokens in one run, which bounds the workspace
+
+
+@dataclass
+class Statistics:
+    """What one generation did. The times leave out compilation, and include sampling and the caller's own work."""
+
+    prompt_tokens: int = 0  # those that were read
+    reused_tokens: int = 0  # those of the prompt that the cache already held
+    prompt_seconds: float = 0.0  # until the first token
+    tokens: int = 0  # generated, counting an end token
+    seconds: float = 0.0  # from the first token to the last
+    stop: str | None = None  # "end_token", "max_tokens" or "context_length", once it has finished
+
+    @property
+    def tokens_per_second(self) -> float:
+        return (self.tokens - 1) / self.seconds if self.tokens > 1 else 0.0
 
 
 class Decoder:
@@ -30,27 +49,75 @@ class Decoder:
     """
 
     def __init__(
-        self, model: PathLike, *, context_length: int | None = None, int8: bool = False, **options: Any
+        self, model: PathLike | Checkpoint, *, context_length: int | None = None, int8: bool = False, **options: Any
     ) -> None:
-        checkpoint = Checkpoint(model)
-        config = read_config(Settings(checkpoint.json("config.json"), f"config.json of {checkpoint.name}"))
+        checkpoint = model if isinstance(model, Checkpoint) else Checkpoint(model)
+        self._config = config = read_config(checkpoint.settings("config.json"))
         longest = config.rope.context_length
-        self.context_length = longest if context_length is None else context_length
-        if not isinstance(self.context_length, int | np.integer) or not 0 < self.context_length <= longest:
-            raise RangeError(f"the context length is {context_length!r}", f"This model allows 1 to {longest}.")
+        self.context_length = longest if context_length is None else natural("context_length", context_length)
+        if not 0 < self.context_length <= longest:
+            raise RangeError(f"context_length is {context_length}", f"This model allows 1 to {longest}.")
         if int8:
             options["weight_quantization"] = "int8"
-        self._config = config
-        self._step = make_step(config, select_weights(config, checkpoint.tensors(), checkpoint.name), **options)
-        shape = (config.key_heads, int(self.context_length), config.head_size)
+        self.statistics = Statistics()
+        self._weights = select_weights(config, checkpoint.tensors(), checkpoint.name)
+        self._step = make_step(config, self._weights, **options)
+        self._model: Model | None = None
+        shape = (config.key_heads, self.context_length, config.head_size)
         self._cache = [(_untouched(shape), _untouched(shape)) for _ in range(config.layers)]
         self._cached = np.empty(0, np.int32)  # the tokens whose keys and values the cache holds
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+
+    def compile(self) -> Model:
+        """The model that reads prompts and decodes. It is compiled when first needed, unless this is called sooner."""
+        with self._lock:
+            if self._model is None:
+                self._model = self._step.compile(np.zeros(min(PIECE, self.context_length), np.int32), 0, self._cache)
+                _release(self._weights.values())
+            return self._model
 
     def logits(self, tokens: Sequence[int] | Array) -> Array:
         """The logits of the token that follows `tokens`. What they share with the last call's is not read again."""
-        ids = self._checked(tokens)
+        return self._logits(self._checked(tokens))
+
+    def generate(
+        self,
+        tokens: Sequence[int] | Array,
+        max_tokens: int | None = None,
+        *,
+        end_tokens: Collection[int] = (),
+        sampler: Callable[[Array, Array], int] | None = None,
+    ) -> Iterator[int]:
+        """The tokens that follow `tokens`, until an end token, which is left out, or until the context is full.
+
+        `sampler(logits, earlier_tokens)` chooses each, and is greedy by default. `statistics` follows the progress.
+        """
+        limit = None if max_tokens is None else natural("max_tokens", max_tokens)
+        return self._generate(self._checked(tokens), limit, end_tokens, sampler or Sampler(temperature=0))
+
+    def _generate(
+        self, ids: Array, limit: int | None, end_tokens: Collection[int], sampler: Callable[[Array, Array], int]
+    ) -> Iterator[int]:
+        self.compile()
+        reused, started = self._reusable(ids), time.perf_counter()
+        self.statistics = statistics = Statistics(len(ids) - reused, reused)
+        while statistics.tokens != limit and len(ids) <= self.context_length:
+            token = sampler(self._logits(ids), ids)
+            if not statistics.tokens:
+                statistics.prompt_seconds = time.perf_counter() - started
+            else:
+                statistics.seconds = time.perf_counter() - started - statistics.prompt_seconds
+            statistics.tokens += 1
+            if token in end_tokens:
+                statistics.stop = "end_token"
+                return
+            yield token
+            ids = np.append(ids, np.int32(token))
+        statistics.stop = "max_tokens" if statistics.tokens == limit else "context_length"
+
+    def _logits(self, ids: Array) -> Array:
         with self._lock:
+            self.compile()
             for start in range(self._reusable(ids), len(ids), PIECE):
                 self._cached = ids[:start]  # all that is sure to be left if the run is interrupted
                 logits, self._cache = self._step(ids[start : start + PIECE], start, self._cache)
@@ -89,3 +156,9 @@ def _untouched(shape: tuple[int, ...]) -> Array:
     with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
         memory.madvise(mmap.MADV_NOHUGEPAGE)
     return np.frombuffer(memory, np.float32).reshape(shape)
+
+
+def _release(weights: Iterable[Array]) -> None:
+    """Give back the pages of mapped files that compiling has read. Runs read the packed weights instead."""
+    for mapping in {base for base in map(owner, weights) if isinstance(base, mmap.mmap)}:
+        mapping.madvise(mmap.MADV_DONTNEED)

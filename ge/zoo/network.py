@@ -28,7 +28,10 @@ def make_step(config: Config, weights: Mapping[str, Array], **options: Any) -> A
         return y + weight(f"{name}_proj.bias") if f"{name}_proj.bias" in weights else y
 
     def normalize(x: Array, name: str) -> Array:
-        return x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + config.epsilon) * weight(f"{name}.weight")
+        return es.RmsNorm(x, weight(f"{name}.weight"), epsilon=config.epsilon)[0]
+
+    def feed_forward(x: Array, name: str) -> Array:
+        return project(es.Swish(project(x, f"{name}.gate")) * project(x, f"{name}.up"), f"{name}.down")
 
     @jit(donate_argnums=2, dynamic={"tokens": {0: "length"}}, **options)
     def step(tokens: Array, start: int, cache: Cache) -> tuple[Array, Cache]:
@@ -38,9 +41,6 @@ def make_step(config: Config, weights: Mapping[str, Array], **options: Any) -> A
         angles = positions[:, None].astype(np.float32) * np.tile(config.rope.frequencies, 2)
         cos, sin = np.cos(angles) * config.rope.amplitude, np.sin(angles) * config.rope.amplitude
 
-        def rotate(x: Array) -> Array:
-            return x * cos + np.concatenate([-x[..., size // 2 :], x[..., : size // 2]], axis=-1) * sin
-
         def attend(x: Array, name: str, keys: Array, values: Array) -> tuple[Array, tuple[Array, Array]]:
             q, k, v = (
                 project(x, f"{name}.{part}").reshape(length, heads, size).swapaxes(0, 1)
@@ -48,9 +48,9 @@ def make_step(config: Config, weights: Mapping[str, Array], **options: Any) -> A
             )
             if config.normalizes_heads:
                 q, k = normalize(q, f"{name}.q_norm"), normalize(k, f"{name}.k_norm")
-            keys = es.DynamicUpdateSlice(keys, rotate(k), [0, start, 0])
+            keys = es.DynamicUpdateSlice(keys, es.RotaryMul(k, cos, sin), [0, start, 0])
             values = es.DynamicUpdateSlice(values, v, [0, start, 0])
-            q = rotate(q).reshape(config.key_heads, config.heads // config.key_heads, length, size)
+            q = es.RotaryMul(q, cos, sin).reshape(config.key_heads, config.heads // config.key_heads, length, size)
             scores = np.where(is_visible, q @ keys[:, None].swapaxes(2, 3) * size**-0.5, -np.inf)
             mixed = (es.SoftmaxV2(scores) @ values[:, None]).transpose(2, 0, 1, 3)
             return project(mixed.reshape(length, config.heads * size), f"{name}.o"), (keys, values)
@@ -61,10 +61,7 @@ def make_step(config: Config, weights: Mapping[str, Array], **options: Any) -> A
             attended, present = attend(normalize(x, f"{layer}.input_layernorm"), f"{layer}.self_attn", *past)
             updated.append(present)
             x = x + attended
-            h = normalize(x, f"{layer}.post_attention_layernorm")
-            x = x + project(
-                es.Swish(project(h, f"{layer}.mlp.gate")) * project(h, f"{layer}.mlp.up"), f"{layer}.mlp.down"
-            )
+            x = x + feed_forward(normalize(x, f"{layer}.post_attention_layernorm"), f"{layer}.mlp")
         return (normalize(x[-1:], "norm") @ weight(HEAD).T)[0], updated
 
     return step

@@ -17,13 +17,13 @@ class Settings:
         self.source = source
 
     def count(self, key: str, default: int | None = None) -> int:
-        value = self.values.get(key, default)
+        value: Any = self.values.get(key, default)
         if type(value) not in (int, float) or not 0 < value < 2**31 or value != int(value):
             raise self.invalid(key, "a positive integer")
         return int(value)
 
     def number(self, key: str, default: float | None = None) -> float:
-        value = self.values.get(key, default)
+        value: Any = self.values.get(key, default)
         if type(value) not in (int, float) or not 0 < value < math.inf:
             raise self.invalid(key, "a positive number")
         return float(value)

@@ -1,0 +1,73 @@
+"""Tiny checkpoints with random weights, and a tokenizer whose tokens are bytes."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import save_file
+
+CONFIG = {
+    "model_type": "qwen3",
+    "architectures": ["Qwen3ForCausalLM"],
+    "vocab_size": 264,
+    "hidden_size": 24,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 300,
+    "tie_word_embeddings": True,
+}
+START, END = 256, 257
+TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}a:"
+
+
+def tensors(dtype=ml_dtypes.bfloat16):
+    shapes = {"embed_tokens": (264, 24), "norm": (24,)}
+    layer = {"input_layernorm": (24,), "post_attention_layernorm": (24,)}
+    layer |= {"mlp.gate_proj": (40, 24), "mlp.up_proj": (40, 24), "mlp.down_proj": (24, 40)}
+    attention = {"q_proj": (32, 24), "k_proj": (16, 24), "v_proj": (16, 24), "o_proj": (24, 32)}
+    layer |= {f"self_attn.{name}": shape for name, shape in (attention | {"q_norm": (8,), "k_norm": (8,)}).items()}
+    shapes |= {f"layers.{number}.{name}": shape for number in range(2) for name, shape in layer.items()}
+    random = np.random.default_rng(0)
+    return {
+        f"model.{name}.weight": random.normal(len(shape) == 1, 0.3, shape).astype(dtype)
+        for name, shape in shapes.items()
+    }
+
+
+def _tokenizer():
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    others = [byte for byte in range(256) if byte not in printable]
+    vocabulary = {chr(byte): byte for byte in printable} | {chr(256 + k): byte for k, byte in enumerate(others)}
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False) | {"special": True}
+    return {
+        "version": "1.0",
+        "truncation": {"max_length": 4, "stride": 0, "strategy": "LongestFirst", "direction": "Right"},
+        "added_tokens": [{"id": START, "content": "<s>", **flags}, {"id": END, "content": "</s>", **flags}],
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
+    }
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value, indent=1))
+
+
+def write(folder, weights=None, template=TEMPLATE, **config):
+    folder.mkdir(exist_ok=True)
+    save_file(weights or tensors(), folder / "model.safetensors")
+    write_json(folder / "config.json", CONFIG | config)
+    write_json(folder / "tokenizer.json", _tokenizer())
+    special = {"bos_token": {"content": "<s>"}, "eos_token": "</s>"}
+    write_json(folder / "tokenizer_config.json", {"chat_template": template, **special})
+    return folder
+
+
+def uncompiled_logits(decoder, tokens):
+    """From the undecorated function, in one piece, with a cache of its own."""
+    cache = [(np.zeros_like(keys), np.zeros_like(values)) for keys, values in decoder._cache]
+    return decoder._step.__wrapped__(np.array(tokens), 0, cache)[0]

@@ -1,0 +1,139 @@
+import io
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import ge
+from ge.cli.main import main
+from ge.zoo import Chat, Decoder
+from ge.zoo.template import render
+from tests.zoo.checkpoints import END, START, write, write_json
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """Makes the model say the given tokens, and lists the prompts that it then gets."""
+
+    def say(*tokens):
+        remaining, prompts = iter(tokens), []
+
+        def logits(self, ids):
+            prompts.append(ids.tolist())
+            return 50 * np.eye(264, dtype=np.float32)[next(remaining)]
+
+        monkeypatch.setattr(Decoder, "compile", lambda self: None)
+        monkeypatch.setattr(Decoder, "_logits", logits)
+        return prompts
+
+    return say
+
+
+def test_the_template_is_applied_and_characters_come_whole(tmp_path, script):
+    prompts = script(*"é東".encode(), 263, *"🙂!".encode(), END, *"東".encode()[:2])
+    chat = Chat(write(tmp_path), system="Be")
+    assert list(chat.stream("{{ 7 }}")) == ["é", "東", "🙂", "!"]
+    assert prompts[0] == [START, *b"s:Be", END, *b"u:{{ 7 }}", END, *b"a:"]
+    assert chat.reply("Go", max_tokens=2) == "\N{REPLACEMENT CHARACTER}"
+    assert prompts[-2] == [*prompts[0], *"é東🙂!".encode(), END, *b"u:Go", END, *b"a:"]
+    assert [message["role"] for message in chat.messages] == ["system", "user", "assistant", "user", "assistant"]
+
+
+def test_every_kind_of_end_token_stops_a_model_without_a_template(tmp_path, script):
+    prompts = script(*b"a1b3c", END)
+    write_json(write(tmp_path, template=None, eos_token_id=49) / "generation_config.json", {"eos_token_id": [50, 51]})
+    chat = Chat(tmp_path)
+    assert [chat.reply(text) for text in "xyz"] == ["a", "b", "c"]
+    assert prompts[-1] == list(b"xaybzc")
+
+
+def test_a_template_file_wins_and_named_templates_have_a_default(tmp_path, script):
+    prompts = script(END, END)
+    write(tmp_path, template=[{"name": "tool_use", "template": "no"}, {"name": "default", "template": "yes"}])
+    Chat(tmp_path).reply("")
+    (tmp_path / "chat_template.jinja").write_bytes(b"\xef\xbb\xbf  {% if think %}\r\nfile\r\n{% endif %}\r\n")
+    Chat(tmp_path, template_variables={"think": True}).reply("")
+    assert prompts == [list(b"yes"), list(b"file\n")]
+
+
+def test_sampling_defaults_are_the_checkpoints(tmp_path):
+    def settings(**given):
+        sampler = Chat(tmp_path, **given)._sampler
+        return sampler._temperature, sampler._top_k, sampler._top_p
+
+    write(tmp_path)
+    assert (settings(), settings(top_k=5), settings(temperature=2)) == ((0, 0, 1), (1, 5, 1), (2, 0, 1))
+    write_json(tmp_path / "generation_config.json", {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.9})
+    assert (settings(), settings(temperature=0, top_k=0)) == ((0.6, 20, 0.9), (0, 0, 0.9))
+    write_json(tmp_path / "generation_config.json", {"top_p": 7})
+    with pytest.raises(ge.GEError, match=r"generation_config\.json.*top_p is 7"):
+        settings()
+
+
+def test_a_refused_prompt_leaves_the_conversation_as_it_was(tmp_path):
+    chat = Chat(write(tmp_path, template=None), context_length=20)
+    for prompt, message in [("x" * 21, "context length is 20"), ("\udcff", "Unicode"), ("", "no tokens"), (7, "is 7")]:
+        with pytest.raises(ge.GEError, match=message):
+            chat.stream(prompt)
+    assert chat.messages == []
+
+
+def test_templates_have_what_transformers_gives_them():
+    template = (
+        "{% for x in xs %}{% generation %}{{ x | tojson }}{% endgeneration %}{% break %}{% endfor %}"
+        "{{ strftime_now('%Y') | length }}"
+    )
+    assert render(template, {"xs": [{"é": "<"}, 2]}, "model") == '{"é": "<"}4'
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{{ ''.__class__.__mro__ }}", "SecurityError"),
+        ("{{ messages.append(1) }}", "SecurityError"),
+        ("{% include 'config.json' %}", "no loader"),
+        ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        ("{% if %}", "TemplateSyntaxError"),
+        ("{{ 'x' * 2**31 }}", "MemoryError"),
+        ("{{ 'x' * 2**21 }}", "characters"),
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "at most 1 s"),
+    ],
+)
+def test_a_template_is_confined(template, message, monkeypatch):
+    monkeypatch.setattr("ge.zoo.template._CPU_SECONDS", 1)
+    with pytest.raises(ge.GEError, match=message):
+        render(template, {"messages": []}, "model")
+
+
+def test_the_command_answers_a_prompt(tmp_path, script, capsys):
+    script(*"Grüße".encode(), END)
+    assert main(["chat", str(write(tmp_path)), "--prompt", "Hi", "--top-p", "0.9", "--seed", "1"]) == 0
+    out, err = capsys.readouterr()
+    assert out == "Grüße\n"
+    assert re.fullmatch(r"\[read 8 tokens in [\d.]+ s; wrote 8 at [\d.]+ tokens/s\]\n", err)
+
+
+def test_the_command_takes_turns_that_reuse_the_cache(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("\ufeffHi\r\n\nMore\n/clear\nHi\n"))
+    assert main(["chat", str(write(tmp_path)), "--max-tokens", "3"]) == 0
+    first, second, afresh = capsys.readouterr().err.splitlines()
+    assert first.startswith("[read 8 tokens") and "cached" not in first
+    assert int(re.search(r"(\d+) more were cached", second)[1]) >= 8
+    assert afresh.startswith("[read 1 tokens") and "7 more were cached" in afresh
+
+
+@pytest.mark.parametrize("package", ["tokenizers", "jinja2"])
+def test_a_missing_extra_says_how_to_install_it(tmp_path, package, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    assert main(["chat", str(write(tmp_path)), "--prompt", "Hi"]) == 1
+    assert re.search(rf'{package}.*pip install "\.\[chat\]"', capsys.readouterr().err, re.DOTALL)
+
+
+def test_a_missing_or_damaged_tokenizer_is_named(tmp_path):
+    (write(tmp_path) / "tokenizer.json").write_text("{}")
+    with pytest.raises(ge.GEError, match=r"cannot read tokenizer\.json"):
+        Chat(tmp_path)
+    (tmp_path / "tokenizer.json").unlink()
+    with pytest.raises(FileNotFoundError, match=r"has no tokenizer\.json"):
+        Chat(tmp_path)
