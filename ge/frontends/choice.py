@@ -36,6 +36,15 @@ class Frontend(NamedTuple):
 
 FRONTENDS = (  # the first reads a file that nothing speaks for
     Frontend("onnx", ("onnx.ModelProto",), (".onnx",), formats.ONNX, "5"),
+    Frontend(
+        "tensorflow",
+        ("tensorflow.types.experimental.Callable", "tensorflow.compat.v1.GraphDef", "keras.Model", "tf_keras.Model"),
+        (".pb", ".pbtxt"),
+        formats.GRAPH_DEF,
+        "3",
+        input_format="NHWC",
+        input_suffix=":0",
+    ),
 )
 
 

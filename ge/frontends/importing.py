@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from ge import plugins
-from ge.errors import GEError, Source, TraceError
+from ge.errors import FormatError, GEError, Source, TraceError
 from ge.frontends.specializing import ValuesNeededError
 from ge.graph import dims, dtypes
 from ge.graph.constants import Array
@@ -42,6 +42,21 @@ def site(name: str, source: Source | None) -> Iterator[None]:
         yield
     finally:
         scope.site = outer
+
+
+@contextmanager
+def translating(name: str, source: Source, remedy: str) -> Iterator[None]:
+    """The `site` of one of the model's nodes. An error within is given its place, and `remedy` if it has none."""
+    try:
+        with site(name, source):
+            yield
+    except GEError as error:
+        if not error.source or error.source.file != source.file:
+            error.source = source
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"the node's inputs or attributes are malformed ({type(error).__name__}: {error})"
+        raise FormatError(cause, remedy, source) from error
 
 
 class BaseImporter(ABC):

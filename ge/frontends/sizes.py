@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ge.es_api import es_all as es
@@ -9,13 +10,14 @@ from ge.frontends import fractions
 from ge.frontends.casts import as_float, cast
 from ge.frontends.contents import as_scalar, ints, number
 from ge.graph import dims, dtypes
-from ge.graph.ir import Value
+from ge.graph.ir import Value, flatten_operands
 from ge.ops import checks
 from ge.ops.operands import ValueNeededError, as_tensor
 from ge.ops.scope import active
 from ge.ops.tensor import Tensor, expose
 
-_SAME_ELEMENTS = ("Reshape", "Squeeze", "Unsqueeze", "Identity")
+_SAME_ELEMENTS = ("Reshape", "Squeeze", "Unsqueeze", "ExpandDims", "Identity")
+_JOINS = ("ConcatD", "ConcatV2", "Pack")
 
 
 def int64(x: Any) -> Tensor:
@@ -44,8 +46,9 @@ def entries(x: Tensor, *, specialize: bool = False) -> list[Any]:
     while value.node.type in _SAME_ELEMENTS:
         value = value.node.inputs[0]
     origin = Tensor(x.scope, value)
-    if value.node.type == "ConcatD" and origin.ndim == 1:
-        return [entry for piece in value.node.inputs for entry in entries(Tensor(x.scope, piece))]
+    if value.node.type in _JOINS and origin.ndim == 1:
+        pieces = flatten_operands(value.node.operands[:1])
+        return [entry for piece in pieces for entry in entries(Tensor(x.scope, piece))]
     if value.type.size == 1:
         return [origin]
     flat = es.Reshape(origin, [-1])
@@ -74,6 +77,16 @@ def read(entry: Any) -> Any:
 
 def read_all(x: Tensor, *, specialize: bool = False) -> list[Any]:
     return [read(entry) for entry in entries(x, specialize=specialize)]
+
+
+def reshaped(x: Tensor, target: list[Any]) -> Tensor:
+    """`target` is as `entries` gives it."""
+    late = [axis for axis, size in enumerate(target) if isinstance(size, Tensor)]
+    if late and not any(isinstance(size, int) and size == -1 for size in target):  # so one of those may be the -1
+        rest = es.Div(x.size, es.Abs(math.prod(map(scalar, target))))
+        for axis in late:
+            target[axis] = es.SelectV2(es.Equal(target[axis], -1), rest, target[axis])
+    return es.Reshape(x, [read(size) for size in target])
 
 
 def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:

@@ -210,6 +210,11 @@ def bound_to(domain: str, op_type: str) -> CustomOp | None:
         return next((op for op in reversed(_defined.values()) if (domain, op_type) in op.onnx_types), None)
 
 
+def named(op_type: str) -> CustomOp | None:
+    """The op that stands for a TensorFlow op type, which is the one of that name."""
+    return _defined.get(op_type)
+
+
 def signature_of(function: Any, role: str) -> inspect.Signature:
     try:
         return inspect.signature(function)

@@ -80,7 +80,6 @@ _HARMLESS = """
 _OTHER_FRAMEWORKS = {
     "0": "Convert the Caffe model to ONNX, and pass framework=5.",
     "1": "Export the MindSpore model as ONNX, and pass framework=5.",
-    "3": "Convert the TensorFlow model to ONNX, for example with tf2onnx, and pass framework=5.",
 }
 _PLAIN_LAYOUT = "Leave it out, and keep the data in the model's own layout rather than NC1HWC0."
 
@@ -96,14 +95,14 @@ _TABLE = (
         _COMMAND,
         "0 1 3 6",
         "0 converts (the default), 1 writes a model as JSON, 3 only checks, 6 describes an .om",
-        {"5": "To write an .om or an ONNX model as JSON, use mode=1."},
+        {"5": "To write an .om or a source model as JSON, use mode=1."},
     ),
-    Flag("model", _COMMAND, "FILE", "The ONNX model", os.fspath),
+    Flag("model", _COMMAND, "FILE", "The ONNX model, or the frozen TensorFlow graph", os.fspath),
     Flag("output", _COMMAND, "PATH", "Where the offline model goes; .om is appended", os.fspath),
     Flag("om", _COMMAND, "FILE", "The model that modes 1 and 6 read", os.fspath),
     Flag("json", _COMMAND, "FILE", "The file that mode 1 writes", os.fspath),
     Flag("check_report", _COMMAND, "FILE", "Which ops are supported (mode 3: check_result.json)", os.fspath),
-    _choice_flag("framework", _SETTING, "5", "5 is ONNX", _OTHER_FRAMEWORKS),
+    _choice_flag("framework", _SETTING, "3 5", "3 is TensorFlow, and 5 is ONNX", _OTHER_FRAMEWORKS),
     _choice_flag("log", _SETTING, "debug info warning error null", "What to log on standard error"),
     Flag("display_model_info", _SETTING, "0|1", "Describe the model after converting it", switch),
     _choice_flag("host_env_os", _SETTING, "linux", "Part of the file name of a dynamic-shape model"),

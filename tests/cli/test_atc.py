@@ -186,7 +186,7 @@ def test_log_levels(succeeds):
         (["--output="], "E10001: --output is required"),
         (["--output=out/"], "E10001: --output=out/ names a folder"),
         (["--dynamic_batch_size=1,", "2"], "E10001: '2' is not a flag"),
-        (["--framework=3"], "E10001: framework=3 is not supported"),
+        (["--framework=3"], "E10003: net.onnx is an ONNX model, not a TensorFlow graph"),
         (["--precision_mode_v2=cube_hif8"], "E10001: precision_mode_v2=cube_hif8 is not supported"),
         (["--mode=5"], "E10001: mode=5 is not supported"),
         (["--input_shape=image:-1,3,4,4", "--dynamic_batch_size=2"], "E10035: "),

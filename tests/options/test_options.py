@@ -115,7 +115,6 @@ def test_bad_values_carry_a_code(given, code, message):
     [
         ("framework", 0, "Caffe"),
         ("framework", "1", "MindSpore"),
-        ("framework", "3", "tf2onnx"),
         ("weight", "net.caffemodel", "Caffe"),
         ("singleop", "ops.json", "GraphBuilder"),
         ("is_output_adjust_hw_layout", "false,true", "NC1HWC0"),

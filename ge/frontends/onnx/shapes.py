@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ge.errors import ShapeError
@@ -45,12 +44,7 @@ def reshape(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     target = sizes.entries(shape, specialize=True)
     if not node.get("allowzero"):
         target[: x.ndim] = map(_unless_zero, target, x.shape)
-    late = [axis for axis, size in enumerate(target) if isinstance(size, Tensor)]
-    if late and not any(isinstance(size, int) and size == -1 for size in target):  # so one of those may be the -1
-        rest = es.Div(x.size, es.Abs(math.prod(map(sizes.scalar, target))))
-        for axis in late:
-            target[axis] = es.SelectV2(es.Equal(target[axis], -1), rest, target[axis])
-    return es.Reshape(x, [sizes.read(size) for size in target])
+    return sizes.reshaped(x, target)
 
 
 @translates("Flatten")

@@ -12,8 +12,8 @@ import onnx
 from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
-from ge.errors import FormatError, GEError, Source, UnsupportedError
-from ge.frontends.importing import site
+from ge.errors import FormatError, Source, UnsupportedError
+from ge.frontends.importing import site, translating
 from ge.frontends.onnx import structure, support
 from ge.frontends.onnx.files import ModelFile, read_constants
 from ge.frontends.onnx.registry import TRANSLATORS, Node
@@ -65,16 +65,8 @@ class Frame:
         outer = active().site
         if self.is_inlined and outer and outer.source:
             name, source = outer.name, outer.source
-        try:
-            with site(name, source):
-                results = self._translate(self._with_arguments(node), name)
-        except GEError as error:
-            if not error.source or error.source.file != self.model.name:
-                error.source = source
-            raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            cause = f"the node's inputs or attributes are malformed ({type(error).__name__}: {error})"
-            raise FormatError(cause, "Check the model with onnx.checker.", source) from error
+        with translating(name, source, "Check the model with onnx.checker."):
+            results = self._translate(self._with_arguments(node), name)
         if any(node.output[len(results) :]):
             raise FormatError(f"the node has {len(node.output)} outputs, not {len(results)}", _EXPORT_AGAIN, source)
         self.values.update({output: y for output, y in zip(node.output, results, strict=False) if output})

@@ -1,0 +1,6 @@
+"""The TensorFlow importer. Each module named below registers the translators of one family of ops."""
+
+from ge.frontends.tensorflow import arithmetic, arrays, control, lists, nn
+from ge.frontends.tensorflow.importer import Importer
+
+__all__ = ["Importer", "arithmetic", "arrays", "control", "lists", "nn"]

@@ -1,0 +1,121 @@
+"""From a frozen TensorFlow graph to a graph of GE ops."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ge.errors import FormatError, GEError, UnsupportedError
+from ge.es_api import es_all as es
+from ge.frontends.findings import Findings, UnsupportedOpsError
+from ge.frontends.importing import BaseImporter, site
+from ge.frontends.inputs import settled_types
+from ge.frontends.tensorflow import files, freezing, signature
+from ge.frontends.tensorflow.dataflow import Dataflow
+from ge.frontends.tensorflow.graphs import Block, Foreign, FunctionName, Node, Ref
+from ge.frontends.tensorflow.translation import Frame, is_known, subgraphs
+from ge.ops.scope import Scope
+from ge.ops.tensor import Tensor
+from ge.options import Options
+
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_ASSIGNMENTS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ResourceScatter")
+_FREEZE = (
+    "Freeze it with tf.compat.v1.graph_util.convert_variables_to_constants, "
+    "or pass ge.compile the tf.function or the Keras model itself."
+)
+
+
+class Importer(BaseImporter):
+    def __init__(self, source: Any, options: Options) -> None:
+        super().__init__()
+        is_file = isinstance(source, str | os.PathLike)
+        graph = files.read(Path(source)) if is_file else freezing.freeze(source, options)
+        self._file, self.name = graph.name, Path(graph.name).stem if is_file else graph.name
+        flow = Dataflow(graph.nodes)
+        self._outputs = signature.outputs(graph, flow, options.out_nodes)
+        self.output_names = list(self._outputs)
+        self._nodes = flow.structured()
+        self._functions = {
+            name: f._replace(nodes=Dataflow(f.nodes).structured()) for name, f in graph.functions.items()
+        }
+        fed = {Ref(node.name) for node in signature.overridden(graph, options)}
+        needed = self._nodes.schedule(self._outputs.values(), fed)
+        self._check_frozen(needed, flow)
+        self._order = [node for node in needed if node.op not in signature.PLACEHOLDERS]
+        inputs, findings = signature.placeholders(graph, needed, options), Findings()
+        for node in inputs:
+            if isinstance(dtype := node.attributes.get("dtype"), Foreign):
+                findings.add(f"dtype {dtype.name}", "it is not supported", f"input {node.name}")
+        if findings:
+            raise self._refusal(findings)
+        self.inputs = settled_types([signature.declared(graph, node, options) for node in inputs], options)
+
+    def _check_frozen(self, needed: list[Node], flow: Dataflow) -> None:
+        for node in needed:
+            if node.op in _VARIABLES or node.attributes.get("dtype") == Foreign("resource"):
+                raise FormatError(f"{self._file} is not frozen: {node.name} is a variable", _FREEZE)
+        # Freezing leaves these behind, and what is read after them would be wrong.
+        awaited = {name for node in self._nodes.all for name in node.controls}
+        for node in self._nodes.all:
+            is_live = node.name in awaited and not flow.is_conditional(node)
+            if (
+                node.op.startswith(_ASSIGNMENTS)
+                and is_live
+                and any(self._nodes[x.node].op == "Const" for x in node.inputs[:1])
+            ):
+                cause = f"{self._file} updates a variable in node {node.name}, which a frozen graph cannot do"
+                raise UnsupportedError(cause, "Export it for inference, with training=False.")
+
+    def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
+        """Go on past a node that is not supported, to find the others."""
+        frame, findings = Frame(self._file, self._functions, self._nodes, scopes), Findings()
+        frame.values.update({Ref(name): x for name, x in inputs.items()})
+        for node in self._order:
+            if findings and not all(ref in frame.values for ref in (*node.inputs, *node.captures)):
+                continue
+            try:
+                frame.apply(node)
+            except UnsupportedError as error:
+                count = findings.count
+                self._add_unknown([node], findings)
+                if findings.count == count:  # the op is known, so it is this use of it that is not
+                    findings.add_op(node.op, error.cause, node.name)
+            except GEError:
+                if findings:
+                    break
+                raise
+        if findings:
+            raise self._refusal(findings)
+        return [self._result(frame, ref) for ref in self._outputs.values()]
+
+    def _result(self, frame: Frame, ref: Ref) -> Tensor:
+        """An Identity is kept only here, where options and acl refer to its name."""
+        if not isinstance(y := frame.value(ref), Tensor):
+            raise UnsupportedError(f"output {ref} of {self._file} is not a tensor", "Choose others with out_nodes.")
+        with site(ref.node, None):
+            return y if y.value.node.name == ref.node else es.Identity(y)
+
+    def _refusal(self, findings: Findings) -> UnsupportedOpsError:
+        self._add_unknown(self._order, findings)
+        return UnsupportedOpsError(self._file, findings)
+
+    def _add_unknown(self, nodes: list[Node], findings: Findings) -> None:
+        for node in self._within(nodes):
+            if node.op not in signature.PLACEHOLDERS and not is_known(node.op, self._functions):
+                findings.add_op(node.op, "ge has no such op", node.name)
+
+    def _within(self, nodes: list[Node]) -> Iterator[Node]:
+        """`nodes`, and those that their blocks and functions need."""
+        pending, seen = [(self._nodes, node) for node in reversed(nodes)], set()
+        while pending:
+            around, node = pending.pop()
+            yield node
+            for callee in {*subgraphs(node), FunctionName(node.op)} - seen:
+                seen.add(callee)
+                if isinstance(callee, Block) or callee.name in self._functions:
+                    inner, block = (around, callee) if isinstance(callee, Block) else self._functions[callee.name]
+                    given = {*block.parameters, *node.captures}
+                    pending += [(inner, item) for item in inner.schedule(block.results, given)]

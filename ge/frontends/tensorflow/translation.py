@@ -1,0 +1,93 @@
+"""The walk over a graph's nodes, which calls their translators and inlines functions."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from ge.errors import FormatError, Source, UnsupportedError
+from ge.frontends.importing import translating
+from ge.frontends.tensorflow.graphs import EXPORT_AGAIN, Block, Foreign, Function, FunctionName, Node, Nodes, Ref
+from ge.frontends.tensorflow.registry import TRANSLATORS
+from ge.ops import custom
+from ge.ops.scope import Scope, active
+
+_MAX_NESTING = 40  # of functions, branches and loops
+
+
+def is_known(op: str, functions: Mapping[str, Function]) -> bool:
+    return op in TRANSLATORS or op in functions or custom.named(op) is not None
+
+
+def subgraphs(node: Node) -> Iterator[Block | FunctionName]:
+    for value in node.attributes.values():
+        yield from (x for x in (value if type(value) is tuple else [value]) if isinstance(x, Block | FunctionName))
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What the nodes of the graph, of one call of a function, or of one block can see."""
+
+    file: str
+    functions: Mapping[str, Function]
+    nodes: Nodes
+    scopes: set[Scope]
+    values: ChainMap[Ref, Any] = field(default_factory=ChainMap)  # tensors, and lists that have no elements yet
+    prefix: str = ""
+    depth: int = 0
+
+    def value(self, ref: Ref) -> Any:
+        if ref not in self.values:
+            raise FormatError(f"node {self.prefix}{ref.node} has no output {ref.output}", "Count from 0.")
+        return self.values[ref]
+
+    def apply(self, node: Node) -> None:
+        """Translate `node`, and bind its outputs."""
+        name = self.prefix + node.name
+        with translating(
+            name, Source(self.file, self.nodes.position(node.name), f"node {name} ({node.op})"), EXPORT_AGAIN
+        ):
+            results = self._translate(node, [self.value(ref) for ref in node.inputs])
+        for index, result in enumerate(results if isinstance(results, list | tuple) else [results]):
+            self.values[Ref(node.name, index)] = result
+
+    def _translate(self, node: Node, inputs: list[Any]) -> Any:
+        if op := custom.named(node.op):
+            results = op(*inputs, **{key: value for key, value in node.attributes.items() if key in op.attributes})
+            if isinstance(results, tuple) and self.prefix:  # which refers to them by names that only TensorFlow knows
+                raise UnsupportedError("a custom op within a function must have one output")
+            return results
+        if node.op in self.functions:
+            return self._call(node, FunctionName(node.op), *inputs)
+        if node.op not in TRANSLATORS:
+            raise UnsupportedError("ge has no such op")
+        translator = TRANSLATORS[node.op]
+        given = {key: self._attribute(node, x) for key, x in node.attributes.items() if key in translator.attributes}
+        return translator.function(*inputs, **given)
+
+    def _attribute(self, node: Node, value: Any) -> Any:
+        if isinstance(value, Foreign):
+            raise UnsupportedError(f"dtype {value.name} is not supported")
+        if isinstance(value, Block | FunctionName):
+            return partial(self._call, node, value)
+        return tuple(self._attribute(node, item) for item in value) if isinstance(value, tuple) else value
+
+    def _call(self, node: Node, callee: Block | FunctionName, *arguments: Any) -> Sequence[Any]:
+        """Translate it in the active scope."""
+        if self.depth == _MAX_NESTING:
+            raise FormatError("a function calls itself, or is nested too deeply", EXPORT_AGAIN)
+        if isinstance(callee, Block):
+            block, frame = callee, replace(self, values=self.values.new_child(), depth=self.depth + 1)
+        elif callee.name in self.functions:
+            (nodes, block), prefix = self.functions[callee.name], f"{self.prefix}{node.name}/"
+            frame = replace(self, nodes=nodes, values=ChainMap(), prefix=prefix, depth=self.depth + 1)
+        else:
+            raise FormatError(f"the function {callee.name} is not in the graph's library", EXPORT_AGAIN)
+        self.scopes.add(active())
+        frame.values.update(zip(block.parameters, arguments, strict=True))
+        for inner in frame.nodes.schedule(block.results, frame.values):
+            frame.apply(inner)
+        return [frame.value(ref) for ref in block.results]
