@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends import sizes
 from ge.frontends.casts import cast
@@ -139,6 +140,16 @@ def band_part(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     (below,), (above,) = ints(lower), ints(upper)
     x = x if below < 0 else es.Triu(x, diagonal=-below)
     return x if above < 0 else es.Tril(x, diagonal=above)
+
+
+@translates("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
+def matrix_diagonal(x: Tensor, *settings: Tensor) -> Tensor:
+    """The settings are the diagonal's number, the numbers of rows and of columns, and what fills the rest."""
+    if settings and [ints(item) for item in settings[:3]] != [(0,), (-1,), (-1,)]:
+        raise UnsupportedError("only the main diagonal of a square matrix is supported")
+    positions = sizes.positions(x.shape[-1])
+    is_on = es.Equal(es.ExpandDims(positions, 1), positions)
+    return es.SelectV2(is_on, es.ExpandDims(x, -1), settings[3] if settings else np.zeros((), x.dtype))
 
 
 @translates("SpaceToBatchND")

@@ -17,6 +17,7 @@ from ge.options import Options
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _NO_RESULTS = (*PLACEHOLDERS, "Const", "NoOp", "Assert", "PrintV2")
+_LEFTOVER = "unused_control_flow_input"  # the name of the placeholders that freezing leaves beside a loop
 _FIRST_WITH_SCALARS = 22  # before this version of GraphDef, an empty shape stood for an unknown one
 
 
@@ -65,7 +66,7 @@ def placeholders(graph: FrozenGraph, needed: Sequence[Node], options: Options) -
 
     def stays(node: Node) -> bool:
         is_typed = not isinstance(node.attributes.get("dtype"), Foreign) and node.attributes.get("shape") is not None
-        return node.name in used or (is_typed and not options.out_nodes)
+        return node.name in used or (is_typed and not options.out_nodes and _LEFTOVER not in node.name)
 
     if graph.inputs:
         return [node for name in graph.inputs if stays(node := graph.nodes[name])]
