@@ -13,9 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from ge.codegen import cube, nests, panels, vector_maths
+from ge.codegen import cube, nests, panels
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.function import Variable, when
 from ge.codegen.lanes import Vectorized
@@ -25,11 +23,12 @@ from ge.codegen.point import Point
 from ge.codegen.staging import TILE, Span, copy_rectangle, runs_along
 from ge.codegen.tiles import Operands, Tile
 from ge.codegen.values import Ptr, Val, constant, full, select
+from ge.codegen.vector_maths import exp_of_nonpositive
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dims import Symbol
 from ge.graph.dtypes import I64
 
-_CHUNK_BYTES = 64 * 1024  # of keys, and of values, at a time
+_CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time
 _MAX_KEYS = 512
 _ROWS_BYTES = 128 * 1024  # of queries, and of results, in a block
 _LEAST_ROWS = 48  # of a block that could have more, since each packs the keys anew
@@ -45,12 +44,6 @@ def arrange(kernel: Kernel) -> Kernel:
     batch = [variable for variable in kernel.nest if variable not in (*rows, column)]
     kernel = replace(kernel, nest=(*batch, *(rows or [Symbol("#m", 1)]), column))
     return nests.fuse(kernel, rows) if len(rows) > 1 else kernel
-
-
-def _exp(x: Val) -> Val:
-    """For `x` <= 0. What would be subnormal is 0, since multiplying by it would be slow."""
-    least = math.ceil(math.log(np.finfo(x.dtype).smallest_normal))
-    return select(x < least, 0, vector_maths.exp(x.at_least(least)))
 
 
 class _Attention:
@@ -226,13 +219,13 @@ class _Attention:
         base = select(greatest.eq(-math.inf), 0, greatest)  # a row may open with masked keys
         (self.greatest + first).store(greatest, height)
         self.bases.store(base, height)
-        self.shrinks.store(_exp(before - base), height)
+        self.shrinks.store(exp_of_nonpositive(before - base), height)
         with f.loop(0, group.stop - group.start) as row:
             base, shrink, sums = self.bases[row], self.shrinks[row], self.sums + (first + row) * lanes.width
             total = Variable(sums.load(lanes) * shrink)
             with f.loop(0, count, lanes.width) as key:
                 place = self.s + (row * self.s_pitch + key)
-                place.store(weights := _exp(place.load(lanes) - base), lanes)
+                place.store(weights := exp_of_nonpositive(place.load(lanes) - base), lanes)
                 total.set(total.get() + weights)
             sums.store(total.get(), lanes)
             with when(start > 0), f.loop(0, self.columns, lanes.width) as column:

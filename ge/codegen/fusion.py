@@ -242,6 +242,8 @@ class _Fuser:
             return "its users are too many or too large"
         if node.type in _MOVES:
             return "its index is too involved" if index_maps.is_tangled(_source_of(element).at) else None
+        if group.is_among_keys(element.at) and not counted and group.repeats(element) > _MAX_COPIES:
+            return "every row of scores would compute it"
         is_window = node.type == "gather" and not any(index.type.shape for index in node.inputs[1:])
         if is_window or self.costs[element.value] <= _TRIVIAL_COST:
             return None

@@ -93,6 +93,14 @@ def exp(x: Val) -> Val:
     return _exp(x, series[x.dtype])
 
 
+def exp_of_nonpositive(x: Val) -> Val:
+    """In fewer instructions. What would be subnormal is 0, which is quicker to multiply by, too."""
+    bias = _FORMATS[x.dtype].bias
+    n, exponent = _nearest_integer(x := x.at_least(-bias * math.log(2)), 1 / math.log(2), bias)
+    r = _minus_multiple(x, n, _ln2_pieces(x.dtype))
+    return _horner(r, (1, *polynomials.EXP[x.dtype])) * _power_of_two(exponent, x.dtype)
+
+
 def _exp(x: Val, series: Coefficients, tail: Val | None = None) -> Val:
     """exp(x + tail) = 2**n exp(r). 2**n is applied as two factors, so the result underflows and overflows by itself."""
     layout = _FORMATS[x.dtype]
