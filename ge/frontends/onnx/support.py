@@ -52,7 +52,7 @@ def objection(node: NodeProto, opsets: Opsets) -> str | None:
     has_body = schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
     if (domain, node.op_type) not in TRANSLATORS and not has_body:
         return "ge has no such op"
-    if domain == "" and schema is None:
+    if domain == "" and schema is None and onnx.defs.has(node.op_type):  # ONNX Runtime has put an op of its own there
         return f"opset {opset} has no such op"
     later = schema_of(domain, node.op_type, OLDEST_OPSET)
     if domain == "" and schema and later and schema.since_version < later.since_version:
