@@ -25,9 +25,9 @@ from ge.model.model import Model
 class _CopyingLauncher(Launcher):
     """Donation is a promise by the caller of a `ge.jit` function. Whoever loads a file has made none."""
 
-    def run(self, inputs: Sequence[Any]) -> list[Array]:
+    def run(self, inputs: Sequence[Any], outputs: list[Array] | None = None) -> list[Array]:
         donated = self._program.overwritten
-        return super().run([np.array(x, order="C") if k in donated else x for k, x in enumerate(inputs)])
+        return super().run([np.array(x, order="C") if k in donated else x for k, x in enumerate(inputs)], outputs)
 
 
 class _LoadedModel(Model):

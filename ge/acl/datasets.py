@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ UNDEFINED = -1  # as a dtype or a format
 FORMATS = {"NCHW": 0, "NHWC": 1, "ND": 2, "NDHWC": 27, "NCDHW": 30}
 
 
+@functools.cache
 def element_size(dtype: int) -> int:
     try:
         return DataType(dtype).dtype.itemsize

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import ctypes
 import mmap
+import operator
 import os
 import sys
 import threading
@@ -59,6 +60,7 @@ _blocks: list[_Block] = []  # by address
 _freed: deque[_Block] = deque()
 _loans: OrderedDict[int, _Loan] = OrderedDict()
 _loaned_bytes = 0
+_address_of = operator.attrgetter("address")
 
 
 def _bad(message: str) -> AclError:
@@ -67,9 +69,14 @@ def _bad(message: str) -> AclError:
 
 def _block_at(address: int) -> _Block | None:
     with _lock:
-        position = bisect.bisect_right(_blocks, address, key=lambda block: block.address)
+        position = bisect.bisect_right(_blocks, address, key=_address_of)
         block = _blocks[position - 1] if position else None
     return block if block and address < block.address + len(block.mapping) else None
+
+
+def is_allocated(address: int) -> bool:
+    """Whether it lies in one of our blocks, which are writable."""
+    return _block_at(address) is not None
 
 
 def allocate(size: int, is_device: bool) -> int:
@@ -83,7 +90,7 @@ def allocate(size: int, is_device: bool) -> int:
         device.refund(charged)
         raise
     with _lock:
-        bisect.insort(_blocks, block, key=lambda block: block.address)
+        bisect.insort(_blocks, block, key=_address_of)
     return block.address
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -11,8 +12,9 @@ from ge.acl.codes import AclError, Code, as_acl_error
 from ge.acl.datasets import UNDEFINED, Dataset, Layout
 from ge.acl.handles import Resource
 from ge.acl.interface import GEAR_INPUT, Gear, Interface, Port
+from ge.device.executor import Launcher
 from ge.errors import GEError
-from ge.graph.constants import Array
+from ge.graph.constants import ALIGNMENT, Array
 from ge.graph.dtypes import I64, U8, DataType
 from ge.loading import memory_sizes
 from ge.model.model import Model
@@ -30,20 +32,34 @@ def _check_count(side: str, dataset: Dataset, ports: Sequence[Port]) -> None:
         )
 
 
-def _check_room(side: str, role: str, layout: Layout, size: int) -> None:
+def _role(side: str, index: int, port: Port) -> str:
+    return f"{side} {index} ({port.names[0]})"
+
+
+def _check_room(side: str, index: int, port: Port, layout: Layout, size: int) -> None:
     if size < layout.nbytes:
-        raise _mismatch(
-            side, f"{role} needs {layout.nbytes:,} bytes for dims {list(layout.dims)}, but its buffer has {size:,}"
-        )
+        needs = f"needs {layout.nbytes:,} bytes for dims {list(layout.dims)}"
+        raise _mismatch(side, f"{_role(side, index, port)} {needs}, but its buffer has {size:,}")
 
 
 def _bytes_of(side: str, dataset: Dataset, index: int, port: Port, layout: Layout) -> Array:
     """As much of a buffer as `layout` needs, or all of it if that is unknown."""
-    buffer, role = dataset.buffers[index], f"{side} {index} ({port.names[0]})"
+    buffer, role = dataset.buffers[index], _role(side, index, port)
     if not buffer.is_live:
         raise AclError(f"the data buffer of {role} was destroyed")
-    _check_room(side, role, layout, buffer.size)
+    _check_room(side, index, port, layout, buffer.size)
     return memory.view(buffer.address, buffer.size if -1 in layout.dims else layout.nbytes, role)
+
+
+def _can_take_results(inputs: Dataset, arrays: Sequence[Array], outputs: Dataset, layouts: Sequence[Layout]) -> bool:
+    """Whether kernels can write straight to the output buffers. A script may pass one buffer as input and output."""
+    written = [(buffer, layout.nbytes) for buffer, layout in zip(outputs.buffers, layouts, strict=True)]
+    if not all(size <= buffer.size and not buffer.address % ALIGNMENT for buffer, size in written):
+        return False
+    read = ((buffer, x.nbytes) for buffer, x in zip(inputs.buffers, arrays, strict=False))
+    spans = sorted((buffer.address, buffer.address + size) for buffer, size in (*written, *read))
+    is_apart = all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
+    return is_apart and all(memory.is_allocated(buffer.address) for buffer in outputs.buffers)
 
 
 def _actual_layout(port: Port, expected: Layout, given: Layout | None) -> Layout:
@@ -81,16 +97,17 @@ class LoadedModel(Resource):
             self._model = None
             device.refund(self._workspace_bytes + self._weight_bytes)
 
-    def _admit(self, model: Model, shapes: tuple[tuple[int, ...], ...]) -> None:
+    def _admit(self, model: Model, shapes: tuple[tuple[int, ...], ...]) -> Launcher:
         """Refuse sizes that the model does not take, and grow its workspace for those that it does."""
         try:
-            needed = model._arena_bytes(shapes)
+            launcher = model._bound(shapes)
         except GEError as error:
             raise as_acl_error(error, Code.BAD_SHAPE) from None
         with device.lock:
-            if needed > self._workspace_bytes and self._model:
+            if (needed := launcher.arena_bytes) > self._workspace_bytes and self._model:
                 device.charge(needed - self._workspace_bytes)
                 self._workspace_bytes = needed
+        return launcher
 
     def _selector(self, inputs: Dataset) -> Array:
         index = len(self.interface.inputs) - 1
@@ -127,28 +144,37 @@ class LoadedModel(Resource):
         _check_count("input", inputs, interface.inputs)
         _check_count("output", outputs, interface.outputs)
         gear = self._chosen_gear(inputs)
-        arrays = []
+        arrays, last = [], None
         for index, (port, expected) in enumerate(zip(interface.inputs, gear.inputs, strict=False)):
-            layout = _actual_layout(port, expected, inputs.layouts.get(index))
-            data = _bytes_of("input", inputs, index, port, layout)
-            arrays.append(data.view(DataType(layout.dtype).dtype).reshape(layout.dims))
-        self._admit(model, tuple(array.shape for array in arrays))
+            if (pair := (expected, inputs.layouts.get(index))) != last:  # the layers of a cache are all alike
+                layout, last = _actual_layout(port, *pair), pair
+                dtype = DataType(layout.dtype).dtype
+            arrays.append(np.ndarray(layout.dims, dtype, _bytes_of("input", inputs, index, port, layout)))
+        launcher = self._admit(model, tuple(array.shape for array in arrays))
         targets = [
             _bytes_of("output", outputs, index, port, layout)
             for index, (port, layout) in enumerate(zip(interface.outputs, gear.outputs, strict=True))
         ]
         interface.current_outputs = gear.outputs
 
+        def layouts_of(shapes: Sequence[tuple[int, ...]]) -> tuple[Layout, ...]:
+            return tuple(Layout(x.dtype, shape, x.format) for x, shape in zip(gear.outputs, shapes, strict=True))
+
+        early = layouts_of(shapes) if (shapes := launcher.output_shapes) else ()
+        is_direct = bool(early) and _can_take_results(inputs, arrays, outputs, early)
+
         def run() -> None:
             try:
-                results = model.run(arrays)
+                results = launcher.run(arrays, targets if is_direct else None)
             except GEError as error:
                 raise as_acl_error(error, Code.EXECUTION_FAILED) from None
-            layouts = tuple(layout._replace(dims=x.shape) for layout, x in zip(gear.outputs, results, strict=True))
-            for index, (port, layout, target) in enumerate(zip(interface.outputs, layouts, targets, strict=True)):
-                _check_room("output", f"output {index} ({port.names[0]})", layout, target.size)
-            for index, (layout, target, result) in enumerate(zip(layouts, targets, results, strict=True)):
-                memory.write(target[: result.nbytes], result.reshape(-1).view(U8))
+            layouts = early or layouts_of([x.shape for x in results])
+            if not is_direct:
+                for index, (port, layout, target) in enumerate(zip(interface.outputs, layouts, targets, strict=True)):
+                    _check_room("output", index, port, layout, target.size)
+                for target, result in zip(targets, results, strict=True):
+                    memory.write(target[: result.nbytes], result.reshape(-1).view(U8))
+            for index, layout in enumerate(layouts):
                 outputs.describe(index, layout)
             if layouts != gear.outputs:
                 interface.current_outputs = layouts

@@ -173,12 +173,26 @@ class Launcher:
         kinds = [(0, U8) if item is None else _concrete(item, sizes) for item in executable.output_types]
         self._outputs = [kinds[kind] for kind in executable.output_kinds]
 
-    def run(self, inputs: Sequence[Any]) -> list[Array]:
-        """`inputs` must have the program's dtypes and the bound shapes."""
+    @property
+    def arena_bytes(self) -> int:
+        """The workspace, up to the first size that depends on data."""
+        return self._layout.nbytes
+
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]] | None:
+        """None unless every output can be allocated before the run, and no input is written to."""
+        is_known = all(self._executable.output_kinds) and not self._program.overwritten
+        return [shape for shape, _ in self._outputs] if is_known else None
+
+    def run(self, inputs: Sequence[Any], outputs: list[Array] | None = None) -> list[Array]:
+        """`inputs` must have the program's dtypes and the bound shapes.
+
+        `outputs` is memory for results of `output_shapes`: aligned, and shared with no other input or output.
+        """
         if self._program.overwritten:
             inputs = self._own(inputs)
         try:
-            outputs = [empty(shape, dtype) for shape, dtype in self._outputs]
+            outputs = outputs or [empty(shape, dtype) for shape, dtype in self._outputs]
         except (MemoryError, ValueError):
             raise _no_memory(sum(dims.evaluate(o.type.nbytes, self._sizes) for o in self._program.outputs)) from None
         arrays = (*map(ascontiguousarray, inputs), *outputs)

@@ -109,9 +109,9 @@ class Model:
             remember(self._launchers, shapes, launcher, MAX_LAUNCHERS)
         return launcher
 
-    def _arena_bytes(self, shapes: tuple[Any, ...]) -> int:
-        """The workspace for inputs of these shapes, up to the first size that depends on data. It checks them too."""
-        return (self._launchers.get(shapes) or self._bind(shapes))._layout.nbytes
+    def _bound(self, shapes: tuple[Any, ...]) -> Launcher:
+        """What runs inputs of these shapes. It checks them too."""
+        return self._launchers.get(shapes) or self._bind(shapes)
 
     def _objection(self, sizes: Mapping[str, int]) -> GEError | None:
         guards = self._executable.program.stages[0].guards

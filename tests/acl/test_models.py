@@ -280,3 +280,13 @@ def test_a_bundle(tmp_path, add_om):
     fails(acl.mdl.bundle_load_from_file(add_om), 100013, "not a bundle")
     ok(acl.mdl.bundle_unload(bundle))
     fails(net.execute(), 145003, "destroyed")
+
+
+@pytest.mark.parametrize("offset", [0, 64, 1024, 1028])
+def test_an_output_may_overlap_an_input_or_be_unaligned(save, offset):
+    net, x = Net.load(save(lambda x: x[::-1] + 1.0, {"x": [256]})), sample(256)
+    block = upload(np.concatenate([x, np.zeros(300, np.float32)]))
+    for dataset, pointer in ((net.inputs, block), (net.outputs, block + offset)):
+        ok(acl.update_data_buffer(acl.mdl.get_dataset_buffer(dataset, 0), pointer, x.nbytes))
+    ok(net.execute())
+    assert np.array_equal(net.result(), x[::-1] + 1)
