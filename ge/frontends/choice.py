@@ -45,6 +45,7 @@ FRONTENDS = (  # the first reads a file that nothing speaks for
         input_format="NHWC",
         input_suffix=":0",
     ),
+    Frontend("torch", ("torch.export.ExportedProgram", "torch.nn.Module")),
 )
 
 

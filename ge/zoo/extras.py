@@ -1,4 +1,4 @@
-"""The packages that only text and downloads need."""
+"""The packages that only an extra installs."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ class MissingExtraError(GEError, ImportError):
     """An optional package that is not installed."""
 
 
-def require(module: str) -> Any:
+def require(module: str, extra: str = "chat") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
         cause = f"this needs the package {module.partition('.')[0]}: {error}"
-        raise MissingExtraError(cause, 'In the folder of ge\'s source, run: pip install ".[chat]"') from None
+        raise MissingExtraError(cause, f'In the folder of ge\'s source, run: pip install ".[{extra}]"') from None

@@ -1,0 +1,232 @@
+"""Elementwise ops and activations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ge.es_api import es_all as es
+from ge.frontends.torch.registry import Call, cast, translates, widened
+from ge.frontends.torch.sizes import SYMBOLIC
+from ge.frontends.torch.tensors import dtype_of
+from ge.graph import dtypes
+from ge.graph.dims import Expr
+from ge.graph.dtypes import DType
+from ge.ops.tensor import Tensor
+
+
+def _is_exact(x: Any, dtype: DType) -> bool:
+    if isinstance(x, Tensor | Expr):
+        return isinstance(x, Tensor) and (x.ndim > 0 or x.dtype == dtype)
+    with np.errstate(all="ignore"):
+        return x is None or float(np.asarray(x).astype(dtype)) == x
+
+
+def promoted(dtype: DType, *operands: Any) -> list[Any]:
+    """The operands in `dtype`, or in float32 if a half float would round a scalar, which PyTorch does not."""
+    if dtype in dtypes.HALVES and not all(_is_exact(x, dtype) for x in operands):
+        dtype = dtypes.F32
+    return [None if x is None else cast(x, dtype) for x in operands]
+
+
+def is_one(x: Any) -> bool:
+    return isinstance(x, int | float) and x == 1
+
+
+def _elementwise(names: str, op: Callable[..., Tensor], on_bools: Callable[..., Tensor] | None = None) -> None:
+    """An op whose operands take the dtype of its result."""
+
+    @translates(names)
+    def translate(call: Call, *operands: Any) -> Tensor:
+        return (on_bools if on_bools and call.dtype == dtypes.BOOL else op)(*promoted(call.dtype, *operands))
+
+
+def _in_float32(names: str, formula: Callable[..., Tensor]) -> None:
+    """A formula of a tensor and some settings, which rounds a half float only once."""
+    translates(names)(lambda call, x, *settings: formula(cast(x, dtypes.widened(call.dtype)), *settings))
+
+
+def _rounding(name: str, op: Callable[..., Tensor]) -> None:
+    translates(f"{name} prims.{name}")(lambda call, x: op(x) if x.dtype in dtypes.FLOATS else x)
+
+
+def _test(names: str, op: Callable[..., Tensor], of_integers: bool) -> None:
+    @translates(names)
+    def translate(call: Call, x: Tensor) -> Tensor:
+        return op(x) if x.dtype in dtypes.FLOATS else es.Fill(list(x.dims), of_integers)
+
+
+def _comparison(name: str, op: Callable[..., Tensor]) -> None:
+    @translates(f"{name} prims.{name}")
+    def translate(call: Call, a: Any, b: Any) -> Tensor:
+        examples = (call.example(position) for position in range(2))
+        stand_ins = ((0.0 if isinstance(x, torch.SymFloat) else 0) if isinstance(x, SYMBOLIC) else x for x in examples)
+        dtype = dtype_of(torch.result_type(*stand_ins))
+        dtype = dtypes.U8 if dtype == dtypes.BOOL and name not in ("eq", "ne") else dtype
+        return op(cast(a, dtype), cast(b, dtype))
+
+
+for _name in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Atan2 Hypot Abs Neg Reciprocal".split():  # noqa: SIM905
+    _elementwise(f"{_name.lower()} prims.{_name.lower()}", getattr(es, _name))
+for _name in ("Erf", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt"):
+    _elementwise(f"{_name.lower()} prims.{_name.lower()}", getattr(es, _name))
+_elementwise("mul prims.mul", es.Mul, es.LogicalAnd)
+_elementwise("prims.add", es.Add, es.LogicalOr)
+_elementwise("prims.sub", es.Sub)
+_elementwise("prims.div", es.Div)
+_elementwise("maximum prims.maximum", es.Maximum, es.LogicalOr)
+_elementwise("minimum prims.minimum", es.Minimum, es.LogicalAnd)
+_elementwise("fmax", lambda a, b: es.SelectV2(es.NotEqual(a, a), b, es.SelectV2(es.Less(a, b), b, a)), es.LogicalOr)
+_elementwise("fmin", lambda a, b: es.SelectV2(es.NotEqual(a, a), b, es.SelectV2(es.Less(b, a), b, a)), es.LogicalAnd)
+_elementwise("fmod prims.fmod", es.Mod)
+_elementwise("remainder prims.remainder", es.FloorMod)
+_elementwise("floor_divide", es.FloorDiv)
+_elementwise("copysign", es.CopySign)
+_elementwise("bitwise_and prims.bitwise_and", es.BitwiseAnd, es.LogicalAnd)
+_elementwise("bitwise_or prims.bitwise_or", es.BitwiseOr, es.LogicalOr)
+_elementwise("bitwise_xor prims.bitwise_xor", es.BitwiseXor, es.LogicalXor)
+_elementwise("bitwise_not prims.bitwise_not", es.Invert, es.LogicalNot)
+_elementwise("bitwise_left_shift __lshift__", es.LeftShift)
+_elementwise("bitwise_right_shift __rshift__", es.RightShift)
+_elementwise("logical_and", es.LogicalAnd)
+_elementwise("logical_or", es.LogicalOr)
+_elementwise("logical_xor", es.LogicalXor)
+_elementwise("logical_not", es.LogicalNot)
+_elementwise("sign prims.sign", lambda x: es.SelectV2(es.NotEqual(x, x), 0, es.Sign(x)), es.Identity)
+_elementwise("relu", es.Relu)
+_elementwise("sigmoid", es.Sigmoid)
+_elementwise("silu", es.Swish)
+_elementwise("mish", es.Mish)
+_elementwise("hardswish", es.HardSwish)
+_elementwise("hardsigmoid", es.HardSigmoid)
+_elementwise("_prelu_kernel", lambda x, weight: es.SelectV2(es.Greater(x, 0), x, es.Mul(x, weight)))
+_in_float32("log2 prims.log2", lambda x: es.Div(es.Log(x), math.log(2)))
+_in_float32("log10 prims.log10", lambda x: es.Div(es.Log(x), math.log(10)))
+_in_float32("exp2 prims.exp2", lambda x: es.Pow(2.0, x))
+_rounding("floor", es.Floor)
+_rounding("ceil", es.Ceil)
+_rounding("trunc", es.Trunc)
+_test("isnan", es.IsNan, False)
+_test("isinf", es.IsInf, False)
+_test("prims.isfinite", es.IsFinite, True)
+_comparison("eq", es.Equal)
+_comparison("ne", es.NotEqual)
+_comparison("lt", es.Less)
+_comparison("le", es.LessEqual)
+_comparison("gt", es.Greater)
+_comparison("ge", es.GreaterEqual)
+
+
+def _scaled_sum(call: Call, op: Callable[..., Tensor], a: Any, b: Any, alpha: Any) -> Tensor:
+    if call.dtype == dtypes.BOOL:
+        return es.LogicalOr(cast(a, dtypes.BOOL), es.LogicalAnd(*promoted(dtypes.BOOL, b, alpha)))
+    if is_one(alpha):
+        return op(*promoted(call.dtype, a, b))
+    a, b, alpha = promoted(dtypes.widened(call.dtype), a, b, alpha)
+    return op(a, es.Mul(b, alpha))
+
+
+@translates("add")
+def add(call: Call, a: Any, b: Any, scale: Any = None, *, alpha: Any = 1) -> Tensor:
+    return _scaled_sum(call, es.Add, a, b, alpha if scale is None else scale)
+
+
+@translates("sub")
+def sub(call: Call, a: Any, b: Any, scale: Any = None, *, alpha: Any = 1) -> Tensor:
+    return _scaled_sum(call, es.Sub, a, b, alpha if scale is None else scale)
+
+
+@translates("rsub")
+def rsub(call: Call, a: Any, b: Any, scale: Any = None, *, alpha: Any = 1) -> Tensor:
+    return sub(call, b, a, scale, alpha=alpha)
+
+
+@translates("div")
+def div(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> Tensor:
+    a, b = promoted(call.dtype, a, b)
+    if rounding_mode == "floor":
+        return es.FloorDiv(a, b)
+    return es.Trunc(es.Div(a, b)) if rounding_mode and a.dtype in dtypes.FLOATS else es.Div(a, b)
+
+
+@translates("pow prims.pow")
+def power(call: Call, base: Any, exponent: Any) -> Tensor:
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        return (es.Sqrt if exponent > 0 else es.Rsqrt)(cast(base, call.dtype))
+    may_be_negative = call.dtype in dtypes.SIGNED and not isinstance(exponent, int)
+    base, exponent = promoted(dtypes.U8 if call.dtype == dtypes.BOOL else call.dtype, base, exponent)
+    if not may_be_negative:
+        return es.Pow(base, exponent)
+    # A negative power of an integer is 0, unless that is 1 or -1.
+    is_negative = es.Less(exponent, 0)
+    result = es.Pow(base, es.SelectV2(is_negative, es.BitwiseAnd(exponent, 1), exponent))
+    return es.SelectV2(es.LogicalAnd(is_negative, es.NotEqual(es.Abs(base), 1)), 0, result)
+
+
+@translates("round prims.round")
+def round_(call: Call, x: Tensor, *, decimals: int = 0) -> Tensor:
+    return es.Round(x, decimals=decimals) if x.dtype in dtypes.FLOATS else x
+
+
+@translates("signbit prims.signbit")
+def signbit(call: Call, x: Tensor) -> Tensor:
+    return es.SignBit(x) if x.dtype in dtypes.FLOATS else es.Less(cast(x, dtypes.I64), 0)
+
+
+@translates("where.self prims.where")
+def where(call: Call, condition: Tensor, a: Any, b: Any) -> Tensor:
+    return es.SelectV2(cast(condition, dtypes.BOOL), cast(a, call.dtype), cast(b, call.dtype))
+
+
+@translates("masked_fill")
+def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
+    return es.MaskedFill(x, mask, cast(value, x.dtype))
+
+
+@translates("clamp clamp_min")
+def clamp(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    x, low, high = (None if item is None else cast(item, call.dtype) for item in (x, low, high))
+    if low is None or high is None:
+        return es.Maximum(x, low) if high is None else es.Minimum(x, high)
+    return es.ClipByValue(x, low, high)
+
+
+@translates("clamp_max")
+def clamp_max(call: Call, x: Tensor, high: Any) -> Tensor:
+    return clamp(call, x, None, high)
+
+
+@translates("hardtanh")
+def hardtanh(call: Call, x: Tensor, low: Any, high: Any) -> Tensor:
+    is_relu6 = isinstance(low, int | float) and isinstance(high, int | float) and (low, high) == (0, 6)
+    return es.Relu6(x) if is_relu6 else clamp(call, x, low, high)
+
+
+@translates("gelu")
+def gelu(call: Call, x: Tensor, *, approximate: str) -> Tensor:
+    return es.Gelu(x) if approximate == "none" else es.GeluV2(x, approximate=approximate)
+
+
+@translates("leaky_relu")
+def leaky_relu(call: Call, x: Tensor, slope: Any) -> Tensor:
+    if isinstance(slope, int | float):
+        return es.LeakyRelu(x, negative_slope=slope)
+    return es.SelectV2(es.Greater(x, 0), widened(x), es.Mul(*promoted(dtypes.widened(x.dtype), x, slope)))
+
+
+@translates("elu")
+def elu(call: Call, x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    return es.Elu(x, alpha=alpha, scale=scale, input_scale=input_scale)
+
+
+@translates("softplus")
+def softplus(call: Call, x: Tensor, beta: Any, threshold: Any) -> Tensor:
+    if is_one(beta) and isinstance(threshold, int | float) and threshold >= 20 and x.dtype != dtypes.F64:
+        return es.Softplus(x)  # from there on, it rounds to x anyway
+    x, beta, threshold = promoted(dtypes.widened(x.dtype), x, beta, threshold)
+    scaled = es.Mul(x, beta)
+    return es.SelectV2(es.Greater(scaled, threshold), x, es.Div(es.Softplus(scaled), beta))

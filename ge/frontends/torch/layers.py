@@ -1,0 +1,130 @@
+"""Matrix products, normalisation and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ge.errors import UnsupportedError
+from ge.es_api import es_all as es
+from ge.frontends.torch.arithmetic import is_one
+from ge.frontends.torch.registry import Call, as_vector, broadcast, cast, filled, reshaped, translates, widened
+from ge.graph import dims, dtypes
+from ge.graph.dims import Dim
+from ge.ops.tensor import Tensor
+
+
+@translates("matmul mm.default bmm.default mv dot")
+def matmul(call: Call, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    return (es.MatMul if a.ndim == b.ndim == 2 else es.BatchMatMulV2)(a, b, bias)
+
+
+@translates("linear")
+def linear(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    bias = None if bias is None else cast(bias, x.dtype)
+    if x.ndim == weight.ndim == 2:
+        return es.MatMul(x, weight, bias, transpose_x2=True)
+    return es.BatchMatMulV2(x, weight, bias, adj_x2=weight.ndim > 1)
+
+
+@translates("addmm.default baddbmm.default addmv")
+def addmm(call: Call, addend: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tensor:
+    if is_one(alpha) and is_one(beta):
+        return matmul(call, a, b, addend)
+    dtype = dtypes.widened(call.dtype)
+    product = es.Mul(matmul(call, widened(a), widened(b)), cast(alpha, dtype))
+    if isinstance(beta, int | float) and beta == 0:  # even a NaN in the addend is ignored
+        return product
+    return es.Add(product, es.Mul(widened(addend), cast(beta, dtype)))
+
+
+@translates("addbmm")
+def addbmm(call: Call, addend: Tensor, a: Tensor, b: Tensor, *, beta: Any, alpha: Any) -> Tensor:
+    depth = b.dims[0] * b.dims[1]
+    left, right = reshaped(es.Transpose(a, [1, 0, 2]), [a.dims[1], depth]), reshaped(b, [depth, b.dims[2]])
+    return addmm(call, addend, left, right, beta=beta, alpha=alpha)
+
+
+@translates("_softmax")
+def softmax(call: Call, x: Tensor, axis: int, half_to_float: bool) -> Tensor:
+    return es.SoftmaxV2(as_vector(cast(x, call.dtype)), axes=[axis])
+
+
+@translates("_log_softmax")
+def log_softmax(call: Call, x: Tensor, axis: int, half_to_float: bool) -> Tensor:
+    return es.LogSoftmaxV2(as_vector(cast(x, call.dtype)), axes=[axis])
+
+
+def _alike(x: Tensor, *parameters: Tensor | None) -> list[Any]:
+    """A half float may come with float32 parameters, and is then normalised in float32."""
+    is_mixed = any(item is not None and item.dtype != x.dtype for item in parameters)
+    return [None if item is None else widened(item) if is_mixed else item for item in (x, *parameters)]
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    """A weight and a bias for each channel, whether or not they were given."""
+    return (
+        filled([x.dims[1]], 1, x.dtype) if weight is None else weight,
+        filled([x.dims[1]], 0, x.dtype) if bias is None else bias,
+    )
+
+
+@translates("native_layer_norm")
+def layer_norm(call: Call, x: Tensor, shape: list[Dim], weight: Any, bias: Any, epsilon: float) -> tuple[Tensor, ...]:
+    x, weight, bias = _alike(x, weight, bias)
+    return es.LayerNormV4(x, shape, weight, bias, epsilon=epsilon)
+
+
+@translates("rms_norm")
+def rms_norm(call: Call, x: Tensor, shape: list[Dim], weight: Any, epsilon: float | None) -> Tensor:
+    if epsilon is None:
+        epsilon = 2.0 ** (-52 if x.dtype == dtypes.F64 else -23)
+    x, weight = _alike(x, weight)
+    return es.RmsNorm(x, filled(shape, 1, x.dtype) if weight is None else weight, epsilon=epsilon)[0]
+
+
+@translates("native_group_norm")
+def group_norm(call: Call, x: Tensor, weight: Any, bias: Any, *settings: Any) -> list[Tensor | None]:
+    *_, groups, epsilon = settings
+    x, weight, bias = _alike(x, weight, bias)
+    image = x if x.ndim == 4 else reshaped(x, [*x.dims[:2], 1, settings[2]])
+    y, mean, variance = es.GroupNorm(
+        image, *_affine(x, weight, bias), num_groups=groups, data_format="NCHW", eps=epsilon
+    )
+    return [reshaped(y, x.dims), mean, es.Rsqrt(es.Add(widened(variance), epsilon)) if call.wants(2) else None]
+
+
+@translates("_native_batch_norm_legit_no_training")
+def infer_batch_norm(
+    call: Call, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, epsilon: float
+) -> list[Tensor | None]:
+    x, weight, bias, mean, variance = _alike(x, weight, bias, mean, variance)
+    y = es.BNInfer(x, *_affine(x, weight, bias), mean, variance, epsilon=epsilon)
+    return [y, *(filled([0], 0, x.dtype) if call.wants(k) else None for k in (1, 2))]
+
+
+def _by_head(x: Tensor, batch: Sequence[Dim], is_shared: bool = False) -> Tensor:
+    """`x` as [batch, heads, rows, columns]. If `is_shared`, a batch of 1 is left to broadcast."""
+    tail = (1, 1, 1, *x.dims)[-3:]
+    if is_shared and all(size == 1 for size in x.dims[:-3]):
+        return reshaped(x, [1, *tail])
+    return reshaped(broadcast(x, [*batch, *tail]), [dims.product(batch), *tail])
+
+
+@translates("scaled_dot_product_attention")
+def attention(
+    call: Call, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *settings: Any, scale: float | None
+) -> Tensor:
+    (dropout, is_causal), batch, heads = settings, call.shape[:-3], call.shape[-3:-2] or (1,)
+    if dropout:
+        raise UnsupportedError("it has dropout")
+    query, key, value = (_by_head(x, batch) for x in (query, key, value))
+    query = broadcast(query, [query.dims[0], *heads, *query.dims[2:]])
+    if key.dims[1] != value.dims[1]:
+        key, value = (broadcast(x, [x.dims[0], *heads, *x.dims[2:]]) for x in (key, value))
+    bias, mask = None, None if mask is None else _by_head(mask, batch, is_shared=True)
+    if mask is not None and mask.dtype != dtypes.BOOL:
+        (query, key, value, bias), mask = _alike(query, key, value, mask), None
+    window = 0 if is_causal else None
+    result = es.ScaledDotProductAttention(query, key, value, bias, mask, scale=scale, right_window=window)
+    return reshaped(result, call.shape)
