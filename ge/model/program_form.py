@@ -24,8 +24,11 @@ _SOURCES = ("codegen", "device", "graph", "model", "ops", "passes", "compiler", 
 
 
 def tag() -> Json:
-    """What must be the same where a program was compiled and where it runs. Its code reads NumPy's array objects."""
-    return {"target": host.target().tag, "compiler": f"{cache.fingerprint(_SOURCES)} numpy {np.__version__}"}
+    """What must be the same where a program was compiled and where it runs.
+
+    NumPy's version is not: the code reads only an array's data pointer, which NumPy 1 and 2 keep in one place.
+    """
+    return {"target": host.target().tag, "compiler": cache.fingerprint(_SOURCES)}
 
 
 def _is_record(kind: type) -> bool:

@@ -27,6 +27,8 @@ Int: TypeAlias = Dim  # likewise, of one element
 # The ops that conversion itself needs. They register themselves like any other.
 OPS: dict[str, Any] = {}
 
+_WRAPS_INTEGERS = np.__version__.startswith("1.")  # NumPy 2 refuses a Python int that does not fit
+
 
 class ValueNeededError(TraceError):
     """A shape or an axis depends on `value`, whose contents are not known while the graph is built."""
@@ -86,6 +88,10 @@ def constant(array: Array) -> Tensor:
 
 def _literal(numbers: Any, dtype: DType) -> Array:
     try:
+        if _WRAPS_INTEGERS and dtype in dtypes.INTEGERS:
+            low, high = dtypes.limits(dtype)
+            if any(number < low or number > high for number in leaves(numbers)):
+                raise OverflowError
         with np.errstate(over="ignore"):
             array = np.array(numbers, dtype)
     except OverflowError:

@@ -40,7 +40,8 @@ def check_recurrent(model, batch=3, rows=3):
     random = np.random.default_rng(batch)
     inputs = [random.standard_normal(shape, np.float32) for shape in [(batch, 20), (rows, 1)]]
     for actual, expected in zip(model.run(inputs), recurrent(*inputs), strict=True):
-        np.testing.assert_allclose(actual, expected, atol=1e-5, strict=True)
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)  # NumPy 1 has no strict=
 
 
 def linear_graph(weight, name="linear", shape=None):

@@ -15,7 +15,7 @@ from ge.ops import guards
 from ge.ops.promotion import as_array, check_cast, convert, own_dtype, stretch
 from ge.ops.tensor import Handle, Tensor, expose, is_weak
 from ge.trace.numpy.basics import flat, inexact, padded_rank, positions, read_dim, read_dims, with_rank
-from ge.trace.numpy.dispatch import implements, unsupported
+from ge.trace.numpy.dispatch import if_present, implements, unsupported
 from ge.trace.numpy.indexing import fit
 from ge.trace.numpy.views import as_base, copy_of, diagonal
 
@@ -45,7 +45,7 @@ def _astype_method(
     return array(a, as_dtype(dtype), copy or None, order)
 
 
-@implements(np.astype, returns="alias")
+@implements(*if_present("astype"), returns="alias")
 def astype(x: Tensor, dtype: Any, copy: bool = True) -> Tensor:
     return _astype_method(x, dtype, copy=copy)
 

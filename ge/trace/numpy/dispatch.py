@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from ge.errors import ArgumentError, ShapeError, UnsupportedError
 from ge.ops import guards
 from ge.ops.handle import function_name
@@ -24,6 +26,12 @@ _NO_EFFECT = {"subok": (True, False), "device": (None, "cpu")}
 
 def unsupported(name: str, what: str, remedy: str = "Leave it out, or call the function outside.") -> UnsupportedError:
     return UnsupportedError(f"{name} cannot be traced with {what}", remedy)
+
+
+def if_present(*names: str) -> list[Any]:
+    """Those of NumPy's functions, such as "linalg.vecdot", that the installed release has."""
+    found = (functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), np) for name in names)
+    return [function for function in found if function is not None]
 
 
 def _numpy_signature(function: Any) -> inspect.Signature | None:

@@ -29,7 +29,7 @@ from ge.trace.numpy.basics import (
     widen,
     with_rank,
 )
-from ge.trace.numpy.dispatch import adapt, implements
+from ge.trace.numpy.dispatch import adapt, if_present, implements
 from ge.trace.numpy.reductions import sum_
 
 
@@ -38,13 +38,13 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     return es.MatMul(a, b) if a.ndim == b.ndim == 2 else es.BatchMatMulV2(a, b)
 
 
-@implements(np.linalg.matmul)
+@implements(*if_present("linalg.matmul"))
 def matmul(x1: Any, x2: Any, dtype: Any = None, casting: str = "same_kind") -> Tensor:
     operands = (with_rank(x, 1, "np.matmul") for x in (x1, x2))
     return _product(*promote(np.matmul, *operands, dtype=dtype, casting=casting))
 
 
-@implements(np.linalg.vecdot)
+@implements(*if_present("linalg.vecdot"))
 def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None, casting: str = "same_kind") -> Tensor:
     promoted = promote(np.vecdot, as_array(x1), as_array(x2), dtype=dtype, casting=casting)
     a, b = (permuted(x, moving(x.ndim, [read_axis(axis, x.ndim)], [x.ndim - 1])) for x in promoted)
@@ -69,7 +69,8 @@ def _register_ufunc(ufunc: np.ufunc, implementation: Any) -> None:
 
 
 _register_ufunc(np.matmul, matmul)
-_register_ufunc(np.vecdot, vecdot)
+for _ufunc in if_present("vecdot"):
+    _register_ufunc(_ufunc, vecdot)
 
 
 @implements(np.tensordot, returns="array")

@@ -16,7 +16,7 @@ from ge.ops import guards
 from ge.ops.promotion import as_array, as_mask, convert, stretch
 from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import along, filled, joined, read_axes, read_axis, reshaped, sliced, with_rank
-from ge.trace.numpy.dispatch import implements
+from ge.trace.numpy.dispatch import if_present, implements
 from ge.trace.numpy.indexing import fit
 from ge.trace.numpy.views import diagonal
 
@@ -144,19 +144,19 @@ def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Tensor:
     return es.Cummin(x, k) if x.dtype == dtypes.BOOL else es.Cumprod(x, k)
 
 
-def _register_cumulative(function: Any, cumulate: Op, identity: int) -> None:
-    @implements(function)
+def _register_cumulative(name: str, cumulate: Op, identity: int) -> None:
+    @implements(*if_present(name))
     def cumulative(x: Any, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Tensor:
         if axis is None and as_array(x).ndim > 1:
-            raise ArgumentError(f"np.{function.__name__} needs an axis above rank 1", "Pass axis=.")
+            raise ArgumentError(f"np.{name} needs an axis above rank 1", "Pass axis=.")
         result, k = along(cumulate(x, axis, dtype), axis)
         if not include_initial:
             return result
         return joined([filled(reduced_shape(result, (k,), True), identity, result.dtype), result], k)
 
 
-_register_cumulative(np.cumulative_sum, cumsum, 0)
-_register_cumulative(np.cumulative_prod, cumprod, 1)
+_register_cumulative("cumulative_sum", cumsum, 0)
+_register_cumulative("cumulative_prod", cumprod, 1)
 
 
 @implements(np.trace, method="trace")

@@ -18,7 +18,7 @@ from ge.ops.promotion import as_array, as_mask, convert, stretch
 from ge.ops.tensor import Tensor
 from ge.trace.numpy import reductions
 from ge.trace.numpy.basics import filled, inexact, inverse, joined, moving, permuted, read_axes, reshaped, widen
-from ge.trace.numpy.dispatch import implements, unsupported
+from ge.trace.numpy.dispatch import if_present, implements, unsupported
 from ge.trace.numpy.reductions import fold, masked, max_, min_, reduced_axes, reduced_shape, sum_
 
 
@@ -170,12 +170,12 @@ def norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: Any = False) ->
     return _measured(_matrix_norm if len(axes) == 2 else _vector_norm, as_array(x), ord, axes, keepdims)
 
 
-@implements(np.linalg.vector_norm)
+@implements(*if_present("linalg.vector_norm"))
 def vector_norm(x: Tensor, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Tensor:
     return _measured(_vector_norm, as_array(x), ord, read_axes(axis, x.ndim), keepdims)
 
 
-@implements(np.linalg.matrix_norm)
+@implements(*if_present("linalg.matrix_norm"))
 def matrix_norm(x: Tensor, keepdims: Any = False, ord: Any = "fro") -> Tensor:
     return norm(x, ord, (-2, -1), keepdims)
 

@@ -32,7 +32,7 @@ from ge.trace.numpy.basics import (
     sliced,
     with_rank,
 )
-from ge.trace.numpy.dispatch import implements, unsupported
+from ge.trace.numpy.dispatch import if_present, implements, unsupported
 
 
 def as_base(a: Any) -> Tensor:
@@ -152,7 +152,7 @@ def swapaxes(a: Any, axis1: Any, axis2: Any) -> Tensor:
     return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
-@implements(np.matrix_transpose, np.linalg.matrix_transpose, returns="alias")
+@implements(*if_present("matrix_transpose", "linalg.matrix_transpose"), returns="alias")
 def matrix_transpose(x: Any) -> Tensor:
     return swapaxes(with_rank(x, 2, "a matrix transpose"), -1, -2)
 
@@ -258,7 +258,7 @@ def dsplit(ary: Any, indices_or_sections: Any) -> list[Tensor]:
     return split(ary, indices_or_sections, 2)
 
 
-@implements(np.unstack, returns="alias")
+@implements(*if_present("unstack"), returns="alias")
 def unstack(x: Tensor, axis: Any = 0) -> tuple[Tensor, ...]:
     k = read_axis(axis, x.ndim)
     return tuple(x[(*[slice(None)] * k, index)] for index in range(read_int(x.dims[k])))

@@ -58,7 +58,7 @@ def _transform(x: Complex, bins: Any, sign: int) -> tuple[Tensor, Tensor]:
     columns = length // rows
     y = _transform(_each(lambda part: part.reshape(*outer, rows, columns).mT, x), rows, sign)
     y = _times(y, _roots(columns, rows, length, sign), es.Mul)
-    y = _transform(_each(np.matrix_transpose, y), columns, sign)
+    y = _transform(_each(lambda part: part.mT, y), columns, sign)
     return _each(lambda part: part.mT.reshape(*outer, length)[..., :bins], y)
 
 
