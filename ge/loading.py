@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +15,8 @@ from ge import log as logging
 from ge.device.executor import Launcher
 from ge.device.program import Program
 from ge.errors import ArgumentError, FormatError
-from ge.graph.constants import Array, aligned_empty
+from ge.frontends.specializing import SpecializingModel
+from ge.graph.constants import ALIGNMENT, Array, aligned_empty
 from ge.graph.dtypes import U8
 from ge.graph.ir import Graph
 from ge.model import om
@@ -82,7 +84,19 @@ def load_bytes(data: Any, trust_code: bool = True) -> Model:
     contents = aligned_empty(given.shape, U8)
     contents[:] = given
     contents.flags.writeable = False
+    return load_in_place(contents, trust_code)
+
+
+def load_in_place(contents: Array, trust_code: bool = True) -> Model:
+    """As `load_bytes`, from bytes that will never change. The weights stay where they are, if they are aligned."""
+    if contents.flags.writeable or contents.ctypes.data % ALIGNMENT:
+        return load_bytes(contents, trust_code)
     return _only_model(om.File(contents, "the model in memory", None), trust_code)
+
+
+# A model is pickled and copied as its file. Pickles name `load_bytes`, which must therefore stay in this module.
+for _kind in (Model, _LoadedModel, SpecializingModel):
+    copyreg.pickle(_kind, lambda model: (load_bytes, (om.to_bytes(model._compiled()),)))
 
 
 def load_bundle(path: PathLike, trust_code: bool = True) -> list[Model]:

@@ -34,9 +34,10 @@ def digest(array: Array) -> str:
 
 
 class ArrayWriter:
-    """Collects the data section, and the external files."""
+    """Collects the data section, and the external files unless all arrays are to be `embedded`."""
 
-    def __init__(self) -> None:
+    def __init__(self, embedded: bool = False) -> None:
+        self._embedded = embedded
         self.pieces: list[bytes | memoryview] = []
         self._size = 0
         self._places: dict[tuple[str, bool], Json] = {}
@@ -45,7 +46,7 @@ class ArrayWriter:
     def add(self, array: Array, external: bool = False) -> Json:
         """The reference by which an `ArrayReader` finds `array`."""
         contents = raw(array)
-        key = name, is_external = digest(array), external and array.nbytes >= _MIN_EXTERNAL_BYTES
+        key = name, is_external = digest(array), external and not self._embedded and array.nbytes >= _MIN_EXTERNAL_BYTES
         if key not in self._places and is_external:
             self._places[key] = {"file": f"weight_{name}", "crc32": zlib.crc32(contents)}
             self._external[f"weight_{name}"] = contents

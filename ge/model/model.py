@@ -71,6 +71,7 @@ class Model:
     """A graph compiled for this machine. Get one from `ge.compile`, `ge.load` or the `compile` of a `ge.jit` function.
 
     `inputs` and `outputs` list each one's `name`, `dtype` and `shape`. Any number of threads may call `run`.
+    It is pickled and copied as the bytes of its `.om` file.
     """
 
     def __init__(

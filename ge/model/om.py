@@ -35,11 +35,20 @@ class Compiled(NamedTuple):
 def write(path: files.PathLike, models: Sequence[Compiled], is_bundle: bool) -> None:
     beside = Path(os.path.realpath(files.as_path(path))).parent
     arrays = ArrayWriter()
-    manifest = {"kind": "bundle" if is_bundle else "model", "models": [_durable(model, arrays) for model in models]}
-    programs = [program_form.encode(model.program, arrays, model.options.external_weight) for model in models]
-    pieces = container.join(arrays.pieces, _dump(manifest), _dump(program_form.tag() | {"programs": programs}))
+    pieces = _pieces(models, is_bundle, arrays)
     arrays.write_external(beside)  # first, so that the file never names one that is missing
     files.write_atomically(path, pieces)
+
+
+def to_bytes(model: Compiled) -> bytes:
+    """The contents of a file that needs no other: external weights are within it."""
+    return b"".join(_pieces([model], False, ArrayWriter(embedded=True)))
+
+
+def _pieces(models: Sequence[Compiled], is_bundle: bool, arrays: ArrayWriter) -> container.Pieces:
+    manifest = {"kind": "bundle" if is_bundle else "model", "models": [_durable(model, arrays) for model in models]}
+    programs = [program_form.encode(model.program, arrays, model.options.external_weight) for model in models]
+    return container.join(arrays.pieces, _dump(manifest), _dump(program_form.tag() | {"programs": programs}))
 
 
 def _dump(form: Json) -> bytes:
