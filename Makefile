@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Triton pins NumPy 1, and so has an environment of its own.
+export TRITON_VENV ?= .venv-triton
 
 .PHONY: demo test test-models lint bench
 
@@ -10,7 +12,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto
 
-test-models: $(VENV)/.test-models
+test-models: $(VENV)/.test-models $(TRITON_VENV)/.installed
 	$(BIN)/pytest -q -n auto -m models
 
 lint: $(VENV)/.lint $(VENV)/.bench
@@ -23,6 +25,11 @@ lint: $(VENV)/.lint $(VENV)/.bench
 bench: $(VENV)/.bench
 	$(BIN)/python -m bench
 	$(BIN)/python -m bench.passes
+
+$(TRITON_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(TRITON_VENV)
+	$(TRITON_VENV)/bin/python -m pip install -q -e ".[triton]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

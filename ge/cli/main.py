@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ge.cli import chat, compare, demo, exits, gen_es, inspect, run
+from ge.cli import chat, compare, demo, exits, gen_es, inspect, run, triton
 from ge.errors import GEError
 
 _UNREAD = 141  # as a shell reports a closed pipe
@@ -29,6 +29,8 @@ def _parser() -> argparse.ArgumentParser:
     chat.add_arguments(commands.add_parser("chat", help=summary, description=summary))
     summary = "build a wheel, imported as es_all, of ge's ops and your custom ones"
     gen_es.add_arguments(commands.add_parser("gen-es", help=summary, description=summary))
+    summary = "write a model repository for Triton Inference Server, or serve one"
+    triton.add_arguments(commands.add_parser("triton", help=summary, description=summary))
     return parser
 
 

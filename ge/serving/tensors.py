@@ -1,0 +1,19 @@
+"""Tensors as they travel. Neither Triton's Python backend nor Arrow has bfloat16, so float32 stands in for it."""
+
+from __future__ import annotations
+
+from ge.graph.constants import Array
+from ge.graph.dtypes import BF16, F32, DType
+from ge.graph.signature import TensorSpec
+
+
+def travelling_dtype(dtype: DType) -> DType:
+    return F32 if dtype == BF16 else dtype
+
+
+def received(array: Array, spec: TensorSpec) -> Array:
+    return array.astype(spec.dtype, copy=False) if array.dtype == travelling_dtype(spec.dtype) else array
+
+
+def sent(array: Array) -> Array:
+    return array.astype(travelling_dtype(array.dtype), copy=False)

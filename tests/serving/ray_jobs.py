@@ -1,0 +1,86 @@
+"""Run by test_servers.py, in a network namespace."""
+
+import json
+import os
+import runpy
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import ge
+from examples.serving.classifier import classify
+from ge.serving import predict, ray_data
+from tests.serving.isolation import ROOT, check_isolated
+from tests.serving.models import check_embedded, embed_inputs
+
+NOTES = Path("batches.jsonl").resolve()
+ROWS, FATAL_BATCH = 240, 5
+
+
+class MortalWorker(ray_data._Worker):
+    """It notes each batch, and is killed once, between computing a batch and returning it."""
+
+    def __call__(self, batch):
+        outputs = super().__call__(batch)
+        weights = self._model._executable.program.constants.values()
+        note = {
+            "pid": os.getpid(),
+            "threads": self._model._executable.pool.threads,
+            "imported": sorted({"numba", "onnx"} & sys.modules.keys()),
+            "copied": any(isinstance(ge.graph.constants.owner(x), np.ndarray) for x in weights),
+        }
+        with NOTES.open("a") as file:
+            print(json.dumps(note), file=file)
+        if len(NOTES.read_text().splitlines()) == FATAL_BATCH:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return outputs
+
+
+def check_example():
+    labels = runpy.run_path(str(ROOT / "examples/serving/label_with_ray.py"))["labels"]
+    assert labels == dict(enumerate(classify(np.eye(64, dtype=np.float32))["label"]))
+
+
+def check_killed_worker(ray):
+    """The later rows are of several lengths."""
+    inputs = [embed_inputs(k, rows=1, length=3 + k % 3 * (k > ROWS // 2)) for k in range(ROWS)]
+    items = [{"id": k, "ids": ids[0], "scale": scale[0]} for k, (ids, scale) in enumerate(inputs)]
+    ray_data._Worker = MortalWorker
+    dataset = ray.data.from_items(items, override_num_blocks=6)
+    rows = predict(dataset, ge.load("embed.om"), batch_size=16, num_cpus=3, workers=1).take_all()
+    assert sorted(row["id"] for row in rows) == list(range(ROWS))
+    for row in rows:
+        assert row.keys() == {"id", "total", "vectors"}
+        check_embedded([np.float32([row["total"]]), row["vectors"][None]], inputs[row["id"]])
+    notes = [json.loads(line) for line in NOTES.read_text().splitlines()]
+    assert notes[FATAL_BATCH - 1]["pid"] != notes[-1]["pid"]
+    assert all(note["threads"] == 3 and not note["imported"] and not note["copied"] for note in notes), notes
+
+
+def check_task(ray):
+    @ray.remote
+    def run(model, inputs):
+        return model.run(inputs), "numba" in sys.modules
+
+    outputs, has_compiled = ray.get(run.remote(ge.load("embed.om"), embed_inputs(1)))
+    check_embedded(outputs, embed_inputs(1))
+    assert not has_compiled
+
+
+def main():
+    check_isolated()
+    import ray
+
+    ray.init(address="local", include_dashboard=False, num_cpus=4, object_store_memory=200 << 20)
+    try:
+        check_example()
+        check_killed_worker(ray)
+        check_task(ray)
+    finally:
+        ray.shutdown()
+
+
+if __name__ == "__main__":
+    main()
