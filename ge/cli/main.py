@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ge.cli import chat, compare, demo, exits, gen_es, inspect, run, triton
+from ge.cli import chat, compare, demo, exits, gen_es, inspect, profile, run, triton
 from ge.errors import GEError
 
 _UNREAD = 141  # as a shell reports a closed pipe
@@ -23,6 +23,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_arguments(commands.add_parser("run", help=summary, description=summary, allow_abbrev=False))
     summary = "show a model's inputs, outputs, options, ops, tasks and memory"
     inspect.add_arguments(commands.add_parser("inspect", help=summary, description=summary))
+    summary = "show where a model's time and memory go, here, as a page and as a trace for Perfetto"
+    profile.add_arguments(commands.add_parser("profile", help=summary, description=summary))
     summary = "run a model in two precisions, and show each layer's error and the first overflow"
     compare.add_arguments(commands.add_parser("compare", help=summary, description=summary))
     summary = "talk to a Llama, Qwen2 or Qwen3 model, given as a Hugging Face name or a folder"

@@ -11,8 +11,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ge.cli.units import duration, size
+from ge.model.report import caveats
 
-_MEMORY = {
+MEMORY_TITLES = {
     "weight_bytes": "weights",
     "workspace_bytes": "workspace",
     "live_bytes": "live at the peak",
@@ -40,9 +41,7 @@ def estimate(report: Mapping[str, Any]) -> Group:
             str(number), task["unit"], plain(task["name"]), str(len(task["ops"])), str(task["stream"]), *timing
         )
     time = "depends on the sizes" if total is None else f"{duration(total / 1e6)}, from a cost model and not measured"
-    notes = [f"It assumes that {assumption}." for assumption in report["assumptions"]]
-    if total is not None and not soc["is_validated"]:
-        notes.append("It is rough: the model is not calibrated on whole networks for this chip.")
+    notes = caveats(report)
     return Group(tasks, Text.assemble((f"Estimated time on {soc['name']}: ", "bold"), time), *map(Text, notes))
 
 
@@ -51,6 +50,6 @@ def render(report: Mapping[str, Any]) -> Group:
     counts = report["op_counts"]
     ops = Text.assemble((f"{sum(counts.values())} ops: ", "bold"), ", ".join(f"{op}={n}" for op, n in counts.items()))
     memory = table("memory", Column("size", justify="right"))
-    for key, title in _MEMORY.items():
+    for key, title in MEMORY_TITLES.items():
         memory.add_row(title, size(report[key]))
     return Group(ops, estimate(report), memory)

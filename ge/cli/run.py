@@ -29,7 +29,7 @@ from ge.model import files
 from ge.model.model import Model
 
 
-def _at_least(least: int) -> Callable[[str], int]:
+def at_least(least: int) -> Callable[[str], int]:
     def number(text: str) -> int:
         if not text.strip().isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
@@ -39,7 +39,7 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def _numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(_at_least(0), text.split(",")))
+    return tuple(map(at_least(0), text.split(",")))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,12 +50,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", "-o", help="a folder to write the outputs in")
     add("--output_dirname", help="the subfolder of --output (default: the date and time)")
     add("--outfmt", type=str.upper, choices=("NPY", "BIN", "TXT"), default="BIN", help="default: BIN")
-    add("--loop", "-l", type=_at_least(1), default=1, help="timed runs of each batch (default: 1)")
-    add("--warmup_count", type=_at_least(0), default=1, help="runs before the first timed one (default: 1)")
-    add("--batchsize", type=_at_least(1), help="samples in a run, for the throughput (default: the first size)")
+    add("--loop", "-l", type=at_least(1), default=1, help="timed runs of each batch (default: 1)")
+    add("--warmup_count", type=at_least(0), default=1, help="runs before the first timed one (default: 1)")
+    add("--batchsize", type=at_least(1), help="samples in a run, for the throughput (default: the first size)")
     add("--pure_data_type", choices=("zero", "random"), default="zero", help="the inputs, where none are given")
     sizes = parser.add_mutually_exclusive_group().add_argument
-    sizes("--dymBatch", type=_at_least(1), metavar="N", help="a batch gear")
+    sizes("--dymBatch", type=at_least(1), metavar="N", help="a batch gear")
     sizes("--dymHW", type=_numbers, metavar="H,W", help="an image gear")
     sizes("--dymDims", metavar="SHAPES", help='a gear of sizes, as in "x:1,3;y:2"')
     sizes("--dymShape", metavar="SHAPES", help="values for open sizes, in the same form")

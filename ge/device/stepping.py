@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from ge.device import checker, pool
 from ge.device.abi import BUDGET, Opcode, Slot, Status
-from ge.device.program import Program
+from ge.device.program import Program, Task
 from ge.errors import ArgumentError
 
 Native: TypeAlias = Callable[[int, int], int]  # `run` of ge.codegen.runtime
@@ -52,16 +52,36 @@ class _Stepper:
 
 
 class Timer(_Stepper):
-    """After a run, `seconds` has the host's time in each row of the task table. A host task's is not counted."""
+    """After a run, `seconds` and `runs` have the host's time in each row of the task table, and how often it ran.
+
+    `sizes` has those that depended on data.
+    """
 
     def _begin(self) -> None:
-        self.seconds = [0.0] * len(self._program.tasks)
+        self.seconds, self.runs = [0.0] * len(self._program.tasks), [0] * len(self._program.tasks)
+        self.sizes: dict[str, int] = {}
+        self._handed_over: tuple[int, float] | None = None  # a row that Python is working on, and since when
 
     def _step(self, slots: Any, row: int) -> int:
+        if self._handed_over:
+            (earlier, since), self._handed_over = self._handed_over, None
+            self.seconds[earlier] += time.perf_counter() - since
+        task = self._program.tasks[row]
+        if task.opcode == Opcode.READ_SIZE:
+            self.sizes[task.name] = _size_read(slots, task)
         start = time.perf_counter()
         status = super()._step(slots, row)
-        self.seconds[row] += time.perf_counter() - start
+        end = time.perf_counter()
+        if status != Status.NEEDS_WORKERS:  # then the row comes again
+            self.seconds[row] += end - start
+            self.runs[row] += 1
+        if status == Status.NEEDS_PYTHON:
+            self._handed_over = (row, end)
         return status
+
+
+def _size_read(slots: Any, task: Task) -> int:
+    return ctypes.c_int64.from_address(slots[task.operands[0]]).value
 
 
 class _Run(threading.local):
@@ -100,7 +120,7 @@ class Auditor(_Stepper):
         if not task.swaps:  # else they may have taken over addresses that hold something
             _poison(slots, run.unborn.pop(row, []))
         if task.opcode == Opcode.READ_SIZE:
-            run.sizes[task.name] = ctypes.c_int64.from_address(slots[task.operands[0]]).value
+            run.sizes[task.name] = _size_read(slots, task)
             self._open_stage()
         status = self._advance(slots, 1)
         for passed in range(row, slots[Slot.NEXT_TASK]) if status == Status.PAUSED else ():

@@ -73,3 +73,11 @@ def build_report(
         "host_kernels": sum(bool(task.unit) for task in program.tasks),
         **memory_figures(program, sizes),
     }
+
+
+def caveats(report: Mapping[str, Any]) -> list[str]:
+    """The sentences that go with a report's estimate, wherever it is shown."""
+    notes = [f"It assumes that {assumption}." for assumption in report["assumptions"]]
+    if report["estimated_us"] is not None and not report["soc"]["is_validated"]:
+        notes.append("It is rough: the model is not calibrated on whole networks for this chip.")
+    return notes
