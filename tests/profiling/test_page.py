@@ -65,7 +65,8 @@ def test_the_charts_draw_each_task_and_buffer_to_scale(opened, branches):
     assert [box["x"] - boxes[0]["x"] for box in boxes] == pytest.approx([task["start_us"] * scale for task in tasks])
     assert len({box["y"] for box in boxes}) == branches["estimated"]["streams"] > 1
     assert len(marks(page, "roofline")) == len(tasks)
-    buffers, boxes = branches["memory"]["buffers"], marks(page, "memory")[len(branches["measured"]["tasks"]) :]
+    buffers = branches["memory"]["buffers"]
+    boxes = marks(page, "memory")[len(branches["measured"]["tasks"]) :][: len(buffers)]
     scale, bottom = boxes[0]["height"] / buffers[0]["bytes"], page.evaluate("plots.memory.bottom")
     assert [(bottom - box["y"]) / scale for box in boxes] == pytest.approx([b["offset"] + b["bytes"] for b in buffers])
     assert "not measured" in page.inner_text("#estimated")

@@ -4,21 +4,22 @@ const exactDuration = (us) => duration(us, 9);
 
 function streamTimeline() {
   const tasks = estimated.tasks.filter((task) => task.runs);
-  const lane = estimated.streams > 6 ? 20 : 30;
+  const lane = estimated.streams > 6 ? 24 : 34;
   const middle = (task) => (task.stream + 0.5) * lane;
 
   function drawEvent(plot, earlier, task) {
     const [from, to] = [plot.x(earlier.start_us + earlier.us), plot.x(task.start_us)];
     if (to < LEFT || from > plot.right) return;
     const down = Math.sign(task.stream - earlier.stream);
-    const [start, tip] = [middle(earlier), middle(task) - down * (lane / 2 - 4)];
-    const turn = tip - down * 4;
+    const [start, tip] = [middle(earlier) + down * (lane / 2 - 5), middle(task) - down * (lane / 2 - 5)];
+    const turn = tip - down * 6; // in the gap between two streams
     const left = Math.max(from, LEFT);
-    plot.line([[left, from < LEFT ? turn : start], [left, turn], [to, turn], [to, tip + down * 4]], "ink");
-    plot.line([[to - 3, tip], [to, tip + down * 4], [to + 3, tip]], "ink");
+    plot.line([[left, from < LEFT ? turn : start], [left, turn], [to, turn], [to, tip]], "ink");
+    plot.line([[to - 3, tip - down * 4], [to, tip], [to + 3, tip - down * 4]], "ink");
   }
 
-  return new ZoomingPlot($("timeline"), estimated.streams * lane + BOTTOM, $("timeline-reset"), estimated.us, (plot) => {
+  const height = estimated.streams * lane + BOTTOM;
+  return new ZoomingPlot($("timeline"), height, $("timeline-reset"), estimated.us, (plot) => {
     if (!tasks.length) return plot.message("The chip has no task to run");
     plot.axis(exactDuration);
     for (let k = 0; k < estimated.streams; k++) plot.text(`stream ${k}`, LEFT - 8, (k + 0.5) * lane, "right");
@@ -26,7 +27,7 @@ function streamTimeline() {
       const [from, to] = [plot.x(task.start_us), plot.x(task.start_us + task.us)];
       const label = task.runs > 1 ? `${task.name} ×${task.runs}` : task.name;
       plot.faded(selection.members.has(task), () =>
-        plot.box(from, to, task.stream * lane + 4, lane - 7, task.limit, "on-mark", label, { task }));
+        plot.box(from, to, task.stream * lane + 5, lane - 9, task.limit, "on-mark", label, { task }));
     }
     // Where arrows would bury the tasks, only the selected task's are drawn.
     const inView = tasks.filter((task) => task.start_us >= plot.from && task.start_us <= plot.to);
@@ -34,7 +35,7 @@ function streamTimeline() {
     for (const task of tasks) {
       for (const earlier of task.waits.map((k) => estimated.tasks[k])) {
         const isSelected = selection.members.has(task) || selection.members.has(earlier);
-        if (isSelected || !isCrowded) plot.faded(isSelected, () => drawEvent(plot, earlier, task), 0.7);
+        if (isSelected || !isCrowded) plot.faded(isSelected, () => drawEvent(plot, earlier, task), 0.55);
       }
     }
   });
@@ -94,7 +95,7 @@ function roofline() {
 
 function memoryMap() {
   const { tasks } = measured;
-  const TOP = 38; // under the strip of tasks
+  const [LIVE_TOP, LIVE_BOTTOM, TOP] = [34, 70, 82]; // the strip of live bytes, and then the addresses
   const isByTime = () => $("memory-axis").value === "time";
   const end = () => (isByTime() ? measured.stepped_us : tasks.length);
   const describeBuffer = ({ name, bytes, offset, first, last }) => describe(name, [
@@ -104,7 +105,7 @@ function memoryMap() {
     ["Last use", tasks[last].name],
   ]);
 
-  const plot = new ZoomingPlot($("memory"), memory.buffers.length ? 320 : 120, $("memory-reset"), end(), (plot) => {
+  const plot = new ZoomingPlot($("memory"), memory.buffers.length ? 340 : 140, $("memory-reset"), end(), (plot) => {
     if (!tasks.length) return plot.message("The host has no task to run");
     const starts = isByTime() ? tasks.map((task) => task.start_us) : [...tasks.keys()];
     const edges = [...starts, end()].map((value) => plot.x(value));
@@ -117,7 +118,8 @@ function memoryMap() {
     if (!memory.buffers.length) return plot.text("No workspace is needed", LEFT + 8, (TOP + plot.bottom) / 2);
 
     const y = (bytes) => plot.bottom - (bytes / memory.workspace_bytes) * (plot.bottom - TOP);
-    for (let bytes = 0; bytes <= memory.workspace_bytes; bytes += 2 ** Math.ceil(Math.log2(memory.workspace_bytes / 7))) {
+    const step = 2 ** Math.ceil(Math.log2(memory.workspace_bytes / 8));
+    for (let bytes = 0; bytes <= memory.workspace_bytes; bytes += step) {
       plot.line([[LEFT - 4, y(bytes)], [plot.right, y(bytes)]]);
       plot.text(size(bytes), LEFT - 8, y(bytes), "right");
     }
@@ -129,10 +131,13 @@ function memoryMap() {
       plot.faded(chosen.some(({ position }) => first <= position && position <= last), () =>
         plot.box(edges[first], edges[last + 1], y(offset + bytes), y(0) - y(bytes), color, "ink", name, about));
     });
-    const corners = (bytes, k) => [edges[k], edges[k + 1]].map((x) => [Math.max(x, LEFT), y(bytes)]);
-    const isInView = (k) => edges[k + 1] >= LEFT && edges[k] <= plot.right;
-    const outline = memory.live.flatMap((bytes, k) => (isInView(k) ? corners(bytes, k) : []));
-    plot.faded(false, () => plot.line(outline, "ink"), 0.75);
+    plot.text("live bytes", LEFT - 8, (LIVE_TOP + LIVE_BOTTOM) / 2, "right");
+    memory.live.forEach((bytes, k) => {
+      const [task, height] = [tasks[k], (bytes / memory.workspace_bytes) * (LIVE_BOTTOM - LIVE_TOP)];
+      const about = { task, describe: () => describe(task.name, [["Live meanwhile", size(bytes)]]) };
+      plot.faded(selection.members.has(task), () =>
+        plot.box(edges[k], edges[k + 1] + 1, LIVE_BOTTOM - height, height, "launch", "ink", "", about));
+    });
   });
   $("memory-axis").onchange = () => plot.setEnd(end());
   return plot;

@@ -9,7 +9,8 @@ function showShares(id, groups, color = () => "side", most = 6) {
     const bar = element("div", { className: "bar" });
     Object.assign(bar.style, { width: `${share * 100}%`, background: `var(--${color(name)})` });
     const figures = [duration(us), `${Math.round(share * 100)}%`];
-    return [element("span", { title: name }, name), bar, ...figures.map((x) => element("span", { className: "number" }, x))];
+    const cells = figures.map((text) => element("span", { className: "number" }, text));
+    return [element("span", { title: name }, name), bar, ...cells];
   }));
 }
 
@@ -24,9 +25,11 @@ $("inputs").textContent = [
 $("soc").textContent = estimated.soc.name;
 $("estimated-total").textContent = `≈ ${duration(estimated.us)}`;
 $("estimated-note").textContent = [
-  `From a cost model, not measured. ${plural(estimated.tasks.length, "task")} on ${plural(estimated.streams, "stream")}.`,
+  "From a cost model, not measured.",
+  `${plural(estimated.tasks.length, "task")} on ${plural(estimated.streams, "stream")}.`,
+  estimated.streams > 1 && "They overlap, so their times add up to more.",
   ...estimated.caveats,
-].join(" ");
+].filter(Boolean).join(" ");
 showShares("estimated-limits", estimated.by_limit, (limit) => limit);
 showShares("estimated-types", estimated.by_type, () => "faint");
 

@@ -56,7 +56,7 @@ class Plot {
 
   /** Calls `paint`, faintly if something else is selected. */
   faded(isSelected, paint, alpha = 1) {
-    this.pen.globalAlpha = !selection.task ? alpha : isSelected ? 1 : 0.25;
+    this.pen.globalAlpha = !selection.task ? alpha : isSelected ? 1 : 0.35;
     paint();
     this.pen.globalAlpha = 1;
   }
@@ -72,7 +72,7 @@ class Plot {
     this.marks.push({ x, y, width, height, about });
     if (width < 48 || height < 14) return;
     let shown = label.slice(-Math.floor(width / 4));
-    while (this.pen.measureText(shown).width > width - 18) shown = shown.slice(1);
+    while (shown && this.pen.measureText(shown).width > width - 18) shown = shown.slice(1);
     this.text(shown === label ? label : `…${shown}`, x + 4, y + height / 2, "left", ink);
   }
 

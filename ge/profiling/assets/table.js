@@ -29,7 +29,8 @@ function taskTable() {
     for (const other in COLUMNS) $(`tab-${other}`).setAttribute("aria-pressed", other === side);
     $("columns").replaceChildren(...COLUMNS[side].map((column) => {
       const onclick = () => sort(column, column === sortedBy ? !isDescending : Boolean(column.isNumber));
-      const cell = element("th", { className: column.isNumber ? "number" : "" }, element("button", { onclick }, column.title));
+      const button = element("button", { onclick }, column.title);
+      const cell = element("th", { className: column.isNumber ? "number" : "" }, button);
       if (column.width) cell.style.width = `${column.width}px`;
       return cell;
     }));
@@ -87,7 +88,7 @@ function taskTable() {
     $("selection").hidden = !task;
     if (task) {
       const others = [...members].slice(1).map((other) => `${other.name} (${duration(other.us)})`);
-      const title = task.side === "estimated" ? "Host tasks with its ops, measured" : "Chip tasks with its ops, estimated";
+      const title = task.side === "estimated" ? "Its ops on the host, measured" : "Its ops on the chip, estimated";
       const [heading, details] = describeTask(task, 200);
       details.append(...definitions([[title, listed(others, 20) || "none"]]));
       $("selection").replaceChildren(heading, details);
