@@ -68,8 +68,8 @@ def _grouped(tasks: Sequence[Mapping[str, Any]], key: str) -> list[dict[str, Any
         if task["us"]:
             times[task[key]].append(task["us"])
     total = sum(map(sum, times.values()))
-    groups = [{"name": name, "tasks": len(us), "us": sum(us), "share": sum(us) / total} for name, us in times.items()]
-    return sorted(groups, key=lambda group: group["us"], reverse=True)
+    ranked = sorted(times.items(), key=lambda item: -sum(item[1]))
+    return [{"name": name, "tasks": len(us), "us": sum(us), "share": sum(us) / total} for name, us in ranked]
 
 
 def _main_type(ops: Sequence[str], types: Mapping[str, str]) -> str:
