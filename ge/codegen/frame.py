@@ -64,8 +64,8 @@ def round_up(a: Count, multiple: Count) -> Count:
 def unflatten(number: Count, counts: Sequence[Count]) -> list[Count]:
     """The digits of `number`, whose last one moves fastest."""
     digits: list[Count] = []
-    for count in reversed(counts):
-        rest = quotient(number, count)
+    for place, count in reversed(list(enumerate(counts))):
+        rest = quotient(number, count) if place else 0
         digits.append(0 if isinstance(count, int) and count == 1 else number - rest * count)
         number = rest
     return digits[::-1]

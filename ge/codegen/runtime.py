@@ -22,6 +22,7 @@ from ge.device.host import Target
 from ge.graph.dtypes import BOOL, I32, I64
 
 _OPEN = 1 << 15  # in Pool.JOB, above the count of workers and below the serial number
+_CLAIMS = 12  # of blocks, for each thread. An atomic claim waits for all the stores before it.
 _SPINS = 400  # about 10 us, and then waiting yields the core, since pure spinning collapses on shared cores
 _YIELDS = 3000  # about a millisecond, and then a worker sleeps
 
@@ -53,12 +54,14 @@ def _worker(pool: Ptr, number: Val) -> Ptr:
 
 def _take_blocks(f: Function, pool: Ptr, number: Val, scratch: Val) -> None:
     kernel, slots, arguments, threads = (pool[word] for word in (Pool.KERNEL, Pool.SLOTS, Pool.ARGUMENTS, Pool.THREADS))
+    at_once = pool[Pool.BLOCKS_AT_ONCE]
     with f.loop(number, number + threads) as turn:
         share = _worker(pool, turn % threads)
         with f.forever() as loop:
-            block = f.update("add", share + Worker.NEXT_BLOCK, 1)
-            loop.leave_if(block >= share[Worker.END_BLOCK])
-            f.call(kernel, slots, arguments, block, scratch)
+            first, end = f.update("add", share + Worker.NEXT_BLOCK, at_once), share[Worker.END_BLOCK]
+            loop.leave_if(first >= end)
+            with f.loop(first, (first + at_once).at_most(end)) as block:
+                f.call(kernel, slots, arguments, block, scratch)
 
 
 def _run_job(f: Function, pool: Ptr, slots: Ptr, kernel: Val, arguments: Val, blocks: Val) -> None:
@@ -66,6 +69,7 @@ def _run_job(f: Function, pool: Ptr, slots: Ptr, kernel: Val, arguments: Val, bl
     with f.loop(0, threads) as number:
         _worker(pool, number)[Worker.NEXT_BLOCK] = (blocks * number + threads - 1) // threads
         _worker(pool, number)[Worker.END_BLOCK] = (blocks * (number + 1) + threads - 1) // threads
+    pool[Pool.BLOCKS_AT_ONCE] = (blocks // (threads * _CLAIMS)).at_least(1)
     pool[Pool.KERNEL], pool[Pool.SLOTS], pool[Pool.ARGUMENTS] = kernel, slots.address, arguments
     f.update("add", pool + Pool.JOB, 3 * _OPEN)
     with f.loop(1, threads.at_most(blocks)) as number:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -18,7 +19,7 @@ from ge.graph.dims import Symbol
 from ge.graph.dtypes import BOOL
 
 _PARALLEL_WORK = 160_000  # less is done sooner by one thread
-_BLOCK_WORK = 64_000
+_BLOCK_WORK = 80_000
 _STAGE_ROWS, _STAGE_COLUMNS = 128, 64
 _MAX_STAGED = 4
 _PREFETCH_BYTES = 4096
@@ -51,22 +52,25 @@ def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples
     if frame.is_whole:
         return [Span(variable, 0, length) for variable, length in zip(nest, lengths, strict=True)]
     points, work = frame.count(volume(nest)), frame.count(lanes.work_per_point(kernel))
-    room = greater(choose(points * work < _PARALLEL_WORK, points, quotient(_BLOCK_WORK, work)), 1)
+    # Every block works this out again, so what does not depend on symbolic sizes must stay out of their way.
+    is_small = points * work < _PARALLEL_WORK
+    room = greater(quotient(_BLOCK_WORK, work), 1)
     sizes: list[Count] = []
     counts: list[Count] = []
     for variable, length in zip(reversed(nest), reversed(lengths), strict=True):
-        pieces = greater(ceil_quotient(length, room), 1)
-        size = greater(round_up(ceil_quotient(length, pieces), multiples.get(variable, 1)), 1)
+        size = multiple = multiples.get(variable, 1)
+        if not isinstance(room, int) or room > multiple:
+            size = greater(round_up(ceil_quotient(length, greater(ceil_quotient(length, room), 1)), multiple), 1)
         sizes.insert(0, size)
         counts.insert(0, ceil_quotient(length, size))
-        room = greater(quotient(room, greater(lesser(size, length), 1)), 1)
-    total: Count = 1
-    for count in counts:
-        total = total * count
-    corner = unflatten(frame.block_of(total), counts)
+        if not isinstance(room, int) or room > 1:
+            room = greater(quotient(room, greater(lesser(size, length), 1)), 1)
+    corner = unflatten(frame.block_of(choose(is_small, lesser(points, 1), math.prod(counts))), counts)
     return [
-        Span(variable, at * size, lesser(at * size + size, length))
-        for variable, at, size, length in zip(nest, corner, sizes, lengths, strict=True)
+        Span(variable, 0, length)
+        if is_small is True or (isinstance(count, int) and count == 1)
+        else Span(variable, at * size, choose(is_small, length, lesser(at * size + size, length)))
+        for variable, at, size, count, length in zip(nest, corner, sizes, counts, lengths, strict=True)
     ]
 
 

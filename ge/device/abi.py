@@ -77,6 +77,7 @@ class Pool(enum.IntEnum):
     KERNEL = JOB + 1
     SLOTS = JOB + 2
     ARGUMENTS = JOB + 3
+    BLOCKS_AT_ONCE = JOB + 4
     WORKERS = 2 * LINE_WORDS
 
 
