@@ -242,8 +242,7 @@ def test_a_run_allocates_what_the_report_says():
 @pytest.mark.parametrize("compile_with", [ge.compile, ge.estimate])
 def test_a_model_too_large_for_the_chip_is_refused(compile_with):
     def function(a):
-        scores = es.SoftmaxV2(a @ a.T)
-        return scores @ a
+        return np.tanh(a @ a.T) @ a
 
     graph = ge.jit(function).trace(np.zeros((40_000, 8), np.float32))
     with pytest.raises(MemoryError, match=r"needs 6,402,560,000 bytes.*Ascend310B4 has 4,294,967,296") as caught:
