@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from ge.graph import dtypes
-from ge.graph.ir import Value
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
 from ge.ops.tensor import Tensor
@@ -68,21 +67,13 @@ def resolve_select(match: Match, condition: Tensor, a: Tensor, b: Tensor) -> Ten
     return None if flag is None else p.broadcast(a if flag else b, match.type.shape)
 
 
-def _scalar_behind(match: Match, value: Value) -> Value:
-    """The scalar that `value` repeats, or else `value` itself."""
-    source = value.node.inputs[0] if value.node.type == "view" else value
-    if source is not value and source.node.type == "Const" and source.type.shape and source.type.size == 1:
-        return match.scope.add_constant(source.node.attrs["value"].reshape(()))
-    return value if source.type.shape else source
-
-
 @rule()
 def use_scalar_directly(match: Match) -> Tensor | None:
     """An elementwise op takes a scalar as it is, which lets the other rules see it."""
     primitive = OPS.get(match.node.type)
     if not isinstance(primitive, p.Elementwise):
         return None
-    values = [_scalar_behind(match, value) for value in match.node.inputs]
+    values = [v.node.inputs[0] if v.node.type == "view" and not v.node.attrs["index"] else v for v in match.node.inputs]
     if values == list(match.node.inputs):
         return None
     result = primitive(*(Tensor(match.scope, value) for value in values), **match.node.attrs)
