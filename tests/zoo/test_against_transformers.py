@@ -110,7 +110,7 @@ def test_smollm2_gives_the_same_64_greedy_tokens_and_the_same_text():
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
     reference, chat = (
         AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32),
-        Chat(SMOLLM2, context_length=256),
+        Chat(SMOLLM2),
     )
     for prompt in PROMPTS:
         messages = [{"role": "user", "content": prompt}]

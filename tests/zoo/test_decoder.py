@@ -57,7 +57,6 @@ def test_generating_neither_copies_the_cache_nor_compiles_again(decoder):
 def test_a_decode_step_has_no_room_for_a_copy_of_the_cache(tmp_path):
     decoder = Decoder(checkpoints.write(tmp_path, max_position_embeddings=1 << 14))
     keys = decoder._cache[0][0]
-    # Even unfused, the scores and their softmax are only half of this.
     assert decoder.compile().report({"tokens": [1]})["workspace_bytes"] < keys.nbytes
 
 
@@ -110,6 +109,16 @@ def test_bad_tokens_are_refused_at_once(decoder, tokens, builtin, message):
     with pytest.raises(ge.GEError, match=message) as caught:
         decoder.generate(tokens)
     assert isinstance(caught.value, builtin)
+
+
+def test_int8_stores_less_and_stays_close(tmp_path):
+    weights = checkpoints.tensors()
+    weights["model.embed_tokens.weight"] = np.tile(weights["model.embed_tokens.weight"], (16, 1))
+    folder = checkpoints.write(tmp_path, weights, vocab_size=16 * 264)
+    decoder = Decoder(folder, int8=True)
+    expected = uncompiled_logits(decoder, TOKENS[:9])
+    assert 1e-4 < abs(decoder.logits(TOKENS[:9]) - expected).max() / abs(expected).max() < 0.1
+    assert decoder.compile().report()["weight_bytes"] < sum(array.nbytes for array in weights.values())
 
 
 def test_weights_are_referenced_in_their_file(tmp_path, monkeypatch):
