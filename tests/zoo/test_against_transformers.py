@@ -114,12 +114,13 @@ def test_smollm2_gives_the_same_64_greedy_tokens_and_the_same_text():
     )
     for prompt in PROMPTS:
         messages = [{"role": "user", "content": prompt}]
-        inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
-        ids = inputs["input_ids"][0].tolist()
-        expected = reference.generate(**inputs, do_sample=False, max_new_tokens=64)[0, len(ids) :].tolist()
-        assert len(expected) == 64
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         assert chat._encode(messages) == ids
-        assert list(chat.decoder.generate(ids, 64)) == expected
+        tokens = list(chat.decoder.generate(ids, 64))
+        # If each token is the reference's best after those before it, its greedy path is the same. This takes one pass.
+        with torch.no_grad():
+            expected = reference(torch.tensor([ids + tokens[:-1]]), logits_to_keep=64).logits[0].argmax(-1).tolist()
+        assert tokens == expected and chat._end_tokens.isdisjoint(tokens)
     assert chat.reply(prompt, 16) == tokenizer.decode(expected[:16])
     assert "Paris" in chat.reply("What is the capital of France?", 64)
     assert chat.statistics.stop == "end_token" and chat.statistics.reused_tokens >= len(ids)
