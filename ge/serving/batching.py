@@ -73,7 +73,9 @@ class Batcher:
         self._model = model
         batch = _batch_size(model)
         self.is_fixed = isinstance(batch, int)
-        spans = [(batch, batch)] if isinstance(batch, int) else [x[0] for x in model._options.input_ranges.values()]
+        spans: list[tuple[int, int]] = [axes[0] for axes in model._options.input_ranges.values()]
+        if isinstance(batch, int):
+            spans.append((batch, batch))
         if gears := model._gears():
             spans.append((1, max(shape[0] for gear in gears for shape in gear.values())))
         self.least = max([1, *(low for low, _ in spans)])

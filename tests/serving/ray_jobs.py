@@ -5,7 +5,9 @@ import os
 import runpy
 import signal
 import sys
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -47,9 +49,10 @@ def check_killed_worker(ray):
     """The later rows are of several lengths."""
     inputs = [embed_inputs(k, rows=1, length=3 + k % 3 * (k > ROWS // 2)) for k in range(ROWS)]
     items = [{"id": k, "ids": ids[0], "scale": scale[0]} for k, (ids, scale) in enumerate(inputs)]
-    ray_data._Worker = MortalWorker
     dataset = ray.data.from_items(items, override_num_blocks=6)
-    rows = predict(dataset, ge.load("embed.om"), batch_size=16, num_cpus=3, workers=1).take_all()
+    with mock.patch.object(ray_data, "_Worker", MortalWorker):
+        job = predict(dataset, ge.load("embed.om"), batch_size=16, num_cpus=3, workers=1)
+    rows = job.take_all()
     assert sorted(row["id"] for row in rows) == list(range(ROWS))
     for row in rows:
         assert row.keys() == {"id", "total", "vectors"}
@@ -73,7 +76,17 @@ def main():
     check_isolated()
     import ray
 
-    ray.init(address="local", include_dashboard=False, num_cpus=4, object_store_memory=200 << 20)
+    # Ray gives its agents a fixed 15 seconds to choose their ports, too few on a busy machine. Here any port is free.
+    names = ["metrics_agent_port", "dashboard_agent_listen_port", "runtime_env_agent_port"]
+    parameters = partial(ray._private.parameter.RayParams, **{name: 7001 + k for k, name in enumerate(names)})
+    with mock.patch.object(ray._private.parameter, "RayParams", parameters):
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            num_cpus=4,
+            object_store_memory=200 << 20,
+            _metrics_export_port=7000,
+        )
     try:
         check_example()
         check_killed_worker(ray)

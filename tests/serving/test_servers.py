@@ -54,5 +54,6 @@ def test_ray(folder):
         # With an empty kernel cache, a worker that compiled anything would have to import Numba.
         variables |= {"HOME": str(folder), "GE_CACHE_DIR": str(folder / "cache")}
         variables |= {"RAY_agent_register_timeout_ms": "300000", "RAY_worker_register_timeout_seconds": "300"}
+        variables |= {"RAY_raylet_start_wait_time_s": "300"}
         variables |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}  # a lighter start
         run_isolated(sys.executable, "-m", "tests.serving.ray_jobs", folder=folder, **variables)
