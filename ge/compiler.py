@@ -26,7 +26,17 @@ from ge.ops.custom import expanded
 from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
-from ge.passes import PassStage, attention, batch_norm, interface, narrowing, quantization, tied_weights, winograd
+from ge.passes import (
+    PassStage,
+    attention,
+    batch_norm,
+    interface,
+    narrowing,
+    quantization,
+    tied_weights,
+    winograd,
+    zero_points,
+)
 from ge.passes.builtin import simplify
 from ge.passes.dumps import EVERY_STAGE, Dumps
 from ge.passes.folding import fold_ops
@@ -69,7 +79,7 @@ def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Du
         tuned = winograd.apply(tuned) if options.disabled_passes.enables(winograd.NAME) else tuned
         primitives = lower(tuned)
         dumps.stage("AfterLowering", primitives, EVERY_STAGE)
-        primitives = simplify(primitives)
+        primitives = simplify(zero_points.apply(primitives))
         primitives = attention.apply(primitives) if options.disabled_passes.enables(attention.NAME) else primitives
         dumps.stage("AfterBuiltinPasses", primitives, EVERY_STAGE)
         log.debug("after the built-in passes:\n%s", primitives)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from ge.codegen import packing, panels, segments
+from ge.codegen import byte_products, packing, panels, segments
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.function import either, when
 from ge.codegen.lanes import Body
@@ -72,14 +72,17 @@ class _Gemm:
         self.tile = Tile.of(self.dtype, frame.target)
         self.depth = frame.count(extent(self.k))
         a = self.product.args[0]
-        self.direct = segments.find(a.detail.offset, self.k) if a.op == "load" else None
+        self.word = self.dtype.itemsize // a.dtype.itemsize  # how much of the depth one lane takes at a time
+        self.itemsize = (a if kernel.is_packed else self.product).dtype.itemsize  # in the panels
+        direct = segments.find(a.detail.offset, self.k) if a.op == "load" else None
+        self.direct = direct if direct and dims.mod(direct.length, self.word) == 0 else None
         self.segments = self.direct or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
         self.group = self.tile.rows if self.direct else _PACKED_ROWS  # rows between epilogues
 
         # Columns are shared out in whole tiles. A low one takes a single panel.
         self.width = self.tile.columns * choose(frame.count(extent(self.m)) < self.tile.rows, 1, self.tile.panels)
 
-        self.max_depth = _DEPTH_BYTES // self.tile.panels // self.dtype.itemsize
+        self.max_depth = _DEPTH_BYTES // self.tile.panels // self.itemsize
         self.length, count = frame.count(self.segments.length), frame.count(extent(self.segments.number))
         self.parts = greater(ceil_quotient(self.length, self.max_depth), 1)  # of a segment
         self.part = greater(round_up(ceil_quotient(self.length, self.parts), 32), 32)
@@ -95,7 +98,7 @@ class _Gemm:
     def _pieces(self, rows: Count, panel_count: Count, wanted: Count) -> tuple[Count, Count]:
         """Into how many pieces to cut the rows and the panels of one product, to have about `wanted` blocks."""
         threads = choose(wanted > 1, self.frame.threads, 1)
-        panel_bytes = self.chunk * (self.width * self.dtype.itemsize)
+        panel_bytes = self.chunk * (self.width * self.itemsize)
         # With few rows, half the room is left for the next block's panels, which would else be waited for.
         room = choose(rows >= _BLOCK_ROWS, _PANEL_BYTES, _PANEL_BYTES // 2)
         most_panels = lesser(greater(quotient(room, panel_bytes), 1), quotient(self.c_pitch, self.width))
@@ -163,7 +166,7 @@ class _Gemm:
                 a = self._left(point, group, chunk)
                 c = self.c + choose(self.chunks > 1, (row - rows.start) * self.c_pitch, 0)
                 done = number * groups + quotient(row - rows.start, self.group)
-                a_bytes = choose(self.chunks > 1, 0, self.group * self.depth * self.dtype.itemsize) if is_dense else 0
+                a_bytes = choose(self.chunks > 1, 0, self.group * self.depth * a.dtype.itemsize) if is_dense else 0
                 operands = Operands(
                     a=a,
                     row_offsets=self.row_offsets,
@@ -171,12 +174,12 @@ class _Gemm:
                     segments=value(chunk.segments.stop - chunk.segments.start),
                     b=b.first,
                     b_pitch=value(b.row_pitch),
-                    panel_pitch=value(b.panel_pitch),
+                    panel_pitch=value(quotient(b.panel_pitch, self.word)),
                     c=c,
                     c_pitch=value(self.c_pitch),
                     rows=value(group.stop - row),
                     columns=value(columns.stop - columns.start),
-                    depth=value(chunk.within.stop - chunk.within.start),
+                    depth=value(ceil_quotient(chunk.within.stop - chunk.within.start, self.word)),
                     accumulates=value(number),
                     next_a=a + (self.row_offsets[0] + self.group * self.depth),
                     next_a_bytes=value(a_bytes),
@@ -196,7 +199,7 @@ class _Gemm:
             self.row_offsets[position] = offset
         if self.direct:
             return self.frame.pointers[a.detail.buffer] + chunk.within.start
-        packed = self.frame.scratch(self.dtype, self.group * (self.max_depth + padding))
+        packed = self.frame.scratch(a.dtype, self.group * (self.max_depth + padding))
         copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunk + padding)
         return packed
 
@@ -204,7 +207,9 @@ class _Gemm:
         b, width = self.product.args[1], self.tile.columns
         if self.kernel.is_packed:
             return Panels(
-                panels.origin(point, packing.panel_load(self.kernel), depth, columns), width, self.depth * width
+                panels.origin(point, packing.panel_load(self.kernel), depth, columns),
+                width,
+                round_up(self.depth, self.word) * width,
             )
         return panels.of(point, b, depth, columns, self.m, self._room)
 
@@ -218,6 +223,10 @@ class _Gemm:
 
     def _widened(self, point: Point, b: Panels, count: Count, depth: Count, rows: Count) -> tuple[Panels, Count]:
         """Narrow weights are widened here if many rows will use them, and else in registers. Says whether it did."""
+        if self.word > 1:
+            return b if self.kernel.is_packed else byte_products.squeezed(
+                point.frame.f, b, count, depth, self._room
+            ), True
         if b.first.dtype == self.dtype:
             return b, True
         is_widened = rows > FEW_ROWS

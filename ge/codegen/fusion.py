@@ -22,6 +22,7 @@ from ge.codegen.loops import Address, Kernel, nominal, variables, volume
 from ge.codegen.reductions import starves_threads
 from ge.graph import dims, index_maps
 from ge.graph.dims import Dim, Shape, Symbol
+from ge.graph.dtypes import BYTES
 from ge.graph.index_maps import LOOKUP
 from ge.graph.ir import Graph, Node, Value
 from ge.log import log
@@ -372,10 +373,9 @@ class _Fuser:
         reads = [Read(element.value, _offset(element))]
         while len(reads) < _MAX_STEPS:
             value, node = element.value, element.value.node
-            # A cast of something costly is better fused into that.
-            is_applied = (node.type == "cast" and self.costs[value] <= _TRIVIAL_COST) or (
-                may_scale and _is_scaling(node)
-            )
+            # A cast of something costly is better fused into that, unless it widens bytes.
+            is_cast = node.type == "cast" and (self.costs[value] <= _TRIVIAL_COST or node.inputs[0].type.dtype in BYTES)
+            is_applied = is_cast or (may_scale and _is_scaling(node))
             if not (is_applied or node.type in _MOVES) or index_maps.is_tangled((element := _source_of(element)).at):
                 break
             reads.append(Read(element.value, _offset(element), (node,) * is_applied + reads[-1].nodes))

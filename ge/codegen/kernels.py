@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from ge.codegen import attention, cache, cube, custom_code, nests, packing, sort, tiles, vector
+from ge.codegen import attention, byte_products, cache, cube, custom_code, nests, packing, sort, tiles, vector
 from ge.codegen.bursts import Burst
 from ge.codegen.frame import Frame, Parameter, kernel_function
 from ge.codegen.loops import Address, Kernel, extent
@@ -20,7 +20,7 @@ from ge.device.loader import ObjectCode
 from ge.device.program import Packing, Raises
 from ge.graph import dims
 from ge.graph.constants import Array
-from ge.graph.dtypes import I64, DType
+from ge.graph.dtypes import BYTES, I64, DType
 from ge.graph.ir import Node, TensorType
 from ge.log import log
 from ge.passes import dumps
@@ -105,7 +105,11 @@ class KernelSet:
 
     def _tiles(self, kernel: Kernel) -> cube.TileFunctions:
         """Only those that the kernel may call."""
-        dtype, rows = kernel.products[0].dtype, extent(kernel.nest[-2])
+        (product,) = kernel.products
+        if (left := product.args[0].dtype) in BYTES:
+            emit = partial(byte_products.emit_tile, left, product.detail.combine == byte_products.IN_PAIRS)
+            return cube.TileFunctions(self._function(f"register tile of {left}, {product.detail.combine}", emit), "")
+        dtype, rows = product.dtype, extent(kernel.nest[-2])
         stored = packing.panel_load(kernel).dtype if kernel.is_packed else dtype
         is_few = stored != dtype and isinstance(rows, int) and rows <= cube.FEW_ROWS
         is_many = stored == dtype or (isinstance(rows, int) and not is_few)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.codegen import nests
+from ge.codegen import byte_products, nests
 from ge.codegen.loops import Address, Kernel, Nest, Store, Term, Terms, extent, nominal, variables, walk
 from ge.codegen.tiles import Tile
 from ge.device.host import Target
@@ -88,9 +88,14 @@ def arrange(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel
     batch = [variable for variable in kernel.nest if variable not in (*rows, n)]
     (k,) = product.detail.nest
     is_packed = k in b.free and _is_packable(b)
+    in_bytes, fold = byte_products.right_dtype(a, b, target), product.detail
     if is_packed:
-        b = _pack(b, (*(variable for variable in batch if variable in b.free), k, n), target, add_constant)
-    swapped = Terms().make("dot", product.dtype, (a, b), product.detail)
+        b = _pack(b, (*(variable for variable in batch if variable in b.free), k, n), target, add_constant, in_bytes)
+    if in_bytes is not None:
+        (a,) = a.args
+        if is_packed and byte_products.pairs_fit(_load_under(b).detail.buffer.contents):
+            fold = fold._replace(combine=byte_products.IN_PAIRS)
+    swapped = Terms().make("dot", product.dtype, (a, b), fold)
     kernel = kernel.rewritten(swap={product: swapped})
     kernel = replace(kernel, nest=(*batch, *(rows or [Symbol("#m", 1)]), n), is_packed=is_packed)
     return nests.fuse(kernel, rows) if len(rows) > 1 else kernel
@@ -150,17 +155,18 @@ def _in_panels(values: Array, casts: Sequence[DType], width: int) -> Array:
     return packed
 
 
-def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Term:
+def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant, in_bytes: DType | None) -> Term:
     """A load of the same values from [batch..., panel, k, column within the panel], padded with zeros.
 
     The panels are narrower than float32 if that loses nothing, and then the load is followed by a cast.
+    With `in_bytes`, they have that dtype, and are [batch..., panel, word, column, byte within the word].
     """
     load, width = _load_under(b), Tile.of(b.dtype, target).columns
     source, packing = load.detail.buffer.contents, _as_permutation(load, axes)
     shape: Any = tuple(map(extent, axes))
     offset = _over_axes(load, axes)
     casts = tuple(term.dtype for term in walk([b]))
-    key = (content_key(source), offset, shape, casts, width)
+    key = (content_key(source), offset, shape, casts, width, str(in_bytes))
     if b.dtype == F32 and casts[-2:-1] and casts[-2] in NARROW:
         casts = casts[:-1]
     packed = _packed.get(key)
@@ -170,7 +176,8 @@ def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Ter
         else:
             values = index_maps.take(source.reshape(-1), [offset], shape)
         narrowed = [_narrowest(source if packing else values)] if casts == (F32,) else []
-        packed = _packed[key] = _in_panels(values, [*casts, *narrowed], width)
+        packed = _in_panels(values, [*casts, *narrowed] if in_bytes is None else [*casts[:-1], in_bytes], width)
+        packed = _packed[key] = packed if in_bytes is None else byte_products.in_words(packed)
         weakref.finalize(packed, lambda keep: None, source)  # the key may hold the id of `source`
         release(source)
     *batch, k, n = axes
@@ -180,8 +187,10 @@ def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Ter
 
 
 def _panel_load(buffer: Any, at: Sequence[Dim], dtype: DType, lookups: Sequence[Term] = ()) -> Term:
-    (*batch, k, n), width = at, buffer.type.shape[-1]
-    place = dims.flatten([*batch, n // width, k, n % width], buffer.type.shape)
+    *batch, k, n = at
+    shape = buffer.type.shape[: len(at) + 1]
+    width, word = shape[-1], math.prod(buffer.type.shape[len(shape) :])
+    place = dims.flatten([*batch, n // width, k // word, n % width, k % word], (*shape, word))
     load = Terms().make("load", buffer.type.dtype, lookups, Address(buffer, place))
     return load if load.dtype == dtype else Terms().make("cast", dtype, [load])
 

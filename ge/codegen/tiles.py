@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
@@ -16,6 +16,7 @@ from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import I64, U8, DType
 
 Table: TypeAlias = Ptr  # of int64
+Multiply: TypeAlias = Callable[[Function, list[Ptr], Sequence[Ptr], dict[tuple[int, int], Variable]], None]
 
 _UNROLL = 8
 _LOW_ROWS = 4  # with no more, a tile waits for memory
@@ -99,7 +100,13 @@ def _fetch_ahead(tile: Tile, vectors: Sequence[Ptr], turn: int) -> None:
 
 
 def _emit_tiles(
-    f: Function, tile: Tile, x: Operands, row: Val, panels: tuple[Val | int, Val], prefetchers: list[_Prefetcher]
+    f: Function,
+    tile: Tile,
+    x: Operands,
+    row: Val,
+    panels: tuple[Val | int, Val],
+    prefetchers: list[_Prefetcher],
+    multiply: Multiply,
 ) -> None:
     """One row of tiles over a range of panels. `tile` may be lower or narrower than the target's own."""
     lanes, height, width = full(tile.lanes), tile.rows, Tile.of(x.c.dtype, f.target).columns
@@ -111,7 +118,9 @@ def _emit_tiles(
         c = x.c + (row * x.c_pitch + panel * width)
         sums = [{place: Variable(constant(f.b, 0, x.c.dtype, tile.lanes)) for place in places} for _ in range(copies)]
         with f.loop(0, x.segments) as segment:
-            a_rows = [x.a + (x.row_offsets[row + r] + x.segment_offsets[segment]) for r in range(height)]
+            a_rows = [
+                (x.a + (x.row_offsets[row + r] + x.segment_offsets[segment])).view(c.dtype) for r in range(height)
+            ]
             b = [x.b + ((panel + k) * x.panel_pitch + segment * x.depth * x.b_pitch) for k in range(tile.panels)]
 
             def vectors_at(k: Val, b: list[Ptr] = b) -> list[Ptr]:
@@ -123,9 +132,9 @@ def _emit_tiles(
                     prefetcher.step()
                 for turn in range(unroll):
                     _fetch_ahead(tile, vectors := vectors_at(k + turn), turn)
-                    _multiply(f, [a + (k + turn) for a in a_rows], vectors, sums[turn % copies])
+                    multiply(f, [a + (k + turn) for a in a_rows], vectors, sums[turn % copies])
             with f.loop(whole, x.depth) as k:
-                _multiply(f, [a + k for a in a_rows], vectors_at(k), sums[0])
+                multiply(f, [a + k for a in a_rows], vectors_at(k), sums[0])
         for place, total in sums[0].items():
             for others in sums[1:]:
                 total.set(total.get() + others[place].get())
@@ -136,10 +145,14 @@ def _emit_tiles(
             (c + (x.c_pitch * r + v * tile.lanes)).store(total.get(), lanes)
 
 
-def emit(dtype: DType, right: DType, name: str, target: Target) -> ir.Module:
-    """`right` is the dtype that the panels are stored in."""
+def emit(
+    dtype: DType, right: DType, name: str, target: Target, left: DType | None = None, multiply: Multiply = _multiply
+) -> ir.Module:
+    """`right` is the dtype that the panels are stored in, and `left` that which the offsets into `a` count."""
     kinds = [
-        right if field == "b" else {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__]
+        {"a": dtype if left is None else left, "b": right}.get(
+            field, {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__]
+        )
         for field, hint in Operands.__annotations__.items()
     ]
     f, tile = Function(name, kinds, target), Tile.of(dtype, target)
@@ -151,11 +164,11 @@ def emit(dtype: DType, right: DType, name: str, target: Target) -> ir.Module:
     whole = x.rows - x.rows % tile.rows
     single, paired = tile._replace(panels=1), wide_panels & -tile.panels
     with f.loop(0, whole, tile.rows) as row:
-        _emit_tiles(f, tile, x, row, (0, paired), prefetchers)
+        _emit_tiles(f, tile, x, row, (0, paired), prefetchers, multiply)
         if tile.panels > 1:
-            _emit_tiles(f, single, x, row, (paired, wide_panels), prefetchers)
-        _emit_tiles(f, single._replace(vectors=tile.vectors // 2), x, row, (wide_panels, panels), prefetchers)
+            _emit_tiles(f, single, x, row, (paired, wide_panels), prefetchers, multiply)
+        _emit_tiles(f, single._replace(vectors=tile.vectors // 2), x, row, (wide_panels, panels), prefetchers, multiply)
     for height in range(1, tile.rows):
         with when((x.rows - whole).eq(height)):
-            _emit_tiles(f, single._replace(rows=height), x, whole, (0, panels), prefetchers)
+            _emit_tiles(f, single._replace(rows=height), x, whole, (0, panels), prefetchers, multiply)
     return f.finish()

@@ -96,7 +96,8 @@ class Packing(NamedTuple):
     """How packed weights hold every element of `source` once, so that a file need not store both.
 
     `source.reshape(split).transpose(order).reshape(matrices)` is [batch..., k, n]. Its last axis is padded with zeros
-    and cut into panels, and the packed array is [batch..., panel, k, column within the panel].
+    and cut into panels, and the packed array is [batch..., panel, k, column within the panel]. For a product of
+    bytes, k is padded and cut too, and it is [batch..., panel, word, column, byte within the word].
     """
 
     source: Array

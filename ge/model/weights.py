@@ -56,11 +56,11 @@ class Weight:
 
 
 def _unpacking(packed: Array, packing: Packing, constant: Array) -> tuple[Step, ...]:
-    *batch, panels, k, width = packed.shape
-    rank = len(batch)
+    rank = len(packing.matrices) - 2
+    batch, (panels, k, width, *word) = packed.shape[:rank], packed.shape[rank:]
     steps: tuple[Step, ...] = (
-        ("transpose", [*range(rank), rank + 1, rank, rank + 2]),
-        ("reshape", [*batch, k, panels * width]),
+        ("transpose", [*range(rank), rank + 1, *range(rank + 3, packed.ndim), rank, rank + 2]),
+        ("reshape", [*batch, k * math.prod(word), panels * width]),
         ("crop", packing.matrices),
         ("reshape", [packing.split[axis] for axis in packing.order]),
         ("transpose", np.argsort(packing.order).tolist()),

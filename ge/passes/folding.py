@@ -9,7 +9,7 @@ import numpy as np
 
 from ge.graph import index_maps
 from ge.graph.constants import Array, content_key
-from ge.graph.dtypes import BOOL, F32, F64, NARROW
+from ge.graph.dtypes import BOOL, F32, F64, I32, NARROW
 from ge.graph.ir import Graph, Node, Value, map_operands
 from ge.ops import primitives as p
 from ge.ops.operands import OPS
@@ -71,7 +71,7 @@ def fold_constants(match: Match) -> Tensor | None:
         return None
     arrays[node.outputs[0]] = array
     # A narrow weight is widened as it is loaded, rather than stored again at several times the size.
-    widens = node.type == "cast" and node.inputs[0].type.dtype in NARROW and match.type.dtype in (F32, F64)
+    widens = node.type == "cast" and node.inputs[0].type.dtype in NARROW and match.type.dtype in (F32, F64, I32)
     if (node.type in _LAZY and array.ndim) or (widens and _compact(array).size > 1):
         return None
     compact = _compact(array)

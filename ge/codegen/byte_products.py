@@ -1,0 +1,137 @@
+"""Exact products of unsigned and signed bytes.
+
+Four bytes along the depth make a word, in the left operand's rows and in the right one's panels. To the register
+tile, this is a product of int32 matrices that is a quarter as deep, with another way to multiply two words.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import numpy as np
+from llvmlite import ir
+
+from ge.codegen import tiles
+from ge.codegen.frame import Count, ceil_quotient, choose, lesser
+from ge.codegen.function import Function, Variable
+from ge.codegen.loops import Term
+from ge.codegen.panels import Panels
+from ge.codegen.values import Ptr, Val, constant, full, llvm_type
+from ge.device.host import Target
+from ge.graph.constants import Array, aligned_empty
+from ge.graph.dtypes import BYTES, I8, I16, I32, U8, U16, DType
+from ge.passes.zero_points import fits
+
+WORD = 4
+IN_PAIRS = "add_in_pairs"  # how a dot combines, if no two neighbouring products can add up to more than an int16
+
+_OTHER_SIGN = {U8: I8, I8: U8}
+
+
+def is_supported(target: Target) -> bool:
+    return target.is_x86 and ("avx512bw" if target.vector_bytes == 64 else "ssse3") in target.features
+
+
+def _has_vnni(target: Target) -> bool:
+    return {64: "avx512vnni", 32: "avxvnni"}.get(target.vector_bytes) in target.features
+
+
+def right_dtype(a: Term, b: Term, target: Target) -> DType | None:
+    """The bytes that `b` consists of, if `a` consists of the other kind, and the target can multiply them."""
+    if not is_supported(target) or a.dtype != I32 or a.op != "cast" or a.args[0].dtype not in BYTES:
+        return None
+    wanted = _OTHER_SIGN[a.args[0].dtype]
+    if b.op == "cast":
+        return wanted if b.args[0].dtype == wanted else None
+    contents = b.detail.buffer.contents if b.op == "load" else None
+    return wanted if contents is not None and fits(contents, wanted) else None
+
+
+def in_words(panels: Array) -> Array:
+    """[..., k, column] as [..., word, column, byte], padded with zeros."""
+    *outer, depth, width = panels.shape
+    words = aligned_empty((*outer, -(-depth // WORD), width, WORD), panels.dtype)
+    words[..., -1:, :, :] = 0
+    for byte in range(WORD):
+        rows = panels[..., byte::WORD, :]
+        words[..., : rows.shape[-2], :, byte] = rows
+    return words
+
+
+def pairs_fit(words: Array) -> bool:
+    """Whether each pair of these weights, times any two bytes of the other kind, stays within an int16."""
+    # Two weights of opposite signs are at their worst alone, and one product always fits.
+    sums = np.add(words[..., ::2], words[..., 1::2], dtype=I16)
+    return bool(abs(sums).max(initial=0) <= 2**15 // (255 if words.dtype == I8 else 128))
+
+
+def squeezed(f: Function, wide: Panels, count: Count, depth: Count, room: Panels) -> Panels:
+    """Panels of int32, as words in `room`, which may be where they lie."""
+    lanes = full(room.row_pitch)
+    with f.loop(0, count) as panel, f.loop(0, ceil_quotient(depth, WORD)) as word:
+        parts = []
+        for byte in range(WORD):
+            k = word * WORD + byte
+            row = (wide.first + (panel * wide.panel_pitch + lesser(k, depth - 1) * wide.row_pitch)).load(lanes)
+            parts.append((row & choose(k < depth, 0xFF, 0).to(I32)) << 8 * byte)
+        (room.first + (panel * room.panel_pitch + word * lanes.width)).store(reduce(operator.or_, parts), lanes)
+    return Panels(room.first.view(U8), room.row_pitch, room.panel_pitch * WORD)
+
+
+def _as(x: Val, dtype: DType) -> Val:
+    """The same register, in lanes of another size."""
+    return Val(x.b, x.b.bitcast(x.ir, llvm_type(dtype, x.width * x.dtype.itemsize // dtype.itemsize)), dtype)
+
+
+def _add_neighbours(x: Val, y: Val) -> Val:
+    """The sums of neighbouring products, in lanes twice as wide. Of bytes, `x` is unsigned, and the sums saturate."""
+    size, is_bytes = x.b.target.vector_bytes, x.dtype in BYTES
+    name = {
+        64: ("avx512.pmaddw.d.512", "avx512.pmaddubs.w.512"),
+        32: ("avx2.pmadd.wd", "avx2.pmadd.ub.sw"),
+        16: ("sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"),
+    }[size][is_bytes]
+    dtype = I16 if is_bytes else I32
+    return Val(x.b, x.b.declared(f"llvm.x86.{name}", llvm_type(dtype, x.width // 2), [x.ir, y.ir]), dtype)
+
+
+def _add_words(total: Val, unsigned: Val, signed: Val) -> Val:
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.width}"
+    return Val(total.b, total.b.declared(name, total.ir.type, [total.ir, unsigned.ir, signed.ir]), I32)
+
+
+def _add_pairs(total: Val, unsigned: Val, signed: Val) -> Val:
+    pairs = _add_neighbours(_as(unsigned, U8), _as(signed, I8))
+    return total + _add_neighbours(pairs, constant(total.b, 1, I16, pairs.width))
+
+
+def _every_other(words: Val, dtype: DType, is_odd: bool) -> Val:
+    """The even or the odd bytes, as int16."""
+    halves = _as(words, I16 if dtype == I8 else U16)
+    return ((halves if is_odd else halves << 8) >> 8).view(I16)
+
+
+def _multiply(
+    left: DType, in_pairs: bool, f: Function, a: list[Ptr], b: Sequence[Ptr], sums: dict[tuple[int, int], Variable]
+) -> None:
+    lanes, is_whole = full(sums[0, 0].get().width), in_pairs or _has_vnni(f.target)
+    for is_odd in (False,) if is_whole else (False, True):
+        right = [vector.load(lanes) for vector in b]
+        right = right if is_whole else [_every_other(y, _OTHER_SIGN[left], is_odd) for y in right]
+        for r, element in enumerate(a):
+            x = element.load().splat(lanes.width)
+            x = x if is_whole else _every_other(x, left, is_odd)
+            for v, y in enumerate(right):
+                total = sums[r, v].get()
+                if is_whole:
+                    add = _add_words if _has_vnni(f.target) else _add_pairs
+                    sums[r, v].set(add(total, x, y) if left == U8 else add(total, y, x))
+                else:
+                    sums[r, v].set(total + _add_neighbours(x, y))
+            f.pin([sums[r, v].get() for v in range(len(right))])
+
+
+def emit_tile(left: DType, in_pairs: bool, name: str, target: Target) -> ir.Module:
+    return tiles.emit(I32, I32, name, target, left, partial(_multiply, left, in_pairs))

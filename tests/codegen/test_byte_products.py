@@ -1,0 +1,139 @@
+"""Products of bytes against NumPy's int32 product, which they must equal exactly."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from llvmlite import binding as llvm
+
+import ge
+from ge.codegen import byte_products
+from ge.codegen.kernels import KernelSet
+from ge.device import host
+from ge.model.weights import Packer
+from tests.frontends.test_nn import one_node, reference
+
+pytestmark = pytest.mark.skipif(not byte_products.is_supported(host.target()), reason="no instructions for bytes")
+rng = np.random.default_rng(0)
+U8, I8 = np.uint8, np.int8
+
+
+def extreme(dtype, *shape):
+    """Half of the values are at the ends of the range, where sums saturate."""
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return rng.integers(least - 128, most + 129, shape).clip(least, most).astype(dtype)
+
+
+def wide(x):
+    return x.astype(np.int32)
+
+
+@pytest.fixture
+def tiles(monkeypatch):
+    """The left dtype of each product of bytes that is compiled, and whether it adds in pairs."""
+    found = []
+
+    def spy(kernels, kernel, original=KernelSet._tiles):
+        (product,) = kernel.products
+        found.append((product.args[0].dtype, product.detail.combine == byte_products.IN_PAIRS))
+        return original(kernels, kernel)
+
+    monkeypatch.setattr(KernelSet, "_tiles", spy)
+    return found
+
+
+def check(function, *arrays, **options):
+    np.testing.assert_array_equal(ge.jit(function, **options)(*arrays), function(*arrays), strict=True)
+
+
+@pytest.mark.usefixtures("every_target")
+def test_one_kernel_serves_every_shape(tiles):
+    compiled = ge.jit(lambda a, b: wide(a) @ wide(b), dynamic={"a": {0: "m", 1: "k"}, "b": {0: "k", 1: "n"}})
+    for m, k, n in [(2, 7, 33), (1, 40, 50), (13, 129, 31), (131, 70, 259), (30, 4501, 40), (4, 0, 3), (0, 5, 3)]:
+        a, b = extreme(U8, m, k), extreme(I8, k, n)
+        np.testing.assert_array_equal(compiled(a, b), wide(a) @ wide(b), strict=True)
+    assert tiles == [(U8, False)]
+
+
+@pytest.mark.parametrize(("left", "right"), [(U8, U8), (I8, I8)])
+def test_zero_points_by_row_and_by_column(left, right, tiles):
+    arrays = extreme(left, 2, 13, 40), extreme(left, 13, 1), extreme(right, 35, 40), extreme(right, 35)
+    check(lambda a, y, b, z: (wide(a) - wide(y)) @ (wide(b.T) - wide(z)), *arrays)
+    assert tiles == [(I8 if right == U8 else U8, False)]
+
+
+def test_a_zero_point_that_varies_along_the_depth_stays():
+    check(lambda a, y, b: (wide(a) - y) @ wide(b), extreme(U8, 9, 20), wide(extreme(U8, 20)), extreme(I8, 20, 17))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pair", "in_pairs"),
+    [
+        (I8, (64, 64), True),
+        (I8, (-128, 0), True),
+        (I8, (127, -128), True),
+        (I8, (64, 65), False),
+        (I8, (-128, -1), False),
+        (U8, (128, 128), True),
+        (U8, (128, 129), False),
+    ],
+)
+def test_pairs_are_added_as_int16_only_if_they_cannot_saturate(dtype, pair, in_pairs, tiles):
+    weights = rng.integers(0, 60, (24, 40)).astype(np.int32)
+    weights[6:8, 3], weights[1, 0], weights[0, 0] = pair, np.iinfo(dtype).max, 0
+    a = extreme(U8, 50, 24)
+    a[:4, 6:8] = [[255, 255], [0, 0], [255, 0], [0, 255]]
+    check(lambda a: wide(a) @ weights, a)
+    assert tiles == [(U8 if dtype == I8 else I8, in_pairs)]
+
+
+@pytest.mark.usefixtures("every_target")
+@pytest.mark.parametrize("depth", [8400, 4203])
+def test_deep_weights(depth, tiles):
+    weights = wide(extreme(I8, depth, 70) // 2)
+    check(lambda a: (wide(a) - 3) @ weights, extreme(U8, 29, depth))
+    assert tiles == [(U8, True)]
+
+
+def test_weights_on_the_left(tiles):
+    weights = wide(extreme(I8, 30, 44))
+    check(lambda b: weights @ (wide(b) - 7), extreme(I8, 44, 19))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "attrs"),
+    [
+        ("MatMulInteger", [extreme(U8, 2, 9, 602), extreme(I8, 602, 450), U8(131), np.zeros(450, I8)], {}),
+        ("MatMulInteger", [extreme(U8, 2, 9, 64), extreme(U8, 64, 45), U8(131), extreme(U8, 45)], {}),
+        ("ConvInteger", [extreme(U8, 2, 8, 7, 9), extreme(I8, 20, 8, 3, 3), U8(7)], {"pads": [1] * 4}),
+        (
+            "ConvInteger",
+            [extreme(U8, 2, 6, 9, 9), extreme(U8, 8, 3, 3, 3), U8(7), U8(9)],
+            {"pads": [2] * 4, "group": 2},
+        ),
+    ],
+)
+def test_a_file_holds_weights_once_and_in_bytes(op_type, inputs, attrs, tiles, tmp_path):
+    source, feeds = one_node(op_type, inputs, attrs, constants=range(1, len(inputs)), symbolic=[0])
+    model = ge.compile(source)
+    assert tiles == [(I8 if inputs[1].dtype == U8 else U8, False)]
+    (slot,) = model._executable.program.packings
+    packed = model._executable.program.constants[slot]
+    assert packed.itemsize == 1
+    assert Packer(model._executable.program).weight(inputs[1]).stored is packed
+    model.save(tmp_path / "model.om")
+    for each in (model, ge.load(tmp_path / "model.om")):
+        np.testing.assert_array_equal(each.run(feeds)[0], reference(source, feeds)[0], strict=True)
+
+
+@pytest.mark.parametrize("left", [U8, I8])
+def test_vnni_is_used_where_the_target_has_it(left):
+    """No CPU need have it: the instruction's first operand must be the unsigned one, and `a` alone is broadcast."""
+    plain = host.TARGETS["avx2"]
+    module = byte_products.emit_tile(
+        np.dtype(left), False, "tile", replace(plain, features=plain.features | {"avxvnni"})
+    )
+    calls = [i for block in module.get_global("tile").blocks for i in block.instructions if "vpdpbusd" in str(i)]
+    assert {call.args[1 if left == U8 else 2].opname for call in calls} == {"shufflevector"}
+    machine = llvm.Target.from_triple(plain.triple).create_target_machine(plain.cpu, "+avxvnni", opt=0)
+    assert "vpdpbusd" in machine.emit_assembly(llvm.parse_assembly(str(module)))
