@@ -74,7 +74,10 @@ def _converter(annotation: Any) -> tuple[Call, str]:
 
 
 def convert(annotation: Any, name: str, given: Any) -> Any:
-    converter, expected = _converter(annotation)
+    return _converted(name, *_converter(annotation), given)
+
+
+def _converted(name: str, converter: Call, expected: str, given: Any) -> Any:
     try:
         return converter(given)
     except (TypeError, ValueError):
@@ -85,20 +88,22 @@ def _wrap(function: Call, succeed: Call, fail: Call) -> Call:
     signature = inspect.signature(function, eval_str=True)
     kinds = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     last_resort = fail(int(Code.FAILURE), 0)
+    converters = [(name, *_converter(kind)) for name, kind in kinds.items()]
 
-    def bind(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
-        if len(arguments) == len(kinds) and not keywords:
-            return dict(zip(kinds, arguments, strict=True))
-        try:
-            return signature.bind(*arguments, **keywords).arguments
-        except TypeError as error:
-            raise AclError(f"{error}; the arguments are ({', '.join(kinds)})") from None
+    def bind(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        if keywords or len(arguments) != len(kinds):
+            try:
+                bound = signature.bind(*arguments, **keywords)
+            except TypeError as error:
+                raise AclError(f"{error}; the arguments are ({', '.join(kinds)})") from None
+            bound.apply_defaults()
+            arguments = bound.args
+        return [_converted(*parameter, given) for parameter, given in zip(converters, arguments, strict=True)]
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:
-            given = bind(arguments, keywords)
-            return succeed(function(**{name: convert(kinds[name], name, given[name]) for name in given}))
+            return succeed(function(*bind(arguments, keywords)))
         except Exception as raised:
             if recent is None:  # a __del__ has called after the exiting interpreter wiped this module
                 return last_resort

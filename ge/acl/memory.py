@@ -57,6 +57,7 @@ class _Loan(NamedTuple):
 
 _lock = threading.RLock()  # a script's __del__ may free memory on a thread that is allocating
 _blocks: list[_Block] = []  # by address
+_starts: dict[int, _Block] = {}  # the same blocks, since most pointers are to a start
 _freed: deque[_Block] = deque()
 _loans: OrderedDict[int, _Loan] = OrderedDict()
 _loaned_bytes = 0
@@ -68,6 +69,8 @@ def _bad(message: str) -> AclError:
 
 
 def _block_at(address: int) -> _Block | None:
+    if block := _starts.get(address):
+        return block
     with _lock:
         position = bisect.bisect_right(_blocks, address, key=_address_of)
         block = _blocks[position - 1] if position else None
@@ -91,6 +94,7 @@ def allocate(size: int, is_device: bool) -> int:
         raise
     with _lock:
         bisect.insort(_blocks, block, key=_address_of)
+        _starts[block.address] = block
     return block.address
 
 
@@ -109,7 +113,7 @@ def free(address: int, is_device: bool) -> None:
         block.pages = None
         _freed.append(block)
         if len(_freed) > QUARANTINE:
-            _blocks.remove(_freed.popleft())
+            _blocks.remove(_starts.pop(_freed.popleft().address))
     device.refund(block.size if is_device else 0)
 
 
