@@ -1,0 +1,1 @@
+"""A language model from Hugging Face to ONNX, through atc, to text through pyACL."""
