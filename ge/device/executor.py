@@ -171,7 +171,7 @@ class Launcher:
         self._native = native or stepping.auditor(program, sizes) or executable.pool.run
         self._idle = executable.idle
         kinds = [(0, U8) if item is None else _concrete(item, sizes) for item in executable.output_types]
-        self._outputs = [kinds[kind] for kind in executable.output_kinds]
+        self._outputs: list[tuple[Any, Any]] = [kinds[kind] for kind in executable.output_kinds]
 
     @property
     def arena_bytes(self) -> int:
