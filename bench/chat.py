@@ -29,7 +29,15 @@ from ge.zoo.config import EMBEDDING, HEAD
 from ge.zoo.network import make_step
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TEXT = "Explain, step by step, how a compiler turns the source code of a program into instructions for a machine. " * 8
+TEXT = (  # without repeats, which a model would copy with such certainty that sampling had nothing to do
+    "A compiler reads the source code of a program and turns it into instructions for a machine. It first splits the "
+    "text into words, and arranges them in a tree that follows the grammar of the language. Then it checks that every "
+    "name has been declared, and that the types of all values agree. The tree becomes a simpler form, in which loops "
+    "can be unrolled, constants folded and dead branches removed. Next, each operation is matched with something that "
+    "the processor can do, and the busiest variables are given its few registers. Finally, a linker joins the pieces "
+    "with the libraries that they call. Much can go wrong on the way, so the people who build such tools spend most of "
+    "their days on testing, and on error messages that tell a tired programmer what to change. Explain why."
+)
 PROMPT_TOKENS, NEW_TOKENS = 128, 64
 AGREEING_TOKENS = 8  # llama.cpp rounds activations to float16, so its greedy path may part from the exact one later
 LENGTHS = (512, 1024, 2048, 5120)
@@ -115,7 +123,8 @@ def speed(chat: Chat, options: argparse.Namespace) -> None:
     }
     if options.int8:
         engines["ge, int8"] = functools.partial(with_ge, Chat(MODEL, int8=True), prompt)
-    with llama_engines(options.llama, chat.decoder, prompt) if options.llama else contextlib.nullcontext({}) as peers:
+    with contextlib.ExitStack() as stack:
+        peers = stack.enter_context(llama_engines(options.llama, chat.decoder, prompt)) if options.llama else {}
         engines |= peers
         tokens = {name: engine()["tokens"] for name, engine in engines.items()}  # which warms each up too
         agreeing = {name: int(np.cumprod(np.equal(tokens["ge"], tokens[name])).sum()) for name in engines}

@@ -103,7 +103,7 @@ def tokenize(sentences: Sequence[str], folder: Path | None = None) -> tuple[ndar
     """Token ids and their mask, padded to the longest sentence."""
     path = model_file("tokenizer.json", folder)
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        tokenizer: Any = tokenizers.Tokenizer.from_file(str(path))
     except Exception as error:  # before version 1, tokenizers raises nothing more specific
         raise ge.GEError(f"cannot read {path}: {error}", f"Use the file from {MODEL}.") from None
     # The file's own settings would cut and pad every sentence to 128 tokens.
