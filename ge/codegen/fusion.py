@@ -200,13 +200,7 @@ class _Fuser:
     def _place(self, node: Node) -> None:
         (value,) = node.outputs
         wanted = [(group, Element(value, at)) for group, at in self.wanted.pop(value, ())]
-        # What is far larger than all that it is made from, such as the mask of every layer, is worth many copies.
-        is_spread = nominal(value.type.size) > _MAX_COPIES * self.footprints[value] and self.costs[value] <= _MASK_COST
-        within = Counter(group for group, _ in wanted)
-        objections = (
-            self._objection(g, element, len(wanted), within[g] if is_spread else None) for g, element in wanted
-        )
-        objection = next(filter(None, objections), None)
+        objection = self._first_objection(value, wanted)
         must_store = objection is not None or value in self.first_read
         if objection:
             log.debug("fusion stores %s of %s: %s", node.type, node.name, objection)
@@ -229,26 +223,35 @@ class _Fuser:
             group = self._start(node, value.type.shape)
             self._store(group, Element(value, group.index))
 
-    def _objection(self, group: Group, element: Element, copies: int, counted: int | None = None) -> str | None:
-        """Why `group` should not compute `element`, when its node would be computed `copies` times in all.
+    def _first_objection(self, value: Value, wanted: list[tuple[Group, Element]]) -> str | None:
+        """What is far larger than all that it is made from, such as a mask for every layer, may go to many groups."""
+        node, size, cost = value.node, nominal(value.type.size), self.costs[value]
+        within = Counter(group for group, _ in wanted)
+        is_spread = size > _MAX_COPIES * self.footprints[value]
+        is_mask = is_spread and cost <= _MASK_COST and any(group.is_among_keys(at) for group, (_, at) in wanted)
+        has_room = all(count <= _MAX_COPIES and len(group.steps) < _MAX_STEPS for group, count in within.items())
+        if is_mask and has_room and p.is_elementwise(node.type):
+            return None
+        is_broadcast = node.type == "view" and size > nominal(node.inputs[0].type.size)
+        is_free = is_broadcast or (is_spread and (node.type in _MOVES or cost <= _TRIVIAL_COST))
+        objections = (self._objection(g, element, within[g] if is_free else len(wanted)) for g, element in wanted)
+        return next(filter(None, objections), None)
 
-        `counted` replaces that number for a node that is far cheaper to compute than to store.
-        """
+    def _objection(self, group: Group, element: Element, copies: int) -> str | None:
+        """Why `group` should not compute `element`, when its node would be computed `copies` times in all."""
         node = element.value.node
         if node.type in _ALWAYS_STORED:
             return "it always is"
         if node.type == "iota":
             return None
-        if (counted or copies) > _MAX_COPIES or len(group.steps) >= _MAX_STEPS:
+        if copies > _MAX_COPIES or len(group.steps) >= _MAX_STEPS:
             return "its users are too many or too large"
         if node.type in _MOVES:
             return "its index is too involved" if index_maps.is_tangled(_source_of(element).at) else None
-        if group.is_among_keys(element.at) and not counted and group.repeats(element) > _MAX_COPIES:
+        if group.is_among_keys(element.at) and group.repeats(element) > _MAX_COPIES:
             return "every row of scores would compute it"
         is_window = node.type == "gather" and not any(index.type.shape for index in node.inputs[1:])
         if is_window or self.costs[element.value] <= _TRIVIAL_COST:
-            return None
-        if counted and group.is_among_keys(element.at):
             return None
         if copies > 1 or group.repeats(element) > (1 if node.type in ("reduce", *_PRODUCTS) else 1.5):
             return "it would be computed more than once"

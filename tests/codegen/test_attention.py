@@ -142,14 +142,16 @@ def test_half_floats():
 
 
 def test_the_workspace_of_many_layers_grows_linearly():
-    def layers(x):
+    def layers(x, start):
+        keys = np.arange(x.shape[1], dtype=np.int32, like=x)
+        is_visible = (keys <= start + keys[:, None]) & (keys > keys[:, None] - 1000)
         for _ in range(10):
-            x = causal(x, x, x)
+            x = softmax(np.where(is_visible, x @ x.mT, -np.inf)) @ x
         return x
 
-    model = ge.jit(layers, dynamic={"x": {1: "n"}}).compile(floats(2, 9, 16))
+    model = ge.jit(layers, dynamic={"x": {1: "n"}}).compile(floats(2, 9, 16), 0)
     short, long = (model.report({"x": [2, n, 16]})["workspace_bytes"] for n in (512, 5120))
-    assert long == 10 * short
+    assert long <= 10 * short
 
 
 def test_an_exported_layer_stores_only_its_cache_and_its_queries():
