@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import UnsupportedError
+from ge.errors import FormatError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.contents import ints
 from ge.frontends.onnx.nn.attention import appended, merge_heads, rotated, split_heads
@@ -149,7 +149,10 @@ def group_query_attention(
     start = es.Maximum(lengths - query.shape[2], 0)  # a first prompt is padded on the right
     places = _following(start, query.shape[2])
     if node.get("do_rotary"):
-        cos, sin = (es.Gather(table, places if positions is None else positions) for table in (cos, sin))
+        if cos is None or sin is None:
+            raise FormatError("do_rotary needs cos_cache and sin_cache", "Export the model again.")
+        positions = places if positions is None else positions
+        cos, sin = es.Gather(cos, positions), es.Gather(sin, positions)
         checks.rank_is("the cosines of the positions", cos, 3)
         query, key = (rotated(x, cos, sin, bool(node.get("rotary_interleaved"))) for x in (query, key))
     key, value = (_written(*pair, places, *ints(total)) for pair in ((past_key, key), (past_value, value)))
