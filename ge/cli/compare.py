@@ -28,7 +28,7 @@ _FILE_WIDTH = 200
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="an .onnx or .om file, to be run in force_fp16 unless a flag says otherwise")
+    add("model", metavar="MODEL", help="an .onnx, .pb or .om file, run in force_fp16 unless a flag says otherwise")
     model_flags.add_inputs(parser)
     add("--reference", metavar="MODE|FILE", default="force_fp32", help="a mode (default: force_fp32), or an .om file")
     model_flags.add(parser, (*PRECISION_FLAGS, *SHARED_FLAGS))
@@ -56,7 +56,7 @@ def _models(arguments: argparse.Namespace) -> tuple[Model, Model]:
         if stored and (mode := stored._options.precision_mode) in NARROWINGS:
             raise ArgumentError(
                 f"{arguments.model} was converted with {mode}, so it cannot be run in another precision",
-                "Give the ONNX model, or only a float32 .om as --reference.",
+                "Give the source model, or only a float32 .om as --reference.",
             )
         return compiler.compile(stored._graph if stored else arguments.model, **shared, **settings)
 

@@ -32,7 +32,7 @@ def freeze(source: Any, options: Options) -> FrozenGraph:
     except GEError:
         raise
     except Exception as error:
-        remedy = "Check that tf.function can trace it. Keras must run with KERAS_BACKEND=tensorflow."
+        remedy = "It must trace as a tf.function, and update no variable. Keras needs KERAS_BACKEND=tensorflow."
         raise TraceError(f"TensorFlow cannot freeze {name}: {type(error).__name__}: {error}", remedy) from error
     refs = [files.ref_of(y.name) for y in frozen.outputs]
     if not refs:

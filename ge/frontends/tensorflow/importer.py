@@ -21,7 +21,6 @@ from ge.ops.tensor import Tensor
 from ge.options import Options
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
-_ASSIGNMENTS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ResourceScatter")
 _FREEZE = (
     "Freeze it with tf.compat.v1.graph_util.convert_variables_to_constants, "
     "or pass ge.compile the tf.function or the Keras model itself."
@@ -43,7 +42,7 @@ class Importer(BaseImporter):
         }
         fed = {Ref(node.name) for node in signature.overridden(graph, options)}
         needed = self._nodes.schedule(self._outputs.values(), fed)
-        self._check_frozen(needed, flow)
+        self._check_frozen(needed)
         self._order = [node for node in needed if node.op not in signature.PLACEHOLDERS]
         inputs, findings = signature.placeholders(graph, needed, options), Findings()
         for node in inputs:
@@ -53,21 +52,10 @@ class Importer(BaseImporter):
             raise self._refusal(findings)
         self.inputs = settled_types([signature.declared(graph, node, options) for node in inputs], options)
 
-    def _check_frozen(self, needed: list[Node], flow: Dataflow) -> None:
+    def _check_frozen(self, needed: list[Node]) -> None:
         for node in needed:
             if node.op in _VARIABLES or node.attributes.get("dtype") == Foreign("resource"):
                 raise FormatError(f"{self._file} is not frozen: {node.name} is a variable", _FREEZE)
-        # Freezing leaves these behind, and what is read after them would be wrong.
-        awaited = {name for node in self._nodes.all for name in node.controls}
-        for node in self._nodes.all:
-            is_live = node.name in awaited and not flow.is_conditional(node)
-            if (
-                node.op.startswith(_ASSIGNMENTS)
-                and is_live
-                and any(self._nodes[x.node].op == "Const" for x in node.inputs[:1])
-            ):
-                cause = f"{self._file} updates a variable in node {node.name}, which a frozen graph cannot do"
-                raise UnsupportedError(cause, "Export it for inference, with training=False.")
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
         """Go on past a node that is not supported, to find the others."""

@@ -1,4 +1,4 @@
-"""A graph's inputs and outputs. A GraphDef does not list them, so they are worked out from its nodes and the options."""
+"""A graph's inputs and outputs. A GraphDef does not list them, so they follow from its nodes and the options."""
 
 from __future__ import annotations
 

@@ -2,6 +2,8 @@ import importlib
 
 import pytest
 
+from tests.acl.conftest import context  # noqa: F401
+
 
 @pytest.fixture(scope="session")
 def oracle():

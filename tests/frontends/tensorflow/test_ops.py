@@ -36,15 +36,21 @@ UNARY = "Abs Atan Asinh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Neg Relu Relu
 BINARY = "Add AddV2 Atan2 DivNoNan Equal Greater GreaterEqual Less LessEqual Maximum Minimum Mul NotEqual RealDiv Sub"
 CASES = [
     *(f"raw.{op}(**{{first(raw.{op}): x}})" for op in f"{UNARY} Softplus Softsign Square Tanh".split()),
-    *(f"raw.{op}(x=u)" for op in "Acos Asin Atanh Inv Log Log1p Reciprocal Rsqrt Sqrt Tan".split()),
+    *(
+        f"raw.{op}(x=u)"
+        for op in ["Acos", "Asin", "Atanh", "Inv", "Log", "Log1p", "Reciprocal", "Rsqrt", "Sqrt", "Tan"]
+    ),
     *(f"raw.{op}(x=x / y * y)" for op in ("IsFinite", "IsNan")),
     *(f"raw.{op}(x=x, y=y)" for op in f"{BINARY} SquaredDifference".split()),
-    *(f"raw.{op}(x=i, y=j)" for op in "Div FloorDiv FloorMod Mod TruncateDiv TruncateMod".split()),
-    *(f"raw.{op}(x=x, y=u)" for op in "Div FloorDiv FloorMod Mod TruncateDiv".split()),
-    *(f"raw.{op}(x=i, y=j)" for op in "BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift".split()),
+    *(f"raw.{op}(x=i, y=j)" for op in ["Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"]),
+    *(f"raw.{op}(x=x, y=u)" for op in ["Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv"]),
+    *(f"raw.{op}(x=i, y=j)" for op in ["BitwiseAnd", "BitwiseOr", "BitwiseXor", "LeftShift", "RightShift"]),
     *(f"raw.{op}(x=y, y=y * y)" for op in ("Xdivy", "Xlogy", "Xlog1py")),
-    *(f"tf.reduce_{op}(x, [0, -1]), tf.reduce_{op}(i, 1, keepdims=True)" for op in "sum mean max min prod".split()),
-    *(f"tf.tensor_scatter_nd_{op}(x, [[0, 1], [2, 1]], w(2, 5))" for op in "update add sub min max".split()),
+    *(
+        f"tf.reduce_{op}(x, [0, -1]), tf.reduce_{op}(i, 1, keepdims=True)"
+        for op in ["sum", "mean", "max", "min", "prod"]
+    ),
+    *(f"tf.tensor_scatter_nd_{op}(x, [[0, 1], [2, 1]], w(2, 5))" for op in ["update", "add", "sub", "min", "max"]),
     *(f"tf.pad(x, [[0, 1], [2, 1], [0, 3]], {mode!r})" for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")),
     *(
         case.replace("PAD", repr(padding))
@@ -99,15 +105,18 @@ CASES = [
         tf.concat([x, y], -1), raw.Concat(concat_dim=1, values=[x, y]), tf.stack([x, y], 2), *tf.unstack(x, axis=2)
         *tf.split(image, 2, 3), *tf.split(x, [1, -1, 2], 2)
         tf.pad(x, [[0, 1], [2, 1], [0, 3]], constant_values=-1.5)
-        x[1], x[:, -1], x[..., None, 1:4:2], x[::-1, None, :-1], x[1:, ..., 3:0:-2], x[5:], tf.slice(x, [1, 0, 2], [-1, 2, 2])
+        x[1], x[:, -1], x[..., None, 1:4:2], x[::-1, None, :-1], x[1:, ..., 3:0:-2], x[5:]
+        tf.slice(x, [1, 0, 2], [-1, 2, 2])
         x[n], x[None, ..., -n], x[:, :n], x[n:, 1, ::-1], x[:, n::-1], x[..., : -n : -1], x[n - 1 : n, None, n]
         tf.slice(x, [n, 0, 1], [1, -1, 2]), tf.slice(x, [0, n, 0], [n - 3, -1, n])
         tf.gather(m, ids), tf.gather(x, ids, axis=2), tf.gather(x, ids, batch_dims=1), raw.Gather(params=m, indices=ids)
         raw.GatherV2(params=x, indices=ids, axis=2, batch_dims=-1), nn.embedding_lookup(w(7, 3), ids)
-        tf.gather_nd(x, ids), tf.scatter_nd(ids, x[:, 0], [3, 3, 5]), tf.one_hot(i, 5), tf.one_hot(ids, n, 3, -1, axis=0)
+        tf.gather_nd(x, ids), tf.scatter_nd(ids, x[:, 0], [3, 3, 5]), tf.one_hot(i, 5)
+        tf.one_hot(ids, n, 3, -1, axis=0)
         tf.linalg.band_part(x, -1, 0), tf.linalg.band_part(x, 1, 2), tf.linalg.band_part(x, 0, -1)
         tf.stop_gradient(x), raw.PreventGradient(input=x), raw.Snapshot(input=x), *tf.identity_n([x, i])
-        tf.debugging.check_numerics(x, ""), tf.ensure_shape(x, [None, None, 5]), v1.placeholder_with_default(2.0, []) * x
+        tf.debugging.check_numerics(x, ""), tf.ensure_shape(x, [None, None, 5])
+        v1.placeholder_with_default(2.0, []) * x
         tf.shape(tf.random.normal(tf.shape(x))), tf.random.uniform(tf.shape(x), seed=1) < 1
         nn.space_to_depth(image[:, 1:], 2), nn.depth_to_space(image, 2), nn.lrn(image, 1, 2.0, 0.3, 0.75), nn.lrn(image)
         nn.bias_add(image, w(4)), raw.BiasAddV1(value=x, bias=w(5)), nn.bias_add(nchw(image), w(4), "NCHW")
