@@ -1,5 +1,7 @@
 """What needs no server."""
 
+import json
+import os
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -9,8 +11,9 @@ import pytest
 
 import ge
 from ge.cli.main import main
+from ge.device import host
 from ge.es_api import es_all as es
-from ge.serving import predict, triton_server
+from ge.serving import predict, triton_backend, triton_server
 from ge.serving.triton_backend import TritonPythonModel
 from ge.serving.triton_repository import choose_batching, config
 from tests.serving import isolation
@@ -92,6 +95,18 @@ def test_the_backend_refuses_numpy_2(monkeypatch):
     monkeypatch.setattr(np, "__version__", "2.1.0")
     with pytest.raises(ge.GEError, match=r"NumPy 2\.1\.0"):
         TritonPythonModel().initialize({})
+
+
+def test_instances_divide_the_cpus(monkeypatch):
+    embedder().save("embed.om")
+    assert main(["triton", "add", "embed.om", "."]) == 0
+    monkeypatch.setattr(triton_backend, "check_numpy", lambda: None)
+    monkeypatch.setattr(host, "thread_count", lambda: 7)
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", object())
+    monkeypatch.setenv("GE_NUM_THREADS", "")
+    settings = json.dumps({"max_batch_size": 4, "instance_group": [{"count": 2}]})
+    TritonPythonModel().initialize({"model_config": settings, "model_repository": "embed", "model_version": "1"})
+    assert os.environ["GE_NUM_THREADS"] == "3"
 
 
 def test_missing_extras_name_their_commands(monkeypatch):
