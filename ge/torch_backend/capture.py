@@ -57,8 +57,14 @@ def _fail(error: GEError, *_: Any) -> NoReturn:
 
 def _records_gradients(module: GraphModule) -> bool:
     """Grad mode alone does not tell: the graph may switch it, and its tensors may need no gradients."""
-    examples = (node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder")
-    return any(isinstance(x, torch.Tensor) and x.grad_fn is not None for x in pytree.tree_leaves(list(examples)))
+    nodes = [node for node in module.graph.nodes if node.op != "placeholder"]
+    if not torch.is_grad_enabled() and not any(n.target is torch._C._set_grad_enabled and n.args[0] for n in nodes):
+        return False
+    examples = pytree.tree_leaves([node.meta.get("example_value") for node in nodes])
+    try:
+        return any(isinstance(x, torch.Tensor) and x.grad_fn is not None for x in examples)
+    except RuntimeError:  # autograd has lost track of a view that was updated under no_grad
+        return True
 
 
 def _warn_of_gradients() -> None:

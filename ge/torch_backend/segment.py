@@ -14,7 +14,7 @@ from ge import compiler
 from ge.frontends.torch.registry import inverse, permuted
 from ge.frontends.torch.sizes import is_size, number_dtype, symbols_in
 from ge.frontends.torch.support import traced_sizes
-from ge.frontends.torch.tensors import as_array, as_torch, memory_order
+from ge.frontends.torch.tensors import as_array, as_torch, is_dense, memory_order
 from ge.frontends.torch.translation import Frame
 from ge.graph import dtypes
 from ge.graph.constants import Array, freeze
@@ -80,7 +80,12 @@ class Segment:
         return wrap if axis is None else lambda tensor: wrap(tensor.shape[axis])
 
     def _tensor_writer(self, node: Node) -> Callable[[Array], torch.Tensor]:
-        order = self._orders[node]
+        order, example = self._orders[node], node.meta["val"]
+        layout = (*example.shape, *example.stride())
+        if all(isinstance(n, int) for n in layout) and is_dense(example) and 1 in example.shape:
+            # An axis of size 1 may have any stride, from which PyTorch guesses the memory format of later results.
+            shape, strides = tuple(example.shape), example.stride()
+            return lambda array: as_torch(array).as_strided_(shape, strides)
         axes = None if order is None else inverse(order)
         return as_torch if axes is None else lambda array: as_torch(array.transpose(axes))
 

@@ -143,6 +143,11 @@ def test_strides_and_aliasing_are_those_of_eager_mode():
     assert sharing([x, *ours]) == sharing([x, *theirs])
 
 
+def test_a_channels_last_result_of_one_pixel_says_so(interpreted):
+    net, x = nn.Conv2d(3, 4, 3), torch.randn(2, 3, 3, 3).contiguous(memory_format=torch.channels_last)
+    assert_same(strictly(net)(x), net(x), check_stride=True)
+
+
 def test_inputs_and_buffers_are_mutated(graphs):
     class Cache(nn.Module):
         def __init__(self):
@@ -261,6 +266,12 @@ def test_grad_mode_is_no_obstacle_if_nothing_needs_gradients(interpreted):
     with torch.enable_grad():
         assert_same(strictly(lambda x: f(x) + 1)(x), f(x) + 1)
     assert len(interpreted) == 1
+
+
+def test_under_no_grad_an_input_may_have_a_history(interpreted):
+    with torch.enable_grad():
+        x = torch.randn(3, requires_grad=True) * 2
+    assert_same(strictly(lambda x: x.float().sin())(x), x.sin())
 
 
 @torch.library.custom_op("ge_tests::twice", mutates_args=())

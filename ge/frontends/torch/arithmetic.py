@@ -7,12 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 
 from ge.es_api import es_all as es
 from ge.frontends.torch.registry import Call, cast, translates, widened
-from ge.frontends.torch.sizes import SYMBOLIC
-from ge.frontends.torch.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dims import Expr
 from ge.graph.dtypes import DType
@@ -63,9 +60,7 @@ def _test(names: str, op: Callable[..., Tensor], of_integers: bool) -> None:
 def _comparison(name: str, op: Callable[..., Tensor]) -> None:
     @translates(f"{name} prims.{name}")
     def translate(call: Call, a: Any, b: Any) -> Tensor:
-        examples = (call.example(position) for position in range(2))
-        stand_ins = ((0.0 if isinstance(x, torch.SymFloat) else 0) if isinstance(x, SYMBOLIC) else x for x in examples)
-        dtype = dtype_of(torch.result_type(*stand_ins))
+        dtype = call.common_dtype()
         dtype = dtypes.U8 if dtype == dtypes.BOOL and name not in ("eq", "ne") else dtype
         return op(cast(a, dtype), cast(b, dtype))
 

@@ -49,7 +49,7 @@ def _trace(node: torch.fx.Node) -> torch.fx.GraphModule:
     def apply(*values: Any) -> Any:
         given = dict(zip(inputs, values, strict=True))
         args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
-        result = function(*args, **kwargs)
+        result = function(*(list(x) if isinstance(x, list) else x for x in args), **kwargs)  # FX's are immutable
         return list(result) if isinstance(result, tuple) else result  # a named tuple would become a node
 
     examples = [item.meta["val"] for item in inputs]

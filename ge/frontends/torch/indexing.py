@@ -205,11 +205,20 @@ def embedding_bag(
 
 
 @translates("searchsorted.Tensor searchsorted.Scalar")
-def searchsorted(call: Call, edges: Tensor, x: Any, *, right: bool, side: str | None, sorter: Tensor | None) -> Tensor:
+def searchsorted(call: Call, edges: Tensor, x: Any, *, right: bool, side: str | None = None) -> Tensor:
     """Counts the edges below each value, so their order does not matter."""
-    kinds = [call.example(position) for position in range(2)]
-    dtype = edges.dtype if getattr(kinds[1], "dtype", None) == kinds[0].dtype else dtypes.F64
+    dtype = call.common_dtype()
     values, edges = es.ExpandDims(cast(x, dtype), -1), cast(edges, dtype)
     edges = es.ExpandDims(edges, -2) if edges.ndim > 1 else edges
     is_above = (es.Greater if right or side == "right" else es.GreaterEqual)(edges, values)
     return es.ReduceSum(cast(es.LogicalNot(is_above), dtypes.I64), [-1])
+
+
+@translates("bucketize")
+def bucketize(call: Call, x: Any, edges: Tensor, *, right: bool) -> Tensor:
+    return searchsorted(call, edges, x, right=right)
+
+
+@translates("take")
+def take(call: Call, x: Tensor, indices: Tensor) -> Tensor:
+    return es.GatherV2(reshaped(x, [x.value.type.size]), indices, 0, negative_index_support=True)

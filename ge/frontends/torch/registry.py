@@ -58,6 +58,11 @@ class Call:
         """The fake tensor, or the number, that PyTorch traced a positional argument with."""
         return torch.fx.node.map_arg(self.node.args[position], lambda node: node.meta["val"])
 
+    def common_dtype(self) -> DType:
+        """What PyTorch promotes the first two arguments to."""
+        stand_ins = {torch.SymBool: False, torch.SymInt: 0, torch.SymFloat: 0.0}
+        return dtype_of(torch.result_type(*(stand_ins.get(type(x), x) for x in map(self.example, range(2)))))
+
     def wants(self, result: int) -> bool:
         return any(user.op == "output" or (user.args[1] == result and user.users) for user in self.node.users)
 

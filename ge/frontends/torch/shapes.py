@@ -73,6 +73,15 @@ def flip(call: Call, x: Tensor, axes: list[int]) -> Tensor:
     return es.ReverseV2(x, axes) if x.ndim and axes else x
 
 
+@translates("roll")
+def roll(call: Call, x: Tensor, shifts: list[Dim], axes: list[int]) -> Tensor:
+    y = as_vector(x) if axes else reshaped(x, [x.value.type.size])
+    for shift, axis in zip(shifts, axes or [0], strict=True):
+        if (kept := dims.mod(-shift, y.dims[axis])) != 0:
+            y = es.ConcatD([slice_(call, y, axis, kept, None, 1), slice_(call, y, axis, 0, kept, 1)], concat_dim=axis)
+    return reshaped(y, x.dims)
+
+
 @translates("repeat")
 def repeat(call: Call, x: Tensor, repeats: list[Dim]) -> Tensor:
     return es.Tile(x, repeats) if repeats else x
