@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy.typing as npt
 
+from ge.graph.dims import Expr
 from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
 from ge.ops.tensor import Size, Tensor
 
-TensorLike: TypeAlias = Tensor | Size | npt.ArrayLike | Sequence[Any]
+TensorLike: TypeAlias = Tensor | Size | Expr | npt.ArrayLike | Sequence[Any]
 SizeLike: TypeAlias = int | Size
 DTypeLike: TypeAlias = DataType | int | npt.DTypeLike
 Subgraph: TypeAlias = Graph | Callable[..., Any]

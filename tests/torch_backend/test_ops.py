@@ -1,4 +1,4 @@
-"""Families of ATen ops against eager PyTorch. The interpreter runs them, since it is their translation that is tested."""
+"""ATen ops against eager PyTorch. The interpreter runs them, since their translation is what is tested."""
 
 import pytest
 import torch
@@ -12,8 +12,9 @@ pytestmark = pytest.mark.models
 
 aten = torch.ops.aten
 INF, NAN = float("inf"), float("nan")
-UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp exp2 expm1 floor frac isfinite isinf isnan log log10
-    log1p log2 logical_not nan_to_num neg reciprocal relu round rsqrt sigmoid sign signbit sin sinh sqrt tan tanh trunc"""
+UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh erf exp exp2 expm1 floor frac isfinite isinf isnan
+    log log10 log1p log2 logical_not nan_to_num neg reciprocal relu round rsqrt sigmoid sign signbit sin
+    sinh sqrt tan tanh trunc"""
 BINARY = """add atan2 div eq fmax fmin ge gt le logical_and logical_or logical_xor lt maximum minimum mul ne sub"""
 UNARY_OPS, BINARY_OPS = ([getattr(torch, name) for name in names.split()] for names in (UNARY, BINARY))
 ACTIVATIONS = [

@@ -184,7 +184,8 @@ def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
 
 @translates("clamp clamp_min")
 def clamp(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
-    x, low, high = (None if item is None else cast(item, call.dtype) for item in (x, low, high))
+    x = cast(x, call.dtype)
+    low, high = (None if limit is None else cast(limit, call.dtype) for limit in (low, high))
     if low is None or high is None:
         return es.Maximum(x, low) if high is None else es.Minimum(x, high)
     return es.ClipByValue(x, low, high)

@@ -50,12 +50,12 @@ def iota(call: Call, count: Dim, *, start: Any, step: Any) -> Tensor:
 
 
 @translates("tril")
-def tril(call: Call, x: Tensor, diagonal: Dim) -> Tensor:
+def tril(call: Call, x: Tensor, diagonal: Any) -> Tensor:
     return es.Tril(x, diagonal=diagonal)
 
 
 @translates("triu")
-def triu(call: Call, x: Tensor, diagonal: Dim) -> Tensor:
+def triu(call: Call, x: Tensor, diagonal: Any) -> Tensor:
     return es.Triu(x, diagonal=diagonal)
 
 

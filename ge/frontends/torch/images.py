@@ -131,12 +131,12 @@ def _adaptive_windows(size: Dim, count: Dim) -> tuple[Tensor, Tensor]:
 
 
 @translates("_adaptive_avg_pool2d")
-def adaptive_avg_pool2d(call: Call, x: Tensor, size: list[Dim]) -> Tensor:
+def adaptive_avg_pool2d(call: Call, x: Tensor, size: list[int]) -> Tensor:
     return reshaped(es.AdaptiveAvgPool2d(_batched(x, 2), output_size=size), call.shape)
 
 
 @translates("_adaptive_avg_pool3d")
-def adaptive_avg_pool3d(call: Call, x: Tensor, size: list[Dim]) -> Tensor:
+def adaptive_avg_pool3d(call: Call, x: Tensor, size: list[int]) -> Tensor:
     """The mean over a box is the mean over its depth of the means over its faces."""
     *leading, depth, height, width = x.dims
     planes = dims.product(leading)
@@ -236,7 +236,9 @@ def _interpolation(names: str, mode: str, antialias: bool = False) -> None:
             axes=range(2, x.ndim),
             mode=mode,
             coordinate_transformation_mode="align_corners" if align_corners else "half_pixel",
-            **({"antialias": True, "exclude_outside": 1, "cubic_coeff_a": -0.5} if antialias else {}),
+            antialias=antialias,
+            exclude_outside=int(antialias),
+            cubic_coeff_a=-0.5 if antialias else -0.75,
         )
 
 

@@ -125,7 +125,7 @@ def select(call: Call, x: Tensor, axis: int, index: Dim) -> Tensor:
 
 def _replaced(x: Tensor, update: Tensor, axis: int, span: tuple[Dim, Dim, Dim], shrinks: bool = False) -> Tensor:
     axis = guards.normalize_axis(axis, x.ndim)
-    begin, end, strides = ([whole] * axis + [part] for whole, part in zip((0, _END, 1), span, strict=True))
+    begin, end, strides = [*[0] * axis, span[0]], [*[_END] * axis, span[1]], [*[1] * axis, span[2]]
     return es.StridedSliceUpdate(x, cast(update, x.dtype), begin, end, strides, shrink_axis_mask=shrinks << axis)
 
 
