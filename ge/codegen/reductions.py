@@ -46,6 +46,11 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
         least = _CHUNK_ROWS if len(axes) == 1 else 1
     if not worthwhile:
         return None
+    if axes[1:2] == (axes[0] + 1,) and len(axes) > 2 and not isinstance(per_position, int):
+        # Chunks are cut along the first axis, which may be a batch of one.
+        first, kept = axes[0], match.node.attrs["axes"]
+        merged = p.reshape(x, shape=(*x.dims[:first], x.dims[first] * x.dims[first + 1], *x.dims[first + 2 :]))
+        return p.reduce(merged, axes=tuple(a - (a > first) for a in kept if a != first + 1), combine=combine)
     chunk = dims.maximum(_CHUNK_ELEMENTS // per_position, least)
     squeezed = [a for a in range(x.ndim) if a in axes or a not in match.node.attrs["axes"]]
     x = p.reshape(x, shape=tuple(x.dims[axis] for axis in squeezed))
