@@ -27,6 +27,7 @@ from ge.passes.zero_points import fits
 WORD = 4
 IN_PAIRS = "add_in_pairs"  # how a dot combines, if no two neighbouring products can add up to more than an int16
 
+_UNROLL = 4  # words
 _OTHER_SIGN = {U8: I8, I8: U8}
 
 
@@ -85,6 +86,18 @@ def _as(x: Val, dtype: DType) -> Val:
     return Val(x.b, x.b.bitcast(x.ir, llvm_type(dtype, x.width * x.dtype.itemsize // dtype.itemsize)), dtype)
 
 
+def _assembly(text: str, x: Val, *others: Val) -> Val:
+    """An instruction that changes `x` in its register, and that LLVM cannot see through."""
+    operands = [operand.ir for operand in (x, *others)]
+    signature = ir.FunctionType(x.ir.type, [operand.type for operand in operands])
+    return Val(x.b, x.b.asm(signature, text, "=v,0" + ",v" * len(others), operands, side_effect=False), x.dtype)
+
+
+def _accumulated(total: Val, x: Val) -> Val:
+    """LLVM would reorder plain additions of integers, and then run out of registers."""
+    return _assembly("vpaddd $2, $0, $0" if "avx" in total.b.target.features else "paddd $2, $0", total, x)
+
+
 def _add_neighbours(x: Val, y: Val) -> Val:
     """The sums of neighbouring products, in lanes twice as wide. Of bytes, `x` is unsigned, and the sums saturate."""
     size, is_bytes = x.b.target.vector_bytes, x.dtype in BYTES
@@ -104,7 +117,7 @@ def _add_words(total: Val, unsigned: Val, signed: Val) -> Val:
 
 def _add_pairs(total: Val, unsigned: Val, signed: Val) -> Val:
     pairs = _add_neighbours(_as(unsigned, U8), _as(signed, I8))
-    return total + _add_neighbours(pairs, constant(total.b, 1, I16, pairs.width))
+    return _accumulated(total, _add_neighbours(pairs, constant(total.b, 1, I16, pairs.width)))
 
 
 def _every_other(words: Val, dtype: DType, is_odd: bool) -> Val:
@@ -122,16 +135,16 @@ def _multiply(
         right = right if is_whole else [_every_other(y, _OTHER_SIGN[left], is_odd) for y in right]
         for r, element in enumerate(a):
             x = element.load().splat(lanes.width)
-            x = x if is_whole else _every_other(x, left, is_odd)
+            x = x if is_whole else _every_other(_assembly("", x), left, is_odd)  # so that the load broadcasts
             for v, y in enumerate(right):
                 total = sums[r, v].get()
                 if is_whole:
                     add = _add_words if _has_vnni(f.target) else _add_pairs
                     sums[r, v].set(add(total, x, y) if left == U8 else add(total, y, x))
                 else:
-                    sums[r, v].set(total + _add_neighbours(x, y))
+                    sums[r, v].set(_accumulated(total, _add_neighbours(x, y)))
             f.pin([sums[r, v].get() for v in range(len(right))])
 
 
 def emit_tile(left: DType, in_pairs: bool, name: str, target: Target) -> ir.Module:
-    return tiles.emit(I32, I32, name, target, left, partial(_multiply, left, in_pairs))
+    return tiles.emit(I32, I32, name, target, left, multiply=partial(_multiply, left, in_pairs), unroll=_UNROLL)

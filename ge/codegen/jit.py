@@ -69,6 +69,7 @@ class _Codegen(AOTCPUCodegen):
     def _init(self, module: Any) -> None:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        llvm.initialize_native_asmparser()  # for inline assembly
         features = ",".join(f"+{name}" for name in sorted(self._target.features))
         if self._target.is_x86 and "avx512f" not in self._target.features:
             features += ",-avx512f" if "avx" in self._target.features else ",-avx"  # a hypervisor may hide them

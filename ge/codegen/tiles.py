@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from llvmlite import ir
 
@@ -16,12 +16,21 @@ from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import I64, U8, DType
 
 Table: TypeAlias = Ptr  # of int64
-Multiply: TypeAlias = Callable[[Function, list[Ptr], Sequence[Ptr], dict[tuple[int, int], Variable]], None]
 
-_UNROLL = 8
 _LOW_ROWS = 4  # with no more, a tile waits for memory
 _STREAM_AHEAD, _CACHE_AHEAD = 4096, 512  # bytes, from memory and from the second-level cache
 _CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
+
+
+def _multiply(f: Function, a: list[Ptr], b: Sequence[Ptr], sums: dict[tuple[int, int], Variable]) -> None:
+    """Add the outer product of a column of `a` and a row of vectors, each of which is at one of `b`."""
+    lanes = full(sums[0, 0].get().width)
+    right = [cast(vector.load(lanes), a[0].dtype) for vector in b]
+    for r, element in enumerate(a):
+        left = element.load().splat(lanes.width)
+        for v, y in enumerate(right):
+            sums[r, v].set(left.fma(y, sums[r, v].get()))
+        f.pin([sums[r, v].get() for v in range(len(right))])  # loads that ran ahead would spill the sums
 
 
 class Tile(NamedTuple):
@@ -31,6 +40,8 @@ class Tile(NamedTuple):
     vectors: int
     lanes: int
     panels: int = 1
+    unroll: int = 8
+    multiply: Callable[..., None] = _multiply
 
     @classmethod
     def of(cls, dtype: DType, target: Target) -> Tile:
@@ -80,17 +91,6 @@ class _Prefetcher:
         self._address.set(self._address.get() + self._pace)
 
 
-def _multiply(f: Function, a: list[Ptr], b: Sequence[Ptr], sums: dict[tuple[int, int], Variable]) -> None:
-    """Add the outer product of a column of `a` and a row of vectors, each of which is at one of `b`."""
-    lanes = full(sums[0, 0].get().width)
-    right = [cast(vector.load(lanes), a[0].dtype) for vector in b]
-    for r, element in enumerate(a):
-        left = element.load().splat(lanes.width)
-        for v, y in enumerate(right):
-            sums[r, v].set(left.fma(y, sums[r, v].get()))
-        f.pin([sums[r, v].get() for v in range(len(right))])  # loads that ran ahead would spill the sums
-
-
 def _fetch_ahead(tile: Tile, vectors: Sequence[Ptr], turn: int) -> None:
     """Bring the panels into the first-level cache, where the processor does not do so early enough by itself."""
     distance = _STREAM_AHEAD if tile.rows <= _LOW_ROWS else _CACHE_AHEAD * (tile.panels > 1)
@@ -100,20 +100,14 @@ def _fetch_ahead(tile: Tile, vectors: Sequence[Ptr], turn: int) -> None:
 
 
 def _emit_tiles(
-    f: Function,
-    tile: Tile,
-    x: Operands,
-    row: Val,
-    panels: tuple[Val | int, Val],
-    prefetchers: list[_Prefetcher],
-    multiply: Multiply,
+    f: Function, tile: Tile, x: Operands, row: Val, panels: tuple[Val | int, Val], prefetchers: list[_Prefetcher]
 ) -> None:
     """One row of tiles over a range of panels. `tile` may be lower or narrower than the target's own."""
     lanes, height, width = full(tile.lanes), tile.rows, Tile.of(x.c.dtype, f.target).columns
     places = [(r, v) for r in range(height) for v in range(tile.vectors * tile.panels)]
     # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
-    copies = min(max(_CHAINS // len(places), 1), _UNROLL)
-    unroll = _UNROLL // tile.panels
+    copies = min(max(_CHAINS // len(places), 1), tile.unroll)
+    unroll = tile.unroll // tile.panels
     with f.loop(*panels, tile.panels) as panel:
         c = x.c + (row * x.c_pitch + panel * width)
         sums = [{place: Variable(constant(f.b, 0, x.c.dtype, tile.lanes)) for place in places} for _ in range(copies)]
@@ -132,9 +126,9 @@ def _emit_tiles(
                     prefetcher.step()
                 for turn in range(unroll):
                     _fetch_ahead(tile, vectors := vectors_at(k + turn), turn)
-                    multiply(f, [a + (k + turn) for a in a_rows], vectors, sums[turn % copies])
+                    tile.multiply(f, [a + (k + turn) for a in a_rows], vectors, sums[turn % copies])
             with f.loop(whole, x.depth) as k:
-                multiply(f, [a + k for a in a_rows], vectors_at(k), sums[0])
+                tile.multiply(f, [a + k for a in a_rows], vectors_at(k), sums[0])
         for place, total in sums[0].items():
             for others in sums[1:]:
                 total.set(total.get() + others[place].get())
@@ -145,30 +139,27 @@ def _emit_tiles(
             (c + (x.c_pitch * r + v * tile.lanes)).store(total.get(), lanes)
 
 
-def emit(
-    dtype: DType, right: DType, name: str, target: Target, left: DType | None = None, multiply: Multiply = _multiply
-) -> ir.Module:
-    """`right` is the dtype that the panels are stored in, and `left` that which the offsets into `a` count."""
+def emit(dtype: DType, right: DType, name: str, target: Target, left: DType | None = None, **changes: Any) -> ir.Module:
+    """The panels are stored as `right`, and offsets into `a` count in `left`. `changes` are to the target's tile."""
+    special = {"a": dtype if left is None else left, "b": right}
     kinds = [
-        {"a": dtype if left is None else left, "b": right}.get(
-            field, {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__]
-        )
+        special.get(field, {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__])
         for field, hint in Operands.__annotations__.items()
     ]
-    f, tile = Function(name, kinds, target), Tile.of(dtype, target)
+    f, tile = Function(name, kinds, target), Tile.of(dtype, target)._replace(**changes)
     x = Operands(*f.parameters)
     panels = (x.columns + (tile.columns - 1)) // tile.columns
     wide_panels = (x.columns + (tile.columns // 2 - 1)) // tile.columns  # the last may be half empty
-    steps = ((x.rows + (tile.rows - 1)) // tile.rows * panels * x.segments * (x.depth // _UNROLL)).at_least(1)
+    steps = ((x.rows + (tile.rows - 1)) // tile.rows * panels * x.segments * (x.depth // tile.unroll)).at_least(1)
     prefetchers = [_Prefetcher(x.next_a, x.next_a_bytes, steps), _Prefetcher(x.next_b, x.next_b_bytes, steps)]
     whole = x.rows - x.rows % tile.rows
     single, paired = tile._replace(panels=1), wide_panels & -tile.panels
     with f.loop(0, whole, tile.rows) as row:
-        _emit_tiles(f, tile, x, row, (0, paired), prefetchers, multiply)
+        _emit_tiles(f, tile, x, row, (0, paired), prefetchers)
         if tile.panels > 1:
-            _emit_tiles(f, single, x, row, (paired, wide_panels), prefetchers, multiply)
-        _emit_tiles(f, single._replace(vectors=tile.vectors // 2), x, row, (wide_panels, panels), prefetchers, multiply)
+            _emit_tiles(f, single, x, row, (paired, wide_panels), prefetchers)
+        _emit_tiles(f, single._replace(vectors=tile.vectors // 2), x, row, (wide_panels, panels), prefetchers)
     for height in range(1, tile.rows):
         with when((x.rows - whole).eq(height)):
-            _emit_tiles(f, single._replace(rows=height), x, whole, (0, panels), prefetchers, multiply)
+            _emit_tiles(f, single._replace(rows=height), x, whole, (0, panels), prefetchers)
     return f.finish()

@@ -90,10 +90,19 @@ def _padded(pieces: list[Tensor], axis: int, depth: int) -> _Quantized | None:
     return inner._replace(values=p.concat(padded, axis=axis))
 
 
+def _flipped(x: Tensor, depth: int = _MAX_DEPTH) -> Tensor:
+    """Bytes with their top bit inverted, as the other kind. It is done before any view, which may repeat them."""
+    node = x.value.node
+    is_padding = node.type == "concat" and sum(_origin(value).type.size != 1 for value in node.inputs) == 1
+    if not depth or not (node.type in _MOVES or is_padding):
+        return p.bitcast(p.bit_xor(x, 128 if x.dtype == U8 else -128), dtype=I8 if x.dtype == U8 else U8)
+    operands = [_flipped(Tensor(x.scope, value), depth - 1) for value in node.inputs]
+    return OPS[node.type](operands if is_padding else operands[0], **node.attrs)
+
+
 def _with_other_sign(x: _Quantized) -> _Quantized:
-    kind, shift = (U8, 128) if x.kind == I8 else (I8, -128)
-    flipped = p.bitcast(p.bit_xor(p.astype(x.values, x.kind), -shift), dtype=kind)
-    return _Quantized(flipped, kind, as_tensor(shift, I32) if x.zero is None else p.add(x.zero, shift))
+    values, shift = _flipped(p.astype(x.values, x.kind)), 128 if x.kind == I8 else -128
+    return _Quantized(values, values.dtype, as_tensor(shift, I32) if x.zero is None else p.add(x.zero, shift))
 
 
 def _unrepeated(x: Tensor, keep: int | None = None) -> Tensor:

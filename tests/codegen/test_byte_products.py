@@ -126,14 +126,20 @@ def test_a_file_holds_weights_once_and_in_bytes(op_type, inputs, attrs, tiles, t
         np.testing.assert_array_equal(each.run(feeds)[0], reference(source, feeds)[0], strict=True)
 
 
-@pytest.mark.parametrize("left", [U8, I8])
-def test_vnni_is_used_where_the_target_has_it(left):
+def test_windows_of_flipped_bytes_are_not_stored():
+    inputs = [extreme(I8, 1, 8, 20, 20), extreme(I8, 16, 8, 5, 5), I8(-3)]
+    source, feeds = one_node("ConvInteger", inputs, {"pads": [2] * 4}, constants=[1, 2])
+    model = ge.compile(source)
+    np.testing.assert_array_equal(model.run(feeds)[0], reference(source, feeds)[0], strict=True)
+    assert model._executable.program.stages[0].arena.layout({}).nbytes < 25 * inputs[0].nbytes
+
+
+@pytest.mark.parametrize(("left", "name", "feature"), [(U8, "avx512", "avx512vnni"), (I8, "avx2", "avxvnni")])
+def test_vnni_is_used_where_the_target_has_it(left, name, feature):
     """No CPU need have it: the instruction's first operand must be the unsigned one, and `a` alone is broadcast."""
-    plain = host.TARGETS["avx2"]
-    module = byte_products.emit_tile(
-        np.dtype(left), False, "tile", replace(plain, features=plain.features | {"avxvnni"})
-    )
+    plain = host.TARGETS[name]
+    module = byte_products.emit_tile(np.dtype(left), False, "tile", replace(plain, features=plain.features | {feature}))
     calls = [i for block in module.get_global("tile").blocks for i in block.instructions if "vpdpbusd" in str(i)]
     assert {call.args[1 if left == U8 else 2].opname for call in calls} == {"shufflevector"}
-    machine = llvm.Target.from_triple(plain.triple).create_target_machine(plain.cpu, "+avxvnni", opt=0)
+    machine = llvm.Target.from_triple(plain.triple).create_target_machine(plain.cpu, f"+{feature}", opt=0)
     assert "vpdpbusd" in machine.emit_assembly(llvm.parse_assembly(str(module)))
