@@ -1,7 +1,12 @@
 """Exact products of unsigned and signed bytes.
 
 Four bytes along the depth make a word, in the left operand's rows and in the right one's panels. To the register
-tile, this is a product of int32 matrices that is a quarter as deep, with another way to multiply two words.
+tile, this is a product of int32 matrices that is a quarter as deep, with another way to multiply two words:
+
+- With VNNI, one instruction does it.
+- Three do, by adding neighbouring products as int16, which saturates. That is for weights that prove it will not,
+  in all but a few words. Those are listed, and mended after the tile.
+- Otherwise four do, on the even and the odd bytes as int16.
 """
 
 from __future__ import annotations
@@ -14,19 +19,22 @@ import numpy as np
 from llvmlite import ir
 
 from ge.codegen import tiles
-from ge.codegen.frame import Count, ceil_quotient, choose, lesser
-from ge.codegen.function import Function, Variable
+from ge.codegen.frame import Count, ceil_quotient, choose, lesser, quotient, unflatten
+from ge.codegen.function import Function, Variable, when
 from ge.codegen.loops import Term
-from ge.codegen.panels import Panels
+from ge.codegen.panels import Panels, origin
+from ge.codegen.point import Point
+from ge.codegen.staging import Span
 from ge.codegen.values import Ptr, Val, constant, full, llvm_type
 from ge.device.host import Target
-from ge.graph.constants import Array, aligned_empty
-from ge.graph.dtypes import BYTES, I8, I16, I32, U8, U16, DType
+from ge.graph.constants import Array, aligned_empty, freeze
+from ge.graph.dtypes import BYTES, I8, I16, I32, I64, U8, U16, DType
 from ge.passes.zero_points import fits
 
 WORD = 4
-IN_PAIRS = "add_in_pairs"  # how a dot combines, if no two neighbouring products can add up to more than an int16
+IN_PAIRS = "add_in_pairs"  # how a dot combines, if it adds neighbouring products as int16
 
+_MOST_MENDED = 1 / 16  # of the words; with more, it is quicker to multiply all as int16
 _UNROLL = 4  # words
 _OTHER_SIGN = {U8: I8, I8: U8}
 
@@ -61,11 +69,23 @@ def in_words(panels: Array) -> Array:
     return words
 
 
-def pairs_fit(words: Array) -> bool:
-    """Whether each pair of these weights, times any two bytes of the other kind, stays within an int16."""
+def saturating_words(words: Array, target: Target) -> Array | None:
+    """The words of each panel in which a pair of weights, times two bytes of the other kind, may exceed an int16.
+
+    The table has the position in it at which each panel's list starts, one for the end, and then those lists.
+    It is empty if there are no such words, and None if pairs should not be added as int16 at all.
+    """
+    if _has_vnni(target):
+        return None
     # Two weights of opposite signs are at their worst alone, and one product always fits.
     sums = np.add(words[..., ::2], words[..., 1::2], dtype=I16)
-    return bool(abs(sums).max(initial=0) <= 2**15 // (255 if words.dtype == I8 else 128))
+    may_saturate = (abs(sums) > 2**15 // (255 if words.dtype == I8 else 128)).any((-1, -2))
+    if np.count_nonzero(may_saturate) > may_saturate.size * _MOST_MENDED:
+        return None
+    starts = np.cumsum([0, *may_saturate.sum(-1).flat])
+    return freeze(
+        np.concatenate([starts + len(starts), may_saturate.nonzero()[-1]] if starts[-1] else [[]]).astype(I64)
+    )
 
 
 def squeezed(f: Function, wide: Panels, count: Count, depth: Count, room: Panels) -> Panels:
@@ -115,9 +135,13 @@ def _add_words(total: Val, unsigned: Val, signed: Val) -> Val:
     return Val(total.b, total.b.declared(name, total.ir.type, [total.ir, unsigned.ir, signed.ir]), I32)
 
 
-def _add_pairs(total: Val, unsigned: Val, signed: Val) -> Val:
+def _in_pairs(unsigned: Val, signed: Val) -> Val:
     pairs = _add_neighbours(_as(unsigned, U8), _as(signed, I8))
-    return _accumulated(total, _add_neighbours(pairs, constant(total.b, 1, I16, pairs.width)))
+    return _add_neighbours(pairs, constant(pairs.b, 1, I16, pairs.width))
+
+
+def _add_pairs(total: Val, unsigned: Val, signed: Val) -> Val:
+    return _accumulated(total, _in_pairs(unsigned, signed))
 
 
 def _every_other(words: Val, dtype: DType, is_odd: bool) -> Val:
@@ -148,3 +172,23 @@ def _multiply(
 
 def emit_tile(left: DType, in_pairs: bool, name: str, target: Target) -> ir.Module:
     return tiles.emit(I32, I32, name, target, left, multiply=partial(_multiply, left, in_pairs), unroll=_UNROLL)
+
+
+def mend(point: Point, table: Term, x: tiles.Operands, depth: Span, columns: Span) -> None:
+    """Add to the tile's results what it lost in the `saturating_words`. `table` loads where a panel's list starts."""
+    f, left, tile = point.frame.f, x.a.dtype, tiles.Tile.of(I32, point.frame.target)
+    starts, listed, lanes = origin(point, table, columns), point.frame.pointers[table.detail.buffer], full(tile.lanes)
+    with f.loop(0, ceil_quotient(x.columns, tile.columns)) as panel, f.loop(starts[panel], starts[panel + 1]) as entry:
+        word = listed[entry] - quotient(depth.start, WORD)
+        with when((word >= 0) & (word < x.segments * x.depth)):
+            segment, within = unflatten(word, [x.segments, x.depth])
+            b = x.b.view(I32) + (panel * x.panel_pitch + word * x.b_pitch)
+            with f.loop(0, x.rows) as row:
+                a = (x.a + (x.row_offsets[row] + x.segment_offsets[segment])).view(I32)[within].splat(tile.lanes)
+                for column in range(0, tile.columns, tile.lanes):
+                    y, c = (b + column).load(lanes), x.c + (row * x.c_pitch + panel * tile.columns + column)
+                    even, odd = (
+                        _add_neighbours(_every_other(a, left, is_odd), _every_other(y, _OTHER_SIGN[left], is_odd))
+                        for is_odd in (False, True)
+                    )
+                    c.store(c.load(lanes) + even + odd - (_in_pairs(a, y) if left == U8 else _in_pairs(y, a)), lanes)

@@ -187,6 +187,8 @@ class _Gemm:
                     next_b_bytes=value(share * stored.first.dtype.itemsize),
                 )
                 self._multiply(operands, is_wide)
+                for table in self.product.args[2:]:
+                    byte_products.mend(point, table, operands, chunk.depth, columns)
                 with when(value(number + 1).eq(self.chunks)):
                     epilogue(point, self.kernel, self.product, group, columns, c, self.c_pitch, self.group)
 

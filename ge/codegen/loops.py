@@ -43,8 +43,9 @@ class Term:
     """One scalar. `op` is an elementwise primitive, or one of these, with the `detail` shown:
 
     literal (its bytes), index (a dim), load (an Address), check (low and high dims), reduce (a Fold), dot (a Fold
-    of the product of two terms, for the cube), running (a Fold up to the present point), argsort (a Fold),
-    attend (a Fold over keys, of a score, a value, the index of its column, and perhaps how many keys count).
+    of the product of two terms, for the cube; see `byte_products` for a third), running (a Fold up to the present
+    point), argsort (a Fold), attend (a Fold over keys, of a score, a value, the index of its column, and perhaps how
+    many keys count).
     """
 
     op: str

@@ -19,7 +19,7 @@ from ge.device.program import Packing
 from ge.graph import dims, index_maps
 from ge.graph.constants import Array, aligned_empty, content_key, freeze, release
 from ge.graph.dims import Dim, Symbol
-from ge.graph.dtypes import BF16, F16, F32, NARROW, U32, DType
+from ge.graph.dtypes import BF16, F16, F32, I64, NARROW, U32, DType
 from ge.graph.index_maps import AXIS
 
 AddConstant = Callable[[Array, Packing | None, str], Any]
@@ -87,18 +87,28 @@ def arrange(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel
     n = max(columns, key=lambda v: (is_contiguous(v), nominal(extent(v))), default=Symbol("#n", 1))
     batch = [variable for variable in kernel.nest if variable not in (*rows, n)]
     (k,) = product.detail.nest
-    is_packed = k in b.free and _is_packable(b)
-    in_bytes, fold = byte_products.right_dtype(a, b, target), product.detail
+    is_packed, in_bytes = k in b.free and _is_packable(b), byte_products.right_dtype(a, b, target)
+    axes = (*(variable for variable in batch if variable in b.free), k, n)
     if is_packed:
-        b = _pack(b, (*(variable for variable in batch if variable in b.free), k, n), target, add_constant, in_bytes)
-    if in_bytes is not None:
-        (a,) = a.args
-        if is_packed and byte_products.pairs_fit(_load_under(b).detail.buffer.contents):
-            fold = fold._replace(combine=byte_products.IN_PAIRS)
-    swapped = Terms().make("dot", product.dtype, (a, b), fold)
+        b = _pack(b, axes, target, add_constant, in_bytes)
+    swapped = Terms().make("dot", product.dtype, (a if in_bytes is None else a.args[0], b), product.detail)
+    if is_packed and in_bytes is not None:
+        swapped = _in_pairs(swapped, axes, target, add_constant)
     kernel = kernel.rewritten(swap={product: swapped})
     kernel = replace(kernel, nest=(*batch, *(rows or [Symbol("#m", 1)]), n), is_packed=is_packed)
     return nests.fuse(kernel, rows) if len(rows) > 1 else kernel
+
+
+def _in_pairs(product: Term, axes: Nest, target: Target, add_constant: AddConstant) -> Term:
+    """A product of bytes in its quicker form, if the weights allow it. A third operand lists the words to mend."""
+    panels, operands = _load_under(product.args[1]).detail.buffer, list(product.args)
+    if (table := byte_products.saturating_words(panels.contents, target)) is None:
+        return product
+    if table.size:
+        (*batch, _, n), (*counts, _, width, _) = axes, panels.type.shape
+        start = Address(add_constant(table, None, panels.name), dims.flatten([*batch, n // width], counts))
+        operands.append(Terms().make("load", I64, (), start))
+    return Terms().make("dot", product.dtype, operands, product.detail._replace(combine=byte_products.IN_PAIRS))
 
 
 def _strides(load: Term, axes: Nest) -> list[tuple[int, Any]]:

@@ -28,14 +28,28 @@ def wide(x):
     return x.astype(np.int32)
 
 
+def with_outliers(*shape):
+    """Weights in which a few neighbours along the first axis can saturate."""
+    weights = extreme(I8, *shape) // 2
+    for _ in range(weights.size // 4000 + 2):
+        k, *rest = (rng.integers(size) for size in shape)
+        weights[(slice(k, k + 3), *rest)] = rng.choice([-128, 127])
+    return weights
+
+
+def way(without_vnni):
+    return "wide" if byte_products._has_vnni(host.target()) else without_vnni
+
+
 @pytest.fixture
 def tiles(monkeypatch):
-    """The left dtype of each product of bytes that is compiled, and whether it adds in pairs."""
+    """The left dtype of each product of bytes that is compiled, and how it adds: see `way`."""
     found = []
 
     def spy(kernels, kernel, original=KernelSet._tiles):
         (product,) = kernel.products
-        found.append((product.args[0].dtype, product.detail.combine == byte_products.IN_PAIRS))
+        in_pairs = "mended" if product.args[2:] else "pairs"
+        found.append((product.args[0].dtype, in_pairs if product.detail.combine == byte_products.IN_PAIRS else "wide"))
         return original(kernels, kernel)
 
     monkeypatch.setattr(KernelSet, "_tiles", spy)
@@ -52,14 +66,14 @@ def test_one_kernel_serves_every_shape(tiles):
     for m, k, n in [(2, 7, 33), (1, 40, 50), (13, 129, 31), (131, 70, 259), (30, 4501, 40), (4, 0, 3), (0, 5, 3)]:
         a, b = extreme(U8, m, k), extreme(I8, k, n)
         np.testing.assert_array_equal(compiled(a, b), wide(a) @ wide(b), strict=True)
-    assert tiles == [(U8, False)]
+    assert tiles == [(U8, "wide")]
 
 
 @pytest.mark.parametrize(("left", "right"), [(U8, U8), (I8, I8)])
 def test_zero_points_by_row_and_by_column(left, right, tiles):
     arrays = extreme(left, 2, 13, 40), extreme(left, 13, 1), extreme(right, 35, 40), extreme(right, 35)
     check(lambda a, y, b, z: (wide(a) - wide(y)) @ (wide(b.T) - wide(z)), *arrays)
-    assert tiles == [(I8 if right == U8 else U8, False)]
+    assert tiles == [(I8 if right == U8 else U8, "wide")]
 
 
 def test_a_zero_point_that_varies_along_the_depth_stays():
@@ -67,32 +81,32 @@ def test_a_zero_point_that_varies_along_the_depth_stays():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "pair", "in_pairs"),
+    ("dtype", "pair", "adds"),
     [
-        (I8, (64, 64), True),
-        (I8, (-128, 0), True),
-        (I8, (127, -128), True),
-        (I8, (64, 65), False),
-        (I8, (-128, -1), False),
-        (U8, (128, 128), True),
-        (U8, (128, 129), False),
+        (I8, (64, 64), "pairs"),
+        (I8, (-128, 0), "pairs"),
+        (I8, (127, -128), "pairs"),
+        (I8, (64, 65), "mended"),
+        (I8, (-128, -1), "mended"),
+        (U8, (128, 128), "pairs"),
+        (U8, (128, 129), "mended"),
     ],
 )
-def test_pairs_are_added_as_int16_only_if_they_cannot_saturate(dtype, pair, in_pairs, tiles):
-    weights = rng.integers(0, 60, (24, 40)).astype(np.int32)
+def test_pairs_that_can_saturate_are_mended(dtype, pair, adds, tiles):
+    weights = rng.integers(0, 60, (72, 40)).astype(np.int32)
     weights[6:8, 3], weights[1, 0], weights[0, 0] = pair, np.iinfo(dtype).max, 0
-    a = extreme(U8, 50, 24)
+    a = extreme(U8, 50, 72)
     a[:4, 6:8] = [[255, 255], [0, 0], [255, 0], [0, 255]]
     check(lambda a: wide(a) @ weights, a)
-    assert tiles == [(U8 if dtype == I8 else I8, in_pairs)]
+    assert tiles == [(U8 if dtype == I8 else I8, way(adds))]
 
 
 @pytest.mark.usefixtures("every_target")
 @pytest.mark.parametrize("depth", [8400, 4203])
 def test_deep_weights(depth, tiles):
-    weights = wide(extreme(I8, depth, 70) // 2)
+    weights = wide(with_outliers(depth, 70))
     check(lambda a: (wide(a) - 3) @ weights, extreme(U8, 29, depth))
-    assert tiles == [(U8, True)]
+    assert tiles == [(U8, way("mended"))]
 
 
 def test_weights_on_the_left(tiles):
@@ -116,7 +130,7 @@ def test_weights_on_the_left(tiles):
 def test_a_file_holds_weights_once_and_in_bytes(op_type, inputs, attrs, tiles, tmp_path):
     source, feeds = one_node(op_type, inputs, attrs, constants=range(1, len(inputs)), symbolic=[0])
     model = ge.compile(source)
-    assert tiles == [(I8 if inputs[1].dtype == U8 else U8, False)]
+    assert tiles == [(I8 if inputs[1].dtype == U8 else U8, "wide")]
     (slot,) = model._executable.program.packings
     packed = model._executable.program.constants[slot]
     assert packed.itemsize == 1
@@ -124,6 +138,16 @@ def test_a_file_holds_weights_once_and_in_bytes(op_type, inputs, attrs, tiles, t
     model.save(tmp_path / "model.om")
     for each in (model, ge.load(tmp_path / "model.om")):
         np.testing.assert_array_equal(each.run(feeds)[0], reference(source, feeds)[0], strict=True)
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(64, 1), (50, 2)])
+def test_filters_are_mended(channels, groups, tiles, tmp_path):
+    filters = np.moveaxis(with_outliers(channels, 96, 3, 3), 0, 1).copy()
+    inputs = [extreme(U8, 1, channels * groups, 6, 7), filters, U8(200)]
+    source, feeds = one_node("ConvInteger", inputs, {"pads": [1] * 4, "group": groups}, constants=[1, 2])
+    ge.compile(source).save(tmp_path / "model.om")
+    np.testing.assert_array_equal(ge.load(tmp_path / "model.om").run(feeds)[0], reference(source, feeds)[0])
+    assert tiles == [(U8, way("mended"))]
 
 
 def test_windows_of_flipped_bytes_are_not_stored():
