@@ -135,6 +135,24 @@ def strided_slice(
     return es.StridedSlice(x, *bounds, **masks, new_axis_mask=new_axis_mask, shrink_axis_mask=shrink_axis_mask)
 
 
+@translates("Roll")
+def roll(x: Tensor, shifts: Tensor, axes: Tensor) -> Tensor:
+    for shift, axis in zip(sizes.entries(shifts), ints(axes), strict=True):
+        length = x.shape[axis]
+        x = es.GatherV2(x, es.FloorMod(es.Sub(sizes.positions(length), sizes.scalar(shift)), length), axis)
+    return x
+
+
+@translates("ReverseSequence")
+def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
+    def along(vector: Tensor, axis: int) -> Tensor:
+        return es.Unsqueeze(vector, axes=[other for other in range(x.ndim) if other != axis])
+
+    steps, ends = along(sizes.positions(x.shape[seq_dim]), seq_dim), along(sizes.int64(lengths), batch_dim)
+    sources = es.SelectV2(es.Less(steps, ends), es.Sub(es.Sub(ends, 1), steps), steps)
+    return es.GatherElements(x, es.BroadcastTo(sources, x.shape), dim=seq_dim)
+
+
 @translates("MatrixBandPart")
 def band_part(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     (below,), (above,) = ints(lower), ints(upper)

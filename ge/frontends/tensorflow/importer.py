@@ -97,7 +97,8 @@ class Importer(BaseImporter):
 
     def _within(self, nodes: list[Node]) -> Iterator[Node]:
         """`nodes`, and those that their blocks and functions need."""
-        pending, seen = [(self._nodes, node) for node in reversed(nodes)], set()
+        pending = [(self._nodes, node) for node in reversed(nodes)]
+        seen: set[Block | FunctionName] = set()
         while pending:
             around, node = pending.pop()
             yield node

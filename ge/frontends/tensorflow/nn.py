@@ -66,7 +66,9 @@ def _convolution(
     attributes: dict[str, Any] = {"strides": [1, *steps, 1], "dilations": [1, *gaps, 1], "pads": pads}
     channels = result_shape[-1 if is_last else 1] if result_shape else x.dims[-1]
     if op is not es.DepthwiseConv2D:  # an open number of channels is taken to be the filter's
-        attributes["groups"] = checks.divided(channels, weights.dims[-2]) if isinstance(channels, int) else 1
+        attributes["groups"] = (
+            checks.divided(channels, sizes.fixed(weights.shape[-2])) if isinstance(channels, int) else 1
+        )
     y = op(*[[x.dims[0], *lengths, channels]] * bool(result_shape), x, weights, **attributes)
     return y if is_last else _channels_first(y)
 
@@ -158,6 +160,36 @@ def batch_norm(
         exponential_avg_factor=exponential_avg_factor,
     )
     return [cast(y, x.dtype), *rest]
+
+
+@translates("ExtractImagePatches")
+def image_patches(x: Tensor, *, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Tensor:
+    windows = list(map(Window, ksizes[1:3], strides[1:3], rates[1:3]))
+    x = es.Pad(x, [0, 0, *_pads(x.dims[1:3], windows, padding, (), "NHWC"), 0, 0])
+    counts = [window.positions(length) for window, length in zip(windows, x.dims[1:3], strict=True)]
+    for axis in (2, 1):  # each becomes two: the window's position, and the offset within it
+        window = windows[axis - 1]
+        starts = es.ExpandDims(es.Mul(sizes.positions(counts[axis - 1]), window.stride), 1)
+        x = es.GatherV2(x, es.Add(starts, es.Mul(sizes.positions(window.size), window.dilation)), axis)
+    return es.Reshape(es.Transpose(x, [0, 1, 3, 2, 4, 5]), [x.dims[0], *counts, x.dims[2] * x.dims[4] * x.dims[5]])
+
+
+@translates("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantize(x: Tensor, low: Any, high: Any, *, num_bits: int = 8, narrow_range: bool = False) -> Tensor:
+    """`x` rounded to a grid over the range, which is first moved so that 0 lies on it."""
+    steps = 2**num_bits - 1 - narrow_range
+    step = es.RealDiv(es.Sub(high, low), steps)
+    zero = es.Floor(es.Add(es.ClipByValue(es.RealDiv(es.Neg(low), step), 0, steps), 0.5))
+    low, high = es.Mul(es.Neg(zero), step), es.Mul(es.Sub(steps, zero), step)
+    level = es.Floor(es.Add(es.RealDiv(es.Sub(es.ClipByValue(x, low, high), low), step), 0.5))
+    return es.SelectV2(es.Equal(step, 0), 0, es.Mul(es.Sub(level, zero), step))
+
+
+@translates("FakeQuantWithMinMaxArgs")
+def fake_quantize_within(
+    x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Tensor:
+    return fake_quantize(x, min, max, num_bits=num_bits, narrow_range=narrow_range)
 
 
 @translates("LRN")

@@ -114,6 +114,11 @@ CASES = [
         tf.gather_nd(x, ids), tf.scatter_nd(ids, x[:, 0], [3, 3, 5]), tf.one_hot(i, 5)
         tf.one_hot(ids, n, 3, -1, axis=0)
         tf.linalg.band_part(x, -1, 0), tf.linalg.band_part(x, 1, 2), tf.linalg.band_part(x, 0, -1)
+        tf.roll(x, [-1, 7], [1, -1]), tf.roll(m, n, 0), tf.reverse_sequence(x, [4, 0, 2], 2), tf.linalg.diag(m)
+        tf.image.extract_patches(image, [1, 3, 2, 1], [1, 2, 3, 1], [1, 1, 2, 1], "SAME")
+        tf.image.extract_patches(image, [1, 4, 4, 1], [1, 4, 4, 1], [1, 1, 1, 1], "VALID")
+        raw.FakeQuantWithMinMaxArgs(inputs=x, min=-1.3), raw.FakeQuantWithMinMaxVars(inputs=x, min=0.0, max=0.0)
+        raw.FakeQuantWithMinMaxVarsPerChannel(inputs=x, min=w(5) - 2, max=w(5) + 1, num_bits=4, narrow_range=True)
         tf.stop_gradient(x), raw.PreventGradient(input=x), raw.Snapshot(input=x), *tf.identity_n([x, i])
         tf.debugging.check_numerics(x, ""), tf.ensure_shape(x, [None, None, 5])
         v1.placeholder_with_default(2.0, []) * x
@@ -177,7 +182,7 @@ def outputs(concrete):
     return [y.name for y in concrete.outputs]
 
 
-@pytest.mark.parametrize("source", CASES)
+@pytest.mark.parametrize("source", CASES, ids=lambda source: source[:40])
 def test_an_op_gives_tensorflows_result(oracle, source):
     concrete, inputs = traced(oracle.tf, source)
     expected = concrete(*map(oracle.tf.constant, inputs.values()))
