@@ -11,6 +11,7 @@ import numpy as np
 from ge import loading
 from ge.device.host import MAX_THREADS
 from ge.errors import ArgumentError
+from ge.extras import require
 from ge.graph.constants import Array
 from ge.graph.dtypes import U8
 from ge.model import om
@@ -18,7 +19,6 @@ from ge.model.files import PathLike
 from ge.model.model import Model
 from ge.serving import tensors
 from ge.serving.batching import Batcher
-from ge.zoo.extras import require
 
 Columns = dict[str, Array]
 

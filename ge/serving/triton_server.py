@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 from ge.codegen import cache
 from ge.errors import MissingFileError, UnsupportedError
+from ge.extras import MissingExtraError
 from ge.model import files
 from ge.serving.triton_backend import check_numpy
-from ge.zoo.extras import MissingExtraError
 
 _DEFAULTS = {
     "--http-address": "127.0.0.1",

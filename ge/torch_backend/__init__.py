@@ -1,6 +1,6 @@
 """`torch.compile(model, backend="ge")`. PyTorch finds `backend` by its entry point."""
 
-from ge.zoo.extras import require
+from ge.extras import require
 
 require("torch", extra="torch")
 

@@ -13,9 +13,9 @@ import ml_dtypes
 import numpy as np
 
 from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
+from ge.extras import require
 from ge.graph.constants import Array
 from ge.model import files
-from ge.zoo.extras import require
 from ge.zoo.settings import Settings
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -48,7 +48,7 @@ class Checkpoint:
         return self._downloads[name]
 
     def _download(self, name: str) -> Path | None:
-        hub, errors = require("huggingface_hub"), require("huggingface_hub.errors")
+        hub, errors = require("huggingface_hub", "chat"), require("huggingface_hub.errors", "chat")
         try:
             return Path(hub.hf_hub_download(self.name, name))
         except errors.EntryNotFoundError as error:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ge.errors import ArgumentError, FormatError
+from ge.extras import require
 from ge.zoo.checkpoint import Checkpoint
-from ge.zoo.extras import require
 from ge.zoo.settings import Settings
 
 _CPU_SECONDS = 3
@@ -32,7 +32,7 @@ def read_template(checkpoint: Checkpoint, tokenizer_config: Settings) -> str | N
 
 
 def render(template: str, variables: Mapping[str, Any], model: str) -> str:
-    require("jinja2")
+    require("jinja2", "chat")
     try:
         request = json.dumps({"template": template, "variables": variables, "seconds": _CPU_SECONDS})
     except (TypeError, ValueError) as error:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from ge.errors import ArgumentError, FormatError
+from ge.extras import require
 from ge.zoo.checkpoint import Checkpoint
-from ge.zoo.extras import require
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 
@@ -15,7 +15,7 @@ class Tokenizer:
     """A checkpoint's `tokenizer.json`, without any padding or truncation that the file asks for."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        library, description = require("tokenizers"), checkpoint.text("tokenizer.json")
+        library, description = require("tokenizers", "chat"), checkpoint.text("tokenizer.json")
         try:
             tokenizer = library.Tokenizer.from_str(description)
             if hasattr(tokenizer, "compile"):  # tokenizers 1, beside which transformers cannot be installed

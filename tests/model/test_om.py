@@ -217,7 +217,7 @@ def test_an_attribute_that_an_op_gained_later_takes_its_default(tmp_path):
 
 
 def test_large_weights_are_mapped_and_outlive_their_file(tmp_path):
-    weight, x = whole(files.MAPPED_BYTES // 4096, 1024), whole(1, files.MAPPED_BYTES // 4096)
+    weight, x = whole(files.MAPPED_BYTES // 2048, 1024), whole(1, files.MAPPED_BYTES // 2048)  # stored in 16 bits
     loaded = ge.load(save_linear(tmp_path / "m.om", weight))
     (stored,) = loaded._executable.program.constants.values()
     assert isinstance(owner(stored), mmap.mmap)

@@ -12,7 +12,7 @@ class MissingExtraError(GEError, ImportError):
     """An optional package that is not installed."""
 
 
-def require(module: str, extra: str = "chat") -> Any:
+def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
