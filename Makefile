@@ -22,7 +22,7 @@ lint: $(VENV)/.lint $(VENV)/.bench
 	$(BIN)/lint-imports
 	$(BIN)/python -m ge.es_api.generate --check
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(VENV)/.openvino
 	$(BIN)/python -m bench
 	$(BIN)/python -m bench.passes
 
@@ -36,6 +36,11 @@ $(BIN)/python:
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+# Its only other dependencies are NumPy and a telemetry package, which this leaves out.
+$(VENV)/.openvino: | $(BIN)/python
+	$(BIN)/python -m pip install -q --no-deps openvino
 	touch $@
 
 # One stamp for each extra in pyproject.toml.

@@ -1,71 +1,68 @@
-"""The options, the order of rounds, and the table that replaces pytest-benchmark's."""
+"""The order of rounds, and the saving of results. The options come from `python -m bench`."""
 
 from __future__ import annotations
 
 import statistics
-import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
-from rich.console import Console
 
-from bench import machine, table
-from bench.engines import ENGINES
-from bench.test_speed import PAUSE
-from bench.workloads import START_UPS, WORKLOADS, Workload
-
-SAMPLES = pytest.StashKey[dict[tuple[str, str], list[float]]]()  # seconds, by workload and engine
-FIRST_LIMITS = pytest.StashKey[machine.Limits]()
+from bench import machine
+from bench.results import Results, describe_machine
+from bench.test_speed import Record, wait_until_idle
+from bench.workloads import ONE_THREAD, PARTS, StartUp, Workload
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--engines", default=",".join(ENGINES), help="the engines to time (default: %(default)s)")
-    parser.addoption("--rounds", type=int, default=3, help="each engine's turns at a workload (default: %(default)s)")
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.stash[SAMPLES] = {}
-    if unknown := set(config.getoption("engines").split(",")) - set(ENGINES):
-        raise pytest.UsageError(f"there is no engine {min(unknown)!r}. Choose among {','.join(ENGINES)}.")
-    if config.getoption("rounds") < 1:
-        raise pytest.UsageError("--rounds must be at least 1.")
+    for name, kind in (("--parts", str), ("--engines", str), ("--rounds", int), ("--save", Path)):
+        parser.addoption(name, type=kind)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    chosen = metafunc.config.getoption("engines").split(",")
+    options = metafunc.config.option
+    if not options.parts:
+        raise pytest.UsageError("run the benchmarks with python -m bench")
     turns = [
         pytest.param(workload, engine, id=f"{workload.name}-{engine}-{turn}")
-        for workload in (START_UPS if metafunc.function.__name__ == "test_start_up" else WORKLOADS)
-        for turn in range(metafunc.config.getoption("rounds"))
+        for part, workloads in PARTS.items()
+        if part in options.parts.split(",")
+        for workload in workloads
+        for turn in range(min(options.rounds, workload.rounds) if isinstance(workload, StartUp) else options.rounds)
         for engine in workload.prepare
-        if engine in chosen
+        if engine in options.engines.split(",")
     ]
     metafunc.parametrize(("workload", "engine"), turns)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def first_limits(pytestconfig: pytest.Config) -> None:
-    """A busy moment would lower the peak and flatter our share of it, so it is measured both before and after."""
-    pytestconfig.stash[FIRST_LIMITS] = machine.measure()
+@pytest.fixture(scope="session")
+def records(pytestconfig: pytest.Config) -> Iterator[dict[str, dict[str, Record]]]:
+    """By workload and engine. They are saved at the end, even of an interrupted run."""
+    found: dict[str, dict[str, Record]] = defaultdict(dict)
+    # A busy moment would lower the peak and flatter our share of it, so it is measured both before and after.
+    first_limits = machine.measure()
+    yield found
+    wait_until_idle()
+    results = Results()
+    if pytestconfig.option.parts != ONE_THREAD:
+        results.machine = describe_machine(machine.Limits(*map(max, first_limits, machine.measure())))
+    for name, row in found.items():
+        results.seconds[name] = {engine: statistics.median(x.samples) for engine, x in row.items() if x.samples}
+        results.errors[name] = {engine: x.error for engine, x in row.items() if x.error is not None}
+    path = pytestconfig.option.save
+    Results.read(path).merged(results).write(path)
 
 
 @pytest.fixture
-def samples(pytestconfig: pytest.Config, workload: Workload, engine: str) -> list[float]:
-    """The times of every round so far."""
-    return pytestconfig.stash[SAMPLES].setdefault((workload.name, engine), [])
+def record(records: dict[str, dict[str, Record]], workload: Workload | StartUp, engine: str) -> Record:
+    row = records[workload.name]
+    if engine in row and not row[engine].samples:
+        pytest.skip("its first round failed")
+    return row.setdefault(engine, Record())
 
 
 def pytest_benchmark_group_stats() -> list[Any]:
     """With no groups, the plug-in prints no table of its own, which would have a row for every round."""
     return []
-
-
-def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
-    medians = {key: statistics.median(times) for key, times in config.stash[SAMPLES].items() if times}
-    if medians:
-        time.sleep(PAUSE)
-        limits = machine.Limits(*map(max, config.stash[FIRST_LIMITS], machine.measure()))
-        console = Console(width=table.WIDTH)
-        with console.capture() as capture:
-            console.print(table.render(medians, limits))
-        terminalreporter.write("\n" + capture.get())

@@ -7,7 +7,7 @@ import string
 import timeit
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,24 @@ from ge.device import host
 
 Call = Callable[[], Array]
 
-# On the command line, and in the table.
-ENGINES = {"ge": "ge", "numpy": "NumPy", "jax": "jax.jit", "ort": "ORT", "single": "one stream"}
+
+class Engine(NamedTuple):
+    title: str
+    is_peer: bool = True  # or else a form of ge
+
+
+ENGINES = {
+    "ge": Engine("ge", is_peer=False),
+    "numpy": Engine("NumPy"),
+    "jax": Engine("jax.jit"),
+    "ort": Engine("ONNX Runtime"),
+    "openvino": Engine("OpenVINO"),
+    "torch": Engine("torch.compile"),
+    "static": Engine("ge, static shapes", is_peer=False),
+    "jit": Engine("ge, from @ge.jit", is_peer=False),
+    "single": Engine("ge, one stream", is_peer=False),
+    "one": Engine("ge, one thread, idle machine", is_peer=False),
+}
 
 
 class Namespace:
@@ -74,6 +90,12 @@ def with_jax(case: Case, numpy_in_and_out: bool = False) -> Call:
         return lambda: np.asarray(jitted(*arguments))
     resident = jax.device_put(arguments)
     return lambda: jitted(*resident).block_until_ready()
+
+
+def with_torch(case: Case) -> Call:
+    from bench import torch_peer
+
+    return torch_peer.compiled(case)
 
 
 def onnx_session(model: str | bytes) -> Any:

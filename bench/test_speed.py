@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,22 @@ from bench.cases import Array
 from bench.engines import ENGINES, Call
 from bench.workloads import StartUp, Workload
 
-PAUSE = 0.25  # seconds for the last engine's threads to stop spinning; OpenBLAS's take over 0.1
-WARM_UP = 0.04
-MEASURED = 0.1
+IDLE = 0.02  # seconds; longer than a tick of the clock that counts other threads' time
+LONGEST_PAUSE = 1.0
+WARM_UP = 0.03
+MEASURED = (0.05, 0.25)  # the least and the most, unless one call takes longer
+CALLS = 10  # in a round, if that fits
 SAMPLE = 0.001  # quicker calls are timed in batches of this length
-MIN_SAMPLES = 3
 TOLERANCE = 1e-4  # as a share of the largest expected value
 PEER_TOLERANCE = 1e-3  # ONNX Runtime's float32 sum of 4 million terms is off by 2e-4
+
+
+@dataclass
+class Record:
+    """Of one engine on one workload, over all rounds."""
+
+    samples: list[float] = field(default_factory=list)  # seconds
+    error: float | None = None  # the RMS of the difference from the expected result, over the RMS of that result
 
 
 @functools.lru_cache(maxsize=1)
@@ -27,35 +37,55 @@ def expected(workload: Workload) -> Array:
     return workload.expected()
 
 
-@functools.lru_cache(maxsize=len(ENGINES))
-def checked_call(workload: Workload, engine: str) -> Call:
+@functools.lru_cache(maxsize=1)
+def calls(workload: Workload) -> dict[str, tuple[Call, float]]:
+    """By engine. Those of the last workload are freed."""
+    return {}
+
+
+def checked_call(workload: Workload, engine: str) -> tuple[Call, float]:
+    """The call, and its error."""
     call = workload.prepare[engine]()
     result, wanted = np.asarray(call()), expected(workload)
     assert (result.dtype, result.shape) == (np.float32, wanted.shape)
-    tolerance = TOLERANCE if engine == "ge" else PEER_TOLERANCE
-    assert np.abs(result - wanted).max() <= tolerance * np.abs(wanted).max()
-    return call
+    if not workload.is_quantised:
+        tolerance = PEER_TOLERANCE if ENGINES[engine].is_peer else TOLERANCE
+        assert np.abs(result - wanted).max() <= tolerance * np.abs(wanted).max()
+    return call, math.sqrt(np.square(result - wanted).sum() / np.square(wanted).sum())
+
+
+def wait_until_idle() -> None:
+    """Until the last engine's threads have stopped spinning. OpenBLAS's take over 0.1 s."""
+    for _ in range(round(LONGEST_PAUSE / IDLE)):
+        start = time.process_time()
+        time.sleep(IDLE)
+        if time.process_time() - start < IDLE / 10:
+            return
 
 
 def warm_up(call: Call) -> float:
     """Returns a rough time for one call."""
-    start, calls = time.perf_counter(), 0
+    start, count = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < WARM_UP:
         call()
-        calls += 1
-    return elapsed / calls
+        count += 1
+    return elapsed / count
 
 
-def test_speed(benchmark: Any, samples: list[float], workload: Workload, engine: str) -> None:
-    call = checked_call(workload, engine)
-    time.sleep(PAUSE)
-    seconds = warm_up(call)
-    iterations = math.ceil(SAMPLE / seconds)
+def test_speed(request: Any, record: Record, workload: Workload | StartUp, engine: str) -> None:
+    if isinstance(workload, StartUp):
+        wait_until_idle()
+        record.samples.append(workload.prepare[engine]())
+        return
+    if engine not in calls(workload):
+        calls(workload)[engine] = checked_call(workload, engine)
+    call, record.error = calls(workload)[engine]
+    benchmark = request.getfixturevalue("benchmark")
     benchmark.group = workload.name
-    benchmark.pedantic(call, iterations=iterations, rounds=max(MIN_SAMPLES, round(MEASURED / seconds / iterations)))
-    samples.extend(benchmark.stats.stats.data)
-
-
-def test_start_up(samples: list[float], workload: StartUp, engine: str) -> None:
-    time.sleep(PAUSE)
-    samples.append(workload.prepare[engine]())
+    wait_until_idle()
+    with workload.surroundings(engine):
+        seconds = warm_up(call)
+        iterations = math.ceil(SAMPLE / seconds)
+        rounds = math.ceil(np.clip(CALLS * seconds, *MEASURED) / seconds / iterations)
+        benchmark.pedantic(call, iterations=iterations, rounds=rounds)
+    record.samples.extend(benchmark.stats.stats.data)

@@ -1,0 +1,73 @@
+"""Print saved results, or write their tables and chart into a page of the docs.
+
+    python -m bench.report results.json more.json --page docs/performance.md
+
+Later files win. The tables replace what stands between the page's two markers, and the chart goes beside it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+from pathlib import Path
+
+from bench import chart, tables
+from bench.results import Results
+from bench.workloads import ONE_THREAD, PARTS
+
+START, END = "<!-- Written by python -m bench.report -->", "<!-- End of the results -->"
+
+
+def _machine(results: Results) -> str:
+    if not results.machine:
+        return ""
+    versions = ", ".join(f"{name} {version}" for name, version in results.machine["versions"].items())
+    text = "Measured on {threads} threads of a {cpu} processor with {vector_bits}-bit vectors: an FMA peak of\n"
+    text += "{:.0f} GFLOP/s, and a read bandwidth of {:.0f} GB/s. The peers are {}."
+    return text.format(results.machine["flops"] / 1e9, results.machine["bandwidth"] / 1e9, versions, **results.machine)
+
+
+def markdown(results: Results, picture: str = "") -> str:
+    def times(part: str) -> str:
+        return tables.of_times(results, PARTS[part])
+
+    sections = {
+        "Targets": [_machine(results), tables.of_targets(results), picture],
+        "Models": [times("models")],
+        "Models on one thread": [times(ONE_THREAD)],
+        "Quantised MiniLM": [times("int8"), tables.of_errors(results, PARTS["int8"])],
+        "Beside a busy process": [times("busy")],
+        "Micro-benchmarks": [tables.of_times(results, PARTS["micro"], means=("small", "large", ""))],
+        "Streams": [times("streams")],
+        "Start-up": [times("start-up")],
+        "Compile time": [tables.of_times(results, PARTS["compile"], means=("",))],
+    }
+    blocks = (block for title, body in sections.items() if any(body) for block in (f"## {title}", *body))
+    return "\n\n".join(filter(None, blocks))
+
+
+def main() -> None:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser("python -m bench.report", description=__doc__, formatter_class=layout)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="saved by python -m bench --save")
+    parser.add_argument("--page", type=Path)
+    options = parser.parse_args()
+    for path in filter(None, (*options.files, options.page)):
+        if not path.is_file():
+            parser.error(f"there is no file {path}")
+    results = functools.reduce(Results.merged, map(Results.read, options.files))
+    if not options.page:
+        print(markdown(results))
+        return
+    before, _, rest = options.page.read_text(encoding="utf-8").partition(START)
+    _, end, after = rest.partition(END)
+    if not end:
+        parser.error(f"{options.page} needs the lines {START} and {END}")
+    picture = options.page.with_suffix(".svg")
+    picture.write_text(chart.svg(results), encoding="utf-8")
+    text = markdown(results, f"![ge's speed over the fastest peer's]({picture.name})")
+    options.page.write_text(f"{before}{START}\n\n{text}\n\n{END}{after}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
