@@ -42,11 +42,11 @@ def records(pytestconfig: pytest.Config) -> Iterator[dict[str, dict[str, Record]
     """By workload and engine. They are saved at the end, even of an interrupted run."""
     found: dict[str, dict[str, Record]] = defaultdict(dict)
     # A busy moment would lower the peak and flatter our share of it, so it is measured both before and after.
-    first_limits = machine.measure()
+    first_limits = None if pytestconfig.option.parts == ONE_THREAD else machine.measure()
     yield found
     wait_until_idle()
     results = Results()
-    if pytestconfig.option.parts != ONE_THREAD:
+    if first_limits:
         results.machine = describe_machine(machine.Limits(*map(max, first_limits, machine.measure())))
     for name, row in found.items():
         results.seconds[name] = {engine: statistics.median(x.samples) for engine, x in row.items() if x.samples}
