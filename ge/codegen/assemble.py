@@ -37,11 +37,14 @@ def assemble(
     read = (buffer for launch in launches for buffer in launch.access.reads)
     _require_room(options, graph.hints, edges, read, ())
 
-    table = Table(KernelSet(target, with_code), arrays)
-    table.kernels.pack_tables([launch.kernel for launch in launches])
-    for done, step in enumerate(schedule.steps, 1):
-        table.add(step)
-        progress.get()("Compiling kernels", done, len(schedule.steps))
+    with cache.Batch(target) as batch:
+        executor = [batch.request(name, emit) for name, emit in runtime.FUNCTIONS if with_code]
+        table = Table(KernelSet(batch, with_code), arrays)
+        table.kernels.pack_tables([launch.kernel for launch in launches])
+        for done, step in enumerate(schedule.steps, 1):
+            table.add(step)
+            progress.get()("Compiling kernels", done, len(schedule.steps))
+        kernels, executor_code = (tuple(map(batch.code, x)) for x in (table.kernels.functions.values(), executor))
     table.tasks.append(Task(Opcode.END))
     stages = tuple(_stage(table, number, graph, options) for number in range(len(table.late_sizes) + 1))
     _require_room(options, graph.hints, edges, table.slots, [stage.arena for stage in stages])
@@ -58,8 +61,8 @@ def assemble(
         names={slot: buffer.name for buffer, slot in table.slots.items()},
         slot_count=next(table.free_slots),
         scratch_bytes=table.kernels.scratch_bytes,
-        kernels=tuple(table.kernels.objects.values()),
-        executor=tuple(cache.object_code(name, target, emit) for name, emit in runtime.FUNCTIONS if with_code),
+        kernels=kernels,
+        executor=executor_code,
     )
 
 

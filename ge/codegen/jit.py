@@ -1,19 +1,24 @@
-"""All use of Numba's internal API: LLVM IR to object code, and the Python loops of custom ops to LLVM IR."""
+"""All use of Numba's and llvmlite's internals: LLVM IR to object code, and the Python loops of custom ops to LLVM IR."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import os
 import re
 import sys
+import weakref
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
+from llvmlite.binding import ffi
 from numba.core import cgutils, config, types
 from numba.core.callconv import CPUCallConv
 from numba.core.codegen import AOTCodeLibrary, AOTCPUCodegen
@@ -37,39 +42,22 @@ _NUMBA_FOLDER = os.path.dirname(numba.__file__) + os.sep
 _LIBRARIES = frozenset({"numba", "numpy", *sys.stdlib_module_names})  # Numba has its own forms of their functions
 
 
-class _Library(AOTCodeLibrary):
-    """Our IR is vectorised and has no reference counts, so one round of optimisation does, instead of three."""
-
-    is_hot = True
-    has_plain_loops = False  # those of a custom op, which LLVM must vectorise itself
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        plain = self.has_plain_loops
-        builder = self._codegen._pass_builder(opt=3 if plain else 1, loop_vectorize=plain, slp_vectorize=False)
-        passes = builder.getModulePassManager() if self.is_hot else llvm.create_new_module_pass_manager()
-        if not self.is_hot:
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-        passes.run(self._final_module, builder)
+@functools.cache
+def _initialize_targets() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()  # for inline assembly
 
 
 class _Codegen(AOTCPUCodegen):
     """Numba's object-file generator, for any target. Unlike its JIT engine, it keeps no machine code alive."""
-
-    _library_class = _Library
 
     def __init__(self, target: Target) -> None:
         self._target = target
         super().__init__("kernels")
 
     def _init(self, module: Any) -> None:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        llvm.initialize_native_asmparser()  # for inline assembly
+        _initialize_targets()
         features = ",".join(f"+{name}" for name in sorted(self._target.features))
         if self._target.is_x86 and "avx512f" not in self._target.features:
             features += ",-avx512f" if "avx" in self._target.features else ",-avx"  # a hypervisor may hide them
@@ -80,36 +68,81 @@ class _Codegen(AOTCPUCodegen):
         )
         self._data_layout = str(self._tm.target_data)
 
-    def _create_empty_module(self, name: str) -> ir.Module:
-        module = super()._create_empty_module(name)
-        module.triple = self._target.triple
-        return module
+    def optimiser(self, is_hot: bool, has_plain_loops: bool) -> tuple[Any, Any]:
+        """Passes, and their builder. Our IR is vectorised and counts no references, so one round does, not three.
+
+        Plain loops are those of a custom op, which LLVM must vectorise itself.
+        """
+        level = 3 if has_plain_loops else 1
+        builder = self._pass_builder(opt=level, loop_vectorize=has_plain_loops, slp_vectorize=False)
+        if is_hot:
+            return builder.getModulePassManager(), builder
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        return passes, builder
 
 
-_codegen = functools.cache(_Codegen)
+_idle_codegens: defaultdict[Target, list[_Codegen]] = defaultdict(list)
+
+# llvmlite puts every call behind one lock. LLVM asks only that threads share no context and no target machine,
+# so the two calls that take the time go without it.
+_run_passes = ffi.lib.LLVMPY_RunNewModulePassManager._cfn
+_emit_to_memory = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 
 
-def compile_module(module: ir.Module, target: Target, is_hot: bool = True, linked: bytes = b"") -> ObjectCode:
-    """The object code of a module that defines one function, which has the module's name.
+class Compilation:
+    """Of a module that defines one function, which has the module's name. Several may `run` at once, on any threads.
 
     One that is not hot, because its time goes to a function that it calls or to memory, is only tidied up.
     `linked` is the bitcode of functions that it calls, which become its own.
     """
-    with lock:
-        library = _codegen(target).create_library(module.name)
-        library.is_hot, library.has_plain_loops = is_hot, bool(linked)
-        library.add_ir_module(module)
-        if linked:
-            try:
-                callees = llvm.parse_bitcode(linked)
-            except RuntimeError as error:
-                cause = f"this release cannot read the code of a custom op: {' '.join(str(error).split())}"
-                raise UnsupportedError(cause, "Upgrade ge, or convert the model again.") from None
-            callees.triple = target.triple
-            library.add_llvm_module(callees)
-            keep_only(module.name, library._final_module)
-        imports = imports_of(library._final_module)
-        return ObjectCode(module.name, bytes(library.emit_native_object()), imports)
+
+    def __init__(self, module: ir.Module, target: Target, is_hot: bool = True, linked: bytes = b"") -> None:
+        with ExitStack() as owned:
+            with lock:
+                idle = _idle_codegens[target]
+                self._codegen = idle.pop() if idle else _Codegen(target)
+            owned.callback(idle.append, self._codegen)
+            context = owned.enter_context(llvm.create_context())  # it must be the last of LLVM's objects to go
+            self._module = owned.enter_context(llvm.parse_assembly(str(module), context))
+            self._module.triple, self._module.data_layout = target.triple, self._codegen._data_layout
+            if linked:
+                self._link(owned.enter_context(_parse_callees(linked, context)))
+                keep_only(module.name, self._module)
+            self._module.verify()
+            self._name, self._imports = module.name, imports_of(self._module)
+            self._passes, self._builder = map(owned.enter_context, self._codegen.optimiser(is_hot, bool(linked)))
+            self._owned = owned.pop_all()
+        weakref.finalize(self, self._owned.close).atexit = False  # in the right order, even if it never runs
+
+    def _link(self, callees: llvm.ModuleRef) -> None:
+        callees.triple, callees.data_layout = self._module.triple, self._module.data_layout
+        self._module.link_in(callees, preserve=True)
+
+    def run(self) -> ObjectCode:
+        """Call it once."""
+        with self._owned, ffi.OutputString() as error:
+            _run_passes(self._passes, self._module, self._builder)
+            buffer = _emit_to_memory(self._codegen._tm, self._module, True, error)
+            if not buffer:
+                raise RuntimeError(str(error))
+            self._owned.callback(ffi.lib.LLVMPY_DisposeMemoryBuffer, buffer)
+            data = ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+            return ObjectCode(self._name, data, self._imports)
+
+
+def _parse_callees(bitcode: bytes, context: llvm.ContextRef) -> llvm.ModuleRef:
+    try:
+        return llvm.parse_bitcode(bitcode, context)
+    except RuntimeError as error:
+        cause = f"this release cannot read the code of a custom op: {' '.join(str(error).split())}"
+        raise UnsupportedError(cause, "Upgrade ge, or convert the model again.") from None
+
+
+def compile_module(module: ir.Module, target: Target) -> ObjectCode:
+    return Compilation(module, target).run()
 
 
 def keep_only(name: str, module: llvm.ModuleRef) -> None:

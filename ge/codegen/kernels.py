@@ -16,7 +16,6 @@ from ge.codegen.loops import Address, Kernel, extent
 from ge.codegen.steps import Buffer
 from ge.device import abi
 from ge.device.host import Target
-from ge.device.loader import ObjectCode
 from ge.device.program import Packing, Raises
 from ge.graph import dims
 from ge.graph.constants import Array
@@ -43,9 +42,9 @@ def _emit(kernel: Kernel, emitter: Callable[[Frame, Kernel], None], name: str, t
 class KernelSet:
     """The object code of a program. Equal kernels, such as those of a model's layers, share one function."""
 
-    def __init__(self, target: Target, with_code: bool = True) -> None:
-        self.target, self.with_code = target, with_code
-        self.objects: dict[str, ObjectCode] = {}
+    def __init__(self, batch: cache.Batch, with_code: bool = True) -> None:
+        self.batch, self.target, self.with_code = batch, batch.target, with_code
+        self.functions: dict[str, str] = {}  # their names, by description
         self.scratch_bytes = 0
         self.packings: dict[Buffer, Packing] = {}
         self._packed: dict[int, Buffer] = {}
@@ -53,11 +52,11 @@ class KernelSet:
     def _function(self, description: str, emit: cache.Emit, is_hot: bool = True, linked: bytes = b"") -> str:
         if not self.with_code:
             return ""
-        if description not in self.objects:
-            self.objects[description] = cache.object_code(description, self.target, emit, is_hot, linked)
-            log.debug("kernel %s:\n%s", self.objects[description].name, description)
-            dumps.note_kernel(self.objects[description].name, description)
-        return self.objects[description].name
+        if description not in self.functions:
+            self.functions[description] = name = self.batch.request(description, emit, is_hot, linked)
+            log.debug("kernel %s:\n%s", name, description)
+            dumps.note_kernel(name, description)
+        return self.functions[description]
 
     def _add_packed(self, array: Array, packing: Packing | None, name: str) -> Buffer:
         buffer = self._packed.setdefault(id(array), Buffer(TensorType(array.dtype, array.shape), array, name))
