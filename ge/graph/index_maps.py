@@ -7,6 +7,7 @@ tensor there. Transposing is `(AXIS[1], AXIS[0])`, and a row look-up is `(LOOKUP
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,11 @@ def is_tangled(index: Sequence[Dim]) -> bool:
 
 def simplify(index_map: Sequence[Dim], shape: Shape) -> Shape:
     """`index_map` made as simple as the ranges of the result's axes allow."""
+    return _simplify(tuple(index_map), tuple(shape))
+
+
+@lru_cache(maxsize=1 << 12)  # a model's layers, and each pass over them, repeat the same maps
+def _simplify(index_map: Shape, shape: Shape) -> Shape:
     ranged = [0 if size == 1 else Symbol(AXIS[axis].name, size) for axis, size in enumerate(shape)]
     return apply(apply(index_map, ranged), AXIS[: len(shape)])
 

@@ -29,8 +29,19 @@ def raw(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(dtypes.U8).data
 
 
-def digest(array: Array) -> str:
-    return hashlib.sha256(raw(array)).hexdigest()
+class Contents:
+    """An array's bytes as the key of a dict. A checksum and a comparison are several times quicker than SHA-256."""
+
+    def __init__(self, array: Array) -> None:
+        self._array, self.crc32 = array, zlib.crc32(raw(array))
+
+    def __hash__(self) -> int:
+        return self.crc32
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Contents):
+            return NotImplemented
+        return self._array is other._array or np.array_equal(raw(self._array), raw(other._array))
 
 
 class ArrayWriter:
@@ -40,16 +51,18 @@ class ArrayWriter:
         self._embedded = embedded
         self.pieces: list[bytes | memoryview] = []
         self._size = 0
-        self._places: dict[tuple[str, bool], Json] = {}
+        self._places: dict[tuple[Contents, bool], Json] = {}
         self._external: dict[str, memoryview] = {}
 
     def add(self, array: Array, external: bool = False) -> Json:
         """The reference by which an `ArrayReader` finds `array`."""
         contents = raw(array)
-        key = name, is_external = digest(array), external and not self._embedded and array.nbytes >= _MIN_EXTERNAL_BYTES
+        is_external = external and not self._embedded and array.nbytes >= _MIN_EXTERNAL_BYTES
+        key = Contents(array), is_external
         if key not in self._places and is_external:
-            self._places[key] = {"file": f"weight_{name}", "crc32": zlib.crc32(contents)}
-            self._external[f"weight_{name}"] = contents
+            name = f"weight_{hashlib.sha256(contents).hexdigest()}"
+            self._places[key] = {"file": name, "crc32": key[0].crc32}
+            self._external[name] = contents
         elif key not in self._places:
             self._places[key] = {"offset": self._size}
             padding = bytes(-len(contents) % ALIGNMENT)

@@ -12,7 +12,7 @@ import numpy as np
 from ge.device.program import Packing, Program
 from ge.graph.constants import Array
 from ge.graph.dtypes import U8, DType
-from ge.model.arrays import DTYPES, ArrayReader, ArrayWriter, Json, digest, raw
+from ge.model.arrays import DTYPES, ArrayReader, ArrayWriter, Contents, Json, raw
 
 Step = tuple[str, Any]
 
@@ -73,12 +73,13 @@ class Packer:
     """Finds the form in which a program already holds each constant, so that a file needs no other."""
 
     def __init__(self, program: Program) -> None:
-        self._packed = {digest(p.source): (program.constants[slot], p) for slot, p in program.packings.items()}
+        self._packed = {Contents(p.source): (program.constants[slot], p) for slot, p in program.packings.items()}
 
     def weight(self, constant: Array | Weight) -> Weight:
         if isinstance(constant, Weight):
             return constant
-        if self._packed and (found := self._packed.get(digest(constant))) and found[1].source.dtype == constant.dtype:
+        found = self._packed.get(Contents(constant)) if self._packed else None
+        if found and found[1].source.dtype == constant.dtype:
             weight = Weight(constant.dtype, constant.shape, found[0], _unpacking(*found, constant))
             # A cast may lose bits, such as a NaN's or a large integer's, and the file must not.
             if np.array_equal(np.frombuffer(raw(weight.unpacked()), U8), raw(constant)):

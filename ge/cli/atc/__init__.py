@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sys
 import traceback
@@ -23,6 +24,7 @@ FAILURE = "ATC run failed, Please check the detail log, Try 'atc --help' for mor
 
 _OWN_ROLES = (Role.COMMAND, Role.SETTING)
 _FAILED = 255
+_YOUNG_OBJECTS = 50_000  # at the default of 700, collecting garbage takes a tenth of a conversion
 
 
 def _parse(arguments: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -75,6 +77,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path need not fit the terminal's encoding
+    if arguments is None:  # the process is ours
+        gc.set_threshold(_YOUNG_OBJECTS)
     try:
         return _report(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:
