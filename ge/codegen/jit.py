@@ -1,4 +1,4 @@
-"""All use of Numba's and llvmlite's internals: LLVM IR to object code, and the Python loops of custom ops to LLVM IR."""
+"""All use of Numba's and llvmlite's internals: LLVM IR to object code, and custom ops' Python loops to LLVM IR."""
 
 from __future__ import annotations
 
