@@ -24,7 +24,7 @@ from rich.table import Table
 import ge
 from bench.cases import Array
 from bench.engines import onnx_session
-from bench.test_speed import PAUSE
+from bench.test_speed import wait_until_idle
 from examples.llm_onnx import generate
 
 PROMPT, DECODED = 128, 32  # tokens
@@ -58,7 +58,7 @@ def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
 
 def _turn(decoder: ArrayDecoder | generate.Decoder, tokens: list[int]) -> tuple[float, float, Array]:
     """The seconds for the prompt and for each token after it, and the logits."""
-    time.sleep(PAUSE)
+    wait_until_idle()
     decoder.past = 0
     first, prefill = _timed(lambda: decoder.read(tokens[:PROMPT]))
     rest, decode = _timed(lambda: [decoder.read([token]) for token in tokens[PROMPT:]])
