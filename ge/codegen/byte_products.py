@@ -84,7 +84,7 @@ def saturating_words(words: Array, target: Target) -> Array | None:
         return None
     starts = np.cumsum([0, *may_saturate.sum(-1).flat])
     return freeze(
-        np.concatenate([starts + len(starts), may_saturate.nonzero()[-1]] if starts[-1] else [[]]).astype(I64)
+        np.concatenate([starts + len(starts), np.nonzero(may_saturate)[-1]] if starts[-1] else [[]]).astype(I64)
     )
 
 

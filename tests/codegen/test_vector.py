@@ -116,3 +116,11 @@ def test_a_constant_read_across_the_lanes_is_laid_out_again():
         return x * ge.constant(table).T[::-1] + (x[None] * ge.constant(table).T[:3, None]).sum(0)
 
     check(ge.jit(function), function, rng.standard_normal((9, 40), np.float32))
+
+
+@pytest.mark.parametrize("axis", [None, (1, 2, 3), (0, 1, 2)])
+def test_a_reduction_over_a_symbolic_batch_and_length(axis):
+    compiled = ge.jit(lambda x: x.sum(axis), dynamic={"x": {1: "batch", 2: "length"}})
+    for shape in [(1, 1, 300, 384), (1, 3, 70, 384), (1, 2, 0, 384)]:
+        x = np.random.default_rng(0).integers(-9, 9, shape)
+        np.testing.assert_array_equal(compiled(x), x.sum(axis), strict=True)
