@@ -119,6 +119,7 @@ CASES = {
             *(x[i - 2], x[:, i], x[i, :, i], x[:, i, i[0]], x.gather(1, i[None]), x.index_select(2, i[0]), x.take(i)),
             *(F.embedding(i, x[0]), F.one_hot(i, 3), torch.searchsorted(x[0, 0].sort()[0], x), x[x[..., 0] > 0]),
             *(F.embedding_bag(i, x[0], mode=mode, padding_idx=1) for mode in ("sum", "mean", "max")),
+            x.repeat_interleave(i[:, 0], 1),
         ],
         floats(3, 4, 5),
         ints(0, 3, 4, 2),
@@ -226,6 +227,20 @@ def test_a_family_with_symbolic_sizes(monkeypatch, case):
     arguments = [make() for make in makers]
     assert_same(strictly(function, dynamic=True)(*arguments), function(*arguments))
     assert not graphs[0].inputs[0].type.is_static
+
+
+@pytest.mark.parametrize(("norm_first", "activation"), [(False, "relu"), (True, "gelu")])
+def test_the_fused_encoder_layer(monkeypatch, norm_first, activation):
+    record_graphs(monkeypatch, interpreted=True)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 12, 0, activation, batch_first=True, norm_first=norm_first).eval()
+    for parameter in layer.parameters():
+        parameter.normal_(0, 0.5)
+
+    def f(x, later, padding):
+        return layer(x), layer(x, later), layer(x, None, padding), layer(x, later, padding)
+
+    arguments = torch.randn(2, 5, 8), torch.ones(5, 5).triu(1).bool(), torch.arange(5) > torch.tensor([[4], [2]])
+    assert_same(strictly(f)(*arguments), f(*arguments))
 
 
 def test_every_core_op_has_a_translation():

@@ -222,3 +222,12 @@ def bucketize(call: Call, x: Any, edges: Tensor, *, right: bool) -> Tensor:
 @translates("take")
 def take(call: Call, x: Tensor, indices: Tensor) -> Tensor:
     return es.GatherV2(reshaped(x, [x.value.type.size]), indices, 0, negative_index_support=True)
+
+
+@translates("repeat_interleave.Tensor")
+def repeat_interleave(call: Call, repeats: Tensor, *, output_size: Any) -> Tensor:
+    """Each position k, repeats[k] times: the number of runs that have ended by then."""
+    ends = es.Cumsum(cast(repeats, dtypes.I64), 0)
+    total = es.ReadSize(es.ReduceSum(repeats, [0])).dims[0] if output_size is None else output_size
+    marks = es.TensorScatterAdd(filled([total + 1], 0, dtypes.I64), es.ExpandDims(ends, 1), 1)
+    return es.Slice(es.Cumsum(marks, 0), [0], [total])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ge.errors import UnsupportedError
@@ -128,3 +129,28 @@ def attention(
     window = 0 if is_causal else None
     result = es.ScaledDotProductAttention(query, key, value, bias, mask, scale=scale, right_window=window)
     return reshaped(result, call.shape)
+
+
+@translates("_transformer_encoder_layer_fwd")
+def encoder_layer(call: Call, x: Tensor, width: int, heads: int, *arguments: Any) -> Tensor:
+    """What `nn.TransformerEncoderLayer` calls in eval mode. Its mask hides wherever it is not zero."""
+    project_in, project_out, (uses_gelu, norm_first, epsilon) = arguments[:2], arguments[2:4], arguments[4:7]
+    first_norm, second_norm, expand, contract, (mask, mask_type) = (arguments[k : k + 2] for k in range(7, 17, 2))
+    batch, length, _ = x.dims
+    if mask is not None:
+        mask = es.LogicalNot(cast(mask, dtypes.BOOL))
+        mask = reshaped(mask, [batch, 1, 1, length]) if mask_type == 1 else mask  # which stands for padded keys
+
+    def attend(h: Tensor) -> Tensor:
+        packed = reshaped(linear(call, h, *project_in), [batch, length, 3, heads, width // heads])
+        query, key, value = es.Unpack(es.Transpose(packed, [2, 0, 3, 1, 4]), num=3)
+        mixed = es.Transpose(es.ScaledDotProductAttention(query, key, value, None, mask), [0, 2, 1, 3])
+        return linear(call, reshaped(mixed, h.dims), *project_out)
+
+    def feed_forward(h: Tensor) -> Tensor:
+        return linear(call, (es.Gelu if uses_gelu else es.Relu)(linear(call, h, *expand)), *contract)
+
+    for block, (weight, bias) in ((attend, first_norm), (feed_forward, second_norm)):
+        normalised = partial(es.LayerNormV4, normalized_shape=[width], gamma=weight, beta=bias, epsilon=epsilon)
+        x = es.Add(x, block(normalised(x)[0])) if norm_first else normalised(es.Add(x, block(x)))[0]
+    return x
