@@ -4,15 +4,15 @@ BIN := $(VENV)/bin
 # Triton pins NumPy 1, and so has an environment of its own.
 export TRITON_VENV ?= .venv-triton
 
-.PHONY: demo test test-models lint bench
+.PHONY: demo test test-models lint bench bytecode
 
 demo: $(VENV)/.core
 	$(BIN)/ge demo
 
-test: $(VENV)/.test
+test: $(VENV)/.test bytecode
 	$(BIN)/pytest -q -n auto
 
-test-models: $(VENV)/.test-models $(TRITON_VENV)/.installed
+test-models: $(VENV)/.test-models $(TRITON_VENV)/.installed bytecode
 	$(BIN)/pytest -q -n auto -m models
 
 lint: $(VENV)/.lint $(VENV)/.bench
@@ -25,6 +25,10 @@ lint: $(VENV)/.lint $(VENV)/.bench
 bench: $(VENV)/.bench $(VENV)/.openvino
 	$(BIN)/python -m bench
 	$(BIN)/python -m bench.passes
+
+# Tests start many processes, each of which would else compile ge's source if PYTHONDONTWRITEBYTECODE is set.
+bytecode: | $(BIN)/python
+	$(BIN)/python -m compileall -q ge acl
 
 $(TRITON_VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(TRITON_VENV)
