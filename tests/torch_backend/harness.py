@@ -16,7 +16,10 @@ def record_graphs(monkeypatch, interpreted=False):
 
     def recording(graph, options):
         graphs.append(graph)
-        return SimpleNamespace(run=lambda arrays: interpret(graph, arrays)) if interpreted else convert(graph, options)
+        if not interpreted:
+            return convert(graph, options)
+        # A model's outputs are C-contiguous, which the interpreter's need not be.
+        return SimpleNamespace(run=lambda arrays: [y.copy("C") for y in interpret(graph, arrays)])
 
     monkeypatch.setattr(compiler, "convert", recording)
     return graphs
