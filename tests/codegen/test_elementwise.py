@@ -170,6 +170,15 @@ def conversions(x):
     return {(name, to): elementwise.apply(name, [x], to) for name, to in cases}
 
 
+def ready_for(a, dtype):
+    """Before 0.7, ml_dtypes rounds to bfloat16 twice, by way of float32. So give it values that need no rounding."""
+    if dtype != BF16 or a.dtype == F32 or a.itemsize < 4:
+        return a
+    exact = a.astype(np.longdouble)
+    step = np.ldexp(np.longdouble(1), np.maximum(np.frexp(exact)[1], -125) - 8)
+    return (np.rint(exact / step) * step).astype(F32)
+
+
 @each_dtype
 @pytest.mark.parametrize(("target", "width"), [("native", 1), ("native", 8), ("sse4", 1), ("sse4", 4)])
 def test_conversions_match_numpy(dtype, target, width):
@@ -187,7 +196,7 @@ def test_conversions_match_numpy(dtype, target, width):
             least, greatest = dtypes.limits(to)
             whole = np.trunc(a.astype(F64))
             defined = (whole >= least) & (whole < float(greatest + 1))
-        assert_same(actual[defined], PRIMITIVES[name].reference(a, to)[defined], (name, to))
+        assert_same(actual[defined], PRIMITIVES[name].reference(ready_for(a, to), to)[defined], (name, to))
 
 
 @pytest.mark.parametrize(("narrow", "wide"), [(F16, F32), (F16, F64), (F32, F64)], ids=str)
@@ -224,7 +233,7 @@ def test_rounding_at_and_between_all_halves(half, source, target):
     ties = np.append((exact[:-1] + exact[1:]) / 2, 65520).astype(source)
     a = np.concatenate([exact.astype(source), ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
     results = run(lambda x: {half: elementwise.apply("cast", [x], half)}, [a], 8, runnable_target(target))
-    assert_same(results[half], a.astype(half), half)
+    assert_same(results[half], ready_for(a, half).astype(half), half)
 
 
 @pytest.mark.parametrize("target", ["native", "sse4"])
