@@ -50,7 +50,8 @@ def _models(arguments: argparse.Namespace) -> tuple[Model, Model]:
     shared, precision = (model_flags.given(arguments, names) for names in (SHARED_FLAGS, PRECISION_FLAGS))
     stored = load(arguments.model) if is_om(arguments.model) else None
     if stored:  # its inputs are settled, so input_shape only sizes the generated ones
-        shared = {"soc_version": stored._options.soc_version, **shared, "input_shape": None}
+        shared = {"soc_version": stored._options.soc_version, **shared}
+        shared.pop("input_shape", None)
 
     def built(settings: Mapping[str, Any]) -> Model:
         if stored and (mode := stored._options.precision_mode) in NARROWINGS:

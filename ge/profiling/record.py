@@ -77,7 +77,7 @@ def _main_type(ops: Sequence[str], types: Mapping[str, str]) -> str:
 
 
 def _estimated(report: Mapping[str, Any], types: Mapping[str, str]) -> dict[str, Any]:
-    tasks = [
+    tasks: list[dict[str, Any]] = [
         {"us" if key == "estimated_us" else key: item for key, item in task.items()}
         | {"type": _main_type(task["ops"], types)}
         for task in report["tasks"]

@@ -30,7 +30,8 @@ def unsupported(name: str, what: str, remedy: str = "Leave it out, or call the f
 
 def if_present(*names: str) -> list[Any]:
     """Those of NumPy's functions, such as "linalg.vecdot", that the installed release has."""
-    found = (functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), np) for name in names)
+    root: Any = np
+    found = (functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), root) for name in names)
     return [function for function in found if function is not None]
 
 
