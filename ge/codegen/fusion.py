@@ -10,16 +10,26 @@ no cycle can arise.
 from __future__ import annotations
 
 import itertools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from ge.codegen import elementwise, segments
+from ge.codegen import segments
+from ge.codegen.elements import (
+    broadcast_operands,
+    divides,
+    is_alias,
+    is_scaling,
+    offset_of,
+    owner_of,
+    regular,
+    source_of,
+)
 from ge.codegen.groups import Element, Group, Order, Output, Read, Step, fold
 from ge.codegen.loops import Address, Kernel, nominal, variables, volume
 from ge.codegen.reductions import starves_threads
+from ge.codegen.survey import ALWAYS_STORED, MOVES, PRODUCTS, anchors, footprints, pinned, recomputation_costs
 from ge.graph import dims, index_maps
 from ge.graph.dims import Dim, Shape, Symbol
 from ge.graph.dtypes import BYTES
@@ -27,7 +37,6 @@ from ge.graph.index_maps import LOOKUP
 from ge.graph.ir import Graph, Node, Value
 from ge.log import log
 from ge.ops import primitives as p
-from ge.passes.engine import scalar_constant
 from ge.passes.folding import is_constant
 
 _MAX_STEPS = 384  # in a group, which bounds the time that LLVM takes
@@ -35,10 +44,6 @@ _MAX_PIECES = 36
 _MAX_COPIES = 8  # of one node, over all groups
 _TRIVIAL_COST = 6  # instructions, loads included: so little is recomputed rather than stored
 _MASK_COST = 20  # the same for what attention would else store a whole matrix of
-
-_PRODUCTS = ("matmul", "attend")
-_MOVES = frozenset({"view", "reshape"})
-_ALWAYS_STORED = frozenset({"Data", "Const", "concat", "scatter", "check", "cumulate", "argsort", "reduce_chunks"})
 
 
 class Fused(NamedTuple):
@@ -54,110 +59,25 @@ def fuse(graph: Graph) -> tuple[list[Fused], dict[Value, Value]]:
     return _Fuser(graph).run()
 
 
-def _is_alias(node: Node) -> bool:
-    """Whether the node's result has the very layout of its operand."""
-    if node.type != "view":
-        return node.type == "reshape"
-    source, result = node.inputs[0].type, node.outputs[0].type
-    in_order = dims.flatten(index_maps.identity(result.shape), result.shape)
-    return source.size == result.size and dims.flatten(node.attrs["index"], source.shape) == in_order
-
-
-def _source_of(element: Element) -> Element:
-    """The element that a view, reshape, cast or scaling takes."""
-    node = element.value.node
-    source = node.inputs[0]
-    if node.type == "view":
-        return Element(source, index_maps.apply(node.attrs["index"], element.at))
-    if node.type == "reshape":
-        at, shape, before = element.at, element.value.type.shape, source.type.shape
-        kept: Shape = ()  # the last axes that both have, which a division by symbolic sizes might not recover
-        while len(shape) > 1 and len(before) > 1 and shape[-1] == before[-1] != 0:
-            kept, at, shape, before = (at[-1], *kept), at[:-1], shape[:-1], before[:-1]
-        return Element(source, (*dims.unflatten(dims.flatten(at, shape), before), *kept))
-    return Element(source, element.at)
-
-
-def _offset(element: Element) -> Dim:
-    return dims.flatten(element.at, element.value.type.shape)
-
-
-def _broadcast_operands(values: tuple[Value, ...], at: Shape) -> tuple[Element, ...]:
-    return tuple(Element(value, at if value.type.shape else ()) for value in values)
-
-
-def _divides(index: Shape, among: frozenset[Symbol] | None = None) -> bool:
-    found = variables(*(call for entry in index for call in dims.calls(entry)))
-    return bool(found if among is None else found & among)
-
-
-def _regular(reads: list[Read], among: frozenset[Symbol]) -> Read:
-    """The furthest read whose offset divides none of these variables."""
-    return next(read for read in reversed(reads) if not _divides((read.offset,), among))
-
-
-def _is_scaling(node: Node) -> bool:
-    return node.type in ("mul", "div") and scalar_constant(node.inputs[1]) is not None
-
-
-def _anchors(value: Value) -> frozenset[Value]:
-    """The nearest products and reductions that `value` is computed from."""
-    seen, pending = {value}, [value]
-    while pending and len(seen) < _MAX_STEPS:
-        node = pending.pop().node
-        if node.type in _MOVES or p.is_elementwise(node.type):
-            pending += (fresh := [operand for operand in dict.fromkeys(node.inputs) if operand not in seen])
-            seen.update(fresh)
-    return frozenset(item for item in seen if item.node.type in ("reduce", *_PRODUCTS)).union(pending)
-
-
-def _recomputation_costs(graph: Graph) -> dict[Value, float]:
-    """The cost of computing an element from values that are stored in any case."""
-    costs: dict[Value, float] = {}
-    for node in graph.nodes:
-        if node.type in _ALWAYS_STORED | p.OPAQUE or node.type == "iota":
-            cost: float = 0 if node.type == "Const" and node.outputs[0].type.size == 1 else 1
-        elif node.type in _MOVES or p.is_elementwise(node.type):
-            cost = sum(costs[value] for value in node.inputs) + (
-                0 if node.type in _MOVES else elementwise.cost(node.type)
-            )
-        else:
-            cost = math.inf
-        costs.update(dict.fromkeys(node.outputs, cost))
-    return costs
-
-
-def _footprints(graph: Graph) -> dict[Value, int]:
-    """The size of the largest stored value that each is recomputed from."""
-    sizes: dict[Value, int] = {}
-    for node in graph.nodes:
-        is_recomputed = node.type in ("iota", *_MOVES) or p.is_elementwise(node.type)
-        for value in node.outputs:
-            sizes[value] = (
-                max(map(sizes.__getitem__, node.inputs), default=1) if is_recomputed else nominal(value.type.size)
-            )
-    return sizes
-
-
 def _can_score(group: Group, element: Element) -> bool:
     """Whether a product can be the first of the group's attention."""
     depth = element.value.node.inputs[0].type.shape[-1]
     is_tiled = element.at[-1:] == group.key_loops[-1:] and not group.is_among_keys(element.at[:-1])
-    fits = isinstance(depth, int) and 0 < depth <= p.MAX_HEAD_SIZE and group.scored_dtype is element.value.type.dtype
-    return is_tiled and fits and not _divides(element.at[-2:])
+    fits = isinstance(depth, int) and 0 < depth <= p.MAX_HEAD_SIZE and group.scored_dtype is not None
+    return is_tiled and fits and group.scored_dtype == element.value.type.dtype and not divides(element.at[-2:])
 
 
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.costs = _recomputation_costs(graph)
-        self.footprints = _footprints(graph)
+        self.costs = recomputation_costs(graph)
+        self.footprints = footprints(graph)
         self.uses = Counter([*(value for node in graph.nodes for value in node.inputs), *graph.outputs])
         self.wanted: defaultdict[Value, dict[tuple[Group, Shape], None]] = defaultdict(dict)
         self.first_read: dict[Value, Order] = {}  # of the values that must be in memory
         self.aliases: dict[Value, Value] = {}
         self.homes: dict[Value, Address] = {}  # of the values that are stored as a stretch of a concat
-        self.pinned = _pinned(graph)
+        self.pinned = pinned(graph)
         self.groups: list[Group] = []
         self.position = len(graph.nodes)
 
@@ -204,7 +124,7 @@ class _Fuser:
         must_store = objection is not None or value in self.first_read
         if objection:
             log.debug("fusion stores %s of %s: %s", node.type, node.name, objection)
-        if must_store and _is_alias(node):
+        if must_store and is_alias(node):
             for group, _ in wanted if objection else ():
                 self._need(value, group.order)
             self.aliases[value] = node.inputs[0]
@@ -233,31 +153,31 @@ class _Fuser:
         if is_mask and has_room and p.is_elementwise(node.type):
             return None
         is_broadcast = node.type == "view" and size > nominal(node.inputs[0].type.size)
-        is_free = is_broadcast or (is_spread and (node.type in _MOVES or cost <= _TRIVIAL_COST))
+        is_free = is_broadcast or (is_spread and (node.type in MOVES or cost <= _TRIVIAL_COST))
         objections = (self._objection(g, element, within[g] if is_free else len(wanted)) for g, element in wanted)
         return next(filter(None, objections), None)
 
     def _objection(self, group: Group, element: Element, copies: int) -> str | None:
         """Why `group` should not compute `element`, when its node would be computed `copies` times in all."""
         node = element.value.node
-        if node.type in _ALWAYS_STORED:
+        if node.type in ALWAYS_STORED:
             return "it always is"
         if node.type == "iota":
             return None
         if copies > _MAX_COPIES or len(group.steps) >= _MAX_STEPS:
             return "its users are too many or too large"
-        if node.type in _MOVES:
-            return "its index is too involved" if index_maps.is_tangled(_source_of(element).at) else None
+        if node.type in MOVES:
+            return "its index is too involved" if index_maps.is_tangled(source_of(element).at) else None
         if group.is_among_keys(element.at) and group.repeats(element) > _MAX_COPIES:
             return "every row of scores would compute it"
         is_window = node.type == "gather" and not any(index.type.shape for index in node.inputs[1:])
         if is_window or self.costs[element.value] <= _TRIVIAL_COST:
             return None
-        if copies > 1 or group.repeats(element) > (1 if node.type in ("reduce", *_PRODUCTS) else 1.5):
+        if copies > 1 or group.repeats(element) > (1 if node.type in ("reduce", *PRODUCTS) else 1.5):
             return "it would be computed more than once"
         if node.type == "matmul" and _can_score(group, element):
             return None
-        if node.type in ("reduce", *_PRODUCTS) and (group.is_exclusive or group.has_product):
+        if node.type in ("reduce", *PRODUCTS) and (group.is_exclusive or group.has_product):
             return "its user's loops are taken"
         if node.type == "reduce":
             rows = group.enclosing(element.at)
@@ -265,9 +185,9 @@ class _Fuser:
                 return "its user reduces other rows"
             if starves_threads(volume(rows), volume(group.loops[len(rows) :])):
                 return "its user would lose its parallelism"
-        if node.type in _PRODUCTS:
+        if node.type in PRODUCTS:
             row, column = map(variables, element.at[-2:])
-            is_tiled = variables(*element.at) == set(group.loops) and not row & column and not _divides(element.at)
+            is_tiled = variables(*element.at) == set(group.loops) and not row & column and not divides(element.at)
             if group.rows is not None or not is_tiled or (node.type == "attend" and len(column) != 1):
                 return "its user does not run tile by tile"
             is_across = column and all(dims.stride(group.outputs[0].offset, v) != 1 for v in column)
@@ -277,7 +197,7 @@ class _Fuser:
 
     def _host(self, value: Value, wanted: list[tuple[Group, Element]]) -> tuple[Group, Element] | None:
         """The group that can store `value` as a further output."""
-        if not wanted or value.node.type in _MOVES:
+        if not wanted or value.node.type in MOVES:
             return None
         group, element = min(wanted, key=lambda entry: entry[0].order)
         is_first = value not in self.first_read or group.order < self.first_read[value]
@@ -290,19 +210,19 @@ class _Fuser:
         return self.groups[-1]
 
     def _store(self, group: Group, element: Element) -> None:
-        group.outputs.append(Output(element.value, _offset(element), element))
+        group.outputs.append(Output(element.value, offset_of(element), element))
         self._compute(group, element)
 
     def _compute(self, group: Group, element: Element) -> None:
         node, at = element.value.node, element.at
         attrs = node.attrs
-        if node.type in _MOVES:
-            step = Step(element, "same", (_source_of(element),))
+        if node.type in MOVES:
+            step = Step(element, "same", (source_of(element),))
         elif node.type == "iota":
             step = Step(element, "index", (), index_maps.apply([attrs["value"]], at)[0])
         elif node.type == "gather":
             source = Element(node.inputs[0], index_maps.apply(attrs["index"], at, LOOKUP))
-            step = Step(element, "gather", (self._reads(source)[-1], *_broadcast_operands(node.inputs[1:], at)))
+            step = Step(element, "gather", (self._reads(source)[-1], *broadcast_operands(node.inputs[1:], at)))
         elif node.type in ("reduce", "reduce_chunks"):
             step = self._reduction(group, element)
         elif node.type == "matmul":
@@ -318,7 +238,7 @@ class _Fuser:
         else:
             detail = (attrs["low"], attrs["high"]) if node.type == "check" else None
             group.is_exclusive |= node.type == "check"
-            step = Step(element, node.type, _broadcast_operands(node.inputs, at), detail)
+            step = Step(element, node.type, broadcast_operands(node.inputs, at), detail)
         group.steps.append(step)
         self._want(group, *step.operands)
 
@@ -343,18 +263,18 @@ class _Fuser:
         k = group.variable(a.type.shape[-1])
         group.has_product = True
 
-        regular = partial(_regular, among=variables(row, column, k))
+        plainest = partial(regular, among=variables(row, column, k))
         is_scoring = group.is_among_keys(element.at)
         left, right = (
             self._reads(x, is_scoring) for x in (Element(a, (*batch, row, k)), Element(b, (*batch, k, column)))
         )
         if is_scoring:
             group.scored_dtype = None
-            return Step(element, "dot", (regular(left), regular(right)), fold("add", (k,)))
+            return Step(element, "dot", (plainest(left), plainest(right)), fold("add", (k,)))
         # Overlapping windows are read where they lie, since storing them would take more room.
-        windows = (read for read in left[left.index(regular(left)) :] if segments.find(read.offset, k))
-        smallest = min([regular(left), *windows], key=lambda read: nominal(read.value.type.size))
-        packed = right[-1] if right[-1].value.node.type == "Const" else regular(right)
+        windows = (read for read in left[left.index(plainest(left)) :] if segments.find(read.offset, k))
+        smallest = min([plainest(left), *windows], key=lambda read: nominal(read.value.type.size))
+        packed = right[-1] if right[-1].value.node.type == "Const" else plainest(right)
         return Step(element, "dot", (smallest, packed), fold("add", (k,)))
 
     def _attention(self, group: Group, element: Element) -> Step:
@@ -364,7 +284,7 @@ class _Fuser:
         key, (column,) = group.variable(scores.type.shape[-1]), variables(position)
         group.has_product, group.scored_dtype = True, scores.type.dtype
         group.key_loops = (*(variable for variable in group.loops if variable != column), key)
-        value = _regular(self._reads(Element(values, (*batch, key, position)), True), variables(key, column))
+        value = regular(self._reads(Element(values, (*batch, key, position)), True), variables(key, column))
         counts = (self._reads(Element(item, (*batch, row)))[-1] for item in lengths)
         combine = "softmax_or_zero" if node.attrs["zeroes_nan"] else "softmax"
         return Step(
@@ -373,15 +293,15 @@ class _Fuser:
 
     def _reads(self, element: Element, may_scale: bool = False) -> list[Read]:
         """The ways to load `element`: from its own value, and from each that lies behind views, casts and scalings."""
-        reads = [Read(element.value, _offset(element))]
+        reads = [Read(element.value, offset_of(element))]
         while len(reads) < _MAX_STEPS:
             value, node = element.value, element.value.node
             # A cast of something costly is better fused into that, unless it widens bytes.
             is_cast = node.type == "cast" and (self.costs[value] <= _TRIVIAL_COST or node.inputs[0].type.dtype in BYTES)
-            is_applied = is_cast or (may_scale and _is_scaling(node))
-            if not (is_applied or node.type in _MOVES) or index_maps.is_tangled((element := _source_of(element)).at):
+            is_applied = is_cast or (may_scale and is_scaling(node))
+            if not (is_applied or node.type in MOVES) or index_maps.is_tangled((element := source_of(element)).at):
                 break
-            reads.append(Read(element.value, _offset(element), (node,) * is_applied + reads[-1].nodes))
+            reads.append(Read(element.value, offset_of(element), (node,) * is_applied + reads[-1].nodes))
         return reads
 
     def _pieces(self, result: Value) -> Iterator[tuple[Value, Shape]]:
@@ -404,26 +324,26 @@ class _Fuser:
         groups: dict[Hashable, Group] = {}
         for piece, corner in sorted(self._pieces(result), key=lambda entry: is_constant(entry[0])):
             if self._can_live_in(result, piece):
-                self.homes[_owner(piece)] = Address(result, _offset(Element(result, corner)))
-                self._need(_owner(piece), (self.position, 0))
+                self.homes[owner_of(piece)] = Address(result, offset_of(Element(result, corner)))
+                self._need(owner_of(piece), (self.position, 0))
                 continue
-            kind = (piece.type.shape, _anchors(piece))
+            kind = (piece.type.shape, anchors(piece))
             if kind not in groups or len(groups[kind].outputs) >= _MAX_PIECES:
                 groups[kind] = self._start(node, piece.type.shape)
             group = groups[kind]
             at = tuple(start + position for start, position in zip(corner, group.index, strict=True))
-            group.outputs.append(Output(result, _offset(Element(result, at)), Element(piece, group.index)))
+            group.outputs.append(Output(result, offset_of(Element(result, at)), Element(piece, group.index)))
             self._want(group, Element(piece, group.index))
 
     def _can_live_in(self, result: Value, piece: Value) -> bool:
         """Whether a piece that is stored in any case is one stretch of the concat, so that nothing need copy it."""
-        owner, index = _owner(piece), index_maps.identity(piece.type.shape)
+        owner, index = owner_of(piece), index_maps.identity(piece.type.shape)
         is_shared = max(self.uses[piece], self.uses[owner]) > 1 and self.costs[owner] > _TRIVIAL_COST
         is_free = owner not in self.pinned and owner not in self.homes
         # The concat's memory exists only once its size is known.
         is_early = not any(symbol.name.startswith("?") for symbol in dims.symbols(*result.type.shape))
         is_stretch = dims.flatten(index, result.type.shape) == dims.flatten(index, piece.type.shape)
-        return (is_shared or owner.node.type in _ALWAYS_STORED) and is_free and is_early and is_stretch
+        return (is_shared or owner.node.type in ALWAYS_STORED) and is_free and is_early and is_stretch
 
     def _scatter(self, node: Node) -> None:
         """The kernel only writes the updates. Whoever runs it first gives the result the operand's contents."""
@@ -431,21 +351,9 @@ class _Fuser:
         group = self._start(node, updates.type.shape)
         group.is_exclusive = True
         reads = self._reads(Element(updates, group.index))
-        source = next((read for read in reversed(reads) if _owner(read.value) is not _owner(base)), reads[0])
-        lookups = _broadcast_operands(tuple(indices), group.index)
+        source = next((read for read in reversed(reads) if owner_of(read.value) is not owner_of(base)), reads[0])
+        lookups = broadcast_operands(tuple(indices), group.index)
         place = Element(node.outputs[0], index_maps.apply(node.attrs["index"], group.index, LOOKUP))
-        group.outputs.append(Output(place.value, _offset(place), source, lookups, node.attrs["combine"]))
+        group.outputs.append(Output(place.value, offset_of(place), source, lookups, node.attrs["combine"]))
         self._want(group, source, *lookups)
         self._need(base, group.order)
-
-
-def _pinned(graph: Graph) -> set[Value]:
-    """The values that need a buffer of their own."""
-    whole = [node for node in graph.nodes if node.type in {"Data", "Const", "scatter", *p.OPAQUE}]
-    return set(map(_owner, [*graph.outputs, *(value for node in whole for value in (*node.inputs, *node.outputs))]))
-
-
-def _owner(value: Value) -> Value:
-    while _is_alias(value.node):
-        value = value.node.inputs[0]
-    return value

@@ -61,7 +61,7 @@ def temporaries(accesses: Sequence[Access], nbytes: Callable[[Any], int]) -> lis
             users[buffer].append(task)
         for buffer in dict.fromkeys(access.fills):
             fillers[buffer].append(task)
-    return [Temporary(size, tasks, fillers[buffer]) for buffer, tasks in users.items() if (size := nbytes(buffer))]
+    return [Temporary(size, tasks, fillers[buffer]) for buffer, tasks in users.items() if (size := nbytes(buffer)) > 0]
 
 
 def peak(buffers: Sequence[Temporary], order: Sequence[int]) -> int:
