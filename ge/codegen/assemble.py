@@ -35,7 +35,7 @@ def assemble(
     # Packing copies the weights, so those that cannot fit are refused first.
     launches = [launch for run in runs(schedule.steps) for launch in run]
     read = (buffer for launch in launches for buffer in launch.access.reads)
-    _require_room(options, graph.hints, edges, read, ())
+    _require_room(options, graph.hints, (), read, ())
 
     with cache.Batch(target) as batch:
         executor = [batch.request(name, emit) for name, emit in runtime.FUNCTIONS if with_code]

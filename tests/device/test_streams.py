@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import ge
+from ge.codegen import packing
 from ge.codegen.assemble import assemble
-from ge.device import checker, forks, host, streams
+from ge.device import checker, forks, host, soc, streams
 from ge.device.abi import MAX_STREAMS, Opcode
 from ge.device.executor import Executable, Launcher
 from ge.device.hbm import Arena
@@ -249,3 +250,11 @@ def test_a_model_too_large_for_the_chip_is_refused(compile_with):
         compile_with(graph, soc_version="Ascend310B4")
     assert isinstance(caught.value, ge.GEError)
     assert "f32[40000,40000], 6,400,000,000 bytes" in str(caught.value)
+
+
+def test_weights_too_large_for_the_chip_are_refused_before_they_are_packed(monkeypatch):
+    tiny = soc.lookup()._replace(memory_bytes=10_000)
+    monkeypatch.setattr(soc, "lookup", lambda name: tiny)
+    monkeypatch.setattr(packing, "arrange", None)
+    with pytest.raises(MemoryError, match=r"at least 20,480 bytes \(20,480 for weights\)"):
+        ge.jit(diamond)(X)
