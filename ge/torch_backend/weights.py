@@ -58,14 +58,15 @@ class Watch:
             if count:
                 width = tensors[k].itemsize
                 groups.setdefault((width, tensors[k].data_ptr() % width), {})[k] = _sample_addresses(tensors[k], count)
-        # One array spans all the tensors of a group, so that a single `take` reads their samples.
+        # One array spans all the tensors of a group, so that one indexing reads their samples. `take` would copy
+        # the whole span if it is unaligned, as weights mapped from a file may be.
         self._samples: list[tuple[Array, Array, Array, Array]] = []
         for (width, _), addresses in groups.items():
             joined = np.concatenate(list(addresses.values()))
             places = (joined - joined.min()) // width
             memory = array_at(int(joined.min()), (int(places.max()) + 1,), np.dtype(f"u{width}"))
             owners = np.repeat(list(addresses), [len(item) for item in addresses.values()])
-            self._samples.append((memory, places, memory.take(places), owners))
+            self._samples.append((memory, places, memory[places], owners))
 
     @staticmethod
     def _stamp(tensors: Sequence[torch.Tensor]) -> tuple[list[int], list[int]]:
@@ -81,7 +82,7 @@ class Watch:
             if changed:  # their old memory may be gone
                 remain = ~np.isin(owners, list(changed))
                 places, seen, owners = places[remain], seen[remain], owners[remain]
-            if (now := memory.take(places)).tobytes() != seen.tobytes():
+            if (now := memory[places]).tobytes() != seen.tobytes():
                 changed.update(owners[now != seen].tolist())
         return changed
 

@@ -1,6 +1,7 @@
 """`torch.compile(backend="ge")` against eager PyTorch."""
 
 import copy
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from torch import nn
 import ge
 from examples import passes
 from ge.model.model import Model
+from ge.torch_backend.weights import Watch
 from tests.torch_backend.harness import assert_same, record_graphs, strictly
 
 pytestmark = pytest.mark.models
@@ -335,3 +337,16 @@ def test_options():
         strictly(f, options={"precision_mod": "force_fp16"})(x)
     with pytest.raises(ge.GEError, match="inputs or outputs"):
         strictly(f, options={"output_type": "FP16"})(x)
+
+
+def test_watching_unaligned_weights_copies_none_of_them():
+
+    weight = torch.frombuffer(bytearray(1 + (1 << 24)), dtype=torch.float32, offset=1)
+    watch = Watch([weight])
+    tracemalloc.start()
+    changed, peak = watch.changed([weight]), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert not changed
+    assert peak < weight.nbytes // 8
+    weight.data[-1] = 1
+    assert watch.changed([weight]) == {0}
