@@ -81,6 +81,12 @@ def _from_run(run: Run, *others: str, suffix: str = "", exact: str = "") -> Work
     return Workload(f"{run.model}-{size}{suffix}", _spell(run.shape), expected, prepare, is_quantised=bool(exact))
 
 
+def _beside_one_stream(run: Run) -> Workload:
+    call = partial(models.with_ge, run)
+    prepare = {"ge": call, "single": partial(call, enable_single_stream=True)}
+    return replace(_from_run(run, suffix="-streams"), prepare=prepare)
+
+
 def _compilation(case: Case) -> StartUp:
     """One round, since a second would find the first one's traces."""
     timed = partial(start_up.seconds_to_compile, case=case)
@@ -118,7 +124,7 @@ PARTS: dict[str, Sequence[Workload | StartUp]] = {
     "compile": COMPILATIONS,
     "start-up": [TINY, CONVERT, LOAD],
     "micro": MICRO,
-    "streams": BRANCHES,
+    "streams": [*BRANCHES, *(_beside_one_stream(run) for run in _RUNS if run.shape[0] == 1)],
     "busy": [BUSY],
     "models": MODELS,
     "int8": INT8,
