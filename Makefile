@@ -15,7 +15,8 @@ test: $(VENV)/.test bytecode
 test-models: $(VENV)/.test-models $(TRITON_VENV)/.installed bytecode
 	$(BIN)/pytest -q -n auto -m models
 
-lint: $(VENV)/.lint $(VENV)/.bench
+# mypy reads the types of the optional packages.
+lint: $(VENV)/.lint $(VENV)/.bench $(VENV)/.test-models
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
