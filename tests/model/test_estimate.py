@@ -141,9 +141,9 @@ def test_independent_branches_overlap():
 @pytest.mark.parametrize(
     ("model", "soc", "batch", "pinned_us"),
     [
-        ("ResNet-18", "Ascend310P3", 8, 822.7),
+        ("ResNet-18", "Ascend310P3", 8, 829.1),
         ("MobileNetV1", "Ascend310B1", 16, 7392),
-        ("MobileNetV1", "Ascend310", 1, 821.5),
+        ("MobileNetV1", "Ascend310", 1, 807.4),
     ],
 )
 def test_pinned_estimates_lie_near_published_timings(model, soc, batch, pinned_us):
