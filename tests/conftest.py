@@ -1,11 +1,24 @@
+import importlib.util
 import os
+import sys
 import tempfile
+from types import ModuleType
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def skip_without_onnxruntime(*args, **kwargs):
+    pytest.skip("ONNX Runtime has no build for this Python")
+
+
+# A test skips where it first asks this oracle, so the other tests of its file still run.
+if sys.version_info >= (3, 15) and not importlib.util.find_spec("onnxruntime"):
+    sys.modules["onnxruntime"] = absent = ModuleType("onnxruntime")
+    absent.InferenceSession = absent.SessionOptions = skip_without_onnxruntime
 
 
 @pytest.fixture(scope="session", autouse=True)
