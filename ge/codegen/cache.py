@@ -21,6 +21,7 @@ from llvmlite import ir
 from ge.device import host
 from ge.device.host import Target
 from ge.device.loader import ObjectCode
+from ge.errors import ArgumentError
 from ge.log import log
 
 Emit = Callable[[str, Target], ir.Module]
@@ -28,9 +29,25 @@ Emit = Callable[[str, Target], ir.Module]
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _MAX_THREADS = 8  # one thread emits IR, and cannot feed more
 
+_DEFAULT_MIB = 256
+_BLOCK_BYTES = 4096  # files are counted in whole blocks, as a disk stores them
+_PREFIX = "ge_"
+_TALLY = "tally"
+
 
 def folder() -> Path:
-    return Path(os.environ.get("GE_CACHE_DIR") or platformdirs.user_cache_dir("ge")).expanduser() / "kernels"
+    try:
+        return Path(os.environ.get("GE_CACHE_DIR") or platformdirs.user_cache_dir("ge")).expanduser() / "kernels"
+    except RuntimeError:  # the user has no home, so nothing can be cached
+        return Path(os.devnull, "kernels")
+
+
+def _capacity() -> int:
+    """In blocks."""
+    setting = os.environ.get("GE_CACHE_MAX_MB", "").strip() or str(_DEFAULT_MIB)
+    if not setting.isdecimal():
+        raise ArgumentError(f"GE_CACHE_MAX_MB={setting} is not a size", "Use a whole number of MiB.")
+    return (int(setting) << 20) // _BLOCK_BYTES
 
 
 @functools.cache
@@ -57,16 +74,54 @@ def _read(path: Path) -> ObjectCode | None:
     if checksum != _checksum(path.stem, payload):
         log.warning("the cached kernel %s is damaged, and will be compiled again", path)
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # the time of its last use, which few file systems record themselves
     imports, _, data = payload.partition(b"\n")
     return ObjectCode(path.stem, data, tuple(imports.decode().split()))
 
 
-def _write(path: Path, code: ObjectCode) -> None:
+def _blocks(nbytes: int) -> int:
+    return -(-nbytes // _BLOCK_BYTES)
+
+
+def _evict(where: Path, room: int) -> int:
+    """Delete the least recently used files, killed writers' too, until the rest fit in `room`. Gives their size."""
+    files = []
+    for path in where.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):  # another process may be evicting too
+            status = path.stat()
+            files.append((status.st_mtime_ns, _blocks(status.st_size), path))
+    used = sum(blocks for _, blocks, _ in files)
+    for _, blocks, path in sorted(files):
+        if used <= room:
+            break
+        with contextlib.suppress(OSError):
+            path.unlink()
+        used -= blocks
+    return used
+
+
+def _make_room(where: Path, blocks: int, capacity: int) -> None:
+    """The tally has a byte for each block in the cache, so the folder is listed only when it is new or full.
+
+    Appending is atomic, so processes need no lock. What they miscount in a race, the next listing puts right.
+    """
+    with open(where / _TALLY, "ab", buffering=0) as tally:
+        tally.write(bytes(blocks))
+        if (counted := tally.tell()) > capacity or counted == blocks:
+            used = _evict(where, capacity * 3 // 4 - blocks) + blocks
+            tally.truncate(used + max(tally.seek(0, os.SEEK_END) - counted, 0))
+
+
+def _write(path: Path, code: ObjectCode, capacity: int) -> None:
     payload = " ".join(code.imports).encode() + b"\n" + code.data
+    if (blocks := _blocks(_DIGEST_BYTES + len(payload))) > capacity:
+        return
     temporary = None
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # what is in it gets run
-        descriptor, temporary = tempfile.mkstemp(".tmp", dir=path.parent)
+        _make_room(path.parent, blocks, capacity)
+        descriptor, temporary = tempfile.mkstemp(".tmp", _PREFIX, path.parent)
         with open(descriptor, "wb") as file:
             file.write(_checksum(code.name, payload) + payload)
         os.replace(temporary, path)
@@ -82,11 +137,11 @@ def _warn_unwritable(where: Path, reason: str | None) -> None:
     log.warning("kernels cannot be cached in %s (%s); set GE_CACHE_DIR to a writable folder", where, reason)
 
 
-def _compile(run: Callable[[], ObjectCode], path: Path) -> ObjectCode:
+def _compile(run: Callable[[], ObjectCode], path: Path, capacity: int) -> ObjectCode:
     start = time.perf_counter()
     code = run()
     log.info("compiled kernel %s in %.0f ms", code.name, (time.perf_counter() - start) * 1e3)
-    _write(path, code)
+    _write(path, code, capacity)
     return code
 
 
@@ -98,6 +153,7 @@ class Batch:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self._folder, self._capacity = folder(), _capacity()
         self._codes: dict[str, ObjectCode | Future[ObjectCode]] = {}
         self._threads = min(host.thread_count(), _MAX_THREADS)
         self._workers = ThreadPoolExecutor(self._threads, "ge-compile")
@@ -112,7 +168,7 @@ class Batch:
     def request(self, description: str, emit: Emit, is_hot: bool = True, linked: bytes = b"") -> str:
         """The name of the code that `emit(name, target)` gives, with `linked`. `description` must determine both."""
         key = hashlib.sha256("\n".join([fingerprint(), self.target.tag, description]).encode()).hexdigest()
-        path = folder() / f"ge_{key[:40]}.kernel"
+        path = self._folder / f"{_PREFIX}{key[:40]}.kernel"
         if path.stem not in self._codes:
             self._codes[path.stem] = _read(path) or self._start(emit(path.stem, self.target), is_hot, linked, path)
         return path.stem
@@ -125,14 +181,14 @@ class Batch:
         run = Compilation(module, self.target, is_hot, linked).run
         if self._threads > 1:
             try:
-                future = self._workers.submit(_compile, run, path)
+                future = self._workers.submit(_compile, run, path, self._capacity)
             except RuntimeError:  # Python is shutting down, or the system has no more threads
                 self._threads = 1
                 self._workers.shutdown()  # the job may be queued all the same, and must not run twice
                 return self._start(module, is_hot, linked, path)
             self._pending.add(future)
             return future
-        return _compile(run, path)
+        return _compile(run, path, self._capacity)
 
     def code(self, name: str) -> ObjectCode:
         """Waits for it."""

@@ -39,7 +39,7 @@ def test_code_does_not_depend_on_the_thread_count(compile_all):
     alone = compile_all(1)
     assert len({code.data for code in alone}) == len(alone)
     assert compile_all(4) == alone
-    assert len(list(cache.folder().iterdir())) == len(alone)
+    assert len(list(cache.folder().glob("*.kernel"))) == len(alone)
     assert not compiling_threads()
 
 
@@ -59,5 +59,5 @@ def test_an_interruption_leaves_no_thread_and_no_partial_file(compile_all):
             batch.request(f"times {k}", partial(emit_scaling, k))
         raise KeyboardInterrupt
     assert not compiling_threads()
-    assert {path.suffix for path in cache.folder().iterdir()} == {".kernel"}
+    assert {path.suffix for path in cache.folder().glob("ge_*")} == {".kernel"}
     assert compile_all(2, count=2) == expected
