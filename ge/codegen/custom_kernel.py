@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ge.codegen.custom_code import Argument, Code, Portable
-from ge.errors import ArgumentError, GEError, ShapeError
+from ge.errors import ArgumentError, GEError
 from ge.graph import dtypes
 from ge.graph.ir import TensorType
 from ge.ops import guards
@@ -53,8 +53,7 @@ def _output_types(described: Any) -> list[TensorType]:
         result = TensorType(dtypes.as_dtype(item[1]), tuple(map(as_dim, sizes)))
         for size in result.shape:
             guards.require_at_most(0, size, f"the output {result} has a negative size", "Check the inputs' sizes.")
-        if result.is_static and result.nbytes >= 2**62:  # type: ignore[operator]
-            raise ShapeError(f"{result} is too large for any machine", "Use smaller sizes.")
+        result.check_limits()
         return result
 
     items = [described] if is_one(described) else described

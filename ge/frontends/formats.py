@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from ge import extras
 from ge.errors import FormatError, GEError, MissingFileError, ModelFileError
 from ge.model import container
 
@@ -19,15 +20,17 @@ class Format(NamedTuple):
 
 
 _AGAIN = "Export or download it again."
-_THEN_COMPILE = 'pip install "ge-jit[tensorflow]", and pass ge.compile'
+_WITH_TENSORFLOW = f"That needs TensorFlow. {extras.installing('tensorflow')}"
 
 ONNX = Format("an ONNX model", "Pass framework=5.")
 GRAPH_DEF = Format("a TensorFlow graph", "Pass framework=3.")
 _SAVED_MODEL = Format(
     "a TensorFlow SavedModel or MetaGraph, which is not frozen",
-    f'Freeze it. Or {_THEN_COMPILE} tf.saved_model.load(folder).signatures["serving_default"].',
+    f'Freeze it. Or pass ge.compile tf.saved_model.load(folder).signatures["serving_default"]. {_WITH_TENSORFLOW}',
 )
-_KERAS = Format("a Keras file", f"Freeze the model. Or {_THEN_COMPILE} keras.models.load_model(path).")
+_KERAS = Format(
+    "a Keras file", f"Freeze the model. Or pass ge.compile keras.models.load_model(path). {_WITH_TENSORFLOW}"
+)
 _PYTORCH = Format("a PyTorch file", "Load it with PyTorch, and export the model with torch.export or torch.onnx.")
 
 _SIGNS = (  # the first that the start of a file matches

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from ge import plugins
-from ge.errors import FormatError, GEError, Source, TraceError
+from ge.errors import FormatError, GEError, OutOfMemoryError, Source, TraceError
 from ge.frontends.specializing import ValuesNeededError
 from ge.graph import dims, dtypes
 from ge.graph.constants import Array
@@ -54,7 +54,9 @@ def translating(name: str, source: Source, remedy: str) -> Iterator[None]:
         if not error.source or error.source.file != source.file:
             error.source = source
         raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except MemoryError:
+        raise OutOfMemoryError("the node's constants do not fit in memory", remedy, source) from None
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         cause = f"the node's inputs or attributes are malformed ({type(error).__name__}: {error})"
         raise FormatError(cause, remedy, source) from error
 

@@ -12,11 +12,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+from ge import limits
+
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 
+_SUBJECT = "a symbolic size"
 _PROOF_DEPTH = 10
 _CACHED = 1 << 14  # results of each operation; a model's layers ask the same questions over and over
 
@@ -87,11 +90,15 @@ class Symbol(Expr):
 class Call(Expr):
     """`//`, `%`, `min` or `max` of two dims, where no simpler form was found."""
 
-    __slots__ = ("left", "operator", "right")
+    __slots__ = ("depth", "left", "operator", "right")
 
     def __init__(self, operator: str, left: Dim, right: Dim) -> None:
         self.operator, self.left, self.right = operator, left, right
         self.key = f"{operator}({key(left)},{key(right)})"
+        inner = (atom for monomial, _ in (*terms(left), *terms(right)) for atom in monomial)
+        self.depth: int = 1 + max((atom.depth for atom in inner if isinstance(atom, Call)), default=0)
+        limits.SIZE_NESTING.check(self.depth, _SUBJECT)
+        limits.SIZE_TEXT.check(len(self.key), _SUBJECT)
         self.terms = (((self,), 1),)
         self.symbols = symbols(left, right)
 
@@ -156,6 +163,7 @@ def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Dim:
     expr = Expr()
     expr.terms = tuple(kept)
     expr.key = _format(expr.terms, key)
+    limits.SIZE_TEXT.check(len(expr.key), _SUBJECT)
     expr.symbols = symbols(*(atom for monomial, _ in kept for atom in monomial))
     return expr
 
@@ -167,6 +175,7 @@ def _sum(a: Dim, b: Dim) -> Dim:
 
 @lru_cache(maxsize=_CACHED)
 def _times(a: Dim, b: Dim) -> Dim:
+    limits.SIZE_TERMS.check(len(terms(a)) * len(terms(b)), _SUBJECT)
     return _polynomial((_product(m, n), c * d) for m, c in terms(a) for n, d in terms(b))
 
 

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from ge import limits
 from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Dim, Shape, Symbol
 
-MAX_RANK = 64  # NumPy's limit
+MAX_RANK = limits.RANK.most
 AXIS = tuple(Symbol(f"@{k}") for k in range(MAX_RANK))
 LOOKUP = tuple(Symbol(f"${k}") for k in range(MAX_RANK))
 

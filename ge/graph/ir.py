@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ge import limits
 from ge.errors import GEError, Source
 from ge.graph import dims
 from ge.graph.constants import Array
@@ -30,6 +32,13 @@ class TensorType(NamedTuple):
     @property
     def is_static(self) -> bool:
         return all(isinstance(dim, int) for dim in self.shape)
+
+    def check_limits(self) -> None:
+        limits.RANK.check(len(self.shape), "a tensor")
+        # NumPy too refuses an empty array whose other sizes are too large.
+        fixed = math.prod([dim for dim in self.shape if isinstance(dim, int) and dim])
+        if fixed * self.dtype.itemsize > limits.TENSOR_BYTES.most:
+            raise limits.TENSOR_BYTES.refusal(f"{self} is too large for any machine: it")
 
     def __str__(self) -> str:
         return f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ge import limits
 from ge.errors import ArgumentError, DTypeError, ShapeError
 from ge.graph import dtypes
 from ge.graph.dims import Dim
@@ -79,9 +80,11 @@ def _trace_together(
     scope: Scope, functions: Sequence[tuple[str, Callable[..., Any]]], types: Sequence[TensorType]
 ) -> tuple[list[Graph], tuple[Value, ...]]:
     """Graphs that all take `types` and then everything that any of them captures, and those captured values."""
+    limits.SUBGRAPH_NESTING.check(scope.nesting + 1, "the graph")
     traces = []
     for name, function in functions:
         with scope.child() as inner:
+            inner.nesting = scope.nesting + 1
             inputs = [Tensor(inner, inner.add_input(f"input_{k}", item)) for k, item in enumerate(types)]
             traces.append((name, inner, [x.value_in(inner) for x in _results(function(*inputs))]))
     captured = tuple(dict.fromkeys(value for _, inner, _ in traces for value in inner.captures))

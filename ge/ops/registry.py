@@ -259,8 +259,7 @@ class Primitive(Op):
         result = self.function(*self._tensors(scope, operands), **attrs)
         if self.result_form:
             return scope.add_node(self.name, operands, attrs, [(item, None) for item in result])
-        if result.is_static and result.nbytes >= 2**62:
-            raise ShapeError(f"{result} is too large for any machine", "Use smaller sizes.")
+        result.check_limits()
         return scope.add_node(self.name, operands, attrs, [(result, self._known(scope, operands, attrs, result))])
 
     def _known(self, scope: Scope, operands: Operands, attrs: Attrs, result: TensorType) -> Array | None:

@@ -40,6 +40,7 @@ class Scope:
         self.parent = parent
         self.root: Scope = parent.root if parent else self
         self.site: Site | None = parent.site if parent else None
+        self.nesting: int = parent.nesting if parent else 0  # the branches and loops around it
         self.nodes: list[Node] = []
         self.inputs: list[Value] = []
         self.captures: dict[Value, Value] = {}  # from the parent's value to the input that stands for it
@@ -113,6 +114,7 @@ class Scope:
         return freeze(array)
 
     def add_input(self, name: str, tensor_type: TensorType) -> Value:
+        tensor_type.check_limits()
         (value,) = self.add_node("Data", (), {"index": len(self.inputs)}, [(tensor_type, None)], name)
         self.inputs.append(value)
         return value

@@ -11,6 +11,8 @@ from typing import Any
 
 import optree
 
+from ge import limits
+
 Structure = optree.PyTreeSpec
 
 _NAMESPACE = "ge"
@@ -52,7 +54,10 @@ def _register(kind: Any) -> None:
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     """A dataclass becomes a container when it is first met."""
     while True:
-        leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+        try:
+            leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+        except RecursionError:
+            raise limits.DATA_NESTING.refusal("a list, tuple or dict of arrays") from None
         record = next(filter(_is_record, set(map(type, leaves))), None)
         if record is None:
             return leaves, structure

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import onnx
 from google.protobuf.message import DecodeError, Message
 
+from ge import limits
 from ge.errors import FormatError
 from ge.frontends import formats
 from ge.frontends.onnx import wire
@@ -47,7 +48,7 @@ def load(source: ModelSource) -> ModelFile:
         raise FormatError(f"{name} has no graph with outputs", "Check that it is a complete ONNX model.")
     if not model.opset_import:
         raise FormatError(f"{name} names no opset", "Check that it is a complete ONNX model.")
-    reader, graph = TensorReader(folder), model.graph
+    reader, graph = TensorReader(name, folder), model.graph
     bare = onnx.GraphProto(name=graph.name, node=graph.node, input=graph.input, output=graph.output)
     proto = onnx.ModelProto(graph=bare, opset_import=model.opset_import, functions=model.functions)
     return ModelFile(name, proto, read_constants(graph, reader, raw), reader)
@@ -57,6 +58,7 @@ def _parse(path: Path) -> tuple[onnx.ModelProto, RawData]:
     data = formats.read(path)
     try:
         model, raw = wire.parse(memoryview(data))
+        limits.NODES.check(len(model.graph.node), str(path))
         if model.HasField("graph") and _has_sound_text(model):
             return model, raw
     except DecodeError:

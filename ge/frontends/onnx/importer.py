@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 
 from ge.errors import GEError, UnsupportedError
+from ge.frontends import expansion
 from ge.frontends.findings import UnsupportedOpsError
 from ge.frontends.importing import BaseImporter
 from ge.frontends.onnx import files, signature, structure, tensors
@@ -30,6 +31,8 @@ class Importer(BaseImporter):
         self._outputs = signature.output_tensors(graph, given, options.out_nodes)
         self.output_names = options.out_nodes or self._outputs
         self._nodes = structure.schedule(graph.node, given, self._outputs)
+        bodies = {key: structure.callees(function.node) for key, function in self._functions.items()}
+        expansion.check_nodes(model.name, structure.callees(self._nodes), bodies)
         self._declared = [value for value in graph.output if value.name in self._outputs]
         findings = OnnxFindings()
         for role, values in (("input", inputs), ("output", self._declared)):

@@ -53,6 +53,11 @@ def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from walk(graph.node)
 
 
+def callees(nodes: Iterable[NodeProto]) -> list[tuple[str, str, str]]:
+    """For each node, the domain, name and overload of the function that it would call."""
+    return [(domain_of(node), node.op_type, node.overload) for node in walk(nodes)]
+
+
 def reads(node: NodeProto) -> list[str]:
     """The tensors that `node` takes, and those that its subgraphs use from around it."""
     names = [name for name in node.input if name]

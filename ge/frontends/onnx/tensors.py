@@ -11,6 +11,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
+from ge.frontends.expansion import Filling
 from ge.graph import dtypes
 from ge.graph.constants import Array
 from ge.graph.dtypes import DType
@@ -38,7 +39,8 @@ def dtype_of(element_type: int) -> DType:
 class TensorReader:
     """Reads the tensors of one model. External data is mapped, read-only, from within the model's `folder`."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, model: str, folder: Path | None) -> None:
+        self._filling = Filling(model)
         self._folder = folder.resolve() if folder else None
         self._files: dict[Path, mmap.mmap | bytes] = {}
 
@@ -65,6 +67,7 @@ class TensorReader:
         values, indices = self.read(tensor.values), self.read(tensor.indices)
         if (indices < 0).any():
             raise ValueError("an index is negative")
+        self._filling.add(tensor.dims, values.dtype)
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
             values

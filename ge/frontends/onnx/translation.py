@@ -12,6 +12,7 @@ import onnx
 from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
+from ge import limits
 from ge.errors import FormatError, Source, UnsupportedError
 from ge.frontends.importing import site, translating
 from ge.frontends.onnx import structure, support
@@ -25,7 +26,6 @@ from ge.ops.scope import Scope, active
 from ge.ops.tensor import Tensor
 
 _EXPORT_AGAIN = "Export the model again."
-_MAX_NESTING = 40  # of function calls
 
 
 def literal(array: Array) -> Tensor | Array:
@@ -137,8 +137,9 @@ class Frame:
     def _call(
         self, function: onnx.FunctionProto, node: NodeProto, inputs: list[Any], arguments: Mapping[str, AttributeProto]
     ) -> list[Any]:
-        if any(function is caller for caller in self.calls) or len(self.calls) > _MAX_NESTING:
-            raise FormatError(f"the function {function.name} calls itself, or is nested too deeply", _EXPORT_AGAIN)
+        if any(function is caller for caller in self.calls):
+            raise FormatError(f"the function {function.name} calls itself", _EXPORT_AGAIN)
+        limits.CALL_NESTING.check(len(self.calls) + 1, self.model.name)
         if len(inputs) > len(function.input):
             raise FormatError(f"{function.name} takes {len(function.input)} inputs, not {len(inputs)}", _EXPORT_AGAIN)
         frame = replace(

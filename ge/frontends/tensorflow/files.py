@@ -11,8 +11,10 @@ import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from ge import limits
 from ge.errors import FormatError
 from ge.frontends import formats
+from ge.frontends.expansion import Filling
 from ge.frontends.tensorflow.graphs import (
     EXPORT_AGAIN,
     Block,
@@ -70,11 +72,12 @@ def _parsed(data: formats.Contents) -> Any:
 
 
 def decode(graph_def: Any, name: str) -> FrozenGraph:
-    library = graph_def.library.function
+    limits.NODES.check(len(graph_def.node), name)
+    library, filling = graph_def.library.function, Filling(name)
     output_names = {f.signature.name: [arg.name for arg in f.signature.output_arg] for f in library}
-    functions = {f.signature.name: _function(f, {**_OUTPUT_NAMES, **output_names}) for f in library}
+    functions = {f.signature.name: _function(f, {**_OUTPUT_NAMES, **output_names}, filling) for f in library}
     return FrozenGraph(
-        name, Nodes(_node(node, ref_of) for node in graph_def.node), functions, graph_def.versions.producer
+        name, Nodes(_node(node, ref_of, filling) for node in graph_def.node), functions, graph_def.versions.producer
     )
 
 
@@ -84,7 +87,7 @@ def ref_of(text: str) -> Ref:
     return Ref(node, int(index)) if colon and index.isdecimal() else Ref(text)
 
 
-def _function(function: Any, output_names: Mapping[str, Sequence[str]]) -> Function:
+def _function(function: Any, output_names: Mapping[str, Sequence[str]], filling: Filling) -> Function:
     ops = {node.name: node.op for node in function.node_def}
 
     def resolve(text: str) -> Ref:
@@ -98,26 +101,30 @@ def _function(function: Any, output_names: Mapping[str, Sequence[str]]) -> Funct
     parameters = tuple(Ref(arg.name) for arg in signature.input_arg)
     results = tuple(resolve(returned.get(arg.name, arg.name)) for arg in signature.output_arg)
     stand_ins = [Node(ref.node, "Placeholder", (), {}) for ref in parameters]
-    return Function(Nodes([*stand_ins, *(_node(n, resolve) for n in function.node_def)]), Block(parameters, results))
+    return Function(
+        Nodes([*stand_ins, *(_node(n, resolve, filling) for n in function.node_def)]), Block(parameters, results)
+    )
 
 
-def _node(node: Any, resolve: Callable[[str], Ref]) -> Node:
+def _node(node: Any, resolve: Callable[[str], Ref], filling: Filling) -> Node:
     try:
         given = {entry.key: entry.value for entry in node.attr if not entry.key.startswith("_")}  # a tool's own notes
-        attributes = {key: _attribute(value) for key, value in given.items() if value.WhichOneof("value")}
+        attributes = {key: _attribute(value, filling) for key, value in given.items() if value.WhichOneof("value")}
+    except FormatError:
+        raise
     except (ValueError, OverflowError, MemoryError) as error:
         raise FormatError(f"node {node.name} has a malformed constant ({error})", EXPORT_AGAIN) from None
     inputs = tuple(resolve(text) for text in node.input if not text.startswith("^"))
     return Node(node.name, node.op, inputs, attributes, tuple(text[1:] for text in node.input if text.startswith("^")))
 
 
-def _attribute(attribute: Any) -> Any:
+def _attribute(attribute: Any, filling: Filling) -> Any:
     if (kind := attribute.WhichOneof("value")) != "list":
-        return _value(kind, getattr(attribute, kind))
-    return tuple(_value(field.name, item) for field, items in attribute.list.ListFields() for item in items)
+        return _value(kind, getattr(attribute, kind), filling)
+    return tuple(_value(field.name, item, filling) for field, items in attribute.list.ListFields() for item in items)
 
 
-def _value(kind: str, value: Any) -> Any:
+def _value(kind: str, value: Any, filling: Filling) -> Any:
     match kind:
         case "s":
             return value.decode(errors="replace")
@@ -126,7 +133,7 @@ def _value(kind: str, value: Any) -> Any:
         case "shape":
             return None if value.unknown_rank else [dim.size if dim.size >= 0 else None for dim in value.dim]
         case "tensor":
-            return _tensor(value)
+            return _tensor(value, filling)
         case "func":
             return FunctionName(value.name)
     return value
@@ -137,7 +144,7 @@ def _dtype(number: int) -> DType | Foreign:
     return _DTYPES.get(name, Foreign(name))
 
 
-def _tensor(tensor: Any) -> Array | Foreign:
+def _tensor(tensor: Any, filling: Filling) -> Array | Foreign:
     dtype, shape = _dtype(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
     if isinstance(dtype, Foreign):
         return dtype
@@ -150,5 +157,7 @@ def _tensor(tensor: Any) -> Array | Foreign:
     size = math.prod(shape)
     if len(values) == 1 and size > _FILL_LIMIT:
         return np.broadcast_to(values[0], shape)
+    if len(values) < size:
+        filling.add(shape, dtype)
     # The last value repeats to the end.
     return freeze(np.pad(values, (0, max(size - len(values), 0)), "edge")[:size].reshape(shape))

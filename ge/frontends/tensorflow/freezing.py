@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from ge.errors import ArgumentError, GEError, TraceError, UnsupportedError
+from ge.errors import ArgumentError, GEError, TraceError
+from ge.extras import require
 from ge.frontends.tensorflow import files
 from ge.frontends.tensorflow.graphs import FrozenGraph
 from ge.frontends.tensorflow.messages import GraphDef
@@ -15,19 +16,15 @@ from ge.options import Options
 
 def freeze(source: Any, options: Options) -> FrozenGraph:
     """Variables become constants, with the values that they have now."""
-    try:
-        import tensorflow as tf
-        from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-    except ImportError:
-        remedy = 'Run pip install "ge-jit[tensorflow]", and set KERAS_BACKEND=tensorflow.'
-        raise UnsupportedError("compiling a Keras model needs TensorFlow", remedy) from None
+    tf = require("tensorflow", "tensorflow")
+    constants = require("tensorflow.python.framework.convert_to_constants", "tensorflow")
     if isinstance(source, tf.compat.v1.GraphDef):
         return _decoded(source, "graph")
     is_function = isinstance(source, tf.types.experimental.Callable)
     name = getattr(source, "__name__", "function") if is_function else source.name
     try:
         concrete = _concrete(tf, source, options) if is_function else _traced_model(tf, source, options)
-        frozen = convert_variables_to_constants_v2(concrete, lower_control_flow=False)
+        frozen = constants.convert_variables_to_constants_v2(concrete, lower_control_flow=False)
         graph = _decoded(frozen.graph.as_graph_def(), name)
     except GEError:
         raise

@@ -9,13 +9,14 @@ from typing import Any
 
 from ge.errors import FormatError, GEError, UnsupportedError
 from ge.es_api import es_all as es
+from ge.frontends import expansion
 from ge.frontends.findings import Findings, UnsupportedOpsError
 from ge.frontends.importing import BaseImporter, site
 from ge.frontends.inputs import settled_types
 from ge.frontends.tensorflow import files, freezing, signature
 from ge.frontends.tensorflow.dataflow import Dataflow
 from ge.frontends.tensorflow.graphs import Block, Foreign, FunctionName, Node, Ref
-from ge.frontends.tensorflow.translation import Frame, is_known, subgraphs
+from ge.frontends.tensorflow.translation import Frame, callees, is_known, subgraphs
 from ge.ops.scope import Scope
 from ge.ops.tensor import Tensor
 from ge.options import Options
@@ -33,6 +34,8 @@ class Importer(BaseImporter):
         is_file = isinstance(source, str | os.PathLike)
         graph = files.read(Path(source)) if is_file else freezing.freeze(source, options)
         self._file, self.name = graph.name, Path(graph.name).stem if is_file else graph.name
+        bodies = {name: callees(function.nodes) for name, function in graph.functions.items()}
+        expansion.check_nodes(graph.name, callees(graph.nodes), bodies)
         flow = Dataflow(graph.nodes)
         self._outputs = signature.outputs(graph, flow, options.out_nodes)
         self.output_names = list(self._outputs)

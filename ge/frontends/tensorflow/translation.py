@@ -8,14 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from ge import limits
 from ge.errors import FormatError, Source, UnsupportedError
 from ge.frontends.importing import translating
 from ge.frontends.tensorflow.graphs import EXPORT_AGAIN, Block, Foreign, Function, FunctionName, Node, Nodes, Ref
 from ge.frontends.tensorflow.registry import TRANSLATORS
 from ge.ops import custom
 from ge.ops.scope import Scope, active
-
-_MAX_NESTING = 40  # of functions, branches and loops
 
 
 def is_known(op: str, functions: Mapping[str, Function]) -> bool:
@@ -25,6 +24,12 @@ def is_known(op: str, functions: Mapping[str, Function]) -> bool:
 def subgraphs(node: Node) -> Iterator[Block | FunctionName]:
     for value in node.attributes.values():
         yield from (x for x in (value if type(value) is tuple else [value]) if isinstance(x, Block | FunctionName))
+
+
+def callees(nodes: Nodes) -> list[str]:
+    """The op of each node, which may be a function, and the functions that its attributes name."""
+    named = (item.name for node in nodes.all for item in subgraphs(node) if isinstance(item, FunctionName))
+    return [*(node.op for node in nodes.all), *named]
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,7 @@ class Frame:
 
     def _call(self, node: Node, callee: Block | FunctionName, *arguments: Any) -> Sequence[Any]:
         """Translate it in the active scope."""
-        if self.depth == _MAX_NESTING:
-            raise FormatError("a function calls itself, or is nested too deeply", EXPORT_AGAIN)
+        limits.CALL_NESTING.check(self.depth + 1, f"a function calls itself, or {self.file}")
         if isinstance(callee, Block):
             block, frame = callee, replace(self, values=self.values.new_child(), depth=self.depth + 1)
         elif callee.name in self.functions:
