@@ -8,7 +8,7 @@ from ge.compiler import compile, estimate
 from ge.errors import GEError
 from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
-from ge.loading import load
+from ge.loading import load, load_bundle
 from ge.model.model import Model
 from ge.ops.custom import custom_op
 from ge.session import Session
@@ -31,6 +31,7 @@ __all__ = [
     "estimate",
     "jit",
     "load",
+    "load_bundle",
     "offline_compile",
     "scan",
     "while_loop",

@@ -10,6 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+__all__ = [
+    "ArgumentError",
+    "AxisError",
+    "BoundsError",
+    "CustomOpError",
+    "DTypeError",
+    "FormatError",
+    "GEError",
+    "MissingFileError",
+    "ModelFileError",
+    "OutOfMemoryError",
+    "PluginError",
+    "RangeError",
+    "SessionError",
+    "ShapeError",
+    "TraceError",
+    "UnsupportedError",
+]
+
 _LIBRARY_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
 _LIBRARY_MODULES = ("contextlib", "functools", "optree")
 

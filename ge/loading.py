@@ -62,7 +62,7 @@ def _only_model(file: om.File, trust_code: bool) -> Model:
     if file.is_bundle:
         raise FormatError(
             f"{file.name} is a bundle of models, not one model",
-            "Load it with ge.loading.load_bundle or acl.mdl.bundle_load_from_file.",
+            "Load it with ge.load_bundle or acl.mdl.bundle_load_from_file.",
         )
     return models_in(file, trust_code)[0]
 

@@ -25,7 +25,11 @@ from ge.ops.variables import Variable, is_stateful
 _RESERVED_PREFIXES = ("@", "$", "?", "#")  # of the symbols that the compiler makes
 
 
-class GraphBuilder(Scope):
+class _Recording(Scope):
+    stays_open = True
+
+
+class GraphBuilder:
     """Records the ops that are applied to its tensors, until `build` returns them as a graph.
 
         builder = GraphBuilder("add")
@@ -36,18 +40,19 @@ class GraphBuilder(Scope):
     `with builder:`. A builder that a pass makes for a pattern or a replacement ignores dtypes and shapes.
     """
 
-    stays_open = True
-
     def __init__(self, name: str = "graph") -> None:
-        super().__init__(Mode.RECORD)
         self.name = _checked_name("a graph", name)
-        self.is_untyped = untyped.is_recording.get()
+        self._scope = _Recording(Mode.RECORD)
+        self._scope.is_untyped = untyped.is_recording.get()
         self._by_index: dict[int, Value] = {}
         self._control_edges: list[ControlEdge] = []
 
     def __enter__(self) -> GraphBuilder:
-        super().__enter__()
+        self._scope.__enter__()
         return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._scope.__exit__(*exception)
 
     def create_input(
         self,
@@ -61,22 +66,22 @@ class GraphBuilder(Scope):
 
         A size that is a string is symbolic, and equal strings are equal sizes. Each -1 is a symbol of its own.
         """
-        index = self._free_index(index)
+        scope, index = self._scope, self._free_index(index)
         name = _checked_name("an input", f"input_{index}" if name is None else name)
-        if any(value.node.name == name for value in self.inputs):
+        if any(value.node.name == name for value in scope.inputs):
             raise ArgumentError(f"there is already an input named {name!r}", "Give each input its own name.")
         if isinstance(shape, str) or not np.iterable(shape):
             raise ShapeError(f"the shape of {name} is {shape!r}", "Give a list of sizes.")
         sizes = tuple(_declared_size(size, name, axis) for axis, size in enumerate(shape))
         checks.rank_fits(len(sizes))
-        tensor_type = untyped.NO_TYPE if self.is_untyped else TensorType(as_dtype(dtype), sizes)
-        value = self._by_index[index] = self.add_input(name, tensor_type)
+        tensor_type = untyped.NO_TYPE if scope.is_untyped else TensorType(as_dtype(dtype), sizes)
+        value = self._by_index[index] = scope.add_input(name, tensor_type)
         value.node.attrs = {"index": index}
-        return cast(Tensor, untyped.Placeholder(self, value)) if self.is_untyped else Tensor(self, value)
+        return cast(Tensor, untyped.Placeholder(scope, value)) if scope.is_untyped else Tensor(scope, value)
 
     def _free_index(self, index: Any) -> int:
         if index is None:
-            return next(free for free in range(len(self.inputs) + 1) if free not in self._by_index)
+            return next(free for free in range(len(self._by_index) + 1) if free not in self._by_index)
         if not isinstance(index, int | np.integer) or index < 0:
             raise ArgumentError(f"an input's index cannot be {index!r}", "Number the inputs from 0.")
         if index in self._by_index:
@@ -88,7 +93,7 @@ class GraphBuilder(Scope):
         with self:
             if dtype is None or isinstance(value, Tensor):
                 return Const(value=value)
-            if isinstance(value, np.ndarray | np.generic) or self.is_untyped:
+            if isinstance(value, np.ndarray | np.generic) or self._scope.is_untyped:
                 return Const(value=np.asarray(value).astype(as_dtype(dtype)))
             return as_tensor(value, as_dtype(dtype))
 
@@ -104,7 +109,7 @@ class GraphBuilder(Scope):
         """Make the op that gave `dst_tensor` run after those that gave `src_tensors`."""
         ends = [dst_tensor, *(src_tensors if isinstance(src_tensors, list | tuple) else [src_tensors])]
         for end in ends:
-            if not isinstance(end, Tensor) or end.scope is not self:
+            if not isinstance(end, Tensor) or end.scope is not self._scope:
                 what = "a tensor of another graph" if isinstance(end, Tensor) else f"a {type(end).__name__}"
                 raise ArgumentError(f"a control edge cannot join {what}", f"Pass tensors of graph {self.name}.")
         self._control_edges += [ControlEdge(end.value.node, dst_tensor.value.node) for end in ends[1:]]
@@ -114,17 +119,17 @@ class GraphBuilder(Scope):
         names = [_checked_name("an output", name) for name in outputs] if isinstance(outputs, Mapping) else []
         results: Any = list(outputs.values()) if isinstance(outputs, Mapping) else outputs
         results = results if isinstance(results, list | tuple) else [results]
-        if not results and not any(map(is_stateful, self.nodes)):
+        if not results and not any(map(is_stateful, self._scope.nodes)):
             raise ArgumentError(f"graph {self.name} has no outputs", "Pass at least one tensor.")
-        if missing := [index for index in range(len(self.inputs)) if index not in self._by_index]:
+        if missing := [index for index in range(len(self._by_index)) if index not in self._by_index]:
             raise ArgumentError(
                 f"graph {self.name} has no input {missing[0]}", "Number the inputs from 0, with no gap."
             )
-        with self:
-            values = [untyped.value_of(self, x) if self.is_untyped else as_tensor(x).value_in(self) for x in results]
-        inputs = tuple(self._by_index[index] for index in range(len(self.inputs)))
-        graph = with_control_edges(replace(self.finish(self.name, values, names), inputs=inputs), self._control_edges)
-        if not self.exposes_sizes:  # Python code that has seen a size may have chosen ops by it
+        with self._scope as scope:
+            values = [untyped.value_of(scope, x) if scope.is_untyped else as_tensor(x).value_in(scope) for x in results]
+        inputs = tuple(self._by_index[index] for index in range(len(self._by_index)))
+        graph = with_control_edges(replace(scope.finish(self.name, values, names), inputs=inputs), self._control_edges)
+        if not scope.exposes_sizes:  # Python code that has seen a size may have chosen ops by it
             graph.rebuild = partial(_rebuild, graph)
         return graph
 
