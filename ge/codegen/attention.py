@@ -14,14 +14,14 @@ from dataclasses import replace
 from functools import partial
 
 from ge.codegen import cube, nests, panels
-from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
+from ge.codegen.blocking import BLOCK_WORK, Range, wanted_blocks
+from ge.codegen.frame import Count, Frame, ceil_quotient, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.function import Variable, when
 from ge.codegen.lanes import Vectorized
 from ge.codegen.loops import Kernel, Term, extent, nominal, volume, walk
-from ge.codegen.panels import Panels
 from ge.codegen.point import Point
 from ge.codegen.staging import TILE, Span, copy_rectangle, runs_along
-from ge.codegen.tiles import Operands, Tile
+from ge.codegen.tiles import Operands, Panels, Rows, Tile
 from ge.codegen.values import Ptr, Val, constant, full, select
 from ge.codegen.vector_maths import exp_of_nonpositive
 from ge.graph.constants import ALIGNMENT
@@ -32,7 +32,6 @@ _CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time
 _MAX_KEYS = 512
 _ROWS_BYTES = 128 * 1024  # of queries, and of results, in a block
 _LEAST_ROWS = 48  # of a block that could have more, since each packs the keys anew
-_BLOCK_WORK = 150_000  # multiplications
 
 
 def arrange(kernel: Kernel) -> Kernel:
@@ -77,25 +76,26 @@ class _Attention:
         self.greatest, self.sums = room(rows), room(rows * tile.lanes)  # for each row; a sum is spread over the lanes
         self.bases, self.shrinks = room(TILE), room(TILE)  # for each row of a group
         self.ends = frame.scratch(I64, rows)  # for each group, of the keys that count
-        self.q_offsets, self.s_offsets = frame.scratch(I64, tile.rows), frame.scratch(I64, tile.rows)
+        self.q_offsets, self.s_offsets, self.o_offsets = (frame.scratch(I64, tile.rows) for _ in range(3))
 
     def emit(self) -> None:
         frame, tile = self.frame, self.tile
         batch, rows = frame.count(volume(self.batch)), frame.count(extent(self.m))
         work = greater(rows, tile.rows) * (self.key_count + 8) * (self.depth + self.columns + 32)
-        wanted = lesser(quotient(work * batch, _BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
+        wanted = wanted_blocks(frame, work * batch)
         down = lesser(ceil_quotient(wanted, greater(batch, 1)), quotient(rows, _LEAST_ROWS))
         down = greater(down, ceil_quotient(rows, self.most_rows))
-        per_block = greater(quotient(_BLOCK_WORK * down, work), 1)
+        per_block = greater(quotient(BLOCK_WORK * down, work), 1)
         first = frame.block_of(ceil_quotient(batch * down, per_block)) * per_block
         for row in range(tile.rows):
             self.q_offsets[row], self.s_offsets[row] = row * self.q_pitch, row * self.s_pitch
+            self.o_offsets[row] = row * self.o_pitch
         with self.f.loop(first, lesser(first + per_block, batch * down)) as unit:
             *position, piece = unflatten(unit, [*(frame.count(extent(variable)) for variable in self.batch), down])
             point = Point(frame)
             for variable, at in zip(self.batch, position, strict=True):
                 point = point.at(variable, at)
-            self._block(point, cube.Range(rows, tile.rows, down).span(self.m, piece))
+            self._block(point, Range(rows, tile.rows, down).span(self.m, piece))
 
     def _groups(self, rows: Span) -> Iterator[tuple[Span, Count]]:
         """A loop over the block's groups of rows, each with the number of its first within the block."""
@@ -126,13 +126,14 @@ class _Attention:
             for group, first in self._groups(rows):
                 count = lesser(keys.stop, self.ends[first]) - start
                 with when((count > 0) | start.eq(0)):
+                    s = Rows(self.s, self.s_offsets)
                     if k:
-                        q = self.q + first * self.q_pitch
-                        self._multiply(q, self.q_offsets, k, self.s, self.s_pitch, group, self.depth, count, 0)
+                        q = Rows(self.q + first * self.q_pitch, self.q_offsets)
+                        self._multiply(q, k, s, group, self.depth, count, 0)
                     self._score(point, group, Span(self.key, start, start + count))
                     self._exponentiate(group, first, count, start)
-                    o = self.o + first * self.o_pitch
-                    self._multiply(self.s, self.s_offsets, v, o, self.o_pitch, group, count, self.columns, start)
+                    o = Rows(self.o + first * self.o_pitch, self.o_offsets)
+                    self._multiply(s, v, o, group, count, self.columns, start)
         self._finish(point, rows, columns)
 
     def _fetch(self, point: Point, operand: Term, keys: Span, along: Span) -> None:
@@ -152,39 +153,10 @@ class _Attention:
             end.set(end.get().at_least(row.evaluate(self.lengths)[0]))
         return lesser(round_up(end.get(), self.lanes.width), self.key_count)
 
-    def _multiply(
-        self,
-        a: Ptr,
-        offsets: Ptr,
-        b: Panels,
-        c: Ptr,
-        c_pitch: int,
-        group: Span,
-        depth: Count,
-        columns: Count,
-        adds: Count,
-    ) -> None:
-        value = self.f.value
-        operands = Operands(
-            a=a,
-            row_offsets=offsets,
-            segment_offsets=offsets,  # the one segment's is 0, as the first row's is
-            segments=value(1),
-            b=b.first,
-            b_pitch=value(b.row_pitch),
-            panel_pitch=value(b.panel_pitch),
-            c=c,
-            c_pitch=value(c_pitch),
-            rows=value(group.stop - group.start),
-            columns=value(columns),
-            depth=value(depth),
-            accumulates=value(adds),
-            next_a=a,
-            next_a_bytes=value(0),
-            next_b=a,
-            next_b_bytes=value(0),
-        )
-        self.f.call(self.tiles, *operands)
+    def _multiply(self, a: Rows, b: Panels, c: Rows, group: Span, depth: Count, columns: Count, adds: Count) -> None:
+        # The one segment's offset is 0, as the first row's is.
+        rows, columns = group.stop - group.start, round_up(columns, self.tile.columns // 2)
+        Operands(a, a.offsets, 1, depth, b, rows, columns, c, c, adds).call(self.f, self.tiles)
 
     def _score(self, point: Point, group: Span, keys: Span) -> None:
         """Leave the scores in `s`, with -inf in spare lanes, and each row's greatest in `bases`."""

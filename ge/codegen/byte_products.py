@@ -20,11 +20,12 @@ from llvmlite import ir
 
 from ge.codegen import tiles
 from ge.codegen.frame import Count, ceil_quotient, choose, lesser, quotient, unflatten
-from ge.codegen.function import Function, Variable, when
+from ge.codegen.function import Function, when
 from ge.codegen.loops import Term
-from ge.codegen.panels import Panels, origin
+from ge.codegen.panels import origin
 from ge.codegen.point import Point
 from ge.codegen.staging import Span
+from ge.codegen.tiles import Panels
 from ge.codegen.values import Ptr, Val, constant, full, llvm_type
 from ge.device.host import Target
 from ge.graph.constants import Array, aligned_empty, freeze
@@ -35,7 +36,6 @@ WORD = 4
 IN_PAIRS = "add_in_pairs"  # how a dot combines, if it adds neighbouring products as int16
 
 _MOST_MENDED = 1 / 16  # of the words; with more, it is quicker to multiply all as int16
-_UNROLL = 4  # words
 _OTHER_SIGN = {U8: I8, I8: U8}
 
 
@@ -150,43 +150,40 @@ def _every_other(words: Val, dtype: DType, is_odd: bool) -> Val:
     return ((halves if is_odd else halves << 8) >> 8).view(I16)
 
 
-def _multiply(
-    left: DType, in_pairs: bool, f: Function, a: list[Ptr], b: Sequence[Ptr], sums: dict[tuple[int, int], Variable]
-) -> None:
-    lanes, is_whole = full(sums[0, 0].get().width), in_pairs or _has_vnni(f.target)
+def _multiply(left: DType, in_pairs: bool, f: Function, a: Sequence[Ptr], b: Sequence[Ptr], sums: tiles.Sums) -> None:
+    lanes, is_whole = full(sums[0][0].width), in_pairs or _has_vnni(f.target)
     for is_odd in (False,) if is_whole else (False, True):
         right = [vector.load(lanes) for vector in b]
         right = right if is_whole else [_every_other(y, _OTHER_SIGN[left], is_odd) for y in right]
-        for r, element in enumerate(a):
+        for element, row in zip(a, sums, strict=True):
             x = element.load().splat(lanes.width)
             x = x if is_whole else _every_other(_assembly("", x), left, is_odd)  # so that the load broadcasts
             for v, y in enumerate(right):
-                total = sums[r, v].get()
                 if is_whole:
                     add = _add_words if _has_vnni(f.target) else _add_pairs
-                    sums[r, v].set(add(total, x, y) if left == U8 else add(total, y, x))
+                    row[v] = add(row[v], x, y) if left == U8 else add(row[v], y, x)
                 else:
-                    sums[r, v].set(_accumulated(total, _add_neighbours(x, y)))
-            f.pin([sums[r, v].get() for v in range(len(right))])
+                    row[v] = _accumulated(row[v], _add_neighbours(x, y))
+            f.pin(row)
 
 
 def emit_tile(left: DType, in_pairs: bool, name: str, target: Target) -> ir.Module:
-    return tiles.emit(I32, I32, name, target, left, multiply=partial(_multiply, left, in_pairs), unroll=_UNROLL)
+    return tiles.emit(I32, I32, name, target, left, multiply=partial(_multiply, left, in_pairs))
 
 
 def mend(point: Point, table: Term, x: tiles.Operands, depth: Span, columns: Span) -> None:
     """Add to the tile's results what it lost in the `saturating_words`. `table` loads where a panel's list starts."""
-    f, left, tile = point.frame.f, x.a.dtype, tiles.Tile.of(I32, point.frame.target)
+    f, left, tile = point.frame.f, x.a.first.dtype, tiles.Tile.of(I32, point.frame.target)
     starts, listed, lanes = origin(point, table, columns), point.frame.pointers[table.detail.buffer], full(tile.lanes)
     with f.loop(0, ceil_quotient(x.columns, tile.columns)) as panel, f.loop(starts[panel], starts[panel + 1]) as entry:
         word = listed[entry] - quotient(depth.start, WORD)
         with when((word >= 0) & (word < x.segments * x.depth)):
             segment, within = unflatten(word, [x.segments, x.depth])
-            b = x.b.view(I32) + (panel * x.panel_pitch + word * x.b_pitch)
+            b = x.b.first.view(I32) + (panel * x.b.panel_pitch + word * x.b.row_pitch)
             with f.loop(0, x.rows) as row:
-                a = (x.a + (x.row_offsets[row] + x.segment_offsets[segment])).view(I32)[within].splat(tile.lanes)
+                a = (x.a.row(row) + x.segment_offsets[segment]).view(I32)[within].splat(tile.lanes)
                 for column in range(0, tile.columns, tile.lanes):
-                    y, c = (b + column).load(lanes), x.c + (row * x.c_pitch + panel * tile.columns + column)
+                    y, c = (b + column).load(lanes), x.c.row(row) + (panel * tile.columns + column)
                     even, odd = (
                         _add_neighbours(_every_other(a, left, is_odd), _every_other(y, _OTHER_SIGN[left], is_odd))
                         for is_odd in (False, True)

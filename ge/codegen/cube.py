@@ -1,8 +1,8 @@
 """Kernels for the cube unit: a matrix product, and whatever is fused after it.
 
 A block is some rows by some panels of one product of the batch. Its panels of the right operand stay in the
-second-level cache, packed if they are not yet, while a few rows at a time go through the register tile. Their
-results wait in the first-level cache, where the vector emitter applies the epilogue and stores them.
+second-level cache, packed if they are not yet, while a few rows at a time go through the register tile. The tile
+applies a simple epilogue itself. Otherwise its results wait in the first-level cache for the vector emitter.
 """
 
 from __future__ import annotations
@@ -10,27 +10,35 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from ge.codegen import byte_products, packing, panels, segments
+from ge.codegen import byte_products, finishing, packing, panels, segments
+from ge.codegen.blocking import (
+    BLOCK_ROWS,
+    BLOCK_WORK,
+    PACKED_ROWS,
+    PANEL_BYTES,
+    Chunk,
+    Chunks,
+    Product,
+    Range,
+    wanted_blocks,
+)
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.function import either, when
 from ge.codegen.lanes import Body
-from ge.codegen.loops import Address, Kernel, Term, extent, variables, volume
-from ge.codegen.panels import Panels
+from ge.codegen.loops import Address, Kernel, Term, extent, nominal, variables, volume
 from ge.codegen.point import Point
 from ge.codegen.segments import Segments
 from ge.codegen.staging import TILE, Span, copy_rectangle
-from ge.codegen.tiles import Operands, Tile
-from ge.codegen.values import Ptr, Val, full
+from ge.codegen.tiles import Operands, Panels, Rows, Tile
+from ge.codegen.values import Ptr, Val, constant, full
 from ge.graph import dims
 from ge.graph.dims import Symbol
 from ge.graph.dtypes import I64, U8, DType
 
-_DEPTH_BYTES = 8192  # of one row of the left operand at a time
-_PANEL_BYTES = 288 * 1024  # of the right operand at a time, unless one panel is more
-_ROW_BYTES = 1024  # of the result's rows
-_PACKED_ROWS = 24  # of the left operand at a time; a multiple of every tile's height and of staging's
-_BLOCK_ROWS = 16 * _PACKED_ROWS
-_BLOCK_WORK = 150_000  # multiplications; no block is smaller
+_ROW_BYTES = 1024  # of a block's results in one row, if they wait for an epilogue
+_FINISHED_BYTES = 4096  # likewise, if the tile finishes them
+_GROUP_BYTES = 8192  # of the results that wait
+_GROUP_ROWS = 96  # the most for one call of the tile
 FEW_ROWS = 24
 
 
@@ -39,27 +47,6 @@ class TileFunctions(NamedTuple):
 
     wide: str
     narrow: str
-
-
-class Range(NamedTuple):
-    """`length` items cut into `pieces` nearly equal ones, at multiples of `unit`."""
-
-    length: Count
-    unit: Count
-    pieces: Count
-
-    def span(self, variable: Symbol, piece: Count) -> Span:
-        units = ceil_quotient(self.length, self.unit)
-        start, stop = (quotient(units * at, self.pieces) * self.unit for at in (piece, piece + 1))
-        return Span(variable, start, lesser(stop, self.length))
-
-
-class _Chunk(NamedTuple):
-    """As much of the depth as is multiplied at a time: whole segments, or a part of one."""
-
-    segments: Span
-    within: Span
-    depth: Span
 
 
 class _Gemm:
@@ -77,57 +64,53 @@ class _Gemm:
         direct = segments.find(a.detail.offset, self.k) if a.op == "load" else None
         self.direct = direct if direct and dims.mod(direct.length, self.word) == 0 else None
         self.segments = self.direct or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
-        self.group = self.tile.rows if self.direct else _PACKED_ROWS  # rows between epilogues
+        self.finish = finishing.find(kernel)
+        self.unit = self.tile.rows if self.direct else PACKED_ROWS
 
         # Columns are shared out in whole tiles. A low one takes a single panel.
         self.width = self.tile.columns * choose(frame.count(extent(self.m)) < self.tile.rows, 1, self.tile.panels)
 
-        self.max_depth = _DEPTH_BYTES // self.tile.panels // self.itemsize
-        self.length, count = frame.count(self.segments.length), frame.count(extent(self.segments.number))
-        self.parts = greater(ceil_quotient(self.length, self.max_depth), 1)  # of a segment
-        self.part = greater(round_up(ceil_quotient(self.length, self.parts), 32), 32)
-        rounds = ceil_quotient(count, greater(quotient(self.max_depth, greater(self.length, 1)), 1))
-        self.at_once = ceil_quotient(count, rounds)  # segments
-        self.chunks = ceil_quotient(count, self.at_once) * self.parts
-        self.chunk = greater(round_up(self.at_once * lesser(self.part, self.length), 32), 32)
+        self.chunks = Chunks(frame, self.k, self.segments, self.tile, self.itemsize)
+        self.most_columns = (_FINISHED_BYTES if self.finish else _ROW_BYTES) // self.dtype.itemsize
+        columns = size if isinstance(size := extent(self.n), int) else self.most_columns
+        self.c_pitch = min(round_up(max(columns, 1), self.tile.width), self.most_columns)
+        self.c = frame.scratch(self.dtype, self.c_pitch * (1 if self.finish else BLOCK_ROWS))  # or else the bias
+        self.bounds = frame.scratch(self.dtype, 2)
+        self.group = self.unit  # rows for each call of the tile
+        if self.direct:
+            fitting = _GROUP_BYTES // (self.c_pitch * self.dtype.itemsize * self.unit) * self.unit
+            self.group = _GROUP_ROWS if self.finish else min(max(fitting, self.unit), _GROUP_ROWS)
+        self.a_offsets, self.c_offsets, self.addend_offsets = (frame.scratch(I64, self.group) for _ in range(3))
+        self.segment_offsets = frame.scratch(I64, nominal(extent(self.segments.number)))
 
-        self.c_pitch = _ROW_BYTES // self.dtype.itemsize
-        self.c = frame.scratch(self.dtype, _BLOCK_ROWS * self.c_pitch)
-        self.row_offsets, self.segment_offsets = frame.scratch(I64, self.group), frame.scratch(I64, count)
-
-    def _pieces(self, rows: Count, panel_count: Count, wanted: Count) -> tuple[Count, Count]:
-        """Into how many pieces to cut the rows and the panels of one product, to have about `wanted` blocks."""
-        threads = choose(wanted > 1, self.frame.threads, 1)
-        panel_bytes = self.chunk * (self.width * self.itemsize)
+    def _limits(self, rows: Count) -> tuple[Count, Count]:
+        """The most rows and strips of one block."""
         # With few rows, half the room is left for the next block's panels, which would else be waited for.
-        room = choose(rows >= _BLOCK_ROWS, _PANEL_BYTES, _PANEL_BYTES // 2)
-        most_panels = lesser(greater(quotient(room, panel_bytes), 1), quotient(self.c_pitch, self.width))
+        room = choose(rows >= BLOCK_ROWS, PANEL_BYTES, PANEL_BYTES // 2)
+        strips = greater(quotient(room, self.chunks.depth * (self.width * self.itemsize)), 1)
         # Sums that span several chunks wait in scratch memory, which limits the rows. Packing panels favours many.
-        most_rows = _BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks > 1, _BLOCK_ROWS, 4 * _BLOCK_ROWS)
-        across, down = greater(ceil_quotient(panel_count, most_panels), 1), greater(ceil_quotient(rows, most_rows), 1)
-        # The threads share out the larger operand, and all read the smaller.
-        by_columns = lesser(
-            round_up(greater(across, lesser(wanted, quotient(panel_count, 2))), threads), greater(panel_count, 1)
-        )
-        across = choose(rows > panel_count * self.width, across, by_columns)
-        more = greater(down, ceil_quotient(wanted, across))
-        more = choose(more > 1, round_up(more, threads), 1)
-        return greater(down, lesser(more, quotient(rows, _PACKED_ROWS))), across
+        most_rows = BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks.count > 1, BLOCK_ROWS, 4 * BLOCK_ROWS)
+        return most_rows, lesser(strips, quotient(self.most_columns, self.width))
 
     def emit(self) -> None:
         frame, tile = self.frame, self.tile
         batch, rows, columns = (frame.count(volume(nest)) for nest in (self.batch, [self.m], [self.n]))
-        panel_count = ceil_quotient(columns, self.width)
-        work = greater(rows, tile.rows) * panel_count * self.width * (self.depth + 8)
-        wanted = lesser(quotient(work * batch, _BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
-        down, across = self._pieces(rows, panel_count, ceil_quotient(greater(wanted, 1), greater(batch, 1)))
+        strips = ceil_quotient(columns, self.width)
+        work = greater(rows, tile.rows) * strips * self.width * (self.depth + 8)
+        wanted = ceil_quotient(greater(wanted_blocks(frame, work * batch), 1), greater(batch, 1))
+        down, across = Product(rows, self.depth, strips, self.width).pieces(frame, wanted, *self._limits(rows))
         units = batch * down * across * lesser(rows * columns, 1)
-        per_block = greater(quotient(_BLOCK_WORK * down * across, greater(work, 1)), 1)
+        per_block = greater(quotient(BLOCK_WORK * down * across, greater(work, 1)), 1)
         first = frame.block_of(ceil_quotient(units, per_block)) * per_block
 
         point = Point(frame)
         for segment in point.steps(self.segments.number, 0, frame.count(extent(self.segments.number)), ()):
             self.segment_offsets[segment.indices[self.segments.number.name]] = segment.count(self.segments.offset)
+        if self.finish and self.finish.has_bounds:
+            self.bounds[0], self.bounds[1] = self.finish.low, self.finish.high
+        if not self.finish:
+            with frame.f.loop(0, self.group) as row:
+                self.c_offsets[row] = row * self.c_pitch
         with frame.f.loop(first, lesser(first + per_block, units)) as unit:
             counts = [frame.count(extent(variable)) for variable in self.batch]
             *position, row_piece, column_piece = unflatten(unit, [*counts, down, across])
@@ -135,75 +118,81 @@ class _Gemm:
                 point = point.at(variable, at)
             self._block(
                 point,
-                Range(rows, self.group, down).span(self.m, row_piece),
+                Range(rows, self.unit, down).span(self.m, row_piece),
                 Range(columns, self.width, across).span(self.n, column_piece),
             )
 
-    def _chunk(self, number: Count) -> _Chunk:
-        variable = self.segments.number
-        first = quotient(number, self.parts) * self.at_once
-        last = lesser(first + self.at_once, self.frame.count(extent(variable)))
-        start = lesser((number - quotient(number, self.parts) * self.parts) * self.part, self.length)
-        stop = lesser(start + self.part, self.length)
-        depth = Span(self.k, first * self.length + start, (last - 1) * self.length + stop)
-        return _Chunk(Span(variable, first, last), Span(self.k, start, stop), depth)
-
     def _block(self, point: Point, rows: Span, columns: Span) -> None:
-        f, value, is_packed = self.frame.f, self.frame.f.value, self.kernel.is_packed
-        count = ceil_quotient(columns.stop - columns.start, self.tile.columns)
-        groups = greater(ceil_quotient(rows.stop - rows.start, self.group), 1)
-        is_dense = self.direct and dims.stride(self.segments.row_offset, self.m) == extent(self.k)
-        with f.loop(0, self.chunks) as number:
-            chunk = self._chunk(number)
+        f, is_packed, width = self.frame.f, self.kernel.is_packed, columns.stop - columns.start
+        count, height = ceil_quotient(width, self.tile.columns), greater(rows.stop - rows.start, 1)
+        bias = self.finish and self.finish.bias
+        if bias:
+            with f.loop(width & -self.tile.lanes, count * self.tile.columns, self.tile.lanes) as column:
+                (self.c + column).store(constant(f.b, 0, self.dtype), full(self.tile.lanes))
+            copy_rectangle(point, bias, Span(self.m, 0, 1), columns, self.c, 0)
+        with f.loop(0, self.chunks.count) as number:
+            chunk, is_first, is_last = self.chunks[number], number.eq(0), (number + 1).eq(self.chunks.count)
             stored = self._right(point, chunk.depth, columns)
             depth = chunk.depth.stop - chunk.depth.start
             b, is_wide = self._widened(point, stored, count, depth, self.frame.count(extent(self.m)))
-            # Weights come from far away, so each group fetches its share of the next block's.
-            share = quotient(count * stored.panel_pitch, groups * self.chunks) if is_packed else 0
+            # Weights come from far away, so each row fetches its share of the next block's.
+            share = quotient(count * stored.panel_pitch, height * self.chunks.count) if is_packed else 0
             following = stored.first + (count * stored.panel_pitch - chunk.depth.start * stored.row_pitch)
             with f.loop(rows.start, rows.stop, self.group) as row:
                 group = Span(self.m, row, lesser(row + self.group, rows.stop))
-                a = self._left(point, group, chunk)
-                c = self.c + choose(self.chunks > 1, (row - rows.start) * self.c_pitch, 0)
-                done = number * groups + quotient(row - rows.start, self.group)
-                a_bytes = choose(self.chunks > 1, 0, self.group * self.depth * a.dtype.itemsize) if is_dense else 0
+                c, addend = self._results(point, group, columns, row - rows.start, is_first)
                 operands = Operands(
-                    a=a,
-                    row_offsets=self.row_offsets,
+                    a=self._left(point, group, chunk),
                     segment_offsets=self.segment_offsets + chunk.segments.start,
-                    segments=value(chunk.segments.stop - chunk.segments.start),
-                    b=b.first,
-                    b_pitch=value(b.row_pitch),
-                    panel_pitch=value(quotient(b.panel_pitch, self.word)),
+                    segments=chunk.segments.stop - chunk.segments.start,
+                    depth=ceil_quotient(chunk.within.stop - chunk.within.start, self.word),
+                    b=b._replace(panel_pitch=quotient(b.panel_pitch, self.word)),
+                    rows=group.stop - row,
+                    columns=width if self.finish else round_up(width, self.tile.columns // 2),
                     c=c,
-                    c_pitch=value(self.c_pitch),
-                    rows=value(group.stop - row),
-                    columns=value(columns.stop - columns.start),
-                    depth=value(ceil_quotient(chunk.within.stop - chunk.within.start, self.word)),
-                    accumulates=value(number),
-                    next_a=a + (self.row_offsets[0] + self.group * self.depth),
-                    next_a_bytes=value(a_bytes),
-                    next_b=following + done * share if is_packed else c,
-                    next_b_bytes=value(share * stored.first.dtype.itemsize),
+                    addend=addend,
+                    adds=1 if self.finish and self.finish.addend else number,
+                    start=choose(is_first, self.c.address, 0) if bias else 0,
+                    bounds=choose(is_last, self.bounds.address, 0) if self.finish and self.finish.has_bounds else 0,
+                    next_b=following + (number * height + row - rows.start) * share,
+                    next_b_bytes=(group.stop - row) * share * stored.first.dtype.itemsize,
                 )
                 self._multiply(operands, is_wide)
                 for table in self.product.args[2:]:
                     byte_products.mend(point, table, operands, chunk.depth, columns)
-                with when(value(number + 1).eq(self.chunks)):
-                    epilogue(point, self.kernel, self.product, group, columns, c, self.c_pitch, self.group)
+                if not self.finish:
+                    with when(is_last):
+                        epilogue(point, self.kernel, self.product, group, columns, c.first, self.c_pitch, self.group)
 
-    def _left(self, point: Point, rows: Span, chunk: _Chunk) -> Ptr:
-        """Fill the table of row offsets, and give what they count from."""
-        a, padding = self.product.args[0], 2 * TILE  # which also keeps packed rows out of each other's cache sets
+    def _rows(self, point: Point, rows: Span, address: Address, table: Ptr) -> Rows:
         for row in point.steps(*rows, ()):
-            position = row.indices[self.m.name] - rows.start
-            offset = row.count(self.segments.row_offset) if self.direct else position * (self.chunk + padding)
-            self.row_offsets[position] = offset
+            table[row.indices[self.m.name] - rows.start] = row.count(address.offset)
+        return Rows(self.frame.pointers[address.buffer], table)
+
+    def _results(self, point: Point, rows: Span, columns: Span, first: Count, is_first: Val) -> tuple[Rows, Rows]:
+        """Where the tile stores, and what it adds: the sums of the chunks so far, or at first the epilogue's matrix."""
+        if not self.finish:
+            c = Rows(self.c + choose(self.chunks.count > 1, first * self.c_pitch, 0), self.c_offsets)
+            return c, c
+        point = point.at(self.n, columns.start)
+        c = self._rows(point, rows, self.finish.result, self.c_offsets)
+        if self.finish.addend is None:
+            return c, c
+        addend = self._rows(point, rows, self.finish.addend, self.addend_offsets)
+        return c, Rows(
+            *(Ptr.at(choose(is_first, x.address, y.address), x.dtype) for x, y in zip(addend, c, strict=True))
+        )
+
+    def _left(self, point: Point, rows: Span, chunk: Chunk) -> Rows:
+        a, padding = self.product.args[0], 2 * TILE  # which also keeps packed rows out of each other's cache sets
         if self.direct:
-            return self.frame.pointers[a.detail.buffer] + chunk.within.start
-        packed = self.frame.scratch(a.dtype, self.group * (self.max_depth + padding))
-        copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunk + padding)
-        return packed
+            first, offsets = self._rows(point, rows, Address(a.detail.buffer, self.segments.row_offset), self.a_offsets)
+            return Rows(first + chunk.within.start, offsets)
+        with self.frame.f.loop(0, rows.stop - rows.start) as row:
+            self.a_offsets[row] = row * (self.chunks.depth + padding)
+        packed = self.frame.scratch(a.dtype, self.group * (self.chunks.limit + padding))
+        copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunks.depth + padding)
+        return Rows(packed, self.a_offsets)
 
     def _right(self, point: Point, depth: Span, columns: Span) -> Panels:
         b, width = self.product.args[1], self.tile.columns
@@ -219,9 +208,9 @@ class _Gemm:
     def _room(self) -> Panels:
         width = self.tile.columns
         packed = self.frame.scratch(
-            self.dtype, max(_PANEL_BYTES // self.dtype.itemsize, self.max_depth * width * self.tile.panels)
+            self.dtype, max(PANEL_BYTES // self.dtype.itemsize, self.chunks.limit * width * self.tile.panels)
         )
-        return Panels(packed, width, self.chunk * width)
+        return Panels(packed, width, self.chunks.depth * width)
 
     def _widened(self, point: Point, b: Panels, count: Count, depth: Count, rows: Count) -> tuple[Panels, Count]:
         """Narrow weights are widened here if many rows will use them, and else in registers. Says whether it did."""
@@ -243,13 +232,13 @@ class _Gemm:
     def _multiply(self, operands: Operands, is_wide: Count) -> None:
         f = self.frame.f
         if isinstance(is_wide, bool):
-            f.call(self.tiles.wide if is_wide else self.tiles.narrow, *operands)
+            operands.call(f, self.tiles.wide if is_wide else self.tiles.narrow)
             return
         with either(is_wide) as (wide, narrow):
             with wide:
-                f.call(self.tiles.wide, *operands)
+                operands.call(f, self.tiles.wide)
             with narrow:
-                f.call(self.tiles.narrow, *operands)
+                operands.call(f, self.tiles.narrow)
 
 
 def epilogue(

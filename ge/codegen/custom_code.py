@@ -103,7 +103,10 @@ class Caller(NamedTuple):
         known = {size: slots[arguments[k]] for k, size in enumerate(self.sizes, 2 * len(self.types))}
         words = []
         for k, item in enumerate(self.types):
-            words += [slots[arguments[2 * k]] + arguments[2 * k + 1], *(evaluate(dim, known) for dim in item.shape)]
+            words += [
+                slots[arguments[2 * k]] + arguments[2 * k + 1],
+                *(evaluate(f.b, dim, known) for dim in item.shape),
+            ]
         with f.b.goto_entry_block():
             cell = f.b.alloca(llvm_type(I64), len(words))
             cell.type = POINTER

@@ -5,17 +5,19 @@ Sizes are `Count`s: Python ints when they are static, and registers otherwise. O
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from ge.codegen.function import Function, when
 from ge.codegen.loops import Kernel
-from ge.codegen.values import Ptr, Val, select
+from ge.codegen.values import Builder, Ptr, Val, age, select
 from ge.device.abi import SCRATCH_BYTES, Slot
 from ge.device.host import Target
 from ge.graph import dims
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dims import Call, Dim
+from ge.graph.dims import Call, Dim, Symbol
 from ge.graph.dtypes import I64, U8, U64, DType
 
 Count: TypeAlias = Any  # int | Val
@@ -83,10 +85,28 @@ def _call(call: Call, a: Count, b: Count) -> Count:
     return floor if call.operator == "//" else a - floor * b
 
 
-def evaluate(dim: Dim, known: Mapping[str, Count]) -> Count:
+def _combined(combine: Callable[[Count, Count], Count], b: Builder, items: Iterable[Count]) -> Count:
+    """The oldest first, so that all that a loop does not change is combined outside it."""
+    return reduce(partial(b.hoisted, combine), sorted(items, key=age))
+
+
+def _evaluate(b: Builder, dim: Dim, known: Mapping[str, Count]) -> Count:
+    def atom(x: Symbol | Call) -> Count:
+        if isinstance(x, Symbol):
+            return known[x.name]
+        return b.hoisted(_call, x, _evaluate(b, x.left, known), _evaluate(b, x.right, known))
+
+    products = (
+        _combined(operator.mul, b, [*map(atom, monomial), *[factor] * (factor != 1 or not monomial)])
+        for monomial, factor in dims.terms(dim)
+    )
+    return _combined(operator.add, b, products) if dims.terms(dim) else 0
+
+
+def evaluate(b: Builder, dim: Dim, known: Mapping[str, Count]) -> Count:
     if static := {symbol.name: x for symbol in dims.symbols(dim) if isinstance(x := known[symbol.name], int)}:
         dim = dims.substitute(dim, static)
-    return dims.fold(dim, lambda symbol: known[symbol.name], _call)
+    return _evaluate(b, dim, known)
 
 
 def kernel_function(name: str, target: Target) -> Function:
@@ -115,7 +135,7 @@ class Frame:
         return self.slots[Slot.THREADS]
 
     def count(self, dim: Dim, indices: Mapping[str, Count] | None = None) -> Count:
-        return evaluate(dim, {**self._sizes, **(indices or {})})
+        return evaluate(self.f.b, dim, {**self._sizes, **(indices or {})})
 
     def scratch(self, dtype: DType, elements: int) -> Ptr:
         """Memory that is this thread's own while the block runs."""

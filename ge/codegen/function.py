@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from llvmlite import ir
 
 from ge.codegen.values import POINTER, Builder, Operand, Ptr, Val, constant, llvm_type
 from ge.device.host import Target
+from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import BOOL, I64, DType
+
+T = TypeVar("T")
+
+
+def _allocate(b: Builder, kind: ir.Type) -> ir.Value:
+    entry = ir.IRBuilder()
+    entry.position_at_start(b.function.entry_basic_block)
+    return entry.alloca(kind)
 
 
 class Variable:
@@ -18,9 +27,7 @@ class Variable:
 
     def __init__(self, initial: Val) -> None:
         self._model = initial
-        entry = ir.IRBuilder()
-        entry.position_at_start(initial.b.function.entry_basic_block)
-        self._cell = entry.alloca(initial.ir.type)
+        self._cell = _allocate(initial.b, initial.ir.type)
         self.set(initial)
 
     def get(self) -> Val:
@@ -63,8 +70,7 @@ class Function:
         types = [llvm_type(I64) if kind is int else POINTER for kind in parameters]
         function = ir.Function(self.module, ir.FunctionType(llvm_type(I64), types), name)
         function.attributes.add("nounwind")
-        self.b = Builder(function.append_basic_block())
-        self.b.target = target
+        self.b = Builder(function.append_basic_block(), target)
         body = function.append_basic_block()
         self.b.branch(body)  # the entry block is kept for variables
         self.b.position_at_end(body)
@@ -78,6 +84,11 @@ class Function:
 
     def variable(self, initial: Operand) -> Variable:
         return Variable(self.value(initial))
+
+    def stack(self, dtype: DType, elements: int) -> Ptr:
+        cell = _allocate(self.b, ir.ArrayType(llvm_type(dtype), elements))
+        cell.align, cell.type = ALIGNMENT, POINTER
+        return Ptr(self.b, cell, dtype)
 
     def leave(self, result: Val | int = 0) -> None:
         """Return an int64."""
@@ -112,6 +123,22 @@ class Function:
         constraints = ["v" if self.target.is_x86 else "w"] * len(vectors) + ["~{memory}"]
         signature = ir.FunctionType(ir.VoidType(), [x.ir.type for x in vectors])
         self.b.asm(signature, "", ",".join(constraints), [x.ir for x in vectors], side_effect=True)
+
+    def hidden(self, x: Val) -> Val:
+        """An int64 whose origin LLVM cannot see, and so cannot trade for more registers than there are."""
+        signature = ir.FunctionType(x.ir.type, [x.ir.type])
+        return Val(self.b, self.b.asm(signature, "", "=r,0", [x.ir], side_effect=False), x.dtype)
+
+    def cases(self, choice: Val, items: Sequence[T]) -> Iterator[T]:
+        """Yields each item inside the branch that is taken when `choice` is its position."""
+        b, after = self.b, self.b.append_basic_block()
+        switch = b.switch(choice.ir, after)
+        for position, item in enumerate(items):
+            switch.add_case(position, block := b.append_basic_block())
+            b.position_at_end(block)
+            yield item
+            b.branch(after)
+        b.position_at_end(after)
 
     @contextmanager
     def forever(self) -> Iterator[Loop]:

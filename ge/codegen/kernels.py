@@ -100,7 +100,7 @@ class KernelSet:
         return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
 
     def _tile(self, dtype: DType, right: DType) -> str:
-        return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
+        return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right), is_hot=False)
 
     def _tiles(self, kernel: Kernel) -> cube.TileFunctions:
         """Only those that the kernel may call."""

@@ -190,9 +190,10 @@ class Kernel:
         renest: Callable[[Nest], Nest] = lambda nest: nest,
         relocate: Callable[[Address], Address] = lambda address: address,
         swap: Mapping[Term, Term] | None = None,
+        terms: Terms | None = None,
     ) -> Kernel:
         """A copy with variables substituted, nests and addresses mapped, and some terms swapped for others."""
-        terms, new = Terms(), dict(swap or {})
+        terms, new = terms or Terms(), dict(swap or {})
 
         def place(address: Address) -> Address:
             offset = dims.rejoin(dims.substitute(address.offset, values)) if values else address.offset

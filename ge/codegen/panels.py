@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ge.codegen.convert import cast
 from ge.codegen.frame import Count, choose, lesser, quotient
 from ge.codegen.loops import Term, extent, nominal
 from ge.codegen.point import Point
 from ge.codegen.staging import Span, copy_rectangle
-from ge.codegen.tiles import Tile
+from ge.codegen.tiles import Panels, Tile
 from ge.codegen.values import Ptr, constant, full
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
 
 _PACK_AHEAD = 12  # rows
-
-
-class Panels(NamedTuple):
-    first: Ptr
-    row_pitch: Count
-    panel_pitch: Count
 
 
 def origin(point: Point, load: Term, *spans: Span) -> Ptr:

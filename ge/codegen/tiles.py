@@ -3,34 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
+import optree
 from llvmlite import ir
 
 from ge.codegen.convert import cast
-from ge.codegen.frame import ceil_quotient
-from ge.codegen.function import Function, Variable, when
-from ge.codegen.values import Ptr, Val, constant, full
+from ge.codegen.frame import Count, ceil_quotient
+from ge.codegen.function import Function, Variable, either, when
+from ge.codegen.values import Lanes, Ptr, Val, constant, full, select
 from ge.device.host import Target
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import I64, U8, DType
 
-Table: TypeAlias = Ptr  # of int64
+Sums = list[list[Val]]  # by row and vector
 
 _LOW_ROWS = 4  # with no more, a tile waits for memory
 _STREAM_AHEAD, _CACHE_AHEAD = 4096, 512  # bytes, from memory and from the second-level cache
 _CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
+_UNROLL = 4
 
 
-def _multiply(f: Function, a: list[Ptr], b: Sequence[Ptr], sums: dict[tuple[int, int], Variable]) -> None:
+def _multiply(f: Function, a: Sequence[Ptr], b: Sequence[Ptr], sums: Sums) -> None:
     """Add the outer product of a column of `a` and a row of vectors, each of which is at one of `b`."""
-    lanes = full(sums[0, 0].get().width)
+    lanes = full(sums[0][0].width)
     right = [cast(vector.load(lanes), a[0].dtype) for vector in b]
-    for r, element in enumerate(a):
+    for element, row in zip(a, sums, strict=True):
         left = element.load().splat(lanes.width)
-        for v, y in enumerate(right):
-            sums[r, v].set(left.fma(y, sums[r, v].get()))
-        f.pin([sums[r, v].get() for v in range(len(right))])  # loads that ran ahead would spill the sums
+        row[:] = (left.fma(y, total) for y, total in zip(right, row, strict=True))
+        if len(sums) > _LOW_ROWS:
+            f.pin(row)  # loads that ran ahead would spill the sums
 
 
 class Tile(NamedTuple):
@@ -40,8 +42,6 @@ class Tile(NamedTuple):
     vectors: int
     lanes: int
     panels: int = 1
-    unroll: int = 8
-    multiply: Callable[..., None] = _multiply
 
     @classmethod
     def of(cls, dtype: DType, target: Target) -> Tile:
@@ -53,113 +53,202 @@ class Tile(NamedTuple):
     def columns(self) -> int:
         return self.vectors * self.lanes
 
+    @property
+    def width(self) -> int:
+        return self.columns * self.panels
+
+
+class Rows(NamedTuple):
+    """A matrix whose rows start at a table of int64 offsets from `first`."""
+
+    first: Ptr
+    offsets: Ptr
+
+    def row(self, number: Count) -> Ptr:
+        return self.first + self.offsets[number]
+
+
+class Panels(NamedTuple):
+    first: Ptr
+    row_pitch: Count
+    panel_pitch: Count
+
 
 class Operands(NamedTuple):
-    """The arguments of the function: c[rows, columns] (+)= a[rows, k] @ b[k, columns], in elements.
+    """c[rows, columns] = clamp(start + a[rows, k] @ b[k, columns] + addend), counted in elements.
 
-    Each row of `a` is `segments` runs of `depth` elements, which start at its row offset plus each segment offset.
+    Each row of `a` is `segments` runs of `depth` elements, which lie at the segment offsets from its start.
+    `start` is one row, padded as the panels are, and `bounds` two numbers. They and `addend` count only if their
+    flags are set. `next_b` is a stretch of memory that is prefetched meanwhile.
     """
 
-    a: Ptr
-    row_offsets: Table
-    segment_offsets: Table
-    segments: Val
-    b: Ptr
-    b_pitch: Val
-    panel_pitch: Val
-    c: Ptr
-    c_pitch: Val
-    rows: Val
-    columns: Val
-    depth: Val
-    accumulates: Val
-    next_a: Ptr  # these two stretches of memory are prefetched meanwhile
-    next_a_bytes: Val
-    next_b: Ptr
-    next_b_bytes: Val
+    a: Rows
+    segment_offsets: Ptr
+    segments: Count
+    depth: Count
+    b: Panels
+    rows: Count
+    columns: Count
+    c: Rows
+    addend: Rows
+    adds: Count
+    start: Any = 0
+    bounds: Any = 0
+    next_b: Any = 0
+    next_b_bytes: Count = 0
+
+    def call(self, f: Function, name: str) -> None:
+        words: list[Any] = optree.tree_leaves(self)  # type: ignore[arg-type]
+        f.call(name, *(word.address if isinstance(word, Ptr) else word for word in words))
 
 
-class _Prefetcher:
-    """Walks evenly through a stretch of memory, in the course of all the tiles."""
+class _Emitter:
+    def __init__(self, f: Function, x: Operands, multiply: Callable[..., None]) -> None:
+        self.f, self.x, self.multiply = f, x, multiply
+        self.dtype = x.c.first.dtype
+        self.tile = tile = Tile.of(self.dtype, f.target)
+        self.lanes = full(tile.lanes)
+        self.edge = f.stack(self.dtype, tile.rows * tile.width)
+        self.next_b, self.pace = Variable(x.next_b.address), f.variable(0)
 
-    def __init__(self, start: Ptr, nbytes: Val, steps: Val) -> None:
-        self._address = Variable(start.address)
-        self._pace = ceil_quotient(nbytes, steps).at_most(ALIGNMENT)
+    def emit(self) -> None:
+        f, x, tile = self.f, self.x, self.tile
+        with when(x.next_b_bytes > 0):
+            steps = ceil_quotient(x.rows, tile.rows) * ceil_quotient(x.columns, tile.width) * x.segments * x.depth
+            self.pace.set(ceil_quotient(x.next_b_bytes * _UNROLL, steps.at_least(1)).at_most(ALIGNMENT))
+        # The widest that the columns more than nearly fill, and lower ones for the last rows.
+        single = tile._replace(panels=1)
+        shapes = list(dict.fromkeys([tile, single, single._replace(vectors=tile.vectors // 2)]))
+        with f.loop(0, x.rows, tile.rows) as row:
+            height, done = (x.rows - row).at_most(tile.rows), f.variable(0)
+            with f.forever() as loop:
+                column = done.get()
+                loop.leave_if((left := x.columns - column) <= 0)
+                choice, is_edge = height - 1, f.variable(1)
+                for number, shape in reversed(list(enumerate(shapes, tile.rows - 1))):
+                    fits = left > (shape.width - tile.columns // 2)
+                    choice = select(height.eq(tile.rows) & fits, number, choice)
+                lows = [single._replace(rows=rows) for rows in range(1, tile.rows)]
+                for shape in f.cases(choice, [*lows, *shapes]):
+                    done.set(column + shape.width)
+                    sums = self._sums(shape, row, column)
+                    if shape.rows < tile.rows:
+                        self._set_aside(sums)
+                        continue
+                    with either(left >= shape.width) as (whole, part):
+                        with whole:
+                            self._finish(sums, row, column, self.lanes)
+                            is_edge.set(0)
+                        with part:
+                            self._set_aside(sums)
+                with when(is_edge.get().ne(0)):
+                    self._finish_edge(row, height, column, left.at_most(done.get() - column))
 
-    def step(self) -> None:
-        Ptr.at(self._address.get(), U8).prefetch()
-        self._address.set(self._address.get() + self._pace)
+    def _sums(self, shape: Tile, row: Val, column: Val) -> Sums:
+        f, x, count = self.f, self.x, shape.vectors * shape.panels
+        zero = constant(f.b, 0, self.dtype, shape.lanes)
+        starts = [Variable(zero) for _ in range(count)]
+        with when(x.start.address.ne(0)):
+            for v, start in enumerate(starts):
+                start.set((x.start + column + v * shape.lanes).load(self.lanes))
+        # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
+        copies = min(max(_CHAINS // (shape.rows * count), 1), _UNROLL)
+        first = [start.get() for start in starts]
+        state = [[[Variable(zero if copy else y) for y in first] for _ in range(shape.rows)] for copy in range(copies)]
+        pitch, gap = x.b.row_pitch * x.b.first.dtype.itemsize, x.b.panel_pitch * x.b.first.dtype.itemsize
+        b = Variable((x.b.first + (column >> self.tile.columns.bit_length() - 1) * x.b.panel_pitch).address)
+        lines = [x.a.offsets[row + r] for r in range(shape.rows)]
 
+        def steps(a: Sequence[Ptr], k: Val, turns: int) -> None:
+            sums, at = [[[total.get() for total in line] for line in copy] for copy in state[:turns]], b.get()
+            for turn in range(turns):
+                panels = [Ptr.at(place, x.b.first.dtype) for place in [at, at + gap][: shape.panels]]
+                vectors = [panel + v * shape.lanes for panel in panels for v in range(shape.vectors)]
+                if turns > 1:
+                    self._fetch_ahead(shape, vectors, turn)
+                self.multiply(f, [line + turn for line in a], vectors, sums[turn % copies])
+                at = f.hidden(at + pitch)
+            b.set(at)
+            for variables, values in zip(state, sums, strict=False):
+                for line, results in zip(variables, values, strict=True):
+                    for total, result in zip(line, results, strict=True):
+                        total.set(result)
 
-def _fetch_ahead(tile: Tile, vectors: Sequence[Ptr], turn: int) -> None:
-    """Bring the panels into the first-level cache, where the processor does not do so early enough by itself."""
-    distance = _STREAM_AHEAD if tile.rows <= _LOW_ROWS else _CACHE_AHEAD * (tile.panels > 1)
-    for v, vector in enumerate(vectors) if distance else ():
-        if (turn * tile.vectors + v % tile.vectors) * tile.lanes * vector.dtype.itemsize % ALIGNMENT == 0:
-            (vector.view(U8) + distance).prefetch(level=1)
-
-
-def _emit_tiles(
-    f: Function, tile: Tile, x: Operands, row: Val, panels: tuple[Val | int, Val], prefetchers: list[_Prefetcher]
-) -> None:
-    """One row of tiles over a range of panels. `tile` may be lower or narrower than the target's own."""
-    lanes, height, width = full(tile.lanes), tile.rows, Tile.of(x.c.dtype, f.target).columns
-    places = [(r, v) for r in range(height) for v in range(tile.vectors * tile.panels)]
-    # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
-    copies = min(max(_CHAINS // len(places), 1), tile.unroll)
-    unroll = tile.unroll // tile.panels
-    with f.loop(*panels, tile.panels) as panel:
-        c = x.c + (row * x.c_pitch + panel * width)
-        sums = [{place: Variable(constant(f.b, 0, x.c.dtype, tile.lanes)) for place in places} for _ in range(copies)]
         with f.loop(0, x.segments) as segment:
-            a_rows = [
-                (x.a + (x.row_offsets[row + r] + x.segment_offsets[segment])).view(c.dtype) for r in range(height)
-            ]
-            b = [x.b + ((panel + k) * x.panel_pitch + segment * x.depth * x.b_pitch) for k in range(tile.panels)]
-
-            def vectors_at(k: Val, b: list[Ptr] = b) -> list[Ptr]:
-                return [start + k * x.b_pitch + v * tile.lanes for start in b for v in range(tile.vectors)]
-
-            whole = x.depth & -unroll
-            with f.loop(0, whole, unroll) as k:
-                for prefetcher in prefetchers:
-                    prefetcher.step()
-                for turn in range(unroll):
-                    _fetch_ahead(tile, vectors := vectors_at(k + turn), turn)
-                    tile.multiply(f, [a + (k + turn) for a in a_rows], vectors, sums[turn % copies])
+            origin = x.a.first + x.segment_offsets[segment]
+            a = [Ptr.at(f.hidden((origin + line).address), self.dtype) for line in lines]
+            whole = x.depth & -_UNROLL
+            position = f.variable(0)
+            with when(whole > 0), f.forever() as loop:
+                Ptr.at(self.next_b.get(), U8).prefetch()
+                self.next_b.set(self.next_b.get() + self.pace.get())
+                k = position.get()
+                steps([line + k for line in a], k, _UNROLL)
+                position.set(k := f.hidden(k + _UNROLL))
+                loop.leave_if(k >= whole)
             with f.loop(whole, x.depth) as k:
-                tile.multiply(f, [a + k for a in a_rows], vectors_at(k), sums[0])
-        for place, total in sums[0].items():
-            for others in sums[1:]:
-                total.set(total.get() + others[place].get())
-        with when(x.accumulates.ne(0)):
-            for (r, v), total in sums[0].items():
-                total.set(total.get() + (c + (x.c_pitch * r + v * tile.lanes)).load(lanes))
-        for (r, v), total in sums[0].items():
-            (c + (x.c_pitch * r + v * tile.lanes)).store(total.get(), lanes)
+                steps([line + k for line in a], k, 1)
+        return [
+            [sum((copy[r][v].get() for copy in state[1:]), state[0][r][v].get()) for v in range(count)]
+            for r in range(shape.rows)
+        ]
+
+    def _fetch_ahead(self, shape: Tile, vectors: Sequence[Ptr], turn: int) -> None:
+        """Bring the panels into the first-level cache, where the processor does not do so early enough by itself."""
+        distance = _STREAM_AHEAD if shape.rows <= _LOW_ROWS else _CACHE_AHEAD * (shape.panels > 1)
+        for v, vector in enumerate(vectors) if distance else ():
+            if (turn * shape.vectors + v % shape.vectors) * shape.lanes * vector.dtype.itemsize % ALIGNMENT == 0:
+                (vector.view(U8) + distance).prefetch(level=1)
+
+    def _finish(self, sums: Sums, row: Val, column: Val, lanes: Lanes) -> None:
+        x, totals = self.x, [Variable(total) for line in sums for total in line]
+
+        def places(matrix: Rows) -> list[Ptr]:
+            starts = [matrix.row(row + r) + column for r in range(len(sums))]
+            return [start + v * lanes.width for start in starts for v in range(len(sums[0]))]
+
+        with when(x.adds.ne(0)):
+            for total, place in zip(totals, places(x.addend), strict=True):
+                total.set(total.get() + place.load(lanes))
+        if sums[0][0].is_float:
+            with when(x.bounds.address.ne(0)):
+                low, high = (x.bounds[k].splat(lanes.width) for k in range(2))
+                for total in totals:
+                    total.set(total.get().at_least(low).at_most(high))
+        for total, place in zip(totals, places(x.c), strict=True):
+            place.store(total.get(), lanes)
+
+    def _set_aside(self, sums: Sums) -> None:
+        for r, line in enumerate(sums):
+            for v, total in enumerate(line):
+                (self.edge + (r * self.tile.width + v * self.tile.lanes)).store(total, self.lanes)
+
+    def _finish_edge(self, row: Val, height: Val, column: Val, count: Val) -> None:
+        """A tile that is low or not full is finished by loops, which all shapes share."""
+        f, width = self.f, self.tile.lanes
+        whole = count & -width
+        with f.loop(0, height) as r:
+            line = self.edge + r * self.tile.width
+            with f.loop(0, whole, width) as at:
+                self._finish([[(line + at).load(self.lanes)]], row + r, column + at, self.lanes)
+            with when(whole < count):
+                self._finish([[(line + whole).load(self.lanes)]], row + r, column + whole, Lanes(width, count - whole))
 
 
-def emit(dtype: DType, right: DType, name: str, target: Target, left: DType | None = None, **changes: Any) -> ir.Module:
-    """The panels are stored as `right`, and offsets into `a` count in `left`. `changes` are to the target's tile."""
-    special = {"a": dtype if left is None else left, "b": right}
-    kinds = [
-        special.get(field, {"Ptr": dtype, "Table": I64, "Val": int}[hint.__forward_arg__])
-        for field, hint in Operands.__annotations__.items()
-    ]
-    f, tile = Function(name, kinds, target), Tile.of(dtype, target)._replace(**changes)
-    x = Operands(*f.parameters)
-    panels = (x.columns + (tile.columns - 1)) // tile.columns
-    wide_panels = (x.columns + (tile.columns // 2 - 1)) // tile.columns  # the last may be half empty
-    steps = ((x.rows + (tile.rows - 1)) // tile.rows * panels * x.segments * (x.depth // tile.unroll)).at_least(1)
-    prefetchers = [_Prefetcher(x.next_a, x.next_a_bytes, steps), _Prefetcher(x.next_b, x.next_b_bytes, steps)]
-    whole = x.rows - x.rows % tile.rows
-    single, paired = tile._replace(panels=1), wide_panels & -tile.panels
-    with f.loop(0, whole, tile.rows) as row:
-        _emit_tiles(f, tile, x, row, (0, paired), prefetchers)
-        if tile.panels > 1:
-            _emit_tiles(f, single, x, row, (paired, wide_panels), prefetchers)
-        _emit_tiles(f, single._replace(vectors=tile.vectors // 2), x, row, (wide_panels, panels), prefetchers)
-    for height in range(1, tile.rows):
-        with when((x.rows - whole).eq(height)):
-            _emit_tiles(f, single._replace(rows=height), x, whole, (0, panels), prefetchers)
+def emit(
+    dtype: DType,
+    right: DType,
+    name: str,
+    target: Target,
+    left: DType | None = None,
+    multiply: Callable[..., None] = _multiply,
+) -> ir.Module:
+    """The panels are stored as `right`, and offsets into `a` count in `left`."""
+    # The record itself gives the parameters, with each one's kind in its place.
+    record: Any = (Rows, Panels, Operands)
+    rows, panels, operands = record
+    a, b, c = rows(dtype if left is None else left, I64), panels(right, int, int), rows(dtype, I64)
+    kinds, structure = optree.tree_flatten(operands(a, I64, int, int, b, int, int, c, c, int, dtype, dtype, U8, int))
+    f = Function(name, kinds, target)
+    _Emitter(f, operands(*structure.unflatten(f.parameters)), multiply).emit()
     return f.finish()

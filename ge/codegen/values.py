@@ -7,8 +7,9 @@ floats follow IEEE with no relaxed flags. A bool is one bit in a register and a 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -25,7 +26,32 @@ Operand: TypeAlias = "Val | float"
 class Builder(ir.IRBuilder):
     """llvmlite's builder, with the target that it builds for."""
 
-    target: Target
+    def __init__(self, block: ir.Block, target: Target) -> None:
+        super().__init__(block)
+        self.target = target
+        self._ages = itertools.count()
+        self._age: int | None = None  # while instructions are hoisted, that of the place where they go
+        self._hoisted: dict[tuple[Any, ...], Any] = {}
+
+    def _insert(self, instruction: ir.Instruction) -> None:
+        instruction.age = next(self._ages) if self._age is None else self._age
+        super()._insert(instruction)
+
+    def hoisted(self, function: Callable[..., Any], *operands: Any) -> Any:
+        """`function(*operands)`, which is pure arithmetic, computed once and in the block of its youngest operand.
+
+        Control flow is structured, so that block comes before every place where all of the operands are at hand.
+        """
+        youngest = max(operands, key=age)
+        if age(youngest) < 0:
+            return function(*operands)
+        key = (function, *(x.ir if isinstance(x, Val) else x for x in operands))
+        if key not in self._hoisted:
+            outer, self._age = self._age, age(youngest)
+            with self.goto_block(youngest.ir.parent):
+                self._hoisted[key] = function(*operands)
+            self._age = outer
+        return self._hoisted[key]
 
     def declared(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
         """Call an intrinsic or an external function."""
@@ -46,6 +72,11 @@ class Builder(ir.IRBuilder):
         node = ir.MDValue(self.module, [hint], name=str(len(self.module.metadata)))
         node.operands = (node, hint)  # a loop's identity refers to itself
         return node
+
+
+def age(x: object) -> int:
+    """It grows from one instruction to the next, and is -1 for a constant."""
+    return getattr(x.ir, "age", -1) if isinstance(x, Val) else -1
 
 
 def llvm_type(dtype: DType, width: int = 1) -> ir.Type:

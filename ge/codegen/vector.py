@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from ge.codegen import lanes, sort
+from ge.codegen import jamming, lanes, sort
 from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.lanes import Body, Vectorized
 from ge.codegen.loops import Address, Kernel, Nest, Store, Term, extent, nominal, variables, volume, walk
@@ -27,6 +27,9 @@ _PREFETCH_BYTES = 4096
 
 def emit(frame: Frame, kernel: Kernel) -> None:
     plan = lanes.choose_outer(kernel, frame.target)
+    order: list[Term] = []
+    if plan and (jammed := jamming.jam(kernel, plan.variable, frame.target)):
+        (kernel, order), plan = jammed, plan._replace(wide=plan.narrow)
     nest = sorted(kernel.nest, key=lambda v: plan is not None and v == plan.variable)
     across, staged = _transposed_loads(kernel, plan)
     multiples = {plan.variable: plan.wide} if plan else {}
@@ -43,6 +46,7 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         sort.emit(start, kernel, spans)
     else:
         for point in start.sweep(spans, plan, kernel.roots):
+            point.evaluate(order)
             point.finish(kernel.stores)
 
 

@@ -153,3 +153,25 @@ def test_a_tied_table_is_held_once(is_copy, tmp_path):
     assert path.stat().st_size < table.nbytes
     for runnable in (model, ge.load(path, trust_code=False)):
         np.testing.assert_allclose(runnable.run([ids])[0], np.tanh(table[ids]) @ head, atol=1e-4)
+
+
+FINISHED_BY_THE_TILE = {
+    "bias": lambda y, bias, other: y + bias,
+    "matrix": lambda y, bias, other: other + y,
+    "floor": lambda y, bias, other: np.maximum(y, 0),
+    "all": lambda y, bias, other: np.minimum(np.maximum(y + bias + other, -20), 30),
+}
+
+
+@pytest.mark.parametrize("name", FINISHED_BY_THE_TILE)
+def test_epilogues_that_the_tile_applies(name):
+    def layer(a, b, bias, other):
+        return FINISHED_BY_THE_TILE[name](a @ b, bias, other)
+
+    axes = {"a": {0: "m", 1: "k"}, "b": {0: "k", 1: "n"}, "bias": {0: "n"}, "other": {0: "m", 1: "n"}}
+    compiled = ge.jit(layer, dynamic=axes, donate_argnums=3)
+    for m, k, n in [*SHAPES, (7, 5, 2100)]:
+        a, b, bias, other = whole(m, k), whole(k, n), whole(n), whole(m, n)
+        a.flat[:1], bias[-1:] = np.nan, -np.inf
+        expected = layer(a, b, bias, other)
+        np.testing.assert_array_equal(compiled(a, b, bias, other), expected, strict=True)

@@ -1,0 +1,93 @@
+"""Unroll-and-jam for sums over small sliding windows, such as a depthwise convolution's.
+
+A few neighbouring results are computed together, with their windows written out. Equal terms are shared, so each
+element and each weight is then loaded once for all of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from typing import NamedTuple
+
+from ge.codegen.loops import Kernel, Store, Term, Terms, extent, nominal, volume, walk
+from ge.device.host import Target
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import F32, F64
+
+_MOST_TAPS = 49
+_MOST_TERMS = 260  # which bounds the time that LLVM takes
+_MOST_NEIGHBOURS = (4, 2)  # across and down
+
+
+class Jammed(NamedTuple):
+    kernel: Kernel
+    order: list[Term]  # in which few terms are alive at once
+
+
+def _is_slid_by(load: Term, variable: Symbol, taps: tuple[Symbol, ...]) -> bool:
+    """Whether the windows of neighbours along `variable` overlap."""
+    step = dims.stride(load.detail.offset, variable)
+    strides = [(dims.stride(load.detail.offset, tap), nominal(extent(tap))) for tap in taps]
+    return step not in (0, None) and any(
+        stride is not None and step == stride * k for stride, count in strides for k in range(1, count)
+    )
+
+
+def _factor(length: Dim, most: int, may_overlap: bool) -> int:
+    """How many neighbours to take. Unless that divides `length`, the last group overlaps the one before."""
+    if not isinstance(length, int):
+        return 1
+    sizes = (size for size in range(1, min(most, length) + 1) if may_overlap or length % size == 0)
+    return min(sizes, key=lambda size: -(-length // size) * (size + 2), default=1)
+
+
+def _added(terms: Terms, total: Term, x: Term) -> Term:
+    return terms.make("fma", x.dtype, [*x.args, total]) if x.op == "mul" else terms.make("add", x.dtype, [total, x])
+
+
+def jam(kernel: Kernel, along: Symbol, target: Target) -> Jammed | None:
+    """`along` is the loop that fills the lanes."""
+    sums = kernel.find("reduce")
+    if len(sums) != 1 or kernel.is_serial or any(s.nest or s.lookups or s.combine for s in kernel.stores):
+        return None
+    (total,) = sums
+    taps, count = total.detail.nest, volume(total.detail.nest)
+    if total.detail.combine != "add" or total.dtype not in (F32, F64) or not isinstance(count, int):
+        return None
+    loads = [term for term in walk(total.args) if term.op == "load" and not term.args]
+    sliding = [v for v in kernel.nest if v != along and any(_is_slid_by(load, v, taps) for load in loads)]
+    if not sliding or count > _MOST_TAPS:
+        return None
+
+    read = {term.detail.buffer for term in kernel.find("load")}
+    may_overlap = read.isdisjoint(store.address.buffer for store in kernel.stores)
+    per_result = count * sum(term.op != "load" for term in walk(total.args)) + len(kernel.terms)
+    room = max(min(_MOST_TERMS // per_result, target.registers // 4), 1)
+    factors = {}
+    for variable, most in zip(reversed(sliding), _MOST_NEIGHBOURS, strict=False):
+        factors[variable] = _factor(extent(variable), min(most, room), may_overlap)
+        room //= factors[variable]
+    groups = {v: Symbol(v.name, dims.ceildiv(extent(v), size)) for v, size in factors.items()}
+    starts = {
+        v: groups[v] * size if dims.mod(extent(v), size) == 0 else dims.minimum(groups[v] * size, extent(v) - size)
+        for v, size in factors.items()
+    }
+
+    stores: list[Store] = []
+    terms, window = Terms(), Kernel((), (replace(kernel.stores[0], value=total.args[0]),))
+    places = list(itertools.product(*(range(nominal(extent(tap))) for tap in taps)))
+    chains: list[list[Term]] = []
+    for offsets in itertools.product(*map(range, factors.values())):
+        values = {v.name: starts[v] + offset for v, offset in zip(factors, offsets, strict=True)}
+        chain: list[Term] = []
+        for place in places:
+            at = values | {tap.name: k for tap, k in zip(taps, place, strict=True)}
+            x = window.rewritten(at, terms=terms).roots[0]
+            chain.append(_added(terms, chain[-1], x) if chain else x)
+        chains.append(chain)
+        stores += kernel.rewritten(values, swap={total: chain[-1]}, terms=terms).stores
+    nest = tuple(groups.get(v, v) for v in kernel.nest)
+    order = [term for tap in zip(*chains, strict=True) for term in tap]
+    return Jammed(replace(kernel, nest=nest, stores=tuple(stores)), order)

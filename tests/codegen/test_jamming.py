@@ -1,0 +1,35 @@
+"""Sums over sliding windows, whose neighbouring results are computed together, against NumPy."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import ge
+from ge.codegen import jamming
+from ge.es_api import es_all as es
+
+rng = np.random.default_rng(0)
+
+
+@pytest.mark.usefixtures("every_target")
+@pytest.mark.parametrize(
+    ("size", "taps", "stride", "channels"),
+    [((9, 13), 3, 1, 40), ((14, 11), 3, 2, 16), ((8, 9), 5, 1, 19), ((9, 7), 7, 1, 32)],
+)
+def test_a_depthwise_convolution_that_adds_to_a_donated_array(size, taps, stride, channels, monkeypatch):
+    x, weights = (rng.integers(-3, 4, (*shape, channels)).astype(np.float32) for shape in [(2, *size), (taps, taps, 1)])
+    padded = np.pad(x, [(0, 0), *[(taps // 2, taps // 2)] * 2, (0, 0)])
+    windows = sliding_window_view(padded, (taps, taps), (1, 2))[:, ::stride, ::stride]
+    expected = np.einsum("nhwcij,ijc->nhwc", windows, weights[:, :, 0])
+    jammed, jam = [], jamming.jam
+    monkeypatch.setattr(jamming, "jam", lambda *arguments: jammed.append(jam(*arguments)) or jammed[-1])
+
+    def convolve(x):
+        settings = {"strides": [1, stride, stride, 1], "pads": [taps // 2] * 4, "data_format": "NHWC"}
+        return es.Conv2D(x, weights, groups=channels, **settings)
+
+    np.testing.assert_array_equal(ge.jit(convolve)(x), expected, strict=True)
+    assert any(jammed)
+    # Here the last group of neighbours must not overlap the one before, which has been stored already.
+    added = ge.jit(lambda x, total: total + convolve(x), donate_argnums=1)(x, np.ones_like(expected))
+    np.testing.assert_array_equal(added, expected + 1, strict=True)
