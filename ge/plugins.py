@@ -18,6 +18,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
 
+from ge import locks
 from ge import log as logging
 from ge.errors import GEError, MissingFileError, ModelFileError, PluginError, Source, is_library_file
 from ge.log import log
@@ -29,7 +30,7 @@ _REMEDY = f"Correct {VARIABLE}."
 # two exceptions, which takes twenty times as long as one in the dict behind it.
 _ENVIRONMENT, _KEY = os.environ._data, os.environ.encodekey(VARIABLE)  # type: ignore[attr-defined]
 
-lock = threading.RLock()  # held while plug-ins load, so whoever holds it sees all their definitions or none
+lock = locks.new()  # held while plug-ins load, so whoever holds it sees all their definitions or none
 _version = 0
 _loaded: _Plugins | None = None
 
@@ -143,6 +144,16 @@ def _unload() -> None:
         _loaded.undo.close()
     invalidate()
     _loaded = None
+
+
+def _forget_interrupted_loading() -> None:
+    """In a forked child, where the thread that was loading is gone."""
+    if _loaded and _loaded.running and not lock._is_owned():  # type: ignore[attr-defined]
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not _loaded]
+        _unload()
+
+
+os.register_at_fork(after_in_child=_forget_interrupted_loading)
 
 
 def listed_files(entries: Sequence[str] = ()) -> list[str]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from ge import compiler
+from ge import compiler, locks
 from ge.device.executor import Launcher
 from ge.device.failures import never_spoilt
 from ge.errors import ArgumentError, SessionError, ShapeError
@@ -58,7 +59,7 @@ class Session:
         self._entries: dict[int, _Entry] = {}
         self._values: dict[Hashable, Array] = {}
         self._is_closed = False
-        self._lock = threading.Lock()  # held to change any of those, and throughout a run that has variables
+        self._lock = locks.new()  # held to change any of those, and throughout a run that has variables
 
     def __enter__(self) -> Self:
         self._check_open()
@@ -114,7 +115,7 @@ class Session:
     def _run_and_commit(
         self, graph_id: int, entry: _Entry, launcher: Launcher, inputs: list[Array], trusted: frozenset[int]
     ) -> list[Array]:
-        with self._lock:
+        with self._lock, locks.delaying_fork() if trusted else nullcontext():
             if self._entry(graph_id) is not entry:
                 raise SessionError(f"graph {graph_id} was removed while it waited to run", "Run it again.")
             arrays = [*inputs, *(self._values[key] for key in entry.variables)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 
+from ge import locks
 from ge.acl.codes import AclError, Code
 from ge.acl.handles import Resource
 from ge.acl.streams import Stream
@@ -43,7 +44,7 @@ class _Thread(threading.local):
     default: Context | None = None  # from set_device; it serves when the chosen one is gone
 
 
-_lock = threading.RLock()
+_lock = locks.new()
 _thread = _Thread()
 _default: Context | None = None
 _users = 0  # calls of set_device that no reset_device has matched

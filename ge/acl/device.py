@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 
+from ge import locks
 from ge.acl.codes import AclError, Code
 from ge.device import soc
 from ge.errors import GEError
 
 COUNT = 1
 
-lock = threading.RLock()  # a script's __del__ may free memory on a thread that is allocating
+lock = locks.new()  # a script's __del__ may free memory on a thread that is allocating
 _used = 0
 _lookup = functools.cache(soc.lookup)  # so that it warns of a stand-in only once
 

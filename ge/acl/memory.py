@@ -8,7 +8,6 @@ import mmap
 import operator
 import os
 import sys
-import threading
 import weakref
 from collections import OrderedDict, deque
 from types import SimpleNamespace
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ge import locks
 from ge.acl import device
 from ge.acl.codes import AclError, Code
 from ge.graph.constants import Array
@@ -55,7 +55,7 @@ class _Loan(NamedTuple):
     is_whole: bool
 
 
-_lock = threading.RLock()  # a script's __del__ may free memory on a thread that is allocating
+_lock = locks.new()  # a script's __del__ may free memory on a thread that is allocating
 _blocks: list[_Block] = []  # by address
 _starts: dict[int, _Block] = {}  # the same blocks, since most pointers are to a start
 _freed: deque[_Block] = deque()

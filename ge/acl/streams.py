@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
+import os
 import queue
 import threading
 import time
@@ -13,14 +15,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ge import locks
 from ge.acl.codes import AclError, Code, as_acl_error
 from ge.acl.handles import Resource
 
 _POLL_SECONDS = 0.1  # a thread that ends notifies nobody
+_GRACE_SECONDS = 1.0
 
-_lock = threading.RLock()  # entered directly, so that the SystemExit of stop_thread cannot leave it held
+_lock = locks.new()  # entered directly, so that the SystemExit of stop_thread cannot leave it held
 _progress = threading.Condition(_lock)
 _exiting = threading.Event()
+_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
 _workers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
@@ -38,15 +43,34 @@ def _wait_until(is_over: Callable[[], Any], seconds: float = float("inf")) -> No
             _progress.wait(min(left, _POLL_SECONDS))
 
 
+def end(thread: threading.Thread) -> None:
+    """Give it a moment to end by itself, and then raise SystemExit in it."""
+    thread.join(_GRACE_SECONDS)
+    if thread.is_alive():
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
+        thread.join(_GRACE_SECONDS)
+
+
 @atexit.register
 def _abandon_work() -> None:
-    """Drop what is queued, and let what is running end before the interpreter frees its code and memory."""
+    """Drop what is queued, and end what is running before the interpreter frees its code and memory."""
     _exiting.set()
     _announce()
     for stream in Stream.all():
         stream.stop()
     for worker in list(_workers):
+        end(worker)  # it may be in an endless loop
         worker.join()
+
+
+def _disown_work() -> None:
+    """A forked child has none of the threads, and what was queued is its parent's to do."""
+    _inboxes.clear()
+    for stream in list(_streams):
+        stream.disown_work()
+
+
+os.register_at_fork(after_in_child=_disown_work)
 
 
 @dataclass
@@ -60,7 +84,7 @@ class Mark:
     def wait(self) -> None:
         """Return once it is reached, or raise the first failure before it that no synchronisation had reported."""
         me = threading.current_thread()
-        _wait_until(lambda: self.time is not None or self.stream.held_by is me)
+        _wait_until(lambda: self.time is not None or self.stream.is_held_by(me))
         if self.time is None and not _exiting.is_set():
             raise AclError("the stream waits for this thread to finish a callback, so this thread cannot wait for it")
         if self.error:
@@ -130,22 +154,35 @@ class Stream(Resource):
     def __init__(self, context: Resource) -> None:
         self.context = context
         self.subscriber: threading.Thread | None = None
-        self.held_by: threading.Thread | None = None
+        self._blocker: tuple[threading.Thread, _Callback] | None = None
         self._work: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
         self._worker: threading.Thread | None = None
-        self._starting = threading.RLock()
+        self._lock = locks.new()
+        self._is_stopped = False
+        self._unfinished: deque[Mark | None] = deque()  # for each piece of work, the mark that it reaches
         self._error: AclError | None = None
+        _streams.add(self)
         super().__init__()
 
-    def submit(self, work: Callable[[], Any]) -> None:
+    def submit(self, work: Callable[[], Any], mark: Mark | None = None) -> None:
         if _exiting.is_set():
             raise AclError("the process is exiting, so streams take no more work", Code.FAILURE)
-        with self._starting:
-            if self._worker is None or not self._worker.is_alive():  # a forked child has none of the threads
+        with self._lock:
+            if self._is_stopped:  # by another thread, since this one looked it up
+                raise AclError(f"stream {self.handle} was destroyed")
+            if self._worker is None or not self._worker.is_alive():
                 self._worker = threading.Thread(target=self._serve, name=f"acl-stream-{self.handle}", daemon=True)
                 self._worker.start()
                 _workers.add(self._worker)
-        self._work.put(work)
+            self._unfinished.append(mark)
+            self._work.put(work)
+
+    def disown_work(self) -> None:
+        if lost := [mark for mark in self._unfinished if not mark or mark.time is None]:
+            self._error = AclError("the work that was queued before the fork is not done in the child", Code.FAILURE)
+        for mark in filter(None, lost):
+            mark.error, mark.time = self._error, time.perf_counter()
+        self._work, self._unfinished, self._blocker = queue.SimpleQueue(), deque(), None
 
     def _serve(self) -> None:
         while (work := self._work.get()) and not _exiting.is_set():
@@ -153,6 +190,7 @@ class Stream(Resource):
                 work()
             except Exception as error:
                 self._error = self._error or as_acl_error(error).with_traceback(None)
+            self._unfinished.popleft()
             del work  # it holds memory that the script may have freed
 
     def mark(self, reports_failure: bool = False) -> Mark:
@@ -165,12 +203,17 @@ class Stream(Resource):
             mark.time = time.perf_counter()
             _announce()
 
-        self.submit(reach)
+        self.submit(reach, mark)
         return mark
 
     def synchronize(self) -> None:
         if self._worker and not _exiting.is_set():
             self.mark(reports_failure=True).wait()
+
+    def is_held_by(self, thread: threading.Thread) -> bool:
+        """Whether it waits for a callback that `thread` has yet to finish."""
+        blocker = self._blocker
+        return blocker is not None and blocker[0] is thread and not blocker[1].is_done
 
     def call_back(self, function: Callable[[Any], Any], arguments: Any, blocks: bool) -> None:
         thread, callback = self.subscriber, _Callback(function, arguments)
@@ -178,12 +221,12 @@ class Stream(Resource):
             raise AclError("no thread takes this stream's callbacks. Call subscribe_report first.")
 
         def deliver() -> None:
-            self.held_by = thread if blocks else None
+            self._blocker = (thread, callback) if blocks else None
             _inbox(thread).callbacks.append(callback)
             _announce()
             if blocks:
                 _wait_until(lambda: callback.is_done or not thread.is_alive())
-                self.held_by = None
+                self._blocker = None
             if callback.error and blocks:
                 raise callback.error
             if not thread.is_alive() and not callback.is_done:
@@ -193,7 +236,9 @@ class Stream(Resource):
 
     def stop(self) -> None:
         """End the worker, after the work that is already queued."""
-        self._work.put(None)
+        with self._lock:
+            self._is_stopped = True
+            self._work.put(None)
 
     def destroy(self) -> None:
         try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import math
 import sys
 import threading
@@ -20,7 +19,6 @@ from ge.graph.dtypes import BF16, U8
 
 __getattr__ = partial(not_provided, "acl.util")
 
-_GRACE_SECONDS = 1.0
 _DTYPES = {dtype.num: dtype for dtype in (*map(np.dtype, "?bBhHiIlLqQefdFD"), BF16)}
 _threads: dict[int, list[threading.Thread]] = {}  # the id of a thread that has ended may be given to another
 
@@ -95,7 +93,4 @@ def stop_thread(thread_id: Unsigned) -> None:
     if sys.is_finalizing():  # the interpreter has stopped it
         return
     streams.wake(thread)
-    thread.join(_GRACE_SECONDS)
-    if thread.is_alive():
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(SystemExit))
-        thread.join(_GRACE_SECONDS)
+    streams.end(thread)

@@ -18,6 +18,7 @@ import llvmlite
 import platformdirs
 from llvmlite import ir
 
+from ge import locks
 from ge.device import host
 from ge.device.host import Target
 from ge.device.loader import ObjectCode
@@ -148,7 +149,7 @@ def _compile(run: Callable[[], ObjectCode], path: Path, capacity: int) -> Object
 class Batch:
     """Functions for one target. Those that are not cached compile on other threads, while the caller emits more.
 
-    Its threads end with its `with` block.
+    Its threads end with its `with` block, which a fork waits for.
     """
 
     def __init__(self, target: Target) -> None:
@@ -158,12 +159,15 @@ class Batch:
         self._threads = min(host.thread_count(), _MAX_THREADS)
         self._workers = ThreadPoolExecutor(self._threads, "ge-compile")
         self._pending: set[Future[ObjectCode]] = set()
+        self._exit = contextlib.ExitStack()
 
     def __enter__(self) -> Batch:
+        self._exit.enter_context(locks.delaying_fork())  # LLVM and Numba have locks of their own
+        self._exit.callback(self._workers.shutdown, cancel_futures=True)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._workers.shutdown(cancel_futures=True)
+        self._exit.close()
 
     def request(self, description: str, emit: Emit, is_hot: bool = True, linked: bytes = b"") -> str:
         """The name of the code that `emit(name, target)` gives, with `linked`. `description` must determine both."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ge import locks
 from ge.codegen.custom_code import Argument, Code, Portable
 from ge.errors import ArgumentError, GEError
 from ge.graph import dtypes
@@ -119,9 +120,10 @@ class _Body:
         ]
 
     def _compile(self, arguments: tuple[Argument, ...]) -> Portable:
-        from ge.codegen.custom_portable import portable  # it imports Numba
+        with locks.delaying_fork():
+            from ge.codegen.custom_portable import portable  # it imports Numba
 
-        return portable(self._loops, self._name, arguments)
+            return portable(self._loops, self._name, arguments)
 
 
 def custom_kernel(

@@ -5,13 +5,15 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import functools
-import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-_lock = threading.Lock()
+from ge import locks
+
+_lock = locks.new()
+locks.hold_across_fork(llvm.ffi.lib._lock)  # any thread may take it, to free a library
 
 
 class ObjectCode(NamedTuple):
@@ -37,7 +39,7 @@ class Library:
     def __init__(self, objects: Iterable[ObjectCode]) -> None:
         objects = list(objects)
         names = {code.name for code in objects}
-        with _lock:
+        with locks.delaying_fork(), _lock:
             _initialize()
             machine = llvm.Target.from_default_triple().create_target_machine()
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ge import locks
 from ge.device import abi, host
 from ge.device.loader import Library, ObjectCode
 from ge.graph.constants import aligned_empty
@@ -31,13 +32,13 @@ class ThreadPool:
         self._words = aligned_empty((abi.Pool.WORKERS + self.threads * abi.Worker.WORDS,), I64)
         self._scratch = aligned_empty((self.threads - 1, abi.SCRATCH_BYTES), U8)
         self.address = self._words.ctypes.data
+        self._starting = locks.new()
         self._reset()
         os.register_at_fork(after_in_child=self._reset)  # a child has none of the threads
         # Workers may still be spinning in this code and memory while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _reset(self) -> None:
-        self._starting = threading.Lock()
         self._words[:] = 0
         self._words[abi.Pool.THREADS] = self.threads
 

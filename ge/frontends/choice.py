@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ge import locks
 from ge.errors import ArgumentError, GEError
 from ge.frontends import formats
 from ge.frontends.importing import BaseImporter
@@ -31,7 +32,9 @@ class Frontend(NamedTuple):
         return options.with_input_names(lambda name: name.removesuffix(self.input_suffix))
 
     def open(self, source: Any, options: Options) -> BaseImporter:
-        return importlib.import_module(f"ge.frontends.{self.package}").Importer(source, options)
+        with locks.delaying_fork():  # a child would wait for ever for a module that is half imported
+            package = importlib.import_module(f"ge.frontends.{self.package}")
+        return package.Importer(source, options)
 
 
 FRONTENDS = (  # the first reads a file that nothing speaks for

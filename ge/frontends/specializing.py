@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
+from ge import locks
 from ge.errors import Source, TraceError, UnsupportedError
 from ge.graph.constants import Array
 from ge.graph.ir import TensorType
@@ -57,7 +57,7 @@ class SpecializingModel(Model):
         self._types, self._need, self._compile_for = inputs, need, compile_for
         self._models: dict[Any, Model] = {}
         self._latest: Model | None = None
-        self._lock = threading.Lock()
+        self._lock = locks.new()
         log.info("%s compiles when it runs, since %s", name, need.cause)
 
     def run(self, inputs: Inputs = ()) -> list[Array]:

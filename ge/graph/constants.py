@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import mmap
-import threading
 import weakref
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from ge import locks
 from ge.graph.dtypes import DType, as_dtype
 
 Array = np.ndarray[Any, Any]
@@ -21,7 +21,7 @@ _SMALL_BYTES = 1024  # below this, a copy is cheaper than a look-up
 _SAMPLES = 16  # runs of that many bytes by which a larger array is looked up
 _PIECE = 1 << 18  # bytes compared at once
 
-_lock = threading.RLock()
+_lock = locks.new()
 _by_content: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 _by_identity: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ge import locks
 from ge.device import soc
 from ge.device.executor import Executable, Launcher
 from ge.device.program import Program
@@ -87,7 +87,7 @@ class Model:
         self._compile_variant = compile_variant
         self._variants: list[Model] = []
         self._launchers: dict[tuple[Any, ...], Launcher] = {}
-        self._lock = threading.Lock()
+        self._lock = locks.new()
 
     @property
     def _graph(self) -> Graph:

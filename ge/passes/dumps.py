@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
 
+from ge import locks
 from ge.device.program import Program
 from ge.errors import ModelFileError
 from ge.graph.ir import Graph
@@ -22,7 +22,7 @@ Writer: TypeAlias = Callable[[Path, Iterable[bytes]], None]
 # The values of DUMP_GRAPH_LEVEL. A stage has one too, and is dumped at that level and below.
 EVERY_STAGE, MAIN_STAGES, LAST_STAGE = 1, 2, 3
 
-_lock = threading.Lock()
+_lock = locks.new()
 _graph_numbers, _file_numbers = itertools.count(), itertools.count()
 _loop_ir: ContextVar[dict[str, str] | None] = ContextVar("loop_ir", default=None)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ge import locks
 from ge.device.executor import array_at
 from ge.graph.constants import Array
 from ge.log import log
@@ -115,7 +115,7 @@ class PackedModels:
         self._known: dict[tuple[int, ...], _Weights] = {}
         self._general: Model | None = None  # it takes every weight as an input
         self._discarded = 0
-        self._lock = threading.Lock()
+        self._lock = locks.new()
 
     def serving(self, tensors: Sequence[torch.Tensor]) -> tuple[Model, list[int]]:
         """The model for the present contents of `tensors`, and the positions of those that it takes as inputs."""

@@ -6,7 +6,6 @@ import copy
 import functools
 import operator
 import reprlib
-import threading
 import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
+from ge import locks
 from ge import log as logging
 from ge.compiler import convert
 from ge.errors import ArgumentError
@@ -79,7 +79,7 @@ class Jitted:
     def __init__(self, function: Callable[..., Any], parameters: Parameters, options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._parameters, self._options = function, parameters, options
-        self._lock = threading.RLock()
+        self._lock = locks.new()
         self._plugins_version = -1  # that of the passes and custom ops with which the cached models were compiled
         self.clear_cache()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 
 import optree
 
-from ge import limits
+from ge import limits, locks
 
 Structure = optree.PyTreeSpec
 
@@ -19,7 +18,7 @@ _NAMESPACE = "ge"
 # A function can see the order of a dict's keys, so that order is part of the structure. This is never undone.
 _ordering = ExitStack()
 _ordering.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
-_registering = threading.Lock()
+_registering = locks.new()
 
 
 def _is_record(kind: type) -> bool:

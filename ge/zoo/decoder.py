@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
-import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ge import locks
 from ge.errors import ArgumentError, BoundsError, OutOfMemoryError, RangeError
 from ge.graph.constants import Array, owner
 from ge.model.files import PathLike
@@ -66,7 +66,7 @@ class Decoder:
         shape = (config.key_heads, self.context_length, config.head_size)
         self._cache = [(_untouched(shape), _untouched(shape)) for _ in range(config.layers)]
         self._cached = np.empty(0, np.int32)  # the tokens whose keys and values the cache holds
-        self._lock = threading.RLock()
+        self._lock = locks.new()
 
     def compile(self) -> Model:
         """The model that reads prompts and decodes. It is compiled when first needed, unless this is called sooner."""

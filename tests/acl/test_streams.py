@@ -170,3 +170,11 @@ def test_contexts_and_messages_are_per_thread(context, stream):
         pool.submit(work).result()
     assert "no device 1" in acl.get_recent_err_msg()
     assert ok(acl.rt.get_context()) == context
+
+
+def test_a_thread_may_wait_for_a_stream_as_soon_as_it_has_run_its_callback(stream):
+    ok(acl.rt.subscribe_report(threading.get_ident(), stream))
+    for _ in range(20):
+        ok(acl.rt.launch_callback(len, [], 1, stream))
+        ok(acl.rt.process_report(-1))
+        ok(acl.rt.synchronize_stream(stream))
