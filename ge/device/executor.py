@@ -168,7 +168,7 @@ class Launcher:
         self._program = program = executable.program
         self._sizes = sizes
         self._layout = _Layout(executable, 0, sizes)
-        self._native = native or stepping.auditor(program, sizes) or executable.pool.run
+        self._native = native or stepping.as_configured(executable.pool.run, program, sizes)
         self._idle = executable.idle
         kinds = [(0, U8) if item is None else _concrete(item, sizes) for item in executable.output_types]
         self._outputs: list[tuple[Any, Any]] = [kinds[kind] for kind in executable.output_kinds]

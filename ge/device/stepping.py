@@ -10,14 +10,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from ge.device import checker, pool
+from ge.device import checker, guard_pages, pool
 from ge.device.abi import BUDGET, Opcode, Slot, Status
 from ge.device.program import Program, Task
 from ge.errors import ArgumentError
+from ge.log import log
 
 Native: TypeAlias = Callable[[int, int], int]  # `run` of ge.codegen.runtime
-
-_POISON = 0xFF  # a NaN in every float type
 
 
 class _Stepper:
@@ -94,9 +93,15 @@ class _Run(threading.local):
 class Auditor(_Stepper):
     """Verifies the plan, runs each fork in a random legal order, and poisons buffers outside their lives."""
 
-    def __init__(self, program: Program, sizes: Mapping[str, int], seed: int) -> None:
+    def __init__(self, program: Program, sizes: Mapping[str, int], seed: int, native: Native) -> None:
         super().__init__(program)
+        self._native = native
         self._sizes, self._random, self._run = sizes, random.Random(seed), _Run()
+
+    def _advance(self, slots: Any, tasks: int, arrays: int = 0) -> int:
+        if tasks:  # after a crash, the log's last line names the task
+            log.debug("running task %d %s", slots[Slot.NEXT_TASK], self._program.tasks[slots[Slot.NEXT_TASK]].name)
+        return super()._advance(slots, tasks, arrays)
 
     def _begin(self) -> None:
         run = self._run
@@ -151,12 +156,14 @@ class Auditor(_Stepper):
 
 def _poison(slots: Any, blocks: list[checker.Block]) -> None:
     for block in blocks:
-        ctypes.memset(slots[block.slot], _POISON, block.nbytes)
+        ctypes.memset(slots[block.slot], guard_pages.POISON, block.nbytes)
 
 
-def auditor(program: Program, sizes: Mapping[str, int]) -> Auditor | None:
-    """One if GE_DEBUG_MEMORY asks for it, with that number as its seed."""
+def as_configured(native: Native, program: Program, sizes: Mapping[str, int]) -> Native:
+    """`native`, within the debug modes that GE_GUARD_PAGES and GE_DEBUG_MEMORY ask for."""
+    if guard_pages.side():
+        native = guard_pages.Guarded(native, program, sizes)
     setting = os.environ.get("GE_DEBUG_MEMORY", "").strip() or "0"
     if not setting.isdecimal():
         raise ArgumentError(f"GE_DEBUG_MEMORY={setting} is not a seed", "Use 1 or more, or 0 to switch it off.")
-    return Auditor(program, sizes, int(setting)) if int(setting) else None
+    return Auditor(program, sizes, int(setting), native) if int(setting) else native
