@@ -9,21 +9,16 @@ discontinuous ever sees one. No op depends on the sign of a zero, which the orde
 import contextlib
 import itertools
 import math
-import random
 import textwrap
-import warnings
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 import ge
-from ge.es_api import es_all as es
+from tests.fuzz.bounds import FLOATS, INTEGERS, NAMES, evaluate, moved, smooth, summed
+from tests.fuzz.draws import Draws, Named, Unsuitable, describe, quietly, require
 
-INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
-FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = ["bool", *INTEGERS, "int32", *FLOATS, *FLOATS, *["float32"] * 8]
-NAMES = {"np": np, "ge": ge, "es": es} | {name: np.dtype(getattr(ml_dtypes, name, name)) for name in FLOATS + INTEGERS}
 
 _SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 7, 8, 9, 16, 17, 33]
 _WIDE_SIZES = [1, 2, 6, 8, 12, 16, 20, 24, 31, 32, 48, 65]
@@ -40,44 +35,10 @@ _LAYOUTS = [
 ]
 
 
-class Unsuitable(Exception):
-    """The line is invalid, or its result could not be judged."""
-
-
-def require(condition):
-    if not condition:
-        raise Unsuitable
-
-
-@contextlib.contextmanager
-def quietly():
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", RuntimeWarning)
-        yield
-
-
 @dataclass(eq=False)
-class Value:
-    name: str
-    arrays: list  # one for each call
+class Value(Named):
     errors: list | None = None
     is_traced: bool = True  # otherwise NumPy computes it from constants, and a traced value cannot index it
-
-    def __str__(self):
-        return self.name
-
-    @property
-    def dtype(self):
-        return self.arrays[0].dtype
-
-    @property
-    def ndim(self):
-        return self.arrays[0].ndim
-
-    @property
-    def shape(self):
-        """For each axis, its size in each call."""
-        return tuple(zip(*(array.shape for array in self.arrays), strict=True))
 
     @property
     def is_float(self):
@@ -92,64 +53,17 @@ def _fits(elements):
     return elements <= _MAX_ELEMENTS
 
 
-def _evaluate(template, operands):
-    names = {f"_{position}": operand for position, operand in enumerate(operands)}
-    return np.asarray(eval(template.format(*names), NAMES | names), np.float64)
-
-
-def _rounding(magnitude, dtype):
-    limits = ml_dtypes.finfo(dtype)
-    finite = magnitude[np.isfinite(magnitude)]
-    require(np.all(finite < float(limits.max) / 4))  # whether it overflows could depend on rounding
-    return magnitude * float(limits.eps) + float(limits.smallest_subnormal)
-
-
-def moved(template):
-    """The rule for an op that only selects elements. `template` selects their bounds."""
-    return lambda result, arrays, errors: _evaluate(template, errors)
-
-
-def smooth(template, ulps=1):
-    """The rule for an elementwise op that strays farthest at the ends of its operands' intervals."""
-
-    def rule(result, arrays, errors):
-        centre = _evaluate(template, arrays)
-        is_finite, spread = np.isfinite(centre), np.zeros(centre.shape)
-        for signs in itertools.product((-1, 1), repeat=len(arrays)):
-            end = _evaluate(template, [x + sign * e for x, sign, e in zip(arrays, signs, errors, strict=True)])
-            require(np.array_equal(end[~is_finite], centre[~is_finite], equal_nan=True))
-            require(np.isfinite(end[is_finite]).all())
-            spread = np.maximum(spread, abs(end - centre))
-        return spread * 1.01 + ulps * _rounding(abs(centre) + spread, result.dtype)
-
-    return rule
-
-
-def summed(template, terms):
-    """The rule for a sum of at most `terms` elements or products, in any order."""
-
-    def rule(result, arrays, errors):
-        if len(arrays) > 1 and not all(np.isfinite(x).all() for x in arrays):
-            require(not any(e.any() for e in errors))  # an infinity could meet a factor of uncertain sign
-        sizes = [np.where(np.isfinite(x), abs(x), 0) for x in arrays]
-        largest = _evaluate(template, [x + e for x, e in zip(sizes, errors, strict=True)])
-        _rounding(largest * terms, result.dtype)
-        return largest - _evaluate(template, sizes) + (terms + 4) * _rounding(largest, result.dtype)
-
-    return rule
-
-
-class Program:
+class Program(Draws):
     """`function` is the program, `calls` its argument lists, and `outputs` the values that it returns."""
 
     def __init__(self, seed):
-        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        super().__init__(seed)
         self.is_large, self.has_specials = self.chance(0.15), self.chance(0.3)
         # With one output and one user for each value, whole chains fuse. Wide sizes fill vectors and tiles.
         self.is_chain, self.sizes = self.chance(0.4), _WIDE_SIZES if self.chance(0.4) else _SMALL_SIZES
         self.call_count = 4 if self.chance(0.4) else 1
         self.dtypes = [self.choice(DTYPES) for _ in range(self.choice([1, 2, 4]))]
-        self.symbols, self.dynamic, self.parameters, self.constants = {}, {}, {}, {}
+        self.dynamic, self.parameters, self.constants = {}, {}, {}
         self.namespaces = [dict(NAMES) for _ in range(self.call_count)]
         self.values, self.lines, self.used, self.depth = [], [], set(), 0
         self.serial = itertools.count()
@@ -157,7 +71,7 @@ class Program:
             while not self.values:
                 with contextlib.suppress(Unsuitable):
                     self.values.append(self.new_array(self.first_shape(), may_be_constant=False))
-            self.grow(self.random.randint(2, 6 if self.is_chain else 12))
+            self.grow(_STEPS, self.random.randint(2, 6 if self.is_chain else 12))
         unused = [value for value in self.values if value not in self.used]
         self.outputs = [self.values[-1], *unused[-5:-1], *self.random.choices(self.values, k=self.choice([0, 1, 2]))]
         self.outputs = self.outputs[:1] if self.is_chain else self.outputs
@@ -169,21 +83,11 @@ class Program:
         self.donated = [k for k, name in enumerate(self.parameters) if name[0] == "x" and self.chance(0.25)]
 
     def __str__(self):
-        def describe(x):
-            return f"{x.dtype}{list(x.shape)}" if isinstance(x, np.ndarray) else repr(x)
-
         given = self.parameters | {name: [array] for name, array in self.constants.items()}
         lines = [f"# {name}: {', '.join(map(describe, arrays))}" for name, arrays in given.items()]
         return "\n".join([*lines, f"@ge.jit(dynamic={self.dynamic}, donate_argnums={self.donated})", self.source])
 
     # Choices
-
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def choice(self, options):
-        require(options)
-        return self.random.choice(options)
 
     def pick(self, suits=lambda value: True, exact=False):
         """A value in scope. Recent ones are likelier, so that programs are deep."""
@@ -194,15 +98,6 @@ class Program:
 
     def pick_array(self, ndim=1, exact=False):
         return self.pick(lambda value: value.ndim >= ndim, exact)
-
-    def axis(self, x):
-        return self.random.randrange(-x.ndim, x.ndim)
-
-    def fixed(self, size):
-        return (size,) * self.call_count
-
-    def is_fixed(self, size):
-        return len(set(size)) == 1
 
     def new_size(self, first=None):
         first = first or (0 if self.chance(0.02) else self.choice(self.sizes))
@@ -332,15 +227,6 @@ class Program:
 
     def total(self, template, *operands, terms):
         return self.add(template, *operands, rule=summed(template, terms), rounds=True)
-
-    def grow(self, count):
-        steps = [step for step, weight in _STEPS.items() for _ in range(weight)]
-        for _ in range(count * 20):
-            with contextlib.suppress(Unsuitable):
-                self.choice(steps)(self)
-                count -= 1
-            if count == 0:
-                return
 
     def whole(self, x, terms):
         """`x` as small whole numbers, of which `terms` products add up exactly in any order."""
@@ -562,7 +448,7 @@ class Program:
             template = f"{{0}}[{':, ' * axis}{{1}}, ..., {{2}}]"
 
         def rule(result, arrays, errors):
-            return _evaluate(template, [errors[0], *(positions.astype(int) for positions in arrays[1:])])
+            return evaluate(template, [errors[0], *(positions.astype(int) for positions in arrays[1:])])
 
         self.add(template, x, *at, rule=rule)
 
@@ -631,7 +517,7 @@ class Program:
             line = f"{state[0]}[{self.subscript(state[0], may_insert=False)}] += True"
             self.execute(line, [])
             self.lines.append(line)
-        self.grow(self.random.randint(1, 3))
+        self.grow(_STEPS, self.random.randint(1, 3))
         following = [self.like(value) for value in state]
         if len(state) > 1 and self.chance(0.4):
             following[:2] = following[1], self.choice([following[0], state[0]])

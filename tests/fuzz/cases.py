@@ -1,0 +1,78 @@
+"""A seed's case, and its comparison with the oracle. Even seeds are NumPy programs, and odd ones ONNX graphs."""
+
+import itertools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import ge
+from tests.fuzz.draws import quietly
+from tests.fuzz.networks import Network
+from tests.fuzz.programs import Program
+from tests.fuzz.settings import Settings
+
+
+def assert_within(actual, expected, bound, name):
+    expected = np.asarray(expected)
+    assert type(actual) is np.ndarray, name
+    types = [(x.dtype, x.shape) for x in (actual, expected)]
+    assert types[0] == types[1], f"{name} is {types[0]}, not {types[1]}"
+    if expected.dtype.kind not in "biu":
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    is_right = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    if bound is not None:
+        is_right |= abs(actual - expected) <= bound
+    if len(wrong := np.argwhere(~is_right)):
+        at = tuple(wrong[0].tolist())
+        allowed = 0 if bound is None else np.broadcast_to(bound, expected.shape)[at]
+        raise AssertionError(
+            f"{name}{list(at)} is {actual[at]}, not {expected[at]} ± {allowed:.2g}; "
+            f"{len(wrong)} of {expected.size} elements differ"
+        )
+
+
+def _check_call(run, arguments, expected, call, donated=()):
+    """`expected` has the name, the array and the bound of each result."""
+    kept = {k: x.tobytes() for k, x in enumerate(arguments) if isinstance(x, np.ndarray) and k not in donated}
+    results = run(arguments)
+    for actual, (name, wanted, bound) in zip(results, expected, strict=True):
+        assert_within(actual, wanted, bound, f"in call {call}, {name}")
+    assert all(arguments[k].tobytes() == before for k, before in kept.items()), "an argument was written to"
+    pairs = [*itertools.combinations(results, 2), *itertools.product(results, [arguments[k] for k in kept])]
+    assert not any(np.may_share_memory(a, b) for a, b in pairs), "a result shares its memory"
+
+
+def _check_program(program, settings, options, folder):
+    jitted = ge.jit(program.function, dynamic=program.dynamic, donate_argnums=program.donated, **options)
+
+    def run(arguments):
+        if settings.loading is None:
+            return jitted(*arguments)
+        return settings.reloaded(jitted.compile(*arguments), folder).run(arguments)
+
+    for call, arguments in enumerate(program.calls):
+        results = zip(program.outputs, program.function(*arguments), strict=True)
+        expected = [(value, np.array(result), value.errors and value.errors[call]) for value, result in results]
+        _check_call(run, arguments, expected, call, program.donated)
+    assert jitted.cache_info().misses == 1, "symbolic sizes were compiled more than once"
+
+
+def _check_network(network, settings, options, folder):
+    model = ge.compile(network.proto, **options)
+    for call in range(network.call_count):
+        feed, serving = {value.name: value.arrays[call] for value in network.inputs}, model
+        if settings.loading is not None:  # a loaded model compiles no variants, so the right one is saved
+            serving = settings.reloaded(model._at(model._sizes({k: x.shape for k, x in feed.items()})), folder)
+        expected = [(value, value.arrays[call], value.bound(call)) for value in network.outputs]
+        _check_call(serving.run, list(feed.values()), expected, call)
+
+
+def check(seed, show=lambda text: None):
+    """Raise unless the case gives the oracle's results. `show` gets its text first."""
+    generate, compare = (Network, _check_network) if seed % 2 else (Program, _check_program)
+    with quietly(), tempfile.TemporaryDirectory() as folder:
+        case, settings = generate(seed), Settings.draw(seed)
+        show(f"# seed {seed}: {settings}\n{case}")
+        with settings.applied(Path(folder)) as options:
+            compare(case, settings, options, Path(folder))

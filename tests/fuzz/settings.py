@@ -1,0 +1,59 @@
+"""How a case is compiled and run. None of it may change the result beyond the case's bounds."""
+
+import contextlib
+import os
+import random
+from dataclasses import dataclass
+from unittest import mock
+
+import ge
+from ge.device import host
+
+BLOCK = 50  # consecutive seeds with one thread count, which a process cannot change
+
+_PASSES = ["AttentionFusionPass", "ConvBatchnormFusionPass", "WinogradConvPass"]
+_TARGETS = ["native"] * 4 + ["avx2"] * 2 + ["sse4", "avx512"]
+
+
+def thread_count(seed):
+    return (2, 1, 3, 2, 5)[seed // BLOCK % 5]
+
+
+@dataclass
+class Settings:
+    options: dict
+    variables: dict
+    passes_off: list
+    loading: dict | None  # the options of `ge.load`, if the model goes through a file
+
+    @classmethod
+    def draw(cls, seed):
+        draws = random.Random(f"settings {seed}")
+        flags = ["enable_single_stream", "disable_reuse_memory", "external_weight"]
+        variables = {
+            "GE_CPU_TARGET": _if_usable(draws.choice(_TARGETS)),
+            "GE_GUARD_PAGES": draws.choice(["", "", "after", "after", "before"]),
+            "GE_DEBUG_MEMORY": draws.choice(["", "", "", str(seed + 1)]),
+        }
+        return cls(
+            {flag: True for flag in flags if draws.random() < 0.2},
+            {name: value for name, value in variables.items() if value},
+            [name for name in _PASSES if draws.random() < 0.2],
+            draws.choice([*[None] * 6, {}, {"trust_code": False}]),
+        )
+
+    @contextlib.contextmanager
+    def applied(self, folder):
+        """Gives the options to compile with."""
+        switches = folder / "switches.cfg"
+        switches.write_text("".join(f"{name}:off\n" for name in self.passes_off))
+        with mock.patch.dict(os.environ, self.variables):
+            yield self.options | ({"fusion_switch_file": str(switches)} if self.passes_off else {})
+
+    def reloaded(self, model, folder):
+        model.save(folder / "case.om")
+        return ge.load(folder / "case.om", **self.loading)
+
+
+def _if_usable(name):
+    return name if name in host.TARGETS and host.TARGETS[name].features <= host._native().features else "native"

@@ -1,0 +1,71 @@
+"""A seeded slice of what `python -m tests.fuzz` runs, and that command's own workings."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.fuzz import cases
+from tests.fuzz.campaign import Campaign
+from tests.fuzz.draws import quietly
+from tests.fuzz.networks import Network
+from tests.fuzz.programs import Program
+
+UNRELIABLE_WORKER = """
+import json, os, signal, sys, time
+for seed in range(*map(int, sys.argv[1:])):
+    if seed == 48:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if seed == 51:
+        time.sleep(1000)
+    print(json.dumps("a wrong result\\n" if seed == 53 else None), flush=True)
+"""
+
+
+@pytest.mark.parametrize("seed", range(0, 400, 2))
+def test_program_agrees_with_numpy(seed):
+    cases.check(seed, print)
+
+
+@pytest.mark.parametrize("seed", range(1, 100, 2))
+def test_graph_agrees_with_onnx_runtime(seed):
+    cases.check(seed, print)
+
+
+@pytest.mark.parametrize("generate", [Program, Network])
+def test_a_case_depends_on_its_seed_alone(generate):
+    with quietly():
+        first, other, again = (generate(seed) for seed in (7, 8, 7))
+    assert str(first) == str(again) != str(other)
+    assert first.outputs[0].arrays[0].tobytes() == again.outputs[0].arrays[0].tobytes()
+
+
+@pytest.mark.parametrize("wrong", [[1, 2.01], [1, np.nan], [1, 2, 2], np.float32([1, 2])])
+def test_a_wrong_result_is_noticed(wrong):
+    cases.assert_within(np.array([1, 2.0005]), np.array([1, 2.0]), 1e-3, "y")
+    with pytest.raises(AssertionError, match=r"^y"):
+        cases.assert_within(np.asarray(wrong), np.array([1, 2.0]), 1e-3, "y")
+
+
+def test_a_campaign_outlives_its_workers(capsys):
+    campaign = Campaign(range(45, 56), seconds=600, patience=5, worker=(sys.executable, "-c", UNRELIABLE_WORKER))
+    campaign.run(jobs=2)
+    assert campaign.failures == {48: "crashed", 51: "hung", 53: "failed"}
+    assert campaign.summary() == "11 cases (5 programs, 6 graphs): 1 failed, 1 crashed, 1 hung"
+    output = capsys.readouterr().out
+    assert all(f"python -m tests.fuzz --replay {seed}\n" in output for seed in campaign.failures)
+
+
+def test_the_command_leaves_the_kernel_cache_alone(tmp_path, pytestconfig):
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.fuzz", "--seed=1100", "--cases=2", "--minutes=10"],
+        env=os.environ | {"GE_CACHE_DIR": str(tmp_path), "TMPDIR": str(tmp_path)},
+        cwd=pytestconfig.rootpath,
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout.endswith("2 cases (1 programs, 1 graphs): 0 failed, 0 crashed, 0 hung\n"), done
+    assert done.returncode == 0
+    assert not list(tmp_path.iterdir())
