@@ -1,11 +1,8 @@
-import re
-
 import numpy as np
 import pytest
 
 import ge
 from ge.errors import ArgumentError, FormatError
-from ge.loading import load_bundle
 from ge.offline_compile import (
     GraphWithOptions,
     build_finalize,
@@ -45,7 +42,7 @@ def test_a_bundle_stores_shared_weights_once(tmp_path, trust_code):
     members = [GraphWithOptions(linear_graph(weight), {"input_shape": f"x:{rows},256"}) for rows in (2, 9)]
     bundle_save_model(tmp_path / "both", bundle_build_model(members))
     assert (tmp_path / "both.om").stat().st_size < 1.4 * weight.nbytes
-    for model, rows in zip(load_bundle(tmp_path / "both.om", trust_code), (2, 9), strict=True):
+    for model, rows in zip(ge.load_bundle(tmp_path / "both.om", trust_code), (2, 9), strict=True):
         np.testing.assert_array_equal(model.run([whole(rows, 256)])[0], whole(rows, 256) @ weight)
 
 
@@ -56,7 +53,7 @@ def test_models_and_bundles_are_not_mistaken_for_each_other(tmp_path):
     with pytest.raises(FormatError, match="is a bundle"):
         ge.load(tmp_path / "bundle.om")
     with pytest.raises(FormatError, match="not a bundle"):
-        load_bundle(tmp_path / "model.om")
+        ge.load_bundle(tmp_path / "model.om")
     with pytest.raises(ArgumentError, match="bundle_save_model"):
         save_model(tmp_path / "x", bundle)
     with pytest.raises(ArgumentError, match="Use save_model"):
@@ -76,10 +73,3 @@ def test_models_and_bundles_are_not_mistaken_for_each_other(tmp_path):
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(ge.GEError, match=message):
         call()
-
-
-def test_the_manuals_examples_run(pytestconfig, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (pytestconfig.rootpath / "docs/om.md").read_text(), re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), {})
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["linear.om", "pair.om", "single.om"]

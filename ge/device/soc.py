@@ -20,6 +20,7 @@ class Core(NamedTuple):
     drain: int  # bytes that leave L0C in a cycle
     is_split: bool = False  # whether cube and vector units are separate cores, which can run different tasks
     retiles_on_load: bool = False  # whether it cuts plain matrices into the cube's tiles as it loads them
+    has_bfloat16: bool = False
 
 
 class Calibration(NamedTuple):
@@ -54,7 +55,7 @@ class Soc(NamedTuple):
 # 910B, an L2 that gives each core 128 bytes a cycle, the width of the path into its unified buffer.
 _CORE_310 = Core(1024 * _KIB, 256 * _KIB, 248 * _KIB, 512)
 _CORE = Core(1024 * _KIB, 256 * _KIB, 256 * _KIB, 512)
-_CORE_910B = Core(512 * _KIB, 128 * _KIB, 192 * _KIB, 128, is_split=True, retiles_on_load=True)
+_CORE_910B = Core(512 * _KIB, 128 * _KIB, 192 * _KIB, 128, is_split=True, retiles_on_load=True, has_bfloat16=True)
 
 _FIT_310 = Calibration(launch_us=5.8, cube=1.0, vector=0.38, l2=0.35, memory=0.99)
 _FIT_310B = Calibration(launch_us=4.5, cube=1.0, vector=0.64, l2=0.8, memory=1.0)

@@ -39,6 +39,7 @@ _SECTIONS = {
     "graph_ops": "Constants, dtypes and sizes",
     "elementwise": "Arithmetic, comparison and selection",
     "mathematics": "Mathematical functions",
+    "data_sizes": "Sizes that depend on data",
     "einsum": "Einstein summation",
     "matrix": "Matrix products",
     "normalization": "Normalisation",

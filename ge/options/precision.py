@@ -58,7 +58,7 @@ SPELLINGS = {
         "cube_fp16in_fp32out": "cube_fp16in_fp32out",
     },
 }
-_BFLOAT16_CHIPS = tuple(chip.name for chip in soc.SOCS if chip.name.startswith("Ascend910B"))
+_BFLOAT16_CHIPS = tuple(chip.name for chip in soc.SOCS if chip.core.has_bfloat16)
 
 
 def chosen_mode(read: Mapping[str, Any]) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 import ge
 from examples.serving.classifier import classify
 from ge.serving import predict, ray_data
+from tests import manual
 from tests.serving.isolation import ROOT, check_isolated
 from tests.serving.models import check_embedded, embed_inputs
 
@@ -43,6 +44,16 @@ class MortalWorker(ray_data._Worker):
 def check_example():
     labels = runpy.run_path(str(ROOT / "examples/serving/label_with_ray.py"))["labels"]
     assert labels == dict(enumerate(classify(np.eye(64, dtype=np.float32))["label"]))
+
+
+def check_manual(ray):
+    x = np.eye(64, dtype=np.float32)
+    ray.data.from_items([{"id": k, "x": row} for k, row in enumerate(x)], override_num_blocks=1).write_parquet(
+        "features"
+    )
+    manual.run_python("docs/serving.md")
+    labels = {row["id"]: row["label"] for row in ray.data.read_parquet("labels").take_all()}
+    assert labels == dict(enumerate(classify(x)["label"]))
 
 
 def check_killed_worker(ray):
@@ -89,6 +100,7 @@ def main():
         )
     try:
         check_example()
+        check_manual(ray)
         check_killed_worker(ray)
         check_task(ray)
     finally:

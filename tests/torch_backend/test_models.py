@@ -7,7 +7,6 @@ import transformers
 import ge
 from bench.pytorch import TOLERANCE, relative_error
 from examples import torch_compile
-from tests import test_docs
 from tests.torch_backend.harness import record_graphs, strictly
 
 pytestmark = pytest.mark.models
@@ -63,8 +62,3 @@ def test_the_example(tmp_path, capsys):
     differences = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
     assert len(differences) == 3
     assert max(differences) < 1e-5
-
-
-def test_the_manual(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    test_docs.test_the_examples_run("docs/pytorch.md")
