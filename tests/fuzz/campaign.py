@@ -64,13 +64,13 @@ class Campaign:
         command = [*self._worker, str(seeds.start), str(seeds.stop)]
         with (
             tempfile.TemporaryFile("w+", errors="replace") as errors,
-            subprocess.Popen(  # in a session of its own, so that Ctrl-C does not look like a crash
+            subprocess.Popen(  # in a group of its own, so that Ctrl-C does not look like a crash
                 command,
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 cwd=_ROOT,
                 env=os.environ | variables,
-                start_new_session=True,
+                process_group=0,
             ) as worker,
         ):
             try:

@@ -23,6 +23,9 @@ DTYPES = ["bool", *INTEGERS, "int32", *FLOATS, *FLOATS, *["float32"] * 8]
 _SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 7, 8, 9, 16, 17, 33]
 _WIDE_SIZES = [1, 2, 6, 8, 12, 16, 20, 24, 31, 32, 48, 65]
 _LARGE_SHAPES = [(70_001,), (300, 300), (257, 515), (3, 40_003), (20_011, 5), (4, 129, 129), (67, 3, 1030), (2100, 70)]
+_ROWS = (1, 2, 6, 12, 24, 48, 100, 200, 520)
+_WIDTHS = (3, 16, 32, 64, 128, 256, 512, 1100, 2500)
+_MAX_PRODUCTS = 60_000_000
 _MAX_ELEMENTS = 700_000
 _MAX_RELATIVE_ERROR = 0.05  # a value known less well than this would prove little
 _FUNCTION_ULPS = 8  # NumPy's own error and ours together
@@ -59,6 +62,7 @@ class Program(Draws):
     def __init__(self, seed):
         super().__init__(seed)
         self.is_large, self.has_specials = self.chance(0.15), self.chance(0.3)
+        self.is_layered = self.chance(0.25)  # mostly products, at the sizes of a network's layers
         # With one output and one user for each value, whole chains fuse. Wide sizes fill vectors and tiles.
         self.is_chain, self.sizes = self.chance(0.4), _WIDE_SIZES if self.chance(0.4) else _SMALL_SIZES
         self.call_count = 4 if self.chance(0.4) else 1
@@ -70,8 +74,11 @@ class Program(Draws):
         with quietly():
             while not self.values:
                 with contextlib.suppress(Unsuitable):
-                    self.values.append(self.new_array(self.first_shape(), may_be_constant=False))
-            self.grow(_STEPS, self.random.randint(2, 6 if self.is_chain else 12))
+                    dtype = "float32" if self.is_layered and self.chance(0.6) else None
+                    self.values.append(self.new_array(self.first_shape(), dtype, may_be_constant=False))
+            if self.is_layered:
+                self.grow(_LAYERS, self.random.randint(1, 2))
+            self.grow(_STEPS, self.random.randint(1, 2 if self.is_layered else 6 if self.is_chain else 12))
         unused = [value for value in self.values if value not in self.used]
         self.outputs = [self.values[-1], *unused[-5:-1], *self.random.choices(self.values, k=self.choice([0, 1, 2]))]
         self.outputs = self.outputs[:1] if self.is_chain else self.outputs
@@ -110,6 +117,10 @@ class Program(Draws):
 
     def first_shape(self):
         wanted = self.choice(_LARGE_SHAPES) if self.is_large else [None] * self.choice([1, 2, 2, 2, 3, 3, 4])
+        if self.is_layered:
+            wanted = [*self.choice([[], [], [1], [3], [2, 2]]), self.around(*_ROWS), self.around(*_WIDTHS)]
+        elif self.is_large and self.chance(0.5):
+            wanted = [self.around(size) for size in wanted]
         sizes = {}
         for axis in self.random.sample(range(len(wanted)), len(wanted)):
             sizes[axis] = self.choice(list(sizes.values())) if sizes and not wanted[axis] and self.chance(0.3) else None
@@ -332,11 +343,13 @@ class Program(Draws):
 
     def softmax(self):
         x = self.pick(lambda value: value.ndim and value.is_float and not self.depth)
-        axis = self.choice([-1, self.axis(x)])
+        self.normalised_powers(x, self.choice([-1, self.axis(x)]))
+
+    def normalised_powers(self, x, axis):
         how = f"({{0}}, axis={axis}, keepdims=True)"
         shifted = self.compute("{0} - {1}", x, self.move(f"np.max{how}", x))
         powers = self.compute("np.exp({0})", shifted, ulps=_FUNCTION_ULPS)
-        self.compute("{0} / {1}", powers, self.total(f"np.sum{how}", powers, terms=max(x.shape[axis])))
+        return self.compute("{0} / {1}", powers, self.total(f"np.sum{how}", powers, terms=max(x.shape[axis])))
 
     def normalization(self):
         x = self.pick(lambda value: value.ndim and value.is_float and not self.depth)
@@ -390,6 +403,98 @@ class Program(Draws):
             self.compute(self.choice(["{0} + {1}", "np.maximum({0}, {1})"]), y, self.partner(y.shape))
         if self.chance(0.4):
             self.view()
+
+    def layer(self):
+        """A product with weights, and the epilogues that follow one in networks."""
+        x = self.pick_array(2)
+        inner, terms = x.shape[-1], max(x.shape[-1])
+        columns = inner if self.chance(0.25) else self.new_size(self.around(*_WIDTHS))
+        require(max(a.size for a in x.arrays) * max(columns) <= _MAX_PRODUCTS // (1 if x.dtype.char in "fd" else 8))
+        batch, is_transposed = x.shape[:-2] if self.chance(0.15) else (), self.chance(0.3)
+        shape, right = [*batch, *[inner, columns][:: -1 if is_transposed else 1]], "{1}" + ".mT" * is_transposed
+        if self.chance(0.2):
+            a, b = self.cast(x, self.choice(["uint8", "int8"])), self.new_array(shape, self.choice(["int8", "uint8"]))
+            zeros = [self.choice(["", "", " - 3", " - 128"]) for _ in "ab"]
+            y = self.add(f"({{0}}.astype(int32){zeros[0]}) @ ({right}.astype(int32){zeros[1]})", a, b)
+            y = self.add("{0}.astype(float32) * 0.01", y) if self.chance(0.6) else y
+        else:
+            weights = self.new_array(shape, self.choice([x.dtype.name] * 5 + ["float16", "bfloat16", "int8"]))
+            if weights.dtype != x.dtype:
+                weights = self.cast(weights, x.dtype.name)
+            if x.errors or (x.is_float and not x.is_half and self.chance(0.4)):
+                y = self.total(f"{{0}} @ {right}", x, weights, terms=terms)
+            else:
+                y = self.add(f"{{0}} @ {right}", self.whole(x, terms), self.whole(weights, terms))
+        for _ in range(self.choice([0, 1, 2, 2, 3])):
+            y = self.epilogue(y)
+
+    def epilogue(self, y):
+        kind = self.choice(["bias", "bias", "residual", "residual", "bounds", "bounds", "other"])
+        if kind == "bounds":
+            bounds = ["np.maximum({0}, 0)", "np.maximum(0, {0})", "np.clip({0}, 0, 6)", "np.minimum({0}, 2)"]
+            return self.compute(self.choice(bounds), y)
+        if kind == "other":
+            template = self.choice(["{0} * 0.125", "-{0}", "{0}.mT", "{0}[..., 1:]", "{0}[..., ::-1, :]", "tanh"])
+            if template == "tanh":
+                return self.compute("np.tanh({0} / 64)", y, ulps=_FUNCTION_ULPS)
+            return self.compute(template, y)
+        earlier = [v for v in self.values if (v.shape, v.dtype) == (y.shape, y.dtype) and v is not y]
+        if kind == "residual" and earlier and self.chance(0.5):
+            other = self.choice(earlier)
+        else:
+            shapes = (
+                [y.shape[-1:]] * 4 + [[y.shape[-2], self.fixed(1)], []] if kind == "bias" else [y.shape, y.shape[-2:]]
+            )
+            other = self.new_array(self.choice(shapes), y.dtype.name)
+        return self.compute(self.choice(["{0} + {1}", "{0} + {1}", "{1} + {0}", "{0} - {1}", "{0} * {1}"]), y, other)
+
+    def attention(self):
+        q = self.pick(lambda value: value.ndim > 1 and value.is_float and max(value.shape[-1]) <= 160)
+        count, size = self.new_size(self.around(9, 33, 130, 600)), q.shape[-1]
+        batch = [self.choice([one, one, self.fixed(1)]) for one in q.shape[:-2]]
+        k, v = (self.new_array([*batch, count, n], q.dtype.name) for n in (size, self.new_size(self.around(4, 64))))
+        require(all(np.isfinite(x).all() for value in (q, k, v) for x in value.arrays))  # masked keys are not read
+        scores = self.compute(
+            f"{{0}} * {0.25 / max(*size, 1) ** 0.5}", self.total("{0} @ {1}.mT", q, k, terms=max(size))
+        )
+        if self.chance(0.6):
+            rows, keys = (f"np.arange({{0}}.shape[{axis}], like={{0}})" for axis in (-2, -1))
+            seen = self.add(
+                f"{keys} <= {rows}[:, None] + {self.choice([0, 5, 100])}", Value(scores.name, scores.arrays)
+            )
+            template = "np.where({0}, {1}, -np.inf)"
+            scores = self.add(template, seen, scores, rule=smooth(template))
+        self.total("{0} @ {1}", self.normalised_powers(scores, -1), v, terms=max(count))
+
+    def contraction(self):
+        x = self.pick_array(2)
+        terms, x_letters = max(array.size for array in x.arrays), "abcde"[: x.ndim]
+        axes = self.random.sample(range(x.ndim), self.random.randint(1, x.ndim))
+        y = self.new_array([*(x.shape[axis] for axis in axes), self.new_size()], x.dtype.name)
+        y_letters = "".join(x_letters[axis] for axis in axes) + "z"
+        kept = [letter for letter in x_letters + "z" if self.chance(0.3 if letter in y_letters[:-1] else 0.9)]
+        template = f"np.einsum('{x_letters},{y_letters}->{''.join(self.random.sample(kept, len(kept)))}', {{0}}, {{1}})"
+        require(x.dtype.name != "bfloat16" and terms * max(y.shape[-1]) < 10**6)  # NumPy has no such einsum
+        self.add(template, *(self.whole(operand, terms * max(y.shape[-1])) for operand in (x, y)))
+
+    def windows(self):
+        x = self.pick_array()
+        axis, size = self.random.randrange(x.ndim), self.choice([2, 3, 5])
+        y = self.move(f"np.lib.stride_tricks.sliding_window_view({{0}}, {size}, {axis})", x)
+        y = self.move(f"{{0}}[{':, ' * axis}::{self.choice([1, 1, 2])}]", y)
+        if self.chance(0.3):
+            self.move("np.max({0}, axis=-1)", y)
+        else:
+            weights = self.new_array([self.fixed(size), *[self.new_size()] * self.choice([0, 1])], y.dtype.name)
+            self.total("{0} @ {1}", y, weights, terms=size)
+
+    def selection(self):
+        """A size that depends on the data. It does not leave the line, where it could not be told from a symbol."""
+        require(not self.depth)
+        x = self.pick_array(exact=True)
+        options = ["{0}[{0} > 1]", "np.flatnonzero({0} > 1)", "{0}[np.any({0} > 1, axis=tuple(range(1, {0}.ndim)))]"]
+        chosen = self.choice(options)
+        self.add(f"np.concatenate([({chosen} * 2).ravel()[::-1], {{0}}.ravel()])[np.arange({{0}}.size, like={{0}})]", x)
 
     def view(self):
         x = self.pick_array()
@@ -582,6 +687,9 @@ _STEPS = {
     Program.normalization: 2,
     Program.along_axis: 3,
     Program.matmul: 8,
+    Program.contraction: 2,
+    Program.windows: 2,
+    Program.selection: 1,
     Program.view: 14,
     Program.join: 5,
     Program.gather: 4,
@@ -590,3 +698,4 @@ _STEPS = {
     Program.while_loop: 2,
     Program.scan: 2,
 }
+_LAYERS = {Program.layer: 8, Program.attention: 3, Program.normalization: 1}
