@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ge.errors import ArgumentError, FormatError, ShapeError
-from ge.graph.dims import Dim, Symbol
+from ge.graph.dims import RESERVED, Dim, Symbol
 from ge.graph.dtypes import DType
 from ge.graph.ir import TensorType
 from ge.options import Options
-
-_RESERVED = ("@", "$", "?", "#")  # the compiler's own symbols start with these
 
 
 class Input(NamedTuple):
@@ -36,7 +34,7 @@ def settled_types(inputs: Sequence[Input], options: Options) -> dict[str, Tensor
 
     def symbol(key: object, name: str) -> Symbol:
         if key not in symbols:
-            while name.startswith(_RESERVED) or (name != key and name in taken):
+            while name.startswith(RESERVED) or (name != key and name in taken):
                 name = f"_{name}"
             taken.add(name)
             symbols[key] = Symbol(name)

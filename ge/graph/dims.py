@@ -19,6 +19,8 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 
+RESERVED = ("@", "$", "?", "#")  # the compiler's own symbols start with these
+
 _SUBJECT = "a symbolic size"
 _PROOF_DEPTH = 10
 _CACHED = 1 << 14  # results of each operation; a model's layers ask the same questions over and over

@@ -104,6 +104,7 @@ class Guard(NamedTuple):
     claim: str
     source: Source | None
     error: type[GEError]
+    is_implied: bool | None = None  # whether applying the graph's ops makes it. Saving works that out.
 
     def holds(self, sizes: Mapping[str, int]) -> bool:
         return dims.evaluate(self.margin, sizes) >= 0

@@ -57,6 +57,8 @@ def split(contents: Array, name: str) -> Sections:
         raise FormatError(
             f"{name} has format version {version}, which is newer than this release's {VERSION}", "Upgrade ge."
         )
+    if version < 1:
+        raise FormatError(f"{name} is corrupt: it has format version {version}", _RESTORE)
     sizes, checksums = numbers[:3], numbers[3:]
     if (expected := HEADER_BYTES + sum(sizes)) != contents.size:
         fault = "truncated" if contents.size < expected else "corrupt"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import zlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +14,12 @@ import numpy as np
 
 from ge.codegen.custom_code import Code, Portable
 from ge.device.program import Program, Raised, Raises
-from ge.errors import FormatError, GEError, Source, UnsupportedError
+from ge.errors import FormatError, GEError, ModelFileError, UnsupportedError
 from ge.graph.constants import Array, content_key, freeze
 from ge.graph.dtypes import U8
 from ge.graph.ir import Graph
 from ge.log import log
-from ge.model import container, files, graph_form, program_form
+from ge.model import container, files, graph_form, manifest, program_form
 from ge.model.arrays import FOLDER, ArrayReader, ArrayWriter, Json
 from ge.model.weights import Packer, Weight
 from ge.options import Options
@@ -46,9 +47,14 @@ def to_bytes(model: Compiled) -> bytes:
 
 
 def _pieces(models: Sequence[Compiled], is_bundle: bool, arrays: ArrayWriter) -> container.Pieces:
-    manifest = {"kind": "bundle" if is_bundle else "model", "models": [_durable(model, arrays) for model in models]}
+    durable = _dump({"kind": "bundle" if is_bundle else "model", "models": [_durable(m, arrays) for m in models]})
     programs = [program_form.encode(model.program, arrays, model.options.external_weight) for model in models]
-    return container.join(arrays.pieces, _dump(manifest), _dump(program_form.tag() | {"programs": programs}))
+    return container.join(arrays.pieces, durable, _dump(_cache_tag(durable) | {"programs": programs}))
+
+
+def _cache_tag(durable: bytes) -> Json:
+    """Code is never run under a manifest that was edited since, whose inputs it may not fit."""
+    return program_form.tag() | {"manifest": zlib.crc32(durable)}
 
 
 def _dump(form: Json) -> bytes:
@@ -84,7 +90,7 @@ def _encode_code(portable: Portable, arrays: ArrayWriter) -> Json:
 
 def _decode_code(form: Json, arrays: ArrayReader) -> Code:
     cases = tuple(
-        Raised(graph_form.decode_error(error), text, at and Source(*at)) for error, text, at in form["raises"]
+        Raised(graph_form.decode_error(error), text, graph_form.decode_source(at)) for error, text, at in form["raises"]
     )
     portable = Portable(arrays.get(form["bitcode"]).tobytes(), Raises(form["op"], cases))
     return Code(form["op"], lambda: portable)
@@ -93,15 +99,25 @@ def _decode_code(form: Json, arrays: ArrayReader) -> Code:
 @contextlib.contextmanager
 def _understanding(name: str) -> Iterator[None]:
     """A file with the right checksums may still have been written wrongly."""
+
+    def malformed(cause: str) -> FormatError:
+        return FormatError(f"{name} is malformed: {cause}", "Convert it again.")
+
     try:
         yield
     except UnsupportedError as error:
         error.subject = name
         raise
-    except GEError:
+    except (MemoryError, ModelFileError):
         raise
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise FormatError(f"{name} is malformed ({type(error).__name__}: {error})", "Convert it again.") from error
+    except GEError as error:
+        if isinstance(error, FormatError) and name in error.cause:
+            raise
+        raise malformed(f"{error.subject}: {error.cause}".removeprefix(": ")) from error
+    except RecursionError:
+        raise malformed("its manifest is nested too deeply") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise malformed(str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}") from error
 
 
 class Stored:
@@ -119,7 +135,10 @@ class Stored:
         """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
         with _understanding(self._name):
             stated = graph_form.decode(self._form, [freeze(weight.unpacked()) for weight in self._weights], self._code)
-            return graph_form.reapply(stated) if sizes is None else graph_form.variant(stated, sizes)
+            if sizes is None:
+                graph_form.check_outputs(stated, graph := graph_form.reapply(stated))
+                return graph
+        return graph_form.variant(stated, sizes)  # whose errors are the fault of the sizes
 
 
 class File:
@@ -127,13 +146,14 @@ class File:
 
     def __init__(self, contents: Array, name: str, beside: Path | None) -> None:
         self.name = name
-        data, manifest, self._cache = container.split(contents, name)
+        data, durable, self._cache = container.split(contents, name)
+        self._durable = durable.tobytes()
         self._arrays = ArrayReader(data, name, beside)
         with _understanding(name):
-            form = json.loads(manifest.tobytes())
-            self.is_bundle: bool = {"model": False, "bundle": True}[form["kind"]]
-            self._forms = list(form["models"])
-            if not self.is_bundle and len(self._forms) != 1:
+            manifest.check(form := json.loads(self._durable))
+            self.is_bundle: bool = form["kind"] == "bundle"
+            self._forms = form["models"]
+            if not self._forms or (not self.is_bundle and len(self._forms) > 1):
                 raise ValueError(f"it lists {len(self._forms)} models")
 
     @classmethod
@@ -162,7 +182,7 @@ class File:
 
     def _programs(self) -> list[Any] | None:
         cache = json.loads(self._cache.tobytes() or "{}")
-        if changed := [key for key, value in program_form.tag().items() if cache.get(key) != value]:
+        if changed := [key for key, value in _cache_tag(self._durable).items() if cache.get(key) != value]:
             log.info("recompiling %s, whose code is for another %s", self.name, " and ".join(changed))
             return None
         return cache["programs"]

@@ -17,7 +17,7 @@ from ge.model.arrays import DTYPES, ArrayReader, ArrayWriter, Contents, Json, ra
 Step = tuple[str, Any]
 
 # These are part of the format: a step never changes its meaning.
-_STEPS: Mapping[str, Callable[[Array, Any], Array]] = {
+STEPS: Mapping[str, Callable[[Array, Any], Array]] = {
     "reshape": np.reshape,
     "transpose": np.transpose,
     "crop": lambda array, shape: array[tuple(map(slice, shape))],
@@ -40,7 +40,7 @@ class Weight:
         array = self.stored
         with np.errstate(all="ignore"):
             for name, argument in self.steps:
-                array = _STEPS[name](array, argument)
+                array = STEPS[name](array, argument)
         if (array.dtype, array.shape) != (self.dtype, self.shape):
             raise ValueError(f"a weight unpacks to {array.dtype}{array.shape}, not {self.dtype}{self.shape}")
         return array

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, cast
 
 from ge.device import soc
+from ge.errors import UnsupportedError
 from ge.graph.dtypes import DType
 from ge.options import flags
 from ge.options.aipp import Aipp
@@ -109,8 +110,10 @@ class Options:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Options:
+        if unknown := [name for name in stored if name not in FLAGS]:
+            raise UnsupportedError(f"it has the option {unknown[0]}, which this release lacks", "Upgrade ge.")
         # A stored model must not make its reader open other files.
-        if named := [name for name in stored if flags.find(name).form == "FILE" and isinstance(stored[name], str)]:
+        if named := [name for name in stored if FLAGS[name].form == "FILE" and isinstance(stored[name], str)]:
             raise OptionError(f"the stored option {named[0]} names a file", "Convert the model again.")
         return cls.parse(stored)
 
