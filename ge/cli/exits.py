@@ -1,9 +1,16 @@
-"""How the commands end when they are cut short."""
+"""How the commands go on where standard output is narrow, and end when they are cut short."""
 
+import io
 import os
 import sys
 
 INTERRUPTED = 130  # as a shell reports Ctrl-C
+
+
+def escape_output() -> None:
+    """A path or a name need not fit the terminal's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def discard_output() -> None:

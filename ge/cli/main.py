@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
+    exits.escape_output()
     options = _parser().parse_args(arguments)
     try:
         status = options.run(options)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.errors import ArgumentError, FormatError, OutOfMemoryError, ShapeError
+from ge.errors import ArgumentError, FormatError, GEError, OutOfMemoryError, ShapeError
 from ge.graph import dtypes
 from ge.graph.constants import Array
 from ge.graph.ir import TensorType
@@ -148,7 +146,9 @@ def _read(path: Path, spec: TensorSpec, position: int, may_be_part: bool) -> Arr
             if not isinstance(array, np.ndarray):
                 held = array.files
                 array = next((array[key] for key in (spec.name, f"arr_{position}") if key in held), None)
-    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error):
+    except GEError:
+        raise
+    except Exception:  # NumPy lets through the errors of tokenize, ast, zipfile and each decompressor
         raise FormatError(f"{path} is damaged, or is not a NumPy file of numbers", "Write it with np.save.") from None
     if not isinstance(array, np.ndarray):
         raise ArgumentError(f"{path} has no array {spec.name!r}", f"It holds: {', '.join(held)}.")

@@ -64,7 +64,8 @@ def build(files: Sequence[str]) -> Wheel:
     def place(file: str) -> str:
         """Files keep their relative places, so that they can still import each other."""
         top = next(folder for folder in reversed(PurePath(file).parents) if folder in folders)
-        return f"_plugins/{folders.index(top)}/{PurePath(file).relative_to(top).as_posix()}"
+        name = os.fsencode(PurePath(file).relative_to(top)).decode(errors="backslashreplace")  # a wheel's are UTF-8
+        return f"_plugins/{folders.index(top)}/" + name.replace("\\", "_")
 
     package = {
         "__init__.py": _MODULE.format(files=list(map(place, files))).encode(),

@@ -111,7 +111,7 @@ def _understanding(name: str) -> Iterator[None]:
     except (MemoryError, ModelFileError):
         raise
     except GEError as error:
-        if isinstance(error, FormatError) and name in error.cause:
+        if isinstance(error, FormatError) and name in error.cause:  # as for an external weight that has changed
             raise
         raise malformed(f"{error.subject}: {error.cause}".removeprefix(": ")) from error
     except RecursionError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ge.device.program import Packing, Program
+from ge.errors import FormatError
 from ge.graph.constants import Array
 from ge.graph.dtypes import U8, DType
 from ge.model.arrays import DTYPES, ArrayReader, ArrayWriter, Contents, Json, raw
@@ -38,12 +40,12 @@ class Weight:
 
     def unpacked(self) -> Array:
         array = self.stored
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), contextlib.suppress(IndexError, ValueError):
             for name, argument in self.steps:
                 array = STEPS[name](array, argument)
-        if (array.dtype, array.shape) != (self.dtype, self.shape):
-            raise ValueError(f"a weight unpacks to {array.dtype}{array.shape}, not {self.dtype}{self.shape}")
-        return array
+            if (array.dtype, array.shape) == (self.dtype, self.shape):
+                return array
+        raise FormatError(f"the steps of a weight do not give {self.dtype}{list(self.shape)}", "Convert it again.")
 
     def to_json(self, arrays: ArrayWriter, external: bool) -> Json:
         stored = arrays.add(self.stored, external)

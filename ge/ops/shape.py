@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from ge import limits
 from ge.errors import AxisError, ShapeError
 from ge.graph import dims
 from ge.graph.dims import Dim
@@ -190,11 +191,13 @@ def Unpack(x: Tensor, *, num: int, axis: int = 0) -> list[Tensor]:
     """The `num` slices of `x` along `axis`, each without that axis."""
     axis = guards.normalize_axis(axis, x.ndim)
     guards.require_equal(x.dims[axis], num, f"num is {num}, but axis {axis} has size {x.dims[axis]}", "Pass that size.")
+    limits.PIECES.check(num, "the result")
     return [views.pick(x, [axis], position) for position in range(num)]
 
 
 def _split(x: Tensor, split_dim: Dim, num_split: int, size_splits: Sequence[Dim] | None = None) -> list[Tensor]:
     checks.positive("num_split", num_split)
+    limits.PIECES.check(num_split, "the result")
     axis = guards.normalize_axis(split_dim, x.ndim)
     total = x.dims[axis]
     if size_splits is None:

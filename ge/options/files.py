@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import codecs
+import json
 import os
+import re
 import unicodedata
-from pathlib import Path
+from typing import Any
 
+from ge import limits
 from ge.errors import FormatError, MissingFileError, ModelFileError
 
-_MAX_BYTES = 1 << 20
+# Strings come first, since they may hold what looks like a comment.
+_COMMENT = re.compile(r'("[^"\n]*"?)|(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 def _decode(data: bytes) -> str:
@@ -26,14 +30,30 @@ def _decode(data: bytes) -> str:
 def read_text(path: str | os.PathLike[str], kind: str) -> str:
     """The text of a configuration file in any usual encoding, with its lines ended by line feeds."""
     try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(limits.CONFIG_BYTES.most + 1)
     except FileNotFoundError:
         raise MissingFileError(f"the {kind} {path} does not exist", "Check the path.") from None
     except OSError as error:
         raise ModelFileError(f"the {kind} {path} cannot be read: {error.strerror}", "Check the path.") from None
-    if len(data) > _MAX_BYTES:
-        raise FormatError(f"{path} is too large to be the {kind}", "Check the path.")
+    limits.CONFIG_BYTES.check(len(data), f"the {kind} {path}")
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
     # Normalising turns no-break spaces, and the full-width colons and digits of a Chinese keyboard, into ASCII.
     return unicodedata.normalize("NFKC", text).replace("\ufeff", "").rstrip("\x1a")
+
+
+def without_comments(text: str) -> str:
+    """Every line keeps its number."""
+    return _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+
+
+def parse_json(text: str, path: str | os.PathLike[str]) -> Any:
+    """JSON as people edit it: with comments, and with the comma that deleting a last entry leaves behind."""
+    try:
+        parsed = json.loads(re.sub(r",(?=\s*[}\]])", "", without_comments(text)))
+    except json.JSONDecodeError as error:
+        raise FormatError(f"{path}, line {error.lineno}: {error.msg}", "Correct the JSON.") from None
+    except RecursionError:
+        raise limits.DATA_NESTING.refusal(str(path)) from None
+    limits.check_nesting(parsed, str(path))
+    return parsed

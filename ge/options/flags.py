@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ge import limits
 from ge.device import soc
 from ge.errors import ArgumentError, DTypeError, GEError, UnsupportedError
 from ge.options import precision, values
@@ -43,17 +44,18 @@ class Flag:
 
     def parse(self, given: Any) -> Any:
         """The value of this flag, or an error that says what it should look like."""
+        limits.check_nesting(given, self.name)
         spelling = given if isinstance(given, str | int) else None
         if remedy := self.refused.get(str(spelling).strip().lower()):
             raise UnsupportedError(f"{self.name}={given} is not supported", remedy)
         try:
             value = self.read(given)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             if isinstance(error, OptionError):
                 raise OptionError(f"{self.name}: {error.cause}", error.remedy, error.code) from None
             if isinstance(error, GEError) and not isinstance(error, DTypeError):
                 raise
-            raise OptionError(f"{self.name}={given!r} is not valid", f"Write {self.form}.", self.code) from None
+            raise OptionError(f"{self.name}={given!r:.200} is not valid", f"Write {self.form}.", self.code) from None
         if self.role is Role.REFUSED and value:
             raise UnsupportedError(f"{self.name} is not supported", self.help)
         return value

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import enum
-import json
 import os
+import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ge.device import soc
-from ge.errors import FormatError, UnsupportedError
+from ge.errors import UnsupportedError
 from ge.graph.dtypes import BF16, F16, DType
-from ge.options.files import read_text
+from ge.options.files import parse_json, read_text
 from ge.options.values import OptionError
 
 TYPE_PREFIX = "OpType::"
@@ -81,7 +82,7 @@ def chosen_mode(read: Mapping[str, Any]) -> str:
 def kept_nodes(given: Any) -> tuple[str, ...]:
     """From the path of a file with a node's name or `OpType::Pow` on each line, or from a list of the same."""
     if isinstance(given, str | os.PathLike):
-        given = [line for line in read_text(given, "keep_dtype file").split("\n") if not line.lstrip().startswith("#")]
+        given = re.sub(r"(?<!\S)#.*", "", read_text(given, "keep_dtype file")).split("\n")  # a name may hold a #
 
     def tidied(entry: str) -> str:
         prefix, separator, op_type = (part.strip() for part in str.partition(entry, "::"))
@@ -93,16 +94,13 @@ def kept_nodes(given: Any) -> tuple[str, ...]:
 def mixlist(given: Any) -> Mixlist:
     """From the path of a JSON file such as {"black-list": {"to-add": ["Add"]}}, or from the same as a dict."""
     if not isinstance(given, Mapping):
-        try:
-            given = json.loads(read_text(path := given, "mixlist file"))
-        except json.JSONDecodeError as error:
-            raise FormatError(f"{path}, line {error.lineno}: {error.msg}", "Correct the JSON.") from None
+        given = parse_json(read_text(given, "mixlist file"), given)
     lists = {
         name: {edit: _op_types(types) for edit, types in _section(edits, "to-add", "to-remove").items()}
         for name, edits in _section(given, "black-list", "white-list", "gray-list").items()
     }
-    added = [op_type for edits in lists.values() for op_type in edits.get("to-add", ())]
-    if twice := [op_type for op_type in added if added.count(op_type) > 1]:
+    added = Counter(op_type for edits in lists.values() for op_type in edits.get("to-add", ()))
+    if twice := [op_type for op_type, count in added.items() if count > 1]:
         raise OptionError(f"{twice[0]} is added to two lists", "Add it to one.")
     return lists
 
@@ -110,7 +108,7 @@ def mixlist(given: Any) -> Mixlist:
 def _section(given: Any, *keys: str) -> dict[str, Any]:
     remedy = f"Write an object with the keys {' or '.join(keys)}."
     if not isinstance(given, Mapping):
-        raise OptionError(f"{given!r} is not an object", remedy)
+        raise OptionError(f"{given!r:.80} is not an object", remedy)
     section = {key.strip().lower(): item for key, item in given.items()}
     if unknown := [key for key in section if key not in keys]:
         raise OptionError(f"there is no key {unknown[0]!r} here", remedy)
@@ -119,5 +117,5 @@ def _section(given: Any, *keys: str) -> dict[str, Any]:
 
 def _op_types(given: Any) -> tuple[str, ...]:
     if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
-        raise OptionError(f"{given!r} is not a list of op types", 'Write one such as ["Add", "Exp"].')
+        raise OptionError(f"{given!r:.80} is not a list of op types", 'Write one such as ["Add", "Exp"].')
     return tuple(dict.fromkeys(item.strip() for item in given))

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ge.errors import FormatError
 from ge.options import values
-from ge.options.files import read_text
+from ge.options.files import parse_json, read_text, without_comments
 
 
 @dataclass(frozen=True)
@@ -35,18 +33,14 @@ def _json_entries(tree: Any) -> Iterator[tuple[str, Any]]:
 
 def _file_entries(path: Any) -> Iterator[tuple[str, str, Any]]:
     """Where each setting stands, the name of its pass, and the setting."""
-    lines = [line.partition("#")[0].partition("//")[0] for line in read_text(path, "fusion switch file").split("\n")]
-    text = re.sub(r",(?=\s*})", "", "\n".join(lines))  # deleting the last entry leaves a comma behind
-    if not text.lstrip().startswith("{"):
-        for number, line in enumerate(lines, 1):
-            name, _, setting = (part.strip().strip("\"'") for part in line.partition(":"))
-            if name or setting:
-                yield f"{path}, line {number}", name, setting
+    text = without_comments(read_text(path, "fusion switch file"))
+    if text.lstrip().startswith("{"):
+        yield from ((str(path), *entry) for entry in _json_entries(parse_json(text, path)))
         return
-    try:
-        yield from ((str(path), *entry) for entry in _json_entries(json.loads(text)))
-    except json.JSONDecodeError as error:
-        raise FormatError(f"{path}, line {error.lineno}: {error.msg}", "Correct the JSON.") from None
+    for number, line in enumerate(text.split("\n"), 1):
+        name, _, setting = (part.strip().strip("\"'") for part in line.partition(":"))
+        if name or setting:
+            yield f"{path}, line {number}", name, setting
 
 
 def pass_switches(given: Any) -> PassSwitches:
@@ -59,6 +53,6 @@ def pass_switches(given: Any) -> PassSwitches:
             settings[name.strip()] = values.switch(setting)
         except KeyError:
             raise FormatError(
-                f"{place}: {name!r} is set neither on nor off", "Write PassName:on or PassName:off."
+                f"{place}: {name!r:.80} is set neither on nor off", "Write PassName:on or PassName:off."
             ) from None
     return PassSwitches(settings)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ge import limits
 from ge.errors import ArgumentError
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
@@ -93,6 +94,7 @@ def shapes(given: Any) -> dict[str, Axes]:
         if isinstance(sizes, str):
             sizes = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", sizes)
         axes = tuple(map(_axis, _items(sizes, ",")))
+        limits.RANK.check(len(axes), f"the shape of input {name}")
         if result.setdefault(str.strip(name), axes) != axes:
             raise OptionError(f"input {name} is given two shapes", "Name each input once.")
     return result

@@ -12,6 +12,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from ge import limits
 from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
 from ge.extras import require
 from ge.graph.constants import Array
@@ -72,8 +73,9 @@ class Checkpoint:
         return path
 
     def text(self, name: str) -> str:
+        contents = files.read(self.path(name)).tobytes()
         try:
-            return files.read(self.path(name)).tobytes().decode("utf-8-sig")
+            return contents.decode(json.detect_encoding(contents))
         except UnicodeDecodeError as error:
             raise FormatError(f"{name} of {self.name} is not UTF-8: {error}", _FETCH_AGAIN) from None
 
@@ -106,8 +108,11 @@ def _is_file_name(name: Any) -> bool:
 def _object(text: str | bytes, subject: str) -> dict[str, Any]:
     try:
         parsed = json.loads(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise limits.DATA_NESTING.refusal(subject) from None
+    except ValueError as error:
         raise FormatError(f"{subject} is not valid JSON: {error}", _FETCH_AGAIN) from None
+    limits.check_nesting(parsed, subject)
     if not isinstance(parsed, dict):
         raise FormatError(f"{subject} is not a JSON object", _FETCH_AGAIN)
     return parsed
@@ -119,6 +124,7 @@ def read_safetensors(path: Path) -> dict[str, Array]:
     start = 8 + int.from_bytes(contents[:8].tobytes(), "little")
     if start > contents.size:
         raise FormatError(f"{path} is cut short, or is not a safetensors file", _FETCH_AGAIN)
+    limits.HEADER_BYTES.check(start - 8, f"the header of {path}")
     header = _object(contents[8:start].tobytes(), f"the header of {path}")
     header.pop("__metadata__", None)
     return {name: _tensor(entry, contents[start:], f"the tensor {name} in {path}") for name, entry in header.items()}
@@ -129,6 +135,8 @@ def _tensor(entry: Any, data: Array, subject: str) -> Array:
         kind, shape, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
         dtype = _DTYPES.get(kind)
         if dtype is not None:
+            if len(shape) > limits.RANK.most or not all(type(size) is int and size >= 0 for size in shape):
+                raise ValueError
             if not 0 <= begin <= end <= data.size or end - begin != math.prod(shape) * dtype.itemsize:
                 raise ValueError
             # Early writers did not pad the header. Only their tensors can be misaligned, and are copied.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from ge import limits
 from ge.errors import FormatError
 from ge.graph.constants import Array
 from ge.zoo.rope import Rope, read_rope
@@ -37,6 +38,7 @@ def read_config(config: Settings) -> Config:
     width, heads = config.count("hidden_size"), config.count("num_attention_heads")
     key_heads = config.count("num_key_value_heads", heads)
     head_size = config.count("head_dim", 128 if family == "qwen3" else width // heads)
+    limits.HEAD_SIZE.check(head_size, f"a head in {config.source}")
     if heads % key_heads:
         raise config.invalid("num_key_value_heads", f"a divisor of num_attention_heads, {heads}")
     if head_size % 2:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from ge.errors import FormatError, UnsupportedError
+
+_LARGEST = 1e38  # so that a number fits a float32, and a product of a few is finite
 
 
 class Settings:
@@ -24,7 +25,7 @@ class Settings:
 
     def number(self, key: str, default: float | None = None) -> float:
         value: Any = self.values.get(key, default)
-        if type(value) not in (int, float) or not 0 < value < math.inf:
+        if type(value) not in (int, float) or not 1 / _LARGEST < value < _LARGEST:
             raise self.invalid(key, "a positive number")
         return float(value)
 

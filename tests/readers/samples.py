@@ -13,7 +13,8 @@ ONNX = [
     """control (float[n, 4] x, int64 trips, bool flag) => (y, rows, z) {
         y, rows = Loop<body = step (int64 i, bool go, float[n, 4] s) => (on, next, row) {
             on = Identity(go) next = Add(s, x) row = ReduceMax<keepdims = 0>(s) }>(trips, flag, x)
-        z = If<then_branch = a () => (p) { p = local.Twice<scale = 2.0>(x) }, else_branch = b () => (q) { q = Neg(x) }>(flag)
+        z = If<then_branch = a () => (p) { p = local.Twice<scale = 2.0>(x) },
+               else_branch = b () => (q) { q = Neg(x) }>(flag)
     }
     <domain: "local", opset_import: ["": 18]>
     Twice <scale> (p) => (q) { c = Constant<value_float: float = @scale>() q = Mul(p, c) }""",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import io
 import sys
 import traceback
 from collections.abc import Sequence
@@ -75,8 +74,7 @@ def _report(arguments: Sequence[str]) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not fit the terminal's encoding
+    exits.escape_output()
     if arguments is None:  # the process is ours
         gc.set_threshold(_YOUNG_OBJECTS)
     try:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ge import limits
 from ge.errors import BoundsError
 from ge.es_api import es_all as es
 from ge.frontends import sizes
@@ -64,6 +65,7 @@ def split(node: Node, x: Tensor, lengths: Tensor | None = None) -> Tensors:
     else:
         part, whole = 1 if lengths is None else number(lengths), sizes.fixed(x.shape[axis])
         checks.positive("split", part)
+        limits.PIECES.check(-(-whole // part), "the sequence")
         parts = [min(part, whole - start) for start in range(0, whole, part)]
     return es.SplitV(x, parts, axis, num_split=len(parts)) if parts else []
 

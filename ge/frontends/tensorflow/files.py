@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -66,7 +67,7 @@ def _parsed(data: formats.Contents) -> Any:
     except DecodeError:
         pass
     try:
-        return text_format.Parse(str(data, "utf-8-sig"), GraphDef(), allow_unknown_field=True)
+        return text_format.Parse(str(data, json.detect_encoding(data[:4])), GraphDef(), allow_unknown_field=True)
     except (text_format.ParseError, ValueError, RecursionError):
         return None
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ge import limits
 from ge.errors import ArgumentError, FormatError
 from ge.frontends.inputs import Input
 from ge.frontends.tensorflow.dataflow import Dataflow
@@ -41,7 +42,8 @@ def outputs(graph: FrozenGraph, flow: Dataflow, out_nodes: Sequence[str]) -> dic
 def _output_count(node: Node) -> int:
     if node.op in ("Split", "SplitV", "Unpack"):
         count = node.attributes.get("num_split", node.attributes.get("num"))
-        return count if isinstance(count, int) else 1
+        limits.PIECES.check(count := count if isinstance(count, int) else 1, f"the result of node {node.name}")
+        return count
     types = node.attributes.get("T" if node.op == "IdentityN" else "Tout")
     return len(types) if type(types) is tuple else 2 if node.op in ("TopKV2", "Unique") else 1
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ge import limits
 from ge.errors import FormatError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.precision import converted
@@ -36,6 +37,8 @@ def _find(table: Array, keys: Any) -> Tensor:
 def _grams(node: Node) -> dict[tuple[int, ...], tuple[int, float]]:
     """The n-grams that are counted, with the column and the weight of each."""
     pool, columns = node["pool_int64s"], node["ngram_indexes"]
+    if not all(0 <= start <= len(pool) for start in node["ngram_counts"]):
+        raise FormatError(f"ngram_counts must be positions in the pool of {len(pool)}")
     spans = enumerate(itertools.pairwise([*node["ngram_counts"], len(pool)]), 1)
     grams = [pool[at : at + length] for length, (start, end) in spans for at in range(start, end, length)]
     weights = (node["mode"] != "TF" and node.get("weights")) or [1.0] * len(columns)
@@ -57,6 +60,7 @@ def tf_idf_vectorizer(node: Node, x: Tensor) -> Tensor:
     numbers = {token: number for number, token in enumerate(tokens.tolist())}
     rows = _find(tokens, converted(x if x.ndim == 2 else x.reshape(1, x.size), I64))
     counts = es.Fill([rows.shape[0], width + 1], np.float32(0))  # the last column takes whatever is not counted
+    limits.PIECES.check(node["max_skip_count"] + 1, "the search for skipped n-grams")
     states = [es.ZerosLike(rows)] * (node["max_skip_count"] + 1)
     parents: dict[tuple[int, ...], int] = {(): 0}
     for depth in range(max(map(len, grams), default=0)):
