@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
+from ge import limits
 from ge.errors import ArgumentError, DTypeError, ShapeError
 from ge.graph import dtypes
 from ge.graph.dims import Dim
 from ge.graph.dtypes import DType, short_name
-from ge.graph.index_maps import MAX_RANK
 from ge.ops import guards
 from ge.ops import primitives as p
 from ge.ops.tensor import Tensor
@@ -56,8 +56,7 @@ def static(name: str, size: Dim) -> int:
 
 
 def rank_fits(rank: int) -> None:
-    if rank > MAX_RANK:
-        raise ShapeError(f"the result would have {rank} axes", f"Use at most {MAX_RANK}.")
+    limits.RANK.check(rank, f"the result, of {rank} axes,")
 
 
 def shape(name: str, entries: Sequence[Dim]) -> None:
