@@ -15,7 +15,8 @@ from ge.frontends.choice import open_model
 from ge.graph import dims, dtypes
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, TensorType
-from ge.graph.signature import bind_sizes, check_input_names
+from ge.graph.signature import bind_sizes
+from ge.model.model import input_arrays
 from ge.ops.interpreter import interpret
 from ge.ops.scope import suspended
 from ge.options import Options
@@ -70,7 +71,7 @@ def compare_pass(
     with suspended():
         chosen = _registration(fusion_pass)
         graph, inputs = _graph_and_inputs(source, inputs)
-        arrays = _random_inputs(graph) if inputs is None else _given_inputs(graph, inputs)
+        arrays = _random_inputs(graph) if inputs is None else input_arrays(graph, inputs)
         sizes = bind_sizes([(value.node.name, value.type) for value in graph.inputs], [x.shape for x in arrays])
         guards = [guard for guard in graph.guards if all(s.name in sizes for s in dims.symbols(guard.margin))]
         if graph.rebuild and not all(guard.holds(sizes) for guard in guards):
@@ -107,17 +108,6 @@ def _graph_and_inputs(source: Any, inputs: Any) -> tuple[Graph, Any]:
         leaves = {item.name: leaf for item, leaf in zip(call.inputs(), call.leaves, strict=True)}
         return graph, [leaves[value.node.name] for value in graph.inputs]
     return open_model(source, {}, "compare_pass")[0].graph(), inputs
-
-
-def _given_inputs(graph: Graph, inputs: Any) -> list[Array]:
-    names = [value.node.name for value in graph.inputs]
-    if isinstance(inputs, Mapping):
-        check_input_names(graph, inputs)
-        inputs = [inputs[name] for name in names if name in inputs]
-    if not isinstance(inputs, list | tuple) or len(inputs) != len(names):
-        raise ArgumentError(f"{graph.name} takes {len(names)} arrays", f"Pass a dict or a list of: {', '.join(names)}.")
-    pairs = zip(inputs, graph.inputs, strict=True)
-    return [np.asarray(x, None if hasattr(x, "dtype") else value.type.dtype) for x, value in pairs]
 
 
 def _random_inputs(graph: Graph) -> list[Array]:

@@ -11,6 +11,15 @@ from ge.cli import chat, compare, demo, exits, gen_es, inspect, profile, run, tr
 from ge.errors import GEError
 
 _UNREAD = 141  # as a shell reports a closed pipe
+_COMMANDS = {
+    "run": (run, "run an .om file on this CPU, and time it"),
+    "inspect": (inspect, "show a model's inputs, outputs, options, ops, tasks and memory"),
+    "profile": (profile, "show where a model's time and memory go, here, as a page and as a trace for Perfetto"),
+    "compare": (compare, "run a model in two precisions, and show each layer's error and the first overflow"),
+    "chat": (chat, "talk to a Llama, Qwen2 or Qwen3 model, given as a Hugging Face name or a folder"),
+    "gen-es": (gen_es, "build a wheel, imported as es_all, of ge's ops and your custom ones"),
+    "triton": (triton, "write a model repository for Triton Inference Server, or serve one"),
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -19,20 +28,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     summary = "compile and run a built-in model, check it against NumPy, and show its report"
     commands.add_parser("demo", help=summary, description=summary).set_defaults(run=lambda _: demo.run())
-    summary = "run an .om file on this CPU, and time it"
-    run.add_arguments(commands.add_parser("run", help=summary, description=summary, allow_abbrev=False))
-    summary = "show a model's inputs, outputs, options, ops, tasks and memory"
-    inspect.add_arguments(commands.add_parser("inspect", help=summary, description=summary))
-    summary = "show where a model's time and memory go, here, as a page and as a trace for Perfetto"
-    profile.add_arguments(commands.add_parser("profile", help=summary, description=summary))
-    summary = "run a model in two precisions, and show each layer's error and the first overflow"
-    compare.add_arguments(commands.add_parser("compare", help=summary, description=summary))
-    summary = "talk to a Llama, Qwen2 or Qwen3 model, given as a Hugging Face name or a folder"
-    chat.add_arguments(commands.add_parser("chat", help=summary, description=summary))
-    summary = "build a wheel, imported as es_all, of ge's ops and your custom ones"
-    gen_es.add_arguments(commands.add_parser("gen-es", help=summary, description=summary))
-    summary = "write a model repository for Triton Inference Server, or serve one"
-    triton.add_arguments(commands.add_parser("triton", help=summary, description=summary))
+    for name, (module, summary) in _COMMANDS.items():
+        # The flags of `run` are ais_bench's, several of which start alike.
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=name != "run"))
     return parser
 
 

@@ -47,6 +47,7 @@ _SECTIONS = {
     "irregular": "Host algorithms",
     "quantization": "Quantisation",
     "random": "Random numbers",
+    "rotary": "Rotary embeddings",
 }
 
 _MODULE_HEAD = '''\

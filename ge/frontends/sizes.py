@@ -16,6 +16,8 @@ from ge.ops.operands import ValueNeededError, as_tensor
 from ge.ops.scope import active
 from ge.ops.tensor import Tensor, expose
 
+OPEN_END = 2**63 - 1  # as the bound of a slice
+
 _SAME_ELEMENTS = ("Reshape", "Squeeze", "Unsqueeze", "ExpandDims", "Identity")
 _JOINS = ("ConcatD", "ConcatV2", "Pack")
 

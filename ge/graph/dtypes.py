@@ -58,6 +58,7 @@ class DataType(enum.IntEnum):
 
 
 _DTYPES = dict(zip(DataType, (F32, F16, I8, I32, U8, I16, U16, U32, I64, U64, F64, BOOL, BF16), strict=True))
+GE_NAMES = {dtype: member.name for member, dtype in _DTYPES.items()}
 _CANONICAL = {dtype: dtype for dtype in ALL}
 
 

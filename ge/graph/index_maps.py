@@ -24,6 +24,11 @@ LOOKUP = tuple(Symbol(f"${k}") for k in range(MAX_RANK))
 _NUMPY_CALLS = {"//": np.floor_divide, "%": np.remainder, "min": np.minimum, "max": np.maximum}
 
 
+def inverse(order: Sequence[int]) -> list[int]:
+    """The order of axes that undoes a transposition to `order`."""
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 def is_placeholder(symbol: Symbol) -> bool:
     return symbol.name.startswith(("@", "$"))
 

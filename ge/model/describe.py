@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph.dtypes import DataType, DType
+from ge.graph.dtypes import GE_NAMES, DType
 from ge.graph.ir import Graph, Node, TensorType, Value
 from ge.model.arrays import Json
 from ge.model.weights import Weight
 
 _MAX_SHOWN_ELEMENTS = 16  # of a constant
-_DATA_TYPES = {member.dtype: member.name for member in DataType}
 
 
 def to_json(graph: Graph) -> Json:
@@ -59,7 +58,7 @@ def _description(tensor_type: TensorType) -> Json:
     shape: Json = {"dim": [dim if isinstance(dim, int) else -1 for dim in tensor_type.shape]}
     if not tensor_type.is_static:
         shape["symbolic"] = list(map(str, tensor_type.shape))
-    return {"dtype": _DATA_TYPES[tensor_type.dtype], "shape": shape}
+    return {"dtype": GE_NAMES[tensor_type.dtype], "shape": shape}
 
 
 def _number(x: Any) -> Any:
@@ -87,7 +86,7 @@ def _attribute(attr: Any, titles: dict[Graph, str]) -> Json:
     if isinstance(attr, Graph):
         return {"g": titles[attr]}
     if isinstance(attr, np.dtype):
-        return {"dt": _DATA_TYPES[attr]}
+        return {"dt": GE_NAMES[attr]}
     if not isinstance(attr, int | float | np.generic):
         return {"s": str(attr)}
     return {"b" if isinstance(attr, bool) else "i" if isinstance(attr, int) else "f": _number(attr)}

@@ -19,8 +19,6 @@ from ge.ops import primitives as p
 from ge.ops.interpreter import lower
 from ge.passes.builtin import simplify
 
-_MOVES = ("view", "reshape")
-
 
 def device_form(graph: Graph) -> Graph:
     """`graph` is one of GE ops."""
@@ -39,7 +37,7 @@ def _narrow_dtype(node: Node) -> DType | None:
 
 
 def _dtype_on_chip(node: Node, declared: DType, narrow: DType | None) -> DType:
-    if node.type in _MOVES:
+    if node.type in p.MOVES:
         return node.inputs[0].type.dtype
     if narrow is None or node.type in p.OPAQUE or node.type == "Data":
         return declared
@@ -49,7 +47,7 @@ def _dtype_on_chip(node: Node, declared: DType, narrow: DType | None) -> DType:
 
 
 def _is_border(value: Value) -> bool:
-    while value.node.type in _MOVES:
+    while value.node.type in p.MOVES:
         value = value.node.inputs[0]
     return value.node.type == "Const" and value.type.size == 1
 

@@ -19,8 +19,8 @@ from ge.graph.ir import Graph
 # Writes a whole file, or none of it.
 Writer: TypeAlias = Callable[[Path, Iterable[bytes]], None]
 
-# The values of DUMP_GRAPH_LEVEL. A stage has one too, and is dumped at that level and below.
-EVERY_STAGE, MAIN_STAGES, LAST_STAGE = 1, 2, 3
+# The values of DUMP_GRAPH_LEVEL. A stage has one too, and is dumped at that level and below. Build always is.
+EVERY_STAGE, MAIN_STAGES = 1, 2
 
 _lock = locks.new()
 _graph_numbers, _file_numbers = itertools.count(), itertools.count()

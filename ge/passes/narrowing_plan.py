@@ -32,9 +32,8 @@ class Kind(enum.Enum):
 # An op has the kind of its module in `ge.ops`, unless it is named here too. Any other op is FIXED.
 _TABLE = {
     Kind.CUBE: "matrix convolution einsum attention",
-    Kind.PLAIN: """activations elementwise mathematics pooling resizing sampling sorting ArgMaxV2 ArgMin BNInfer Cummax
-        Cummin ReduceMax ReduceMin TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterMul
-        ApplyRotaryPosEmb RotaryMul""",
+    Kind.PLAIN: """activations elementwise mathematics pooling resizing rotary sampling sorting ArgMaxV2 ArgMin BNInfer
+        Cummax Cummin ReduceMax ReduceMin TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterMul""",
     Kind.DELICATE: """normalization reduction Cosh Exp Expm1 Log Log1p Pow Reciprocal Rsqrt Sinh Softplus Square
         SquaredDifference Tan""",
     Kind.MOVE: "creation indexing padding shape slicing Identity MaskedFill Select SelectV2",

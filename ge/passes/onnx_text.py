@@ -13,10 +13,9 @@ import onnx
 from google.protobuf import text_format
 from onnx import helper, numpy_helper
 
-from ge.graph.dtypes import DataType
+from ge.graph.dtypes import GE_NAMES
 from ge.graph.ir import Graph, Node, Value
 
-_DATA_TYPES = {member.dtype: member.name for member in DataType}
 _IR_VERSION, _OPSET = 8, 17
 
 
@@ -124,7 +123,7 @@ class _Exporter:
                 return numpy_helper.from_array(attr)
             return onnx.TensorProto(dims=attr.shape, data_type=helper.np_dtype_to_tensor_dtype(attr.dtype))
         if isinstance(attr, np.dtype):
-            return _DATA_TYPES[attr]
+            return GE_NAMES[attr]
         if isinstance(attr, float) or (isinstance(attr, int) and -(2**63) <= attr < 2**63):
             return attr
         return _text(getattr(attr, "__name__", attr))

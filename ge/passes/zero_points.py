@@ -23,7 +23,6 @@ from ge.passes import algebra, views
 from ge.passes.engine import Match, rewrite, rule
 from ge.passes.matching import Pattern
 
-_MOVES = ("view", "reshape")
 _MAX_DEPTH = 32  # of the nodes between the bytes and the product
 
 
@@ -39,14 +38,14 @@ def fits(values: Array, dtype: DType) -> bool:
     return np.iinfo(dtype).min <= values.min(initial=0) and values.max(initial=0) <= np.iinfo(dtype).max
 
 
-def _origin(value: Value, through: tuple[str, ...] = _MOVES) -> Value:
+def _origin(value: Value, through: tuple[str, ...] = p.MOVES) -> Value:
     while value.node.type in through:
         value = value.node.inputs[0]
     return value
 
 
 def _is_zero(x: Tensor) -> bool:
-    node = _origin(x.value, (*_MOVES, "cast")).node
+    node = _origin(x.value, (*p.MOVES, "cast")).node
     return node.type == "Const" and not node.attrs["value"].any()
 
 
@@ -59,7 +58,7 @@ def _quantized(x: Tensor, depth: int = _MAX_DEPTH) -> _Quantized | None:
         return _Quantized(operands[0], operands[0].dtype)
     if node.type == "concat" and depth:
         return _padded(operands, node.attrs["axis"], depth - 1)
-    inner = _quantized(operands[0], depth - 1) if depth and node.type in ("sub", *_MOVES) else None
+    inner = _quantized(operands[0], depth - 1) if depth and node.type in ("sub", *p.MOVES) else None
     if inner is None:
         return None
     values, kind, zero = inner
@@ -94,7 +93,7 @@ def _flipped(x: Tensor, depth: int = _MAX_DEPTH) -> Tensor:
     """Bytes with their top bit inverted, as the other kind. It is done before any view, which may repeat them."""
     node = x.value.node
     is_padding = node.type == "concat" and sum(_origin(value).type.size != 1 for value in node.inputs) == 1
-    if not depth or not (node.type in _MOVES or is_padding):
+    if not depth or not (node.type in p.MOVES or is_padding):
         return p.bitcast(p.bit_xor(x, 128 if x.dtype == U8 else -128), dtype=I8 if x.dtype == U8 else U8)
     operands = [_flipped(Tensor(x.scope, value), depth - 1) for value in node.inputs]
     return OPS[node.type](operands if is_padding else operands[0], **node.attrs)
@@ -116,7 +115,7 @@ def _unrepeated(x: Tensor, keep: int | None = None) -> Tensor:
 
 def _contents(value: Value) -> Array | None:
     node = value.node
-    if node.type not in _MOVES or has_symbols(node.attrs):
+    if node.type not in p.MOVES or has_symbols(node.attrs):
         return node.attrs["value"] if node.type == "Const" else None
     source = _contents(node.inputs[0])
     return None if source is None else OPS[node.type].evaluate([source], node.attrs, value.type)

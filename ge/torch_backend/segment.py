@@ -11,13 +11,14 @@ import torch
 from torch.fx import Node
 
 from ge import compiler
-from ge.frontends.torch.registry import inverse, permuted
+from ge.frontends.torch.registry import permuted
 from ge.frontends.torch.sizes import is_size, number_dtype, symbols_in
 from ge.frontends.torch.support import traced_sizes
 from ge.frontends.torch.tensors import as_array, as_torch, is_dense, memory_order
 from ge.frontends.torch.translation import Frame
 from ge.graph import dtypes
 from ge.graph.constants import Array, freeze
+from ge.graph.index_maps import inverse
 from ge.graph.ir import Graph
 from ge.model.model import Model
 from ge.ops.scope import Mode, Scope, suspended

@@ -13,6 +13,7 @@ from ge.frontends.casts import as_float, cast
 from ge.frontends.contents import ints
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.shapes import listed_axes
+from ge.frontends.sizes import OPEN_END
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops import checks, guards
@@ -20,13 +21,12 @@ from ge.ops.scope import active
 from ge.ops.tensor import Tensor, as_dim
 
 _FAR = 2**31 - 1  # exporters write this, or the greatest int64, for an open end
-_END = 2**63 - 1
 
 
 def _bound(entry: Any, size: Any) -> Any:
     """A bound that is plainly open is left so, which keeps the slice's symbolic length simple."""
     is_open = isinstance(entry, int) and abs(entry) >= _FAR and not isinstance(size, int)
-    return (_END if entry > 0 else -_END) if is_open else entry
+    return (OPEN_END if entry > 0 else -OPEN_END) if is_open else entry
 
 
 def _is_one_row(start: Any, end: Any, step: int, size: Dim) -> bool:
@@ -35,7 +35,7 @@ def _is_one_row(start: Any, end: Any, step: int, size: Dim) -> bool:
     Its length is then 1, which broadcasts, rather than min(size, 1).
     """
     given = dims.symbols(*(dim for value in active().root.inputs for dim in value.type.shape))
-    is_an_end = (as_dim(start), as_dim(end), step) in ((0, 1, 1), (-1, _END, 1))
+    is_an_end = (as_dim(start), as_dim(end), step) in ((0, 1, 1), (-1, OPEN_END, 1))
     return is_an_end and not isinstance(size, int) and size.symbols <= given and guards.hint(size) != 0
 
 

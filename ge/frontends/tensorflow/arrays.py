@@ -13,6 +13,7 @@ from ge.es_api import es_all as es
 from ge.frontends import sizes
 from ge.frontends.casts import cast
 from ge.frontends.contents import ints
+from ge.frontends.sizes import OPEN_END
 from ge.frontends.tensorflow.registry import table, translates
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
@@ -22,7 +23,6 @@ from ge.ops.tensor import Tensor, as_dim
 
 _SAME_NAMES = "ExpandDims OnesLike Pad ReverseV2 Split Transpose Unpack ZerosLike"
 _SCATTERS = "TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterUpdate"
-_END = 2**63 - 1
 
 
 def _random(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -126,10 +126,10 @@ def strided_slice(
         if shrink_axis_mask >> bit & 1:
             x = es.GatherV2(x, es.Reshape(start, [1]), axis, negative_index_support=True)
         else:
-            far = _END // 2 if step > 0 else -_END // 2
+            far = OPEN_END // 2 if step > 0 else -OPEN_END // 2
             start, stop = -far if begin_mask >> bit & 1 else start, far if end_mask >> bit & 1 else stop
             x = sizes.late_slice(x, axis, start, stop, step)
-        starts[bit], stops[bit], steps[bit] = 0, _END, 1
+        starts[bit], stops[bit], steps[bit] = 0, OPEN_END, 1
     masks = {"begin_mask": begin_mask, "end_mask": end_mask, "ellipsis_mask": ellipsis_mask}
     bounds = (begin, end, strides) if _is_known(begin, end) else (starts, stops, steps)
     return es.StridedSlice(x, *bounds, **masks, new_axis_mask=new_axis_mask, shrink_axis_mask=shrink_axis_mask)

@@ -13,13 +13,13 @@ from ge.frontends.torch.registry import (
     broadcast,
     cast,
     filled,
-    inverse,
     permuted,
     reshaped,
     translates,
 )
 from ge.graph import dims, dtypes
 from ge.graph.dims import Shape
+from ge.graph.index_maps import inverse
 from ge.ops import guards
 from ge.ops.tensor import Tensor
 

@@ -121,10 +121,6 @@ def permuted(x: Tensor, order: Sequence[int]) -> Tensor:
     return x if list(order) == list(range(x.ndim)) else es.Transpose(x, list(order))
 
 
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 def as_vector(x: Tensor) -> Tensor:
     """PyTorch lets a tensor of rank 0 stand for one that has an axis."""
     return x if x.ndim else es.Reshape(x, [1])

@@ -8,6 +8,7 @@ from typing import Any
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
+from ge.frontends.sizes import OPEN_END
 from ge.frontends.torch.registry import (
     Call,
     as_vector,
@@ -23,8 +24,6 @@ from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops import guards
 from ge.ops.tensor import Tensor
-
-_END = 2**63 - 1
 
 
 @translates("alias alias_copy clone detach detach_copy lift lift_fresh lift_fresh_copy _to_copy _lazy_clone")
@@ -113,9 +112,9 @@ def unbind(call: Call, x: Tensor, axis: int) -> list[Tensor]:
 
 @translates("slice.Tensor slice_copy.Tensor")
 def slice_(call: Call, x: Tensor, axis: int, start: Dim | None, end: Dim | None, step: Dim) -> Tensor:
-    if start in (0, None) and end in (_END, None) and step == 1:
+    if start in (0, None) and end in (OPEN_END, None) and step == 1:
         return x
-    return es.StridedSliceV2(x, [start or 0], [_END if end is None else end], [axis], [step])
+    return es.StridedSliceV2(x, [start or 0], [OPEN_END if end is None else end], [axis], [step])
 
 
 @translates("select.int select_copy.int")
@@ -125,13 +124,13 @@ def select(call: Call, x: Tensor, axis: int, index: Dim) -> Tensor:
 
 def _replaced(x: Tensor, update: Tensor, axis: int, span: tuple[Dim, Dim, Dim], shrinks: bool = False) -> Tensor:
     axis = guards.normalize_axis(axis, x.ndim)
-    begin, end, strides = [*[0] * axis, span[0]], [*[_END] * axis, span[1]], [*[1] * axis, span[2]]
+    begin, end, strides = [*[0] * axis, span[0]], [*[OPEN_END] * axis, span[1]], [*[1] * axis, span[2]]
     return es.StridedSliceUpdate(x, cast(update, x.dtype), begin, end, strides, shrink_axis_mask=shrinks << axis)
 
 
 @translates("slice_scatter")
 def slice_scatter(call: Call, x: Tensor, update: Tensor, axis: int, start: Any, end: Any, step: Dim) -> Tensor:
-    return _replaced(x, update, axis, (start or 0, _END if end is None else end, step))
+    return _replaced(x, update, axis, (start or 0, OPEN_END if end is None else end, step))
 
 
 @translates("select_scatter")

@@ -17,12 +17,13 @@ from torch.utils import _pytree as pytree
 from ge.errors import GEError, Source, UnsupportedError
 from ge.frontends.importing import site
 from ge.frontends.torch.decomposition import decomposed, is_in_place
-from ge.frontends.torch.registry import Call, cast, inverse, name_of, permuted, reshaped, translator_of
+from ge.frontends.torch.registry import Call, cast, name_of, permuted, reshaped, translator_of
 from ge.frontends.torch.sizes import SYMBOLIC, Symbols, lone_symbol, number_dtype
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of
 from ge.graph import dtypes
 from ge.graph.constants import Array
 from ge.graph.dims import Symbol
+from ge.graph.index_maps import inverse
 from ge.graph.ir import TensorType
 from ge.ops.operands import as_tensor
 from ge.ops.scope import active

@@ -126,10 +126,6 @@ def permuted(x: Tensor, order: Iterable[int]) -> Tensor:
     return x if order == sorted(order) else es.Transpose(x, order)
 
 
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 def moving(rank: int, sources: Iterable[int], destinations: Iterable[int]) -> list[int]:
     """The permutation that takes the axes `sources` to `destinations` and keeps the others in order."""
     moves = dict(zip(destinations, sources, strict=True))

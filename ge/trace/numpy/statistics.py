@@ -13,11 +13,12 @@ from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
+from ge.graph.index_maps import inverse
 from ge.ops import guards
 from ge.ops.promotion import as_array, as_mask, convert, stretch
 from ge.ops.tensor import Tensor
 from ge.trace.numpy import reductions
-from ge.trace.numpy.basics import filled, inexact, inverse, joined, moving, permuted, read_axes, reshaped, widen
+from ge.trace.numpy.basics import filled, inexact, joined, moving, permuted, read_axes, reshaped, widen
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
 from ge.trace.numpy.reductions import fold, masked, max_, min_, reduced_axes, reduced_shape, sum_
 

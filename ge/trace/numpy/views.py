@@ -13,12 +13,12 @@ from ge.es_api import es_all as es
 from ge.graph import dims
 from ge.graph.dims import Dim
 from ge.graph.dtypes import BOOL, as_dtype
+from ge.graph.index_maps import inverse
 from ge.ops import guards
 from ge.ops.promotion import as_array, stretch
 from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import (
     flat,
-    inverse,
     is_sequence,
     moving,
     permuted,
