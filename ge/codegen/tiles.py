@@ -115,7 +115,7 @@ class _Emitter:
         f, x, tile = self.f, self.x, self.tile
         with when(x.next_b_bytes > 0):
             steps = ceil_quotient(x.rows, tile.rows) * ceil_quotient(x.columns, tile.width) * x.segments * x.depth
-            self.pace.set(ceil_quotient(x.next_b_bytes * _UNROLL, steps.at_least(1)).at_most(ALIGNMENT))
+            self.pace.set(ceil_quotient(x.next_b_bytes * _UNROLL, (steps * self._fetches(tile)).at_least(1)).at_most(ALIGNMENT))
         # The widest that the columns more than nearly fill, and lower ones for the last rows.
         single = tile._replace(panels=1)
         shapes = list(dict.fromkeys([tile, single, single._replace(vectors=tile.vectors // 2)]))
@@ -180,8 +180,6 @@ class _Emitter:
             whole = x.depth & -_UNROLL
             position = f.variable(0)
             with when(whole > 0), f.forever() as loop:
-                Ptr.at(self.next_b.get(), U8).prefetch()
-                self.next_b.set(self.next_b.get() + self.pace.get())
                 k = position.get()
                 steps([line + k for line in a], k, _UNROLL)
                 position.set(k := f.hidden(k + _UNROLL))
@@ -193,8 +191,15 @@ class _Emitter:
             for r in range(shape.rows)
         ]
 
+    def _fetches(self, shape: Tile) -> int:
+        """Lines of `next_b` for each round of the unrolled loop: enough that four tiles' rows can fetch it all."""
+        return ceil_quotient(shape.width * self.dtype.itemsize, ALIGNMENT)
+
     def _fetch_ahead(self, shape: Tile, vectors: Sequence[Ptr], turn: int) -> None:
-        """Bring the panels into the first-level cache, where the processor does not do so early enough by itself."""
+        """Bring `next_b` into the second-level cache, and the panels into the first."""
+        if turn * self._fetches(shape) % _UNROLL < self._fetches(shape):
+            Ptr.at(self.next_b.get(), U8).prefetch()
+            self.next_b.set(self.f.hidden(self.next_b.get() + self.pace.get()))
         distance = _STREAM_AHEAD if shape.rows <= _LOW_ROWS else _CACHE_AHEAD * (shape.panels > 1)
         for v, vector in enumerate(vectors) if distance else ():
             if (turn * shape.vectors + v % shape.vectors) * shape.lanes * vector.dtype.itemsize % ALIGNMENT == 0:

@@ -1,12 +1,14 @@
-"""Winograd's F(4x4, 3x3): a 3x3 convolution with a quarter of the multiplications.
+"""Winograd's F(4x4, 3x3) and F(2x2, 3x3): a 3x3 convolution with a quarter or four ninths of the multiplications.
 
-It rounds differently, and an infinity or a NaN spoils the whole 4x4 tile that it falls in, so it has a name and can be
+It rounds differently, and an infinity or a NaN spoils the whole tile that it falls in, so it has a name and can be
 off. It only helps the host, so it never shows in a model's graph.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,27 +27,24 @@ from ge.passes.matching import Pattern
 
 NAME = "WinogradConvPass"
 
-_TILE, _SPAN = 4, 6
-_MIN_CHANNELS = 32  # with fewer, the transforms cost more than the products save
-_MAX_WEIGHTS = 128 * 128  # for each tap. They grow fourfold, and larger ones cost more to fetch and to store.
-_MIN_SIZE = 16
-
-# The filter as a polynomial at 0, 1, -1, 2, -2 and infinity, over the denominators of Lagrange's interpolation.
-_FILTER_TRANSFORM = np.array([[1, 0, 0], [1, 1, 1], [1, -1, 1], [1, 2, 4], [1, -2, 4], [0, 0, 1]]) / np.array(
-    [[4], [-6], [-6], [24], [24], [1]]
-)
+_LEAST_CHANNELS = 32  # with fewer, the vectors are not full
+# Costs are counted in multiplications by one weight.
+_FETCH_COST = 10  # of bringing that weight from memory, as far as prefetching does not hide it
+_TRANSFORM_COST = 24  # of an element of a tile, for each channel that goes in or comes out
+_LEAST_GAIN = 1.3  # since the filter takes more memory
+_TYPICAL_LENGTH = 64  # of an image whose size is symbolic
 
 Line = Sequence[Tensor]
 
 
-def _transform_inputs(d: Line) -> Line:
+def _inputs_for_four(d: Line) -> Line:
     even, odd = p.sub(d[4], p.mul(d[2], 4)), p.sub(d[3], p.mul(d[1], 4))
     near, far = p.sub(d[4], d[2]), p.mul(p.sub(d[3], d[1]), 2)
     first, last = p.add(p.mul(p.sub(d[0], d[2]), 4), near), p.sub(p.sub(d[5], d[3]), p.mul(far, 2))
     return first, p.add(even, odd), p.sub(even, odd), p.add(near, far), p.sub(near, far), last
 
 
-def _transform_products(m: Line) -> Line:
+def _four_results(m: Line) -> Line:
     ones, twos = p.add(m[1], m[2]), p.add(m[3], m[4])
     odd_ones, odd_twos = p.sub(m[1], m[2]), p.sub(m[3], m[4])
     return (
@@ -56,62 +55,92 @@ def _transform_products(m: Line) -> Line:
     )
 
 
-def _both_ways(transform: Callable[[Line], Line], element: Callable[[int, int], Tensor]) -> list[Line]:
-    columns = [transform([element(row, column) for row in range(_SPAN)]) for column in range(_SPAN)]
+class _Form(NamedTuple):
+    """One dimension of the algorithm."""
+
+    inputs: Callable[[Line], Line]
+    results: Callable[[Line], Line]
+    points: tuple[int, ...]  # at which the filter is evaluated as a polynomial, before infinity
+    denominators: tuple[int, ...]  # of Lagrange's interpolation
+
+    @property
+    def filter_transform(self) -> np.ndarray:
+        finite = np.vander(self.points, 3, increasing=True) / np.array(self.denominators)[:, None]
+        return np.vstack([finite, [0, 0, 1]])
+
+
+_FORMS = {  # by the side of a tile of results
+    2: _Form(
+        lambda d: (p.sub(d[0], d[2]), p.add(d[1], d[2]), p.sub(d[2], d[1]), p.sub(d[3], d[1])),
+        lambda m: (p.add(p.add(m[0], m[1]), m[2]), p.add(p.sub(m[1], m[2]), m[3])),
+        points=(0, 1, -1),
+        denominators=(1, 2, 2),
+    ),
+    4: _Form(_inputs_for_four, _four_results, points=(0, 1, -1, 2, -2), denominators=(4, -6, -6, 24, 24)),
+}
+
+
+def _both_ways(transform: Callable[[Line], Line], span: int, element: Callable[[int, int], Tensor]) -> list[Line]:
+    columns = [transform([element(row, column) for row in range(span)]) for column in range(span)]
     return [transform(row) for row in zip(*columns, strict=True)]
 
 
 @op([F32])
 def _WinogradConv2D(
-    x: Tensor, weights: Tensor, bias: Tensor | None = None, *, pads: Sequence[Dim], data_format: str
+    x: Tensor, weights: Tensor, bias: Tensor | None = None, *, tile: int, pads: Sequence[Dim], data_format: str
 ) -> Tensor:
-    """`weights` is [36, inputs, outputs], transformed already."""
-    x = to_channels_last(x, data_format)
+    """`weights` is [(tile + 2) ** 2, inputs, outputs], transformed already."""
+    x, form, span = to_channels_last(x, data_format), _FORMS[tile], tile + 2
     lengths = [Window(3, 1, 1, *pads[2 * k : 2 * k + 2]).positions(x.dims[1 + k]) for k in range(2)]
-    counts = [dims.ceildiv(length, _TILE) for length in lengths]
-    windows = [Window(_SPAN, _TILE, 1, pads[2 * k], pads[2 * k + 1] + counts[k] * _TILE - lengths[k]) for k in range(2)]
+    counts = [dims.ceildiv(length, tile) for length in lengths]
+    windows = [Window(span, tile, 1, pads[2 * k], pads[2 * k + 1] + counts[k] * tile - lengths[k]) for k in range(2)]
     tiles, places = slide(x, windows, 0), (x.dims[0], *counts)
-    inputs = _both_ways(_transform_inputs, lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
+    inputs = _both_ways(form.inputs, span, lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
     stacked = p.concat([views.insert_axes(item, [0]) for row in inputs for item in row], axis=0)
-    products = p.matmul(views.reshaped(stacked, (_SPAN**2, dims.product(places), x.dims[-1])), weights)
-    products = views.reshaped(products, (_SPAN**2, *places, weights.dims[-1]))
-    results = _both_ways(_transform_products, lambda i, j: views.pick(products, [0], i * _SPAN + j))
+    products = p.matmul(views.reshaped(stacked, (span**2, dims.product(places), x.dims[-1])), weights)
+    products = views.reshaped(products, (span**2, *places, weights.dims[-1]))
+    results = _both_ways(form.results, span, lambda i, j: views.pick(products, [0], i * span + j))
     rows = [p.concat([views.insert_axes(item, [2, 4]) for item in row], axis=4) for row in results]
-    y = views.reshaped(p.concat(rows, axis=2), (x.dims[0], *(count * _TILE for count in counts), weights.dims[-1]))
+    y = views.reshaped(p.concat(rows, axis=2), (x.dims[0], *(count * tile for count in counts), weights.dims[-1]))
     y = p.narrow(p.narrow(y, 1, 0, lengths[0]), 2, 0, lengths[1])
     return from_channels_last(y if bias is None else p.add(y, bias), data_format)
 
 
-def _suitable_filter(node: Node) -> np.ndarray | None:
-    """That of a convolution that gains, as [3, 3, inputs, outputs]."""
+def _cost(tile: int, sizes: Sequence[int], channels: Sequence[int]) -> float:
+    """For one image, so that its result does not depend on the batch."""
+    transforms = _TRANSFORM_COST * sum(channels) / math.prod(channels)
+    return (tile + 2) ** 2 * (math.prod(-(-size // tile) for size in sizes) * (1 + transforms) + _FETCH_COST)
+
+
+def _plan(node: Node) -> tuple[int, np.ndarray] | None:
+    """For a convolution that gains, the tile, and the filter as [3, 3, inputs, outputs]."""
     attrs, weights, result = node.attrs, node.inputs[1].known, node.outputs[0].type
-    if (
-        weights is None
-        or result.dtype != F32
-        or attrs["groups"] != 1
-        or {*attrs["strides"], *attrs["dilations"]} != {1}
-    ):
+    is_plain = attrs["groups"] == 1 and {*attrs["strides"], *attrs["dilations"]} == {1}
+    if weights is None or result.dtype != F32 or not is_plain:
         return None
     is_last = attrs["data_format"] == "NHWC"
     weights = weights if is_last else weights.transpose(2, 3, 1, 0)
-    channels, sizes = weights.shape[2:], result.shape[1:3] if is_last else result.shape[2:]
-    is_small = any(dims.is_nonnegative(_MIN_SIZE - 1 - size) for size in sizes)
-    fits = weights.shape[:2] == (3, 3) and min(channels) >= _MIN_CHANNELS and np.prod(channels) <= _MAX_WEIGHTS
-    return weights if fits and not is_small and np.isfinite(weights).all() else None
+    if weights.shape[:2] != (3, 3) or min(channels := weights.shape[2:]) < _LEAST_CHANNELS:
+        return None
+    lengths = result.shape[1:3] if is_last else result.shape[2:]
+    sizes = [size if isinstance(size, int) else _TYPICAL_LENGTH for size in lengths]
+    cost, tile = min((_cost(tile, sizes, channels), tile) for tile in _FORMS)
+    gains = cost * _LEAST_GAIN < 9 * (math.prod(sizes) + _FETCH_COST)
+    return (tile, weights) if gains and np.isfinite(weights).all() else None
 
 
 @rule(Pattern("Conv2D"))
 def use_winograd(match: Match) -> Tensor | None:
-    if (weights := _suitable_filter(match.node)) is None:
+    if (plan := _plan(match.node)) is None:
         return None
-    transformed = np.einsum("ia,jb,abco->ijco", _FILTER_TRANSFORM, _FILTER_TRANSFORM, weights, optimize=True)
-    (x, _, *bias), attrs = match.inputs, match.node.attrs
-    matrices = transformed.reshape(_SPAN**2, *weights.shape[2:]).astype(F32)
-    return _WinogradConv2D(x, matrices, *bias, pads=attrs["pads"], data_format=attrs["data_format"])
+    (tile, weights), (x, _, *bias), attrs = plan, match.inputs, match.node.attrs
+    transform = _FORMS[tile].filter_transform
+    matrices = np.tensordot(np.kron(transform, transform), weights.reshape(9, *weights.shape[2:]), 1).astype(F32)
+    return _WinogradConv2D(x, matrices, *bias, tile=tile, pads=attrs["pads"], data_format=attrs["data_format"])
 
 
 def apply(graph: Graph) -> Graph:
     """On a graph of GE ops, just before it is lowered."""
-    if not any(node.type == "Conv2D" and _suitable_filter(node) is not None for node in graph.walk()):
+    if not any(node.type == "Conv2D" and _plan(node) for node in graph.walk()):
         return graph
     return rewrite(graph, [use_winograd], Mode.RECORD)

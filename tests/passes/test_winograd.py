@@ -17,10 +17,10 @@ def conv(x, weights=WEIGHTS, **attrs):
     return es.Conv2D(x, weights, BIAS, **{"strides": [1] * 4, "pads": PADS, **attrs})
 
 
-def direct(x):
+def direct(x, weights=WEIGHTS, bias=BIAS):
     padded = np.pad(x.astype(np.float64), [(0, 0), PADS[:2], PADS[2:], (0, 0)])
     rows, columns = padded.shape[1] - 2, padded.shape[2] - 2
-    return sum(padded[:, i : i + rows, j : j + columns] @ WEIGHTS[i, j] for i in range(3) for j in range(3)) + BIAS
+    return sum(padded[:, i : i + rows, j : j + columns] @ weights[i, j] for i in range(3) for j in range(3)) + bias
 
 
 def is_used(function, x):
@@ -33,6 +33,19 @@ def test_the_error_is_small_at_every_size():
         x = rng.standard_normal((*shape, 33), np.float32)
         np.testing.assert_allclose(compiled(x), expected := direct(x), atol=2e-5 * np.abs(expected).max(initial=0))
     assert compiled.cache_info().misses == 1
+
+
+@pytest.mark.parametrize(("height", "width", "tile"), [(9, 9, 2), (15, 16, 4)])
+def test_small_images_take_small_tiles(height, width, tile):
+    weights = rng.standard_normal((3, 3, 256, 200), np.float32)
+    x = rng.standard_normal((2, height, width, 256), np.float32)
+
+    def wide(x):
+        return es.Conv2D(x, weights, strides=[1] * 4, pads=PADS)
+
+    (node,) = (node for node in winograd.apply(record(wide, x)).nodes if node.type == "_WinogradConv2D")
+    assert node.attrs["tile"] == tile
+    np.testing.assert_allclose(ge.jit(wide)(x), expected := direct(x, weights, 0), atol=2e-5 * np.abs(expected).max())
 
 
 def test_channels_first_and_without_a_bias():
@@ -52,7 +65,7 @@ def test_channels_first_and_without_a_bias():
         lambda x: conv(x, dilations=[1, 1, 2, 1]),
         lambda x: conv(x, WEIGHTS[:2]),
         lambda x: conv(x[..., :8], WEIGHTS[:, :, :8]),
-        lambda x: conv(x[:, :7]),
+        lambda x: conv(x[:, :1, :2]),
         lambda x: conv(x, WEIGHTS * x[0, 0, 0, 0]),
         lambda x: conv(x, WEIGHTS * np.float32(np.inf)),
     ],
