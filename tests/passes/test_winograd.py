@@ -65,7 +65,7 @@ def test_channels_first_and_without_a_bias():
         lambda x: conv(x, dilations=[1, 1, 2, 1]),
         lambda x: conv(x, WEIGHTS[:2]),
         lambda x: conv(x[..., :8], WEIGHTS[:, :, :8]),
-        lambda x: conv(x[:, :1, :2]),
+        lambda x: conv(x[:, :2, :1]),
         lambda x: conv(x, WEIGHTS * x[0, 0, 0, 0]),
         lambda x: conv(x, WEIGHTS * np.float32(np.inf)),
     ],
