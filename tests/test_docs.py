@@ -14,6 +14,7 @@ import pytest
 import ge
 from tests import manual
 from tests.manual import PAGES, ROOT
+from tests.marks import heavy
 from tests.zoo import checkpoints
 
 HEAVY = ("docs/llm.md", "docs/pytorch.md")
@@ -47,7 +48,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(p, marks=[pytest.mark.models] * (p in HEAVY)) for p in pages_with("python") if p not in SPECIAL],
+    [heavy(page) if page in HEAVY else page for page in pages_with("python") if page not in SPECIAL],
 )
 def test_the_python_runs(page, folder):
     manual.run_python(page)

@@ -107,6 +107,7 @@ def test_product_is_right_through_any_view(view):
     check(lambda a, b: (np.broadcast_to(a[0, 0], (24, 20)) @ b)[view], a, b)
 
 
+@pytest.mark.models
 def test_long_chain_does_not_recurse():
     def chain(x, y):
         for _ in range(5000):

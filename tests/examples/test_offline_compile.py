@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.marks import heavy
+
 SCRIPT = Path(__file__).parents[2] / "examples/offline_compile/run_sample.sh"
 SUCCESS = "[Success] sample execution successful"
 
@@ -22,8 +24,8 @@ def run(tmp_path):
     ("targets", "file", "ops"),
     [
         (["sample_and_run_python"], "add_sample.om", ["add"]),
-        (["build_model", "run_infer"], "add_sample.om", ["add"]),
-        (["sample_and_run_bundle_python"], "bundle_sample.om", ["add", "multiply"]),
+        heavy(["build_model", "run_infer"], "add_sample.om", ["add"]),
+        heavy(["sample_and_run_bundle_python"], "bundle_sample.om", ["add", "multiply"]),
         (["build_bundle_model", "run_bundle_infer"], "bundle_sample.om", ["add", "multiply"]),
     ],
 )

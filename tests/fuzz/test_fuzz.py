@@ -12,6 +12,7 @@ from tests.fuzz.campaign import Campaign
 from tests.fuzz.draws import quietly
 from tests.fuzz.networks import Network
 from tests.fuzz.programs import Program
+from tests.marks import sampled
 
 UNRELIABLE_WORKER = """
 import json, os, signal, sys, time
@@ -24,12 +25,12 @@ for seed in range(*map(int, sys.argv[1:])):
 """
 
 
-@pytest.mark.parametrize("seed", range(0, 400, 2))
+@pytest.mark.parametrize("seed", sampled(range(0, 400, 2), every=4))
 def test_program_agrees_with_numpy(seed):
     cases.check(seed, print)
 
 
-@pytest.mark.parametrize("seed", range(1, 100, 2))
+@pytest.mark.parametrize("seed", sampled(range(1, 100, 2), every=3))
 def test_graph_agrees_with_onnx_runtime(seed):
     cases.check(seed, print)
 

@@ -10,11 +10,13 @@ from ge.graph import dtypes
 from ge.ops.interpreter import interpret, lower
 from ge.ops.operands import leaves
 from ge.ops.registry import public_ops
+from tests.marks import heavy
 from tests.ops.attention_cases import CASES
 from tests.ops.cases import B, T
 from tests.tracing import run
 
 TOLERANCE = {dtypes.F64: 1e-11, dtypes.F32: 2e-5, dtypes.F16: 1e-3, dtypes.BF16: 8e-3}
+SLOW_FAMILIES = ("attention", "convolution", "einsum", "matrix", "normalization", "pooling", "resizing", "sampling")
 SPECIAL_VALUES = [np.nan, np.inf, -np.inf, 0.0, -0.0]
 
 
@@ -83,7 +85,13 @@ def test_traced_with_static_sizes(case):
     check(case, run, case.dtypes[0])
 
 
-@each(CASES)
+def is_slow_to_compile(case):
+    """With every size symbolic, windows and products take up to a second each."""
+    family = public_ops()[case.op].function.__module__.removeprefix("ge.ops.")
+    return family in SLOW_FAMILIES
+
+
+@each([heavy(case) if is_slow_to_compile(case) else case for case in CASES])
 def test_traced_with_symbolic_sizes(case):
     def route(function, *arrays):
         return run(function, *arrays, symbolic=True)

@@ -15,6 +15,7 @@ from ge.graph import dtypes
 from ge.ops.interpreter import interpret
 from ge.ops.operands import leaves
 from ge.ops.tensor import Tensor
+from tests.marks import heavy
 from tests.tracing import record, run
 
 NAMES = {"np": np, "math": math, "copy": copy, "special": scipy.special, "bf16": ml_dtypes.bfloat16}
@@ -87,18 +88,31 @@ def check(function, *arrays, symbolic=False, runner=run, label="", zero_signs=Tr
         assert_same(ours, theirs, f"{label} result {place}", zero_signs)
 
 
+def _lines(text):
+    return [line.strip() for line in text.strip().splitlines()]
+
+
 def table(text):
     """Parametrises a test over the lines of `text`."""
-    lines = [line.strip() for line in text.strip().splitlines()]
+    lines = _lines(text)
     return pytest.mark.parametrize("source", lines, ids=[line[:40] for line in lines])
 
 
-def check_source(source, **options):
-    """Symbolic sizes take the full route. Static ones, which are a special case of them, are interpreted."""
+def table_of_runners(text):
+    """Each line of `text` is interpreted, and compiled too, which is heavy for all but one in six."""
+    cases = []
+    for position, line in enumerate(_lines(text)):
+        cases.append(pytest.param(line, interpreted, id=f"interpreted {line[:40]}"))
+        cases.append((pytest.param if position % 6 == 1 else heavy)(line, run, id=f"compiled {line[:40]}"))
+    return pytest.mark.parametrize(("source", "runner"), cases)
+
+
+def check_source(source, runner=run, **options):
+    """Symbolic sizes go through `runner`. Static ones, which are a special case of them, are interpreted."""
     function, names = as_function(source)
     arrays = [ARRAYS[name] for name in names]
     check(function, *arrays, runner=interpreted, **options)
-    check(function, *arrays, symbolic=True, **options)
+    check(function, *arrays, symbolic=True, runner=runner, **options)
 
 
 def trace_source(source, symbolic=False):

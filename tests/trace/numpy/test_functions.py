@@ -3,10 +3,19 @@
 import numpy as np
 import pytest
 
-from tests.trace.numpy.oracle import DTYPES, as_function, check, check_source, interpreted, table, trace_source
+from tests.trace.numpy.oracle import (
+    DTYPES,
+    as_function,
+    check,
+    check_source,
+    interpreted,
+    table,
+    table_of_runners,
+    trace_source,
+)
 
 
-@table("""
+@table_of_runners("""
     x.sum(), np.sum(x, 0), t.sum((0, -1), keepdims=True), k.sum(), m.sum(1), k.sum(dtype=np.int8), s.sum(), x.sum(())
     x.sum(1, initial=2, where=m), x.prod(0, where=m), k.prod(1, None, None, True, 3), e.sum(0), e.prod(0), e.sum(1)
     x.max(), np.amin(t, axis=(1, 2)), odd.max(1), x.max(0, initial=0.5), x.min(1, where=m, initial=9), m.max(0)
@@ -34,11 +43,11 @@ from tests.trace.numpy.oracle import DTYPES, as_function, check, check_source, i
     np.logical_xor.reduce(m), np.bitwise_and.reduce(m), np.fmax.reduce(odd, 1), np.logaddexp.reduce(x, 1, keepdims=True)
     np.add.accumulate(k), np.maximum.accumulate(odd, 1), np.logical_and.accumulate(m, axis=1), np.subtract.outer(v, x)
 """)
-def test_reductions(source):
-    check_source(source)
+def test_reductions(source, runner):
+    check_source(source, runner)
 
 
-@table("""
+@table_of_runners("""
     np.linalg.inv(q), np.linalg.solve(q, v), np.linalg.solve(q, w), np.linalg.solve(u[..., :4], w)
     np.linalg.inv(e[:, :0]), np.linalg.cholesky(e[:, :0]), np.linalg.solve(u[:0, ..., :4], v)
     np.linalg.solve(q, u), np.linalg.solve(u[..., 1:], v), np.linalg.inv(k[:, :3]), np.linalg.inv(q[:1, :1])
@@ -52,8 +61,8 @@ def test_reductions(source):
     np.quantile(odd[1:, 2:], 0.5, 1), np.quantile(x, abs(v) / 9, 0, keepdims=True), np.quantile(k, 1)
     np.partition(x, 1)[:, 1], np.sort(np.argpartition(u, -2, None)[-2:]), np.partition(x, [0, 2], 0)
 """)
-def test_linear_systems_and_counting(source):
-    check_source(source, zero_signs=False)
+def test_linear_systems_and_counting(source, runner):
+    check_source(source, runner, zero_signs=False)
 
 
 def test_a_singular_system_gives_nan():
@@ -61,7 +70,7 @@ def test_a_singular_system_gives_nan():
     np.testing.assert_array_equal(result, [np.full((2, 2), np.nan), [[0, 0.25], [0.5, 0]]])
 
 
-@table("""
+@table_of_runners("""
     np.where(m, x, 0), np.where(k, 1, 2.5), np.where(m, k, v), np.where(True, x, y), np.where(m, h, -np.inf)
     np.select([x > 1, x < 0], [y, 2], -1), np.select([m], [k])
     np.clip(odd, -1, 1), x.clip(0), x.clip(max=y), np.clip(k, -300, 300), np.clip(k, 0.5, None), np.clip(x, 1, -1)
@@ -76,11 +85,11 @@ def test_a_singular_system_gives_nan():
     np.searchsorted(np.sort(v), x), np.sort(odd, None).searchsorted(odd, "right"), np.searchsorted([0, 1], k)
     np.interp(x, np.sort(v), i), np.interp(odd, [0, 1], [3, 5], -1, 9), np.unravel_index(x.argmax(), x.shape)
 """)
-def test_elementwise_and_selection(source):
-    check_source(source)
+def test_elementwise_and_selection(source, runner):
+    check_source(source, runner)
 
 
-@table("""
+@table_of_runners("""
     x @ w, t @ w, x @ v, v @ w, v @ v, k @ k.T, m @ m.T, e @ w, e.T @ e, np.ones((2, 3)) @ x, np.matmul(t, t.mT)
     np.dot(x, w), x.dot(v), np.dot(t, u), np.dot(x, 2.0), np.dot(v, u), np.vdot(x, y), np.inner(t, x), np.outer(x, v)
     np.tensordot(t, x), np.tensordot(t, u, ([0, 2], [0, 2])), np.tensordot(v, v, 0), np.tensordot(x, w, 1)
@@ -91,11 +100,11 @@ def test_elementwise_and_selection(source):
     np.einsum("ij, ij, j -> i", x, y, q[0], optimize=True), np.einsum(x, [0, 1], w, [1, 2], [2, 0])
     [np.convolve(x.ravel(), v, mode) for mode in ("full", "same", "valid")], np.convolve(v, i[:3], "same")
 """)
-def test_products(source):
-    check_source(source)
+def test_products(source, runner):
+    check_source(source, runner)
 
 
-@table("""
+@table_of_runners("""
     x.reshape(-1), t.reshape(t.shape[0], -1), np.reshape(x, x.shape[::-1]), x.reshape((2, 6), order="F"), s.reshape(1)
     x.ravel(), x.flatten("F"), x[:1].squeeze(), np.squeeze(x[None], 0), np.expand_dims(x, (0, -1)), e.reshape(4, 0)
     t.T, t.mT, t.transpose(1, 0, 2), t.transpose((2, 0, 1)), t.swapaxes(0, -1), np.moveaxis(u, (0, 1), (-1, 0))
@@ -117,11 +126,11 @@ def test_products(source):
     np.lib.stride_tricks.sliding_window_view(x, (2, 3)), np.lib.stride_tricks.sliding_window_view(t, 2, axis=1)
     np.nonzero(m), np.flatnonzero(odd), np.argwhere(k), np.where(x > 9), np.argwhere(s)
 """)
-def test_shapes(source):
-    check_source(source)
+def test_shapes(source, runner):
+    check_source(source, runner)
 
 
-@table("""
+@table_of_runners("""
     np.zeros_like(x), np.ones_like(k, float), np.full_like(k, 2.7), np.full_like(x, v), np.zeros_like(x, shape=2)
     np.empty_like(x).shape, np.empty(x.shape, like=x).shape, np.zeros(x.shape, like=x), np.ones(2, "i1", like=x)
     np.full(x.shape, s, like=x), np.full(x.shape[0], 7, like=x), np.full((2, 2), x.shape[0], like=x)
@@ -137,8 +146,8 @@ def test_shapes(source):
     np.shape(x), np.ndim(x), np.size(x), np.size(x, 1), x.itemsize, x.nbytes, x.astype(np.result_type(k, x, 1.0))
     x / x.shape[0], x * x.shape[1] ** -0.5, k + x.shape[0], x.shape[0] / 2, np.sqrt(x.shape[0]), k < x.size * 100
 """)
-def test_creation_and_attributes(source):
-    check_source(source)
+def test_creation_and_attributes(source, runner):
+    check_source(source, runner)
 
 
 @table("""
