@@ -4,6 +4,7 @@ import argparse
 import faulthandler
 import os
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -32,6 +33,7 @@ def main():
     arguments = parser.parse_args()
     if arguments.replay is not None:
         return replay(arguments.replay)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it counts, and cleans up
     print(f"Fuzzing from seed {arguments.seed}.", flush=True)
     start, seeds = time.monotonic(), range(arguments.seed, arguments.seed + arguments.cases)
     campaign = Campaign(seeds, arguments.minutes * 60, arguments.patience)
