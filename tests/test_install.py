@@ -15,7 +15,9 @@ pytestmark = pytest.mark.models
 ADD = """<ir_version: 10, opset_import: ["": 18]>
     add (float[2, 3] a, float[2, 3] b) => (float[2, 3] y) { y = Add(a, b) }"""
 # With the checkout on the path, or its kernels in the cache, a broken install could pass.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "GE_CACHE_DIR")}
+# Bytecode is written on first use, which is quicker than pip compiling every dependency whole.
+LEFT_OUT = ("PYTHONPATH", "GE_CACHE_DIR", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in LEFT_OUT}
 
 
 def run(*command, cwd, **variables):
