@@ -1,4 +1,7 @@
-"""Locks that survive `fork`. A child has only the thread that forked, so no other could ever release one there."""
+"""Keeping shared state whole through `fork` and Ctrl-C.
+
+A child has only the thread that forked, so no other could ever release a lock there.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,14 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
 
 _PATIENCE_SECONDS = 0.1
+
+T = TypeVar("T")
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()
 _delays: weakref.WeakSet[Any] = weakref.WeakSet()  # one for each thread
@@ -50,6 +57,34 @@ def delaying_fork() -> threading.RLock:
 def hold_across_fork(lock: Any) -> None:
     """For a library's lock, which is only ever held briefly or while a fork is delayed."""
     _foreign.append(lock)
+
+
+def shielded(run: Callable[[], T]) -> T:
+    """`run()`, where no signal's handler can raise within it. Python calls those in the main thread alone."""
+    if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
+        return run()
+    for lock in _foreign:
+        while lock._is_owned():  # an earlier Ctrl-C, in a finalizer or in other code, has left it held
+            lock.release()
+    future: Future[T] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(run())
+            except BaseException as error:
+                future.set_exception(error)
+
+    thread = threading.Thread(target=work, name="ge-shielded")
+    try:
+        try:
+            thread.start()
+        except RuntimeError:  # Python is shutting down, or the system has no more threads
+            work()
+        return future.result()
+    finally:
+        if not future.cancel() and thread.ident:
+            thread.join()  # Ctrl-C takes effect when the work is over
 
 
 def _before() -> None:

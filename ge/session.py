@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -110,7 +108,7 @@ class Session:
         if (trusted := entry.trusted.get(launcher._executable)) is None:
             trusted = entry.trusted[launcher._executable] = never_spoilt(launcher._program)
         run = partial(self._run_and_commit, graph_id, entry, launcher, arrays, trusted)
-        return _shielded(run) if trusted else run()
+        return locks.shielded(run) if trusted else run()
 
     def _run_and_commit(
         self, graph_id: int, entry: _Entry, launcher: Launcher, inputs: list[Array], trusted: frozenset[int]
@@ -189,22 +187,3 @@ def _compile(graph: Graph, options: Options) -> _Entry:
     model = compiler.convert(pure, options, donated, as_given=graph)
     keys: list[Hashable] = [variable.name or object() for variable in variables]
     return _Entry(model, dict(zip(keys, variables, strict=True)), [keys[number] for number in assigned])
-
-
-def _shielded(run: Callable[[], list[Array]]) -> list[Array]:
-    """`run()`, where no signal's handler can raise within it. Python calls those in the main thread alone."""
-    if threading.current_thread() is not threading.main_thread():
-        return run()
-    future: Future[list[Array]] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(run())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name="ge-session").start()
-    try:
-        return future.result()
-    finally:
-        wait([future])  # Ctrl-C takes effect when the run is over

@@ -26,10 +26,11 @@ LOAN_COUNTS, LOAN_BYTES = range(16, 1024), 2**28  # how many recent objects stay
 
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 _libc = ctypes.CDLL(None)
-for _function in (_libc.read, _libc.write):
-    _function.argtypes, _function.restype = (ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t), ctypes.c_ssize_t
+for _function in (_libc.readv, _libc.writev):
+    _function.argtypes, _function.restype = (ctypes.c_int, ctypes.c_void_p, ctypes.c_int), ctypes.c_ssize_t
 _libc.msync.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _MS_ASYNC = 1
+_PROBES = 512  # pages at once. Every pipe has room for as many bytes.
 
 
 class _Block:
@@ -137,16 +138,22 @@ def owner_of(address: int) -> Any:
 
 
 def _is_accessible(address: int, size: int, for_writing: bool) -> bool:
-    """Ask the kernel, which answers with an error where a load or a store would end the process."""
+    """Pass a byte of each page through a pipe. The kernel gives an error where a load or a store would end us."""
     first_page = address - address % mmap.PAGESIZE
     if address + size >= 2**63 or _libc.msync(first_page, address + size - first_page, _MS_ASYNC):
         return False
     reader, writer = os.pipe()
     try:
-        return all(
-            _libc.write(writer, end, 1) == 1 and (not for_writing or _libc.read(reader, end, 1) == 1)
-            for end in (address, address + size - 1)
-        )
+        for start in range(first_page, address + size, _PROBES * mmap.PAGESIZE):
+            pages = np.arange(start, min(start + _PROBES * mmap.PAGESIZE, address + size), mmap.PAGESIZE)
+            vectors = np.ones((len(pages), 2), np.intp)  # each is an address and a length
+            vectors[:, 0] = np.maximum(pages, address)
+            at, count = vectors.ctypes.data, len(pages)
+            if _libc.writev(writer, at, count) != count:
+                return False
+            if (_libc.readv(reader, at, count) if for_writing else len(os.read(reader, count))) != count:
+                return False
+        return True
     finally:
         os.close(reader)
         os.close(writer)

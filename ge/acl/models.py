@@ -94,8 +94,9 @@ class LoadedModel(Resource):
         """Runs that are already queued keep the model."""
         super().release()
         with device.lock:
-            self._model = None
-            device.refund(self._workspace_bytes + self._weight_bytes)
+            model, self._model = self._model, None
+            if model:  # two threads may both have found it loaded
+                device.refund(self._workspace_bytes + self._weight_bytes)
 
     def _admit(self, model: Model, shapes: tuple[tuple[int, ...], ...]) -> Launcher:
         """Refuse sizes that the model does not take, and grow its workspace for those that it does."""

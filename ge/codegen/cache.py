@@ -174,7 +174,10 @@ class Batch:
         key = hashlib.sha256("\n".join([fingerprint(), self.target.tag, description]).encode()).hexdigest()
         path = self._folder / f"{_PREFIX}{key[:40]}.kernel"
         if path.stem not in self._codes:
-            self._codes[path.stem] = _read(path) or self._start(emit(path.stem, self.target), is_hot, linked, path)
+            # An interruption within llvmlite or Numba would leave their locks held, or an object half freed.
+            self._codes[path.stem] = _read(path) or locks.shielded(
+                functools.partial(self._start, emit(path.stem, self.target), is_hot, linked, path)
+            )
         return path.stem
 
     def _start(self, module: ir.Module, is_hot: bool, linked: bytes, path: Path) -> ObjectCode | Future[ObjectCode]:

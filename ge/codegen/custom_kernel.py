@@ -120,10 +120,13 @@ class _Body:
         ]
 
     def _compile(self, arguments: tuple[Argument, ...]) -> Portable:
-        with locks.delaying_fork():
+        def translate() -> Portable:
             from ge.codegen.custom_portable import portable  # it imports Numba
 
             return portable(self._loops, self._name, arguments)
+
+        with locks.delaying_fork():
+            return locks.shielded(translate)
 
 
 def custom_kernel(

@@ -94,6 +94,7 @@ def emit_run(name: str, target: Target) -> ir.Module:
         slots[Slot.NEXT_TASK] = 0
     pool, table, scratch = Ptr.at(slots[Slot.POOL], I64), Ptr.at(slots[Slot.TASKS], I64), slots[Slot.SCRATCH]
     following, budget = f.variable(slots[Slot.NEXT_TASK]), f.variable(slots[Slot.BUDGET])
+    clock = f.variable(0)  # the second of the first jump
 
     def stop_if(condition: Val, status: Status, back: int = 0) -> None:
         with when(condition, likely=False):
@@ -122,6 +123,10 @@ def emit_run(name: str, target: Target) -> ir.Module:
                 following.set(third)
         with when(opcode.eq(Opcode.JUMP)):
             following.set(first)
+            now = f.call("time", 0)  # a loop's tasks may be few and slow. Of all clocks, this is the quickest to read.
+            with when(now.ne(clock.get()), likely=False):
+                stop_if(clock.get().ne(0), Status.PAUSED)
+                clock.set(now)
         with when(opcode.eq(Opcode.JUMP_UNLESS)), when(~Ptr.at(slots[second], BOOL)[0]):
             following.set(first)
         with when(opcode.eq(Opcode.JUMP_UNLESS_EQUAL)), when(Ptr.at(slots[second], I64)[0].ne(third)):

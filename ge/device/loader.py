@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from ge import locks
 
 _lock = locks.new()
-locks.hold_across_fork(llvm.ffi.lib._lock)  # any thread may take it, to free a library
+locks.hold_across_fork(llvm.ffi.lib._lock._lock)  # any thread may take it, to free a library
 
 
 class ObjectCode(NamedTuple):
@@ -37,9 +37,12 @@ class Library:
     """Objects linked together. Their machine code is freed with the library."""
 
     def __init__(self, objects: Iterable[ObjectCode]) -> None:
-        objects = list(objects)
+        with locks.delaying_fork():
+            locks.shielded(functools.partial(self._load, list(objects)))  # llvmlite cannot bear an interruption
+
+    def _load(self, objects: list[ObjectCode]) -> None:
         names = {code.name for code in objects}
-        with locks.delaying_fork(), _lock:
+        with _lock:
             _initialize()
             machine = llvm.Target.from_default_triple().create_target_machine()
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)

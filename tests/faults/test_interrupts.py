@@ -1,0 +1,122 @@
+"""Ctrl-C, in an endless loop and in a compilation. Afterwards everything still works."""
+
+import gc
+import signal
+import textwrap
+import threading
+
+import numpy as np
+import pytest
+from llvmlite.binding import ffi
+
+import ge
+from tests.device.processes import output_of
+
+PRELUDE = """
+import signal
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+def interrupted(work, after=0.05):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, after)
+        work()
+        time.sleep(signal.getitimer(signal.ITIMER_REAL)[0] + 0.1)  # Python drops one that comes in a finalizer
+    except KeyboardInterrupt:
+        pass
+
+def count(x, end):
+    return ge.while_loop(lambda s: (s[0] & 7) != end, lambda s: s + 1, x)
+
+x, STOPS, NEVER = np.zeros(1 << 18, np.int32), np.array(5, np.int32), np.array(8, np.int32)
+"""
+
+
+def run(script, **variables):
+    return output_of(PRELUDE + textwrap.dedent(script), GE_NUM_THREADS=2, **variables)
+
+
+def test_every_way_to_run_a_model(tmp_path):
+    script = f"""
+        import acl
+        from tests.acl.scripts import Net, ok
+
+        ge.jit(count).compile(x, STOPS).save(path := {str(tmp_path / "m.om")!r})
+        model = ge.load(path)
+        interrupted(lambda: model.run([x, NEVER]))
+        print(model.run([x, STOPS])[0].min())
+
+        with ge.es_api.GraphBuilder("kept") as builder:
+            kept, end = builder.create_variable("kept", x), builder.create_input(name="end", shape=[], dtype=np.int32)
+            ge.es_api.es_all.Assign(kept, count(kept, end))
+            graph = builder.build([])
+        session = ge.Session()
+        session.add_graph(0, graph)
+        interrupted(lambda: session.run_graph(0, [NEVER]))
+        assert not session.get_variable("kept").any()
+        session.run_graph(0, [STOPS])
+        print(session.get_variable("kept").min())
+
+        ok(acl.rt.set_device(0))
+        net = Net.load(path)
+        net.feed(x, NEVER)
+        interrupted(net.execute)
+        net.feed(x, STOPS)
+        ok(net.execute())
+        print(net.result().min())
+
+        net.feed(x, NEVER)
+        ok(acl.mdl.execute_async(net.id, net.inputs, net.outputs, 0))
+        interrupted(lambda: acl.rt.synchronize_stream(0))  # and the process must still exit
+    """
+    assert run("import ge.es_api.es_all\n" + textwrap.dedent(script)).split() == ["5"] * 3
+
+
+def test_a_loop_of_slow_tasks_need_not_spend_its_budget_first():
+    script = """
+        from ge.device import abi
+        abi.BUDGET = 1 << 62
+        counting = ge.jit(count)
+        counting(x, STOPS)
+        interrupted(lambda: counting(x, NEVER))
+        print(counting(x, STOPS).min())
+    """
+    assert run(script) == "5"
+
+
+@pytest.mark.models
+def test_anywhere_in_a_compilation(tmp_path):
+    script = """
+        scale = ge.jit(lambda x, k: np.cumsum(x * k) + (x + k).sum(), static_argnames="k")
+        x = np.arange(50)
+        scale(x, -1)
+        start = time.perf_counter()
+        scale(x, -2)
+        whole = time.perf_counter() - start
+        for k in range(2, 150):
+            interrupted(lambda: scale(x, k), whole * k / 150)
+            assert np.array_equal(scale(x, k), np.cumsum(x * k) + (x + k).sum())
+        print(k)
+    """
+    assert run(script, GE_CACHE_DIR=tmp_path) == "149"
+
+
+def test_while_llvm_is_locked(tmp_path, monkeypatch):
+    """llvmlite runs this callback just after it takes its lock, where an exception would leave that held."""
+    monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path))
+    function, x, pending = ge.jit(lambda x: x * 3), np.arange(3), [signal.SIGINT]
+
+    def interrupt():
+        if pending:
+            signal.pthread_kill(threading.main_thread().ident, pending.pop())
+
+    callbacks, handler = (interrupt, lambda: None), signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.collect()
+    ffi.register_lock_callback(*callbacks)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            function(x)
+    finally:
+        ffi.unregister_lock_callback(*callbacks)
+        signal.signal(signal.SIGINT, handler)
+    assert not ffi.lib._lock._lock._is_owned()
+    np.testing.assert_array_equal(function(x), x * 3)
