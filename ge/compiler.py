@@ -75,9 +75,7 @@ def _final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | 
 def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
     logging.configure()
     with suspended(), dumps.noting_kernels():
-        tuned = expanded(graph)
-        tuned = winograd.apply(tuned) if options.disabled_passes.enables(winograd.NAME) else tuned
-        primitives = lower(tuned)
+        primitives = (winograd.lower if options.disabled_passes.enables(winograd.NAME) else lower)(expanded(graph))
         dumps.stage("AfterLowering", primitives, EVERY_STAGE)
         primitives = simplify(zero_points.apply(primitives))
         primitives = attention.apply(primitives) if options.disabled_passes.enables(attention.NAME) else primitives

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from importlib.metadata import version
 from pathlib import Path
@@ -146,6 +147,16 @@ def _compile(run: Callable[[], ObjectCode], path: Path, capacity: int) -> Object
     return code
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """IR is thousands of objects in cycles. Kept young until they die, they set off no collection of the whole heap."""
+    with contextlib.ExitStack() as pause:
+        if gc.isenabled():
+            pause.callback(gc.enable)
+            gc.disable()
+        yield
+
+
 class Batch:
     """Functions for one target. Those that are not cached compile on other threads, while the caller emits more.
 
@@ -169,30 +180,31 @@ class Batch:
     def __exit__(self, *exception: object) -> None:
         self._exit.close()
 
-    def request(self, description: str, emit: Emit, is_hot: bool = True, linked: bytes = b"") -> str:
+    def request(self, description: str, emit: Emit, linked: bytes = b"") -> str:
         """The name of the code that `emit(name, target)` gives, with `linked`. `description` must determine both."""
         key = hashlib.sha256("\n".join([fingerprint(), self.target.tag, description]).encode()).hexdigest()
         path = self._folder / f"{_PREFIX}{key[:40]}.kernel"
         if path.stem not in self._codes:
             # An interruption within llvmlite or Numba would leave their locks held, or an object half freed.
-            self._codes[path.stem] = _read(path) or locks.shielded(
-                functools.partial(self._start, emit(path.stem, self.target), is_hot, linked, path)
-            )
+            with _collector_paused():
+                self._codes[path.stem] = _read(path) or locks.shielded(
+                    functools.partial(self._start, emit(path.stem, self.target), linked, path)
+                )
         return path.stem
 
-    def _start(self, module: ir.Module, is_hot: bool, linked: bytes, path: Path) -> ObjectCode | Future[ObjectCode]:
+    def _start(self, module: ir.Module, linked: bytes, path: Path) -> ObjectCode | Future[ObjectCode]:
         from ge.codegen.jit import Compilation
 
         if len(self._pending) >= 2 * self._threads:  # each holds a target machine
             self._pending = wait(self._pending, return_when=FIRST_COMPLETED).not_done
-        run = Compilation(module, self.target, is_hot, linked).run
+        run = Compilation(module, self.target, linked).run
         if self._threads > 1:
             try:
                 future = self._workers.submit(_compile, run, path, self._capacity)
             except RuntimeError:  # Python is shutting down, or the system has no more threads
                 self._threads = 1
                 self._workers.shutdown()  # the job may be queued all the same, and must not run twice
-                return self._start(module, is_hot, linked, path)
+                return self._start(module, linked, path)
             self._pending.add(future)
             return future
         return _compile(run, path, self._capacity)
@@ -205,4 +217,4 @@ class Batch:
 
 def object_code(description: str, target: Target, emit: Emit, linked: bytes = b"") -> ObjectCode:
     with Batch(target) as batch:
-        return batch.code(batch.request(description, emit, linked=linked))
+        return batch.code(batch.request(description, emit, linked))

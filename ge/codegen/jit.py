@@ -68,14 +68,13 @@ class _Codegen(AOTCPUCodegen):
         )
         self._data_layout = str(self._tm.target_data)
 
-    def optimiser(self, is_hot: bool, has_plain_loops: bool) -> tuple[Any, Any]:
-        """Passes, and their builder. Our IR is vectorised and counts no references, so one round does, not three.
+    def optimiser(self, has_plain_loops: bool) -> tuple[Any, Any]:
+        """Passes, and their builder. Plain loops are those of a custom op, which LLVM must vectorise itself.
 
-        Plain loops are those of a custom op, which LLVM must vectorise itself.
+        Our own IR is vectorised, unrolled and hoisted already, so more than tidying it up only costs time.
         """
-        level = 3 if has_plain_loops else 1
-        builder = self._pass_builder(opt=level, loop_vectorize=has_plain_loops, slp_vectorize=False)
-        if is_hot:
+        builder = self._pass_builder(opt=3, loop_vectorize=True, slp_vectorize=False)
+        if has_plain_loops:
             return builder.getModulePassManager(), builder
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
@@ -95,11 +94,10 @@ _emit_to_memory = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn
 class Compilation:
     """Of a module that defines one function, which has the module's name. Several may `run` at once, on any threads.
 
-    One that is not hot, because its time goes to a function that it calls or to memory, is only tidied up.
     `linked` is the bitcode of functions that it calls, which become its own.
     """
 
-    def __init__(self, module: ir.Module, target: Target, is_hot: bool = True, linked: bytes = b"") -> None:
+    def __init__(self, module: ir.Module, target: Target, linked: bytes = b"") -> None:
         with ExitStack() as owned:
             with lock:
                 idle = _idle_codegens[target]
@@ -113,7 +111,7 @@ class Compilation:
                 keep_only(module.name, self._module)
             self._module.verify()
             self._name, self._imports = module.name, imports_of(self._module)
-            self._passes, self._builder = map(owned.enter_context, self._codegen.optimiser(is_hot, bool(linked)))
+            self._passes, self._builder = map(owned.enter_context, self._codegen.optimiser(bool(linked)))
             self._owned = owned.pop_all()
         weakref.finalize(self, self._owned.close).atexit = False  # in the right order, even if it never runs
 

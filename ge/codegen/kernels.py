@@ -49,11 +49,11 @@ class KernelSet:
         self.packings: dict[Buffer, Packing] = {}
         self._packed: dict[int, Buffer] = {}
 
-    def _function(self, description: str, emit: cache.Emit, is_hot: bool = True, linked: bytes = b"") -> str:
+    def _function(self, description: str, emit: cache.Emit, linked: bytes = b"") -> str:
         if not self.with_code:
             return ""
         if description not in self.functions:
-            self.functions[description] = name = self.batch.request(description, emit, is_hot, linked)
+            self.functions[description] = name = self.batch.request(description, emit, linked)
             log.debug("kernel %s:\n%s", name, description)
             dumps.note_kernel(name, description)
         return self.functions[description]
@@ -100,7 +100,7 @@ class KernelSet:
         return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
 
     def _tile(self, dtype: DType, right: DType) -> str:
-        return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right), is_hot=False)
+        return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
 
     def _tiles(self, kernel: Kernel) -> cube.TileFunctions:
         """Only those that the kernel may call."""
@@ -123,10 +123,7 @@ class KernelSet:
             emitter = partial(attention.emit, tiles=self._tile(attends[0].dtype, attends[0].dtype))
         elif kernel.products:
             emitter = partial(cube.emit, tiles=self._tiles(kernel))
-        is_fill = all(term.op == "literal" for term in kernel.terms)
-        function = self._function(
-            str(kernel), partial(_emit, kernel, emitter), is_hot=bool(attends) or not (kernel.products or is_fill)
-        )
+        function = self._function(str(kernel), partial(_emit, kernel, emitter))
         return Call(function, "cube" if kernel.products else "vector", arguments)
 
     def add_custom(self, node: Node, buffers: Sequence[Buffer]) -> tuple[Call, Raises | None]:

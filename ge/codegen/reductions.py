@@ -7,7 +7,7 @@ from __future__ import annotations
 from ge.graph import dims
 from ge.graph.dims import Dim
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Graph
+from ge.graph.ir import Graph, Node
 from ge.ops import primitives as p
 from ge.ops.tensor import Tensor
 from ge.passes.attention import products_under
@@ -30,22 +30,27 @@ def starves_threads(rows: Dim, length: Dim) -> bool:
     return length >= 2 * _CHUNK_ELEMENTS if rows == 1 else rows < 8 and length >= 8 * _CHUNK_ELEMENTS
 
 
+def _is_long(node: Node) -> bool:
+    """Whether a reduction is worth splitting into chunks."""
+    shape = node.inputs[0].type.shape
+    axes = [axis for axis in node.attrs["axes"] if shape[axis] != 1]
+    if not axes or node.inputs[0].node.type == "reduce_chunks":
+        return False
+    length, columns = dims.product(shape[axis] for axis in axes), dims.product(shape[axes[-1] + 1 :])
+    if columns == 1:
+        return starves_threads(node.outputs[0].type.size, length)
+    is_short = dims.is_nonnegative(4 * _CHUNK_ROWS - length)
+    return not is_short and not dims.is_nonnegative(8 * _CHUNK_ELEMENTS - length * columns)
+
+
 @rule(Pattern("reduce", "x"))
 def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
-    if x.value.node.type == "reduce_chunks":
+    if not _is_long(match.node):
         return None
     combine = match.node.attrs["combine"]
     axes = tuple(axis for axis in match.node.attrs["axes"] if x.dims[axis] != 1)
-    length, columns = dims.product(x.dims[axis] for axis in axes), dims.product(x.dims[axes[-1] + 1 :])
     per_position = dims.maximum(dims.product(x.dims[axes[0] + 1 :]), 1)
-    if columns == 1:
-        worthwhile, least = starves_threads(match.type.size, length), 1
-    else:
-        is_short = dims.is_nonnegative(4 * _CHUNK_ROWS - length)
-        worthwhile = not is_short and not dims.is_nonnegative(8 * _CHUNK_ELEMENTS - length * columns)
-        least = _CHUNK_ROWS if len(axes) == 1 else 1
-    if not worthwhile:
-        return None
+    least = _CHUNK_ROWS if len(axes) == 1 and per_position != 1 else 1
     if axes[1:2] == (axes[0] + 1,) and len(axes) > 2 and not isinstance(per_position, int):
         # Chunks are cut along the first axis, which may be a batch of one.
         first, kept = axes[0], match.node.attrs["axes"]
@@ -58,14 +63,18 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
     return p.reduce(partial, axes=(0,), combine=combine)
 
 
-def _as_reduction(a: Tensor, b: Tensor) -> Tensor | None:
+def _is_thin(node: Node) -> bool:
     """A product that reuses little is a fused reduction. One row times packed weights still goes to the cube."""
-    (*batch, m, k), n = a.dims, b.dims[-1]
-    b_is_shared = b.value.node.type == "view" and not dims.symbols(*b.value.node.attrs["index"]) & {*AXIS[: len(batch)]}
+    a, b = node.inputs
+    (*batch, m, k), n = a.type.shape, b.type.shape[-1]
+    b_is_shared = b.node.type == "view" and not dims.symbols(*b.node.attrs["index"]) & {*AXIS[: len(batch)]}
     rows = m * dims.product(batch) if b_is_shared else m
     is_tiny = dims.is_nonnegative(_TINY_PRODUCT - rows * k * n)
-    if not (n == 1 or k in (0, 1) or is_tiny or (rows == 1 and not is_constant(b.value))):
-        return None
+    return n == 1 or k in (0, 1) or is_tiny or (rows == 1 and not is_constant(b))
+
+
+def _as_reduction(a: Tensor, b: Tensor) -> Tensor:
+    (*batch, m, k), n = a.dims, b.dims[-1]
     *outer, row, inner, column = AXIS[: len(batch) + 3]
     shape = (*batch, m, k, n)
     products = p.mul(p.remap(a, shape, (*outer, row, inner)), p.remap(b, shape, (*outer, inner, column)))
@@ -77,6 +86,8 @@ def prepare(graph: Graph) -> Graph:
 
     @rule(Pattern("matmul", "a", "b"))
     def reduce_thin_product(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
-        return None if match.node.name in scoring else _as_reduction(a, b)
+        return _as_reduction(a, b) if match.node.name not in scoring and _is_thin(match.node) else None
 
-    return simplify(graph, reduce_thin_product, split_long_reduction)
+    tests = {"matmul": _is_thin, "reduce": _is_long}
+    has_work = any(tests[node.type](node) for node in graph.walk() if node.type in tests)
+    return simplify(graph, reduce_thin_product, split_long_reduction) if has_work else graph

@@ -115,7 +115,9 @@ class _Emitter:
         f, x, tile = self.f, self.x, self.tile
         with when(x.next_b_bytes > 0):
             steps = ceil_quotient(x.rows, tile.rows) * ceil_quotient(x.columns, tile.width) * x.segments * x.depth
-            self.pace.set(ceil_quotient(x.next_b_bytes * _UNROLL, (steps * self._fetches(tile)).at_least(1)).at_most(ALIGNMENT))
+            self.pace.set(
+                ceil_quotient(x.next_b_bytes * _UNROLL, (steps * self._fetches(tile)).at_least(1)).at_most(ALIGNMENT)
+            )
         # The widest that the columns more than nearly fill, and lower ones for the last rows.
         single = tile._replace(panels=1)
         shapes = list(dict.fromkeys([tile, single, single._replace(vectors=tile.vectors // 2)]))

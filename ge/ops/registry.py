@@ -241,7 +241,7 @@ class Composite(Op):
         return scope.add_node(self.name, operands, attrs, [(value.type, value.known) for value in results])
 
     def _inline(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
-        results = self.function(*self._tensors(scope, operands), **attrs)
+        results = scope.body_of(self.function)(*self._tensors(scope, operands), **attrs)
         return tuple(tensor.value_in(scope) for tensor in leaves(results))
 
 

@@ -6,7 +6,7 @@ import enum
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -57,6 +57,10 @@ class Scope:
 
     def copied(self, old: Value, new: Value) -> None:
         """Told by a replay which value stands here for one of the graph's."""
+
+    def body_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """What is expanded here for the GE op whose body is `function`."""
+        return function
 
     def __enter__(self) -> Self:
         _active.stack.append(self)

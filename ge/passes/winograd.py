@@ -8,22 +8,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ge.graph import dims
+from ge.graph.constants import freeze
 from ge.graph.dims import Dim
 from ge.graph.dtypes import F32
-from ge.graph.ir import Graph, Node
+from ge.graph.ir import Graph
 from ge.ops import primitives as p
 from ge.ops import views
-from ge.ops.registry import op
-from ge.ops.scope import Mode
+from ge.ops.convolution import Conv2D
+from ge.ops.interpreter import rebuild
+from ge.ops.scope import Mode, Scope
 from ge.ops.tensor import Tensor
 from ge.ops.windows import Window, from_channels_last, slide, to_channels_last
-from ge.passes.engine import Match, rewrite, rule
-from ge.passes.matching import Pattern
 
 NAME = "WinogradConvPass"
 
@@ -85,25 +85,28 @@ def _both_ways(transform: Callable[[Line], Line], span: int, element: Callable[[
     return [transform(row) for row in zip(*columns, strict=True)]
 
 
-@op([F32])
-def _WinogradConv2D(
-    x: Tensor, weights: Tensor, bias: Tensor | None = None, *, tile: int, pads: Sequence[Dim], data_format: str
-) -> Tensor:
-    """`weights` is [(tile + 2) ** 2, inputs, outputs], transformed already."""
-    x, form, span = to_channels_last(x, data_format), _FORMS[tile], tile + 2
-    lengths = [Window(3, 1, 1, *pads[2 * k : 2 * k + 2]).positions(x.dims[1 + k]) for k in range(2)]
+def _lengths(x: Tensor, pads: Sequence[Dim]) -> list[Dim]:
+    return [Window(3, 1, 1, *pads[2 * k : 2 * k + 2]).positions(x.dims[1 + k]) for k in range(2)]
+
+
+def _convolve(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) -> Tensor:
+    """`x` has its channels last, and `weights` is [3, 3, inputs, outputs]."""
+    form, span = _FORMS[tile], tile + 2
+    matrices = np.tensordot(np.kron(*[form.filter_transform] * 2), weights.reshape(9, *weights.shape[2:]), 1)
+    lengths = _lengths(x, pads)
     counts = [dims.ceildiv(length, tile) for length in lengths]
     windows = [Window(span, tile, 1, pads[2 * k], pads[2 * k + 1] + counts[k] * tile - lengths[k]) for k in range(2)]
     tiles, places = slide(x, windows, 0), (x.dims[0], *counts)
     inputs = _both_ways(form.inputs, span, lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
     stacked = p.concat([views.insert_axes(item, [0]) for row in inputs for item in row], axis=0)
-    products = p.matmul(views.reshaped(stacked, (span**2, dims.product(places), x.dims[-1])), weights)
-    products = views.reshaped(products, (span**2, *places, weights.dims[-1]))
+    products = p.matmul(
+        views.reshaped(stacked, (span**2, dims.product(places), x.dims[-1])), freeze(matrices.astype(F32))
+    )
+    products = views.reshaped(products, (span**2, *places, weights.shape[-1]))
     results = _both_ways(form.results, span, lambda i, j: views.pick(products, [0], i * span + j))
     rows = [p.concat([views.insert_axes(item, [2, 4]) for item in row], axis=4) for row in results]
-    y = views.reshaped(p.concat(rows, axis=2), (x.dims[0], *(count * tile for count in counts), weights.dims[-1]))
-    y = p.narrow(p.narrow(y, 1, 0, lengths[0]), 2, 0, lengths[1])
-    return from_channels_last(y if bias is None else p.add(y, bias), data_format)
+    y = views.reshaped(p.concat(rows, axis=2), (x.dims[0], *(count * tile for count in counts), weights.shape[-1]))
+    return p.narrow(p.narrow(y, 1, 0, lengths[0]), 2, 0, lengths[1])
 
 
 def _cost(tile: int, sizes: Sequence[int], channels: Sequence[int]) -> float:
@@ -112,35 +115,35 @@ def _cost(tile: int, sizes: Sequence[int], channels: Sequence[int]) -> float:
     return (tile + 2) ** 2 * (math.prod(-(-size // tile) for size in sizes) * (1 + transforms) + _FETCH_COST)
 
 
-def _plan(node: Node) -> tuple[int, np.ndarray] | None:
-    """For a convolution that gains, the tile, and the filter as [3, 3, inputs, outputs]."""
-    attrs, weights, result = node.attrs, node.inputs[1].known, node.outputs[0].type
-    is_plain = attrs["groups"] == 1 and {*attrs["strides"], *attrs["dilations"]} == {1}
-    if weights is None or result.dtype != F32 or not is_plain:
-        return None
-    is_last = attrs["data_format"] == "NHWC"
-    weights = weights if is_last else weights.transpose(2, 3, 1, 0)
-    if weights.shape[:2] != (3, 3) or min(channels := weights.shape[2:]) < _LEAST_CHANNELS:
-        return None
-    lengths = result.shape[1:3] if is_last else result.shape[2:]
+def _best_tile(lengths: Sequence[Dim], channels: Sequence[int]) -> int | None:
     sizes = [size if isinstance(size, int) else _TYPICAL_LENGTH for size in lengths]
     cost, tile = min((_cost(tile, sizes, channels), tile) for tile in _FORMS)
-    gains = cost * _LEAST_GAIN < 9 * (math.prod(sizes) + _FETCH_COST)
-    return (tile, weights) if gains and np.isfinite(weights).all() else None
+    return tile if cost * _LEAST_GAIN < 9 * (math.prod(sizes) + _FETCH_COST) else None
 
 
-@rule(Pattern("Conv2D"))
-def use_winograd(match: Match) -> Tensor | None:
-    if (plan := _plan(match.node)) is None:
-        return None
-    (tile, weights), (x, _, *bias), attrs = plan, match.inputs, match.node.attrs
-    transform = _FORMS[tile].filter_transform
-    matrices = np.tensordot(np.kron(transform, transform), weights.reshape(9, *weights.shape[2:]), 1).astype(F32)
-    return _WinogradConv2D(x, matrices, *bias, tile=tile, pads=attrs["pads"], data_format=attrs["data_format"])
+def _conv2d(x: Tensor, filter: Tensor, bias: Tensor | None = None, *rest: Any, **attrs: Any) -> Tensor:
+    """The operands have been checked, when the node was recorded."""
+    weights, pads, data_format = filter.value.known, attrs["pads"], attrs["data_format"]
+    is_plain = attrs["groups"] == 1 and {*attrs["strides"], *attrs["dilations"]} == {1}
+    if weights is not None and x.dtype == F32 and is_plain:
+        weights = weights if data_format == "NHWC" else weights.transpose(2, 3, 1, 0)
+        if weights.shape[:2] == (3, 3) and min(weights.shape[2:]) >= _LEAST_CHANNELS:
+            image = to_channels_last(x, data_format)
+            tile = _best_tile(_lengths(image, pads), weights.shape[2:])
+            if tile and np.isfinite(weights).all():
+                y = _convolve(image, weights, tile, pads)
+                return from_channels_last(y if bias is None else p.add(y, bias), data_format)
+    return Conv2D.function(x, filter, bias, *rest, **attrs)
 
 
-def apply(graph: Graph) -> Graph:
-    """On a graph of GE ops, just before it is lowered."""
-    if not any(node.type == "Conv2D" and _plan(node) for node in graph.walk()):
-        return graph
-    return rewrite(graph, [use_winograd], Mode.RECORD)
+class _Lowering(Scope):
+    def child(self) -> Scope:
+        return _Lowering(self.mode, self)
+
+    def body_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return _conv2d if function is Conv2D.function else function
+
+
+def lower(graph: Graph) -> Graph:
+    """`graph` in primitives, with Winograd's algorithm for the convolutions that gain by it."""
+    return rebuild(graph, _Lowering(Mode.EXPAND, hints=graph.hints))

@@ -23,8 +23,10 @@ def direct(x, weights=WEIGHTS, bias=BIAS):
     return sum(padded[:, i : i + rows, j : j + columns] @ weights[i, j] for i in range(3) for j in range(3)) + bias
 
 
-def is_used(function, x):
-    return any(node.type == "_WinogradConv2D" for node in winograd.apply(record(function, x)).nodes)
+def tile_of(function, x):
+    """None for a plain convolution, whose product has no batch."""
+    (product,) = (node for node in winograd.lower(record(function, x)).nodes if node.type == "matmul")
+    return {(16,): 2, (36,): 4}.get(product.outputs[0].type.shape[:-2])
 
 
 def test_the_error_is_small_at_every_size():
@@ -43,8 +45,7 @@ def test_small_images_take_small_tiles(height, width, tile):
     def wide(x):
         return es.Conv2D(x, weights, strides=[1] * 4, pads=PADS)
 
-    (node,) = (node for node in winograd.apply(record(wide, x)).nodes if node.type == "_WinogradConv2D")
-    assert node.attrs["tile"] == tile
+    assert tile_of(wide, x) == tile
     np.testing.assert_allclose(ge.jit(wide)(x), expected := direct(x, weights, 0), atol=2e-5 * np.abs(expected).max())
 
 
@@ -54,7 +55,7 @@ def test_channels_first_and_without_a_bias():
         return es.Conv2D(*operands, strides=[1] * 4, pads=PADS, data_format="NCHW").transpose(0, 2, 3, 1) + BIAS
 
     x = rng.standard_normal((1, 17, 19, 33), np.float32)
-    assert is_used(first, x)
+    assert tile_of(first, x)
     np.testing.assert_allclose(ge.jit(first)(x), direct(x), atol=2e-5 * np.abs(direct(x)).max())
 
 
@@ -72,8 +73,8 @@ def test_channels_first_and_without_a_bias():
 )
 def test_near_misses(function):
     x = np.zeros((1, 40, 40, 33), np.float32)
-    assert is_used(conv, x)
-    assert not is_used(function, x)
+    assert tile_of(conv, x)
+    assert not tile_of(function, x)
 
 
 def test_switched_off_an_infinity_stays_where_it_belongs(tmp_path):
