@@ -16,7 +16,8 @@ from ge.device.failures import never_spoilt
 from ge.errors import ArgumentError, SessionError, ShapeError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph
-from ge.model.model import Model, as_input, input_arrays
+from ge.model.inputs import as_input, input_arrays
+from ge.model.model import Model
 from ge.options import Options
 from ge.options.names import by_flag_name
 from ge.passes import state

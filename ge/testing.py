@@ -16,7 +16,7 @@ from ge.graph import dims, dtypes
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, TensorType
 from ge.graph.signature import bind_sizes
-from ge.model.model import input_arrays
+from ge.model.inputs import input_arrays
 from ge.ops.interpreter import interpret
 from ge.ops.scope import suspended
 from ge.options import Options

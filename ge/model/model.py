@@ -6,18 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from ge import locks
 from ge.device import soc
 from ge.device.executor import Executable, Launcher
 from ge.device.program import Program
-from ge.errors import ArgumentError, DTypeError, GEError, RangeError
+from ge.errors import GEError, RangeError
 from ge.graph.constants import Array
-from ge.graph.ir import Graph, TensorType
-from ge.graph.signature import TensorSpec, bind_sizes, check_input_names, sizes_from
+from ge.graph.ir import Graph
+from ge.graph.signature import TensorSpec, bind_sizes, sizes_from
 from ge.model import om
 from ge.model.files import PathLike
+from ge.model.inputs import input_arrays
 from ge.model.report import build_report, memory_figures
 from ge.model.workload import Workload
 from ge.ops.custom import expanded
@@ -31,40 +30,6 @@ def remember(cache: dict[Any, Any], key: Any, entry: Any, limit: int) -> None:
     if len(cache) >= limit and key not in cache:
         del cache[next(iter(cache))]
     cache[key] = entry
-
-
-def as_input(given: Any, subject: str, declared: TensorType) -> Array:
-    dtype = declared.dtype
-    try:
-        array = np.asarray(given)
-        if not hasattr(given, "dtype") and array.dtype.kind in "biuf":  # Python numbers take the input's dtype
-            converted = np.asarray(given, dtype)
-            if dtype.kind in "fV" or np.array_equal(converted, array):
-                return converted
-    except (ValueError, OverflowError) as error:
-        raise ArgumentError(f"{subject} is not an array of {dtype}: {error}") from None
-    if array.dtype.newbyteorder("=") != dtype and array.dtype != dtype:
-        raise DTypeError(f"{subject} is {declared}, but has dtype {array.dtype}", f"Cast it to {dtype}.")
-    return array.astype(dtype, copy=False)
-
-
-def input_arrays(graph: Graph, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
-    """The inputs of `graph`, given by name or in order, as arrays of their dtypes."""
-    declared = graph.inputs
-    if isinstance(inputs, Mapping):
-        if len(inputs) != len(declared) or not all(value.node.name in inputs for value in declared):
-            check_input_names(graph, inputs)
-            missing = ", ".join(value.node.name for value in declared if value.node.name not in inputs)
-            raise ArgumentError(f"{graph.name} was not given the input {missing}", "Pass every input.")
-        inputs = [inputs[value.node.name] for value in declared]
-    elif not isinstance(inputs, list | tuple) or len(inputs) != len(declared):
-        names = ", ".join(value.node.name for value in declared)
-        remedy = f"Pass a dict or a list of: {names}." if declared else "Pass an empty list."
-        raise ArgumentError(f"{graph.name} takes {len(declared)} inputs", remedy)
-    return [
-        x if type(x) is np.ndarray and x.dtype == v.type.dtype else as_input(x, f"input {v.node.name}", v.type)
-        for x, v in zip(inputs, declared, strict=True)
-    ]
 
 
 class Model:

@@ -14,10 +14,11 @@ from ge.graph.dtypes import DType, short_name
 from ge.graph.ir import Value
 from ge.ops import checks, views
 from ge.ops import primitives as p
+from ge.ops.handle import Handle
 from ge.ops.operands import Index, as_tensor, leaves
 from ge.ops.registry import Attrs, Composite, Operands, op
 from ge.ops.scope import Scope
-from ge.ops.tensor import Handle, Tensor
+from ge.ops.tensor import Tensor
 
 
 class _Literal(Composite):

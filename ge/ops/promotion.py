@@ -17,10 +17,10 @@ from ge.graph import dtypes
 from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.ops import guards
-from ge.ops.handle import function_name
+from ge.ops.handle import FUNCTIONS, Handle, function_name
 from ge.ops.operands import OPS, as_tensor, constant, leaves
 from ge.ops.scope import Scope, active
-from ge.ops.tensor import FUNCTIONS, Handle, Size, Tensor, is_weak
+from ge.ops.tensor import Size, Tensor, is_weak
 
 Loop = Callable[..., Any]  # a ufunc's work, on tensors of the dtypes that NumPy chose
 

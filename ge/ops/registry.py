@@ -21,9 +21,10 @@ from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.graph.index_maps import is_placeholder
 from ge.graph.ir import Node, Operand, TensorType, Value, flatten_operands, map_operands
 from ge.ops import untyped
+from ge.ops.handle import Handle
 from ge.ops.operands import OPS, as_tensor, default_dtype, leaves, static_ints, strong_dtype
 from ge.ops.scope import Mode, Scope, current
-from ge.ops.tensor import Handle, Tensor, as_dim
+from ge.ops.tensor import Tensor, as_dim
 
 Operands = tuple[Operand, ...]
 Attrs = Mapping[str, Any]

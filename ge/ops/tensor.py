@@ -16,10 +16,8 @@ from ge.graph.dims import Dim, Expr, Shape
 from ge.graph.dtypes import DType
 from ge.graph.ir import Value
 from ge.ops import guards
-from ge.ops.handle import ELSEWHERE, FUNCTIONS, Handle
+from ge.ops.handle import ELSEWHERE, Handle
 from ge.ops.scope import Scope, active
-
-__all__ = ["FUNCTIONS", "METHODS", "PROPERTIES", "Handle", "Size", "Tensor", "as_dim", "expose", "is_weak"]
 
 # The methods and properties of arrays, as functions of the handle.
 METHODS: dict[str, Callable[..., Any]] = {}

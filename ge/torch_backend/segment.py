@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from ge import compiler
-from ge.frontends.torch.registry import permuted
+from ge.frontends.torch.basics import permuted
 from ge.frontends.torch.sizes import is_size, number_dtype, symbols_in
 from ge.frontends.torch.support import traced_sizes
 from ge.frontends.torch.tensors import as_array, as_torch, is_dense, memory_order

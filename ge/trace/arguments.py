@@ -14,7 +14,7 @@ from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import ALL, as_dtype
 from ge.graph.ir import TensorType
 from ge.log import log
-from ge.ops.tensor import Handle
+from ge.ops.handle import Handle
 from ge.trace import trees
 from ge.trace.static import static_key
 

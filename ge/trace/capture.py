@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ge.graph.constants import Array, content_key, freeze, owner
+from ge.ops.handle import Handle
 from ge.ops.operands import as_tensor
 from ge.ops.scope import Mode, Scope, current
-from ge.ops.tensor import Handle, Tensor
+from ge.ops.tensor import Tensor
 
 # For each stretch of memory, its frozen contents; None if one trace saw them change, as in a scratch array.
 Snapshots = dict[Hashable, Array | None]

@@ -10,9 +10,10 @@ import numpy as np
 from ge.errors import ArgumentError, ShapeError, TraceError
 from ge.graph.dtypes import DType
 from ge.ops import control
+from ge.ops.handle import Handle
 from ge.ops.promotion import convert
 from ge.ops.scope import Scope, current
-from ge.ops.tensor import Handle, Size, Tensor, is_weak
+from ge.ops.tensor import Size, Tensor, is_weak
 from ge.trace import trees
 from ge.trace.numpy.basics import read_dim
 from ge.trace.tracing import own_tensor

@@ -12,9 +12,10 @@ import numpy as np
 from ge.errors import ArgumentError, GEError, TraceError
 from ge.graph import dtypes
 from ge.graph.ir import Graph, Node, Value
+from ge.ops.handle import Handle
 from ge.ops.operands import ValueNeededError, as_tensor
 from ge.ops.scope import suspended
-from ge.ops.tensor import Handle, Size, Tensor
+from ge.ops.tensor import Size, Tensor
 from ge.trace import trees
 from ge.trace.arguments import Input, is_number
 from ge.trace.capture import Snapshots, TraceScope

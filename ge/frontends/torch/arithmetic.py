@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.frontends.torch.registry import Call, cast, translates, widened
+from ge.frontends.torch.basics import cast, widened
+from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
 from ge.graph.dims import Expr
 from ge.graph.dtypes import DType

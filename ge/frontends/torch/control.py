@@ -7,7 +7,8 @@ from typing import Any
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.torch.registry import Call, cast, translates
+from ge.frontends.torch.basics import cast
+from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
 from ge.ops.tensor import Tensor
 

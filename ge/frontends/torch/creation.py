@@ -6,7 +6,8 @@ from typing import Any
 
 from ge.es_api import es_all as es
 from ge.frontends.torch.arithmetic import is_one
-from ge.frontends.torch.registry import Call, broadcast, cast, filled, positions, translates, widened
+from ge.frontends.torch.basics import broadcast, cast, filled, positions, widened
+from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
 from ge.graph.dims import Dim
 from ge.ops.tensor import Tensor

@@ -13,7 +13,7 @@ from torch.fx import Node
 from ge.errors import ArgumentError, GEError, RangeError, UnsupportedError
 from ge.frontends.importing import BaseImporter, ModelScope
 from ge.frontends.inputs import Input, settled_types
-from ge.frontends.torch import registry
+from ge.frontends.torch import basics
 from ge.frontends.torch.decomposition import WHOLE
 from ge.frontends.torch.sizes import lone_symbol, number_dtype, symbols_in
 from ge.frontends.torch.support import describe, objections
@@ -125,4 +125,4 @@ class Importer(BaseImporter):
 def _as_output(x: Any) -> Tensor:
     if isinstance(x, Tensor):
         return x
-    return registry.cast(x, dtypes.BOOL if isinstance(x, bool) else dtypes.F64 if isinstance(x, float) else dtypes.I64)
+    return basics.cast(x, dtypes.BOOL if isinstance(x, bool) else dtypes.F64 if isinstance(x, float) else dtypes.I64)

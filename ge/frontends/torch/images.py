@@ -8,17 +8,8 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.frontends.torch.registry import (
-    Call,
-    broadcast,
-    cast,
-    filled,
-    permuted,
-    positions,
-    reshaped,
-    translates,
-    widened,
-)
+from ge.frontends.torch.basics import broadcast, cast, filled, permuted, positions, reshaped, widened
+from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.tensor import Tensor

@@ -7,16 +7,8 @@ from typing import Any
 
 from ge.es_api import es_all as es
 from ge.frontends.torch.arithmetic import is_one
-from ge.frontends.torch.registry import (
-    Call,
-    as_vector,
-    broadcast,
-    cast,
-    filled,
-    permuted,
-    reshaped,
-    translates,
-)
+from ge.frontends.torch.basics import as_vector, broadcast, cast, filled, permuted, reshaped
+from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Shape
 from ge.graph.index_maps import inverse

@@ -9,7 +9,8 @@ from typing import Any
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.torch.arithmetic import is_one
-from ge.frontends.torch.registry import Call, as_vector, broadcast, cast, filled, reshaped, translates, widened
+from ge.frontends.torch.basics import as_vector, broadcast, cast, filled, reshaped, widened
+from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.tensor import Tensor

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ge.es_api import es_all as es
-from ge.frontends.torch.registry import Call, as_vector, cast, positions, reshaped, translates, widened
+from ge.frontends.torch.basics import as_vector, cast, positions, reshaped, widened
+from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.tensor import Tensor

@@ -9,16 +9,8 @@ from typing import Any
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.sizes import OPEN_END
-from ge.frontends.torch.registry import (
-    Call,
-    as_vector,
-    broadcast,
-    cast,
-    permuted,
-    positions,
-    reshaped,
-    translates,
-)
+from ge.frontends.torch.basics import as_vector, broadcast, cast, permuted, positions, reshaped
+from ge.frontends.torch.registry import Call, translates
 from ge.frontends.torch.tensors import is_dense, memory_order
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim

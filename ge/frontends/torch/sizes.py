@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.torch.registry import cast
+from ge.frontends.torch.basics import cast
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim, Shape
 from ge.graph.dtypes import DType

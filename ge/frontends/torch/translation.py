@@ -16,8 +16,9 @@ from torch.utils import _pytree as pytree
 
 from ge.errors import GEError, Source, UnsupportedError
 from ge.frontends.importing import site
+from ge.frontends.torch.basics import cast, permuted, reshaped
 from ge.frontends.torch.decomposition import decomposed, is_in_place
-from ge.frontends.torch.registry import Call, cast, name_of, permuted, reshaped, translator_of
+from ge.frontends.torch.registry import Call, name_of, translator_of
 from ge.frontends.torch.sizes import SYMBOLIC, Symbols, lone_symbol, number_dtype
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of
 from ge.graph import dtypes

@@ -11,9 +11,9 @@ import numpy as np
 
 from ge.errors import ArgumentError, ShapeError, UnsupportedError
 from ge.ops import guards
-from ge.ops.handle import function_name
+from ge.ops.handle import FUNCTIONS, function_name
 from ge.ops.promotion import as_target, store
-from ge.ops.tensor import FUNCTIONS, METHODS, Tensor
+from ge.ops.tensor import METHODS, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 

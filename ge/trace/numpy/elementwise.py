@@ -13,6 +13,7 @@ from ge.errors import ArgumentError, DTypeError
 from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.ops import guards
+from ge.ops.handle import FUNCTIONS
 from ge.ops.promotion import (
     as_array,
     as_mask,
@@ -24,7 +25,7 @@ from ge.ops.promotion import (
     result_type,
     stretch,
 )
-from ge.ops.tensor import FUNCTIONS, Tensor, is_weak
+from ge.ops.tensor import Tensor, is_weak
 from ge.trace.numpy.basics import filled, read_int, unify
 from ge.trace.numpy.dispatch import implements
 from ge.trace.numpy.indexing import fit, nonzero

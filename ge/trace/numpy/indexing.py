@@ -19,10 +19,11 @@ from ge.graph.dtypes import DType
 from ge.graph.index_maps import MAX_RANK, inverse
 from ge.graph.ir import Value
 from ge.ops import guards
+from ge.ops.handle import FUNCTIONS, Handle
 from ge.ops.operands import leaves
 from ge.ops.promotion import as_array, convert, stretch
 from ge.ops.scope import Scope, active
-from ge.ops.tensor import FUNCTIONS, Handle, Size, Tensor, is_weak
+from ge.ops.tensor import Size, Tensor, is_weak
 from ge.trace.numpy.basics import flat, moving, permuted, read_dim, read_indices, reshaped, with_rank
 from ge.trace.numpy.dispatch import implements
 

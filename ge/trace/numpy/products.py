@@ -12,8 +12,9 @@ from ge.es_api import es_all as es
 from ge.graph import dims
 from ge.graph.dtypes import as_dtype
 from ge.ops import guards
+from ge.ops.handle import FUNCTIONS
 from ge.ops.promotion import as_array, check_cast, convert, promote, result_type, store
-from ge.ops.tensor import FUNCTIONS, Tensor
+from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import (
     flat,
     is_sequence,

@@ -1,0 +1,56 @@
+"""Steps that many translators share. Each adds no node where it would change nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ge.es_api import es_all as es
+from ge.frontends import casts
+from ge.graph import dtypes
+from ge.graph.dims import Dim, Expr
+from ge.graph.dtypes import DType
+from ge.ops.operands import as_tensor
+from ge.ops.tensor import Tensor
+
+
+def cast(x: Any, dtype: DType) -> Tensor:
+    """A tensor, a number or a size as a tensor of `dtype`. An integer that does not fit wraps, as in PyTorch."""
+    if isinstance(x, Expr):
+        x = as_tensor(x, dtypes.I64)
+    if isinstance(x, Tensor):
+        return casts.cast(x, dtype)
+    with np.errstate(all="ignore"):
+        return as_tensor(np.asarray(x).astype(dtype))
+
+
+def widened(x: Tensor) -> Tensor:
+    return cast(x, dtypes.widened(x.dtype))
+
+
+def filled(shape: Sequence[Dim], value: Any, dtype: DType) -> Tensor:
+    return es.Fill(list(shape), cast(value, dtype)) if shape else cast(value, dtype)
+
+
+def reshaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    return x if x.dims == tuple(shape) else es.Reshape(x, list(shape))
+
+
+def broadcast(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    return x if x.dims == tuple(shape) else es.BroadcastTo(x, list(shape))
+
+
+def permuted(x: Tensor, order: Sequence[int]) -> Tensor:
+    return x if list(order) == list(range(x.ndim)) else es.Transpose(x, list(order))
+
+
+def as_vector(x: Tensor) -> Tensor:
+    """PyTorch lets a tensor of rank 0 stand for one that has an axis."""
+    return x if x.ndim else es.Reshape(x, [1])
+
+
+def positions(count: Dim, axis: int = 0, rank: int = 1) -> Tensor:
+    """0 to `count`, laid along one of `rank` axes."""
+    return reshaped(es.Range(np.int64(0), count, 1), [count if k == axis else 1 for k in range(rank)])

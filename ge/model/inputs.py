@@ -1,0 +1,47 @@
+"""What a caller passes to a run, checked and turned into arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ge.errors import ArgumentError, DTypeError
+from ge.graph.constants import Array
+from ge.graph.ir import Graph, TensorType
+from ge.graph.signature import check_input_names
+
+
+def as_input(given: Any, subject: str, declared: TensorType) -> Array:
+    dtype = declared.dtype
+    try:
+        array = np.asarray(given)
+        if not hasattr(given, "dtype") and array.dtype.kind in "biuf":  # Python numbers take the input's dtype
+            converted = np.asarray(given, dtype)
+            if dtype.kind in "fV" or np.array_equal(converted, array):
+                return converted
+    except (ValueError, OverflowError) as error:
+        raise ArgumentError(f"{subject} is not an array of {dtype}: {error}") from None
+    if array.dtype.newbyteorder("=") != dtype and array.dtype != dtype:
+        raise DTypeError(f"{subject} is {declared}, but has dtype {array.dtype}", f"Cast it to {dtype}.")
+    return array.astype(dtype, copy=False)
+
+
+def input_arrays(graph: Graph, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
+    """The inputs of `graph`, given by name or in order, as arrays of their dtypes."""
+    declared = graph.inputs
+    if isinstance(inputs, Mapping):
+        if len(inputs) != len(declared) or not all(value.node.name in inputs for value in declared):
+            check_input_names(graph, inputs)
+            missing = ", ".join(value.node.name for value in declared if value.node.name not in inputs)
+            raise ArgumentError(f"{graph.name} was not given the input {missing}", "Pass every input.")
+        inputs = [inputs[value.node.name] for value in declared]
+    elif not isinstance(inputs, list | tuple) or len(inputs) != len(declared):
+        names = ", ".join(value.node.name for value in declared)
+        remedy = f"Pass a dict or a list of: {names}." if declared else "Pass an empty list."
+        raise ArgumentError(f"{graph.name} takes {len(declared)} inputs", remedy)
+    return [
+        x if type(x) is np.ndarray and x.dtype == v.type.dtype else as_input(x, f"input {v.node.name}", v.type)
+        for x, v in zip(inputs, declared, strict=True)
+    ]
