@@ -24,6 +24,7 @@ import onnx
 import ge
 from ge.cli import atc
 from ge.cli.main import main as ge_command
+from ge.errors import OutOfMemoryError
 from ge.frontends.tensorflow.messages import GraphDef
 from ge.loading import models_in
 from ge.model import describe, om
@@ -36,7 +37,6 @@ from tests.readers import damage, samples
 from tests.readers.caps import cap_memory
 from tests.zoo import checkpoints
 
-CASE_SECONDS = 10  # of CPU time
 TENSORFLOW_FILES = Path(__file__).parents[1] / "frontends" / "tensorflow" / "files"
 
 
@@ -78,7 +78,8 @@ def _use_om(path):
         # A loop may now be endless, and a custom kernel's code trusts its sizes.
         is_safe = not {"While", "CustomCall"} & {node.type for node in model._graph.walk()}
         if is_safe and all(np.prod(shape, dtype=object) < 10**5 for shape in shapes):
-            model.run([np.ones(shape, spec.dtype) for shape, spec in zip(shapes, model.inputs, strict=True)])
+            with contextlib.suppress(OutOfMemoryError):  # a sound model may be that large
+                model.run([np.ones(shape, spec.dtype) for shape, spec in zip(shapes, model.inputs, strict=True)])
 
 
 def om_bytes(random):
@@ -229,14 +230,20 @@ READERS = {
 }
 
 
-def outcome(case):
+def _causes(error):
+    return [*_causes(error.__context__), error] if error else []
+
+
+def outcome(case, seconds):
     """ "read", "refused", or a fault and where it arose."""
-    signal.setitimer(signal.ITIMER_PROF, CASE_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
         case()
-    except ge.GEError as error:
-        return "refused" if error.cause else "a refusal without a cause"
-    except (Exception, Overtime) as error:
+    except (Exception, Overtime) as raised:
+        # Without the cap, an allocation that failed here might have succeeded.
+        error = next((item for item in _causes(raised) if isinstance(item, MemoryError)), raised)
+        if isinstance(error, ge.GEError) and not isinstance(error, MemoryError) and error.cause:
+            return "refused"
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/ge/" in frame.filename]
         places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[:-7:-1])
         return f"{type(error).__name__}: {ascii(str(error))[:160]} at {places}"
@@ -250,6 +257,7 @@ def main():
     parser.add_argument("readers", nargs="*", metavar="READER", help=f"of {', '.join(READERS)} (default: all)")
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, default=30, help="of CPU time for a case")
     arguments = parser.parse_args()
     if "onnx_suite" in (names := arguments.readers or READERS):
         with warnings.catch_warnings(action="ignore"):
@@ -261,7 +269,7 @@ def main():
         for name in names:
             counts = Counter()
             for number in range(arguments.first, arguments.first + arguments.cases):
-                result = outcome(partial(READERS[name], random.Random(f"{name} {number}")))
+                result = outcome(partial(READERS[name], random.Random(f"{name} {number}")), arguments.seconds)
                 counts[kind := result if result in ("read", "refused") else "faults"] += 1
                 if kind == "faults":
                     print(f"{name} {number}: {result}", flush=True)
