@@ -198,13 +198,13 @@ def _decode_body(form: Json, constants: Sequence[Any], code: Sequence[Code], nes
     for item in form["nodes"]:
         attrs = {name: attribute(attr) for name, attr in item["attrs"].items()}
         node = Node(item["op"], item["name"], (), attrs, decode_source(item["source"]))
+        types = (TensorType(DTYPES[dtype], tuple(map(decode_dim, shape))) for dtype, shape in item["outputs"])
+        node.outputs = tuple(Value(node, index, tensor_type) for index, tensor_type in enumerate(types))
         if node.type != "Data":
             op = _checked_op(ops, node, item["inputs"])
             node.operands = tuple(operand(item["inputs"].get(spec.name)) for spec in op.inputs)
             # An attribute that the op has gained since takes its default.
             node.attrs = op._attrs({name: parameter.default for name, parameter in op.attributes.items()} | attrs)
-        types = (TensorType(DTYPES[dtype], tuple(map(decode_dim, shape))) for dtype, shape in item["outputs"])
-        node.outputs = tuple(Value(node, index, tensor_type) for index, tensor_type in enumerate(types))
         values += node.outputs
         nodes.append(node)
     inputs, outputs = (tuple(map(value, form[side])) for side in ("inputs", "outputs"))
@@ -227,6 +227,11 @@ def _checked_op(ops: Mapping[str, Composite], node: Node, inputs: Json) -> Compo
             raise ValueError(f"node {node.name} has no {name}")
         if name in inputs and isinstance(inputs[name], list) != specs[name].is_list:
             raise ValueError(f"the input {name} of node {node.name} must {'not ' * (not specs[name].is_list)}be a list")
+    if op is CustomCall:  # whose attributes no op checks
+        code, kinds, shapes = (node.attrs[name] for name in ("code", "dtypes", "shapes"))
+        stated = tuple(value.type for value in node.outputs)
+        if not isinstance(code, Code) or (kinds, shapes) != tuple(zip(*stated, strict=True)):
+            raise ValueError(f"node {node.name} has no code, or its attributes do not describe its outputs")
     return op
 
 

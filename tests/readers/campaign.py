@@ -241,8 +241,10 @@ def outcome(case, seconds):
         case()
     except (Exception, Overtime) as raised:
         # Without the cap, an allocation that failed here might have succeeded.
-        error = next((item for item in _causes(raised) if isinstance(item, MemoryError)), raised)
-        if isinstance(error, ge.GEError) and not isinstance(error, MemoryError) and error.cause:
+        failed = (
+            item for item in _causes(raised) if isinstance(item, MemoryError) and not isinstance(item, ge.GEError)
+        )
+        if isinstance(error := next(failed, raised), ge.GEError) and error.cause:
             return "refused"
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/ge/" in frame.filename]
         places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[:-7:-1])

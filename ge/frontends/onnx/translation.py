@@ -201,7 +201,10 @@ def _body(schema: Any, node: NodeProto, inputs: Sequence[Any], opset: int) -> on
     if schema and schema.has_context_dependent_function:
         types = [_type_of(x).SerializeToString() for x in inputs]
         version = nearest(schema.context_dependent_function_opset_versions)
-        data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        try:
+            data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
+        except Exception as error:  # each class of error in ONNX's C++ becomes one of its own
+            raise FormatError(f"ONNX cannot expand {node.op_type}: {error}", _EXPORT_AGAIN) from None
     elif schema and schema.has_function:
         data = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
     function = onnx.FunctionProto.FromString(data)
