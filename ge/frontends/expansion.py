@@ -9,8 +9,8 @@ from typing import Any
 from ge import limits
 from ge.graph.dtypes import DType
 
-# What a graph or a function applies: a key for each node, which is a function's own if the node calls that.
-Body = Sequence[Hashable]
+# How many times a graph or a function applies each op or function.
+Body = Mapping[Any, int]
 
 
 def check_nodes(model: str, main: Body, functions: Mapping[Any, Body]) -> None:
@@ -18,7 +18,7 @@ def check_nodes(model: str, main: Body, functions: Mapping[Any, Body]) -> None:
     counts: dict[Hashable, int] = {}
 
     def count(body: Body) -> int:
-        return min(sum(1 + counts.get(key, 0) for key in body), limits.NODES.most + 1)
+        return min(sum(times * (1 + counts.get(key, 0)) for key, times in body.items()), limits.NODES.most + 1)
 
     pending = [(key, False) for key in main if key in functions]
     while pending:
@@ -28,7 +28,7 @@ def check_nodes(model: str, main: Body, functions: Mapping[Any, Body]) -> None:
         elif key not in counts:
             counts[key] = 0  # for a function that calls itself, which its translation refuses
             pending += [(key, True), *((callee, False) for callee in functions[key] if callee in functions)]
-    limits.NODES.check(count(main), f"{model}, with its functions inlined," if functions else model)
+    limits.NODES.check(count(main), f"{model}, with its functions and loops expanded,")
 
 
 class Filling:

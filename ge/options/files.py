@@ -19,7 +19,9 @@ _COMMENT = re.compile(r'("[^"\n]*"?)|(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL
 def _decode(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace")
-    if b"\0" in data:  # UTF-16 without a mark: the zero half of an ASCII character tells the byte order
+    if (
+        data.count(0) > len(data) // 8
+    ):  # UTF-16 without a mark: the zero half of an ASCII character tells the byte order
         return data.decode("utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be", "replace")
     try:
         return data.decode("utf-8-sig")
@@ -39,7 +41,7 @@ def read_text(path: str | os.PathLike[str], kind: str) -> str:
     limits.CONFIG_BYTES.check(len(data), f"the {kind} {path}")
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
     # Normalising turns no-break spaces, and the full-width colons and digits of a Chinese keyboard, into ASCII.
-    return unicodedata.normalize("NFKC", text).replace("\ufeff", "").rstrip("\x1a")
+    return unicodedata.normalize("NFKC", text).replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
 
 
 def without_comments(text: str) -> str:

@@ -6,12 +6,14 @@ import enum
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ge.device import soc
 from ge.errors import UnsupportedError
 from ge.graph.dtypes import BF16, F16, DType
+from ge.ops.operands import OPS
+from ge.ops.registry import Composite, public_ops
 from ge.options.files import parse_json, read_text
 from ge.options.values import OptionError
 
@@ -79,14 +81,22 @@ def chosen_mode(read: Mapping[str, Any]) -> str:
     return mode
 
 
+def _speller() -> Callable[[str], str]:
+    """Gives an op type in the case of the op that it names."""
+    names = {name.lower(): name for name in public_ops()}
+    return lambda op_type: op_type if isinstance(OPS.get(op_type), Composite) else names.get(op_type.lower(), op_type)
+
+
 def kept_nodes(given: Any) -> tuple[str, ...]:
     """From the path of a file with a node's name or `OpType::Pow` on each line, or from a list of the same."""
     if isinstance(given, str | os.PathLike):
         given = re.sub(r"(?<!\S)#.*", "", read_text(given, "keep_dtype file")).split("\n")  # a name may hold a #
 
+    spelt = _speller()
+
     def tidied(entry: str) -> str:
         prefix, separator, op_type = (part.strip() for part in str.partition(entry, "::"))
-        return TYPE_PREFIX + op_type if separator and prefix.lower() == "optype" else entry.strip()
+        return TYPE_PREFIX + spelt(op_type) if separator and prefix.lower() == "optype" else entry.strip()
 
     return tuple(dict.fromkeys(filter(None, map(tidied, given))))
 
@@ -118,4 +128,4 @@ def _section(given: Any, *keys: str) -> dict[str, Any]:
 def _op_types(given: Any) -> tuple[str, ...]:
     if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
         raise OptionError(f"{given!r:.80} is not a list of op types", 'Write one such as ["Add", "Exp"].')
-    return tuple(dict.fromkeys(item.strip() for item in given))
+    return tuple(dict.fromkeys(map(_speller(), map(str.strip, given))))

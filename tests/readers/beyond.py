@@ -40,6 +40,13 @@ def onnx_calls(levels, calls):
     return onnx_graph("(float[2] x) => (y)", f"y = local.F{levels - 1}(x)", "\n".join(functions))
 
 
+def onnx_loops(levels):
+    body = "r0 = Neg(s0)"
+    for k in range(levels):
+        body = f"r{k + 1} = Loop<body = b (i{k}, c{k}, s{k}) => (c{k}, r{k}) {{ {body} }}>(n, c, s{k + 1})"
+    onnx_graph(f"(float[2] s{levels}, int64 n, bool c) => (r{levels})", body)
+
+
 def onnx_sparse():
     model = parse("g (float[2] x) => (y) { y = Add(x, w) }")
     values, indices = (onnx.numpy_helper.from_array(np.ones(1, dtype), "w") for dtype in (np.float32, np.int64))
@@ -158,11 +165,12 @@ CASES = {
     "65,536 pieces": [
         lambda: onnx_graph(f"(float[{HUGE}] x) => (y)", "s = SplitToSequence(x) y = ConcatFromSequence<axis = 0>(s)"),
         lambda: tensorflow_graph({"name": "y", "op": "Unpack", "input": ["x"], "attr": attributes(num={"i": HUGE})}),
+        lambda: onnx_graph("(float[2] x) => (y)", f"y, z = Split<num_outputs = {HUGE}>(x)"),
         lambda: built(lambda x: es.SplitD(x, split_dim=0, num_split=HUGE), [HUGE]),
         lambda: built(lambda x: es.Unpack(x, num=HUGE), [HUGE]),
     ],
     "24 levels of branches and loops": [lambda: branches(25), lambda: stored_with(stored_branches)],
-    "1,000,000 nodes": [lambda: onnx_calls(35, 2), lambda: tensorflow_calls(35, 2)],
+    "1,000,000 nodes": [lambda: onnx_calls(35, 2), lambda: tensorflow_calls(35, 2), lambda: onnx_loops(24)],
     "40 levels of calls": [lambda: onnx_calls(41, 1), lambda: tensorflow_calls(41, 1), lambda: onnx_calls(1500, 1)],
     "2,147,483,648 bytes of constants": [onnx_sparse, tensorflow_repeats],
     "65,536 channels": [lambda: checkpoint(head_dim=2**30)],

@@ -26,6 +26,7 @@ from tests.zoo import checkpoints
 SAVED_AS = {
     "crlf and bom": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "a stray nul": lambda text: f"{text}\0".encode(),
     "spaces": lambda text: text.replace("\n", " \t\n\n  ").encode(),
     "comments": lambda text: ("# 说明: {a}\n" + text.replace("\n", '  # "why", [b]\n')).encode(),
 }
@@ -40,6 +41,16 @@ def options_of(option, contents, tmp_path):
 def test_every_config_file_reads_as_a_clean_one(save, tmp_path):
     for option, text in samples.CONFIGS:
         assert options_of(option, save(text), tmp_path) == options_of(option, text.encode(), tmp_path) != Options()
+
+
+def test_op_types_may_be_in_any_case(tmp_path):
+    assert options_of("keep_dtype", b"optype::exp\nOPTYPE::CONV2D", tmp_path).keep_dtype == (
+        "OpType::Exp",
+        "OpType::Conv2D",
+    )
+    assert options_of("modify_mixlist", json.dumps(samples.MIXLIST).upper().encode(), tmp_path) == Options.parse(
+        {"modify_mixlist": samples.MIXLIST}
+    )
 
 
 def test_json_may_have_comments_and_trailing_commas(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import ge
 from ge import limits
-from ge.errors import FormatError
+from ge.errors import FormatError, OutOfMemoryError
 from ge.extras import MissingExtraError
 from ge.frontends.tensorflow.freezing import freeze
 from ge.options import Options
@@ -58,6 +58,16 @@ def test_up_to_the_limits_is_accepted(tmp_path):
     assert beyond.onnx_calls(limits.CALL_NESTING.most, 1)["op_counts"]["Neg"] == 1
     deep = beyond.nested(lambda x: [x], limits.DATA_NESTING.most, np.float32(1))
     assert ge.jit(lambda x: x)(deep) == deep
+
+
+def test_a_large_number_in_a_small_model_allocates_nothing():
+    body = "b () => () {}"
+    with pytest.raises(FormatError, match="num_scan_inputs is 1099511627776, but there are 1 inputs"):
+        beyond.onnx_graph("(float[2] x) => (y)", f"y = Scan<num_scan_inputs = {beyond.HUGE}, body = {body}>(x)")
+    with pytest.raises(OutOfMemoryError, match="but Ascend910B1 has"):
+        beyond.onnx_graph(f"(float[{beyond.HUGE}, 1, 1] x) => (y, at)", "y, at = MaxPool<kernel_shape = [1]>(x)")
+    long = ge.jit(lambda x: np.arange(7, -(2**22), -3, like=x)[::1000])(np.ones(1))
+    np.testing.assert_array_equal(long, np.arange(7, -(2**22), -3)[::1000], strict=True)
 
 
 def test_the_page_lists_every_limit():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ShapeError, TraceError, UnsupportedError
+from ge.errors import FormatError, ShapeError, TraceError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends import sizes
 from ge.frontends.branching import branch, only_tensors, rolled_or_inlined
@@ -126,7 +126,8 @@ def _scan(node: Node, *inputs: Tensor) -> list[Tensor]:
 
     scanned = node["num_scan_inputs"]
     checks.positive("num_scan_inputs", scanned)
-    carried = len(inputs) - scanned
+    if (carried := len(inputs) - scanned) < 0:
+        raise FormatError(f"num_scan_inputs is {scanned}, but there are {len(inputs)} inputs")
     directions = each("directions" if node.opset < 9 else "scan_input_directions", scanned)
     sources = [
         _oriented(_moved(x, axis, 0), direction)

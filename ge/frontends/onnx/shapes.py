@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ge import limits
 from ge.errors import ShapeError
 from ge.es_api import es_all as es
 from ge.frontends import sizes
@@ -95,6 +96,7 @@ def split(node: Node, x: Tensor, lengths: Tensor | None = None) -> tuple[Tensor,
     axis, count = guards.normalize_axis(node["axis"], x.ndim), node.get("num_outputs", len(node.outputs))
     parts = node.get("split") if lengths is None else sizes.read_all(lengths, specialize=True)
     checks.positive("the number of outputs", count)
+    limits.PIECES.check(count, "the result")
     if not parts and "num_outputs" in node.attributes:  # the last may be shorter
         parts = [(x.shape[axis] + count - 1) // count] * (count - 1) + [-1]
     if not parts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
@@ -53,9 +54,14 @@ def walk(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from walk(graph.node)
 
 
-def callees(nodes: Iterable[NodeProto]) -> list[tuple[str, str, str]]:
-    """For each node, the domain, name and overload of the function that it would call."""
-    return [(domain_of(node), node.op_type, node.overload) for node in walk(nodes)]
+def callees(nodes: Iterable[NodeProto], times: int = 1) -> Counter[tuple[str, str, str]]:
+    """How often each domain, op type and overload is translated. A Loop's body is tried before it is translated."""
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for node in nodes:
+        counts[domain_of(node), node.op_type, node.overload] += times
+        for graph in subgraphs(node):
+            counts.update(callees(graph.node, 2 * times if node.op_type == "Loop" else times))
+    return counts
 
 
 def reads(node: NodeProto) -> list[str]:

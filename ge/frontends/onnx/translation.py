@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -45,6 +46,7 @@ class Frame:
     scopes: set[Scope] = field(default_factory=set)  # of all the subgraphs so far
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # the attributes of the call
     calls: tuple[onnx.FunctionProto, ...] = ()
+    applied: Iterator[int] = field(default_factory=itertools.count)  # in all frames, since unrolled loops may nest
     prefix: str = ""
     is_inlined: bool = False  # within the body of a standard op, whose nodes all take that op's name
 
@@ -60,6 +62,7 @@ class Frame:
 
     def apply(self, node: NodeProto, position: int) -> None:
         """Translate `node`, and bind the names of its outputs."""
+        limits.NODES.check(next(self.applied), f"{self.model.name}, with its loops unrolled,")
         name = self.prefix + name_of(node)
         source = Source(self.model.name, position, f"node {name} ({node.op_type})")
         outer = active().site

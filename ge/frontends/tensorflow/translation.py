@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -26,10 +26,10 @@ def subgraphs(node: Node) -> Iterator[Block | FunctionName]:
         yield from (x for x in (value if type(value) is tuple else [value]) if isinstance(x, Block | FunctionName))
 
 
-def callees(nodes: Nodes) -> list[str]:
+def callees(nodes: Nodes) -> Counter[str]:
     """The op of each node, which may be a function, and the functions that its attributes name."""
     named = (item.name for node in nodes.all for item in subgraphs(node) if isinstance(item, FunctionName))
-    return [*(node.op for node in nodes.all), *named]
+    return Counter([*(node.op for node in nodes.all), *named])
 
 
 @dataclass(frozen=True)

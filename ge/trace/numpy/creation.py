@@ -20,6 +20,8 @@ from ge.trace.numpy.dispatch import if_present, implements, unsupported
 from ge.trace.numpy.indexing import fit
 from ge.trace.numpy.views import as_base, copy_of, diagonal
 
+_LONGEST_STORED_RANGE = 1 << 20  # a longer one is computed where it is used
+
 
 def _stays_dense(x: Tensor, order: Any) -> bool:
     return order == "C" or x.ndim <= 1 or (x.is_dense and order != "F")
@@ -117,7 +119,8 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     bounds = (start, stop, 1 if step is None else step)
     if stop is None or (not isinstance(step, Handle) and step == 0):
         raise ArgumentError("np.arange needs a stop, and a step that is not zero", "Call it as in NumPy.")
-    if not any(isinstance(bound, Handle) for bound in bounds):
+    is_long = all(type(bound) is int for bound in bounds) and (stop - start) // bounds[2] > _LONGEST_STORED_RANGE
+    if not is_long and not any(isinstance(bound, Handle) for bound in bounds):
         return as_array(np.arange(*bounds, dtype=None if dtype is None else as_dtype(dtype)))
     whole = [int(bound) if isinstance(bound, float) and bound.is_integer() else bound for bound in bounds]
     if any(own_dtype(bound) not in dtypes.INTEGERS for bound in whole):
