@@ -74,21 +74,21 @@ def _converter(annotation: Any) -> tuple[Call, str]:
 
 
 def convert(annotation: Any, name: str, given: Any) -> Any:
-    return _converted(name, *_converter(annotation), given)
-
-
-def _converted(name: str, converter: Call, expected: str, given: Any) -> Any:
     try:
-        return converter(given)
+        return _converter(annotation)[0](given)
     except (TypeError, ValueError):
-        raise AclError(f"{name} must be {expected}, not {reprlib.repr(given)}") from None
+        raise _refusal(name, annotation, given) from None
+
+
+def _refusal(name: str, annotation: Any, given: Any) -> AclError:
+    return AclError(f"{name} must be {_converter(annotation)[1]}, not {reprlib.repr(given)}")
 
 
 def _wrap(function: Call, succeed: Call, fail: Call) -> Call:
     signature = inspect.signature(function, eval_str=True)
     kinds = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     last_resort = fail(int(Code.FAILURE), 0)
-    converters = [(name, *_converter(kind)) for name, kind in kinds.items()]
+    converters = [_converter(kind)[0] for kind in kinds.values()]
 
     def bind(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         if keywords or len(arguments) != len(kinds):
@@ -98,7 +98,13 @@ def _wrap(function: Call, succeed: Call, fail: Call) -> Call:
                 raise AclError(f"{error}; the arguments are ({', '.join(kinds)})") from None
             bound.apply_defaults()
             arguments = bound.args
-        return [_converted(*parameter, given) for parameter, given in zip(converters, arguments, strict=True)]
+        values: list[Any] = []
+        try:
+            values.extend(map(operator.call, converters, arguments))
+        except (TypeError, ValueError):
+            name, kind = list(kinds.items())[len(values)]
+            raise _refusal(name, kind, arguments[len(values)]) from None
+        return values
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:

@@ -80,7 +80,7 @@ def _block_at(address: int) -> _Block | None:
 
 def is_allocated(address: int) -> bool:
     """Whether it lies in one of our blocks, which are writable."""
-    return _block_at(address) is not None
+    return address in _starts or _block_at(address) is not None
 
 
 def allocate(size: int, is_device: bool) -> int:
@@ -157,6 +157,12 @@ def _is_accessible(address: int, size: int, for_writing: bool) -> bool:
     finally:
         os.close(reader)
         os.close(writer)
+
+
+def whole_block(address: int, size: int) -> Array | None:
+    """The pages of the live block that starts at `address` and has `size` bytes: the usual case, and a quick one."""
+    block = _starts.get(address)
+    return block.pages if block and size <= block.size else None
 
 
 def view(address: int, size: int, role: str) -> Array:

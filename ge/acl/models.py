@@ -51,15 +51,30 @@ def _bytes_of(side: str, dataset: Dataset, index: int, port: Port, layout: Layou
     return memory.view(buffer.address, buffer.size if -1 in layout.dims else layout.nbytes, role)
 
 
+def _views(side: str, dataset: Dataset, ports: Sequence[Port], layouts: Sequence[Layout]) -> list[Array]:
+    """The `_bytes_of` the first buffers. A language model has over a hundred, in runs of the same layout."""
+    views, last, nbytes = [], None, None
+    for index, (buffer, layout) in enumerate(zip(dataset.buffers, layouts, strict=False)):
+        if layout != last:
+            last, nbytes = layout, None if -1 in layout.dims else layout.nbytes
+        needed = buffer.size if nbytes is None else nbytes
+        pages = memory.whole_block(buffer.address, needed) if needed <= buffer.size and buffer.is_live else None
+        views.append(_bytes_of(side, dataset, index, ports[index], layout) if pages is None else pages[:needed])
+    return views
+
+
 def _can_take_results(inputs: Dataset, arrays: Sequence[Array], outputs: Dataset, layouts: Sequence[Layout]) -> bool:
     """Whether kernels can write straight to the output buffers. A script may pass one buffer as input and output."""
-    written = [(buffer, layout.nbytes) for buffer, layout in zip(outputs.buffers, layouts, strict=True)]
-    if not all(size <= buffer.size and not buffer.address % ALIGNMENT for buffer, size in written):
-        return False
-    read = ((buffer, x.nbytes) for buffer, x in zip(inputs.buffers, arrays, strict=False))
-    spans = sorted((buffer.address, buffer.address + size) for buffer, size in (*written, *read))
-    is_apart = all(end <= start for (_, end), (start, _) in itertools.pairwise(spans))
-    return is_apart and all(memory.is_allocated(buffer.address) for buffer in outputs.buffers)
+    spans = [(buffer.address, buffer.address + x.nbytes) for buffer, x in zip(inputs.buffers, arrays, strict=False)]
+    last = None
+    for buffer, layout in zip(outputs.buffers, layouts, strict=True):
+        if layout != last:
+            last, nbytes = layout, layout.nbytes
+        if nbytes > buffer.size or buffer.address % ALIGNMENT or not memory.is_allocated(buffer.address):
+            return False
+        spans.append((buffer.address, buffer.address + nbytes))
+    edges = list(itertools.chain.from_iterable(sorted(spans)))
+    return edges == sorted(edges)  # each ends before the next starts
 
 
 def _actual_layout(port: Port, expected: Layout, given: Layout | None) -> Layout:
@@ -145,21 +160,23 @@ class LoadedModel(Resource):
         _check_count("input", inputs, interface.inputs)
         _check_count("output", outputs, interface.outputs)
         gear = self._chosen_gear(inputs)
-        arrays, last = [], None
+        actual, dtypes, last = [], [], None
         for index, (port, expected) in enumerate(zip(interface.inputs, gear.inputs, strict=False)):
             if (pair := (expected, inputs.layouts.get(index))) != last:  # the layers of a cache are all alike
                 layout, last = _actual_layout(port, *pair), pair
                 dtype = DataType(layout.dtype).dtype
-            arrays.append(np.ndarray(layout.dims, dtype, _bytes_of("input", inputs, index, port, layout)))
-        launcher = self._admit(model, tuple(array.shape for array in arrays))
-        targets = [
-            _bytes_of("output", outputs, index, port, layout)
-            for index, (port, layout) in enumerate(zip(interface.outputs, gear.outputs, strict=True))
-        ]
+            actual.append(layout)
+            dtypes.append(dtype)
+        input_shapes = tuple([layout.dims for layout in actual])
+        arrays = list(map(np.ndarray, input_shapes, dtypes, _views("input", inputs, interface.inputs, actual)))
+        launcher = self._admit(model, input_shapes)
+        targets = _views("output", outputs, interface.outputs, gear.outputs)
         interface.current_outputs = gear.outputs
 
         def layouts_of(shapes: Sequence[tuple[int, ...]]) -> tuple[Layout, ...]:
-            return tuple(Layout(x.dtype, shape, x.format) for x, shape in zip(gear.outputs, shapes, strict=True))
+            pairs = list(zip(gear.outputs, shapes, strict=True))
+            distinct = {(x, shape): Layout(x.dtype, shape, x.format) for x, shape in set(pairs)}
+            return tuple(map(distinct.__getitem__, pairs))
 
         early = layouts_of(shapes) if (shapes := launcher.output_shapes) else ()
         is_direct = bool(early) and _can_take_results(inputs, arrays, outputs, early)
