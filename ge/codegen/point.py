@@ -13,7 +13,7 @@ from ge.codegen.accumulator import Accumulator
 from ge.codegen.frame import Count, Frame, choose, lesser
 from ge.codegen.function import Variable, when
 from ge.codegen.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, lane_stride
-from ge.codegen.loops import Address, Nest, Store, Term, extent, volume, walk
+from ge.codegen.loops import Address, Nest, Store, Term, extent, variables, volume, walk
 from ge.codegen.values import SCALAR, Lanes, Ptr, Val, constant, full, lane_numbers, select, vector
 from ge.graph import dims
 from ge.graph.constants import ALIGNMENT
@@ -218,6 +218,8 @@ class Point:
 
     def prefetch(self, loop: Term | Nest) -> None:
         for address in self.upcoming.get(loop, ()):
+            if any(variable.name not in self.indices for variable in variables(address.offset)):
+                continue  # the loop was hoisted out of one that the address needs
             step, pointer = self._access(address, (), [1])
             if step == 1 and self.lanes.is_full:
                 for lane in range(0, self.lanes.width, ALIGNMENT // pointer.dtype.itemsize):

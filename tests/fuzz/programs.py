@@ -577,7 +577,8 @@ class Program(Draws):
             self.add(copy + "{r}[{0} > 1] = 1", x)
         elif kind == "scatter":
             self.add(copy + "{r}[{1}] = {0}[0]", x, self.indices(x, 0))
-        elif kind == "accumulate":
+        elif kind == "accumulate":  # half floats are summed in float32, and so round less often than NumPy's
+            x = self.whole(x, 1) if x.is_half else x
             self.add(copy + "np.add.at({r}, {1}, True)", x, self.indices(x, 0))
         else:
             require(min(x.shape[0]) > 0)
