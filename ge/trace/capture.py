@@ -44,7 +44,8 @@ class TraceScope(Scope):
         for place, reference in self._owners.items():
             if (source := reference()) is not None and place not in self._earlier:
                 self._earlier[place] = self._seen[place]
-                weakref.finalize(source, _forget, weakref.ref(self._earlier), place).atexit = False
+                forget = weakref.finalize(source, _forget, weakref.ref(self._earlier), place)
+                forget.atexit = weakref.finalize(self._earlier, forget.detach).atexit = False  # either may go first
 
 
 class SnapshotTable(Snapshots):
