@@ -23,18 +23,17 @@ from ge.model.model import Model
 from ge.model.report import build_report
 from ge.model.workload import Workload
 from ge.ops.custom import expanded
-from ge.ops.interpreter import lower
 from ge.ops.scope import suspended
 from ge.options import Options
 from ge.passes import (
     PassStage,
     attention,
     batch_norm,
+    convolutions,
     interface,
     narrowing,
     quantization,
     tied_weights,
-    winograd,
     zero_points,
 )
 from ge.passes.builtin import simplify
@@ -75,7 +74,7 @@ def _final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | 
 def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
     logging.configure()
     with suspended(), dumps.noting_kernels():
-        primitives = (winograd.lower if options.disabled_passes.enables(winograd.NAME) else lower)(expanded(graph))
+        primitives = convolutions.lower(expanded(graph), options.disabled_passes, host.target())
         dumps.stage("AfterLowering", primitives, EVERY_STAGE)
         primitives = simplify(zero_points.apply(primitives))
         primitives = attention.apply(primitives) if options.disabled_passes.enables(attention.NAME) else primitives

@@ -127,8 +127,6 @@ class _Gemm:
         count, height = ceil_quotient(width, self.tile.columns), greater(rows.stop - rows.start, 1)
         bias = self.finish and self.finish.bias
         if bias:
-            with f.loop(width & -self.tile.lanes, count * self.tile.columns, self.tile.lanes) as column:
-                (self.c + column).store(constant(f.b, 0, self.dtype), full(self.tile.lanes))
             copy_rectangle(point, bias, Span(self.m, 0, 1), columns, self.c, 0)
         with f.loop(0, self.chunks.count) as number:
             chunk, is_first, is_last = self.chunks[number], number.eq(0), (number + 1).eq(self.chunks.count)
@@ -152,7 +150,7 @@ class _Gemm:
                     c=c,
                     addend=addend,
                     adds=1 if self.finish and self.finish.addend else number,
-                    start=choose(is_first, self.c.address, 0) if bias else 0,
+                    bias=choose(is_first, self.c.address, 0) if bias else 0,
                     bounds=choose(is_last, self.bounds.address, 0) if self.finish and self.finish.has_bounds else 0,
                     next_b=following + (number * height + row - rows.start) * share,
                     next_b_bytes=(group.stop - row) * share * stored.first.dtype.itemsize,

@@ -29,7 +29,7 @@ from ge.codegen.elements import (
 from ge.codegen.groups import Element, Group, Order, Output, Read, Step, fold
 from ge.codegen.loops import Address, Kernel, nominal, variables, volume
 from ge.codegen.reductions import starves_threads
-from ge.codegen.survey import ALWAYS_STORED, MOVES, PRODUCTS, anchors, footprints, pinned, recomputation_costs
+from ge.codegen.survey import ALWAYS_STORED, PRODUCTS, anchors, footprints, pinned, recomputation_costs
 from ge.graph import dims, index_maps
 from ge.graph.dims import Dim, Shape, Symbol
 from ge.graph.dtypes import BYTES
@@ -37,6 +37,7 @@ from ge.graph.index_maps import LOOKUP
 from ge.graph.ir import Graph, Node, Value
 from ge.log import log
 from ge.ops import primitives as p
+from ge.ops.primitives import MOVES
 from ge.passes.folding import is_constant
 
 _MAX_STEPS = 384  # in a group, which bounds the time that LLVM takes

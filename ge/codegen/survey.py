@@ -9,9 +9,9 @@ from ge.codegen.elements import owner_of
 from ge.codegen.loops import nominal
 from ge.graph.ir import Graph, Value
 from ge.ops import primitives as p
+from ge.ops.primitives import MOVES
 
 PRODUCTS = ("matmul", "attend")
-MOVES = frozenset({"view", "reshape"})
 ALWAYS_STORED = frozenset({"Data", "Const", "concat", "scatter", "check", "cumulate", "argsort", "reduce_chunks"})
 
 _MAX_SEARCHED = 384  # values

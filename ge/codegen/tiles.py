@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -75,11 +76,11 @@ class Panels(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """c[rows, columns] = clamp(start + a[rows, k] @ b[k, columns] + addend), counted in elements.
+    """c[rows, columns] = clamp(a[rows, k] @ b[k, columns] + bias + addend), counted in elements.
 
     Each row of `a` is `segments` runs of `depth` elements, which lie at the segment offsets from its start.
-    `start` is one row, padded as the panels are, and `bounds` two numbers. They and `addend` count only if their
-    flags are set. `next_b` is a stretch of memory that is prefetched meanwhile.
+    `bias` is one row, padded to whole vectors, and `bounds` two numbers. Their addresses may be 0, and `addend` counts
+    only if `adds` is not. `next_b` is a stretch of memory that is prefetched meanwhile.
     """
 
     a: Rows
@@ -92,7 +93,7 @@ class Operands(NamedTuple):
     c: Rows
     addend: Rows
     adds: Count
-    start: Any = 0
+    bias: Any = 0
     bounds: Any = 0
     next_b: Any = 0
     next_b_bytes: Count = 0
@@ -149,14 +150,9 @@ class _Emitter:
     def _sums(self, shape: Tile, row: Val, column: Val) -> Sums:
         f, x, count = self.f, self.x, shape.vectors * shape.panels
         zero = constant(f.b, 0, self.dtype, shape.lanes)
-        starts = [Variable(zero) for _ in range(count)]
-        with when(x.start.address.ne(0)):
-            for v, start in enumerate(starts):
-                start.set((x.start + column + v * shape.lanes).load(self.lanes))
         # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
         copies = min(max(_CHAINS // (shape.rows * count), 1), _UNROLL)
-        first = [start.get() for start in starts]
-        state = [[[Variable(zero if copy else y) for y in first] for _ in range(shape.rows)] for copy in range(copies)]
+        state = [[[Variable(zero) for _ in range(count)] for _ in range(shape.rows)] for _ in range(copies)]
         pitch, gap = x.b.row_pitch * x.b.first.dtype.itemsize, x.b.panel_pitch * x.b.first.dtype.itemsize
         b = Variable((x.b.first + (column >> self.tile.columns.bit_length() - 1) * x.b.panel_pitch).address)
         lines = [x.a.offsets[row + r] for r in range(shape.rows)]
@@ -214,6 +210,10 @@ class _Emitter:
             starts = [matrix.row(row + r) + column for r in range(len(sums))]
             return [start + v * lanes.width for start in starts for v in range(len(sums[0]))]
 
+        with when(x.bias.address.ne(0)):
+            biases = [(x.bias + column + v * lanes.width).load(self.lanes) for v in range(len(sums[0]))]
+            for total, bias in zip(totals, itertools.cycle(biases)):
+                total.set(total.get() + bias)
         with when(x.adds.ne(0)):
             for total, place in zip(totals, places(x.addend), strict=True):
                 total.set(total.get() + place.load(lanes))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from ge.graph.ir import Graph
-from ge.passes import algebra, folding, layout, views
+from ge.passes import algebra, folding, layout, subgraphs, views
 from ge.passes.engine import Rule, rewrite
 
 
 def simplify(graph: Graph, *more: Rule) -> Graph:
     # Duplicates come last, so that only a node in its final form is remembered.
-    rules = (folding.fold_constants, *algebra.RULES, *views.RULES, *layout.RULES, *more, folding.merge_duplicates)
-    return rewrite(graph, rules)
+    rules = (*algebra.RULES, *views.RULES, *layout.RULES, *subgraphs.RULES, *more)
+    return rewrite(graph, (folding.fold_constants, *rules, folding.merge_duplicates))

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ge.graph import dims
+from ge.graph import dims, index_maps
+from ge.graph.dims import Dim
 from ge.graph.index_maps import AXIS
 from ge.graph.ir import Value
 from ge.ops import primitives as p
@@ -60,4 +61,53 @@ def keep_concat_channels_last(match: Match) -> Tensor | None:
     return _channels_last(match, lambda pieces: p.concat(pieces, axis=moved))
 
 
-RULES = (keep_elementwise_channels_last, keep_concat_channels_last)
+@rule(Pattern("reduce", "x"))
+def keep_reduction_channels_last(match: Match, x: Tensor) -> Tensor | None:
+    if not _lies_channels_last(x.value) or _lies_channels_last((moved := to_channels_last(x, "NCHW")).value):
+        return None
+    order, axes = (0, *range(2, x.ndim), 1), match.node.attrs["axes"]
+    y = p.reduce(moved, axes=tuple(sorted(map(order.index, axes))), combine=match.node.attrs["combine"])
+    return p.transpose(y, index_maps.inverse([axis for axis in order if axis not in axes]))
+
+
+def _runs(transposed: Value) -> list[tuple[int, Dim]] | None:
+    """For a transposition, each run of axes that stay neighbours: where it starts in the source, and its size."""
+    (source,), shape, index = transposed.node.inputs, transposed.type.shape, transposed.node.attrs["index"]
+    before = [(at, size) for at, size in zip(index, source.type.shape, strict=True) if size != 1]
+    after = [(at, size) for at, size in zip(AXIS, shape, strict=False) if size != 1]
+    if len(before) != len(after) or set(before) != set(after):
+        return None
+    runs: list[tuple[int, Dim]] = []
+    for previous, axis in zip([None, *after], after, strict=False):
+        if previous and before.index(axis) == before.index(previous) + 1:
+            runs[-1] = (runs[-1][0], runs[-1][1] * axis[1])
+        else:
+            runs.append((before.index(axis), axis[1]))
+    return runs
+
+
+@rule(Pattern("reshape", Pattern("view", "x")))
+def reshape_before_transposing(match: Match, x: Tensor) -> Tensor | None:
+    """As where an image becomes a sequence of tokens, or a sequence an image."""
+    shape, runs = match.type.shape, _runs(match.node.inputs[0])
+    if not runs or is_constant(x.value):
+        return None
+    places: list[int] = []  # of the run that each axis of the result is a part of
+    for place, size in runs:
+        ends = range(len(places) + 1, len(shape) + 1)
+        if (end := next((end for end in ends if dims.product(shape[len(places) : end]) == size), None)) is None:
+            return None
+        places += [place] * (end - len(places))
+    if any(size != 1 for size in shape[len(places) :]):
+        return None
+    places += places[-1:] * (len(shape) - len(places))
+    order = sorted(range(len(shape)), key=places.__getitem__)
+    return p.transpose(p.reshape(x, shape=tuple(shape[axis] for axis in order)), index_maps.inverse(order))
+
+
+RULES = (
+    keep_elementwise_channels_last,
+    keep_concat_channels_last,
+    keep_reduction_channels_last,
+    reshape_before_transposing,
+)

@@ -1,37 +1,31 @@
-"""Winograd's F(4x4, 3x3) and F(2x2, 3x3): a 3x3 convolution with a quarter or four ninths of the multiplications.
-
-It rounds differently, and an infinity or a NaN spoils the whole tile that it falls in, so it has a name and can be
-off. It only helps the host, so it never shows in a model's graph.
-"""
+"""Winograd's F(4x4, 3x3) and F(2x2, 3x3): a 3x3 convolution with a quarter or four ninths of the multiplications."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ge.graph import dims
-from ge.graph.constants import freeze
 from ge.graph.dims import Dim
 from ge.graph.dtypes import F32
-from ge.graph.ir import Graph
+from ge.graph.index_maps import AXIS
 from ge.ops import primitives as p
 from ge.ops import views
-from ge.ops.convolution import Conv2D
-from ge.ops.interpreter import rebuild
-from ge.ops.scope import Mode, Scope
+from ge.ops.operands import as_tensor
+from ge.ops.padding import pad_with
 from ge.ops.tensor import Tensor
-from ge.ops.windows import Window, from_channels_last, slide, to_channels_last
-
-NAME = "WinogradConvPass"
+from ge.ops.windows import Window, slide
 
 _LEAST_CHANNELS = 32  # with fewer, the vectors are not full
 # Costs are counted in multiplications by one weight.
 _FETCH_COST = 10  # of bringing that weight from memory, as far as prefetching does not hide it
 _TRANSFORM_COST = 24  # of an element of a tile, for each channel that goes in or comes out
 _LEAST_GAIN = 1.3  # since the filter takes more memory
+# Planes that lie a multiple of this apart would meet in the same sets of the caches, and so get a spare row.
+_ALIASING_ELEMENTS = 8192
 _TYPICAL_LENGTH = 64  # of an image whose size is symbolic
 
 Line = Sequence[Tensor]
@@ -89,8 +83,7 @@ def _lengths(x: Tensor, pads: Sequence[Dim]) -> list[Dim]:
     return [Window(3, 1, 1, *pads[2 * k : 2 * k + 2]).positions(x.dims[1 + k]) for k in range(2)]
 
 
-def _convolve(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) -> Tensor:
-    """`x` has its channels last, and `weights` is [3, 3, inputs, outputs]."""
+def _in_tiles(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) -> Tensor:
     form, span = _FORMS[tile], tile + 2
     matrices = np.tensordot(np.kron(*[form.filter_transform] * 2), weights.reshape(9, *weights.shape[2:]), 1)
     lengths = _lengths(x, pads)
@@ -98,11 +91,13 @@ def _convolve(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) ->
     windows = [Window(span, tile, 1, pads[2 * k], pads[2 * k + 1] + counts[k] * tile - lengths[k]) for k in range(2)]
     tiles, places = slide(x, windows, 0), (x.dims[0], *counts)
     inputs = _both_ways(form.inputs, span, lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
-    stacked = p.concat([views.insert_axes(item, [0]) for row in inputs for item in row], axis=0)
-    products = p.matmul(
-        views.reshaped(stacked, (span**2, dims.product(places), x.dims[-1])), freeze(matrices.astype(F32))
-    )
-    products = views.reshaped(products, (span**2, *places, weights.shape[-1]))
+    count, channels = dims.product(places), x.dims[-1]
+    planes = [views.reshaped(item, (1, count, channels)) for row in inputs for item in row]
+    if dims.mod(count * min(weights.shape[2:]), _ALIASING_ELEMENTS) == 0:
+        planes = [pad_with(plane, 1, 0, 1, as_tensor(0, F32)) for plane in planes]
+    products = p.matmul(p.concat(planes, axis=0), matrices.astype(F32))
+    index = (AXIS[0], dims.flatten(AXIS[1:4], places), AXIS[4])
+    products = p.remap(products, (span**2, *places, weights.shape[-1]), index)
     results = _both_ways(form.results, span, lambda i, j: views.pick(products, [0], i * span + j))
     rows = [p.concat([views.insert_axes(item, [2, 4]) for item in row], axis=4) for row in results]
     y = views.reshaped(p.concat(rows, axis=2), (x.dims[0], *(count * tile for count in counts), weights.shape[-1]))
@@ -110,7 +105,7 @@ def _convolve(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) ->
 
 
 def _cost(tile: int, sizes: Sequence[int], channels: Sequence[int]) -> float:
-    """For one image, so that its result does not depend on the batch."""
+    """For one image, since the batch may be symbolic."""
     transforms = _TRANSFORM_COST * sum(channels) / math.prod(channels)
     return (tile + 2) ** 2 * (math.prod(-(-size // tile) for size in sizes) * (1 + transforms) + _FETCH_COST)
 
@@ -121,29 +116,9 @@ def _best_tile(lengths: Sequence[Dim], channels: Sequence[int]) -> int | None:
     return tile if cost * _LEAST_GAIN < 9 * (math.prod(sizes) + _FETCH_COST) else None
 
 
-def _conv2d(x: Tensor, filter: Tensor, bias: Tensor | None = None, *rest: Any, **attrs: Any) -> Tensor:
-    """The operands have been checked, when the node was recorded."""
-    weights, pads, data_format = filter.value.known, attrs["pads"], attrs["data_format"]
-    is_plain = attrs["groups"] == 1 and {*attrs["strides"], *attrs["dilations"]} == {1}
-    if weights is not None and x.dtype == F32 and is_plain:
-        weights = weights if data_format == "NHWC" else weights.transpose(2, 3, 1, 0)
-        if weights.shape[:2] == (3, 3) and min(weights.shape[2:]) >= _LEAST_CHANNELS:
-            image = to_channels_last(x, data_format)
-            tile = _best_tile(_lengths(image, pads), weights.shape[2:])
-            if tile and np.isfinite(weights).all():
-                y = _convolve(image, weights, tile, pads)
-                return from_channels_last(y if bias is None else p.add(y, bias), data_format)
-    return Conv2D.function(x, filter, bias, *rest, **attrs)
-
-
-class _Lowering(Scope):
-    def child(self) -> Scope:
-        return _Lowering(self.mode, self)
-
-    def body_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return _conv2d if function is Conv2D.function else function
-
-
-def lower(graph: Graph) -> Graph:
-    """`graph` in primitives, with Winograd's algorithm for the convolutions that gain by it."""
-    return rebuild(graph, _Lowering(Mode.EXPAND, hints=graph.hints))
+def convolve(x: Tensor, weights: np.ndarray, pads: Sequence[Dim]) -> Tensor | None:
+    """With stride 1, if that gains. `x` has its channels last, and `weights` is [h, w, inputs, outputs]."""
+    if weights.shape[:2] != (3, 3) or min(weights.shape[2:]) < _LEAST_CHANNELS:
+        return None
+    tile = _best_tile(_lengths(x, pads), weights.shape[2:])
+    return _in_tiles(x, weights, tile, pads) if tile and np.isfinite(weights).all() else None

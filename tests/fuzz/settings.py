@@ -11,7 +11,7 @@ from ge.device import host
 
 BLOCK = 50  # consecutive seeds with one thread count, which a process cannot change
 
-_PASSES = ["AttentionFusionPass", "ConvBatchnormFusionPass", "WinogradConvPass"]
+_PASSES = ["AttentionFusionPass", "ConvBatchnormFusionPass", "WinogradConvPass", "ConvGroupMergePass"]
 _TARGETS = ["native"] * 4 + ["avx2"] * 2 + ["sse4", "avx512"]
 
 

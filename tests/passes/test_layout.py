@@ -5,8 +5,9 @@ import pytest
 
 import ge
 from ge.es_api import es_all as es
-from ge.ops.interpreter import interpret
+from ge.ops.interpreter import interpret, lower
 from ge.passes.batch_norm import fold_batch_norms
+from ge.passes.builtin import simplify
 from tests.model.checks import host_units
 from tests.tracing import record
 
@@ -34,6 +35,28 @@ def test_bias_residual_activation_and_concat_are_fused_into_the_convolutions():
     compiled = ge.jit(block)
     np.testing.assert_allclose(compiled(X), block(X), atol=1e-4)
     assert host_units(compiled.compile(X)) == ["cube"] * 4 + ["vector"]  # the transpose out
+
+
+def test_tokens_become_an_image_and_tokens_again_without_moving():
+    def mix(tokens):
+        image = tokens.transpose(0, 2, 1).reshape(-1, 16, 9, 10)
+        y = es.Relu(conv(image, POINT))
+        return y.reshape(-1, 16, 90).transpose(0, 2, 1)
+
+    tokens = rng.standard_normal((2, 90, 16), np.float32)
+    compiled = ge.jit(mix, dynamic={"tokens": {0: "batch"}})
+    np.testing.assert_allclose(compiled(tokens), mix(tokens), atol=1e-5)
+    assert host_units(compiled.compile(tokens)) == ["cube"]
+
+
+@pytest.mark.parametrize("axes", [(2, 3), (1,), (0, 2), (3,), (0, 1, 2, 3)])
+def test_reductions_stay_channels_last(axes):
+    def reduced(x):
+        return np.max(x.transpose(0, 3, 1, 2), axis=axes)
+
+    (node,) = (node for node in simplify(lower(record(reduced, X))).nodes if node.type == "reduce")
+    assert node.inputs[0].node.type == "Data"
+    np.testing.assert_array_equal(ge.jit(reduced)(X), reduced(X), strict=True)
 
 
 def test_windows_are_not_copied_out():

@@ -1,11 +1,13 @@
-"""Winograd's convolution against sums of shifted products in float64."""
+"""Winograd's convolution and merged groups, against sums of shifted products in float64."""
 
 import numpy as np
 import pytest
 
 import ge
+from ge.device import host
 from ge.es_api import es_all as es
-from ge.passes import winograd
+from ge.options.switches import PassSwitches
+from ge.passes import convolutions
 from tests.tracing import record
 
 rng = np.random.default_rng(0)
@@ -25,7 +27,8 @@ def direct(x, weights=WEIGHTS, bias=BIAS):
 
 def tile_of(function, x):
     """None for a plain convolution, whose product has no batch."""
-    (product,) = (node for node in winograd.lower(record(function, x)).nodes if node.type == "matmul")
+    graph = convolutions.lower(record(function, x), PassSwitches(), host.target())
+    (product,) = (node for node in graph.nodes if node.type == "matmul")
     return {(16,): 2, (36,): 4}.get(product.outputs[0].type.shape[:-2])
 
 
@@ -37,9 +40,9 @@ def test_the_error_is_small_at_every_size():
     assert compiled.cache_info().misses == 1
 
 
-@pytest.mark.parametrize(("height", "width", "tile"), [(9, 9, 2), (15, 16, 4)])
+@pytest.mark.parametrize(("height", "width", "tile"), [(9, 9, 2), (15, 16, 4), (31, 31, 4)])
 def test_small_images_take_small_tiles(height, width, tile):
-    weights = rng.standard_normal((3, 3, 256, 200), np.float32)
+    weights = rng.standard_normal((3, 3, 256, 192), np.float32)
     x = rng.standard_normal((2, height, width, 256), np.float32)
 
     def wide(x):
@@ -57,6 +60,25 @@ def test_channels_first_and_without_a_bias():
     x = rng.standard_normal((1, 17, 19, 33), np.float32)
     assert tile_of(first, x)
     np.testing.assert_allclose(ge.jit(first)(x), direct(x), atol=2e-5 * np.abs(direct(x)).max())
+
+
+@pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
+def test_narrow_groups_are_merged(data_format, tmp_path):
+    x, weights = rng.standard_normal((2, 7, 6, 18), np.float32), rng.standard_normal((3, 3, 3, 12), np.float32)
+    parts = zip(np.split(x, 6, -1), np.split(weights, 6, -1), strict=True)
+    expected = np.concatenate([direct(*part, 0) for part in parts], -1)
+
+    def grouped(x):
+        settings = {"strides": [1] * 4, "pads": PADS, "groups": 6, "data_format": data_format}
+        if data_format == "NHWC":
+            return es.Conv2D(x, weights, **settings)
+        return es.Conv2D(x.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1), **settings).transpose(0, 2, 3, 1)
+
+    np.testing.assert_allclose(ge.jit(grouped)(x), expected, atol=1e-5)
+    x[..., 0] = np.nan
+    (switches := tmp_path / "switches.cfg").write_text(f"{convolutions.GROUP_MERGING}:off\n")
+    assert np.isnan(ge.jit(grouped)(x)[..., 2]).all()
+    np.testing.assert_allclose(ge.jit(grouped, fusion_switch_file=switches)(x)[..., 2:], expected[..., 2:], atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +100,7 @@ def test_near_misses(function):
 
 
 def test_switched_off_an_infinity_stays_where_it_belongs(tmp_path):
-    (switches := tmp_path / "switches.cfg").write_text(f"{winograd.NAME}:off\n")
+    (switches := tmp_path / "switches.cfg").write_text(f"{convolutions.WINOGRAD}:off\n")
     x = rng.standard_normal((1, 20, 20, 33), np.float32)
     x[0, 9, 9, 0] = np.inf
     np.testing.assert_array_equal(np.isfinite(ge.jit(conv, fusion_switch_file=switches)(x)), np.isfinite(direct(x)))
