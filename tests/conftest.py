@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import sys
 import tempfile
@@ -7,20 +6,24 @@ from types import ModuleType
 import pytest
 from hypothesis import settings
 
+from tests.marks import LACKS_ONNXRUNTIME
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
-def skip_without_onnxruntime(*args, **kwargs):
+def skip_without_onnxruntime(name):
+    if name.startswith("_"):  # as tools that inspect every module ask
+        raise AttributeError(name)
     pytest.skip("ONNX Runtime has no build for this Python")
 
 
 # A test skips where it first asks this oracle, so the other tests of its file still run.
-if sys.version_info >= (3, 15) and not importlib.util.find_spec("onnxruntime"):
+if LACKS_ONNXRUNTIME:
     sys.modules["onnxruntime"] = absent = ModuleType("onnxruntime")
-    absent.InferenceSession = absent.SessionOptions = skip_without_onnxruntime
+    absent.__getattr__ = skip_without_onnxruntime
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,11 @@
-"""Which of a test's cases `make test` runs. `make test-models` runs the others."""
+"""Which cases run where. `make test` leaves the heavy ones to `make test-models`."""
+
+import importlib.util
+import sys
 
 import pytest
+
+LACKS_ONNXRUNTIME = sys.version_info >= (3, 15) and not importlib.util.find_spec("onnxruntime")
 
 
 def heavy(*values, id=None):

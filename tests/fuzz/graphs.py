@@ -24,10 +24,7 @@ _SHAKES = 2
 _NOISE = 2 * float(np.finfo(F32).eps)  # of the largest magnitude that a node meets
 _MARGIN = 16  # times the farthest that a shaken copy strays
 _MAX_RELATIVE_BOUND = 0.01  # a value known less well than this would prove little
-_ORACLE_ERRORS = tuple(
-    getattr(onnxruntime.capi.onnxruntime_pybind11_state, name)
-    for name in ("Fail", "InvalidArgument", "InvalidGraph", "NotImplemented", "RuntimeException")
-)
+_ORACLE_ERRORS = ("Fail", "InvalidArgument", "InvalidGraph", "NotImplemented", "RuntimeException")
 
 
 def _largest(array):
@@ -151,7 +148,7 @@ class Builder(Draws):
             require(all(0 < x.size <= _MAX_ELEMENTS and x.ndim <= 6 and np.isfinite(x).all() for x in arrays))
             if noise or any(value.shaken for value in given):
                 self._shake(values, run, given, noise)
-        except _ORACLE_ERRORS:
+        except tuple(getattr(onnxruntime.capi.onnxruntime_pybind11_state, name) for name in _ORACLE_ERRORS):
             raise Unsuitable from None
         self.nodes.append(node)
         return values[0] if results == 1 else values

@@ -12,7 +12,7 @@ from tests.fuzz.campaign import Campaign
 from tests.fuzz.draws import quietly
 from tests.fuzz.networks import Network
 from tests.fuzz.programs import Program
-from tests.marks import sampled
+from tests.marks import LACKS_ONNXRUNTIME, sampled
 
 UNRELIABLE_WORKER = """
 import json, os, signal, sys, time
@@ -59,6 +59,7 @@ def test_a_campaign_outlives_its_workers(capsys):
     assert all(f"python -m tests.fuzz --replay {seed}\n" in output for seed in campaign.failures)
 
 
+@pytest.mark.skipif(LACKS_ONNXRUNTIME, reason="the command needs ONNX Runtime")
 def test_the_command_leaves_the_kernel_cache_alone(tmp_path, pytestconfig):
     done = subprocess.run(
         [sys.executable, "-m", "tests.fuzz", "--seed=1100", "--cases=2", "--minutes=10"],
