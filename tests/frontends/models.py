@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import ge
 
@@ -16,6 +15,8 @@ def floats(*shape):
 
 
 def expected(model, inputs):
+    import onnxruntime  # here, so that `parse` works where it is not installed
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
