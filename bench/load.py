@@ -177,6 +177,7 @@ def wrong_results(way: str, folder: Path, calls: int) -> int:
 
 def call_step(way: str, folder: Path, stack: ExitStack) -> Step:
     x = sample(2)
+    run: Callable[[], object]
     if way == "acl":
         run = stack.enter_context(acl_runner(stack.enter_context(acl_model(saved(folder))), x))
     else:

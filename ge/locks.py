@@ -112,7 +112,8 @@ def _property_locks() -> list[Any]:
     """Python 3.11 computes each `cached_property` under a lock that all instances share."""
     modules = [module for name, module in sys.modules.items() if name.startswith("ge.") and module]
     kinds = {item for module in modules for item in vars(module).values() if issubclass(type(item), type)}
-    return [item.lock for kind in kinds for item in vars(kind).values() if type(item) is functools.cached_property]
+    items = (item for kind in kinds for item in vars(kind).values())
+    return [vars(item)["lock"] for item in items if type(item) is functools.cached_property]
 
 
 def _after_in_child() -> None:

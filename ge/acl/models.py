@@ -168,7 +168,8 @@ class LoadedModel(Resource):
             actual.append(layout)
             dtypes.append(dtype)
         input_shapes = tuple([layout.dims for layout in actual])
-        arrays = list(map(np.ndarray, input_shapes, dtypes, _views("input", inputs, interface.inputs, actual)))
+        sources = zip(input_shapes, dtypes, _views("input", inputs, interface.inputs, actual), strict=True)
+        arrays: list[Array] = list(itertools.starmap(np.ndarray, sources))
         launcher = self._admit(model, input_shapes)
         targets = _views("output", outputs, interface.outputs, gear.outputs)
         interface.current_outputs = gear.outputs
