@@ -62,7 +62,7 @@ def _description(tensor_type: TensorType) -> Json:
 
 
 def _number(x: Any) -> Any:
-    return x if math.isfinite(x) else str(x)
+    return x if isinstance(x, int) or math.isfinite(x) else str(x)
 
 
 def _constant(value: Any) -> Json:

@@ -266,8 +266,13 @@ def variant(stated: Graph, sizes: Mapping[str, int]) -> Graph:
     return reapply(replace(stated, guards=kept, hints=sizes))
 
 
-def check_outputs(stated: Graph, graph: Graph) -> None:
+def check_reapplied(stated: Graph, graph: Graph) -> None:
     """Applying the ops again must give the outputs that the file promises. Symbolic sizes may be spelt otherwise."""
+    known = dims.symbols(*(dim for value in graph.inputs for dim in value.type.shape))
+    for node in graph.walk():
+        if early := dims.symbols(*leaves(list(node.attrs.values()))) - known:
+            raise ValueError(f"node {node.name} uses the size {min(early, key=str)} before any output has it")
+        known |= dims.symbols(*(dim for value in node.outputs for dim in value.type.shape))
     for name, before, after in zip(stated.output_names, stated.outputs, graph.outputs, strict=True):
         (dtype, shape), found = before.type, after.type
         sizes = zip(shape, found.shape, strict=False)

@@ -92,7 +92,9 @@ def _decode_code(form: Json, arrays: ArrayReader) -> Code:
     cases = tuple(
         Raised(graph_form.decode_error(error), text, graph_form.decode_source(at)) for error, text, at in form["raises"]
     )
-    portable = Portable(arrays.get(form["bitcode"]).tobytes(), Raises(form["op"], cases))
+    if not (bitcode := arrays.get(form["bitcode"]).tobytes()):
+        raise ValueError(f"the code of the custom op {form['op']} is empty")
+    portable = Portable(bitcode, Raises(form["op"], cases))
     return Code(form["op"], lambda: portable)
 
 
@@ -136,7 +138,7 @@ class Stored:
         with _understanding(self._name):
             stated = graph_form.decode(self._form, [freeze(weight.unpacked()) for weight in self._weights], self._code)
             if sizes is None:
-                graph_form.check_outputs(stated, graph := graph_form.reapply(stated))
+                graph_form.check_reapplied(stated, graph := graph_form.reapply(stated))
                 return graph
         return graph_form.variant(stated, sizes)  # whose errors are the fault of the sizes
 

@@ -30,7 +30,8 @@ CALLS = {
 
 
 def test_the_files_are_as_they_were_written():
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(FILES.rglob("*")) if path.is_file()))
+    paths = sorted([*FILES.glob("version_1*.om"), *FILES.glob("weight/weight_*")])
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths))
     assert digest.hexdigest() == "b6d7dbb0539232e3e5ffe0142fc2ffbaa2e2a02f625ba4b724f386194c3a5622"
 
 

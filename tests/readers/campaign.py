@@ -9,6 +9,7 @@ import io
 import json
 import os
 import random
+import shutil
 import signal
 import sys
 import tempfile
@@ -89,8 +90,7 @@ def om_bytes(random):
 
 def om_manifest(random):
     path = Path(written("m.om", random.choice(sorted(FILES.glob("*.om"))).read_bytes()))
-    if not Path("weight").exists():
-        Path("weight").symlink_to(FILES / "weight")
+    shutil.copytree(FILES / "weight", "weight", dirs_exist_ok=True)  # saving may add to it
 
     def edit(manifest, _):
         damaged = damage.json_(manifest, random)

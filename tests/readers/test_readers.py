@@ -100,6 +100,21 @@ def test_a_malformed_manifest_is_refused_by_its_fault(edit, message, tmp_path):
         ge.load(path)
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("sizes", '["*", 1, "m"]', '["*", "?1", "m"]', r"uses the size \?1 before any output has it"),
+        ("custom", '"shape": [3544]', '"shape": [0]', "RunningPeak is empty"),
+        ("custom", '{"code": 0}', "0.5", "has no code"),
+    ],
+)
+def test_faults_that_only_the_compiler_would_meet_are_refused(name, old, new, message, tmp_path):
+    (path := tmp_path / "m.om").write_bytes(path_of(name).read_bytes())
+    rewrite(path, lambda manifest, _: manifest.update(json.loads(json.dumps(manifest).replace(old, new))))
+    with pytest.raises(FormatError, match=message):
+        ge.load(path)
+
+
 def test_code_is_not_run_under_an_edited_manifest(tmp_path):
     path = save_linear(tmp_path / "m.om", WEIGHT)
     rewrite(path, lambda manifest, _: manifest["models"][0]["graph"]["nodes"][-1]["attrs"].update(transpose_x2=True))
