@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.codegen import convert, libm, vector_maths
+from ge.codegen import convert, derived_maths, libm, vector_maths
 from ge.codegen.function import Variable
 from ge.codegen.values import Val, select
 from ge.graph.dtypes import F16, F32, F64, HALVES, I32, SIGNED, U16, DType
@@ -222,5 +222,6 @@ _LOWERINGS = {
     "ne": _Lowering(Val.ne),
     "lt": _Lowering(operator.lt),
     "le": _Lowering(operator.le),
-    **{name: _Lowering(partial(libm.call, name), 100) for name in LIBM},
+    **{name: _Lowering(getattr(derived_maths, name), 40) for name in LIBM.keys() - {"cbrt"}},
+    "cbrt": _Lowering(partial(libm.call, "cbrt"), 100),
 }

@@ -37,7 +37,7 @@ _FORMATS = {F32: _Format(U32, 23, 127), F64: _Format(U64, 52, 1023)}
 # Building blocks
 
 
-def _horner(x: Val, coefficients: Coefficients) -> Val:
+def horner(x: Val, coefficients: Coefficients) -> Val:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         result = result.fma(x, coefficient)
@@ -98,7 +98,7 @@ def exp_of_nonpositive(x: Val) -> Val:
     bias = _FORMATS[x.dtype].bias
     n, exponent = _nearest_integer(x := x.at_least(-bias * math.log(2)), 1 / math.log(2), bias)
     r = _minus_multiple(x, n, _ln2_pieces(x.dtype))
-    return _horner(r, (1, *polynomials.EXP[x.dtype])) * _power_of_two(exponent, x.dtype)
+    return horner(r, (1, *polynomials.EXP[x.dtype])) * _power_of_two(exponent, x.dtype)
 
 
 def _exp(x: Val, series: Coefficients, tail: Val | None = None) -> Val:
@@ -109,7 +109,7 @@ def _exp(x: Val, series: Coefficients, tail: Val | None = None) -> Val:
     n, exponents = _nearest_integer(x, 1 / math.log(2), 2 * layout.bias)
     r = _minus_multiple(x, n, _ln2_pieces(x.dtype))
     half = exponents >> 1
-    near_one = _horner(r if tail is None else r + tail, (1, *series))
+    near_one = horner(r if tail is None else r + tail, (1, *series))
     return near_one * _power_of_two(half, x.dtype) * _power_of_two(exponents - half, x.dtype)
 
 
@@ -120,7 +120,7 @@ def expm1(x: Val) -> Val:
     n, exponent = _nearest_integer(bounded, 1 / math.log(2), layout.bias - 1)
     r = _minus_multiple(bounded, n, _ln2_pieces(x.dtype))
     scale = _power_of_two(exponent, x.dtype)
-    half = scale.fma((r * r).fma(_horner(r, polynomials.EXPM1[x.dtype]), r), scale - 0.5)
+    half = scale.fma((r * r).fma(horner(r, polynomials.EXPM1[x.dtype]), r), scale - 0.5)
     return select(abs(x) < 2.0**-60, x, half + half)  # keeps subnormals and the sign of zero
 
 
@@ -132,7 +132,7 @@ def tanh(x: Val) -> Val:
     magnitude = abs(x).at_most(20)
     n, exponent = _nearest_integer(magnitude, 2 / math.log(2), _FORMATS[x.dtype].bias - 1)
     r = n.fma(-math.log(2) / 2, magnitude)  # one piece will do: tanh flattens faster than this error grows
-    c = _horner(r * r, (1, *polynomials.COTH[x.dtype]))
+    c = horner(r * r, (1, *polynomials.COTH[x.dtype]))
     growth, total = _power_of_two(exponent, x.dtype) - 0.5, c + r
     return (_bits(growth.fma(total, r) / growth.fma(total, c)) | _sign_bit(x)).view(x.dtype)
 
@@ -145,7 +145,7 @@ def erf(x: Val) -> Val:
     limit = polynomials.ERF_LIMIT[x.dtype]
     x = x.at_least(-limit).at_most(limit)
     square = x * x
-    w = x * _horner(square, polynomials.ERF_P[x.dtype]) / _horner(square, polynomials.ERF_Q[x.dtype])
+    w = x * horner(square, polynomials.ERF_P[x.dtype]) / horner(square, polynomials.ERF_Q[x.dtype])
     return w * (-w).fma(w, polynomials.ERF_K[x.dtype])
 
 
@@ -175,7 +175,7 @@ def _log(n: Val, f: Val, series: Coefficients, tail: Val | None = None) -> Val:
     high, low = _ln2_pieces(f.dtype)
     s = f / (f + 2)
     square = s * s
-    small = s.fma(square.fma(_horner(square, series), -f), n * low if tail is None else n.fma(low, tail))
+    small = s.fma(square.fma(horner(square, series), -f), n * low if tail is None else n.fma(low, tail))
     return n.fma(high, f + small)
 
 
@@ -242,10 +242,10 @@ def _power_in_pairs(x: Val, y: Val) -> Val:
     square, square_error = _exact_product(s, s)
     cube, cube_error = _exact_product(square, s)
     two_thirds, two_thirds_error = _pieces(Fraction(2, 3), 53, 2)
-    series, series_error = _exact_sum(f.like(two_thirds), square * _horner(square, polynomials.POW_ATANH_TAIL))
+    series, series_error = _exact_sum(f.like(two_thirds), square * horner(square, polynomials.POW_ATANH_TAIL))
     term, error = _exact_product(cube, series)
     error = cube.fma(series_error + two_thirds_error, square_error.fma(s, cube_error).fma(series, error))
-    error = s_error.fma(_horner(square, (2, 2, 2)), error)  # by the slope of 2 atanh(s)
+    error = s_error.fma(horner(square, (2, 2, 2)), error)  # by the slope of 2 atanh(s)
 
     high, low = _ln2_pieces(F64)
     fraction, fraction_error = _exact_sum(s + s, term)
@@ -276,8 +276,8 @@ def _sine(x: Val, quarter_turns: int, name: str) -> Val:
         pieces = _pieces(_HALF_PI, 53 - _QUADRANT_BITS, 2 if x.dtype == F32 else 4)
         r = _minus_multiple(x.to(F64), n.to(F64), pieces).to(x.dtype)
     square = r * r
-    sine = r * _horner(square, (1, *polynomials.SIN[x.dtype]))
-    cosine = _horner(square, (1, *polynomials.COS[x.dtype]))
+    sine = r * horner(square, (1, *polynomials.SIN[x.dtype]))
+    cosine = horner(square, (1, *polynomials.COS[x.dtype]))
     sign = (quadrant & 2) << 8 * x.dtype.itemsize - 2
     result = (_bits(select((quadrant & 1).eq(0), sine, cosine)) ^ sign).view(x.dtype)
     return libm.patched(result, abs(x) > 2.0**_QUADRANT_BITS, name, x)

@@ -257,7 +257,7 @@ cast = _elementwise("cast", _conversion, ALL, lambda x, dtype: x.astype(dtype))
 cast.on_sizes = lambda x, dtype: np.frompyfunc(_differ, 2, 1)(x, 0) if dtype == dtypes.BOOL else x + 0
 bitcast = _elementwise("bitcast", _conversion, NUMBERS, lambda x, dtype: x.view(dtype))  # to a dtype of the same size
 
-# Rarer functions, which kernels take from the C library, by their names there.
+# Rarer functions, by their names in the C library.
 LIBM = {
     name: _elementwise(name, _unary if ufunc.nin == 1 else _binary, FLOATS, ufunc)
     for name, ufunc in {

@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from ge.codegen import vector_maths
+from ge.codegen import derived_maths, vector_maths
 from ge.graph.dtypes import F32, F64
 from ge.ops import primitives
 from tests.codegen.lanes import run, runnable_target
@@ -16,16 +16,18 @@ pytestmark = [
 ]
 
 ULP_BOUNDS = {"exp": 2, "expm1": 2.5, "log": 1, "log1p": 1, "tanh": 3, "erf": 4, "sin": 2.5, "cos": 2.5, "power": 2}
+ULP_BOUNDS |= dict.fromkeys(["tan", "atan", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh"], 4)
 UNARY = [name for name in ULP_BOUNDS if name != "power"]
 
 
 def compute(name, target, *arrays, width=8):
-    return run(lambda *x: {name: getattr(vector_maths, name)(*x)}, arrays, width, runnable_target(target))[name]
+    function = getattr(derived_maths if name in primitives.LIBM else vector_maths, name)
+    return run(lambda *x: {name: function(*x)}, arrays, width, runnable_target(target))[name]
 
 
 def reference(name, *arrays):
     """In float64, from NumPy or the C library."""
-    op = primitives.pow if name == "power" else getattr(primitives, name)
+    op = primitives.pow if name == "power" else primitives.LIBM.get(name) or getattr(primitives, name)
     return np.asarray(op.reference(*(x.astype(F64) for x in arrays)), F64)
 
 
@@ -58,12 +60,12 @@ def arguments(name, dtype, count):
     signs = rng.choice([-1, 1], count)
     parts = [any_positive(dtype, rng, count) * signs, 2 ** rng.uniform(-30, 5, count) * signs]
     parts += [rng.uniform(-1, 1, count), rng.uniform(-7, 7, count)]
-    if name in ("exp", "expm1"):
+    if name in ("exp", "expm1", "sinh", "cosh"):
         least, greatest = np.log(float(info.smallest_subnormal)), np.log(float(info.max))
         parts += [rng.uniform(2.2 * least, greatest, count), greatest + rng.normal(0, 0.5, count)]
-    elif name in ("sin", "cos"):
+    elif name in ("sin", "cos", "tan"):
         parts += [np.rint(2 ** rng.uniform(0, 19, count)) * (np.pi / 2), rng.uniform(-3e5, 3e5, count)]
-    elif name == "log":
+    elif name in ("log", "asin", "acos", "acosh", "atanh"):
         parts += [1 + parts[1]]
     elif name == "log1p":
         parts += [parts[1] - 1]
@@ -100,6 +102,16 @@ def test_special_values_are_exact(name, dtype, target):
     payload = (np.array([np.nan], dtype).view(f"u{dtype.itemsize}") | 0x1FF).view(dtype)
     x = np.concatenate([x, -x, payload, np.array([-1, -2] if name == "log1p" else [], dtype)])
     assert_identical(compute(name, target, x), reference(name, x).astype(dtype))
+
+
+@pytest.mark.parametrize("name", ["atan2", "hypot"])
+def test_functions_of_a_point(name, dtype, target):
+    x = arguments(name, dtype, sample_count(dtype))
+    y = np.random.default_rng(3).permutation(x)
+    assert ulp_errors(name, compute(name, target, y, x), y, x).max() <= 3
+    limits = np.array([0, 1, np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal, np.inf, np.nan], dtype)
+    x, y = (grid.ravel() for grid in np.meshgrid(*[np.concatenate([limits, -limits])] * 2))
+    assert_identical(compute(name, target, y, x), reference(name, y, x).astype(dtype))
 
 
 @pytest.mark.parametrize("name", ["tanh", "erf"])

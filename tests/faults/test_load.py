@@ -79,7 +79,6 @@ def test_a_function_frees_the_code_of_its_oldest_shapes(monkeypatch):
     assert [library() is not None for library in libraries] == [False] * 4 + [True] * 3
 
 
-@pytest.mark.xfail(strict=True, reason="llvmlite does not free a pass manager that is closed")
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="uses glibc's statistics")
 def test_compiling_frees_what_llvm_allocated():
     class Statistics(ctypes.Structure):
