@@ -30,7 +30,7 @@ from ge.codegen.point import Point
 from ge.codegen.segments import Segments
 from ge.codegen.staging import TILE, Span, copy_rectangle
 from ge.codegen.tiles import Operands, Panels, Rows, Tile
-from ge.codegen.values import Ptr, Val, constant, full
+from ge.codegen.values import Ptr, Val, full
 from ge.graph import dims
 from ge.graph.dims import Symbol
 from ge.graph.dtypes import I64, U8, DType

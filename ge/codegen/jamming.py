@@ -1,7 +1,7 @@
-"""Unroll-and-jam for sums over small sliding windows, such as a depthwise convolution's.
+"""Unroll-and-jam: a few neighbouring points of a kernel are written out as one.
 
-A few neighbouring results are computed together, with their windows written out. Equal terms are shared, so each
-element and each weight is then loaded once for all of them.
+Over small sliding windows, such as a depthwise convolution's, equal terms are then shared, so that each element and
+each weight is loaded once for all the neighbours. Short rows, such as an image's pixels, then fill whole vectors.
 """
 
 from __future__ import annotations
@@ -47,6 +47,42 @@ def _added(terms: Terms, total: Term, x: Term) -> Term:
     return terms.make("fma", x.dtype, [*x.args, total]) if x.op == "mul" else terms.make("add", x.dtype, [total, x])
 
 
+def _in_groups(variable: Symbol, size: int) -> tuple[Symbol, Dim]:
+    """A loop over groups of `size` points, and where a group starts. The last may overlap the one before."""
+    length = extent(variable)
+    group = Symbol(variable.name, dims.ceildiv(length, size))
+    return group, group * size if dims.mod(length, size) == 0 else dims.minimum(group * size, length - size)
+
+
+def _may_overlap(kernel: Kernel) -> bool:
+    read = {term.detail.buffer for term in kernel.find("load")}
+    return read.isdisjoint(store.address.buffer for store in kernel.stores)
+
+
+def jam_rows(kernel: Kernel, lanes: int) -> Kernel | None:
+    """A kernel whose last loop is one vector, if its rows were far shorter than that, and lie end to end."""
+    if len(kernel.nest) < 2 or kernel.inner_nests or kernel.is_serial:
+        return None
+    *outer, row, column = kernel.nest
+    width, count = extent(column), extent(row)
+    if not isinstance(width, int) or not 0 < 2 * width <= lanes or width * len(kernel.terms) > _MOST_TERMS:
+        return None
+    if dims.mod(count, lanes) != 0 and not (dims.is_nonnegative(count - lanes) and _may_overlap(kernel)):
+        return None
+
+    def steps(offset: Dim) -> tuple[Dim | None, Dim | None]:
+        return dims.stride(offset, row), dims.stride(offset, column)
+
+    reads = {None if term.args else steps(term.detail.offset) for term in kernel.find("load")}
+    writes = {None if store.lookups or store.combine else steps(store.address.offset) for store in kernel.stores}
+    if writes != {(width, 1)} or not reads <= {(width, 1), (0, 1), (1, 0), (0, 0)}:
+        return None
+    (group, start), lane, terms = _in_groups(row, lanes), Symbol(column.name, lanes), Terms()
+    places = (lane + vector * lanes for vector in range(width))
+    copies = (kernel.rewritten({row.name: start + at // width, column.name: at % width}, terms=terms) for at in places)
+    return replace(kernel, nest=(*outer, group, lane), stores=tuple(store for copy in copies for store in copy.stores))
+
+
 def jam(kernel: Kernel, along: Symbol, target: Target) -> Jammed | None:
     """`along` is the loop that fills the lanes."""
     sums = kernel.find("reduce")
@@ -61,26 +97,20 @@ def jam(kernel: Kernel, along: Symbol, target: Target) -> Jammed | None:
     if not sliding or count > _MOST_TAPS:
         return None
 
-    read = {term.detail.buffer for term in kernel.find("load")}
-    may_overlap = read.isdisjoint(store.address.buffer for store in kernel.stores)
     per_result = count * sum(term.op != "load" for term in walk(total.args)) + len(kernel.terms)
     room = max(min(_MOST_TERMS // per_result, target.registers // 4), 1)
     factors = {}
     for variable, most in zip(reversed(sliding), _MOST_NEIGHBOURS, strict=False):
-        factors[variable] = _factor(extent(variable), min(most, room), may_overlap)
+        factors[variable] = _factor(extent(variable), min(most, room), _may_overlap(kernel))
         room //= factors[variable]
-    groups = {v: Symbol(v.name, dims.ceildiv(extent(v), size)) for v, size in factors.items()}
-    starts = {
-        v: groups[v] * size if dims.mod(extent(v), size) == 0 else dims.minimum(groups[v] * size, extent(v) - size)
-        for v, size in factors.items()
-    }
+    groups = {variable: _in_groups(variable, size) for variable, size in factors.items()}
 
     stores: list[Store] = []
     terms, window = Terms(), Kernel((), (replace(kernel.stores[0], value=total.args[0]),))
     places = list(itertools.product(*(range(nominal(extent(tap))) for tap in taps)))
     chains: list[list[Term]] = []
     for offsets in itertools.product(*map(range, factors.values())):
-        values = {v.name: starts[v] + offset for v, offset in zip(factors, offsets, strict=True)}
+        values = {v.name: groups[v][1] + offset for v, offset in zip(factors, offsets, strict=True)}
         chain: list[Term] = []
         for place in places:
             at = values | {tap.name: k for tap, k in zip(taps, place, strict=True)}
@@ -88,6 +118,6 @@ def jam(kernel: Kernel, along: Symbol, target: Target) -> Jammed | None:
             chain.append(_added(terms, chain[-1], x) if chain else x)
         chains.append(chain)
         stores += kernel.rewritten(values, swap={total: chain[-1]}, terms=terms).stores
-    nest = tuple(groups.get(v, v) for v in kernel.nest)
+    nest = tuple(groups[v][0] if v in groups else v for v in kernel.nest)
     order = [term for tap in zip(*chains, strict=True) for term in tap]
     return Jammed(replace(kernel, nest=nest, stores=tuple(stores)), order)

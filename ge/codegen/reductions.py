@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from ge.graph import dims
 from ge.graph.dims import Dim
+from ge.graph.dtypes import F32, F64
 from ge.graph.index_maps import AXIS
 from ge.graph.ir import Graph, Node
 from ge.ops import primitives as p
@@ -19,6 +20,9 @@ from ge.passes.matching import Pattern
 _CHUNK_ELEMENTS = 1 << 15
 _CHUNK_ROWS = 16  # a column reduction follows this many rows at once, about as many as the prefetcher can
 _TINY_PRODUCT = 256  # multiplications; below it, a register tile is mostly padding
+_SLIM_COLUMNS, _SLIM_WEIGHTS = 4, 64  # likewise, however many rows there are
+_SMALL_RESULT = 64 * 64  # elements of a product, which are too few to share out
+_DEPTH_PARTS, _LEAST_PART = 8, 1024
 
 
 def starves_threads(rows: Dim, length: Dim) -> bool:
@@ -40,7 +44,7 @@ def _is_long(node: Node) -> bool:
     if columns == 1:
         return starves_threads(node.outputs[0].type.size, length)
     is_short = dims.is_nonnegative(4 * _CHUNK_ROWS - length)
-    return not is_short and not dims.is_nonnegative(8 * _CHUNK_ELEMENTS - length * columns)
+    return not is_short and not dims.is_nonnegative(2 * _CHUNK_ELEMENTS - length * columns)
 
 
 @rule(Pattern("reduce", "x"))
@@ -70,7 +74,8 @@ def _is_thin(node: Node) -> bool:
     b_is_shared = b.node.type == "view" and not dims.symbols(*b.node.attrs["index"]) & {*AXIS[: len(batch)]}
     rows = m * dims.product(batch) if b_is_shared else m
     is_tiny = dims.is_nonnegative(_TINY_PRODUCT - rows * k * n)
-    return n == 1 or k in (0, 1) or is_tiny or (rows == 1 and not is_constant(b))
+    is_slim = dims.is_nonnegative(_SLIM_COLUMNS - n) and dims.is_nonnegative(_SLIM_WEIGHTS - k * n)
+    return n == 1 or k in (0, 1) or is_tiny or is_slim or (rows == 1 and not is_constant(b))
 
 
 def _as_reduction(a: Tensor, b: Tensor) -> Tensor:
@@ -81,13 +86,37 @@ def _as_reduction(a: Tensor, b: Tensor) -> Tensor:
     return p.reduce(products, axes=(len(batch) + 1,), combine="add")
 
 
+def _is_deep(node: Node) -> bool:
+    """Whether a product, such as a tall matrix's x.T @ x, has work to share out only along its depth."""
+    a, b = node.inputs
+    depth, size = a.type.shape[-1], node.outputs[0].type.size
+    is_plain = len(a.type.shape) == 2 and a.type.dtype in (F32, F64) and not is_constant(b)
+    is_long = isinstance(depth, int) and depth >= _DEPTH_PARTS * _LEAST_PART
+    return is_plain and is_long and dims.is_nonnegative(_SMALL_RESULT - size)
+
+
+def _in_parts(a: Tensor, b: Tensor) -> Tensor:
+    (m, k), n, (number, row, column) = a.dims, b.dims[1], AXIS[:3]
+    part, left = k // _DEPTH_PARTS, k % _DEPTH_PARTS
+    parts = p.matmul(
+        p.remap(a, (_DEPTH_PARTS, m, part), (row, number * part + column)),
+        p.remap(b, (_DEPTH_PARTS, part, n), (number * part + row, column)),
+    )
+    total = p.reduce(parts, axes=(0,), combine="add")
+    return (
+        p.add(total, _as_reduction(p.narrow(a, 1, k - left, left), p.narrow(b, 0, k - left, left))) if left else total
+    )
+
+
 def prepare(graph: Graph) -> Graph:
     scoring = {x.name for node in graph.walk() if node.type == "attend" for x in products_under(node.inputs[0])}
 
     @rule(Pattern("matmul", "a", "b"))
-    def reduce_thin_product(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
-        return _as_reduction(a, b) if match.node.name not in scoring and _is_thin(match.node) else None
+    def reshape_product(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
+        if match.node.name in scoring:
+            return None
+        return _as_reduction(a, b) if _is_thin(match.node) else _in_parts(a, b) if _is_deep(match.node) else None
 
-    tests = {"matmul": _is_thin, "reduce": _is_long}
-    has_work = any(tests[node.type](node) for node in graph.walk() if node.type in tests)
-    return simplify(graph, reduce_thin_product, split_long_reduction) if has_work else graph
+    tests = [("matmul", _is_thin), ("matmul", _is_deep), ("reduce", _is_long)]
+    has_work = any(node.type == kind and test(node) for node in graph.walk() for kind, test in tests)
+    return simplify(graph, reshape_product, split_long_reduction) if has_work else graph

@@ -28,7 +28,10 @@ _PREFETCH_BYTES = 4096
 def emit(frame: Frame, kernel: Kernel) -> None:
     plan = lanes.choose_outer(kernel, frame.target)
     order: list[Term] = []
-    if plan and (jammed := jamming.jam(kernel, plan.variable, frame.target)):
+    width = lanes.outer_body(kernel).lanes(frame.target)
+    if widened := jamming.jam_rows(kernel, width):
+        kernel, plan = widened, Vectorized(widened.nest[-1], width, width)
+    elif plan and (jammed := jamming.jam(kernel, plan.variable, frame.target)):
         (kernel, order), plan = jammed, plan._replace(wide=plan.narrow)
     nest = sorted(kernel.nest, key=lambda v: plan is not None and v == plan.variable)
     across, staged = _transposed_loads(kernel, plan)

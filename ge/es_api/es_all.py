@@ -230,6 +230,7 @@ __all__ = [
     "Tril",
     "Triu",
     "Trunc",
+    "Unfold",
     "Unique",
     "Unpack",
     "Unsqueeze",
@@ -2218,6 +2219,11 @@ def Triu(x: TensorLike, *, diagonal: SizeLike = 0) -> Result:
 def Trunc(x: TensorLike) -> Result:
     """`x` rounded towards zero to a whole number."""
     return OPS["Trunc"](x)
+
+
+def Unfold(x: TensorLike, *, axis: int, size: SizeLike, step: SizeLike = 1) -> Result:
+    """The windows of `size` elements that start every `step` along `axis`. A new last axis runs through a window."""
+    return OPS["Unfold"](x, axis=axis, size=size, step=step)
 
 
 def Unique(x: TensorLike, *, axis: int | None = None, sorted: bool = True) -> tuple[Result, Result, Result, Result]:

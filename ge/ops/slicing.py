@@ -240,3 +240,14 @@ def DynamicUpdateSlice(x: Tensor, update: Tensor, start: Index) -> Tensor:
     checks.rank_is("update", update, x.ndim)
     offsets, index = _window(x, start, update.dims)
     return p.scatter(x, update, offsets, index=index, combine=None)
+
+
+@op()
+def Unfold(x: Tensor, *, axis: int, size: Dim, step: Dim = 1) -> Tensor:
+    """The windows of `size` elements that start every `step` along `axis`. A new last axis runs through a window."""
+    axis = guards.normalize_axis(axis, x.ndim)
+    guards.require_at_most(0, size, f"a window cannot have the size {size}")
+    guards.require_at_most(1, step, f"the step cannot be {step}", "Give 1 or more.")
+    guards.require_at_most(size, x.dims[axis], f"a window of {size} is longer than axis {axis}", "Shorten it.")
+    shape = (*p.replaced(x.dims, axis, (x.dims[axis] - size) // step + 1), size)
+    return p.remap(x, shape, p.replaced(AXIS[: x.ndim], axis, AXIS[axis] * step + AXIS[x.ndim]))

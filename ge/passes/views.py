@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from ge.graph import dims, index_maps
 from ge.graph.dtypes import I32
 from ge.graph.index_maps import AXIS
@@ -15,9 +17,30 @@ from ge.passes.matching import Pattern
 _LEAST_RUN = 8  # elements: shorter runs would leave most of a vector idle in the kernel that reads them
 
 
+def _overlaps(view: Value) -> bool:
+    """Whether two of its axes step through one of its source, and the shorter steps reach past a longer one."""
+    for entry in view.node.attrs["index"]:
+        steps = [(dims.stride(entry, axis), size) for axis, size in zip(AXIS, view.type.shape, strict=False)]
+        for (near, count), (far, _) in itertools.permutations((item for item in steps if item[0]), 2):
+            if isinstance(near, int) and isinstance(far, int) and isinstance(count, int) and near <= far < near * count:
+                return True
+    return False
+
+
+def _keeps_rows(view: Value) -> bool:
+    """Whether it moves evenly, and its last axis is its source's."""
+    index, rank = view.node.attrs["index"], len(view.type.shape)
+    is_even = all(dims.stride(entry, axis) is not None for entry in index for axis in AXIS[:rank])
+    return is_even and (not index or view.type.shape[-1] == 1 or dims.stride(index[-1], AXIS[rank - 1]) == 1)
+
+
 @rule(Pattern("view", Pattern("view", "x")))
 def merge_views(match: Match, x: Tensor) -> Tensor | None:
-    index = index_maps.apply(match.node.inputs[0].node.attrs["index"], match.node.attrs["index"])
+    """Overlapping windows stay apart from a view that is better stored than they are, such as a transposed image."""
+    inner = match.node.inputs[0]
+    if _overlaps(match.node.outputs[0]) and not _keeps_rows(inner):
+        return None
+    index = index_maps.apply(inner.node.attrs["index"], match.node.attrs["index"])
     return None if index_maps.is_tangled(index) else p.remap(x, match.type.shape, index)
 
 

@@ -155,6 +155,13 @@ def test_a_tied_table_is_held_once(is_copy, tmp_path):
         np.testing.assert_allclose(runnable.run([ids])[0], np.tanh(table[ids]) @ head, atol=1e-4)
 
 
+@pytest.mark.parametrize("depth", [8192, 9005])
+def test_a_deep_product_is_summed_in_parts(depth):
+    x, gram = whole(depth, 20), ge.jit(lambda x: x.T @ x[:, :17])
+    np.testing.assert_array_equal(gram(x), x.T @ x[:, :17], strict=True)
+    assert units(gram, x) == ["cube", "vector"]
+
+
 FINISHED_BY_THE_TILE = {
     "bias": lambda y, bias, other: y + bias,
     "matrix": lambda y, bias, other: other + y,

@@ -1,4 +1,4 @@
-"""Sums over sliding windows, whose neighbouring results are computed together, against NumPy."""
+"""Kernels whose neighbouring results are computed together, against NumPy."""
 
 import numpy as np
 import pytest
@@ -33,3 +33,17 @@ def test_a_depthwise_convolution_that_adds_to_a_donated_array(size, taps, stride
     # Here the last group of neighbours must not overlap the one before, which has been stored already.
     added = ge.jit(lambda x, total: total + convolve(x), donate_argnums=1)(x, np.ones_like(expected))
     np.testing.assert_array_equal(added, expected + 1, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_donated"), [((5, 32, 3), True), ((37, 2), False), ((37, 5), True), ((9000, 7), False)]
+)
+def test_short_rows(shape, is_donated):
+    def normalize(x, mean, scale):
+        return (x - mean) * scale[..., None] + np.arange(shape[-1], dtype=np.float32, like=x)
+
+    x, mean, scale = (rng.standard_normal(size, np.float32) for size in (shape, shape[-1], shape[:-1]))
+    expected = normalize(x, mean, scale)
+    np.testing.assert_array_equal(
+        ge.jit(normalize, donate_argnums=[0] * is_donated)(x, mean, scale), expected, strict=True
+    )

@@ -424,6 +424,15 @@ case("Split", [-1, X], lambda axis, x: np.split(x, 2, axis), ALL, num_split=2)
 case("SplitD", [X], lambda x: np.split(x, 3, 1), ALL, split_dim=1, num_split=3)
 case("SplitV", [X, [1, -1, 1], 2], lambda x, _, axis: np.split(x, [1, 3], axis), ALL, num_split=3)
 case("SplitVD", [X], lambda x: np.split(x, [0], 1), ALL, size_splits=[0, 3], split_dim=1, num_split=2)
+case(
+    "Unfold",
+    [X],
+    lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, -1)[..., ::2, :],
+    ALL,
+    axis=-1,
+    size=2,
+    step=2,
+)
 case("Tile", [X, [2, 1, 3]], np.tile, ALL)
 case("Tile", [T(B), [3, 2]], np.tile, ALL)
 case("Tile", [X, [0, 2]], np.tile, ALL)

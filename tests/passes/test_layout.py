@@ -64,6 +64,15 @@ def test_windows_are_not_copied_out():
     assert compiled.compile(X).report()["workspace_bytes"] == 2 * 11 * 12 * 16 * 4  # the padded image alone
 
 
+def test_windows_of_a_padded_input_are_not_copied_out():
+    def convolve(x):
+        return conv(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], mode="reflect"), SQUARE).transpose(0, 2, 3, 1)
+
+    compiled = ge.jit(convolve)
+    np.testing.assert_allclose(compiled(X), convolve(X), atol=1e-4)
+    assert compiled.compile(X).report()["workspace_bytes"] <= 2 * (2 * 11 * 12 * 16 * 4)
+
+
 @pytest.mark.parametrize(
     ("function", "is_folded"),
     [

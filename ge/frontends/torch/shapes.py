@@ -15,6 +15,7 @@ from ge.frontends.torch.tensors import is_dense, memory_order
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops import guards
+from ge.ops.slicing import Unfold
 from ge.ops.tensor import Tensor
 
 
@@ -155,9 +156,7 @@ def diagonal_scatter(call: Call, x: Tensor, update: Tensor, offset: int, first: 
 def unfold(call: Call, x: Tensor, axis: int, size: Dim, step: Dim) -> Tensor:
     if not x.ndim:
         return broadcast(x, call.shape)
-    axis = guards.normalize_axis(axis, x.ndim)
-    places = es.Add(es.Mul(positions(call.shape[axis], 0, 2), step), positions(size))
-    return permuted(es.GatherV2(x, places, axis), [*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1])
+    return Unfold(x, axis=axis, size=size, step=step)
 
 
 @translates("as_strided as_strided_copy prims.as_strided")

@@ -21,7 +21,6 @@ from ge.trace.numpy.basics import (
     moving,
     padded_rank,
     permuted,
-    positions,
     read_axes,
     read_axis,
     read_int,
@@ -152,9 +151,14 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     start, count = {"full": (0, length + width - 1), "same": ((width - 1) // 2, length)}.get(
         mode, (width - 1, length - width + 1)
     )
-    at = (positions(count) + start)[:, None] - positions(width)
-    terms = widen(es.GatherV2(signal, es.ClipByValue(at, 0, signal.shape[0] - 1), 0)) * widen(taps)
-    return convert(sum_(terms, -1, terms.dtype, where=(at >= 0) & (at < length)), x.dtype)
+
+    def windows(row: Any) -> Any:
+        padded = np.pad(row, taps.shape[0] - 1)
+        return np.lib.stride_tricks.sliding_window_view(padded, taps.shape[0])[start : start + count, ::-1]
+
+    terms = widen(windows(signal)) * widen(taps)
+    # The padding is left out, since zero times an infinite tap would be NaN.
+    return convert(sum_(terms, -1, terms.dtype, where=windows(np.ones_like(signal, bool))), x.dtype)
 
 
 def _subscripts(labels: Any) -> str:

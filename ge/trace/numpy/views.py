@@ -16,6 +16,7 @@ from ge.graph.dtypes import BOOL, as_dtype
 from ge.graph.index_maps import inverse
 from ge.ops import guards
 from ge.ops.promotion import as_array, stretch
+from ge.ops.slicing import Unfold
 from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import (
     flat,
@@ -291,10 +292,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
 
     def read(base: Tensor) -> Tensor:
         for k, width in zip(axes, widths, strict=True):
-            guards.require_at_most(0, width, f"the window {list(widths)} has a negative size")
-            guards.require_at_most(width, base.dims[k], f"a window of {width} is longer than axis {k}", "Shorten it.")
-            windows = es.GatherV2(base, positions(base.dims[k] - width + 1)[:, None] + positions(width), k)
-            base = permuted(windows, moving(windows.ndim, [k + 1], [base.ndim]))
+            base = Unfold(base, axis=k, size=width)
         return base
 
     return array.viewed(read)
