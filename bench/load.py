@@ -7,7 +7,6 @@ Each measurement has a process and a kernel cache of its own. Times are CPU time
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import multiprocessing
 import os
@@ -15,6 +14,7 @@ import resource
 import sys
 import threading
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -244,18 +244,24 @@ def _cycles(way: str, folder: Path) -> list[Row]:
 
 
 def _compilation(layers: int, folder: Path) -> tuple[float, float, int]:
-    """Its seconds, the MiB that it adds to the peak, and its nodes. Kernels are cached, or they would flatter it."""
-    random, x = np.random.default_rng(0), sample(32)
-    weights = [list(random.standard_normal((6, 64, 64), np.float32) / 8) for _ in range(layers)]
-    ge.jit(lambda x: transformer(x, weights[:2]))(x)
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)  # or the heap's free pages would hide most of the smaller graph
-    before, start = Usage.now().resident, time.process_time()
-    Path("/proc/self/clear_refs").write_text("5")  # it resets the peak
-    model = ge.jit(lambda x: transformer(x, weights)).compile(x)
-    seconds = time.process_time() - start
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return seconds, (int(peak.split()[1]) * 1024 - before) / _MIB, len(model._outline.nodes)
+    """Its least seconds, the peak MiB of Python's and NumPy's memory, and its nodes.
+
+    The kernels are cached first. They are the same at any depth, so their time would flatter the ratio.
+    """
+    x = sample(32)
+    weights = [list(w) for w in np.random.default_rng(0).standard_normal((layers, 6, 64, 64), np.float32) / 8]
+
+    def compiled(count: int) -> tuple[float, int]:
+        gc.collect()
+        start = time.process_time()
+        model = ge.jit(lambda x: transformer(x, weights[:count])).compile(x)
+        return time.process_time() - start, len(model._outline.nodes)
+
+    compiled(2)
+    seconds, nodes = min(compiled(layers) for _ in range(2))
+    tracemalloc.start()  # resident memory would hide much of the smaller graph in the heap's free pages
+    compiled(layers)
+    return seconds, tracemalloc.get_traced_memory()[1] / _MIB, nodes
 
 
 def _idle(folder: Path) -> list[Row]:
@@ -285,8 +291,7 @@ def _apart(measure: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _scaling() -> list[Row]:
-    best = (min(_apart(_compilation, LAYERS * k) for _ in range(2)) for k in (1, 10))
-    (seconds, mib, nodes), (more_seconds, more_mib, more_nodes) = best
+    (seconds, mib, nodes), (more_seconds, more_mib, more_nodes) = (_apart(_compilation, LAYERS * k) for k in (1, 10))
     what = f"{nodes:,} to {more_nodes:,} nodes"
     return [
         Row(f"{what}, time", more_seconds / seconds, LINEAR, "times", f"{seconds:.1f} to {more_seconds:.1f} s"),

@@ -169,7 +169,7 @@ class LoadedModel(Resource):
             dtypes.append(dtype)
         input_shapes = tuple([layout.dims for layout in actual])
         sources = zip(input_shapes, dtypes, _views("input", inputs, interface.inputs, actual), strict=True)
-        arrays: list[Array] = list(itertools.starmap(np.ndarray, sources))
+        arrays: list[Array] = [np.ndarray(shape, dtype, source) for shape, dtype, source in sources]
         launcher = self._admit(model, input_shapes)
         targets = _views("output", outputs, interface.outputs, gear.outputs)
         interface.current_outputs = gear.outputs

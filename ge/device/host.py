@@ -11,6 +11,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 
+from ge import locks
 from ge.errors import ArgumentError
 
 MAX_THREADS = 256
@@ -66,6 +67,10 @@ TARGETS = {
 
 @functools.cache
 def _native() -> Target:
+    return locks.shielded(_ask_llvm)
+
+
+def _ask_llvm() -> Target:
     try:
         features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them

@@ -21,7 +21,8 @@ Native: TypeAlias = Callable[[int, int], int]  # `run` of ge.codegen.runtime
 
 class _Stepper:
     def __init__(self, program: Program) -> None:
-        self._program, self._native = program, pool.shared(program.executor).run
+        self._program = program
+        self._native: Native = pool.shared(program.executor).run
 
     def __call__(self, address: int, arrays: int) -> int:
         slots = (ctypes.c_int64 * self._program.slot_count).from_address(address)

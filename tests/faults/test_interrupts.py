@@ -10,6 +10,7 @@ import pytest
 from llvmlite.binding import ffi
 
 import ge
+from ge.device import host
 from tests.device.processes import output_of
 
 PRELUDE = """
@@ -100,9 +101,13 @@ def test_anywhere_in_a_compilation(tmp_path):
     assert run(script, GE_CACHE_DIR=tmp_path) == "149"
 
 
-def test_while_llvm_is_locked(tmp_path, monkeypatch):
+@pytest.mark.parametrize("knows_the_cpu", [False, True])
+def test_while_llvm_is_locked(knows_the_cpu, tmp_path, monkeypatch):
     """llvmlite runs this callback just after it takes its lock, where an exception would leave that held."""
     monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path))
+    host.target()
+    if not knows_the_cpu:
+        host._native.cache_clear()
     function, x, pending = ge.jit(lambda x: x * 3), np.arange(3), [signal.SIGINT]
 
     def interrupt():
