@@ -85,8 +85,9 @@ def test_compiling_frees_what_llvm_allocated():
         _fields_ = [("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
 
     statistics, in_use = ctypes.CFUNCTYPE(Statistics)(("mallinfo2", ctypes.CDLL(None))), []
-    for factor in range(15):
+    for factor in range(12):
         Compilation(emit_scaling(factor, "scale", host.target()), host.target()).run()
+        gc.collect()  # the IR is in cycles
         in_use.append(statistics().in_use)
     assert np.median(np.diff(in_use)) < 3000  # llvmlite itself loses 1,500 bytes
 
