@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ge import limits
 from ge.es_api import es_all as es
 from ge.frontends import fractions
 from ge.frontends.casts import as_float, cast
@@ -53,8 +54,9 @@ def entries(x: Tensor, *, specialize: bool = False) -> list[Any]:
         return [entry for piece in pieces for entry in entries(Tensor(x.scope, piece))]
     if value.type.size == 1:
         return [origin]
+    limits.PIECES.check(count := fixed(origin.size), "a list of sizes")
     flat = es.Reshape(origin, [-1])
-    return [flat[k] for k in range(fixed(origin.size))]
+    return [flat[k] for k in range(count)]
 
 
 def scalar(entry: Any) -> Tensor:

@@ -273,6 +273,8 @@ def check_reapplied(stated: Graph, graph: Graph) -> None:
         if early := dims.symbols(*leaves(list(node.attrs.values()))) - known:
             raise ValueError(f"node {node.name} uses the size {min(early, key=str)} before any output has it")
         known |= dims.symbols(*(dim for value in node.outputs for dim in value.type.shape))
+    if unknown := dims.symbols(*(guard.margin for guard in graph.guards if guard.is_implied is False)) - known:
+        raise ValueError(f"a guard uses the size {min(unknown, key=str)}, which no output has")
     for name, before, after in zip(stated.output_names, stated.outputs, graph.outputs, strict=True):
         (dtype, shape), found = before.type, after.type
         sizes = zip(shape, found.shape, strict=False)

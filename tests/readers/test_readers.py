@@ -70,6 +70,14 @@ def test_a_large_number_in_a_small_model_allocates_nothing():
     np.testing.assert_array_equal(long, np.arange(7, -(2**22), -3)[::1000], strict=True)
 
 
+def test_a_tensor_where_a_dtype_belongs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tensor = {"tensor": {"dtype": 1, "tensor_shape": {"dim": [{"size": 2}]}}}
+    with pytest.raises(FormatError, match="input y has no type"):
+        y = {"name": "y", "op": "Placeholder", "attr": beyond.attributes(dtype=tensor)}
+        beyond.tensorflow_graph(y, {"name": "z", "op": "Neg", "input": ["y"]})
+
+
 def test_the_page_lists_every_limit():
     powers = {2**62 - 1: "2⁶² \N{MINUS SIGN} 1", 2**31: "2³¹", 2**20: "2²⁰"}
     rows = re.findall(r"^\|.*\| (.+) \| `(\w+)` \|$", (ROOT / "docs" / "limits.md").read_text("utf-8"), re.MULTILINE)
@@ -88,6 +96,7 @@ def test_the_page_lists_every_limit():
         (lambda g: g["nodes"][1].update(outputs=[["int8", ["m"]]]), "Add of f32.* dtypes differ"),
         (lambda g: g["nodes"][2].update(outputs=[["int8", ["n"]]]), r"stated to be i8\[n\], but its ops give f32"),
         (lambda g: g["guards"][0].update(margin="ghost"), "no input has the size ghost"),
+        (lambda g: g["guards"][0].update(margin="?5", implied=False), "which no output has"),
         (lambda g: g["inputs"].pop(), "are not its Data nodes"),
         (lambda g: g["output_names"].pop(), "1 outputs, and 0 names"),
         (lambda g: g.pop("hints"), "graph has no hints"),

@@ -92,8 +92,8 @@ class Dataflow:
         merges = [self._input(switch, 0) for switch in switches]
         # Enter sorts before NextIteration.
         pairs = [sorted((self._input(merge, k) for k in range(2)), key=lambda node: node.op) for merge in merges]
-        frames = [enter.attributes.get("frame_name") for enter, _ in pairs]
-        entering = [node for node in nodes if node.op == "Enter" and node.attributes.get("frame_name") in frames[:1]]
+        frames = [_frame_name(enter) for enter, _ in pairs]
+        entering = [node for node in nodes if node.op == "Enter" and _frame_name(node) in frames[:1]]
         blocks = {
             "cond": Block(tuple(Ref(merge.name) for merge in merges), condition.inputs),
             "body": Block(tuple(Ref(s.name, 1) for s in switches), tuple(Ref(last.name) for _, last in pairs)),
@@ -104,6 +104,10 @@ class Dataflow:
         for node in nodes:
             if node.op == "Exit" and (source := self._input(node, 0).name) in positions:
                 yield replace(node, op="Identity", inputs=(Ref(condition.name, positions[source]),))
+
+
+def _frame_name(enter: Node) -> str:
+    return str(enter.attributes.get("frame_name"))
 
 
 def _forward_sources(node: Node) -> list[str]:

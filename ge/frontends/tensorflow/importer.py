@@ -57,7 +57,8 @@ class Importer(BaseImporter):
 
     def _check_frozen(self, needed: list[Node]) -> None:
         for node in needed:
-            if node.op in _VARIABLES or node.attributes.get("dtype") == Foreign("resource"):
+            dtype = node.attributes.get("dtype")
+            if node.op in _VARIABLES or (isinstance(dtype, Foreign) and dtype.name == "resource"):
                 raise FormatError(f"{self._file} is not frozen: {node.name} is a variable", _FREEZE)
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
