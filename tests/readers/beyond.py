@@ -166,7 +166,10 @@ CASES = {
         lambda: onnx_graph(f"(float[{HUGE}] x) => (y)", "s = SplitToSequence(x) y = ConcatFromSequence<axis = 0>(s)"),
         lambda: tensorflow_graph({"name": "y", "op": "Unpack", "input": ["x"], "attr": attributes(num={"i": HUGE})}),
         lambda: onnx_graph("(float[2] x) => (y)", f"y, z = Split<num_outputs = {HUGE}>(x)"),
-        lambda: onnx_graph(f"(float[2] x, int64[{HUGE}] s) => (y)", "y = Reshape(x, s)"),
+        lambda: tensorflow_graph(
+            {"name": "sizes", "op": "Cast", "input": ["x"], "attr": attributes(DstT={"type": 3})},
+            {"name": "y", "op": "Reshape", "input": ["x", "sizes"]},
+        ),
         lambda: built(lambda x: es.SplitD(x, split_dim=0, num_split=HUGE), [HUGE]),
         lambda: built(lambda x: es.Unpack(x, num=HUGE), [HUGE]),
     ],
