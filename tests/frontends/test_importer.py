@@ -27,7 +27,7 @@ def test_importing_ge_does_not_import_onnx():
 
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
 @pytest.mark.parametrize("attributes", ["", "<axis=0>", "<axis=1>"])
-def test_hazard_41_each_opset_has_its_own_axis_rule(op, attributes):
+def test_each_opset_has_its_own_axis_rule(op, attributes):
     old, new = (parse(f"g (float[2,3,4] x) => (float[2,3,4] y) {{ y = {op}{attributes}(x) }}", v) for v in (11, 13))
     assert not np.allclose(expected(old, [X]), expected(new, [X]))
     check(old, [X])
@@ -82,7 +82,7 @@ def test_the_forms_of_older_and_newer_opsets(opset, body):
         "g = Gemm<beta=2.0, alpha=0.5, transA=1>(a, b, c) v = Exp(c) y = BatchNormalization(g, c, c, c, v)",
     ],
 )
-def test_hazard_8_attributes_are_honoured(body):
+def test_attributes_are_honoured(body):
     model = parse(f"g (float[4,4] a) => (float[4,4] y) {{ {body} }}", 15)
     model.graph.initializer.extend(map(numpy_helper.from_array, [X[:, :2].reshape(4, 4), floats(4)], "bc"))
     check(model, [floats(4, 4)])
