@@ -81,7 +81,7 @@ def test_masked_rows_nans_and_infinities(zeroes_nan):
         return (np.where(np.isnan(weights), np.zeros(1, q.dtype), weights) if zeroes_nan else weights) @ v
 
     q, k, v, mask = floats(24, 16), floats(1200, 16), floats(1200, 16), np.zeros((24, 1200), np.float32)
-    mask[0, :1100] = mask[1] = mask[2, 5:] = mask[8:16, 40:] = mask[16:] = -np.inf  # hazard 16
+    mask[0, :1100] = mask[1] = mask[2, 5:] = mask[8:16, 40:] = mask[16:] = -np.inf
     mask[3, 700], mask[4, 2], q[5, 0] = np.inf, np.nan, np.nan
     mask[6] = mask[17] = np.finfo(np.float32).min  # every key weighs the same
     check(compiled := ge.jit(function), function, q, k, v, mask)
@@ -99,7 +99,7 @@ def test_keys_beyond_the_mask_are_not_read():
     assert np.isnan(ge.jit(function, **OFF)(q, k, v, 70)).all()
 
 
-def other_axis(q, k, v):  # hazard 8
+def other_axis(q, k, v):
     return softmax(q @ k.mT, 0) @ v
 
 

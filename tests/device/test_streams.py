@@ -115,7 +115,7 @@ def diamond(x):
     return np.concatenate([shared @ WEIGHTS[1], shared @ WEIGHTS[2] @ WEIGHTS[3] @ WEIGHTS[4]], 1)
 
 
-def test_hazard_31_a_buffer_is_reused_only_after_its_readers_on_every_stream(monkeypatch):
+def test_a_buffer_is_reused_only_after_its_readers_on_every_stream(monkeypatch):
     model, serial = (ge.jit(diamond, enable_single_stream=single).compile(X) for single in (False, True))
     program = model._executable.program
     assert len({task.stream for task in kernels(program)}) == 2
@@ -205,7 +205,7 @@ def test_tasks_are_reordered_to_keep_few_bytes_live():
         ),
         (lambda t: t @ WEIGHTS[1] @ WEIGHTS[2] + t, 2),
         (lambda t: t @ WEIGHTS[1] + t, 2),  # the product reads whole rows
-        (lambda t: np.cumsum(t + t[::-1], axis=1), 2),  # hazard 29
+        (lambda t: np.cumsum(t + t[::-1], axis=1), 2),
     ],
 )
 def test_a_result_takes_its_operands_place_only_if_read_at_the_same_index(function, buffers):
