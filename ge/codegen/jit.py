@@ -113,7 +113,7 @@ class Compilation:
             self._name, self._imports = module.name, imports_of(self._module)
             self._passes, self._builder = map(owned.enter_context, self._codegen.optimiser(bool(linked)))
             # llvmlite's class inherits a `_dispose` that frees nothing.
-            self._passes._dispose = functools.partial(llvm.newpassmanagers.NewPassManager._dispose, self._passes)
+            owned.callback(llvm.newpassmanagers.NewPassManager._dispose, self._passes)
             self._owned = owned.pop_all()
         weakref.finalize(self, self._owned.close).atexit = False  # in the right order, even if it never runs
 
