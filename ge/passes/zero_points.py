@@ -133,6 +133,8 @@ def _sums(x: Tensor, axis: int) -> Tensor:
 def multiply_bytes(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
     if a.dtype != I32 or 0 in (*a.dims, *b.dims) or not (left := _quantized(a)) or not (right := _quantized(b)):
         return None
+    if any(_origin(x.values.value).type.size == 1 for x in (left, right)):  # other rules would widen it again
+        return None
     is_plain = a.value.node.type == "cast" and (b.value.node.type == "cast" or right.values.dtype == I32)
     if is_plain and right.zero is None and left.kind != right.kind:
         return None

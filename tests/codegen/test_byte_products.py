@@ -167,3 +167,8 @@ def test_vnni_is_used_where_the_target_has_it(left, name, feature):
     assert {call.args[1 if left == U8 else 2].opname for call in calls} == {"shufflevector"}
     machine = llvm.Target.from_triple(plain.triple).create_target_machine(plain.cpu, f"+{feature}", opt=0)
     assert "vpdpbusd" in machine.emit_assembly(llvm.parse_assembly(str(module)))
+
+
+def test_a_single_weight():
+    weight = np.array([[120]], I8)
+    check(lambda x: (wide(x) - 3) @ wide(ge.constant(weight)), extreme(U8, 2, 2, 1))
