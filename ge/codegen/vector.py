@@ -42,7 +42,8 @@ def emit(frame: Frame, kernel: Kernel) -> None:
     spans = _block_spans(frame, kernel, nest, multiples)
     start = Point(frame)
     if plan is None:
-        start.kept, start.upcoming = _worth_keeping(kernel), _upcoming(kernel)
+        start.kept = _worth_keeping(kernel)
+        start.upcoming = _upcoming(kernel, start.kept[0] if start.kept else None)
     if plan and staged:
         _emit_staged(start, kernel, spans, plan, staged)
     elif kernel.find("argsort"):
@@ -102,7 +103,7 @@ def _is_read_later(kernel: Kernel, store: Store, kept: Term) -> bool:
     return any(term.op == "load" and term.detail.buffer == store.address.buffer for term in later)
 
 
-def _upcoming(kernel: Kernel) -> dict[Term | Nest, list[Address]]:
+def _upcoming(kernel: Kernel, kept: Term | None) -> dict[Term | Nest, list[Address]]:
     """What the busiest of a row's loops prefetches, since the processor's own prefetcher stops at every page.
 
     With several loops, it is the next row, for which the first loop would otherwise wait with little to compute.
@@ -110,7 +111,8 @@ def _upcoming(kernel: Kernel) -> dict[Term | Nest, list[Address]]:
     loops = lanes.inner_loops(kernel)
     if not loops:
         return {}
-    busiest = max(loops, key=lambda loop: loop.body.instructions)
+    computing = [loop for loop in loops if kept in loop.body.terms][:1]  # the others only load it
+    busiest = max(computing or loops, key=lambda loop: loop.body.instructions)
     places = [(t.detail, t.dtype) for t in kernel.find("load") if not t.args]
     places += [(store.address, store.value.dtype) for store in kernel.stores]
     ahead: list[Address] = []
