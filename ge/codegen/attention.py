@@ -30,6 +30,7 @@ from ge.graph.dtypes import I64
 
 _CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time
 _MAX_KEYS = 512
+_UNROLL = 4  # vectors of scores
 _ROWS_BYTES = 128 * 1024  # of queries, and of results, in a block
 _LEAST_ROWS = 48  # of a block that could have more, since each packs the keys anew
 
@@ -160,7 +161,7 @@ class _Attention:
 
     def _score(self, point: Point, group: Span, keys: Span) -> None:
         """Leave the scores in `s`, with -inf in spare lanes, and each row's greatest in `bases`."""
-        plan = Vectorized(self.key, self.lanes.width, self.lanes.width)
+        plan = Vectorized(self.key, self.lanes.width * _UNROLL, self.lanes.width)
 
         def place(inner: Point) -> Ptr:
             row, key = (inner.indices.get(span.variable.name, span.start) - span.start for span in (group, keys))
@@ -178,10 +179,10 @@ class _Attention:
                     row.stand_ins[term] = partial(by_reciprocal, term)
             greatest = Variable(constant(self.f.b, -math.inf, self.dtype, self.lanes.width))
             for inner in row.strips(plan, keys.start, keys.stop, [self.scores]):
-                x = inner.evaluate([self.scores])[0].splat(self.lanes.width)
+                x = inner.evaluate([self.scores])[0].splat(inner.lanes.width)
                 x = x if inner.lanes.is_full else select(inner.lanes.mask(x.b), x, -math.inf)
-                place(inner).store(x, self.lanes)
-                greatest.set(greatest.get().at_least(x))
+                place(inner).store(x, full(x.width))
+                greatest.set(greatest.get().at_least(x.across(Val.at_least, self.lanes.width)))
             self.bases[row.indices[self.m.name] - group.start] = greatest.get().across(Val.at_least)
 
     def _exponentiate(self, group: Span, first: Count, count: Count, start: Val) -> None:
@@ -195,10 +196,12 @@ class _Attention:
         with f.loop(0, group.stop - group.start) as row:
             base, shrink, sums = self.bases[row], self.shrinks[row], self.sums + (first + row) * lanes.width
             total = Variable(sums.load(lanes) * shrink)
-            with f.loop(0, count, lanes.width) as key:
-                place = self.s + (row * self.s_pitch + key)
-                place.store(weights := exp_of_nonpositive(place.load(lanes) - base), lanes)
-                total.set(total.get() + weights)
+            whole = count & -lanes.width * _UNROLL
+            for first_key, stop, copies in ((0, whole, _UNROLL), (whole, count, 1)):
+                with f.loop(first_key, stop, copies * lanes.width) as key:
+                    place, wide = self.s + (row * self.s_pitch + key), full(copies * lanes.width)
+                    place.store(weights := exp_of_nonpositive(place.load(wide) - base), wide)
+                    total.set(total.get() + weights.across(operator.add, lanes.width))
             sums.store(total.get(), lanes)
             with when(start > 0), f.loop(0, self.columns, lanes.width) as column:
                 place = self.o + ((first + row) * self.o_pitch + column)

@@ -302,10 +302,10 @@ class Val:
         mask = ir.Constant(llvm_type(I32, len(picks)), list(picks))
         return Val(self.b, self.b.shuffle_vector(self.ir, (self if other is None else other).ir, mask), self.dtype)
 
-    def across(self, combine: Callable[[Val, Val], Val]) -> Val:
-        """All lanes combined into a scalar, by halves."""
+    def across(self, combine: Callable[[Val, Val], Val], width: int = 1) -> Val:
+        """The lanes combined by halves, until `width` are left."""
         x = self
-        while x.width > 1:
+        while x.width > width:
             half = x.width // 2
             x = combine(x.shuffle(range(half)), x.shuffle(range(half, 2 * half)))
         return x

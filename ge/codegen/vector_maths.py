@@ -97,7 +97,7 @@ def exp_of_nonpositive(x: Val) -> Val:
     """In fewer instructions. What would be subnormal is 0, which is quicker to multiply by, too."""
     bias = _FORMATS[x.dtype].bias
     n, exponent = _nearest_integer(x := x.at_least(-bias * math.log(2)), 1 / math.log(2), bias)
-    r = _minus_multiple(x, n, _ln2_pieces(x.dtype))
+    r = n.fma(-math.log(2), x)  # one piece will do: the result shrinks faster than this error grows
     return horner(r, (1, *polynomials.EXP[x.dtype])) * _power_of_two(exponent, x.dtype)
 
 
