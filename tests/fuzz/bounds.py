@@ -59,3 +59,16 @@ def summed(template, terms):
         return largest - evaluate(template, sizes) + (terms + 4) * _rounding(largest, result.dtype)
 
     return rule
+
+
+def joining_a_sum(rule, terms):
+    """`rule`, for an addition to a product of `terms` terms. The addend may be present while all of those are added.
+
+    A product that is inexact has allowed for the size of its partial sums. An exact one has whole terms of at most 9,
+    so the sum rounds only when it outgrows a power of two.
+    """
+
+    def widened(result, arrays, errors):
+        return rule(result, arrays, errors) + terms * _rounding(abs(result.astype(np.float64)) + 40, result.dtype)
+
+    return widened

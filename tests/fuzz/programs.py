@@ -9,13 +9,14 @@ discontinuous ever sees one. No op depends on the sign of a zero, which the orde
 import contextlib
 import itertools
 import math
+import re
 import textwrap
 from dataclasses import dataclass
 
 import numpy as np
 
 import ge
-from tests.fuzz.bounds import FLOATS, INTEGERS, NAMES, evaluate, moved, smooth, summed
+from tests.fuzz.bounds import FLOATS, INTEGERS, NAMES, evaluate, joining_a_sum, moved, smooth, summed
 from tests.fuzz.draws import Draws, Named, Unsuitable, describe, quietly, require
 
 DTYPES = ["bool", *INTEGERS, "int32", *FLOATS, *FLOATS, *["float32"] * 8]
@@ -42,6 +43,7 @@ _LAYOUTS = [
 class Value(Named):
     errors: list | None = None
     is_traced: bool = True  # otherwise NumPy computes it from constants, and a traced value cannot index it
+    depth: int = 0  # of a product that it comes from, whose sum may take in what is added to it
 
     @property
     def is_float(self):
@@ -78,7 +80,8 @@ class Program(Draws):
                     self.values.append(self.new_array(self.first_shape(), dtype, may_be_constant=False))
             if self.is_layered:
                 self.grow(_LAYERS, self.random.randint(1, 2))
-            self.grow(_STEPS, self.random.randint(1, 2 if self.is_layered else 6 if self.is_chain else 12))
+            count = self.choice([0, 0, 1, 2]) if self.is_layered else self.random.randint(2, 6 if self.is_chain else 12)
+            self.grow(_STEPS, count)
         unused = [value for value in self.values if value not in self.used]
         self.outputs = [self.values[-1], *unused[-5:-1], *self.random.choices(self.values, k=self.choice([0, 1, 2]))]
         self.outputs = self.outputs[:1] if self.is_chain else self.outputs
@@ -212,6 +215,12 @@ class Program(Draws):
         name = f"v{next(self.serial)}"
         line = (template if "{r}" in template else "{r} = " + template).format(*operands, r=name)
         (value,) = self.execute(line, [name])
+        if value.dtype.name in ("float32", "float64"):
+            value.depth = max(operand.depth for operand in operands)
+            if value.depth and re.search(r" [+-]=? |add\.at", template):
+                rule, rounds = rule and joining_a_sum(rule, value.depth), True
+            if " @ " in template or "einsum" in template:
+                value.depth = max(max(size) for operand in operands for size in operand.shape)
         if any(operand.errors for operand in operands) or (rounds and value.is_float):
             require(rule and value.is_float and not self.depth)
             value.errors = [self.bound(rule, value, operands, call) for call in range(self.call_count)]
