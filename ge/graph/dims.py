@@ -255,13 +255,32 @@ def mod(a: Dim, b: Dim) -> Dim:
 def minimum(a: Dim, b: Dim) -> Dim:
     if is_nonnegative(b - a):
         return a
-    return b if is_nonnegative(a - b) else Call("min", *sorted((a, b), key=key))
+    return b if is_nonnegative(a - b) else _extreme("min", a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
     if is_nonnegative(a - b):
         return a
-    return b if is_nonnegative(b - a) else Call("max", *sorted((a, b), key=key))
+    return b if is_nonnegative(b - a) else _extreme("max", a, b)
+
+
+def _extreme(operator: str, a: Dim, b: Dim) -> Dim:
+    """`min` or `max`, less an inner bound that a fixed outer one hides: max(max(n - 2, 0) - 2, 0) is max(n - 4, 0)."""
+    inner, bound = (b, a) if isinstance(a, int) else (a, b)
+    sign = 1 if operator == "max" else -1
+    for call, coefficient in extremes(inner) if isinstance(bound, int) else ():
+        if (call.operator, coefficient) == (operator, 1):
+            rest = inner - call
+            for hidden, kept in ((call.left, call.right), (call.right, call.left)):
+                if is_nonnegative(sign * (bound - hidden - rest)):
+                    return _OPERATORS[operator](kept + rest, bound)
+    return Call(operator, *sorted((a, b), key=key))
+
+
+def extremes(dim: Dim) -> list[tuple[Call, int]]:
+    """The calls of `min` and `max` that are whole terms of `dim`, with their coefficients."""
+    lone = ((monomial[0], coefficient) for monomial, coefficient in terms(dim) if len(monomial) == 1)
+    return [(atom, c) for atom, c in lone if isinstance(atom, Call) and atom.operator in ("min", "max")]
 
 
 def ceildiv(a: Dim, b: Dim) -> Dim:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import textwrap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -188,7 +189,8 @@ class Op:
             if self.prepare and error.subject and scope.mode is Mode.EVALUATE:
                 raise  # it comes from an op in the user's branch or loop body
             # The outermost op has the last word, since that is the one that the user called.
-            types = [str(v.type) for v in self._data(operands, "Tensor", "Index", "Mask", "Other")]
+            data = self._data(operands, "Tensor", "Index", "Mask", "Other")
+            types = [textwrap.shorten(str(v.type), 400, placeholder=" ...") for v in data]  # a size can fill pages
             listed = " and ".join(filter(None, [", ".join(types[:-1]), *types[-1:]]))
             error.subject = f"{self.name} of {listed}" if types else self.name
             error.source = scope.source()

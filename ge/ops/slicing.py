@@ -59,11 +59,25 @@ def _from_front(bound: Dim, size: Dim) -> Dim:
     return bound + size * dims.minimum(dims.maximum(-bound, 0), 1)
 
 
+def _is_capped(size: Dim) -> bool:
+    """Whether `size` has the form that a slice of limited length gives."""
+    if len(found := dims.extremes(size)) != 1:
+        return False
+    ((call, coefficient),) = found
+    return (call.operator == "min") == (coefficient > 0) or _is_capped(call.left) or _is_capped(call.right)
+
+
 def _resolve(span: _Span, size: Dim) -> tuple[Dim, Dim]:
     """The first position and the length. For simplicity, a bound that can only empty the slice is not clamped."""
     if ascends(span.step):
-        start = 0 if span.start is None else dims.maximum(_from_front(span.start, size), 0)
+        unclamped = 0 if span.start is None else _from_front(span.start, size)
+        start = dims.maximum(unclamped, 0)
         stop = size if span.stop is None else dims.minimum(_from_front(span.stop, size), size)
+        if start != unclamped and isinstance(stop - unclamped, int) and _is_capped(size):
+            # `stop - start` holds the size twice, so its text would double at each step of a sliding window. Elsewhere
+            # that form is the better one, since it shows that x[:-k] and x[-k:] add up to x.
+            length = step_count(0, dims.minimum(stop - unclamped, stop), span.step)
+            return 0 if length == 0 else start, length
     else:
         start = size - 1 if span.start is None else dims.minimum(_from_front(span.start, size), size - 1)
         stop = -1 if span.stop is None else dims.maximum(_from_front(span.stop, size), -1)
