@@ -32,6 +32,12 @@ def _number(term: Term) -> float:
     return np.frombuffer(term.detail, term.dtype).item() if term.op == "literal" else math.nan
 
 
+def _is_bound(term: Term) -> bool:
+    """-0.0 would have to win a tie with a sum of 0.0, and in the tile the sum does."""
+    number = _number(term)
+    return not math.isnan(number) and (number != 0 or math.copysign(1, number) > 0)
+
+
 def find(kernel: Kernel) -> Finish | None:
     """`kernel` has one product, and its loops end with the rows and the columns."""
     (product,), (store, *others), (*_, m, n) = kernel.products, kernel.stores, kernel.nest
@@ -53,7 +59,7 @@ def find(kernel: Kernel) -> Finish | None:
     def is_matrix(other: Term) -> bool:
         return other.op == "load" and not other.args and m in other.free and is_in_rows(other.detail)
 
-    high, low = (peel(op, lambda other: not math.isnan(_number(other))) for op in ("min", "max"))
+    high, low = (peel(op, _is_bound) for op in ("min", "max"))
     addend = peel("add", is_matrix)
     bias = peel("add", lambda other: m not in other.free)
     if term is not product or not is_in_rows(store.address):

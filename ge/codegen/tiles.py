@@ -220,8 +220,8 @@ class _Emitter:
         if sums[0][0].is_float:
             with when(x.bounds.address.ne(0)):
                 low, high = (x.bounds[k].splat(lanes.width) for k in range(2))
-                for total in totals:
-                    total.set(total.get().at_least(low).at_most(high))
+                for total in totals:  # a sum that underflowed to -0.0 would pass a bound of 0.0
+                    total.set((total.get() + 0.0).at_least(low).at_most(high))
         for total, place in zip(totals, places(x.c), strict=True):
             place.store(total.get(), lanes)
 

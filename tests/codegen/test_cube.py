@@ -182,3 +182,13 @@ def test_epilogues_that_the_tile_applies(name):
         a.flat[:1], bias[-1:] = np.nan, -np.inf
         expected = layer(a, b, bias, other)
         np.testing.assert_array_equal(compiled(a, b, bias, other), expected, strict=True)
+
+
+@pytest.mark.parametrize("bound", [0.0, -0.0])
+@pytest.mark.parametrize("extreme", [np.maximum, np.minimum])
+def test_a_zero_bound_wins_a_tie_with_a_product(extreme, bound):
+    """As it does with any other operand, and in NumPy on x86."""
+    compiled = ge.jit(lambda a, b: extreme(a @ b, bound))
+    for tiny in (1e-30, -1e-30):  # the products underflow to a zero of this sign
+        result = compiled(np.full((13, 40), 1e-30, np.float32), np.full((40, 70), tiny, np.float32))
+        assert result.tobytes() == np.full((13, 70), bound, np.float32).tobytes()
