@@ -57,10 +57,10 @@ _CORE_310 = Core(1024 * _KIB, 256 * _KIB, 248 * _KIB, 512)
 _CORE = Core(1024 * _KIB, 256 * _KIB, 256 * _KIB, 512)
 _CORE_910B = Core(512 * _KIB, 128 * _KIB, 192 * _KIB, 128, is_split=True, retiles_on_load=True, has_bfloat16=True)
 
-_FIT_310 = Calibration(launch_us=5.8, cube=1.0, vector=0.38, l2=0.35, memory=0.99)
-_FIT_310B = Calibration(launch_us=4.5, cube=1.0, vector=0.64, l2=0.8, memory=1.0)
-_FIT_310P = Calibration(launch_us=5.5, cube=0.95, vector=0.33, l2=0.61, memory=1.0)
-_FIT_910B = Calibration(launch_us=5.7, cube=1.0, vector=0.39, l2=0.88, memory=0.56)
+_FIT_310 = Calibration(launch_us=5.8, cube=1.0, vector=0.37, l2=0.35, memory=0.99)
+_FIT_310B = Calibration(launch_us=4.4, cube=1.0, vector=0.63, l2=0.78, memory=1.0)
+_FIT_310P = Calibration(launch_us=5.5, cube=0.96, vector=0.32, l2=0.61, memory=1.0)
+_FIT_910B = Calibration(launch_us=5.7, cube=1.0, vector=0.38, l2=0.88, memory=0.56)
 
 SOCS = (
     Soc("Ascend310", 8 * _GIB, 2, 2, 670, 51.2, 8 * _MIB, 172, _CORE_310, _FIT_310, is_validated=True),
