@@ -72,3 +72,14 @@ def joining_a_sum(rule, terms):
         return rule(result, arrays, errors) + terms * _rounding(abs(result.astype(np.float64)) + 40, result.dtype)
 
     return widened
+
+
+def softmax_powers(ulps):
+    """Attention subtracts a running maximum, which rounds the exponent differently, and drops subnormal weights."""
+
+    def rule(result, arrays, errors):
+        limits, exponent = ml_dtypes.finfo(result.dtype), np.where(np.isfinite(arrays[0]), abs(arrays[0]), 0)
+        widened = [errors[0] + exponent * float(limits.eps)]
+        return smooth("np.exp({0})", ulps)(result, arrays, widened) + 2 * float(limits.smallest_normal)
+
+    return rule

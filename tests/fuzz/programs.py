@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import ge
-from tests.fuzz.bounds import FLOATS, INTEGERS, NAMES, evaluate, joining_a_sum, moved, smooth, summed
+from tests.fuzz.bounds import FLOATS, INTEGERS, NAMES, evaluate, joining_a_sum, moved, smooth, softmax_powers, summed
 from tests.fuzz.draws import Draws, Named, Unsuitable, describe, quietly, require
 
 DTYPES = ["bool", *INTEGERS, "int32", *FLOATS, *FLOATS, *["float32"] * 8]
@@ -357,7 +357,7 @@ class Program(Draws):
     def normalised_powers(self, x, axis):
         how = f"({{0}}, axis={axis}, keepdims=True)"
         shifted = self.compute("{0} - {1}", x, self.move(f"np.max{how}", x))
-        powers = self.compute("np.exp({0})", shifted, ulps=_FUNCTION_ULPS)
+        powers = self.add("np.exp({0})", shifted, rule=softmax_powers(_FUNCTION_ULPS), rounds=True)
         return self.compute("{0} / {1}", powers, self.total(f"np.sum{how}", powers, terms=max(x.shape[axis])))
 
     def normalization(self):
