@@ -2,6 +2,7 @@
 
 Over small sliding windows, such as a depthwise convolution's, equal terms are then shared, so that each element and
 each weight is loaded once for all the neighbours. Short rows, such as an image's pixels, then fill whole vectors.
+Long rows that are reduced, such as a matrix's under a vector, then come from memory in several streams at once.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
-from ge.codegen.loops import Kernel, Store, Term, Terms, extent, nominal, volume, walk
+from ge.codegen.loops import Kernel, Store, Term, Terms, extent, nominal, variables, volume, walk
 from ge.device.host import Target
 from ge.graph import dims
 from ge.graph.dims import Dim, Symbol
@@ -19,6 +20,9 @@ from ge.graph.dtypes import F32, F64
 _MOST_TAPS = 49
 _MOST_TERMS = 260  # which bounds the time that LLVM takes
 _MOST_NEIGHBOURS = (4, 2)  # across and down
+_STREAMS = 4
+_STREAMED_ELEMENTS = 1 << 20  # fewer are likely to be in a cache
+_STREAMED_ROWS, _STREAMED_TERMS = 16, 24  # the least and the most. With more terms, memory is not the limit.
 
 
 class Jammed(NamedTuple):
@@ -81,6 +85,28 @@ def jam_rows(kernel: Kernel, lanes: int) -> Kernel | None:
     places = (lane + vector * lanes for vector in range(width))
     copies = (kernel.rewritten({row.name: start + at // width, column.name: at % width}, terms=terms) for at in places)
     return replace(kernel, nest=(*outer, group, lane), stores=tuple(store for copy in copies for store in copy.stores))
+
+
+def jam_streams(kernel: Kernel) -> Kernel | None:
+    """A kernel that reduces rows from distant parts of a large array side by side, if it did little else."""
+    sums = kernel.find("reduce")
+    if len(sums) != 1 or len(kernel.inner_nests) != 1 or len(kernel.terms) > _STREAMED_TERMS or not kernel.is_divisible:
+        return None
+    (total,) = sums
+    if any(s.nest or s.lookups or s.combine for s in kernel.stores) or not _may_overlap(kernel):
+        return None
+    row, length = max(kernel.nest, key=lambda v: nominal(extent(v))), volume(total.detail.nest)
+    if total.free != set(kernel.nest) or variables(length) or not isinstance(count := extent(row), int):
+        return None
+    if count < _STREAMED_ROWS or nominal(volume(kernel.nest) * length) < _STREAMED_ELEMENTS:
+        return None
+    share = -(-count // _STREAMS)
+    terms, within = Terms(), Symbol(row.name, share)
+    # The last part may overlap the one before.
+    starts = (min(part * share, count - share) for part in range(_STREAMS))
+    copies = (kernel.rewritten({row.name: within + start}, terms=terms) for start in starts)
+    nest = tuple(within if variable == row else variable for variable in kernel.nest)
+    return replace(kernel, nest=nest, stores=tuple(store for copy in copies for store in copy.stores))
 
 
 def jam(kernel: Kernel, along: Symbol, target: Target) -> Jammed | None:

@@ -108,7 +108,7 @@ class Point:
             if term in self.stand_ins:
                 self.values[term] = self.stand_ins[term](self)
                 continue
-            self.values[term] = self._reduce(term) if term.op == "reduce" else self._compute(term)
+            self.values[term] = self._reduce(term)[0] if term.op == "reduce" else self._compute(term)
             if self.kept and self.kept[0] is term:
                 self._write(self.kept[1].address, (), self.values[term])
         return [self.values[root] for root in roots]
@@ -236,28 +236,39 @@ class Point:
 
         return advance
 
-    def _reduce(self, term: Term) -> Val:
-        (combine, nest), (operand,) = term.detail, term.args
-        self.hoist([operand])
-        body = Body.of(nest, [operand])
+    def reduce_together(self, terms: Sequence[Term]) -> None:
+        """Evaluate reductions in one loop. They differ only in where they read."""
+        self.values.update(zip(terms, self._reduce(*terms), strict=True))
+
+    def _reduce(self, *terms: Term) -> list[Val]:
+        (combine, nest), dtype, operands = terms[0].detail, terms[0].dtype, [term.args[0] for term in terms]
+        self.hoist(operands)
+        body = Body.of(nest, operands[:1])
         ranges, plan = self._plan(nest, body)
-        total = Accumulator(self.frame.f.b, combine, term.dtype)
+        plan = plan and plan._replace(wide=max(plan.wide // len(terms), min(plan.wide, 2 * plan.narrow)))
+
+        def accumulated(start: Point, ranges: Sequence[tuple[Symbol, Count, Count]]) -> list[Accumulator]:
+            parts = [Accumulator(self.frame.f.b, combine, dtype) for _ in terms]
+            for point in start.sweep(ranges, plan, operands):
+                for term, part in zip(terms, parts, strict=True):
+                    point._accumulate(term, part, masked=plan is not None)
+            return parts
+
         segment = _SEGMENT * (plan.wide if plan else 1)
-        if combine != "add" or term.dtype not in FLOATS or dims.is_nonnegative(segment - volume(nest)):
-            for point in self.sweep(ranges, plan, [operand]):
-                point._accumulate(term, total, masked=plan is not None)
+        if combine != "add" or dtype not in FLOATS or dims.is_nonnegative(segment - volume(nest)):
+            totals = accumulated(self, ranges)
         else:
+            totals = [Accumulator(self.frame.f.b, combine, dtype) for _ in terms]
             *outer, (variable, _, length) = ranges
-            for row in self.sweep(outer, None, [operand]):
+            for row in self.sweep(outer, None, operands):
                 with self.frame.f.loop(0, length, segment) as start:
-                    part = Accumulator(self.frame.f.b, combine, term.dtype)
-                    for point in row.sweep([(variable, start, lesser(start + segment, length))], plan, [operand]):
-                        point._accumulate(term, part, masked=plan is not None)
-                    total.absorb(part)
+                    parts = accumulated(row, [(variable, start, lesser(start + segment, length))])
+                    for total, part in zip(totals, parts, strict=True):
+                        total.absorb(part)
         if self.kept and self.kept[0] in body.terms:
             kept, place = self.kept[0], self.kept[1].address
             self.stand_ins[kept] = lambda point: point._read(place, ())
-        return total.result(across_lanes=plan is not None)
+        return [total.result(across_lanes=plan is not None) for total in totals]
 
     def _accumulate(self, term: Term, total: Accumulator, masked: bool) -> None:
         (operand,) = term.args

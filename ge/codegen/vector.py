@@ -28,11 +28,14 @@ _PREFETCH_BYTES = 4096
 def emit(frame: Frame, kernel: Kernel) -> None:
     plan = lanes.choose_outer(kernel, frame.target)
     order: list[Term] = []
+    together: list[Term] = []
     width = lanes.outer_body(kernel).lanes(frame.target)
     if widened := jamming.jam_rows(kernel, width):
         kernel, plan = widened, Vectorized(widened.nest[-1], width, width)
     elif plan and (jammed := jamming.jam(kernel, plan.variable, frame.target)):
         (kernel, order), plan = jammed, plan._replace(wide=plan.narrow)
+    elif not plan and (streaming := jamming.jam_streams(kernel)):
+        kernel, together = streaming, streaming.find("reduce")
     nest = sorted(kernel.nest, key=lambda v: plan is not None and v == plan.variable)
     across, staged = _transposed_loads(kernel, plan)
     multiples = {plan.variable: plan.wide} if plan else {}
@@ -41,7 +44,7 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         multiples = {across: _STAGE_ROWS, plan.variable: _STAGE_COLUMNS}
     spans = _block_spans(frame, kernel, nest, multiples)
     start = Point(frame)
-    if plan is None:
+    if plan is None and not together:
         start.kept = _worth_keeping(kernel)
         start.upcoming = _upcoming(kernel, start.kept[0] if start.kept else None)
     if plan and staged:
@@ -50,6 +53,8 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         sort.emit(start, kernel, spans)
     else:
         for point in start.sweep(spans, plan, kernel.roots):
+            if together:
+                point.reduce_together(together)
             point.evaluate(order)
             point.finish(kernel.stores)
 

@@ -47,3 +47,25 @@ def test_short_rows(shape, is_donated):
     np.testing.assert_array_equal(
         ge.jit(normalize, donate_argnums=[0] * is_donated)(x, mean, scale), expected, strict=True
     )
+
+
+ROW_REDUCTIONS = {
+    "matrix_vector": lambda a, x: a @ x,
+    "distance": lambda a, x: np.abs(a - x).sum(axis=-1) * 2 + a[..., 0],
+    "maximum": lambda a, x: np.where(a * x == 9, np.nan, a).max(axis=-1),
+    "count": lambda a, x: (a > x).sum(axis=-1),
+    "looked_up": lambda a, x: a[(a[..., 0] > 0).astype(np.int32).ravel()[: len(a)]].sum(axis=-1),
+}
+
+
+@pytest.mark.usefixtures("every_target")
+@pytest.mark.parametrize("shape", [(17, 70_001), (3, 1001, 357), (20_002, 64)])
+@pytest.mark.parametrize("name", ROW_REDUCTIONS)
+def test_rows_of_a_large_array_that_are_reduced_side_by_side(name, shape, monkeypatch):
+    a, x = (rng.integers(-2, 3, size).astype(np.float32) for size in (shape, shape[-1]))
+    a[..., -1, -1] = x[-1] = 3
+    jammed, jam = [], jamming.jam_streams
+    monkeypatch.setattr(jamming, "jam_streams", lambda kernel: jammed.append(jam(kernel)) or jammed[-1])
+    function = ROW_REDUCTIONS[name]
+    np.testing.assert_array_equal(ge.jit(function)(a, x), function(a, x), strict=True)
+    assert any(jammed)
