@@ -402,7 +402,7 @@ class Program(Draws):
         else:
             b = self.new_array([inner] if kind == "vector" else [*batch, inner, columns], dtype)
         require(kind != "old" or _fits(max(x.size for x in a.arrays) * max(x.size for x in b.arrays) // 100))
-        if not (a.is_float or b.is_float):
+        if not (a.is_float or b.is_float) and np.result_type(a.dtype, b.dtype).kind != "f":  # as uint64 and int8 give
             y = self.add(template, a, b)
         elif a.errors or b.errors or not (a.is_float and b.is_float) or (terms < 100 and self.chance(0.5)):
             y = self.total(template, a, b, terms=terms)
