@@ -178,8 +178,8 @@ class Group:
             )
             for output in self.outputs
         )
-        is_serial = any(lookup.free for store in stores for lookup in store.lookups)
-        return Kernel(self.loops if self.rows is None else self.rows, stores, is_serial)
+        nest = self.loops if self.rows is None else self.rows
+        return Kernel(nest, stores, any(store.may_collide(variable) for store in stores for variable in nest))
 
 
 def _loops(index: Shape) -> Nest:

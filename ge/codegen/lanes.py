@@ -142,7 +142,7 @@ def choose_outer(kernel: Kernel, target: Target) -> Vectorized | None:
     ragged = variables(*(volume(loop.nest) for loop in inner))
     candidates = [variable for variable in reversed(kernel.nest) if variable not in ragged]
     if kernel.is_serial:  # the order must stay, and lanes must not meet at one place
-        candidates = [v for v in candidates[:1] if not any(v in t.free for s in kernel.stores for t in s.lookups)]
+        candidates = [v for v in candidates[:1] if not any(store.may_collide(v) for store in kernel.stores)]
     chosen = min([*candidates, None], key=cost)
     if chosen is None or kernel.find("argsort"):
         return None

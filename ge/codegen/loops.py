@@ -123,6 +123,11 @@ class Store:
     def roots(self) -> tuple[Term, ...]:
         return (self.value, *self.lookups)
 
+    def may_collide(self, variable: Symbol) -> bool:
+        """Whether a scatter's points along `variable` may write one place, as they do if all have the same index."""
+        is_fixed = variable not in variables(self.address.offset)
+        return any(is_fixed or variable in lookup.free for lookup in self.lookups)
+
 
 @dataclass(frozen=True)
 class Kernel:

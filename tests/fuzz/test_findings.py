@@ -1,6 +1,7 @@
 """Each kind of fault that fuzzing has found, as a small case that does not depend on the generators."""
 
 import numpy as np
+import pytest
 
 import ge
 
@@ -11,3 +12,17 @@ def assert_agrees(function, *arguments, **options):
 
 def test_a_reduction_that_is_the_same_for_every_row():
     assert_agrees(lambda x: np.broadcast_to(x, (3, 1000)).sum(axis=1), np.arange(1000, dtype=np.float32))
+
+
+@pytest.mark.parametrize("shape", [(1,), (3,), (1, 3), (2, 1), (2, 40)])
+@pytest.mark.parametrize("count", [5, 64, 100_000])
+def test_a_scatter_whose_indices_are_known_to_be_equal(shape, count):
+    def scatter(x, index, updates):
+        added, counted, assigned = x.copy(), x.copy(), x.copy()
+        np.add.at(added, np.broadcast_to(index, count), updates)
+        np.add.at(counted, np.broadcast_to(-1, count), 1)
+        assigned[np.broadcast_to(index, count)] = updates
+        return np.stack([added, counted, assigned])
+
+    updates = np.random.default_rng(0).integers(1, 9, (count, *shape[1:])).astype(np.float32)
+    assert_agrees(scatter, np.zeros(shape, np.float32), np.array([-1]), updates)

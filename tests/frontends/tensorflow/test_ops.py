@@ -217,7 +217,7 @@ def test_the_translators_use_tensorflows_names_and_defaults(oracle):
         parameters = inspect.signature(translator.function).parameters
         for attribute in op_def_registry.get(op_type).attr:
             if attribute.name in translator.attributes and attribute.HasField("default_value"):
-                theirs = files._attribute(attribute.default_value)
+                theirs = files._attribute(attribute.default_value, files.Filling(op_type))
                 ours = parameters[attribute.name].default
                 if attribute.name == "dilations":
                     assert ours == () and set(theirs) == {1}
