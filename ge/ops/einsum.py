@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ge.errors import ArgumentError, ShapeError
 from ge.graph import dims
 from ge.graph.dims import Dim
+from ge.graph.dtypes import FLOATS, I64
 from ge.graph.index_maps import AXIS
 from ge.ops import checks, guards, views
 from ge.ops import primitives as p
@@ -142,9 +143,15 @@ def Einsum(x: list[Tensor], *, equation: str, N: int | None = None) -> Tensor:
     def needed_beyond(*positions: int) -> set[str]:
         return set(output).union(*(term.labels for position, term in enumerate(terms) if position not in positions))
 
+    kept_to_the_end = set(sizes).intersection(*(term.labels for term in terms)).union(output)
+    summed_early = dims.product(size for label, size in sizes.items() if label not in kept_to_the_end)
     terms = [_sum_out(term, needed_beyond(position)) for position, term in enumerate(terms)]
     while len(terms) > 1:
         first, second = _cheapest_pair(terms, sizes)
         terms[first] = _contract(terms[first], terms[second], needed_beyond(first, second), sizes)
         del terms[second]
-    return p.astype(_arranged(terms[0], output, sizes), x[0].dtype)
+    result = p.astype(_arranged(terms[0], output, sizes), x[0].dtype)
+    if result.dtype not in FLOATS or dims.is_nonnegative(summed_early - 1):
+        return result
+    # An empty sum is zero, even where a later factor is NaN or infinite.
+    return p.select(p.lt(0, p.iota(shape=(), value=summed_early, dtype=I64)), result, 0)

@@ -26,3 +26,13 @@ def test_a_scatter_whose_indices_are_known_to_be_equal(shape, count):
 
     updates = np.random.default_rng(0).integers(1, 9, (count, *shape[1:])).astype(np.float32)
     assert_agrees(scatter, np.zeros(shape, np.float32), np.array([-1]), updates)
+
+
+@pytest.mark.parametrize("equation", ["ab,bz->a", "ab,cz->a", "ab,cz,cz->b"])
+@pytest.mark.parametrize("dynamic", [None, {"y": {1: "n"}}])
+@pytest.mark.parametrize("length", [0, 3])
+def test_an_einsum_over_an_empty_axis_ignores_the_other_factors(equation, dynamic, length):
+    def contract(x, y):
+        return np.einsum(equation, x, *[y] * equation.count(","))
+
+    assert_agrees(contract, np.float32([[np.nan, 1], [2, np.inf]]), np.ones((2, length), np.float32), dynamic=dynamic)
