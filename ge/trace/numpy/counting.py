@@ -54,10 +54,9 @@ def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, re
 @implements(np.isin, ignored=["assume_unique", "kind"], returns="array")
 def isin(element: Any, test_elements: Any, invert: bool = False) -> Tensor:
     x, table = as_array(element), sort(test_elements, None)
-    if guards.decide_equal(table.dims[0], 0):
-        return filled(x.dims, bool(invert), dtypes.BOOL)
-    nearest = take(table, searchsorted(table, x), mode="clip")
-    return nearest != x if invert else nearest == x
+    at, padded = searchsorted(table, x), es.ConcatV2([table, filled((1,), 0, table.dtype)], 0)
+    is_present = (at < table.shape[0]) & (take(padded, at) == x)
+    return ~is_present if invert else is_present
 
 
 def _quantile(a: Any, fractions: Tensor, axis: Any, keepdims: Any, dtype: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
-from ge.ops import guards
+from ge.ops import control, guards
 from ge.ops.promotion import as_array, as_target, convert
 from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import (
@@ -54,8 +55,9 @@ def _partitioned(a: Any, kth: Any, axis: Any) -> tuple[Tensor, Tensor]:
     """A sorted array is partitioned at every position."""
     x, k = along(a, axis)
     for at in read_dims(kth):
-        for low, high in ((-x.dims[k], at), (at, x.dims[k] - 1)):
-            guards.require_at_most(low, high, f"kth {at} is out of range for {x.dims[k]} elements")
+        excess = dims.maximum(-x.dims[k] - at, at + 1 - x.dims[k])
+        cause = f"kth {at} is out of range for {x.dims[k]} elements"
+        guards.require_at_most(dims.minimum(excess, math.prod(x.dims)), 0, cause)  # an empty array takes any
     return _sorted(x, k)
 
 
@@ -110,20 +112,24 @@ def _sorts_before(a: Tensor, b: Tensor) -> Tensor:
 
 @implements(np.searchsorted, method="searchsorted")
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
-    """A binary search, unrolled."""
+    """A binary search, which is unrolled if the size is fixed."""
     table, wanted = unify(as_array(a), as_array(v))
     if table.ndim != 1 or side not in ("left", "right"):
         raise ArgumentError("np.searchsorted takes a vector, and side 'left' or 'right'", "Call it as in NumPy.")
     table, size = table if sorter is None else take(table, sorter), table.dims[0]
-    steps = 0
-    while not guards.decide_at_most(size, 2**steps - 1):  # a symbolic size keeps its graph up to a power of two
-        steps += 1
-    found = filled(wanted.dims, 0, dtypes.I64)
-    for step in reversed(range(steps)):
-        further = es.Minimum(found + 2**step, table.shape[0])
+
+    def halve(found: Any, remaining: Any) -> list[Any]:
+        """The answer lies between `found` and `found + remaining`."""
+        further = found + (remaining + 1) // 2
         probe = es.GatherV2(table, further - 1, 0)
         passes = _sorts_before(probe, wanted) if side == "left" else ~_sorts_before(wanted, probe)
-        found = es.SelectV2(passes, further, found)
+        return [es.SelectV2(passes, further, found), remaining // 2]
+
+    found = filled(wanted.dims, 0, dtypes.I64)
+    if not isinstance(size, int):
+        return control.While([found, filled((), size, dtypes.I64)], cond=lambda _, left: left > 0, body=halve)[0]
+    while size:
+        found, size = halve(found, size)
     return found
 
 
