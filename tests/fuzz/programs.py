@@ -18,16 +18,18 @@ import numpy as np
 import ge
 from tests.fuzz.bounds import FLOATS, INTEGERS, NAMES, evaluate, joining_a_sum, moved, smooth, softmax_powers, summed
 from tests.fuzz.draws import Draws, Named, Unsuitable, describe, quietly, require
+from tests.fuzz.templates import EVIDENT, OF_ANY_NUMBERS, OF_WHOLE_NUMBERS
 
 DTYPES = ["bool", *INTEGERS, "int32", *FLOATS, *FLOATS, *["float32"] * 8]
 
 _SMALL_SIZES = [1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 7, 8, 9, 16, 17, 33]
 _WIDE_SIZES = [1, 2, 6, 8, 12, 16, 20, 24, 31, 32, 48, 65]
 _LARGE_SHAPES = [(70_001,), (300, 300), (257, 515), (3, 40_003), (20_011, 5), (4, 129, 129), (67, 3, 1030), (2100, 70)]
+_HUGE_SHAPES = [(1030, 1100), (18, 70_001), (70_001, 17), (3, 350, 1100), (1_200_003,)]  # too large for a cache
 _ROWS = (1, 2, 6, 12, 24, 48, 100, 200, 520)
 _WIDTHS = (3, 16, 32, 64, 128, 256, 512, 1100, 2500)
 _MAX_PRODUCTS = 60_000_000
-_MAX_ELEMENTS = 700_000
+_MAX_ELEMENTS, _MAX_HUGE_ELEMENTS = 700_000, 2_000_000
 _MAX_RELATIVE_ERROR = 0.05  # a value known less well than this would prove little
 _FUNCTION_ULPS = 8  # NumPy's own error and ours together
 _LAYOUTS = [
@@ -54,16 +56,14 @@ class Value(Named):
         return self.is_float and self.dtype.itemsize == 2
 
 
-def _fits(elements):
-    return elements <= _MAX_ELEMENTS
-
-
 class Program(Draws):
     """`function` is the program, `calls` its argument lists, and `outputs` the values that it returns."""
 
     def __init__(self, seed):
         super().__init__(seed)
         self.is_large, self.has_specials = self.chance(0.15), self.chance(0.3)
+        self.is_huge = self.is_large and self.chance(0.15)
+        self.is_degenerate = self.chance(0.3)  # many empty axes and evident operands, which invite simplification
         self.is_layered = self.chance(0.25)  # mostly products, at the sizes of a network's layers
         # With one output and one user for each value, whole chains fuse. Wide sizes fill vectors and tiles.
         self.is_chain, self.sizes = self.chance(0.4), _WIDE_SIZES if self.chance(0.4) else _SMALL_SIZES
@@ -77,7 +77,7 @@ class Program(Draws):
             while not self.values:
                 with contextlib.suppress(Unsuitable):
                     dtype = "float32" if self.is_layered and self.chance(0.6) else None
-                    self.values.append(self.new_array(self.first_shape(), dtype, may_be_constant=False))
+                    self.values.append(self.given_array(self.first_shape(), dtype, may_be_constant=False))
             if self.is_layered:
                 self.grow(_LAYERS, self.random.randint(1, 2))
             count = self.choice([0, 0, 1, 2]) if self.is_layered else self.random.randint(2, 6 if self.is_chain else 12)
@@ -99,6 +99,9 @@ class Program(Draws):
 
     # Choices
 
+    def has_room(self, elements):
+        return elements <= (_MAX_HUGE_ELEMENTS if self.is_huge else _MAX_ELEMENTS)
+
     def pick(self, suits=lambda value: True, exact=False):
         """A value in scope. Recent ones are likelier, so that programs are deep."""
         options = [v for v in self.values if suits(v) and not ((exact or self.depth) and v.errors)]
@@ -110,7 +113,8 @@ class Program(Draws):
         return self.pick(lambda value: value.ndim >= ndim, exact)
 
     def new_size(self, first=None):
-        first = first or (0 if self.chance(0.02) else self.choice(self.sizes))
+        if not first:
+            first = self.choice([0, 1] if self.chance(0.25 if self.is_degenerate else 0.03) else self.sizes)
         if self.call_count == 1 or (self.symbols and self.chance(0.5)):
             return self.fixed(first)
         sizes = [first, self.choice([2, 6, 11, 19]), 1, self.choice([0, 3])]
@@ -119,7 +123,8 @@ class Program(Draws):
         return tuple(sizes)
 
     def first_shape(self):
-        wanted = self.choice(_LARGE_SHAPES) if self.is_large else [None] * self.choice([1, 2, 2, 2, 3, 3, 4])
+        large = _HUGE_SHAPES if self.is_huge else _LARGE_SHAPES
+        wanted = self.choice(large) if self.is_large else [None] * self.choice([1, 2, 2, 2, 3, 3, 4])
         if self.is_layered:
             wanted = [*self.choice([[], [], [1], [3], [2, 2]]), self.around(*_ROWS), self.around(*_WIDTHS)]
         elif self.is_large and self.chance(0.5):
@@ -142,17 +147,27 @@ class Program(Draws):
         else:
             array = self.numbers.normal(0, 2, shape) if self.chance(0.7) else self.numbers.integers(-8, 9, shape) / 2
         array = np.array(array).astype(NAMES.get(dtype, bool))
+        if self.is_degenerate and self.chance(0.15):
+            array[...] = self.choice([0, 1])
         if self.has_specials and array.size and dtype != "bool":
             specials = [np.nan, np.inf, -np.inf, -0.0] if dtype in FLOATS else [limits.min, limits.max, 0]
             for _ in range(self.choice([0, 1, 3])):
                 array.flat[self.random.randrange(array.size)] = self.choice(specials)
         return self.choice(_LAYOUTS)(array) if array.ndim else array
 
-    def new_array(self, shape, dtype=None, may_be_constant=True):
+    def new_array(self, shape, dtype=None):
+        x = self.given_array(shape, dtype)
+        if not (self.is_degenerate and self.chance(0.5)):
+            return x
+        value = self.add(self.choice(EVIDENT), x)
+        self.values = [other for other in self.values if other is not value]  # it is an operand, not a result
+        return value
+
+    def given_array(self, shape, dtype=None, may_be_constant=True):
         """An argument or a closed-over constant. Sizes that neither can have become 1."""
         shape = [size if self.is_fixed(size) or size in self.symbols else self.fixed(1) for size in shape]
         shapes = [tuple(size[call] for size in shape) for call in range(self.call_count)]
-        require(_fits(max(map(math.prod, shapes))))
+        require(self.has_room(max(map(math.prod, shapes))))
         dtype = dtype or self.choice(self.dtypes)
         if may_be_constant and len(set(shapes)) == 1 and self.chance(0.4):
             name = f"k{next(self.serial)}"
@@ -206,7 +221,7 @@ class Program(Draws):
                 raise
             raise Unsuitable from None
         values = [Value(name, [np.asarray(space[name]) for space in self.namespaces]) for name in names]
-        require(all(_fits(x.size) and x.ndim <= 5 for value in values for x in value.arrays))
+        require(all(self.has_room(x.size) and x.ndim <= 5 for value in values for x in value.arrays))
         require(all(x.dtype == value.dtype and x.dtype.name in DTYPES for value in values for x in value.arrays))
         return values
 
@@ -401,7 +416,7 @@ class Program(Draws):
             template, b = "{0} @ np.swapaxes({1}, -1, -2)", self.new_array([*batch, columns, inner], dtype)
         else:
             b = self.new_array([inner] if kind == "vector" else [*batch, inner, columns], dtype)
-        require(kind != "old" or _fits(max(x.size for x in a.arrays) * max(x.size for x in b.arrays) // 100))
+        require(kind != "old" or self.has_room(max(x.size for x in a.arrays) * max(x.size for x in b.arrays) // 100))
         if not (a.is_float or b.is_float) and np.result_type(a.dtype, b.dtype).kind != "f":  # as uint64 and int8 give
             y = self.add(template, a, b)
         elif a.errors or b.errors or not (a.is_float and b.is_float) or (terms < 100 and self.chance(0.5)):
@@ -505,6 +520,20 @@ class Program(Draws):
         chosen = self.choice(options)
         self.add(f"np.concatenate([({chosen} * 2).ravel()[::-1], {{0}}.ravel()])[np.arange({{0}}.size, like={{0}})]", x)
 
+    def library(self):
+        """One of NumPy's less common functions."""
+        x = self.pick_array(exact=True)
+        y, axis = self.partner(x.shape, exact=True, dtype=x.dtype.name), self.random.randrange(x.ndim)
+        require(x.dtype.name != "bfloat16")  # NumPy lacks many of them, or cannot order its NaNs
+        template = self.choice(OF_ANY_NUMBERS + OF_WHOLE_NUMBERS)
+        require(not (self.depth and re.search("unique|bincount", template)))  # their sizes depend on data
+        require("convolve" not in template or all(map(self.is_fixed, x.shape)))  # its graph depends on which is longer
+        if re.search("kron|outer|convolve|inner|meshgrid|diagflat", template):
+            require(self.has_room(max(max(a.size, b.size) for a, b in zip(x.arrays, y.arrays, strict=True)) ** 2))
+        if template in OF_WHOLE_NUMBERS:
+            x, y = (self.whole(operand, max(array.size for array in x.arrays)) for operand in (x, y))
+        self.add(template.replace("AXIS", str(axis)), *[x, y][: 1 + ("{1}" in template)])
+
     def view(self):
         x = self.pick_array()
         order, axis = tuple(self.random.sample(range(x.ndim), x.ndim)), self.random.randrange(x.ndim)
@@ -553,7 +582,7 @@ class Program(Draws):
         at = [self.indices(x, axis, shape)]
         require(
             kind == "along"
-            or all(_fits(i.size * a.size // a.shape[axis]) for i, a in zip(at[0].arrays, x.arrays, strict=True))
+            or all(self.has_room(i.size * a.size // a.shape[axis]) for i, a in zip(at[0].arrays, x.arrays, strict=True))
         )
         function = {"take": "np.take", "along": "np.take_along_axis"}.get(kind)
         template = f"{function}({{0}}, {{1}}, {axis})" if function else f"{{0}}[{':, ' * axis}{{1}}]"
@@ -700,6 +729,7 @@ _STEPS = {
     Program.contraction: 2,
     Program.windows: 2,
     Program.selection: 1,
+    Program.library: 10,
     Program.view: 14,
     Program.join: 5,
     Program.gather: 4,
