@@ -10,8 +10,8 @@ EVIDENT = [
     "np.broadcast_to({0}.ravel()[0], {0}.shape)",
     "(np.arange({0}.size, like={0}) % 7).reshape({0}.shape).astype({0}.dtype)",
     "np.broadcast_to(np.arange({0}.shape[-1], like={0}) // 2 % 100, {0}.shape).astype({0}.dtype)",
-    "np.broadcast_to(np.eye(*{0}.shape[-2:], dtype={0}.dtype, like={0}), {0}.shape)",
-    "np.broadcast_to(np.tri(*{0}.shape[-2:], dtype={0}.dtype, like={0}), {0}.shape)",
+    "np.broadcast_to(np.eye({0}.shape[-2], {0}.shape[-1], dtype={0}.dtype, like={0}), {0}.shape)",
+    "np.broadcast_to(np.tri({0}.shape[-2], {0}.shape[-1], dtype={0}.dtype, like={0}), {0}.shape)",
 ]
 
 # The operands have one dtype, the second broadcasts to the first, and AXIS is one of the first's.
