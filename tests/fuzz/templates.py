@@ -31,7 +31,7 @@ OF_ANY_NUMBERS = [
     "np.fmod({0}, abs({1}))",
     "np.isin({0}, {1}.ravel()[:40])",
     "np.searchsorted(np.sort({1}.ravel()), {0}, 'right')",
-    "np.take(np.partition({0}, -1, AXIS), -1, AXIS)",
+    "np.partition({0}, -1, AXIS).swapaxes(AXIS, 0)[-1]",
     "np.rot90({0})",
     "np.diagflat({0}, 1)",
     "np.append({0}, {1})",

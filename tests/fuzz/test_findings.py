@@ -36,3 +36,16 @@ def test_an_einsum_over_an_empty_axis_ignores_the_other_factors(equation, dynami
         return np.einsum(equation, x, *[y] * equation.count(","))
 
     assert_agrees(contract, np.float32([[np.nan, 1], [2, np.inf]]), np.ones((2, length), np.float32), dynamic=dynamic)
+
+
+@pytest.mark.parametrize("dynamic", [None, {"x": {0: "rows", 1: "columns"}}])
+def test_take_checks_its_index_as_indexing_does_though_there_are_no_rows(dynamic):
+    def third(x):
+        return np.take(x, 2, axis=1)
+
+    assert_agrees(third, np.ones((0, 3)), dynamic=dynamic)
+    for x in (np.ones((0, 2)), np.ones((0, 0))):
+        with pytest.raises(IndexError):
+            x[:, 2]
+        with pytest.raises(ge.errors.BoundsError, match="index 2 is out of range"):
+            ge.jit(third, dynamic=dynamic)(x)
