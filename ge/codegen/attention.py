@@ -161,7 +161,7 @@ class _Attention:
 
     def _score(self, point: Point, group: Span, keys: Span) -> None:
         """Leave the scores in `s`, with -inf in spare lanes, and each row's greatest in `bases`."""
-        plan = Vectorized(self.key, self.lanes.width * _UNROLL, self.lanes.width)
+        plan = Vectorized(self.key, self.lanes.width * _UNROLL, self.lanes.width, is_aligned=True)
 
         def place(inner: Point) -> Ptr:
             row, key = (inner.indices.get(span.variable.name, span.start) - span.start for span in (group, keys))

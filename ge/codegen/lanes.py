@@ -28,6 +28,7 @@ class Vectorized(NamedTuple):
     variable: Symbol
     wide: int
     narrow: int
+    is_aligned: bool = False  # a promise that the loop's bounds are multiples of `narrow`, or its extent
 
 
 def lane_stride(offset: Dim, lookups: Sequence[Term], variable: Symbol) -> Dim | None:
@@ -76,7 +77,7 @@ class Body(NamedTuple):
         lanes = self.lanes(target)
         unroll = 1 if self._scattered(variable) or self.instructions > 100 else 2 if self.instructions > 30 else 4
         unroll = most if unroll > 1 and self.instructions < 8 else unroll
-        return Vectorized(variable, min(lanes * unroll, _MAX_WIDTH), lanes)
+        return Vectorized(variable, min(lanes * unroll, _MAX_WIDTH), lanes, is_aligned=True)
 
     def best(self, nest: Nest, target: Target) -> Symbol | None:
         if any(term.op in ("running", "argsort") for term in self.terms):

@@ -55,11 +55,11 @@ class Point:
             yield self.at(variable, position)
 
     def strips(self, plan: Vectorized, start: Count, stop: Count, roots: Sequence[Term]) -> Iterator[Point]:
-        """Whole vectors, and then a partial one. The bounds are multiples of `plan.narrow`, or the extent."""
+        """Whole vectors, and then a partial one, unless there can be none."""
         self.hoist(roots)
-        f, (variable, wide, narrow) = self.frame.f, plan
+        f, (variable, wide, narrow, is_aligned) = self.frame.f, plan
         is_static = isinstance(start, int) and isinstance(stop, int)
-        is_even = dims.mod(extent(variable), narrow) == 0
+        is_even = is_aligned and dims.mod(extent(variable), narrow) == 0
         for width in dict.fromkeys([wide, narrow] if is_static or is_even else [wide]):
             end = start + ((stop - start) & -width)
             if not is_static or end > start:

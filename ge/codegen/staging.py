@@ -39,7 +39,7 @@ def _transposed(rows: list[Val]) -> list[Val]:
 
 
 def copy_rectangle(point: Point, term: Term, rows: Span, columns: Span, destination: Ptr, pitch: Count) -> None:
-    """destination[row * pitch + column] = term, with both counted from their spans' starts."""
+    """destination[row * pitch + column] = term, with both counted from their spans' starts, which may lie anywhere."""
     f, lanes = point.frame.f, Body.of([rows.variable, columns.variable], [term]).lanes(point.frame.target)
 
     def place(row: Count, column: Count) -> Ptr:

@@ -31,7 +31,7 @@ def emit(frame: Frame, kernel: Kernel) -> None:
     together: list[Term] = []
     width = lanes.outer_body(kernel).lanes(frame.target)
     if widened := jamming.jam_rows(kernel, width):
-        kernel, plan = widened, Vectorized(widened.nest[-1], width, width)
+        kernel, plan = widened, Vectorized(widened.nest[-1], width, width, is_aligned=True)
     elif plan and (jammed := jamming.jam(kernel, plan.variable, frame.target)):
         (kernel, order), plan = jammed, plan._replace(wide=plan.narrow)
     elif not plan and (streaming := jamming.jam_streams(kernel)):

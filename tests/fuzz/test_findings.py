@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ge
+from ge.es_api import es_all as es
 
 
 def assert_agrees(function, *arguments, **options):
@@ -49,3 +50,29 @@ def test_take_checks_its_index_as_indexing_does_though_there_are_no_rows(dynamic
             x[:, 2]
         with pytest.raises(ge.errors.BoundsError, match="index 2 is out of range"):
             ge.jit(third, dynamic=dynamic)(x)
+
+
+@pytest.mark.parametrize("rows", [64, 256, 520, 1024])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dynamic", [None, {"k": {1: "keys"}, "v": {0: "keys"}}])
+def test_attention_whose_transposed_queries_are_cut_within_a_vector(rows, dtype, dynamic):
+    def attend(q, k, v):
+        scores = q.T @ k / 8
+        powers = np.exp(scores - scores.max(-1, keepdims=True))
+        return powers / powers.sum(-1, keepdims=True) @ v
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape, dtype) for shape in [(32, rows), (32, 200), (200, 32)]]
+    np.testing.assert_allclose(ge.jit(attend, dynamic=dynamic)(*arrays), attend(*arrays), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize("channels", [75, 101, 233])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_convolution_whose_transposed_filter_is_cut_within_a_vector(channels, dtype):
+    def convolve(x, filters):
+        return es.Conv2D(x, filters.transpose(1, 2, 3, 0), strides=(1, 1, 1, 1), pads=(0, 0, 0, 0))
+
+    rng = np.random.default_rng(0)
+    x, filters = (rng.integers(-3, 4, (*shape, channels)).astype(dtype) for shape in [(1, 12, 12), (24, 8, 3)])
+    windows = np.lib.stride_tricks.sliding_window_view(x, (8, 3), axis=(1, 2))
+    np.testing.assert_array_equal(ge.jit(convolve)(x, filters), np.einsum("nhwcij,oijc->nhwo", windows, filters))
