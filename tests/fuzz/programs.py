@@ -163,6 +163,23 @@ class Program(Draws):
         self.values = [other for other in self.values if other is not value]  # it is an operand, not a result
         return value
 
+    def new_view(self, shape, dtype):
+        """A new array that lies in memory in one of the ways that products read by different paths."""
+        kind, axes = self.choice(["plain", "plain", "swapped", "swapped", "permuted", "sliced"]), [*range(len(shape))]
+        if kind == "swapped":
+            axes[-2:] = axes[:-3:-1]
+        elif kind != "plain":
+            self.random.shuffle(axes)
+        stored, index = [shape[axis] for axis in axes], [":"] * len(axes)
+        if kind == "sliced" and self.is_fixed(stored[axis := self.random.randrange(len(axes))]):
+            size = stored[axis][0]
+            index[axis], size = self.choice([("3:", size + 3), ("::2", 2 * size), ("::-1", size)])
+            stored[axis] = self.fixed(size)
+        x = self.new_array(stored, dtype)
+        return (
+            x if kind == "plain" else self.move(f"{{0}}[{', '.join(index)}].transpose({np.argsort(axes).tolist()})", x)
+        )
+
     def given_array(self, shape, dtype=None, may_be_constant=True):
         """An argument or a closed-over constant. Sizes that neither can have become 1."""
         shape = [size if self.is_fixed(size) or size in self.symbols else self.fixed(1) for size in shape]
@@ -431,6 +448,7 @@ class Program(Draws):
     def layer(self):
         """A product with weights, and the epilogues that follow one in networks."""
         x = self.pick_array(2)
+        x = self.new_view(x.shape, x.dtype.name) if self.chance(0.25) else x
         inner, terms = x.shape[-1], max(x.shape[-1])
         columns = inner if self.chance(0.25) else self.new_size(self.around(*_WIDTHS))
         require(max(a.size for a in x.arrays) * max(columns) <= _MAX_PRODUCTS // (1 if x.dtype.char in "fd" else 8))
@@ -451,6 +469,16 @@ class Program(Draws):
                 y = self.add(f"{{0}} @ {right}", self.whole(x, terms), self.whole(weights, terms))
         for _ in range(self.choice([0, 1, 2, 2, 3])):
             y = self.epilogue(y)
+
+    def deep_windows(self):
+        """A layer whose rows are windows, each of several separate runs, and often too deep to take at once."""
+        lines, run = self.choice([2, 3, 4, 8, 16]), self.around(40, 150, 300, 700)
+        x = self.given_array([self.fixed(lines + self.around(1, 12, 40)), self.fixed(run + 1)], may_be_constant=False)
+        x = self.whole(x, lines * run)
+        x = self.move(f"np.lib.stride_tricks.sliding_window_view({{0}}, {lines}, 0).mT[..., 1:]", x)
+        x = self.move(f"{{0}}.reshape(-1, {lines * run})", x)
+        weights = self.new_view([self.fixed(lines * run), self.new_size(self.around(3, 16, 64))], x.dtype.name)
+        self.add("{0} @ {1}", x, self.whole(weights, lines * run))
 
     def epilogue(self, y):
         kind = self.choice(["bias", "bias", "residual", "residual", "bounds", "bounds", "other"])
@@ -476,7 +504,8 @@ class Program(Draws):
         q = self.pick(lambda value: value.ndim > 1 and value.is_float and max(value.shape[-1]) <= 160)
         count, size = self.new_size(self.around(9, 33, 130, 600)), q.shape[-1]
         batch = [self.choice([one, one, self.fixed(1)]) for one in q.shape[:-2]]
-        k, v = (self.new_array([*batch, count, n], q.dtype.name) for n in (size, self.new_size(self.around(4, 64))))
+        q = self.new_view(q.shape, q.dtype.name) if self.chance(0.5) else q
+        k, v = (self.new_view([*batch, count, n], q.dtype.name) for n in (size, self.new_size(self.around(4, 64))))
         require(all(np.isfinite(x).all() for value in (q, k, v) for x in value.arrays))  # masked keys are not read
         scores = self.compute(
             f"{{0}} * {0.25 / max(*size, 1) ** 0.5}", self.total("{0} @ {1}.mT", q, k, terms=max(size))
@@ -738,4 +767,4 @@ _STEPS = {
     Program.while_loop: 2,
     Program.scan: 2,
 }
-_LAYERS = {Program.layer: 8, Program.attention: 3, Program.normalization: 1}
+_LAYERS = {Program.layer: 8, Program.attention: 4, Program.deep_windows: 1, Program.normalization: 1}
