@@ -16,8 +16,11 @@ __all__ = [
     "BoundsError",
     "CustomOpError",
     "DTypeError",
+    "DivisionByZeroError",
+    "FailedAssertionError",
     "FormatError",
     "GEError",
+    "LinAlgError",
     "MissingFileError",
     "ModelFileError",
     "OutOfMemoryError",
@@ -95,6 +98,18 @@ class BoundsError(GEError, IndexError):
 
 class RangeError(GEError, OverflowError, ValueError):
     """An integer outside the range that its use allows."""
+
+
+class DivisionByZeroError(GEError, ZeroDivisionError, RuntimeError):
+    """A division by zero where the source raises one: of Python's numbers, or of a framework's integers."""
+
+
+class LinAlgError(GEError, np.linalg.LinAlgError):
+    """A matrix that is singular, or not positive definite."""
+
+
+class FailedAssertionError(GEError, AssertionError, RuntimeError, ValueError):
+    """Values that break a condition which the model states, or which one of its ops needs."""
 
 
 class ArgumentError(GEError, TypeError, ValueError):

@@ -29,7 +29,7 @@ from ge.codegen.elements import (
 from ge.codegen.groups import Element, Group, Order, Output, Read, Step, fold
 from ge.codegen.loops import Address, Kernel, nominal, variables, volume
 from ge.codegen.reductions import starves_threads
-from ge.codegen.survey import ALWAYS_STORED, PRODUCTS, anchors, footprints, pinned, recomputation_costs
+from ge.codegen.survey import ALWAYS_STORED, CHECKS, PRODUCTS, anchors, footprints, pinned, recomputation_costs
 from ge.graph import dims, index_maps
 from ge.graph.dims import Dim, Shape, Symbol
 from ge.graph.dtypes import BYTES
@@ -122,7 +122,7 @@ class _Fuser:
         (value,) = node.outputs
         wanted = [(group, Element(value, at)) for group, at in self.wanted.pop(value, ())]
         objection = self._first_objection(value, wanted)
-        must_store = objection is not None or value in self.first_read
+        must_store = objection is not None or value in self.first_read or node.type == "verify"
         if objection:
             log.debug("fusion stores %s of %s: %s", node.type, node.name, objection)
         if must_store and is_alias(node):
@@ -236,10 +236,12 @@ class _Fuser:
             group.is_exclusive = True
             op = "running" if node.type == "cumulate" else "argsort"
             step = Step(element, op, (Element(node.inputs[0], at),), along)
+        elif node.type in CHECKS:
+            group.is_exclusive = True
+            bounds = (attrs["low"], attrs["high"]) if node.type == "check" else (1, 1)
+            step = Step(element, "check", broadcast_operands(node.inputs, at), bounds)
         else:
-            detail = (attrs["low"], attrs["high"]) if node.type == "check" else None
-            group.is_exclusive |= node.type == "check"
-            step = Step(element, node.type, broadcast_operands(node.inputs, at), detail)
+            step = Step(element, node.type, broadcast_operands(node.inputs, at))
         group.steps.append(step)
         self._want(group, *step.operands)
 

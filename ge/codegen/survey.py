@@ -12,7 +12,8 @@ from ge.ops import primitives as p
 from ge.ops.primitives import MOVES
 
 PRODUCTS = ("matmul", "attend")
-ALWAYS_STORED = frozenset({"Data", "Const", "concat", "scatter", "check", "cumulate", "argsort", "reduce_chunks"})
+CHECKS = ("check", "verify")
+ALWAYS_STORED = frozenset({"Data", "Const", "concat", "scatter", *CHECKS, "cumulate", "argsort", "reduce_chunks"})
 
 _MAX_SEARCHED = 384  # values
 

@@ -12,7 +12,7 @@ from ge.codegen.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Sw
 from ge.device.abi import Opcode, Slot
 from ge.device.hbm import Lifetime
 from ge.device.ordering import Access
-from ge.device.program import Fault, HostCall, Load, Task
+from ge.device.program import Fault, HostCall, Load, Raised, Task
 from ge.errors import UnsupportedError
 from ge.graph import dims
 from ge.graph.dims import Dim
@@ -106,7 +106,8 @@ class Table:
             self._loads, self._through, self._tails = [], {}, {}
             self.tasks.append(Task(Opcode.FORK))
         row = self._rows[step] = len(self.tasks)
-        fault = Fault(**step.node.attrs, source=step.node.source) if step.kernel.find("check") else None
+        kind = Raised if step.node.type == "verify" else Fault
+        fault = kind(**step.node.attrs, source=step.node.source) if step.kernel.find("check") else None
         waits = tuple(self._rows[other] for other in step.waits)
         self._add_call(
             self.kernels.add(step.kernel), step.names, step.access, fault=fault, stream=step.stream, waits=waits

@@ -14,7 +14,7 @@ from numpy import ascontiguousarray, empty
 from ge.device import abi, forks, pool, stepping
 from ge.device.abi import Opcode, Slot, Status
 from ge.device.loader import Library
-from ge.device.program import HostCall, Program, Raises, Task
+from ge.device.program import HostCall, Program, Raised, Raises, Task
 from ge.errors import GEError, OutOfMemoryError
 from ge.graph import dims
 from ge.graph.constants import Array, aligned_empty
@@ -231,6 +231,8 @@ class Launcher:
                 assert task.fault is not None
                 if isinstance(task.fault, Raises):
                     raise task.fault.failure(int(slots[Slot.VALUE]))
+                if isinstance(task.fault, Raised):
+                    raise task.fault.error(task.fault.message, source=task.fault.source)
                 message, kind, low, high, source = task.fault
                 value = int(slots[Slot.VALUE])
                 error = check_failure(message, kind, value, dims.evaluate(low, sizes), dims.evaluate(high, sizes))

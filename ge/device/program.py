@@ -27,6 +27,8 @@ class Fault(NamedTuple):
 
 
 class Raised(NamedTuple):
+    """An error whose message is fixed."""
+
     error: type[GEError]
     message: str
     source: Source | None
@@ -61,7 +63,7 @@ class Task(NamedTuple):
     name: str = ""
     unit: str = ""
     ops: tuple[str, ...] = ()
-    fault: Fault | Raises | None = None
+    fault: Fault | Raised | Raises | None = None
     host: HostCall | None = None
     stream: int | None = None  # without one, it waits for all streams, and they for it
     waits: tuple[int, ...] = ()  # rows on other streams

@@ -32,6 +32,7 @@ __all__ = [
     "AscendQuant",
     "Asin",
     "Asinh",
+    "Assert",
     "Assign",
     "AssignAdd",
     "AssignSub",
@@ -365,6 +366,16 @@ def Asin(x: TensorLike) -> Result:
 def Asinh(x: TensorLike) -> Result:
     """The inverse hyperbolic sine."""
     return OPS["Asinh"](x)
+
+
+def Assert(
+    condition: TensorLike,
+    *,
+    message: str = "an assertion failed",
+    error: str = "FailedAssertionError",
+) -> Result:
+    """True, if all of `condition` is. Otherwise the run raises the class `error` of `ge.errors`, used or not."""
+    return OPS["Assert"](condition, message=message, error=error)
 
 
 def Assign(ref: TensorLike, value: TensorLike, *, validate_shape: bool = True, use_locking: bool = False) -> Result:

@@ -2,6 +2,7 @@
 
 from ge.ops import (
     activations,
+    assertions,
     attention,
     control,
     convolution,
@@ -33,6 +34,7 @@ from ge.ops import (
 
 __all__ = [
     "activations",
+    "assertions",
     "attention",
     "control",
     "convolution",

@@ -30,6 +30,7 @@ from ge.ops.tensor import Tensor, as_dim
 
 # Those that the executor carries out itself. No pass looks into, folds or merges them.
 OPAQUE = frozenset({"case", "loop", "read_size", "host_call", "custom_call"})
+UNFOLDED = OPAQUE | {"verify"}
 MOVES = ("view", "reshape")  # they only choose and arrange the elements of one operand
 
 # Index maps

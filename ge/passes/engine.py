@@ -16,6 +16,7 @@ from ge.graph.constants import Array
 from ge.graph.dims import Symbol
 from ge.graph.ir import Graph, Node, Operand, TensorType, Value
 from ge.log import log
+from ge.ops.assertions import asserts
 from ge.ops.interpreter import rebuild
 from ge.ops.scope import Mode, Scope
 from ge.ops.tensor import Tensor
@@ -140,7 +141,7 @@ def pinned_nodes(graph: Graph) -> set[Node]:
     sizes: set[Symbol] = set()
     for node in graph.nodes:
         used = dims.symbols(*(dim for value in node.outputs for dim in value.type.shape))
-        if node.type == "Data" or not used <= sizes:
+        if node.type == "Data" or not used <= sizes or asserts(node):
             pinned.add(node)
             sizes |= used
     return pinned

@@ -59,7 +59,7 @@ def fold_constants(match: Match) -> Tensor | None:
     if node.type == "Const":
         arrays[node.outputs[0]] = node.attrs["value"]
         return None
-    if node.type in p.OPAQUE or not match.type.is_static:
+    if node.type in p.UNFOLDED or not match.type.is_static:
         return None
     array = node.outputs[0].known
     if array is not None and array.dtype == object:  # arithmetic on sizes
@@ -94,7 +94,7 @@ def fold_op(match: Match) -> list[Tensor] | None:
         with Scope(Mode.EXPAND, match.scope) as scratch:
             results = op_of(node).bind(scratch, node.operands, node.attrs)
         for step in scratch.nodes:
-            if step.type in p.OPAQUE or not step.outputs[0].type.is_static:
+            if step.type in p.UNFOLDED or not step.outputs[0].type.is_static:
                 return None
             if (array := step.attrs["value"] if step.type == "Const" else _evaluate(step, arrays)) is None:
                 return None

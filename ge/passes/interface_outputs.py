@@ -6,11 +6,11 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ge.graph import dims
 from ge.graph.dtypes import DType
 from ge.graph.ir import Graph, Node, Value
 from ge.options import Options
 from ge.options.values import OptionError
+from ge.passes.engine import remove_dead_nodes
 
 
 def _find(graph: Graph, name: str) -> Value:
@@ -32,18 +32,11 @@ def _find(graph: Graph, name: str) -> Value:
 
 
 def _needed(graph: Graph, outputs: Sequence[Value]) -> tuple[Node, ...]:
-    needed = {value.node for value in outputs}
-    seen: set[dims.Symbol] = set()
-    for node in graph.nodes:
-        # A size that depends on data can be used without the tensor in which it first appears.
-        symbols = dims.symbols(*(size for value in node.outputs for size in value.type.shape))
-        if node.type == "Data" or symbols - seen:
-            needed.add(node)
-        seen |= symbols
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update(value.node for value in node.inputs)
-    return tuple(node for node in graph.nodes if node in needed)
+    """An assertion stays unless it comes after all of `outputs`."""
+    ends = {value.node for value in outputs}
+    last = max((place for place, node in enumerate(graph.nodes) if node in ends), default=-1)
+    nodes = tuple(node for place, node in enumerate(graph.nodes) if place <= last or node.type == "Data")
+    return remove_dead_nodes(replace(graph, nodes=nodes, outputs=tuple(outputs))).nodes
 
 
 def cut(graph: Graph, out_nodes: Sequence[str]) -> Graph:

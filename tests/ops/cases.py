@@ -94,6 +94,7 @@ case("Shape", [X], lambda x: np.int32(x.shape), ALL)
 case("Size", [X], lambda x: np.int64(x.size), ALL, dtype=I64)
 case("Cast", [X], lambda x: x.astype(I16), ALL, special=False, dst_type=6)
 case("Bitcast", [X], lambda x: x.view(U32), [I32], type=U32)
+case("Assert", [np.ones(3, bool)], lambda x: np.True_, [BOOL])  # test_assertions.py has those that fail
 case("CheckRange", [X], same, SIGNED, dtype=I8)
 
 # Unary
