@@ -36,6 +36,7 @@ CALL_NESTING = Limit(40, "levels of calls", FormatError)
 FILLED_BYTES = Limit(2**31, "bytes of constants that it does not store in full", FormatError)
 HEAD_SIZE = Limit(65_536, "channels", FormatError)
 
+PROTOBUF_BYTES = Limit(2**31 - 1, "bytes", FormatError)  # protobuf's own limit
 HEADER_BYTES = Limit(100_000_000, "bytes", FormatError)  # of a safetensors file, as its own library has it
 CONFIG_BYTES = Limit(2**20, "bytes", FormatError)
 DATA_NESTING = Limit(100, "levels of nesting", FormatError)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -49,34 +49,47 @@ class _LoadedModel(Model):
         return (_CopyingLauncher if self._executable.program.overwritten else Launcher)(self._executable, sizes)
 
 
-def models_in(file: om.File, trust_code: bool = True) -> list[Model]:
-    """The models of a bundle, or the only one of any other file."""
+def _loaders(file: om.File, trust_code: bool | None) -> list[Callable[[], Model]]:
+    """What gives each model. One that must compile no longer holds the file's bytes."""
     logging.configure()
+    if trust_code not in (None, True, False):
+        raise ArgumentError(f"trust_code is {trust_code!r}", "Pass True, False or None.")
     return [
-        _LoadedModel(stored, stored.program) if stored.program else compiler.build(stored.graph(), stored.options)
+        functools.partial(_LoadedModel, stored, stored.program)
+        if stored.program
+        else functools.partial(compiler.build, stored.graph(), stored.options)
         for stored in file.models(trust_code)
     ]
 
 
-def _only_model(file: om.File, trust_code: bool) -> Model:
+def models_in(file: om.File, trust_code: bool | None = None) -> list[Model]:
+    """The models of a bundle, or the only one of any other file."""
+    return [loader() for loader in _loaders(file, trust_code)]
+
+
+def _only_loader(file: om.File, trust_code: bool | None) -> Callable[[], Model]:
     if file.is_bundle:
         raise FormatError(
             f"{file.name} is a bundle of models, not one model",
             "Load it with ge.load_bundle or acl.mdl.bundle_load_from_file.",
         )
-    return models_in(file, trust_code)[0]
+    return _loaders(file, trust_code)[0]
 
 
-def load(path: PathLike, trust_code: bool = True) -> Model:
+def load(path: PathLike, trust_code: bool | None = None) -> Model:
     """The model in an `.om` file.
 
-    With `trust_code=False`, its machine code is ignored and its graph is compiled, and a custom op's code is refused.
+    Its machine code runs if you saved the file here, or with `trust_code=True` or GE_TRUST_CODE=1. Otherwise, and
+    always with `trust_code=False`, its graph is compiled, and a custom kernel is refused.
     """
-    return _only_model(om.File.at(path), trust_code)
+    return _only_loader(om.File.at(path), trust_code)()
 
 
-def load_bytes(data: Any, trust_code: bool = True) -> Model:
-    """As `load`, from a file's contents in any buffer. They are copied."""
+def load_bytes(data: Any, trust_code: bool | None = True) -> Model:
+    """As `load`, from a file's contents in any buffer. They are copied.
+
+    The default is for pickles, which can run any code in any case.
+    """
     try:
         given = np.frombuffer(data, U8)
     except (TypeError, ValueError, BufferError):
@@ -87,11 +100,11 @@ def load_bytes(data: Any, trust_code: bool = True) -> Model:
     return load_in_place(contents, trust_code)
 
 
-def load_in_place(contents: Array, trust_code: bool = True) -> Model:
+def load_in_place(contents: Array, trust_code: bool | None = True) -> Model:
     """As `load_bytes`, from bytes that will never change. The weights stay where they are, if they are aligned."""
     if contents.flags.writeable or contents.ctypes.data % ALIGNMENT:
         return load_bytes(contents, trust_code)
-    return _only_model(om.File(contents, "the model in memory", None), trust_code)
+    return _only_loader(om.File(contents, "the model in memory", None), trust_code)()
 
 
 # A model is pickled and copied as its file. Pickles name `load_bytes`, which must therefore stay in this module.
@@ -99,7 +112,7 @@ for _kind in (Model, _LoadedModel, SpecializingModel):
     copyreg.pickle(_kind, lambda model: (load_bytes, (om.to_bytes(model._compiled()),)))
 
 
-def load_bundle(path: PathLike, trust_code: bool = True) -> list[Model]:
+def load_bundle(path: PathLike, trust_code: bool | None = None) -> list[Model]:
     """The models in a file that `ge.offline_compile.bundle_save_model` wrote, in order."""
     file = om.File.at(path)
     if not file.is_bundle:

@@ -28,7 +28,8 @@ if LACKS_ONNXRUNTIME:
 
 @pytest.fixture(scope="session", autouse=True)
 def private_kernel_cache():
-    """Tests neither rely on the user's cache nor fill it, unless GE_CACHE_DIR asks for that."""
+    """Tests neither rely on the user's cache nor fill it, unless GE_CACHE_DIR asks for that. Nor use their secret."""
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("GE_CACHE_DIR", os.environ.get("GE_CACHE_DIR") or folder)
+        patch.setenv("XDG_STATE_HOME", folder)
         yield

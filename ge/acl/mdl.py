@@ -41,7 +41,7 @@ def load_from_file(path: FileName) -> int:
 def load_from_mem(pointer: Address, size: Unsigned) -> int:
     """The memory is copied, so it may be freed at once."""
     contexts.current()
-    return LoadedModel(loading.load_bytes(memory.view(pointer, size, "the model"))).handle
+    return LoadedModel(loading.load_bytes(memory.view(pointer, size, "the model"), trust_code=None)).handle
 
 
 @returns_code

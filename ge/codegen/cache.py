@@ -16,10 +16,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import llvmlite
-import platformdirs
 from llvmlite import ir
 
-from ge import locks
+from ge import folders, locks
 from ge.device import host
 from ge.device.host import Target
 from ge.device.loader import ObjectCode
@@ -38,10 +37,7 @@ _TALLY = "tally"
 
 
 def folder() -> Path:
-    try:
-        return Path(os.environ.get("GE_CACHE_DIR") or platformdirs.user_cache_dir("ge")).expanduser() / "kernels"
-    except RuntimeError:  # the user has no home, so nothing can be cached
-        return Path(os.devnull, "kernels")
+    return folders.cache() / "kernels"
 
 
 def _capacity() -> int:

@@ -66,7 +66,7 @@ def by_suffix(path: str | os.PathLike[str]) -> Frontend | None:
 
 def _by_contents(path: Path) -> Frontend:
     with suppress(GEError):  # which the importer will meet again, and report
-        kind = formats.identify(formats.read(path))
+        kind = formats.identify(formats.read(path, head_only=True))
         return next((frontend for frontend in FRONTENDS if kind and frontend.format is kind), FRONTENDS[0])
     return FRONTENDS[0]
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
 import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ge import extras
+from ge import extras, limits
 from ge.errors import FormatError, GEError, MissingFileError, ModelFileError
 from ge.model import container
-
-Contents = mmap.mmap | bytes
 
 
 class Format(NamedTuple):
@@ -48,22 +45,21 @@ _SIGNS = (  # the first that the start of a file matches
 _HEAD_BYTES = 4096
 
 
-def identify(data: Contents) -> Format | None:
+def identify(data: bytes) -> Format | None:
     return next((kind for sign, kind in _SIGNS if re.match(sign, data[:_HEAD_BYTES], re.DOTALL)), None)
 
 
-def read(path: Path) -> Contents:
-    """The mapping is a private one, so `freeze` copies from it, and a model does not depend on the file."""
+def read(path: Path, head_only: bool = False) -> bytes:
+    """A copy of the file's bytes, or of enough of them to identify it."""
     try:
         if (path / "saved_model.pb").is_file():
             raise FormatError(f"{path} is {_SAVED_MODEL.noun}", _SAVED_MODEL.remedy)
         if path.exists() and not path.is_file():
             raise ModelFileError(f"{path} is not a file", "Give the path of an .onnx or a .pb file.")
         with path.open("rb") as file:
-            try:
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-            except (OSError, ValueError):  # it is empty, or its file system has no mappings
-                return file.read()
+            if not head_only:
+                limits.PROTOBUF_BYTES.check(path.stat().st_size, str(path))
+            return file.read(_HEAD_BYTES if head_only else -1)
     except GEError:
         raise
     except FileNotFoundError:
@@ -72,7 +68,7 @@ def read(path: Path) -> Contents:
         raise ModelFileError(f"{path} cannot be read: {error}") from None
 
 
-def mismatch(path: Path, data: Contents, expected: Format) -> FormatError:
+def mismatch(path: Path, data: bytes, expected: Format) -> FormatError:
     """The error for a file that cannot be parsed as `expected`."""
     actual = identify(data)
     if not data:

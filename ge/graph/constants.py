@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ge import locks
+from ge.graph import spilling
 from ge.graph.dtypes import DType, as_dtype
 
 Array = np.ndarray[Any, Any]
@@ -42,9 +43,9 @@ def owner(array: Array) -> object:
     return base
 
 
-def _is_read_only_mapping(array: Array) -> bool:
-    base = owner(array)
-    return isinstance(base, mmap.mmap) and memoryview(base).readonly
+def _is_reloadable(memory: object) -> bool:
+    """Whether `memory` is a mapping whose pages come back as they were if they are given up."""
+    return isinstance(memory, spilling.Spill) or (isinstance(memory, mmap.mmap) and memoryview(memory).readonly)
 
 
 def _bytes(dense: Array) -> Array:
@@ -66,16 +67,49 @@ def _are_equal(a: Array, b: Array) -> bool:
 
 
 def release(array: Array) -> None:
-    """If `array` lies in a read-only file mapping, let its pages go. They come back when they are next read."""
-    mapping = owner(array)
-    if isinstance(mapping, mmap.mmap) and _is_read_only_mapping(array) and hasattr(mmap, "MADV_DONTNEED"):
+    """If the dense `array` lies in a spill or a read-only mapping, let its pages go until they are next read."""
+    mapping: Any = owner(array)
+    if _is_reloadable(mapping):
         start = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
-        with contextlib.suppress(OSError):  # locked pages stay
-            mapping.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, array.nbytes)
+        slack = start % mmap.PAGESIZE
+        with contextlib.suppress(OSError, ValueError):  # locked pages stay, and an empty array may lie at the end
+            mapping.madvise(mmap.MADV_DONTNEED, start - slack, array.nbytes + slack)
+
+
+class Spiller:
+    """Gives room for the weights of one model: memory while they are few, and then parts of spills."""
+
+    def __init__(self) -> None:
+        self._total, self._room = 0, np.empty(0, np.uint8)
+
+    def empty(self, nbytes: int) -> Array:
+        """Bytes that start on a cache line. Whoever fills them should `release` them."""
+        self._total += nbytes
+        if self._total < spilling.LEAST_BYTES:
+            return aligned_empty((nbytes,), np.dtype(np.uint8))
+        if nbytes > self._room.size:
+            self._room = spilling.reserve(max(nbytes, spilling.LEAST_BYTES))
+        taken, self._room = self._room[:nbytes], self._room[nbytes + -nbytes % ALIGNMENT :]
+        return taken
+
+    def copy(self, array: Array) -> Array:
+        """A dense, read-only copy."""
+        source, copy = _bytes(np.ascontiguousarray(array)), self.empty(array.nbytes)
+        for start in range(0, source.size, spilling.PIECE_BYTES):
+            piece = slice(start, start + spilling.PIECE_BYTES)
+            copy[piece] = source[piece]
+            release(copy[piece])
+            release(source[piece])
+        copy.flags.writeable = False
+        return copy.view(array.dtype).reshape(array.shape)
+
+
+def _is_private(array: Array) -> bool:
+    return isinstance(owner(array), spilling.Spill) and not array.flags.writeable
 
 
 def freeze(array: Array) -> Array:
-    """A dense, read-only array with the present contents of `array`. A read-only file mapping is not copied."""
+    """A dense, read-only array with the present contents of `array`, in memory that nothing else can write."""
     if _by_identity.get(id(array)) is array:
         return array
     dense = np.asarray(array, dtype=as_dtype(array.dtype), order="C")
@@ -83,23 +117,26 @@ def freeze(array: Array) -> Array:
         small = dense.copy()
         small.flags.writeable = False
         return small
+    if _is_reloadable(owner(dense)) and not _is_private(dense):  # its owner chose to keep it out of memory
+        dense = Spiller().copy(dense)
     data = _bytes(dense)
     content = (dense.dtype, dense.shape, hashlib.sha256(_sample(data).data).digest())
-    release(dense)
     with _lock:
         stored = _by_content.get(content)
         if stored is not None and not _are_equal(_bytes(stored), data):
             content = (dense.dtype, dense.shape, hashlib.sha256(data.data).digest())
             stored = _by_content.get(content)
         if stored is None:
-            if _is_read_only_mapping(dense):
+            if _is_private(dense):
                 stored = dense.view()
             else:
                 stored = aligned_empty(dense.shape, dense.dtype)
                 stored[...] = dense
             stored.flags.writeable = False
             _by_content[content] = _by_identity[id(stored)] = stored
-        return stored
+    release(dense)
+    release(stored)
+    return stored
 
 
 def content_key(frozen: Array) -> Hashable:

@@ -29,6 +29,10 @@ def raw(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(dtypes.U8).data
 
 
+def _file_name(contents: memoryview) -> str:
+    return f"weight_{hashlib.sha256(contents).hexdigest()}"
+
+
 class Contents:
     """An array's bytes as the key of a dict. A checksum and a comparison are several times quicker than SHA-256."""
 
@@ -60,7 +64,7 @@ class ArrayWriter:
         is_external = external and not self._embedded and array.nbytes >= _MIN_EXTERNAL_BYTES
         key = Contents(array), is_external
         if key not in self._places and is_external:
-            name = f"weight_{hashlib.sha256(contents).hexdigest()}"
+            name = _file_name(contents)
             self._places[key] = {"file": name, "crc32": key[0].crc32}
             self._external[name] = contents
         elif key not in self._places:
@@ -92,14 +96,14 @@ class ArrayReader:
         dtype, shape = DTYPES[reference["dtype"]], reference["shape"]
         nbytes = math.prod(shape) * dtype.itemsize
         if "file" in reference:
-            contents = self._read_external(reference["file"], nbytes, reference["crc32"])
+            contents = self._read_external(reference["file"], nbytes)
         elif (offset := reference["offset"]) < 0 or offset % ALIGNMENT:
             raise ValueError(f"an array starts at {offset}")
         else:
             contents = self._data[offset : offset + nbytes]
         return contents.view(dtype).reshape(shape)
 
-    def _read_external(self, name: str, nbytes: int, checksum: int) -> Array:
+    def _read_external(self, name: str, nbytes: int) -> Array:
         if name in self._external:
             return self._external[name]
         if not _FILE_NAME.fullmatch(name):
@@ -114,7 +118,8 @@ class ArrayReader:
                 f"{self._name} needs the external weight {path}, which is missing",
                 f"Keep the {FOLDER} folder beside the model.",
             ) from None
-        if contents.size != nbytes or zlib.crc32(contents.data) != checksum:
+        # The seal covers only the name, and a CRC could be forged.
+        if contents.size != nbytes or _file_name(contents.data) != name:
             raise FormatError(
                 f"the external weight {path} has changed since {self._name} was saved",
                 "Restore it, or convert the model again.",

@@ -43,9 +43,8 @@ def join(data: Pieces, manifest: bytes, cache: bytes) -> Pieces:
     return [fields, _CHECKSUM.pack(zlib.crc32(fields)), *data, manifest, cache]
 
 
-def split(contents: Array, name: str) -> Sections:
-    """The sections of the file called `name`, once every byte of it has been checked."""
-    header = contents[:HEADER_BYTES].tobytes()
+def check_header(header: bytes, file_size: int, name: str) -> list[tuple[int, int]]:
+    """The size and the checksum of each section of the file called `name`."""
     if not header.startswith(MAGIC[: len(header)]):
         raise _foreign(header, name)
     if len(header) < HEADER_BYTES:
@@ -60,11 +59,17 @@ def split(contents: Array, name: str) -> Sections:
     if version < 1:
         raise FormatError(f"{name} is corrupt: it has format version {version}", _RESTORE)
     sizes, checksums = numbers[:3], numbers[3:]
-    if (expected := HEADER_BYTES + sum(sizes)) != contents.size:
-        fault = "truncated" if contents.size < expected else "corrupt"
-        raise FormatError(f"{name} is {fault}: it has {contents.size:,} bytes, not {expected:,}", _RESTORE)
+    if (expected := HEADER_BYTES + sum(sizes)) != file_size:
+        fault = "truncated" if file_size < expected else "corrupt"
+        raise FormatError(f"{name} is {fault}: it has {file_size:,} bytes, not {expected:,}", _RESTORE)
+    return list(zip(sizes, checksums, strict=True))
+
+
+def split(contents: Array, name: str) -> Sections:
+    """The sections of the file called `name`, once every byte of it has been checked."""
+    listed = check_header(contents[:HEADER_BYTES].tobytes(), contents.size, name)
     sections, start = [], HEADER_BYTES
-    for title, size, checksum in zip(Sections._fields, sizes, checksums, strict=True):
+    for title, (size, checksum) in zip(Sections._fields, listed, strict=True):
         sections.append(contents[start : start + size])
         start += size
         if zlib.crc32(sections[-1].data) != checksum:

@@ -1,27 +1,22 @@
-"""Reading and writing whole files: writes are atomic, large reads are mapped, and failures are `GEError`s."""
+"""Reading and writing whole files: writes are atomic, reads are copies, and failures are `GEError`s."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
-import mmap
 import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
-import numpy as np
-
-from ge.errors import ArgumentError, GEError, MissingFileError, ModelFileError
-from ge.graph.constants import Array, aligned_empty
+from ge.errors import ArgumentError, GEError, MissingFileError, ModelFileError, OutOfMemoryError
+from ge.graph import spilling
+from ge.graph.constants import Array, Spiller, aligned_empty, release
 from ge.graph.dtypes import U8
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-# A mapping holds a descriptor, and sees a file that is overwritten in place. Below this size it saves too little.
-MAPPED_BYTES = 8 << 20
 
 _TEMPORARY_PREFIX = ".ge-partial-"
 
@@ -47,18 +42,36 @@ def file_errors(path: PathLike, verb: str) -> Iterator[None]:
         raise ModelFileError(cause, "Check the path, its permissions and the disk.") from None
 
 
-def read(path: Path) -> Array:
-    """The bytes of a file, read-only and starting on a cache line."""
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, int]]:
     with file_errors(path, "read"):
         if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for its writer
             raise ModelFileError(f"cannot read {path}: it is not a regular file", "Give the path of a file.")
         with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size >= MAPPED_BYTES:
-                with contextlib.suppress(OSError):  # some file systems cannot map
-                    return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), U8)
-            contents = aligned_empty((size,), U8)
-            contents = contents[: file.readinto(contents.data)]
+            yield file, os.fstat(file.fileno()).st_size
+
+
+def peek(path: Path, count: int) -> tuple[bytes, int]:
+    """The first bytes of a file and its size, by which a wrong one is refused before all of it is read."""
+    with _opened(path) as (file, size):
+        return file.read(min(count, size)), size
+
+
+def read(path: Path, spiller: Spiller | None = None) -> Array:
+    """A read-only copy of a file's bytes, which starts on a cache line. A mapping would change with the file.
+
+    With a `spiller`, a large copy takes memory only while it is being read.
+    """
+    with _opened(path) as (file, size):
+        try:
+            contents = spiller.empty(size) if spiller else aligned_empty((size,), U8)
+        except MemoryError:
+            raise OutOfMemoryError(f"cannot read {path}: its {size:,} bytes do not fit in memory") from None
+        for start in range(0, size, spilling.PIECE_BYTES):
+            piece = contents[start : start + spilling.PIECE_BYTES]
+            if file.readinto(piece.data) < piece.size:  # type: ignore[attr-defined]
+                raise ModelFileError(f"cannot read {path}: it was cut short meanwhile", "Wait for its writer.")
+            release(piece)
     contents.flags.writeable = False
     return contents
 

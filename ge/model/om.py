@@ -15,11 +15,11 @@ import numpy as np
 from ge.codegen.custom_code import Code, Portable
 from ge.device.program import Program, Raised, Raises
 from ge.errors import FormatError, GEError, ModelFileError, UnsupportedError
-from ge.graph.constants import Array, content_key, freeze
+from ge.graph.constants import Array, Spiller, content_key, freeze
 from ge.graph.dtypes import U8
 from ge.graph.ir import Graph
 from ge.log import log
-from ge.model import container, files, graph_form, manifest, program_form
+from ge.model import container, files, graph_form, manifest, program_form, trust
 from ge.model.arrays import FOLDER, ArrayReader, ArrayWriter, Json
 from ge.model.weights import Packer, Weight
 from ge.options import Options
@@ -49,7 +49,8 @@ def to_bytes(model: Compiled) -> bytes:
 def _pieces(models: Sequence[Compiled], is_bundle: bool, arrays: ArrayWriter) -> container.Pieces:
     durable = _dump({"kind": "bundle" if is_bundle else "model", "models": [_durable(m, arrays) for m in models]})
     programs = [program_form.encode(model.program, arrays, model.options.external_weight) for model in models]
-    return container.join(arrays.pieces, durable, _dump(_cache_tag(durable) | {"programs": programs}))
+    cache = trust.sealed(arrays.pieces, durable, _dump(_cache_tag(durable) | {"programs": programs}))
+    return container.join(arrays.pieces, durable, cache)
 
 
 def _cache_tag(durable: bytes) -> Json:
@@ -136,7 +137,9 @@ class Stored:
     def graph(self, sizes: Mapping[str, int] | None = None) -> Graph:
         """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
         with _understanding(self._name):
-            stated = graph_form.decode(self._form, [freeze(weight.unpacked()) for weight in self._weights], self._code)
+            spiller = Spiller()
+            constants = [freeze(spiller.copy(weight.unpacked())) for weight in self._weights]
+            stated = graph_form.decode(self._form, constants, self._code)
             if sizes is None:
                 graph_form.check_reapplied(stated, graph := graph_form.reapply(stated))
                 return graph
@@ -148,9 +151,9 @@ class File:
 
     def __init__(self, contents: Array, name: str, beside: Path | None) -> None:
         self.name = name
-        data, durable, self._cache = container.split(contents, name)
-        self._durable = durable.tobytes()
-        self._arrays = ArrayReader(data, name, beside)
+        self._sections = container.split(contents, name)
+        self._durable = self._sections.manifest.tobytes()
+        self._arrays = ArrayReader(self._sections.data, name, beside)
         with _understanding(name):
             manifest.check(form := json.loads(self._durable))
             self.is_bundle: bool = form["kind"] == "bundle"
@@ -161,20 +164,29 @@ class File:
     @classmethod
     def at(cls, given: files.PathLike) -> File:
         path = files.as_path(given)
+        container.check_header(*files.peek(path, container.HEADER_BYTES), str(path))
         contents = files.read(path)
         is_linked = path.is_symlink() and (path.resolve().parent / FOLDER).is_dir()
         return cls(contents, str(path), (path.resolve() if is_linked else path).parent)
 
-    def models(self, trust_code: bool) -> list[Stored]:
-        """Each has a program only if the file's code is trusted, and is for this CPU and this compiler."""
+    def models(self, trust_code: bool | None) -> list[Stored]:
+        """Each has a program only if the file's code is trusted, and is for this CPU and this compiler.
+
+        With None, the code is trusted if this user saved the file, or if GE_TRUST_CODE says so.
+        """
+        is_trusted = (trust.is_granted() or trust.is_own(self._sections)) if trust_code is None else trust_code
         with _understanding(self.name):
             custom = dict.fromkeys(item["op"] for form in self._forms for item in form.get("code", ()))
-            if custom and not trust_code:
+            if custom and not is_trusted:
+                reason = "you did not save it here" if trust_code is None else "trust_code=False refuses to run that"
                 raise UnsupportedError(
-                    f"it holds the code of the custom op {', '.join(custom)}, which trust_code=False refuses to run",
-                    "Load it with trust_code=True if you trust its author, or convert the model yourself.",
+                    f"it holds the code of the custom op {', '.join(custom)}, and {reason}",
+                    "If you trust its author, load it with trust_code=True or set GE_TRUST_CODE=1. "
+                    "Or convert the model yourself.",
                 )
-            programs = (self._programs() if trust_code else None) or [None] * len(self._forms)
+            if not is_trusted:
+                log.info("compiling the graph of %s, whose code is not trusted", self.name)
+            programs = (self._programs() if is_trusted else None) or [None] * len(self._forms)
             return [Stored(self.name, f, self._arrays, p) for f, p in zip(self._forms, programs, strict=True)]
 
     def outlines(self) -> list[Graph]:
@@ -183,7 +195,7 @@ class File:
             return [Stored(self.name, form, self._arrays, None).outline for form in self._forms]
 
     def _programs(self) -> list[Any] | None:
-        cache = json.loads(self._cache.tobytes() or "{}")
+        cache = json.loads(self._sections.cache.tobytes() or "{}")
         if changed := [key for key, value in _cache_tag(self._durable).items() if cache.get(key) != value]:
             log.info("recompiling %s, whose code is for another %s", self.name, " and ".join(changed))
             return None

@@ -15,7 +15,7 @@ import numpy as np
 from ge import limits
 from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
 from ge.extras import require
-from ge.graph.constants import Array
+from ge.graph.constants import Array, Spiller
 from ge.model import files
 from ge.zoo.settings import Settings
 
@@ -84,7 +84,7 @@ class Checkpoint:
         return Settings({} if optional and self.find(name) is None else _object(self.text(name), source), source)
 
     def tensors(self) -> dict[str, Array]:
-        """Every tensor, as a read-only view of its file."""
+        """Every tensor, as a read-only view of a copy of its file."""
         if (path := self.find(_WEIGHTS)) is not None:
             return read_safetensors(path)
         if self.find(_INDEX) is None:
@@ -119,12 +119,12 @@ def _object(text: str | bytes, subject: str) -> dict[str, Any]:
 
 
 def read_safetensors(path: Path) -> dict[str, Array]:
-    """Views of a file's tensors. The safetensors package would copy them, and has no bfloat16 for NumPy."""
-    contents = files.read(path)
-    start = 8 + int.from_bytes(contents[:8].tobytes(), "little")
-    if start > contents.size:
+    """A file's tensors. The safetensors package would hold them all in memory, and has no bfloat16 for NumPy."""
+    length, size = files.peek(path, 8)
+    if (start := 8 + int.from_bytes(length, "little")) > size:
         raise FormatError(f"{path} is cut short, or is not a safetensors file", _FETCH_AGAIN)
     limits.HEADER_BYTES.check(start - 8, f"the header of {path}")
+    contents = files.read(path, Spiller())
     header = _object(contents[8:start].tobytes(), f"the header of {path}")
     header.pop("__metadata__", None)
     return {name: _tensor(entry, contents[start:], f"the tensor {name} in {path}") for name, entry in header.items()}

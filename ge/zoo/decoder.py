@@ -6,7 +6,7 @@ import contextlib
 import math
 import mmap
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from ge import locks
 from ge.errors import ArgumentError, BoundsError, OutOfMemoryError, RangeError
-from ge.graph.constants import Array, owner
+from ge.graph.constants import Array, release
 from ge.model.files import PathLike
 from ge.model.model import Model
 from ge.zoo.checkpoint import Checkpoint
@@ -73,7 +73,8 @@ class Decoder:
         with self._lock:
             if self._model is None:
                 self._model = self._step.compile(np.zeros(min(PIECE, self.context_length), np.int32), 0, self._cache)
-                _release(self._weights.values())
+                for weight in self._weights.values():  # runs read the packed weights instead
+                    release(weight)
             return self._model
 
     def logits(self, tokens: Sequence[int] | Array) -> Array:
@@ -156,9 +157,3 @@ def _untouched(shape: tuple[int, ...]) -> Array:
     with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
         memory.madvise(mmap.MADV_NOHUGEPAGE)
     return np.frombuffer(memory, np.float32).reshape(shape)
-
-
-def _release(weights: Iterable[Array]) -> None:
-    """Give back the pages of mapped files that compiling has read. Runs read the packed weights instead."""
-    for mapping in {base for base in map(owner, weights) if isinstance(base, mmap.mmap)}:
-        mapping.madvise(mmap.MADV_DONTNEED)

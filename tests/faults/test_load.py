@@ -64,11 +64,6 @@ def test_loading_and_dropping_leaves_nothing(way, tmp_path, monkeypatch):
     assert ok(acl.rt.get_mem_info(0)) == free
 
 
-def test_a_mapped_file_is_closed_with_its_model(tmp_path, monkeypatch):
-    monkeypatch.setattr("ge.model.files.MAPPED_BYTES", 1)
-    assert_flat(load.cycle_step("ge.load", tmp_path), 20)
-
-
 def test_a_function_frees_the_code_of_its_oldest_shapes(monkeypatch):
     monkeypatch.setattr(jit, "_MAX_SIGNATURES", 3)
     function, libraries = ge.jit(lambda x: x + 1), []

@@ -25,13 +25,6 @@ def test_keys_tell_bits_dtypes_and_shapes_apart(size):
     assert len({content_key(x) for x in frozen}) == 4
 
 
-@pytest.mark.parametrize(("mode", "is_shared"), [("r", True), ("r+", False)])
-def test_only_a_read_only_mapping_is_referenced(tmp_path, mode, is_shared):
-    np.save(tmp_path / "weights.npy", np.arange(5000.0) + len(mode))
-    mapped = np.load(tmp_path / "weights.npy", mmap_mode=mode)
-    assert np.shares_memory(freeze(mapped), mapped) == is_shared
-
-
 def test_large_arrays_that_differ_in_any_one_place_stay_apart():
     arrays = [np.arange(100_003) == place for place in (0, 2000, 2001, 50_500, 100_002)]
     frozen = [freeze(x) for x in arrays]

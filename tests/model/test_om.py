@@ -1,5 +1,4 @@
 import json
-import mmap
 import re
 import shutil
 from pathlib import Path
@@ -13,9 +12,8 @@ from ge import compiler
 from ge.errors import BoundsError, FormatError, MissingFileError, ModelFileError, RangeError, ShapeError
 from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
-from ge.graph.constants import owner
 from ge.loading import load_bytes, query_size
-from ge.model import describe, files
+from ge.model import describe
 from ge.model.weights import Weight
 from ge.ops import guards
 from tests.device.processes import output_of
@@ -216,18 +214,7 @@ def test_an_attribute_that_an_op_gained_later_takes_its_default(tmp_path):
     np.testing.assert_array_equal(ge.load(path, trust_code=False).run([whole(2, 20)])[0], whole(2, 20) @ WEIGHT)
 
 
-def test_large_weights_are_mapped_and_outlive_their_file(tmp_path):
-    weight, x = whole(files.MAPPED_BYTES // 2048, 1024), whole(1, files.MAPPED_BYTES // 2048)  # stored in 16 bits
-    loaded = ge.load(save_linear(tmp_path / "m.om", weight))
-    (stored,) = loaded._executable.program.constants.values()
-    assert isinstance(owner(stored), mmap.mmap)
-    assert stored.ctypes.data % 64 == 0
-    loaded.save(tmp_path / "m.om")
-    save_linear(tmp_path / "m.om", WEIGHT)
-    np.testing.assert_array_equal(loaded.run([x])[0], x @ weight)
-
-
-def test_a_small_file_or_a_buffer_may_even_be_overwritten(path):
+def test_a_file_or_a_buffer_may_be_overwritten(path):
     buffer = bytearray(path.read_bytes())
     models = [ge.load(path), load_bytes(buffer)]
     path.write_bytes(b"")

@@ -54,7 +54,7 @@ def test_stored_errors_are_raised():
     with pytest.raises(BoundsError, match=r"at stored\.py:\d+ in control_flow"):
         ge.load(path_of("control_flow")).run([ramp(2, 4), np.array([2])])
     with pytest.raises(ArgumentError, match="RunningPeak: ValueError: a sample is too loud"):
-        ge.load(path_of("custom")).run([np.float32([1, 200])])
+        ge.load(path_of("custom"), trust_code=True).run([np.float32([1, 200])])
     with pytest.raises(UnsupportedError, match="RunningPeak"):
         ge.load(path_of("custom"), trust_code=False)
     with pytest.raises(ShapeError, match="do not broadcast"):

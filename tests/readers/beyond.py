@@ -128,6 +128,12 @@ def config(option, contents):
     Options.parse({option: "settings.cfg"})
 
 
+def huge_model(name):
+    with open(name, "wb") as file:
+        file.truncate(1 << 40)
+    ge.compile(name)
+
+
 def safetensors_header():
     with open("model.safetensors", "wb") as file:
         file.write((2**30).to_bytes(8, "little"))
@@ -147,6 +153,7 @@ def circular():
 _AXES = f"float[{','.join('1' * 65)}]"
 # By what its refusal must say.
 CASES = {
+    "2,147,483,647 bytes": [lambda: huge_model("m.onnx"), lambda: huge_model("m.pb")],
     "64 axes": [
         lambda: onnx_graph(f"({_AXES} x) => (y)", "y = Neg(x)"),
         lambda: onnx_graph("(float[1] x) => (y)", f"s = Constant<value_ints = {[1] * 65}>() y = Expand(x, s)"),

@@ -72,7 +72,7 @@ def command(main, *arguments):
 def _use_om(path):
     file = om.File.at(path)
     json.dumps([describe.to_json(graph) for graph in file.outlines()])
-    for model in models_in(file):
+    for model in models_in(file, trust_code=True):
         model.report()
         model.save("again.om")
         shapes = [[4 if isinstance(size, str) else size for size in spec.shape] for spec in model.inputs]

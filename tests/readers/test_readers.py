@@ -121,7 +121,7 @@ def test_faults_that_only_the_compiler_would_meet_are_refused(name, old, new, me
     (path := tmp_path / "m.om").write_bytes(path_of(name).read_bytes())
     rewrite(path, lambda manifest, _: manifest.update(json.loads(json.dumps(manifest).replace(old, new))))
     with pytest.raises(FormatError, match=message):
-        ge.load(path)
+        ge.load(path, trust_code=True)
 
 
 def test_code_is_not_run_under_an_edited_manifest(tmp_path):

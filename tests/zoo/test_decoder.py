@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import ge
-from ge.graph.constants import freeze, owner
 from ge.zoo import Decoder, Sampler
 from ge.zoo.decoder import PIECE
 from tests.zoo import checkpoints
@@ -121,11 +120,8 @@ def test_int8_stores_less_and_stays_close(tmp_path):
     assert decoder.compile().report()["weight_bytes"] < sum(array.nbytes for array in weights.values())
 
 
-def test_weights_are_referenced_in_their_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("ge.model.files.MAPPED_BYTES", 0)
-    weights = {name: -array for name, array in checkpoints.tensors().items()}  # unlike any that are stored already
-    decoder = Decoder(checkpoints.write(tmp_path, weights))
-    assert isinstance(owner(freeze(decoder._weights["lm_head.weight"])), mmap.mmap)
+def test_tied_weights_are_held_once(tmp_path):
+    decoder = Decoder(checkpoints.write(tmp_path))
     assert decoder._weights["lm_head.weight"] is decoder._weights["embed_tokens.weight"]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,9 @@ def load(source: ModelSource) -> ModelFile:
     reader, graph = TensorReader(name, folder), model.graph
     bare = onnx.GraphProto(name=graph.name, node=graph.node, input=graph.input, output=graph.output)
     proto = onnx.ModelProto(graph=bare, opset_import=model.opset_import, functions=model.functions)
+    for value in _fields(proto) if folder else ():  # subgraphs are read only when a variant imports them
+        if isinstance(value, onnx.TensorProto):
+            reader.fetch(value)
     return ModelFile(name, proto, read_constants(graph, reader, raw), reader)
 
 
@@ -66,13 +69,17 @@ def _parse(path: Path) -> tuple[onnx.ModelProto, RawData]:
     raise formats.mismatch(path, data, formats.ONNX)
 
 
-def _has_sound_text(model: Message) -> bool:
-    """Protobuf accepts a string that is not UTF-8, and hands it over as bytes."""
-    pending = [model]
+def _fields(message: Message) -> Iterator[Message | str | bytes]:
+    """Each message and string within `message`, at any depth."""
+    pending = [message]
     while pending:
         for field, value in pending.pop().ListFields():
-            if field.type == field.TYPE_MESSAGE:
-                pending += [value] if isinstance(value, Message) else value
-            elif field.type == field.TYPE_STRING and not isinstance(value, str) and set(map(type, value)) - {str}:
-                return False
-    return True
+            if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING):
+                items = [value] if isinstance(value, Message | str | bytes) else value
+                pending += items if field.type == field.TYPE_MESSAGE else ()
+                yield from items
+
+
+def _has_sound_text(model: Message) -> bool:
+    """Protobuf accepts a string that is not UTF-8, and hands it over as bytes."""
+    return not any(isinstance(value, bytes) for value in _fields(model))

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-import mmap
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
+from ge.errors import FormatError, GEError, MissingFileError, UnsupportedError
 from ge.frontends.expansion import Filling
 from ge.graph import dtypes
-from ge.graph.constants import Array
+from ge.graph.constants import Array, Spiller
 from ge.graph.dtypes import DType
+from ge.model import files
 
 _DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.ALL}
 _EXPORT_AGAIN = "Export the model again."
@@ -37,12 +38,13 @@ def dtype_of(element_type: int) -> DType:
 
 
 class TensorReader:
-    """Reads the tensors of one model. External data is mapped, read-only, from within the model's `folder`."""
+    """Reads the tensors of one model. External data is copied, once, from within the model's `folder`."""
 
     def __init__(self, model: str, folder: Path | None) -> None:
         self._filling = Filling(model)
         self._folder = folder.resolve() if folder else None
-        self._files: dict[Path, mmap.mmap | bytes] = {}
+        self._files: dict[Path, Array] = {}
+        self._spiller = Spiller()
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto, raw_data: memoryview | None = None) -> Array:
         name = tensor.values.name if isinstance(tensor, onnx.SparseTensorProto) else tensor.name
@@ -54,6 +56,12 @@ class TensorReader:
             raise
         except (ValueError, TypeError, KeyError, IndexError, MemoryError) as error:
             raise FormatError(f"the tensor {name!r} is damaged: {error}", _EXPORT_AGAIN) from None
+
+    def fetch(self, tensor: TensorProto) -> None:
+        """Copy the tensor's external data now, if it has any: the file may have changed by the time it is read."""
+        if tensor.data_location == TensorProto.EXTERNAL:
+            with contextlib.suppress(GEError, ValueError):  # `read` reports it, if the tensor is needed
+                self._external(tensor)
 
     def _dense(self, tensor: TensorProto, raw_data: memoryview | None) -> Array:
         data = self._external(tensor) if tensor.data_location == TensorProto.EXTERNAL else raw_data
@@ -91,9 +99,9 @@ class TensorReader:
                 f"which has {len(contents)} bytes",
                 "Check that the file is complete, and belongs to this model.",
             )
-        return memoryview(contents)[offset : offset + length]
+        return contents.data[offset : offset + length]
 
-    def _file(self, location: str, name: str) -> mmap.mmap | bytes:
+    def _file(self, location: str, name: str) -> Array:
         subject = f"the tensor {name!r} is stored in {location!r}"
         if self._folder is None:
             raise FormatError(f"{subject}, but the model has no folder", "Pass the model's path, or load its data.")
@@ -106,10 +114,5 @@ class TensorReader:
         if path not in self._files:
             if not path.is_file():
                 raise MissingFileError(f"{subject}, which is not a file in {self._folder}", "Copy it beside the model.")
-            try:
-                with path.open("rb") as file:
-                    is_empty = path.stat().st_size == 0  # an empty file cannot be mapped
-                    self._files[path] = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            except OSError as error:
-                raise ModelFileError(f"{subject}, which cannot be read: {error.strerror}") from None
+            self._files[path] = files.read(path, self._spiller)
         return self._files[path]

@@ -59,7 +59,7 @@ def read(path: Path) -> FrozenGraph:
     return decode(graph_def, path.name)
 
 
-def _parsed(data: formats.Contents) -> Any:
+def _parsed(data: bytes) -> Any:
     if formats.identify(data) not in (None, formats.GRAPH_DEF):
         return None
     try:
