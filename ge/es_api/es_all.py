@@ -84,6 +84,7 @@ __all__ = [
     "Elu",
     "Equal",
     "Erf",
+    "Erfc",
     "Exp",
     "Expand",
     "ExpandDims",
@@ -126,6 +127,8 @@ __all__ = [
     "LessEqual",
     "Log",
     "Log1p",
+    "Log2",
+    "Log10",
     "LogSoftmaxV2",
     "LogicalAnd",
     "LogicalNot",
@@ -871,6 +874,11 @@ def Erf(x: TensorLike) -> Result:
     return OPS["Erf"](x)
 
 
+def Erfc(x: TensorLike) -> Result:
+    """1 - erf(x), accurate in the tail, where that difference is lost."""
+    return OPS["Erfc"](x)
+
+
 def Exp(x: TensorLike, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> Result:
     """`base` to the power scale * x + shift. A base of -1 means e."""
     return OPS["Exp"](x, base=base, scale=scale, shift=shift)
@@ -1295,9 +1303,19 @@ def Log(x: TensorLike, *, base: float = -1.0, scale: float = 1.0, shift: float =
     return OPS["Log"](x, base=base, scale=scale, shift=shift)
 
 
+def Log10(x: TensorLike) -> Result:
+    """The logarithm to base 10, exact at the powers of 10."""
+    return OPS["Log10"](x)
+
+
 def Log1p(x: TensorLike) -> Result:
     """log(1 + x), accurate near 0."""
     return OPS["Log1p"](x)
+
+
+def Log2(x: TensorLike) -> Result:
+    """The logarithm to base 2, exact at the powers of 2."""
+    return OPS["Log2"](x)
 
 
 def LogSoftmaxV2(logits: TensorLike, *, axes: Sequence[int] = (-1,)) -> Result:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+
+import numpy as np
 
 from ge.errors import ArgumentError
 from ge.graph import dtypes
@@ -14,6 +17,9 @@ from ge.ops.registry import op
 from ge.ops.tensor import Tensor
 
 _NATURAL = -1.0  # the `base` that stands for e
+_ERFC_REACH = 26.5  # beyond it, erfc is not a normal float64
+_ERFC_ZERO = 28.0  # beyond it, erfc is 0 in every dtype
+_ERFC_KNEE = 3.0  # z / (z + this) is the variable in which erfc's series is shortest
 
 
 def scaled(x: Tensor, scale: float, shift: float = 0.0) -> Tensor:
@@ -40,6 +46,31 @@ def Log(x: Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0
         raise ArgumentError(f"base cannot be {base}", "Give a positive number other than 1, or -1 for e.")
     natural = p.log(scaled(x, scale, shift))
     return natural if base == _NATURAL else p.div(natural, math.log(base))
+
+
+def _logarithm(x: Tensor, base: int) -> Tensor:
+    """Exact at the powers of `base`, so that its floor and ceiling are right."""
+    estimate = p.mul(p.log(p.astype(x, dtypes.F64)), 1 / math.log(base))
+    if x.dtype != dtypes.F64:
+        return p.astype(estimate, x.dtype)
+    # Beside a power the logarithm is linear. At 1, and among the subnormal powers of 10, the estimate is the better.
+    whole = p.rint(estimate)
+    power = p.pow(base, whole if base == 2 else p.max(whole, -307))
+    excess = p.div(p.sub(x, power), power)
+    beside_power = p.select(p.lt(p.abs(excess), 1e-9), p.add(whole, p.mul(excess, 1 / math.log(base))), estimate)
+    return p.select(p.eq(whole, 0), estimate, beside_power)
+
+
+@op(FLOATS)
+def Log2(x: Tensor) -> Tensor:
+    """The logarithm to base 2, exact at the powers of 2."""
+    return _logarithm(x, 2)
+
+
+@op(FLOATS)
+def Log10(x: Tensor) -> Tensor:
+    """The logarithm to base 10, exact at the powers of 10."""
+    return _logarithm(x, 10)
 
 
 @op(FLOATS)
@@ -77,6 +108,46 @@ def Log1p(x: Tensor) -> Tensor:
 def Erf(x: Tensor) -> Tensor:
     """The error function."""
     return p.erf(x)
+
+
+@functools.cache
+def _erfc_series(degree: int, reach: float) -> tuple[float, float, list[float]]:
+    """The polynomial q for which erfc(z) = exp(-z²) (1 - u) (1 + u q(scale u + offset)), with u = z / (z + knee).
+
+    Returns the offset, the scale and the coefficients, the highest first.
+    """
+
+    def q(u: float) -> float:
+        z = _ERFC_KNEE * u / (1 - u)
+        if z < 0.5:
+            return (math.expm1(z * z) - math.erf(z) * math.exp(z * z) + u) / (u * (1 - u))
+        head = round(z * 128) / 128
+        return (math.erfc(z) * math.exp(head * head) * math.exp((z - head) * (z + head)) / (1 - u) - 1) / u
+
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(q), degree, [0, reach / (reach + _ERFC_KNEE)])
+    offset, scale = series.mapparms()
+    return float(offset), float(scale), np.polynomial.chebyshev.cheb2poly(series.coef).tolist()[::-1]
+
+
+@op(FLOATS)
+@in_float32
+def Erfc(x: Tensor) -> Tensor:
+    """1 - erf(x), accurate in the tail, where that difference is lost."""
+    offset, scale, coefficients = _erfc_series(*((22, _ERFC_REACH) if x.dtype == dtypes.F64 else (8, 10.0)))
+    z = p.min(p.abs(x), _ERFC_ZERO)
+    inverse = p.div(1, p.add(z, _ERFC_KNEE))
+    u = p.mul(z, inverse)
+    variable = scaled(u, scale, offset)
+    series = scaled(variable, *coefficients[:2])
+    for coefficient in coefficients[2:]:
+        series = p.add(p.mul(series, variable), coefficient)
+    # exp magnifies the rounding of z², so that is found from z's leading bits, whose square is exact, and undone.
+    head = p.mul(p.rint(p.mul(z, 128)), 1 / 128)
+    square = p.mul(z, z)
+    lost = p.add(p.sub(p.mul(head, head), square), p.mul(p.sub(z, head), p.add(z, head)))
+    factor = p.mul(p.mul(p.mul(inverse, _ERFC_KNEE), p.add(p.mul(u, series), 1)), p.sub(1, lost))
+    tail = p.mul(p.exp(p.neg(square)), factor)
+    return p.select(p.lt(x, 0), p.sub(2, tail), tail)
 
 
 @op(FLOATS)

@@ -284,7 +284,7 @@ def test_a_pass_that_keeps_matching_its_output_is_stopped(replaced):
         (lambda x: [-x[0], -x[1]], None, "share no input or op"),
         (lambda x: x[0].T, None, "has no T"),
         (lambda x: np.sum(x[0]), None, "np.sum needs types"),
-        (lambda x: np.log2(x[0]), None, "np.log2 is not one op"),
+        (lambda x: np.exp2(x[0]), None, "np.exp2 is not one op"),
         (lambda x: x[0] + "0", None, "constant cannot be '0'"),
         (lambda x: -x[0] if x[0] else x[0], None, "has no value"),
         (lambda x: -x[0], lambda x: x[1], "IndexError"),

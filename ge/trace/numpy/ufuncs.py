@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -39,19 +37,6 @@ def _logical(name: str) -> Loop:
 
 def _reciprocal(x: Tensor) -> Tensor:
     return es.Reciprocal(x) if x.dtype in dtypes.FLOATS else convert(es.Reciprocal(convert(x, dtypes.F64)), x.dtype)
-
-
-def _logarithm(base: int) -> Loop:
-    """Exact at the powers of `base`, so that floor() and ceil() of it are right."""
-
-    def loop(x: Tensor) -> Tensor:
-        estimate = es.Log(convert(x, dtypes.F64)) * (1 / math.log(base))
-        if x.dtype != dtypes.F64:
-            return convert(estimate, x.dtype)
-        whole = es.Round(estimate)
-        return es.SelectV2(es.Pow(base, whole) == x, whole, estimate)
-
-    return loop
 
 
 def _log_add_exp(log_of_base: float) -> Loop:
@@ -88,34 +73,12 @@ def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
     return es.CopySign(es.SelectV2(es.IsInf(x), 0, x - whole), x), whole
 
 
-_ERFC_REACH = 26.5  # beyond it, erfc is not a normal float64
-
-
-@functools.cache
-def _erfc_series(degree: int) -> Any:
-    """log(erfc(z) / t) + z² as a polynomial in t = 2 / (2 + z), where it is smooth."""
-
-    def exponent(t: float) -> float:
-        z = 2 / t - 2
-        return math.log(math.erfc(z) / t) + z * z
-
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(exponent), degree, [2 / (2 + _ERFC_REACH), 1])
-    return series.mapparms(), np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
-
-
-def _erfc(x: Tensor) -> Tensor:
-    """1 - erf(x) would lose the tail, which is what erfc is for."""
-    (offset, scale), coefficients = _erfc_series(22 if x.dtype == dtypes.F64 else 10)
-    t = 2 / (2 + abs(x))
-    mapped = t * float(scale) + float(offset)
-    tail = t * es.Exp(functools.reduce(lambda total, c: total * mapped + c, reversed(coefficients)) - x * x)
-    return es.SelectV2(x < 0.5, 1 - es.Erf(x), tail)
-
-
 _OPS = {
     np.exp: "Exp",
     np.expm1: "Expm1",
     np.log: "Log",
+    np.log2: "Log2",
+    np.log10: "Log10",
     np.log1p: "Log1p",
     np.sqrt: "Sqrt",
     np.cbrt: "Cbrt",
@@ -161,8 +124,6 @@ _LOOPS: dict[np.ufunc, Loop] = {
     np.conjugate: lambda x: x,
     np.reciprocal: _reciprocal,
     np.exp2: lambda x: es.Pow(2, x),
-    np.log2: _logarithm(2),
-    np.log10: _logarithm(10),
     np.logaddexp: _log_add_exp(1),
     np.logaddexp2: _log_add_exp(math.log(2)),
     np.fmax: _ignoring_nan("Maximum"),
@@ -173,6 +134,5 @@ _LOOPS: dict[np.ufunc, Loop] = {
 }
 for _ufunc, _loop in _LOOPS.items():
     register(_ufunc, _loop)
-_SCIPY_LOOPS: dict[str, Callable[..., Any]] = {"erf": op_loop("Erf"), "erfc": _erfc, "expit": op_loop("Sigmoid")}
-for _name, _loop in _SCIPY_LOOPS.items():
-    FUNCTIONS[f"scipy.special.{_name}"] = functools.partial(call_ufunc, _loop)
+for _name, _op in {"erf": "Erf", "erfc": "Erfc", "expit": "Sigmoid"}.items():
+    FUNCTIONS[f"scipy.special.{_name}"] = functools.partial(call_ufunc, op_loop(_op))

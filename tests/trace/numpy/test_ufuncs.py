@@ -1,9 +1,11 @@
 """Ufuncs and operators on every dtype and on Python numbers, against NumPy."""
 
 import itertools
+import math
 import operator
 import warnings
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
@@ -96,19 +98,29 @@ def test_integers_compare_by_value(dtype):
     check(compare, samples(np.dtype(dtype)), np.asarray(300), np.asarray(-300), runner=interpreted)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_logarithms_are_exact_at_powers(dtype):
-    exponents = np.arange(11)
-    twos, tens = run(
-        lambda a, b: [np.log2(a), np.log10(b)], *(dtype(base) ** exponents.astype(dtype) for base in (8, 10))
-    )
-    assert (twos.tolist(), tens.tolist()) == ((3 * exponents).tolist(), exponents.tolist())
+@pytest.mark.parametrize("dtype", [np.float16, dtypes.BF16, np.float32, np.float64])
+@pytest.mark.parametrize("runner", [run, interpreted])
+def test_logarithms_are_exact_at_powers(dtype, runner):
+    info = ml_dtypes.finfo(dtype)
+    twos = np.arange(info.minexp - info.nmant, info.maxexp)
+    tens = np.arange(math.ceil(math.log10(info.tiny)), math.floor(math.log10(info.max)) + 1)
+    powers = np.ldexp(1.0, twos).astype(dtype), np.array([float(f"1e{k}") for k in tens]).astype(dtype)
+    actual = runner(lambda a, b: [np.log2(a), np.log10(b)], *powers)
+    assert [x.tolist() for x in actual] == [twos.astype(dtype).tolist(), tens.astype(dtype).tolist()]
 
 
-@pytest.mark.parametrize(("dtype", "reach", "tolerance"), [(np.float32, 9, 2e-5), (np.float64, 26, 1e-12)])
+def test_logarithms_are_accurate_beside_powers():
+    powers = np.array([1, 2, 8, 0.1, 10, 1e15, 1e-300, 1e-312, 2.0**1023 * 1.99])
+    x = (powers[:, None] * (1 + np.array([-1e-8, -5e-10, -1e-15, -2e-16, 2e-16, 1e-15, 5e-10, 1e-8]))).ravel()
+    np.testing.assert_allclose(run(lambda x: [np.log2(x), np.log10(x)], x), [np.log2(x), np.log10(x)], rtol=5e-16)
+
+
+@pytest.mark.parametrize(("dtype", "reach", "tolerance"), [(np.float32, 9, 1e-6), (np.float64, 26.5, 1e-13)])
 def test_erfc_keeps_its_tail(dtype, reach, tolerance):
-    x = np.linspace(-3, reach, 500, dtype=dtype)
-    np.testing.assert_allclose(run(scipy.special.erfc, x)[0], scipy.special.erfc(x), rtol=tolerance)
+    x = np.append(np.linspace(-6, reach, 5000), [30, np.inf, -np.inf, np.nan, 0]).astype(dtype)
+    (actual,) = run(scipy.special.erfc, x)
+    np.testing.assert_allclose(actual, [math.erfc(value) for value in x], rtol=tolerance, atol=1e-320)
+    assert actual[-1] == 1
 
 
 @table("""
