@@ -33,6 +33,7 @@ from ge.passes import (
     interface,
     narrowing,
     quantization,
+    subgraphs,
     tied_weights,
     zero_points,
 )
@@ -76,7 +77,7 @@ def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Du
     with suspended(), dumps.noting_kernels():
         primitives = convolutions.lower(expanded(graph), options.disabled_passes, host.target())
         dumps.stage("AfterLowering", primitives, EVERY_STAGE)
-        primitives = simplify(zero_points.apply(primitives))
+        primitives = subgraphs.sink_into_branches(simplify(zero_points.apply(primitives)))
         primitives = attention.apply(primitives) if options.disabled_passes.enables(attention.NAME) else primitives
         dumps.stage("AfterBuiltinPasses", primitives, EVERY_STAGE)
         log.debug("after the built-in passes:\n%s", primitives)

@@ -3,6 +3,9 @@
 A block is some rows of one attention of the batch. It takes the keys a chunk at a time. For one register tile's rows,
 the chunk's scores pass through the first-level cache: the first product, the function, exponentials relative to the
 greatest score so far, and the second product, whose earlier sums shrink when that greatest score grows.
+
+Two shortcuts hold only for ordinary numbers, so a block checks them. It leaves out hidden keys only if they could not
+have changed anything. And if a result is not finite, it goes round again with the weights that a plain softmax has.
 """
 
 from __future__ import annotations
@@ -13,20 +16,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from ge.codegen import cube, nests, panels
 from ge.codegen.blocking import BLOCK_WORK, Range, wanted_blocks
-from ge.codegen.frame import Count, Frame, ceil_quotient, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.function import Variable, when
+from ge.codegen.convert import cast
+from ge.codegen.frame import Count, Frame, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
+from ge.codegen.function import Variable, either, when
 from ge.codegen.lanes import Vectorized
 from ge.codegen.loops import Kernel, Term, extent, nominal, volume, walk
 from ge.codegen.point import Point
-from ge.codegen.staging import TILE, Span, copy_rectangle, runs_along
+from ge.codegen.staging import TILE, Span, copy_rectangle, magnitude, runs_along
 from ge.codegen.tiles import Operands, Panels, Rows, Tile
-from ge.codegen.values import Ptr, Val, constant, full, select
-from ge.codegen.vector_maths import exp_of_nonpositive
+from ge.codegen.values import Lanes, Ptr, Val, constant, full, select
+from ge.codegen.vector_maths import exp, exp_of_nonpositive
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dims import Symbol
-from ge.graph.dtypes import I64
+from ge.graph.dtypes import BOOL, I64
+from ge.ops.primitives import MASKED, Softmax
 
 _CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time
 _MAX_KEYS = 512
@@ -39,21 +46,29 @@ def arrange(kernel: Kernel) -> Kernel:
     """Put the loops in the order (batch..., rows, column). Heads that share their keys and values are more rows."""
     (term,) = kernel.find("attend")
     (column,) = term.args[2].free
-    shared = term.args[1].free.union(*(product.args[1].free for product in kernel.find("dot")))
+    shared = term.args[1].free.union(term.args[4].free, *(product.args[1].free for product in kernel.find("dot")))
     rows = [variable for variable in kernel.nest if variable not in (*shared, column)]
     batch = [variable for variable in kernel.nest if variable not in (*rows, column)]
     kernel = replace(kernel, nest=(*batch, *(rows or [Symbol("#m", 1)]), column))
     return nests.fuse(kernel, rows) if len(rows) > 1 else kernel
 
 
+def _has_reciprocal(divisor: Term) -> bool:
+    return divisor.op == "literal" and 1e-30 < abs(np.frombuffer(divisor.detail, divisor.dtype).item()) < 1e30
+
+
 class _Attention:
     def __init__(self, frame: Frame, kernel: Kernel, tiles: str) -> None:
         self.frame, self.f, self.kernel, self.tiles = frame, frame.f, kernel, tiles
         (self.term,) = kernel.find("attend")
-        self.scores, self.values, _, *self.lengths = self.term.args
+        self.scores, self.values, _, self.lengths, self.written = self.term.args
+        self.softmax: Softmax = self.term.detail.combine
         self.product = next(iter(kernel.find("dot")), None)  # without one, the scores are in memory
         *self.batch, self.m, self.n = kernel.nest
         (self.key,) = self.term.detail.nest
+        # Hidden scores that depend on a product can be bounded only by its factors.
+        is_bounded = self.product is not None or self.softmax.largest_product == math.inf
+        self.may_skip = is_bounded and self.lengths.op != "index"
         self.dtype = dtype = self.term.dtype
         self.tile = tile = Tile.of(dtype, frame.target)
         self.lanes = full(tile.lanes)
@@ -103,39 +118,103 @@ class _Attention:
         with self.f.loop(rows.start, rows.stop, self.tile.rows) as row:
             yield Span(self.m, row, lesser(row + self.tile.rows, rows.stop)), row - rows.start
 
+    @property
+    def _depth(self) -> Span:
+        assert self.product
+        return Span(self.product.detail.nest[0], 0, self.depth)
+
+    @property
+    def _columns(self) -> Span:
+        return Span(self.n, 0, self.columns)
+
     def _block(self, point: Point, rows: Span) -> None:
-        f, columns = self.f, Span(self.n, 0, self.columns)
+        f, no = self.f, self.f.value(False, BOOL)
+        written = point.evaluate([self.written])[0].at_least(0).at_most(self.key_count)
+        if self.product:
+            copy_rectangle(point, self.product.args[0], rows, self._depth, self.q, self.q_pitch)
+        skips, is_plain = f.variable(self._find_ends(point, rows, written) if self.may_skip else no), f.variable(no)
+        with f.forever() as rounds:
+            self._round(point, rows, written, skips.get(), is_plain.get())
+            rounds.leave_if(is_plain.get())
+            is_outweighed = skips.get() & self._has_only_low_scores(rows) if self.may_skip else no
+            rounds.leave_if(~is_outweighed & self._is_finite(rows))
+            skips.set(skips.get() & ~is_outweighed)
+            is_plain.set(~is_outweighed)
+        self._finish(point, rows, is_plain.get())
+
+    def _round(self, point: Point, rows: Span, written: Val, skips: Val, is_plain: Val) -> None:
+        """All the keys, once. A plain round keeps the greatest scores and the sums that the one before it found."""
+        f = self.f
+
+        def end_of(first: Count) -> Count:
+            return choose(skips, self.ends[first], self.key_count) if self.may_skip else self.key_count
+
         last = f.variable(0)
-        for group, first in self._groups(rows):
-            self.ends[first] = end = self._end(point, group)
-            last.set(last.get().at_least(end))
-        with f.loop(0, rows.stop - rows.start) as row:
+        for _, first in self._groups(rows):
+            last.set(last.get().at_least(end_of(first)))
+        with f.loop(0, choose(is_plain, 0, rows.stop - rows.start)) as row:
             self.greatest[row] = -math.inf
             (self.sums + row * self.lanes.width).store(constant(f.b, 0, self.dtype), self.lanes)
-        if self.product:
-            depth = Span(self.product.detail.nest[0], 0, self.depth)
-            copy_rectangle(point, self.product.args[0], rows, depth, self.q, self.q_pitch)
-        # An empty range of keys has one round too, which clears the results.
+        # An empty range of keys has one chunk too, which clears the results.
         with f.loop(0, last.get().at_least(1), self.chunk) as start:
             keys = Span(self.key, start, lesser(start + self.chunk, last.get()))
+            valued = keys._replace(stop=greater(lesser(keys.stop, written), start))
             k = None
             if self.product:
-                self._fetch(point, self.product.args[1], keys, depth)
-                k = panels.of(point, self.product.args[1], depth, keys, self.m, self.k_room)
-            self._fetch(point, self.values, keys, columns)
-            v = panels.of(point, self.values, keys, columns, self.m, self.v_room)
+                self._fetch(point, self.product.args[1], keys, self._depth)
+                k = panels.of(point, self.product.args[1], self._depth, keys, self.m, self.k_room)
+            self._fetch(point, self.values, valued, self._columns)
+            v = panels.of(point, self.values, valued, self._columns, self.m, self.v_room)
             for group, first in self._groups(rows):
-                count = lesser(keys.stop, self.ends[first]) - start
+                count = lesser(keys.stop, end_of(first)) - start
                 with when((count > 0) | start.eq(0)):
                     s = Rows(self.s, self.s_offsets)
                     if k:
                         q = Rows(self.q + first * self.q_pitch, self.q_offsets)
                         self._multiply(q, k, s, group, self.depth, count, 0)
                     self._score(point, group, Span(self.key, start, start + count))
-                    self._exponentiate(group, first, count, start)
+                    with either(is_plain) as (plain, online):
+                        with plain:
+                            self._normalize(group, first, count)
+                        with online:
+                            self._exponentiate(group, first, count, start)
                     o = Rows(self.o + first * self.o_pitch, self.o_offsets)
-                    self._multiply(s, v, o, group, count, self.columns, start)
-        self._finish(point, rows, columns)
+                    self._multiply(s, v, o, group, lesser(count, valued.stop - start), self.columns, start)
+
+    def _find_ends(self, point: Point, rows: Span, written: Val) -> Val:
+        """Note where each group's visible keys end. Says whether the rest can be left out: 0 times NaN is not 0."""
+        f, least = self.f, self.f.variable(self.key_count)
+        for group, first in self._groups(rows):
+            self.ends[first] = end = self._end(point, group)
+            least.set(least.get().at_most(end))
+        skips = f.variable(least.get() < self.key_count)
+        with when(skips.get()):
+            point, hidden = point.at(self.m, 0), Span(self.key, least.get(), self.key_count)
+            valued = hidden._replace(stop=greater(written, hidden.start))
+            skips.set(magnitude(point, self.values, valued, self._columns) < math.inf)
+            if self.product and self.softmax.largest_product < math.inf:
+                (q, k), depth = self.product.args, self._depth
+                largest = magnitude(point, q, rows, depth) * magnitude(point, k, hidden, depth) * self.depth
+                skips.set(skips.get() & (largest <= self.softmax.largest_product))
+        return skips.get()
+
+    def _has_only_low_scores(self, rows: Span) -> Val:
+        """Whether some row's visible scores are all so low that the keys which it left out might have weight."""
+        found = self.f.variable(self.f.value(False, BOOL))
+        for group, first in self._groups(rows):
+            with self.f.loop(0, choose(self.ends[first] < self.key_count, group.stop - group.start, 0)) as row:
+                found.set(found.get() | (self.greatest[first + row] < MASKED / 4))
+        return found.get()
+
+    def _is_finite(self, rows: Span) -> Val:
+        width = self.lanes.width
+        total = Variable(constant(self.f.b, 0, self.dtype, width))  # an overflow here only costs a round
+        with self.f.loop(0, rows.stop - rows.start) as row:
+            results = self.o + row * self.o_pitch
+            starts = range(0, self.columns, width)
+            parts = [(results + start).load(Lanes(width, min(self.columns - start, width))) for start in starts]
+            total.set(total.get() + sum(parts[1:], parts[0]))
+        return abs(total.get().across(operator.add)) < math.inf
 
     def _fetch(self, point: Point, operand: Term, keys: Span, along: Span) -> None:
         """A cache's keys and values come from memory, and packing reads them in an order that no prefetcher follows."""
@@ -147,11 +226,9 @@ class _Attention:
 
     def _end(self, point: Point, group: Span) -> Val:
         """Where the keys that matter to any of these rows end, in whole vectors."""
-        if not self.lengths:
-            return self.f.value(self.key_count)
         end = self.f.variable(0)
         for row in point.steps(*group, ()):
-            end.set(end.get().at_least(row.evaluate(self.lengths)[0]))
+            end.set(end.get().at_least(row.evaluate([self.lengths])[0]))
         return lesser(round_up(end.get(), self.lanes.width), self.key_count)
 
     def _multiply(self, a: Rows, b: Panels, c: Rows, group: Span, depth: Count, columns: Count, adds: Count) -> None:
@@ -175,7 +252,7 @@ class _Attention:
             for term in walk([self.scores]):
                 if term is self.product:
                     row.stand_ins[term] = lambda inner: place(inner).load(full(inner.lanes.width))
-                elif term.op == "div" and term.args[1].op == "literal" and term.dtype == self.dtype:
+                elif term.op == "div" and term.dtype == self.dtype and _has_reciprocal(term.args[1]):
                     row.stand_ins[term] = partial(by_reciprocal, term)
             greatest = Variable(constant(self.f.b, -math.inf, self.dtype, self.lanes.width))
             for inner in row.strips(plan, keys.start, keys.stop, [self.scores]):
@@ -207,14 +284,27 @@ class _Attention:
                 place = self.o + ((first + row) * self.o_pitch + column)
                 place.store(place.load(lanes) * shrink, lanes)
 
-    def _finish(self, point: Point, rows: Span, columns: Span) -> None:
+    def _total(self, row: Count) -> Val:
+        return (self.sums + row * self.lanes.width).load(self.lanes).across(operator.add)
+
+    def _normalize(self, group: Span, first: Count, count: Count) -> None:
+        """The scores as final weights. Which of them round to 0 matters, since an infinity times those is NaN."""
+        with self.f.loop(0, group.stop - group.start) as row:
+            greatest, total = self.greatest[first + row], self._total(first + row)
+            with self.f.loop(0, count, self.lanes.width) as key:
+                place = self.s + (row * self.s_pitch + key)
+                weights = cast(cast(exp(place.load(self.lanes) - greatest) / total, self.softmax.rounding), self.dtype)
+                place.store(select(weights.ne(weights), 0, weights) if self.softmax.zeroes_nan else weights, self.lanes)
+
+    def _finish(self, point: Point, rows: Span, is_plain: Val) -> None:
         with self.f.loop(0, rows.stop - rows.start) as row:
-            total = (self.sums + row * self.lanes.width).load(self.lanes).across(operator.add)
-            is_kept = (total > 0) | (self.f.value(self.key_count).ne(0) & (self.term.detail.combine == "softmax"))
+            total = self._total(row)
+            one, keeps_nan = total.like(1), self.f.value(self.key_count).ne(0) & (not self.softmax.zeroes_nan)
+            scale = select(total > 0, select(is_plain, one, 1 / total), select(keeps_nan, math.nan, one))
             with self.f.loop(0, self.columns, self.lanes.width) as column:
                 place = self.o + (row * self.o_pitch + column)
-                place.store(select(is_kept, place.load(self.lanes) * (1 / total), 0), self.lanes)
-        cube.epilogue(point, self.kernel, self.term, rows, columns, self.o, self.o_pitch)
+                place.store(place.load(self.lanes) * scale, self.lanes)
+        cube.epilogue(point, self.kernel, self.term, rows, self._columns, self.o, self.o_pitch)
 
 
 def emit(frame: Frame, kernel: Kernel, tiles: str) -> None:

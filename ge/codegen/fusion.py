@@ -13,7 +13,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ge.codegen import segments
 from ge.codegen.elements import (
@@ -27,11 +27,11 @@ from ge.codegen.elements import (
     source_of,
 )
 from ge.codegen.groups import Element, Group, Order, Output, Read, Step, fold
-from ge.codegen.loops import Address, Kernel, nominal, variables, volume
+from ge.codegen.loops import Address, Kernel, extent, nominal, variables, volume
 from ge.codegen.reductions import starves_threads
 from ge.codegen.survey import ALWAYS_STORED, CHECKS, PRODUCTS, anchors, footprints, pinned, recomputation_costs
 from ge.graph import dims, index_maps
-from ge.graph.dims import Dim, Shape, Symbol
+from ge.graph.dims import Dim, Shape
 from ge.graph.dtypes import BYTES
 from ge.graph.index_maps import LOOKUP
 from ge.graph.ir import Graph, Node, Value
@@ -111,7 +111,7 @@ class _Fuser:
     def _need(self, value: Value, reader: Order) -> None:
         self.first_read[value] = min(reader, self.first_read.get(value, reader))
 
-    def _want(self, group: Group, *elements: Element | Read | Symbol) -> None:
+    def _want(self, group: Group, *elements: Element | Read | Dim) -> None:
         for element in elements:
             if isinstance(element, Element):
                 self.wanted[element.value][group, element.at] = None
@@ -282,17 +282,19 @@ class _Fuser:
 
     def _attention(self, group: Group, element: Element) -> Step:
         node = element.value.node
-        scores, values, *lengths = node.inputs
+        scores, values, lengths, written = cast(tuple[Value, ...], node.operands)
         *batch, row, position = element.at
         key, (column,) = group.variable(scores.type.shape[-1]), variables(position)
         group.has_product, group.scored_dtype = True, scores.type.dtype
         group.key_loops = (*(variable for variable in group.loops if variable != column), key)
         value = regular(self._reads(Element(values, (*batch, key, position)), True), variables(key, column))
-        counts = (self._reads(Element(item, (*batch, row)))[-1] for item in lengths)
-        combine = "softmax_or_zero" if node.attrs["zeroes_nan"] else "softmax"
-        return Step(
-            element, "attend", (Element(scores, (*batch, row, key)), value, column, *counts), fold(combine, (key,))
+        # A count that is left out is that of all the keys.
+        counts = (
+            self._reads(Element(count, at))[-1] if count else extent(key)
+            for count, at in ((lengths, (*batch, row)), (written, tuple(batch)))
         )
+        operands = (Element(scores, (*batch, row, key)), value, column, *counts)
+        return Step(element, "attend", operands, fold(node.attrs["softmax"], (key,)))
 
     def _reads(self, element: Element, may_scale: bool = False) -> list[Read]:
         """The ways to load `element`: from its own value, and from each that lies behind views, casts and scalings."""

@@ -49,7 +49,7 @@ class Step(NamedTuple):
 
     element: Element
     op: str
-    operands: tuple[Element | Read | Symbol, ...]
+    operands: tuple[Element | Read | Dim, ...]
     detail: Any = None
 
 
@@ -145,8 +145,8 @@ class Group:
         terms = Terms()
         computed: dict[Element, Term] = {}
 
-        def term(source: Element | Read | Symbol, lookups: Sequence[Term] = ()) -> Term:
-            if isinstance(source, Symbol):
+        def term(source: Element | Read | Dim, lookups: Sequence[Term] = ()) -> Term:
+            if not isinstance(source, Element | Read):
                 return terms.make("index", I64, (), source)
             value = source.value
             if isinstance(source, Element):
@@ -186,5 +186,5 @@ def _loops(index: Shape) -> Nest:
     return tuple(position for position in index if isinstance(position, Symbol))
 
 
-def fold(combine: str, index: Shape) -> Fold:
+def fold(combine: Any, index: Shape) -> Fold:
     return Fold(combine, _loops(index))

@@ -34,7 +34,7 @@ class Address(NamedTuple):
 class Fold(NamedTuple):
     """How the terms over a nest are combined."""
 
-    combine: str
+    combine: Any  # the name of a primitive, or for attention, a `Softmax`
     nest: Nest
 
 
@@ -44,8 +44,8 @@ class Term:
 
     literal (its bytes), index (a dim), load (an Address), check (low and high dims), reduce (a Fold), dot (a Fold
     of the product of two terms, for the cube; see `byte_products` for a third), running (a Fold up to the present
-    point), argsort (a Fold), attend (a Fold over keys, of a score, a value, the index of its column, and perhaps how
-    many keys count).
+    point), argsort (a Fold), attend (a Fold over keys, of a score, a value, the index of its column, and how many
+    keys are visible and written).
     """
 
     op: str

@@ -11,10 +11,10 @@ from ge.graph.index_maps import AXIS
 from ge.graph.ir import Graph, Node
 from ge.ops import primitives as p
 from ge.ops.tensor import Tensor
-from ge.passes.attention import products_under
 from ge.passes.builtin import simplify
 from ge.passes.engine import Match, rule
 from ge.passes.folding import is_constant
+from ge.passes.masks import products_under
 from ge.passes.matching import Pattern
 
 _CHUNK_ELEMENTS = 1 << 15

@@ -1,14 +1,17 @@
-"""Copying a rectangle of a term's values into scratch memory, transposing in registers where that reads better."""
+"""Rectangles of a term's values: copying one into scratch memory, transposed in registers if need be, or sizing it."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from ge.codegen.frame import Count, lesser
+from ge.codegen.function import Variable
 from ge.codegen.lanes import Body, Vectorized, lane_stride
 from ge.codegen.loops import Term, walk
 from ge.codegen.point import Point
-from ge.codegen.values import Ptr, Val, full
+from ge.codegen.values import Ptr, Val, constant, full, select
 from ge.graph.dims import Symbol
 
 TILE = 8  # the destination must have room for rows and columns up to a multiple of this, or of a vector
@@ -57,3 +60,15 @@ def copy_rectangle(point: Point, term: Term, rows: Span, columns: Span, destinat
             sources = (strip.at(columns.variable, lesser(column + k, columns.stop - 1)) for k in range(size))
             for k, x in enumerate(_transposed([source.evaluate([term])[0].splat(size) for source in sources])):
                 place(strip.indices[rows.variable.name] + k, column).store(x, full(size))
+
+
+def magnitude(point: Point, term: Term, rows: Span, columns: Span) -> Val:
+    """The greatest magnitude in a rectangle of float32 or float64 values, or NaN if there is one."""
+    if not runs_along(term, columns.variable) and runs_along(term, rows.variable):
+        rows, columns = columns, rows
+    lanes, bits = point.frame.target.lanes(term.dtype), np.dtype(f"i{term.dtype.itemsize}")
+    greatest = Variable(constant(point.frame.f.b, 0, bits, lanes))
+    for inner in point.sweep([rows, columns], Vectorized(columns.variable, lanes, lanes), [term]):
+        x = abs(inner.evaluate([term])[0]).splat(lanes).view(bits)  # as integers, NaN is above all
+        greatest.set(greatest.get().at_least(x if inner.lanes.is_full else select(inner.lanes.mask(x.b), x, 0)))
+    return greatest.get().across(Val.at_least).view(term.dtype)

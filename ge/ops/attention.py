@@ -106,7 +106,11 @@ def ScaledDotProductAttention(
     sees_first_key = bias is None and mask is None and key_lengths is None and left_window is None
     if not sees_first_key or not (right_window is None or _is_at_least(start, -right_window)):
         weights = p.select(p.ne(weights, weights), 0, weights)
-    result = p.matmul(weights, shared(value))
+    values = shared(value)
+    if key_lengths is not None:  # the rest of a cache may hold anything
+        is_written = p.lt(_positions(values.dims, AXIS[3]), _for_each_sample("key_lengths", key_lengths, values.dims))
+        values = p.select(is_written, values, 0)
+    result = p.matmul(weights, values)
     return p.astype(views.reshaped(result, (batch, heads, rows, value.dims[3])), query.dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -12,11 +13,13 @@ from typing import NamedTuple
 from ge.errors import ArgumentError, ShapeError
 from ge.graph import dims
 from ge.graph.dims import Dim
-from ge.graph.dtypes import FLOATS, I64
+from ge.graph.dtypes import F64, FLOATS
 from ge.graph.index_maps import AXIS
-from ge.ops import checks, guards, views
+from ge.ops import checks, fallback, guards, views
 from ge.ops import primitives as p
 from ge.ops.matrix import as_factor
+from ge.ops.operands import as_tensor
+from ge.ops.precision import is_computed
 from ge.ops.reduction import combined
 from ge.ops.registry import op
 from ge.ops.tensor import Tensor
@@ -129,6 +132,41 @@ def _cheapest_pair(terms: Sequence[_Term], sizes: Mapping[str, Dim]) -> tuple[in
     return min(itertools.combinations(range(len(terms)), 2), key=cost)
 
 
+def _contracted(terms: Sequence[_Term], output: Labels, sizes: Mapping[str, Dim]) -> Tensor:
+    """Each axis is summed as soon as no other term needs it."""
+
+    def needed_beyond(*positions: int) -> set[str]:
+        return set(output).union(*(term.labels for position, term in enumerate(terms) if position not in positions))
+
+    terms = [_sum_out(term, needed_beyond(position)) for position, term in enumerate(terms)]
+    while len(terms) > 1:
+        first, second = _cheapest_pair(terms, sizes)
+        terms[first] = _contract(terms[first], terms[second], needed_beyond(first, second), sizes)
+        del terms[second]
+    return _arranged(terms[0], output, sizes)
+
+
+def _as_if_multiplied_first(terms: Sequence[_Term], output: Labels, sizes: Mapping[str, Dim]) -> Tensor:
+    """inf * (2 - 1) is infinite, but inf * 2 - inf * 1 is NaN: the products that are not finite must all have one sign.
+
+    They are counted, by four contractions side by side, since forming them all could take exponentially longer.
+    """
+
+    def measures(term: _Term) -> _Term:
+        x = p.astype(term.tensor, F64)
+        is_finite = p.lt(p.abs(x), math.inf)
+        sign = p.sub(p.astype(p.lt(0, x), F64), p.astype(p.lt(x, 0), F64))
+        parts = [p.select(is_finite, x, 0), p.astype(is_finite, F64), sign, p.select(is_finite, sign, 0)]
+        return _Term(p.concat([views.insert_axes(part, [0]) for part in parts], axis=0), ("#", *term.labels))
+
+    sums = _contracted(list(map(measures, terms)), ("#", *output), {**sizes, "#": 4})
+    total, finite, signs, finite_signs = (views.pick(sums, [0], k) for k in range(4))
+    count = functools.reduce(p.mul, (as_tensor(sizes[label], F64) for label in sizes if label not in output))
+    others, balance = p.sub(count, finite), p.sub(signs, finite_signs)
+    unbounded = p.select(p.eq(p.abs(balance), others), p.mul(balance, math.inf), math.nan)
+    return p.astype(p.select(p.eq(others, 0), total, unbounded), terms[0].tensor.dtype)
+
+
 @op()
 def Einsum(x: list[Tensor], *, equation: str, N: int | None = None) -> Tensor:
     """The sum of products of the tensors `x` that `equation` describes, as in NumPy's `einsum`.
@@ -139,19 +177,15 @@ def Einsum(x: list[Tensor], *, equation: str, N: int | None = None) -> Tensor:
     inputs, output = _parse(equation, [operand.ndim for operand in x])
     sizes = _label_sizes(x, inputs)
     terms = [_diagonal(as_factor(operand), labels, sizes) for operand, labels in zip(x, inputs, strict=True)]
-
-    def needed_beyond(*positions: int) -> set[str]:
-        return set(output).union(*(term.labels for position, term in enumerate(terms) if position not in positions))
-
+    result = _contracted(terms, output, sizes)
     kept_to_the_end = set(sizes).intersection(*(term.labels for term in terms)).union(output)
     summed_early = dims.product(size for label, size in sizes.items() if label not in kept_to_the_end)
-    terms = [_sum_out(term, needed_beyond(position)) for position, term in enumerate(terms)]
-    while len(terms) > 1:
-        first, second = _cheapest_pair(terms, sizes)
-        terms[first] = _contract(terms[first], terms[second], needed_beyond(first, second), sizes)
-        del terms[second]
-    result = p.astype(_arranged(terms[0], output, sizes), x[0].dtype)
-    if result.dtype not in FLOATS or dims.is_nonnegative(summed_early - 1):
-        return result
-    # An empty sum is zero, even where a later factor is NaN or infinite.
-    return p.select(p.lt(0, p.iota(shape=(), value=summed_early, dtype=I64)), result, 0)
+    if result.dtype in FLOATS and summed_early != 1 and is_computed(result):
+
+        def again(y: Tensor, *operands: Tensor) -> Tensor:
+            inner = list(map(_Term, operands, (term.labels for term in terms)))
+            return p.select(p.lt(p.abs(y), math.inf), y, _as_if_multiplied_first(inner, output, sizes))
+
+        operands = (term.tensor for term in terms)
+        result = fallback.choose(fallback.is_within(result), lambda y, *_: y, again, result, *operands)
+    return p.astype(result, x[0].dtype)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from ge.errors import ArgumentError, ShapeError
 from ge.graph import dims
-from ge.graph.dtypes import FLOATS
+from ge.graph.dtypes import F64, FLOATS
 from ge.graph.index_maps import AXIS
 from ge.ops import checks, guards, views
 from ge.ops import primitives as p
 from ge.ops.mathematics import Rsqrt, scaled
 from ge.ops.operands import Ints, as_tensor
 from ge.ops.padding import pad_with
-from ge.ops.precision import in_float32, widen
+from ge.ops.precision import in_float32, is_computed, widen
 from ge.ops.reduction import averaged, combined
 from ge.ops.registry import op
 from ge.ops.tensor import Tensor
@@ -27,10 +27,20 @@ class _Standardized(NamedTuple):
     rstd: Tensor
 
 
+def _centered(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """`x` less its mean, and that mean. Its rounding error goes too, which far from zero can exceed the deviation."""
+    wide = averaged(p.astype(x, F64) if is_computed(x) else x, axes)
+    mean = p.astype(wide, x.dtype)
+    centered = p.sub(x, views.spread(mean, x.dims, axes))
+    if not is_computed(x):
+        return centered, mean
+    error = averaged(centered, axes) if x.dtype == F64 else p.astype(p.sub(wide, p.astype(mean, F64)), x.dtype)
+    return p.sub(centered, views.spread(error, x.dims, axes)), mean
+
+
 def _standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> _Standardized:
     """`x` with mean 0 and variance 1 over `axes`, and its statistics, which lack those axes."""
-    mean = averaged(x, axes)
-    centered = p.sub(x, views.spread(mean, x.dims, axes))
+    centered, mean = _centered(x, axes)
     variance = averaged(p.mul(centered, centered), axes)
     rstd = Rsqrt(p.add(variance, epsilon))
     return _Standardized(p.mul(centered, views.spread(rstd, x.dims, axes)), mean, variance, rstd)

@@ -15,6 +15,11 @@ def widen(x: Tensor) -> Tensor:
     return p.astype(x, dtypes.widened(x.dtype))
 
 
+def is_computed(x: Tensor) -> bool:
+    """Whether the values of `x` matter. An op's type and its estimate come from its simplest form."""
+    return x.scope.root.will_run or x.value.known is not None
+
+
 def in_float32(body: Callable[..., Any]) -> Callable[..., Any]:
     """Run `body` on widened operands, and give its results the dtype of the first operand."""
 

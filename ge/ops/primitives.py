@@ -11,6 +11,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -414,13 +415,34 @@ def matmul(a: Tensor, b: Tensor) -> TensorType:
 MAX_HEAD_SIZE = 512  # of the depth and the columns of `attend`'s products, whose operands wait in scratch memory
 
 
-def _attend(scores: Array, values: Array, lengths: Sequence[Array], *, zeroes_nan: bool) -> Array:
+@dataclass(frozen=True)
+class Softmax:
+    """How `attend` makes its weights, and what lets it leave out the keys that a mask hides."""
+
+    rounding: DType  # the narrowest dtype that the weights pass through
+    zeroes_nan: bool
+    # A hidden key's score is below MASKED / 2 if its product has at most this magnitude. Infinite: whatever it is.
+    largest_product: float
+
+
+MASKED = -1e30  # a score with this added, or put in its place, has no weight beside an ordinary one
+
+
+def _attend(scores: Array, values: Array, lengths: Array | None, written: Array | None, *, softmax: Softmax) -> Array:
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
     weights /= weights.sum(-1, keepdims=True)
-    return (np.where(np.isnan(weights), 0, weights) if zeroes_nan else weights) @ values
+    weights = np.where(np.isnan(weights), 0, weights) if softmax.zeroes_nan else weights
+    if written is not None:
+        values = np.where(np.arange(values.shape[-2])[:, None] < written[..., None, None], values, 0)
+    return weights.astype(softmax.rounding).astype(values.dtype) @ values
 
 
 @primitive(_attend, FLOATS)
-def attend(scores: Tensor, values: Tensor, lengths: list[Index], *, zeroes_nan: bool) -> TensorType:
-    """softmax(scores) @ values. `lengths` may give, for each row, a number of keys beyond which none has any weight."""
+def attend(
+    scores: Tensor, values: Tensor, lengths: Index | None = None, written: Index | None = None, *, softmax: Softmax
+) -> TensorType:
+    """softmax(scores) @ values, with zeros in place of all but the first `written` values of each matrix.
+
+    `lengths` gives, for each row, a number of keys beyond which all are hidden.
+    """
     return TensorType(scores.dtype, (*scores.dims[:-1], values.dims[-1]))

@@ -11,7 +11,7 @@ from ge.graph.index_maps import AXIS
 from ge.ops import checks, guards, views
 from ge.ops import primitives as p
 from ge.ops.operands import Int, Ints
-from ge.ops.precision import in_float32, widen
+from ge.ops.precision import in_float32, is_computed, widen
 from ge.ops.registry import op
 from ge.ops.tensor import Tensor
 
@@ -44,11 +44,18 @@ def ReduceSumD(x: Tensor, *, axes: Sequence[int], keep_dims: bool = False) -> Te
     return _reduce(x, axes, "add", keep_dims)
 
 
+def _is_power(x: Tensor) -> bool:
+    node = x.value.node
+    return node.type == "pow" or (node.type == "mul" and node.inputs[0] is node.inputs[1])
+
+
 @in_float32
 def _mean(x: Tensor, axes: Sequence[Dim], keep_dims: bool) -> Tensor:
     normalized = guards.normalize_axes(axes, x.ndim)
     if x.dtype in FLOATS:
-        mean = averaged(x, normalized)
+        # One that keeps its axes is usually subtracted next, and must then leave nothing of equal values.
+        is_centre = keep_dims and is_computed(x) and not _is_power(x)
+        mean = p.astype(averaged(p.astype(x, dtypes.F64) if is_centre else x, normalized), x.dtype)
     else:
         total = combined(p.astype(x, dtypes.I64 if x.dtype in dtypes.SIGNED else dtypes.U64), normalized, "add")
         mean = p.truncdiv(total, dims.product(x.dims[axis] for axis in normalized))

@@ -33,6 +33,7 @@ class Scope:
     """A graph under construction. A subgraph's scope has a parent, whose values it can capture."""
 
     stays_open = False  # whether its tensors may be used while it is not active, as a GraphBuilder's are
+    will_run = False  # whether its primitives are for running, rather than for a type, an estimate or an analysis
     is_untyped = False  # whether it records a pattern or a replacement graph, as `untyped` describes
 
     def __init__(self, mode: Mode, parent: Scope | None = None, hints: Mapping[str, int] | None = None) -> None:

@@ -5,15 +5,12 @@ What the scores are made of is no concern here. Fusion computes them inside the 
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator
-
 from ge.graph import dims, index_maps
-from ge.graph.dtypes import F32, F64, FLOATS, I64, widened
-from ge.graph.index_maps import AXIS
-from ge.graph.ir import Graph, Node, Value
+from ge.graph.dtypes import F16, F32, F64, FLOATS
+from ge.graph.ir import Graph, Value
 from ge.ops import primitives as p
 from ge.ops.tensor import Tensor
+from ge.passes import masks
 from ge.passes.builtin import simplify
 from ge.passes.engine import Match, rule, scalar_constant
 from ge.passes.folding import is_constant
@@ -21,8 +18,6 @@ from ge.passes.matching import Pattern
 
 NAME = "AttentionFusionPass"
 
-_MASKED = -1e30  # a score with this added, or put in its place, has no weight
-_MAX_NODES = 32  # between the first product and the softmax
 _FEW_KEYS = 8  # with no more, a register tile is mostly padding
 
 
@@ -49,61 +44,9 @@ def _softmax_operand(match: Match, weights: Value) -> Value | None:
     return None if match.is_shared(shifted) or match.is_shared(sums) else shifted.node.inputs[0]
 
 
-def products_under(scores: Value) -> list[Node]:
-    """The products whose elements become those of `scores`, one for one."""
-    found, pending = {scores: None}, [scores]
-    while pending and len(found) < _MAX_NODES:
-        node = pending.pop().node
-        if node.type in ("view", "reshape") or p.is_elementwise(node.type):
-            pending += (fresh := [x for x in node.inputs if x not in found and x.type.size == scores.type.size])
-            found.update(dict.fromkeys(fresh))
-    return [value.node for value in found if value.node.type == "matmul"]
-
-
-def _masks(scores: Value) -> Iterator[tuple[Value, str]]:
-    """What the last steps mask the scores with: a term that is added, or a condition that keeps or hides them."""
-    while True:
-        node = scores.node
-        onward = [x for x in node.inputs if x.type.shape and products_under(x)]
-        if len(onward) != 1 or node.type not in ("add", "select", "cast"):
-            return
-        (scores,) = onward
-        if node.type == "add":
-            yield next(x for x in node.inputs if x is not scores), "added"
-        elif node.type == "select":
-            condition, kept, otherwise = node.inputs
-            filler = scalar_constant(otherwise if scores is kept else kept)
-            if scores is condition or filler is None or not float(filler) <= _MASKED:
-                return
-            yield condition, "keeps" if scores is kept else "hides"
-
-
-def _lengths(match: Match, scores: Value) -> Tensor | None:
-    """For each row, the number of keys up to its last that is not masked. Layers that share a mask share this too."""
-    shape = scores.type.shape
-    masks = [(value, role) for value, role in _masks(scores) if value.type.shape]
-    if not masks:
-        return None
-    indices = [v.node.attrs["index"] if v.node.type == "view" else index_maps.identity(shape) for v, _ in masks]
-    varying = dims.symbols(*(entry for index in indices for entry in index)) | {AXIS[len(shape) - 1]}
-    small = tuple(size if axis in varying else 1 for axis, size in zip(AXIS, shape, strict=False))
-
-    def hidden(value: Value, role: str) -> Tensor:
-        x = p.remap(Tensor(match.scope, value), small, index_maps.identity(small))
-        return (
-            p.le(p.astype(x, widened(x.dtype)), _MASKED) if role == "added" else p.invert(x) if role == "keeps" else x
-        )
-
-    counts = p.iota(shape=small, value=AXIS[len(shape) - 1] + 1, dtype=I64)
-    counts = functools.reduce(lambda rest, mask: p.select(hidden(*mask), 0, rest), masks, counts)
-    last = p.reduce(counts, axes=(len(shape) - 1,), combine="max")
-    # Where all are masked, none outweighs the others.
-    return p.broadcast(p.select(p.lt(0, last), last, p.iota(shape=small[:-1], value=shape[-1], dtype=I64)), shape[:-1])
-
-
 @rule(Pattern("matmul", "weights", "values"))
 def fuse_attention(match: Match, weights: Tensor, values: Tensor) -> Tensor | None:
-    (*_, keys, columns), probabilities, zeroes_nan = values.dims, weights.value, False
+    (*_, keys, columns), probabilities, zeroes_nan, rounding = values.dims, weights.value, False, values.dtype
     is_fit = isinstance(columns, int) and 1 < columns <= p.MAX_HEAD_SIZE and not dims.is_nonnegative(_FEW_KEYS - keys)
     if not is_fit or values.dtype not in (F32, F64) or is_constant(values.value) or match.is_shared(probabilities):
         return None
@@ -116,11 +59,14 @@ def fuse_attention(match: Match, weights: Tensor, values: Tensor) -> Tensor | No
         if inner.type.dtype not in FLOATS or match.uses[inner] > (3 if test else 1):
             return None
         probabilities, zeroes_nan = inner, zeroes_nan or bool(test)
+        rounding = min(rounding, inner.type.dtype, key=lambda dtype: (dtype != F16, dtype.itemsize))
     scores = _softmax_operand(match, probabilities)
-    if scores is None or scores.type.dtype != values.dtype or not products_under(scores):
+    if scores is None or scores.type.dtype != values.dtype or not masks.products_under(scores):
         return None
-    lengths = _lengths(match, scores)
-    return p.attend(Tensor(match.scope, scores), values, [] if lengths is None else [lengths], zeroes_nan=zeroes_nan)
+    lengths, largest_product = masks.visible_lengths(Tensor(match.scope, scores))
+    values, written = masks.written_part(values)
+    softmax = p.Softmax(rounding, zeroes_nan, largest_product)
+    return p.attend(Tensor(match.scope, scores), values, lengths, written, softmax=softmax)
 
 
 def apply(graph: Graph) -> Graph:

@@ -1,11 +1,12 @@
 """Lowering with the forms of a convolution that only help the host, and so never show in a model's graph.
 
-Each rounds differently, or lets an infinity or a NaN spread further, so it has a name and can be off.
+Each rounds differently, so it has a name and can be off.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from ge.graph.dtypes import F32
 from ge.graph.ir import Graph
 from ge.ops import primitives as p
 from ge.ops.convolution import Conv2D
+from ge.ops.fallback import choose, is_within
 from ge.ops.interpreter import rebuild
 from ge.ops.operands import as_tensor
+from ge.ops.padding import pad_with
 from ge.ops.scope import Mode, Scope
 from ge.ops.tensor import Tensor
-from ge.ops.windows import from_channels_last, to_channels_last
+from ge.ops.windows import from_channels_last, spatial, to_channels_last
 from ge.options.switches import PassSwitches
 from ge.passes import winograd
 
@@ -34,7 +37,25 @@ def _merged(weights: np.ndarray, groups: int, count: int) -> np.ndarray:
     return spread.reshape(*taps, count * inputs, outputs)
 
 
+def _with_merged_groups(
+    x: Tensor, weights: np.ndarray, bias: Tensor | None, count: int, *, groups: int, data_format: str, **attrs: Any
+) -> Tensor:
+    """The zeros would spread a NaN or an infinity to the other groups, so an image that has one is not merged."""
+    x, pads = to_channels_last(x, data_format), attrs["pads"]
+    steps = {name: (1, *spatial(name, attrs[name], 4, data_format), 1) for name in ("strides", "dilations")}
+    is_finite = is_within(x)
+    for k in (1, 0):  # outside the branches, so that the producer writes straight into the padded image
+        x = pad_with(x, 1 + k, *pads[2 * k : 2 * k + 2], as_tensor(0, F32))
+
+    def convolve(filter: np.ndarray, groups: int, padded: Tensor) -> Tensor:
+        return Conv2D.function(padded, as_tensor(filter), bias, pads=[0] * 4, groups=groups, **steps)
+
+    merged = partial(convolve, _merged(weights, groups, count), groups // count)
+    return from_channels_last(choose(is_finite, merged, partial(convolve, weights, groups), x), data_format)
+
+
 class _Lowering(Scope):
+    will_run = True
     switches: PassSwitches
     lanes: int
 
@@ -59,11 +80,9 @@ class _Lowering(Scope):
         # Groups with few outputs would leave most lanes idle. A depthwise convolution fills them in its own way.
         fitting = range(1, self.lanes * groups // weights.shape[3] + 1)
         count = max((count for count in fitting if groups % count == 0), default=1)
-        if count > 1 and weights.shape[2] > 1 and self.switches.enables(GROUP_MERGING):
-            merged = _merged(weights, groups, count)
-            filter = as_tensor(merged if data_format == "NHWC" else merged.transpose(3, 2, 0, 1))
-            attrs["groups"] = groups // count
-        return Conv2D.function(x, filter, bias, *rest, **attrs)
+        if count == 1 or weights.shape[2] == 1 or not self.switches.enables(GROUP_MERGING):
+            return Conv2D.function(x, filter, bias, *rest, **attrs)
+        return _with_merged_groups(x, weights, bias, count, **attrs)
 
 
 def lower(graph: Graph, switches: PassSwitches, target: Target) -> Graph:

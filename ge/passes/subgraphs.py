@@ -1,15 +1,17 @@
-"""Moving constants into the loops and branches that use them, where they can be folded and packed."""
+"""Moving work into loops and branches: constants, to be folded and packed there, and what can then be fused."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ge.graph.ir import Graph, Value
+from ge.graph.ir import Graph, Node, Value
 from ge.ops import control
+from ge.ops import primitives as p
+from ge.ops.assertions import asserts
 from ge.ops.interpreter import call
 from ge.ops.operands import OPS, as_tensor
 from ge.ops.tensor import Tensor
-from ge.passes.engine import Match, rule
+from ge.passes.engine import Match, rewrite, rule
 from ge.passes.folding import is_constant
 from ge.passes.matching import Pattern
 
@@ -45,4 +47,37 @@ def sink_constants(match: Match) -> Sequence[Tensor] | None:
     return control.case(match.inputs[0], kept, branches=tuple(map(with_constants, node.attrs["branches"])))
 
 
+def _branching_under(node: Node) -> Value | None:
+    """The only operand that is not a constant, if it is the only result of a branching."""
+    result, *others = [value for value in node.inputs if not is_constant(value)] or node.inputs
+    return result if not others and result.node.type == "case" and len(result.node.outputs) == 1 else None
+
+
+@rule()
+def sink_elementwise(match: Match) -> Tensor | None:
+    """An op of a branching's only result and of constants, such as a bias or a clamp, goes into each branch."""
+    node, primitive = match.node, OPS.get(match.node.type)
+    if not isinstance(primitive, p.Elementwise) or not (result := _branching_under(node)):
+        return None
+    if match.is_shared(result) or asserts(case := result.node):
+        return None
+
+    def extended(graph: Graph) -> Callable[..., Tensor]:
+        def apply(*inputs: Tensor) -> Tensor:
+            (y,) = call(graph, *inputs, sizes={})
+            return primitive(*(y if value is result else _made_again(value) for value in node.inputs), **node.attrs)
+
+        return apply
+
+    index, *inputs = (Tensor(match.scope, value) for value in case.inputs)
+    return control.case(index, inputs, branches=tuple(map(extended, case.attrs["branches"])))[0]
+
+
 RULES = (sink_constants,)
+
+
+def sink_into_branches(graph: Graph) -> Graph:
+    """A sweep of its own over a simplified graph, since it needs exact counts of each value's uses."""
+    users = (node for node in graph.walk() if p.is_elementwise(node.type))
+    has_work = any(_branching_under(node) for node in users)
+    return rewrite(graph, [sink_elementwise]) if has_work else graph

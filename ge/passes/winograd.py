@@ -14,6 +14,8 @@ from ge.graph.dtypes import F32
 from ge.graph.index_maps import AXIS
 from ge.ops import primitives as p
 from ge.ops import views
+from ge.ops.convolution import Conv2D
+from ge.ops.fallback import choose, is_within
 from ge.ops.operands import as_tensor
 from ge.ops.padding import pad_with
 from ge.ops.tensor import Tensor
@@ -56,6 +58,7 @@ class _Form(NamedTuple):
     results: Callable[[Line], Line]
     points: tuple[int, ...]  # at which the filter is evaluated as a polynomial, before infinity
     denominators: tuple[int, ...]  # of Lagrange's interpolation
+    growth: int  # the most by which the two transforms together magnify
 
     @property
     def filter_transform(self) -> np.ndarray:
@@ -69,8 +72,11 @@ _FORMS = {  # by the side of a tile of results
         lambda m: (p.add(p.add(m[0], m[1]), m[2]), p.add(p.sub(m[1], m[2]), m[3])),
         points=(0, 1, -1),
         denominators=(1, 2, 2),
+        growth=2 * 3,
     ),
-    4: _Form(_inputs_for_four, _four_results, points=(0, 1, -1, 2, -2), denominators=(4, -6, -6, 24, 24)),
+    4: _Form(
+        _inputs_for_four, _four_results, points=(0, 1, -1, 2, -2), denominators=(4, -6, -6, 24, 24), growth=10 * 19
+    ),
 }
 
 
@@ -83,24 +89,52 @@ def _lengths(x: Tensor, pads: Sequence[Dim]) -> list[Dim]:
     return [Window(3, 1, 1, *pads[2 * k : 2 * k + 2]).positions(x.dims[1 + k]) for k in range(2)]
 
 
-def _in_tiles(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) -> Tensor:
+def _products(padded: Tensor, matrices: np.ndarray, tile: int) -> Tensor:
+    """[point of a tile, tile, output], with a spare tile where that helps the caches."""
     form, span = _FORMS[tile], tile + 2
+    tiles = slide(padded, [Window(span, tile, 1, 0, 0)] * 2, 0)
+    inputs = _both_ways(form.inputs, span, lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
+    count, channels = dims.product(tiles.dims[:3]), padded.dims[-1]
+    planes = [views.reshaped(item, (1, count, channels)) for row in inputs for item in row]
+    if _spare_tiles(count, matrices):
+        planes = [pad_with(plane, 1, 0, 1, as_tensor(0, F32)) for plane in planes]
+    return p.matmul(p.concat(planes, axis=0), matrices)
+
+
+def _spare_tiles(count: Dim, matrices: np.ndarray) -> int:
+    return int(dims.mod(count * min(matrices.shape[1:]), _ALIASING_ELEMENTS) == 0)
+
+
+def _in_tiles(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) -> Tensor:
+    """The transforms mix a tile's pixels, and magnify them. So an image that has a NaN, an infinity or a number that
+    could overflow is convolved directly, into the place of the products, from which the results are then just taken.
+    """
+    form, span, outputs = _FORMS[tile], tile + 2, weights.shape[-1]
     matrices = np.tensordot(np.kron(*[form.filter_transform] * 2), weights.reshape(9, *weights.shape[2:]), 1)
+    gain = form.growth**2 * max(np.abs(matrices).sum(axis=1).max(), 1)
+    is_safe = is_within(x, float(np.finfo(F32).max) / (2 * gain))
     lengths = _lengths(x, pads)
     counts = [dims.ceildiv(length, tile) for length in lengths]
-    windows = [Window(span, tile, 1, pads[2 * k], pads[2 * k + 1] + counts[k] * tile - lengths[k]) for k in range(2)]
-    tiles, places = slide(x, windows, 0), (x.dims[0], *counts)
-    inputs = _both_ways(form.inputs, span, lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
-    count, channels = dims.product(places), x.dims[-1]
-    planes = [views.reshaped(item, (1, count, channels)) for row in inputs for item in row]
-    if dims.mod(count * min(weights.shape[2:]), _ALIASING_ELEMENTS) == 0:
-        planes = [pad_with(plane, 1, 0, 1, as_tensor(0, F32)) for plane in planes]
-    products = p.matmul(p.concat(planes, axis=0), matrices.astype(F32))
-    index = (AXIS[0], dims.flatten(AXIS[1:4], places), AXIS[4])
-    products = p.remap(products, (span**2, *places, weights.shape[-1]), index)
-    results = _both_ways(form.results, span, lambda i, j: views.pick(products, [0], i * span + j))
+    places = (x.dims[0], *counts)
+    count = dims.product(places)
+    for k in (1, 0):
+        x = pad_with(x, 1 + k, pads[2 * k], pads[2 * k + 1] + counts[k] * tile - lengths[k], as_tensor(0, F32))
+
+    def directly(padded: Tensor) -> Tensor:
+        y = Conv2D.function(padded, as_tensor(weights), strides=[1] * 4, pads=[0] * 4)
+        point, (image, row, column) = AXIS[0] % tile**2, dims.unflatten(dims.minimum(AXIS[1], count - 1), places)
+        index = (image, row * tile + point // tile, column * tile + point % tile, AXIS[2])
+        return p.remap(y, (span**2, count + _spare_tiles(count, matrices), outputs), index)
+
+    products = choose(is_safe, lambda padded: _products(padded, matrices.astype(F32), tile), directly, x)
+    products = p.remap(products, (span**2, *places, outputs), (AXIS[0], dims.flatten(AXIS[1:4], places), AXIS[4]))
+    planes = [views.pick(products, [0], point) for point in range(span**2)]
+    results = [
+        [p.select(is_safe, item, planes[i * tile + j]) for j, item in enumerate(row)]
+        for i, row in enumerate(_both_ways(form.results, span, lambda i, j: planes[i * span + j]))
+    ]
     rows = [p.concat([views.insert_axes(item, [2, 4]) for item in row], axis=4) for row in results]
-    y = views.reshaped(p.concat(rows, axis=2), (x.dims[0], *(count * tile for count in counts), weights.shape[-1]))
+    y = views.reshaped(p.concat(rows, axis=2), (x.dims[0], *(count * tile for count in counts), outputs))
     return p.narrow(p.narrow(y, 1, 0, lengths[0]), 2, 0, lengths[1])
 
 

@@ -37,7 +37,8 @@ def make_step(config: Config, weights: Mapping[str, Array], **options: Any) -> A
     def step(tokens: Array, start: int, cache: Cache) -> tuple[Array, Cache]:
         length = tokens.shape[0]
         positions = start + np.arange(length, dtype=np.int32, like=tokens)
-        is_visible = np.arange(cache[0][0].shape[1], dtype=np.int32, like=tokens) <= positions[:, None]
+        places = np.arange(cache[0][0].shape[1], dtype=np.int32, like=tokens)
+        is_visible, is_written = places <= positions[:, None], places[:, None] <= positions[-1]
         angles = positions[:, None].astype(np.float32) * np.tile(config.rope.frequencies, 2)
         cos, sin = np.cos(angles) * config.rope.amplitude, np.sin(angles) * config.rope.amplitude
 
@@ -52,7 +53,8 @@ def make_step(config: Config, weights: Mapping[str, Array], **options: Any) -> A
             values = es.DynamicUpdateSlice(values, v, [0, start, 0])
             q = es.RotaryMul(q, cos, sin).reshape(config.key_heads, config.heads // config.key_heads, length, size)
             scores = np.where(is_visible, q @ keys[:, None].swapaxes(2, 3) * size**-0.5, -np.inf)
-            mixed = (es.SoftmaxV2(scores) @ values[:, None]).transpose(2, 0, 1, 3)
+            written = np.where(is_written, values, 0)  # so the rest of the cache is never read
+            mixed = (es.SoftmaxV2(scores) @ written[:, None]).transpose(2, 0, 1, 3)
             return project(mixed.reshape(length, config.heads * size), f"{name}.o"), (keys, values)
 
         x, updated = constant(weights[EMBEDDING])[tokens].astype(np.float32), []

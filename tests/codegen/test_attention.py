@@ -5,9 +5,11 @@ import pytest
 
 import ge
 from ge.es_api import es_all as es
+from ge.ops.interpreter import lower
+from ge.passes import attention
+from ge.passes.builtin import simplify
 
 rng = np.random.default_rng(0)
-OFF = {"fusion_switch_file": {"AttentionFusionPass": "off"}}
 
 
 def floats(*shape):
@@ -88,15 +90,90 @@ def test_masked_rows_nans_and_infinities(zeroes_nan):
     assert is_fused(compiled, q, k, v, mask)
 
 
-def test_keys_beyond_the_mask_are_not_read():
+def attend_of(function, *arrays):
+    graph = attention.apply(simplify(lower(ge.jit(function).trace(*arrays))))
+    (node,) = (node for node in graph.nodes if node.type == "attend")
+    return node
+
+
+@pytest.mark.parametrize("like", [True, False])
+def test_the_unwritten_part_of_a_cache_is_not_read(like):
     def function(q, k, v, length):
-        return softmax(np.where(np.arange(2048) < length, q @ k.mT, -np.inf)) @ v
+        is_written = np.arange(2048, like=q if like else None) < length
+        return softmax(np.where(is_written, q @ k.mT, -np.inf)) @ np.where(is_written[:, None], v, 0)
 
     q, k, v = floats(3, 16), floats(2048, 16), floats(2048, 16)
-    expected = function(q, k, v, 70)
-    v[128:] = np.nan
-    np.testing.assert_allclose(ge.jit(function)(q, k, v, 70), expected, atol=1e-5)
-    assert np.isnan(ge.jit(function, **OFF)(q, k, v, 70)).all()
+    k[70:] = v[70:] = np.nan
+    compiled = ge.jit(function)
+    for length in (70, 1, 0, -5, 71, 4000):
+        check(compiled, function, q, k, v, np.array(length))
+    assert attend_of(function, q, k, v, 70).operands[3] is not None
+
+
+def test_key_lengths_say_where_a_cache_ends():
+    def function(q, k, v, lengths):
+        return es.ScaledDotProductAttention(q, k, v, key_lengths=lengths)
+
+    q, k, v, lengths = floats(2, 4, 3, 16), floats(2, 2, 700, 16), floats(2, 2, 700, 16), np.array([5, 601])
+    for n, length in enumerate(lengths):
+        k[n, :, length:] = v[n, :, length:] = np.nan
+    result = ge.jit(function)(q, k, v, lengths)
+    for n, length in enumerate(lengths):
+        keys, values = (x[n, :, :length].repeat(2, 0) for x in (k, v))
+        np.testing.assert_allclose(result[n], softmax(q[n] @ keys.mT / 4) @ values, atol=1e-5)
+    assert attend_of(function, q, k, v, lengths).operands[3] is not None
+
+
+MASKINGS = {
+    "selected": lambda scores, mask, bias: np.where(mask, scores * 0.25, -np.inf),
+    "finite filler": lambda scores, mask, bias: np.where(~mask, -1e30, scores),
+    "added": lambda scores, mask, bias: scores / 4 + np.where(mask, 0, -np.inf).astype(scores.dtype),
+    "added, finite": lambda scores, mask, bias: np.tanh(scores) * 9 + (~mask).astype(scores.dtype) * -1e30,
+    "bias outside": lambda scores, mask, bias: np.where(mask, scores, -np.inf) + bias,
+    "bias inside": lambda scores, mask, bias: np.where(mask, scores + bias, -np.inf),
+    "unknown scale": lambda scores, mask, bias: np.where(mask, scores * bias[0, 0] + bias, -np.inf),
+}
+
+
+@pytest.mark.parametrize("zeroes_nan", [False, True])
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_special_values_reach_what_they_reach_in_numpy(masking, zeroes_nan):
+    def function(q, k, v, bias, mask):
+        weights = softmax(MASKINGS[masking](q @ k.mT, mask, bias))
+        return (np.where(np.isnan(weights), 0, weights) if zeroes_nan else weights) @ v
+
+    compiled, random = ge.jit(function), np.random.default_rng(1)
+    mask = np.arange(600) <= np.arange(30)[:, None] * 19
+    for _ in range(60):
+        arrays = [
+            random.integers(-2, 3, shape).astype(np.float32) for shape in [(30, 8), (600, 8), (600, 20), (30, 600)]
+        ]
+        for _ in range(random.integers(1, 3)):
+            which = random.integers(4)
+            huge = [2.0**110, -(2.0**110)] if which != 2 else []
+            arrays[which].flat[random.integers(arrays[which].size)] = random.choice([np.nan, np.inf, -np.inf, *huge])
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(compiled(*arrays, mask), function(*arrays, mask), atol=1e-4)
+    assert attend_of(function, *arrays, mask).operands[2] is not None
+
+
+@pytest.mark.parametrize(("dtype", "lows"), [(np.float32, [-60, -95, -120]), (np.float16, [-10, -14, -30])])
+def test_an_infinite_value_meets_the_weight_that_a_plain_softmax_gives(dtype, lows):
+    """A subnormal weight keeps it. One that is 0, though only in two steps, makes it NaN."""
+
+    def function(q, k, v):
+        return es.SoftmaxV2(q @ k.mT) @ v
+
+    q, k, v = np.ones((4, 1), dtype), np.full((1500, 1), lows[0], dtype), np.ones((1500, 4), dtype)
+    k[:500], k[-1], k[1], k[2] = lows[2], 0, lows[0], lows[1]
+    v[1, 0] = v[2, 1] = v[3, 2] = np.inf
+    np.testing.assert_allclose(ge.jit(function)(q, k, v), [[np.inf, np.inf, np.nan, 1]] * 4, rtol=2e-2)
+
+
+def test_large_values_do_not_overflow_before_they_are_divided():
+    check(
+        ge.jit(plain), plain, floats(20, 8) * 0, floats(100, 8), np.full((100, 8), 2.0**127, np.float32), tolerance=1e33
+    )
 
 
 def other_axis(q, k, v):

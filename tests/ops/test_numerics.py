@@ -4,6 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 
+import ge
 from ge.es_api import es_all as es
 from ge.graph.dtypes import BF16, BOOL, F16, F32, F64, I8, I64, U8, U32, U64, limits
 from tests.tracing import record, run
@@ -106,3 +107,37 @@ def test_a_grid_of_wild_coordinates_reads_within_the_image():
     grid = np.float32([[[[np.inf, -np.inf], [-1e30, 1e30], [np.nan, 0]]]])
     (y,) = run(lambda x, at: es.GridSampler2D(x, at, padding_mode="border"), image, grid)
     np.testing.assert_array_equal(y.ravel(), [2, 3, np.nan])
+
+
+def _ones(x, axis):
+    return np.ones(x.shape[axis], x.dtype), np.zeros(x.shape[axis], x.dtype)
+
+
+def _spelt_out(x):
+    centered = es.Sub(x, es.ReduceMean(x, [1, 2, 3], keep_dims=True))
+    return centered / es.Sqrt(es.ReduceMean(centered * centered, [1, 2, 3], keep_dims=True) + 1e-12)
+
+
+NORMS = {  # each with the axes that it standardises over
+    "layer": (lambda x: es.LayerNormV4(x, x.shape[3:], epsilon=1e-12)[0], (3,)),
+    "group": (lambda x: es.GroupNorm(x, *_ones(x, 1), num_groups=1, data_format="NCHW", eps=1e-12)[0], (1, 2, 3)),
+    "instance": (lambda x: es.InstanceNorm(x, *_ones(x, 3), data_format="NHWC", epsilon=1e-12)[0], (1, 2)),
+    "batch": (lambda x: es.BatchNorm(x, *_ones(x, 1), data_format="NCHW", epsilon=1e-12)[0], (0, 2, 3)),
+    "spelt out": (_spelt_out, (1, 2, 3)),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+@pytest.mark.parametrize("shape", [(2, 3, 5, 768), (1, 3, 211, 301)])
+def test_normalisations_of_equal_values_and_far_from_zero(name, shape):
+    function, axes = NORMS[name]
+    compiled = ge.jit(function)
+    for value in (30.1, -200.3, 1e-3, 7.7e12):
+        np.testing.assert_array_equal(compiled(np.full(shape, value, np.float32)), 0)
+    if name != "spelt out":
+        np.testing.assert_array_equal(compiled(np.full(shape, 1e10 / 3)), 0)
+    x = (np.random.default_rng(0).standard_normal(shape) + 3e5).astype(np.float32)
+    exact = x.astype(np.float64) - x.mean(axes, np.float64, keepdims=True)
+    # A mean that the graph itself holds in float32 is half an ulp out.
+    tolerance = np.spacing(np.float32(3e5)) * 0.6 if name == "spelt out" else 2e-5
+    np.testing.assert_allclose(compiled(x), exact / exact.std(axes, keepdims=True), atol=tolerance)

@@ -8,6 +8,8 @@ from ge.device import host
 from ge.es_api import es_all as es
 from ge.options.switches import PassSwitches
 from ge.passes import convolutions
+from ge.passes.builtin import simplify
+from ge.passes.subgraphs import sink_into_branches
 from tests.tracing import record
 
 rng = np.random.default_rng(0)
@@ -28,7 +30,7 @@ def direct(x, weights=WEIGHTS, bias=BIAS):
 def tile_of(function, x):
     """None for a plain convolution, whose product has no batch."""
     graph = convolutions.lower(record(function, x), PassSwitches(), host.target())
-    (product,) = (node for node in graph.nodes if node.type == "matmul")
+    *_, product = (node for node in graph.walk() if node.type == "matmul")  # the quick branch comes last
     return {(16,): 2, (36,): 4}.get(product.outputs[0].type.shape[:-2])
 
 
@@ -63,7 +65,7 @@ def test_channels_first_and_without_a_bias():
 
 
 @pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
-def test_narrow_groups_are_merged(data_format, tmp_path):
+def test_narrow_groups_are_merged(data_format):
     x, weights = rng.standard_normal((2, 7, 6, 18), np.float32), rng.standard_normal((3, 3, 3, 12), np.float32)
     parts = zip(np.split(x, 6, -1), np.split(weights, 6, -1), strict=True)
     expected = np.concatenate([direct(*part, 0) for part in parts], -1)
@@ -75,10 +77,12 @@ def test_narrow_groups_are_merged(data_format, tmp_path):
         return es.Conv2D(x.transpose(0, 3, 1, 2), weights.transpose(3, 2, 0, 1), **settings).transpose(0, 2, 3, 1)
 
     np.testing.assert_allclose(ge.jit(grouped)(x), expected, atol=1e-5)
-    x[..., 0] = np.nan
-    (switches := tmp_path / "switches.cfg").write_text(f"{convolutions.GROUP_MERGING}:off\n")
-    assert np.isnan(ge.jit(grouped)(x)[..., 2]).all()
-    np.testing.assert_allclose(ge.jit(grouped, fusion_switch_file=switches)(x)[..., 2:], expected[..., 2:], atol=1e-5)
+    x[1, 3, 3, 0], x[0, 0, 0, 7] = np.nan, np.inf
+    parts = zip(np.split(x, 6, -1), np.split(weights, 6, -1), strict=True)
+    expected = np.maximum(np.concatenate([direct(*part, 0) for part in parts], -1), 0)
+    np.testing.assert_allclose(ge.jit(lambda x: np.maximum(grouped(x), 0))(x), expected, atol=1e-5)
+    graph = simplify(convolutions.lower(record(lambda x: es.Relu(grouped(x)), x), PassSwitches(), host.target()))
+    assert "max" not in [node.type for node in sink_into_branches(graph).nodes]  # each branch's product applies it
 
 
 @pytest.mark.parametrize(
@@ -99,8 +103,44 @@ def test_near_misses(function):
     assert not tile_of(function, x)
 
 
-def test_switched_off_an_infinity_stays_where_it_belongs(tmp_path):
-    (switches := tmp_path / "switches.cfg").write_text(f"{convolutions.WINOGRAD}:off\n")
-    x = rng.standard_normal((1, 20, 20, 33), np.float32)
-    x[0, 9, 9, 0] = np.inf
-    np.testing.assert_array_equal(np.isfinite(ge.jit(conv, fusion_switch_file=switches)(x)), np.isfinite(direct(x)))
+@pytest.mark.parametrize("shape", [(2, 20, 19, 33), (1, 9, 9, 256), (1, 63, 63, 32)])
+def test_nans_infinities_and_huge_numbers_stay_where_they_belong(shape):
+    weights = rng.standard_normal((3, 3, shape[-1], shape[-1]), np.float32) / 64
+    residual = rng.standard_normal(direct(np.zeros(shape), weights, 0).shape, np.float32)
+
+    def layer(x):
+        return np.maximum(es.Conv2D(x, weights, strides=[1] * 4, pads=PADS) + residual, -1)
+
+    compiled = ge.jit(layer, dynamic={"x": {0: "n"}})
+    assert tile_of(layer, np.zeros(shape, np.float32))
+    for special in (np.nan, np.inf, -np.inf, 3e38, 0):
+        x = rng.standard_normal(shape, np.float32)
+        x[-1, 5, 4, 1] = x[0, -1, -1, -1] = special
+        with np.errstate(invalid="ignore"):
+            expected = np.maximum(direct(x, weights, 0) + residual, -1)
+        np.testing.assert_allclose(compiled(x), expected, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation", "groups", "dtype"),
+    [(3, 2, 1, 1, np.float32), (2, 3, 1, 2, np.float64), (3, 1, 2, 2, np.float16), (4, 2, 1, 1, np.float32)],
+)
+def test_a_transposed_convolution_spreads_a_nan_only_through_its_filter(size, stride, dilation, groups, dtype):
+    weights = rng.integers(1, 4, (size, size, 3, 4)).astype(dtype)  # [h, w, outputs of a group, inputs]
+    settings = {"strides": [1, stride, stride, 1], "dilations": [1, dilation, dilation, 1], "groups": groups}
+
+    def layer(x):
+        return es.Conv2DTranspose([0] * 4, x, weights, pads=[1, 0, 0, 1], **settings)
+
+    compiled = ge.jit(layer, dynamic={"x": {1: "h"}})
+    for special in (np.nan, np.inf, 1):
+        x = rng.integers(-3, 4, (2, 5, 4, 4)).astype(dtype)
+        x[1, 2, 1, 3] = special
+        reach = (size - 1) * dilation + 1
+        expected = np.zeros((2, 4 * stride + reach, 3 * stride + reach, 3 * groups))
+        for i, j in np.ndindex(size, size):
+            pairs = zip(np.split(x, groups, -1), np.split(weights[i, j], groups, -1), strict=True)
+            products = np.concatenate([(a[..., None, :] * b).sum(-1) for a, b in pairs], -1)
+            expected[:, i * dilation :: stride, j * dilation :: stride][:, :5, :4] += products
+        for function in (compiled, layer):
+            np.testing.assert_array_equal(function(x), expected[:, 1:, :-1])
