@@ -46,7 +46,7 @@ def ReduceSumD(x: Tensor, *, axes: Sequence[int], keep_dims: bool = False) -> Te
 
 def _is_power(x: Tensor) -> bool:
     node = x.value.node
-    return node.type == "pow" or (node.type == "mul" and node.inputs[0] is node.inputs[1])
+    return node.type == "pow" or (node.type == "mul" and len(set(node.inputs)) == 1)
 
 
 @in_float32

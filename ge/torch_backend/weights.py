@@ -6,85 +6,39 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from ge import locks
-from ge.device.executor import array_at
-from ge.graph.constants import Array
+from ge.digests import Region
 from ge.log import log
 from ge.model.model import Model
 
-_SAMPLES = 1 << 15  # elements that each call compares, shared among the weights
-_LEAST_SAMPLES = 64  # of each weight
-_GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly, and fall in step with no row or column
 _FREE_REPACKINGS = 2
 _MOST_MODULES = 64  # beyond this many sets of weights at once, a new one has to show that it lasts
 
 
-def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
-    try:
-        return [tensor._version for tensor in tensors]
-    except RuntimeError:  # a tensor that was made in inference mode has none
-        return [0 if tensor.is_inference() else tensor._version for tensor in tensors]
-
-
-def _sample_counts(sizes: Sequence[int]) -> list[int]:
-    """The small weights are taken whole, and the others share what is left."""
-    counts, left = [0] * len(sizes), _SAMPLES
-    for done, k in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        counts[k] = min(sizes[k], max(left // (len(sizes) - done), _LEAST_SAMPLES))
-        left -= counts[k]
-    return counts
-
-
-def _sample_addresses(tensor: torch.Tensor, count: int) -> Array:
-    size = tensor.numel()
-    chosen = np.arange(count)
-    if count < size:
-        chosen = np.sort(np.append((chosen[:-1] * _GOLDEN_RATIO % 1 * size).astype(np.int64), size - 1))
-    places = np.unravel_index(chosen, tuple(tensor.shape) or (1,))
-    offsets = sum(place * stride for place, stride in zip(places, tensor.stride() or (0,), strict=True))
-    return tensor.data_ptr() + tensor.itemsize * offsets
+def _region(tensor: torch.Tensor) -> Region:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return Region(tensor.data_ptr(), (last + 1) * tensor.itemsize if tensor.numel() else 0)
 
 
 class Watch:
-    """Tells which tensors have changed. Edits through `.data` or NumPy leave no trace, so contents are sampled too."""
+    """Tells which tensors have changed. Edits through `.data` or NumPy leave no trace, so it reads all of each."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
-        self._stamps = self._stamp(tensors)
-        groups: dict[tuple[int, int], dict[int, Array]] = {}
-        for k, count in enumerate(_sample_counts([tensor.numel() for tensor in tensors])):
-            if count:
-                width = tensors[k].itemsize
-                groups.setdefault((width, tensors[k].data_ptr() % width), {})[k] = _sample_addresses(tensors[k], count)
-        # One array spans all the tensors of a group, so that one indexing reads their samples. `take` would copy
-        # the whole span if it is unaligned, as weights mapped from a file may be.
-        self._samples: list[tuple[Array, Array, Array, Array]] = []
-        for (width, _), addresses in groups.items():
-            joined = np.concatenate(list(addresses.values()))
-            places = (joined - joined.min()) // width
-            memory = array_at(int(joined.min()), (int(places.max()) + 1,), np.dtype(f"u{width}"))
-            owners = np.repeat(list(addresses), [len(item) for item in addresses.values()])
-            self._samples.append((memory, places, memory[places], owners))
+        self._addresses: list[int] = []
+        self._regions: list[Region] = []
+        self._digests = self._read(tensors)
 
-    @staticmethod
-    def _stamp(tensors: Sequence[torch.Tensor]) -> tuple[list[int], list[int]]:
-        return _versions(tensors), list(map(torch.Tensor.data_ptr, tensors))
+    def _read(self, tensors: Sequence[torch.Tensor]) -> list[bytes]:
+        if (addresses := list(map(torch.Tensor.data_ptr, tensors))) != self._addresses:
+            self._regions, self._addresses = list(map(_region, tensors)), addresses
+        return [region.digest() for region in self._regions]
 
     def changed(self, tensors: Sequence[torch.Tensor]) -> set[int]:
-        """Their positions. Dynamo has already checked their shapes, strides and dtypes."""
-        stamps, changed = self._stamp(tensors), set()
-        if stamps != self._stamps:
-            before, after = (zip(*item, strict=True) for item in (self._stamps, stamps))
-            changed = {k for k, (old, new) in enumerate(zip(before, after, strict=True)) if old != new}
-        for memory, places, seen, owners in self._samples:
-            if changed:  # their old memory may be gone
-                remain = ~np.isin(owners, list(changed))
-                places, seen, owners = places[remain], seen[remain], owners[remain]
-            if (now := memory[places]).tobytes() != seen.tobytes():
-                changed.update(owners[now != seen].tolist())
-        return changed
+        """The positions of those that differ from the last call's. Dynamo has checked shapes, strides and dtypes."""
+        before, self._digests = self._digests, self._read(tensors)
+        return {k for k, (old, new) in enumerate(zip(before, self._digests, strict=True)) if old != new}
 
 
 class _Weights:
@@ -92,13 +46,14 @@ class _Weights:
 
     def __init__(self, tensors: Sequence[torch.Tensor], forget: Callable[[Any], None]) -> None:
         self._forget = forget
-        self.look_at(tensors)
+        self.watch = Watch(tensors)
+        self.follow(tensors)
         self.calls = 0
         self.unpacked: dict[int, int] = {}  # those that are passed as inputs, and the call in which each last changed
         self.serving: tuple[Model, list[int]] | None = None
 
-    def look_at(self, tensors: Sequence[torch.Tensor]) -> None:
-        self.watch = Watch(tensors)
+    def follow(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Be forgotten when the memory of any of `tensors` is freed."""
         # A weak reference to a tensor itself would make `swap_tensors` refuse it.
         self._references = [weakref.ref(tensor.untyped_storage(), self._forget) for tensor in tensors]
 
@@ -127,7 +82,7 @@ class PackedModels:
                     weights.unpacked = dict.fromkeys(range(len(tensors)), 0)
             elif changed := weights.watch.changed(tensors):
                 self._note_change(weights, changed)
-                weights.look_at(tensors)
+                weights.follow(tensors)
             weights.calls += 1
             if weights.unpacked:
                 self._pack_steady(weights)

@@ -197,6 +197,8 @@ CHANGES = {
     "new data": lambda net: setattr(net.weight, "data", torch.randn(300, 300)),
     "all through data": lambda net: net.weight.data.mul_(2),
     "a row through data": lambda net: net.weight.data[77].zero_(),
+    "one element through data": lambda net: net.weight.data[137, 211].add_(50),
+    "two rows exchanged through NumPy": lambda net: np.copyto(w := net.weight.detach().numpy()[5:7], w[::-1]),
     "one of a small weight through NumPy": lambda net: np.put(net.bias.detach().numpy(), 211, 9),
 }
 
@@ -212,6 +214,16 @@ def test_weights_are_packed_once_and_a_change_is_seen(graphs, change):
     assert_same([compiled(x), compiled(x)], [net(x), net(x)])
     assert not torch.allclose(before, net(x), atol=1e-2)
     assert [len(graph.inputs) for graph in graphs] == [1, 1]
+
+
+def test_an_edit_to_an_inference_tensor_is_seen():
+    with torch.inference_mode():
+        net, x = nn.Sequential(nn.Conv2d(32, 64, 3), nn.BatchNorm2d(64)).eval(), torch.randn(1, 32, 20, 20)
+        compiled = strictly(net)
+        for edited in (net[0].weight[17, 9, 1], net[1].running_mean[40]):
+            compiled(x)
+            edited += 5
+            torch.testing.assert_close(compiled(x), net(x), atol=1e-3, rtol=0)
 
 
 def test_a_weight_that_keeps_changing_is_an_input_until_it_settles(interpreted):
