@@ -46,12 +46,18 @@ def add(arguments: argparse.Namespace) -> int:
 
     path, repository = files.as_path(arguments.model), files.as_path(arguments.repository)
     model = loading.load(path)
-    size, objection = triton_repository.choose_batching(model, arguments.max_batch_size)
-    config = triton_repository.config(model, size, arguments.max_queue_delay_us, arguments.instances)
     name = path.stem if arguments.name is None else arguments.name
-    print(f"Wrote {triton_repository.write(model, repository, name, arguments.model_version, config)}")
-    state = f"up to {size} rows" if size else f"off, since {objection}" if objection else "off"
+    folder = triton_repository.version_folder(repository, name, arguments.model_version)
+    others = triton_repository.other_versions(folder)
+    size, objection = triton_repository.choose_batching(model, arguments.max_batch_size, others)
+    config = triton_repository.config(
+        model, size, None if objection else arguments.max_queue_delay_us, arguments.instances
+    )
+    print(f"Wrote {triton_repository.write(model, folder, config)}")
+    state = f"off, since {objection}" if objection else f"up to {size} rows" if size else "off"
     print(f"Dynamic batching: {state}")
+    if size and objection:
+        print(f"A request may have up to {size} rows, and runs alone.")
     return 0
 
 

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from ge.errors import GEError, ShapeError, UnsupportedError
-from ge.graph import dims, dtypes
+from ge.graph import dims
 from ge.graph.constants import Array
-from ge.graph.dims import Dim, Symbol
+from ge.graph.dims import Dim
+from ge.graph.signature import bind_sizes
 from ge.log import log
-from ge.model.model import Model
+from ge.model.model import MAX_LAUNCHERS, Model
+from ge.serving.independence import Dependence, dependence
 
 Arrays = list[Array]
 Answer = Arrays | Exception
-
-_TRIAL_ROWS = 3
-_TRIAL_SIZES = (8, 64, 224)  # for open sizes of which nothing is known; the first that the model takes is used
+Shapes = tuple[tuple[int, ...], ...]
+Result = TypeVar("Result")
 
 
 class NoBatchError(UnsupportedError):
     """A model whose first axis is not a batch."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(cause, "Give every input and output a first axis whose rows do not affect each other.")
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy or "Give every input and output a first axis of one size, which counts rows.")
 
 
 def attempt(run: Callable[[Arrays], Arrays], inputs: Arrays) -> Answer:
@@ -66,11 +68,25 @@ def _batch_size(model: Model) -> Dim:
     return batch
 
 
-class Batcher:
-    """`least` and `most` bound the rows of one run: by a fixed size, a range or the gears. `most` may be None."""
+def _dependence(model: Model) -> Dependence | None:
+    try:
+        size = _batch_size(model)
+    except NoBatchError as error:  # a variant's shapes may differ from its model's
+        return Dependence(error.cause, is_seen=True)
+    return dependence(model._graph, size, [value.type.shape[0] for value in model._outline.inputs])
 
-    def __init__(self, model: Model) -> None:
+
+class Batcher:
+    """Rows share a run only where the graph that runs them is proved to keep them apart.
+
+    `least` and `most` bound the rows of one run: by a fixed size, a range or the gears. `most` may be None.
+    `is_proved` says that another process has made the proof for this model.
+    """
+
+    def __init__(self, model: Model, is_proved: bool = False) -> None:
         self._model = model
+        self._dependences: dict[Model, Dependence | None] = {model: None} if is_proved else {}
+        self._variant = functools.lru_cache(MAX_LAUNCHERS)(self._find_variant)
         batch = _batch_size(model)
         self.is_fixed = isinstance(batch, int)
         spans: list[tuple[int, int]] = [axes[0] for axes in model._options.input_ranges.values()]
@@ -81,81 +97,82 @@ class Batcher:
         self.least = max([1, *(low for low, _ in spans)])
         self.most = min((high for _, high in spans if high >= 0), default=None)
 
+    def dependence(self, variant: Model | None = None) -> Dependence | None:
+        """Why the rows of the model, or of a variant that it has built for other sizes, may affect each other."""
+        if (variant := variant or self._model) not in self._dependences:
+            self._dependences[variant] = _dependence(variant)
+        return self._dependences[variant]
+
+    def _find_variant(self, rows: int, row_shapes: Shapes) -> Model | None:
+        """What runs `rows` rows, once they are cut and padded; None if the model refuses their shapes."""
+        rows = min(max(rows, self.least), self.most or max(rows, self.least))
+        inputs = [(value.node.name, value.type) for value in self._model._outline.inputs]
+        try:
+            return self._model._at(bind_sizes(inputs, [(rows, *shape) for shape in row_shapes]))
+        except GEError:
+            return None
+
+    def _is_proved(self, variants: set[Model | None]) -> bool:
+        """A proof is about one graph, and Python code may have built another for another batch size."""
+        return len(variants) == 1 and None not in variants and self.dependence(*variants) is None
+
     def run(self, inputs: Arrays) -> Arrays:
-        """The outputs for any number of rows, in as few runs as the bounds allow."""
-        rows = _rows(inputs)
-        if self.most is not None and rows > self.most:
-            parts = [self.run([x[at : at + self.most] for x in inputs]) for at in range(0, rows, self.most)]
-            return _joined(parts)
+        """What each row gives alone, for any number of rows, in as few runs as the proof and the bounds allow."""
+        rows, shapes = _rows(inputs), _row_shapes(inputs)
+        step = min(rows, self.most or rows)
+        if step > 1 and not self._is_proved({self._variant(step, shapes), self._variant(1, shapes)} - {None}):
+            step = 1
+        if step < rows:
+            return _joined([self.run([x[at : at + step] for x in inputs]) for at in range(0, rows, step)])
         if 0 < rows < self.least:  # copies of a real row are valid wherever zeros might not be
             padded = [x[np.minimum(np.arange(self.least), rows - 1)] for x in inputs]
             return [y[:rows] for y in self._model.run(padded)]
         return self._model.run(inputs)
 
+    def run_ragged(self, requests: Sequence[Arrays]) -> list[Arrays]:
+        """As `run`, for rows that come in parts of several shapes."""
+        return _in_groups(requests, lambda group: _split(self.run(_joined(group)), group))
+
     def run_merged(self, requests: Sequence[Arrays]) -> list[Answer]:
-        """Each request's outputs, or its own error. Those whose rows have the same shapes share a run."""
-        groups: dict[Hashable, list[int]] = {}
-        for number, inputs in enumerate(requests):
-            is_regular = len({x.shape[:1] for x in inputs}) == 1 and inputs[0].ndim > 0
-            groups.setdefault(tuple((x.dtype, x.shape[1:]) for x in inputs) if is_regular else number, []).append(
-                number
-            )
-        answers: dict[int, Answer] = {}
-        for group in groups.values():
-            answers.update(zip(group, self._run_group([requests[number] for number in group]), strict=True))
-        return [answers[number] for number in range(len(requests))]
+        """What each request gives alone: its outputs, or its own error. Those of the same shapes may share a run."""
+        return _in_groups(requests, self._run_group)
 
     def _run_group(self, requests: Sequence[Arrays]) -> Sequence[Answer]:
-        if len(requests) == 1:
-            return [attempt(self.run, requests[0])]
+        if not _is_regular(requests[0]):
+            return [attempt(self._model.run, requests[0])]
+        counts, shapes = list(map(_rows, requests)), _row_shapes(requests[0])
+        is_proved = self._is_proved({self._variant(rows, shapes) for rows in (1, *counts, sum(counts))})
+        if len(requests) == 1 or not is_proved:
+            return [attempt(self.run if is_proved else self._model.run, inputs) for inputs in requests]
         outputs = attempt(self.run, _joined(requests))
         if isinstance(outputs, Exception):  # halving finds the wrong ones, and keeps most of the others together
             half = len(requests) // 2
             return [*self._run_group(requests[:half]), *self._run_group(requests[half:])]
-        ends = np.cumsum([_rows(inputs) for inputs in requests])
-        return [[y[end - _rows(inputs) : end] for y in outputs] for inputs, end in zip(requests, ends, strict=True)]
+        return _split(outputs, requests)
 
-    def check_rows(self) -> bool:
-        """Raise if random rows give other results together than apart, which shapes cannot show: `x - x.mean(0)`.
 
-        It returns whether the trial could tell. It cannot if the model refuses the rows, or draws random numbers.
-        """
-        for size in _TRIAL_SIZES:
-            inputs = self._trial_inputs(size)
-            try:
-                together, again = self.run(inputs), self.run(inputs)
-                apart = _joined([self.run([x[row : row + 1] for x in inputs]) for row in range(_TRIAL_ROWS)])
-            except GEError as error:
-                log.info("a trial of %s on random rows failed: %s", self._model._outline.name, error.cause)
-                continue
-            if not all(map(_agree, together, again)):
-                return False
-            for spec, a, b in zip(self._model.outputs, together, apart, strict=True):
-                if not _agree(a, b):
-                    raise NoBatchError(f"a row of output {spec.name} depends on the other rows of its batch")
-            return True
-        return False
+def _in_groups(requests: Sequence[Arrays], run: Callable[[Sequence[Arrays]], Sequence[Result]]) -> list[Result]:
+    """`run` is given the requests whose rows have the same types, and has a result for each."""
+    groups: dict[Hashable, list[int]] = {}
+    for number, inputs in enumerate(requests):
+        key = (*(x.dtype for x in inputs), _row_shapes(inputs)) if _is_regular(inputs) else number
+        groups.setdefault(key, []).append(number)
+    results: dict[int, Result] = {}
+    for group in groups.values():
+        results.update(zip(group, run([requests[number] for number in group]), strict=True))
+    return [results[number] for number in range(len(requests))]
 
-    def _trial_inputs(self, open_size: int) -> Arrays:
-        model, graph = self._model, self._model._outline
-        sizes = dict(graph.hints)
-        for name, spans in model._options.input_ranges.items():
-            within = [min(max(open_size, low), high if high >= 0 else math.inf) for low, high in spans]
-            shape = next(value.type.shape for value in graph.inputs if value.node.name == name)
-            sizes |= {d.name: int(n) for d, n in zip(shape, within, strict=False) if isinstance(d, Symbol)}
-        random, inputs = np.random.default_rng(0), []
-        for spec in model.inputs:
-            size = (_TRIAL_ROWS, *(d if isinstance(d, int) else sizes.get(d, open_size) for d in spec.shape[1:]))
-            # 0 and 1 are valid as indices and as masks. The first two rows differ even if each has one element.
-            values = random.random(size) if spec.dtype in dtypes.FLOATS else random.integers(0, 2, size)
-            if spec.dtype not in dtypes.FLOATS:
-                values[1] = 1 - values[0]
-            inputs.append(values.astype(spec.dtype))
-        return inputs
+
+def _is_regular(inputs: Arrays) -> bool:
+    return len({x.shape[:1] for x in inputs}) == 1 and inputs[0].ndim > 0
+
+
+def _row_shapes(inputs: Arrays) -> Shapes:
+    return tuple(x.shape[1:] for x in inputs)
 
 
 def _rows(inputs: Arrays) -> int:
-    if len(firsts := {x.shape[:1] for x in inputs}) != 1 or () in firsts:
+    if not _is_regular(inputs):
         shapes = ", ".join(str(list(x.shape)) for x in inputs)
         raise ShapeError(f"inputs of the shapes {shapes} share no number of rows", "Give each the same first size.")
     return len(inputs[0])
@@ -165,10 +182,6 @@ def _joined(parts: Iterable[Arrays]) -> Arrays:
     return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
-def _agree(a: Array, b: Array) -> bool:
-    """Up to rounding, since a sum's order may depend on the batch size."""
-    if a.dtype not in dtypes.FLOATS:
-        return np.array_equal(a, b)
-    tolerance = 1e-2 if a.dtype in dtypes.HALVES else 1e-4
-    a, b = a.astype(np.float64), b.astype(np.float64)
-    return np.allclose(a, b, 0, tolerance * np.abs(a[np.isfinite(a)]).max(initial=0), equal_nan=True)
+def _split(outputs: Arrays, requests: Sequence[Arrays]) -> list[Arrays]:
+    ends = np.cumsum([_rows(inputs) for inputs in requests])
+    return [[y[end - _rows(inputs) : end] for y in outputs] for inputs, end in zip(requests, ends, strict=True)]

@@ -14,11 +14,12 @@ from ge.errors import ArgumentError
 from ge.extras import require
 from ge.graph.constants import Array
 from ge.graph.dtypes import U8
+from ge.log import log
 from ge.model import om
 from ge.model.files import PathLike
 from ge.model.model import Model
 from ge.serving import tensors
-from ge.serving.batching import Batcher
+from ge.serving.batching import Batcher, NoBatchError
 
 Columns = dict[str, Array]
 
@@ -43,10 +44,21 @@ def predict(
     settings = worker_settings(batch_size, num_cpus, workers, options)
     model = model if isinstance(model, Model) else loading.load(model)
     contents = np.frombuffer(om.to_bytes(model._compiled()), U8)
-    Batcher(model).check_rows()
+    is_proved = check_rows(model, batch_size)
     # The driver owns the bytes, so they outlive any worker. As an array, a node's workers share one copy of them.
     defaults = {"compute": data.ActorPoolStrategy(size=workers), "udf_modifying_row_count": False}
-    return dataset.map_batches(_Worker, fn_constructor_args=[ray.put(contents)], **defaults | settings)
+    return dataset.map_batches(_Worker, fn_constructor_args=[ray.put(contents), is_proved], **defaults | settings)
+
+
+def check_rows(model: Model, batch_size: int) -> bool:
+    """Whether rows may share a run. If not, each runs alone, which must be asked for if it changes their results."""
+    found = Batcher(model).dependence()
+    if found and batch_size > 1:
+        if found.is_seen:
+            remedy = "To give each row the result that it has alone, pass batch_size=1."
+            raise NoBatchError(f"a row's result would depend on how Ray groups the rows, since {found.cause}", remedy)
+        log.warning("each row runs alone, since %s", found.cause)
+    return found is None
 
 
 def worker_settings(
@@ -73,8 +85,8 @@ def worker_settings(
 class Predictor:
     """From a batch of columns to a batch of columns. A column of objects has an array of any shape in each row."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._batcher = model, Batcher(model)
+    def __init__(self, model: Model, is_proved: bool = False) -> None:
+        self._model, self._batcher = model, Batcher(model, is_proved)
 
     def __call__(self, batch: Mapping[str, Array]) -> Columns:
         specs, others = self._model.inputs, dict(batch)
@@ -96,9 +108,7 @@ class Predictor:
             for row in zip(*columns, strict=True)
         ]
         outputs = [np.empty(len(rows), object) for _ in self._model.outputs]
-        for row, answer in enumerate(self._batcher.run_merged(rows)):
-            if isinstance(answer, Exception):
-                raise answer
+        for row, answer in enumerate(self._batcher.run_ragged(rows)):
             for column, y in zip(outputs, answer, strict=True):
                 column[row] = tensors.sent(y)[0]
         return [np.stack(list(y)) if len({cell.shape for cell in y}) == 1 else y for y in outputs]
@@ -113,5 +123,7 @@ def _cell(value: Any) -> Array:
 
 
 class _Worker(Predictor):
-    def __init__(self, contents: Any) -> None:
-        super().__init__(loading.load_in_place(require("ray", "ray").get(contents)))
+    """The bytes are those of a model that the driver has loaded, so they hold no code that it did not trust."""
+
+    def __init__(self, contents: Any, is_proved: bool) -> None:
+        super().__init__(loading.load_in_place(require("ray", "ray").get(contents)), is_proved)

@@ -14,8 +14,10 @@ import numpy as np
 from ge import loading
 from ge.device import host
 from ge.errors import GEError, UnsupportedError
+from ge.log import log
+from ge.model.model import Model
 from ge.serving import tensors
-from ge.serving.batching import Answer, Arrays, Batcher, attempt
+from ge.serving.batching import Answer, Arrays, Batcher, NoBatchError, attempt
 from ge.serving.triton_repository import MODEL_FILE
 
 
@@ -25,6 +27,18 @@ def check_numpy() -> None:
             f"Triton's Python backend is built for NumPy 1, and garbles tensors on NumPy {np.__version__}",
             'Serve from an environment of its own, made in the folder of ge\'s source with: pip install ".[triton]"',
         )
+
+
+def _batcher(model: Model) -> Batcher | None:
+    """The configuration is shared by all versions, and may have been edited, so it only allows merging."""
+    try:
+        batcher = Batcher(model)
+        if found := batcher.dependence():
+            raise NoBatchError(found.cause)
+    except NoBatchError as error:
+        log.warning("each request to %s runs alone, since %s", model._outline.name, error.cause)
+        return None
+    return batcher
 
 
 class TritonPythonModel:
@@ -38,9 +52,9 @@ class TritonPythonModel:
         if not os.environ.get("GE_NUM_THREADS"):
             os.environ["GE_NUM_THREADS"] = str(max(host.thread_count() // instances, 1))
         self._model = loading.load(Path(arguments["model_repository"], arguments["model_version"], MODEL_FILE))
-        self._batcher = Batcher(self._model) if config["max_batch_size"] else None
+        self._batcher = _batcher(self._model) if config["max_batch_size"] else None
         # Tensors of this rank travel with one more axis, of size 1.
-        self._bare_rank = 1 if self._batcher else 0
+        self._bare_rank = 1 if config["max_batch_size"] else 0
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
         """An exception here would fail every request, so each error becomes the response to its own."""

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ge.errors import ArgumentError, UnsupportedError
+from ge import loading
+from ge.errors import ArgumentError, GEError, UnsupportedError
 from ge.graph import dtypes
 from ge.graph.signature import TensorSpec
 from ge.model import files
 from ge.model.model import Model
 from ge.serving.batching import Batcher, NoBatchError
+from ge.serving.independence import Dependence
 from ge.serving.tensors import travelling_dtype
 
 MODEL_FILE = "model.om"
@@ -24,29 +26,45 @@ _TYPE_NAMES = {"f": "FP", "i": "INT", "u": "UINT"}
 
 
 class Batching(NamedTuple):
-    max_batch_size: int  # 0 turns it off
-    objection: str = ""  # why it is off, unless that was asked for
+    max_batch_size: int  # the most rows in a request or a run. With 0, a request has the model's whole shapes.
+    objection: str = ""  # why requests are not merged, unless that was asked for
 
 
-def choose_batching(model: Model, asked: int | None) -> Batching:
-    """With no size `asked` for, requests are merged wherever that is seen to be safe."""
-    if asked == 0:
-        return Batching(0)
+def _objection(model: Model) -> Dependence | None:
     try:
         batcher = Batcher(model)
-        if batcher.is_fixed:
-            raise NoBatchError(f"the first axis is fixed at {batcher.most}")
-        if not batcher.check_rows() and asked is None:
-            return Batching(
-                0, "a trial could not tell whether rows are independent; if they are, give --max_batch_size"
-            )
     except NoBatchError as error:
-        if asked is None:
-            return Batching(0, error.cause)
-        raise NoBatchError(f"requests cannot be merged, since {error.cause}") from None
-    if asked and batcher.most and asked > batcher.most:
-        raise ArgumentError(f"the model takes at most {batcher.most} rows, not {asked}", "Lower --max_batch_size.")
-    return Batching(asked or batcher.most or DEFAULT_BATCH_SIZE)
+        return Dependence(error.cause, is_seen=True)
+    if batcher.is_fixed:
+        return Dependence(f"the first axis is fixed at {batcher.most}", is_seen=True)
+    return batcher.dependence()
+
+
+def _objections(model: Model, others: Iterable[Path]) -> Iterator[Dependence]:
+    if found := _objection(model):
+        yield found
+    for path in others:
+        try:
+            found = _objection(loading.load(path))
+        except GEError as error:
+            found = Dependence(error.cause, is_seen=False)
+        if found:
+            yield found._replace(cause=f"in version {path.parent.name}, {found.cause}")
+
+
+def choose_batching(model: Model, asked: int | None, others: Iterable[Path] = ()) -> Batching:
+    """Requests are merged if the rows of `model`, and of the `others` that share its configuration, are independent."""
+    if asked == 0:
+        return Batching(0)
+    found = max(_objections(model, others), key=lambda item: item.is_seen, default=None)
+    if found and asked is None:
+        return Batching(0, found.cause)
+    if found and found.is_seen:
+        raise NoBatchError(f"requests cannot be merged, since {found.cause}", "Leave out --max_batch_size.")
+    most = Batcher(model).most
+    if asked and most and asked > most:
+        raise ArgumentError(f"the model takes at most {most} rows, not {asked}", "Lower --max_batch_size.")
+    return Batching(asked or most or DEFAULT_BATCH_SIZE, found.cause if found else "")
 
 
 def _quoted(text: str) -> str:
@@ -69,8 +87,8 @@ def _tensors(side: str, specs: list[TensorSpec], is_batched: bool) -> Iterator[s
         yield f"{side} {{ name: {_quoted(name)} data_type: TYPE_{kind} dims: {sizes}{ragged} }}"
 
 
-def config(model: Model, max_batch_size: int, max_queue_delay_us: int, instances: int) -> str:
-    """The text of `config.pbtxt`. It leaves the model's name to its folder."""
+def config(model: Model, max_batch_size: int, max_queue_delay_us: int | None, instances: int) -> str:
+    """The text of `config.pbtxt`. It leaves the model's name to its folder. With no delay, nothing is gathered."""
     lines = [
         'backend: "python"',
         f"max_batch_size: {max_batch_size}",
@@ -78,16 +96,26 @@ def config(model: Model, max_batch_size: int, max_queue_delay_us: int, instances
         *_tensors("output", model.outputs, max_batch_size > 0),
         f"instance_group {{ kind: KIND_CPU count: {instances} }}",
     ]
-    if max_batch_size:
+    if max_batch_size and max_queue_delay_us is not None:
         lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {max_queue_delay_us} }}")
     return "\n".join([*lines, ""])
 
 
-def write(model: Model, repository: Path, name: str, version: int, config_text: str) -> Path:
-    """Add a model, or a version of it, and return its folder."""
+def version_folder(repository: Path, name: str, version: int) -> Path:
     if not name or name.startswith(".") or "/" in name or "\0" in name:
         raise ArgumentError(f"{name!r} cannot name a model's folder", "Give another --name.")
-    folder = repository / name / str(version)
+    return repository / name / str(version)
+
+
+def other_versions(folder: Path) -> list[Path]:
+    """The files of the versions beside the one in `folder`."""
+    with files.file_errors(folder.parent, "read"):
+        found = sorted(folder.parent.glob(f"*/{MODEL_FILE}"))
+    return [path for path in found if path.parent.name.isdecimal() and path.parent != folder]
+
+
+def write(model: Model, folder: Path, config_text: str) -> Path:
+    """Add a model, or a version of it, in its `version_folder`, and return the model's folder."""
     with files.file_errors(folder, "write"):
         created = [path for path in (folder.parent, folder) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)

@@ -2,9 +2,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import ge
 from ge import errors
 from ge.serving.batching import Batcher, NoBatchError
-from ge.serving.ray_data import Predictor, worker_settings
+from ge.serving.ray_data import Predictor, check_rows, worker_settings
 from tests.serving.models import built, check_embedded, embed_inputs, embedder
 
 
@@ -62,18 +63,45 @@ def test_rows_are_cut_and_padded_to_what_the_model_takes(options, sizes):
         (lambda x, table: x, [["n", 3], ["m", 3]], "input x1 starts with the size m"),
         (lambda x: x, [["n", "n"]], "more than its first axis"),
         (lambda x: x[:, x[0] > 0], [["n", 3]], "depends on data"),
-        (lambda x: x - x.mean(axis=0), [["n", 3]], "depends on the other rows"),
-        (lambda x: x[::-1], [["n"]], "depends on the other rows"),
-        (lambda x: x + np.float32([1, 2, 3, 4]), [[4]], "depends on the other rows"),
+        (lambda x: x - x.mean(axis=0), [["n", 3]], "ReduceMean_0 works across the rows"),
+        (lambda x: x[::-1], [["n"]], "by a row's position"),
+        (lambda x: x + np.float32([1, 2, 3, 4]), [[4]], "differs from row to row"),
     ],
 )
 def test_a_first_axis_that_is_no_batch(function, shapes, reason):
     with pytest.raises(NoBatchError, match=reason):
-        Batcher(built(function, *shapes)).check_rows()
+        check_rows(built(function, *shapes), 64)
 
 
 def test_batches_of_different_names_that_must_be_equal():
-    assert Batcher(built(lambda a, b: a + b, [-1, 3], [-1, 3])).check_rows()
+    assert check_rows(built(lambda a, b: a + b, [-1, 3], [-1, 3]), 64)
+
+
+def test_rows_that_affect_each_other_never_share_a_run():
+    model, x = built(lambda x: x / x.max(), ["n", 2]), np.float32([[1, 2], [2, 8], [4, 1]])
+    assert not check_rows(model, 1)
+    np.testing.assert_array_equal(Predictor(model)({"x0": x})["y"], x / x.max(1, keepdims=True))
+    for (y,), part in zip(Batcher(model).run_merged([[x[:1]], [x[1:]]]), (x[:1], x[1:]), strict=True):
+        np.testing.assert_array_equal(y, part / part.max())
+
+
+def test_rows_that_nothing_is_proved_of_run_alone(caplog):
+    model = built(lambda x: ge.cond(x.max() > 2, lambda y: -y, lambda y: y, x), [2, 1])
+    assert not check_rows(model, 64) and "each row runs alone" in caplog.text
+    assert Predictor(model)({"x0": np.float32([[1], [3], [2]])})["y"].tolist() == [[1], [-3], [2]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x * 2 if x.shape[0] < 3 else x, lambda x: x * 2 if x.shape[1] == 2 else x * x.max()],
+)
+def test_a_proof_does_not_cover_the_graphs_for_other_sizes(function):
+    model = ge.jit(function, dynamic={"x": {0: "batch", 1: "n"}}).compile(np.ones((2, 2), np.float32))
+    batcher, x = Batcher(model), np.arange(12, dtype=np.float32).reshape(4, 3)
+    assert batcher.dependence() is None
+    for (y,), part in zip(batcher.run_merged([[x[:2]], [x[2:]]]), (x[:2], x[2:]), strict=True):
+        np.testing.assert_array_equal(y, function(part))
+    np.testing.assert_array_equal(batcher.run([x])[0], [function(row[None])[0] for row in x])
 
 
 def test_columns():

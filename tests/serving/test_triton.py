@@ -5,6 +5,7 @@ import os
 import sys
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -64,7 +65,7 @@ def test_gears_bound_the_batch():
 
 @pytest.mark.parametrize(
     ("function", "shape", "reason"),
-    [(lambda x: x + 1, [4, 3], "fixed at 4"), (lambda x: x - x.mean(axis=0), ["n", 3], "other rows")],
+    [(lambda x: x + 1, [4, 3], "fixed at 4"), (lambda x: x - x.mean(axis=0), ["n", 3], "across the rows")],
 )
 def test_no_batching(function, shape, reason):
     size, objection = choose_batching(model := built(function, shape), None)
@@ -73,9 +74,50 @@ def test_no_batching(function, shape, reason):
         choose_batching(model, 2)
 
 
-def test_a_model_that_refuses_the_trial_is_batched_only_on_request():
-    model = built(lambda x: es.GatherV2(np.float32([1, 2]), x - 100, 0), ["n"], dtype=np.int64)
-    assert [choose_batching(model, asked).max_batch_size for asked in (None, 4)] == [0, 4]
+def test_a_size_that_is_asked_for_does_not_merge_what_is_not_proved(capsys):
+    built(lambda x: x + es.RandomUniform([3]), ["n", 3]).save("m.om")
+    assert main(["triton", "add", "m.om", "models", "--max_batch_size=4"]) == 0
+    assert "off, since node RandomUniform_0 draws random numbers" in capsys.readouterr().out
+    text = Path("models/m/config.pbtxt").read_text()
+    assert "max_batch_size: 4" in text and "dynamic_batching" not in text
+
+
+def test_every_version_has_a_say(capsys):
+    def add(name, version, *flags):
+        status = main(["triton", "add", f"{name}.om", "models", "--name=m", f"--model_version={version}", *flags])
+        return status, Path("models/m/config.pbtxt").read_text().splitlines()[1]
+
+    built(lambda x: x / x.max(), ["n", 3]).save("mixing.om")
+    built(lambda x: x + 1, ["n", 3]).save("plain.om")
+    assert add("mixing", 1) == add("plain", 2) == (0, "max_batch_size: 0")
+    assert "off, since in version 1, node ReduceMax_0" in capsys.readouterr().out
+    assert add("plain", 3, "--max_batch_size=8") == (1, "max_batch_size: 0") and not Path("models/m/3").exists()
+    assert add("plain", 1) == (0, "max_batch_size: 32")
+    assert add("mixing", 3) == (0, "max_batch_size: 0")
+
+
+def backend(monkeypatch, repository, instances=1):
+    """A request is a dict of arrays, and so is a response."""
+    triton = SimpleNamespace(
+        get_input_tensor_by_name=lambda request, name: SimpleNamespace(as_numpy=lambda: request[name]),
+        Tensor=lambda name, array: (name, array),
+        InferenceResponse=lambda output_tensors: dict(output_tensors),
+    )
+    monkeypatch.setattr(triton_backend, "check_numpy", lambda: None)
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", triton)
+    monkeypatch.setenv("GE_NUM_THREADS", "")
+    settings = json.dumps({"max_batch_size": 4, "instance_group": [{"count": instances}]})
+    served = TritonPythonModel()
+    served.initialize({"model_config": settings, "model_repository": repository, "model_version": "1"})
+    return served
+
+
+def test_the_backend_merges_nothing_on_the_word_of_the_configuration(monkeypatch, caplog):
+    Path("m/1").mkdir(parents=True)
+    built(lambda x: x / x.max(), ["n"]).save("m/1/model.om")
+    responses = backend(monkeypatch, "m").execute([{"x0": np.float32([[1], [2]])}, {"x0": np.float32([[8]])}])
+    assert [response["y"].tolist() for response in responses] == [[[0.5], [1]], [[1]]]
+    assert "runs alone, since node ReduceMax_0" in caplog.text
 
 
 def test_a_failure_leaves_no_model(capsys, monkeypatch):
@@ -100,12 +142,8 @@ def test_the_backend_refuses_numpy_2(monkeypatch):
 def test_instances_divide_the_cpus(monkeypatch):
     embedder().save("embed.om")
     assert main(["triton", "add", "embed.om", "."]) == 0
-    monkeypatch.setattr(triton_backend, "check_numpy", lambda: None)
     monkeypatch.setattr(host, "thread_count", lambda: 7)
-    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", object())
-    monkeypatch.setenv("GE_NUM_THREADS", "")
-    settings = json.dumps({"max_batch_size": 4, "instance_group": [{"count": 2}]})
-    TritonPythonModel().initialize({"model_config": settings, "model_repository": "embed", "model_version": "1"})
+    backend(monkeypatch, "embed", instances=2)
     assert os.environ["GE_NUM_THREADS"] == "3"
 
 

@@ -1,0 +1,272 @@
+"""Proving from a graph that each row of a batch gets what it would get alone, up to rounding.
+
+The proof runs backwards over the primitives. It starts from the claim that each output holds one row after another,
+and each op's rule turns a claim about its result into claims about its operands. The inputs hold one row after
+another, and no more is known of them. Whatever has no rule, or fits none, ends the proof.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from ge.graph import dtypes, index_maps
+from ge.graph.constants import Array
+from ge.graph.dims import Dim, Shape, Symbol
+from ge.graph.ir import Graph, Node, TensorType, Value, substitute_attr
+from ge.ops import primitives as p
+from ge.ops.assertions import asserts
+from ge.ops.interpreter import replay
+from ge.ops.operands import leaves
+from ge.ops.scope import Mode, Scope, suspended
+from ge.serving.formulas import Formulas, within_piece
+from ge.serving.rows import Batch, Rows, index_at
+
+
+class Bound(enum.Enum):
+    """How a value in a run of the batch compares with the same value in the run of any one row."""
+
+    BELOW = enum.auto()  # it is not greater
+    ABOVE = enum.auto()  # it is not less
+
+    @property
+    def opposite(self) -> Bound:
+        return Bound.ABOVE if self is Bound.BELOW else Bound.BELOW
+
+
+# `Rows` says that each row's part is what that row gives alone, and None that the value is the same for any batch.
+Claim: TypeAlias = Rows | Bound | None
+Claims: TypeAlias = Iterable[tuple[Value, Claim]]
+
+_IN_TURN = Rows(0, 1)
+_ACROSS = "works across the rows of a batch"
+_COUNTS = "uses the batch size, or a row's position, as a value"
+
+
+class Dependence(NamedTuple):
+    """Why rows are not proved independent. With `is_seen`, a row's result is computed from more than that row."""
+
+    cause: str
+    is_seen: bool
+
+
+class _UnprovedError(Exception):
+    def __init__(self, what: str, is_seen: bool = True) -> None:
+        self.what, self.is_seen = what, is_seen
+
+
+def dependence(graph: Graph, size: Dim, aliases: Collection[Dim] = ()) -> Dependence | None:
+    """None if the rows of a graph of GE ops are independent. Each input starts with `size`, or an alias of it."""
+    if size == 1:
+        return None  # no row ever has a neighbour
+    renamed = {alias.name: size for alias in aliases if isinstance(alias, Symbol)}
+    with suspended(), Scope(Mode.EXPAND, hints=graph.hints) as scope:
+        types = (TensorType(x.type.dtype, substitute_attr(x.type.shape, renamed)) for x in graph.inputs)
+        inputs = [scope.add_input(x.node.name, item) for x, item in zip(graph.inputs, types, strict=True)]
+        primitives = scope.finish(graph.name, replay(scope, graph, inputs, {}))
+    return _Proof(primitives, Batch(size)).find_gap()
+
+
+class _Proof:
+    def __init__(self, graph: Graph, batch: Batch) -> None:
+        self._graph, self._batch, self._formulas = graph, batch, Formulas()
+        # What each input of a subgraph may stand for: an operand, and in a loop also the last turn's result.
+        self._sources: dict[Value, tuple[Value, ...]] = {}
+        for node in graph.walk():
+            given = node.operands[-1] if node.type in ("case", "loop") else ()
+            carried = node.attrs["body"].outputs if node.type == "loop" else ()
+            for subgraph in node.subgraphs():
+                assert isinstance(given, tuple)
+                self._sources |= {x: (given[k], *carried[k : k + 1]) for k, x in enumerate(subgraph.inputs)}
+
+    def _goals(self) -> Iterator[tuple[Value, Claim, Node, Node | None]]:
+        for node in self._graph.walk():
+            if node.type == "verify":  # a batch that fails is run again in parts, but it must not pass for a bad row
+                yield node.inputs[0], Bound.BELOW, node, node
+            elif node.type == "read_size":
+                yield node.inputs[0], None, node, node
+            elif asserts(node):
+                yield _condition(node), None, node, node
+        yield from ((y, _IN_TURN, y.node, None) for y in self._graph.outputs)
+
+    def find_gap(self) -> Dependence | None:
+        """Each claim comes with the node that made it, and the one since which it has not been about single rows."""
+        pending, seen = list(self._goals()), set()
+        while pending:
+            value, claim, user, spreader = pending.pop()
+            if (value, claim) in seen or 0 in value.type.shape:
+                continue
+            seen.add((value, claim))
+            node = user if value.node.type in ("Data", "Const") else value.node
+            if not self._batch.fits(value.type.shape, claim if isinstance(claim, Rows) else None):
+                return _explained(user, spreader, _UnprovedError(_ACROSS))
+            try:
+                for operand, needed in reversed(list(self._premises(value, claim))):
+                    is_spread = not isinstance(needed, Rows)
+                    pending.append((operand, needed, node, (spreader or node) if is_spread else None))
+            except _UnprovedError as gap:
+                return _explained(spreader or node if value.node.type == "Data" else node, spreader, gap)
+        return None
+
+    def _premises(self, value: Value, claim: Claim) -> Claims:
+        node = value.node
+        if value.known is not None:
+            self._check_known(value.known, claim)
+            return ()
+        if node.type == "Data":
+            if value not in self._sources and claim != _IN_TURN:
+                raise _UnprovedError(_ACROSS)
+            return [(source, claim) for source in self._sources.get(value, ())]
+        if node.type in ("case", "loop"):
+            return self._control(value, claim)
+        if isinstance(claim, Bound):
+            return self._bound(value, claim)
+        if p.is_elementwise(node.type):
+            return [(x, claim if x.type.shape else None) for x in node.inputs]
+        if node.type not in _RULES:
+            raise _UnprovedError(_UNKNOWN.get(node.type, "is not known to keep rows apart"), is_seen=False)
+        return _RULES[node.type](self, node, claim)
+
+    def _check_known(self, array: Array, claim: Claim) -> None:
+        if array.dtype == object and self._batch.varies(*map(self._batch.when_filled, array.flat)):
+            raise _UnprovedError(_COUNTS)
+        if isinstance(claim, Rows):  # only a fixed batch size fits a known array
+            rows = np.moveaxis(array, claim.axis, 0)
+            rows = rows.reshape(-1, self._batch.size, claim.inner, *rows.shape[1:])  # type: ignore[arg-type]
+            bits = rows if array.dtype == object else rows.view(f"u{array.itemsize}")
+            if (bits != bits[:, :1]).any():
+                raise _UnprovedError("uses a constant that differs from row to row")
+
+    def _control(self, value: Value, claim: Claim) -> Claims:
+        node = value.node
+        yield _condition(node), None
+        if node.type == "case":
+            yield from ((branch.outputs[value.index], claim) for branch in node.subgraphs())
+        else:
+            yield node.attrs["body"].inputs[value.index], claim
+
+    def _bound(self, value: Value, bound: Bound) -> Claims:
+        """Only an assertion asks for a bound, and these are the ways to say that something holds of every row."""
+        node, (x, *others) = value.node, value.node.inputs or (value,)
+        is_logical = x.type.dtype == dtypes.BOOL
+        if node.type == "reduce" and node.attrs["combine"] == ("min" if bound is Bound.BELOW else "max"):
+            guesses = (rows for rows in self._batch.guesses(x.type.shape) if rows.axis in node.attrs["axes"])
+            return [(x, next(guesses, bound))]
+        if node.type in ("lt", "le") and (bound is Bound.BELOW or x.type.dtype not in dtypes.FLOATS):  # NaN gives false
+            return [(x, bound.opposite), (others[0], bound)]
+        if node.type == "invert":
+            return [(x, bound.opposite)]
+        is_widening = node.type == "cast" and np.can_cast(x.type.dtype, value.type.dtype)
+        if is_widening or node.type in ("min", "max", "reshape") or (is_logical and node.type in ("bit_and", "bit_or")):
+            return [(operand, bound) for operand in node.inputs]
+        return [(value, None)]
+
+    def _iota(self, node: Node, rows: Rows | None) -> Claims:
+        (value,) = index_maps.apply([node.attrs["value"]], self._batch.position(node.attrs["shape"], rows))
+        if self._batch.varies(value):
+            raise _UnprovedError(_COUNTS)
+        return ()
+
+    def _indexed(self, node: Node, shape: Shape, rows: Rows | None) -> tuple[Shape, Claims]:
+        """The index that the node's map gives anywhere in `shape`, and the claims about the look-ups that it needs."""
+        position = self._batch.position(shape, rows)
+        lookups = () if node.type == "view" else tuple(leaves(node.operands[-1]))
+        formulas = [self._formulas.at(lookup, position) for lookup in lookups]
+        unknown = (x for x, formula in zip(lookups, formulas, strict=True) if formula is None)
+        return index_at(node.attrs["index"], position, formulas), [(x, rows if x.type.shape else None) for x in unknown]
+
+    def _gather(self, node: Node, rows: Rows | None) -> Claims:
+        index, claims = self._indexed(node, node.attrs["shape"], rows)
+        x, index = within_piece(node.inputs[0], index)
+        source = self._batch.rows_at(index, x.type.shape)
+        if source is None and self._batch.varies(*index):
+            raise _UnprovedError("chooses elements by a row's position in its batch")
+        return [(x, source), *claims]
+
+    def _scatter(self, node: Node, rows: Rows | None) -> Claims:
+        x, updates = node.inputs[:2]
+        if 0 in (shape := updates.type.shape):
+            return [(x, rows)]
+        for guess in self._batch.guesses(shape, rows.inner) if rows else [None]:
+            index, claims = self._indexed(node, shape, guess)
+            if self._batch.rows_at(index, x.type.shape) == rows if rows else not self._batch.varies(*index):
+                return [(x, rows), (updates, guess), *claims]
+        raise _UnprovedError(_ACROSS)
+
+    def _reshape(self, node: Node, rows: Rows | None) -> Claims:
+        (x,) = node.inputs
+        source = rows and self._batch.reshaped(node.attrs["shape"], rows, x.type.shape)
+        if rows and source is None:
+            raise _UnprovedError("gives a shape in which the rows cannot be followed", is_seen=False)
+        return [(x, source)]
+
+    def _concat(self, node: Node, rows: Rows | None) -> Claims:
+        """Along the rows' own axis too, since a piece fits only if it holds whole rounds of the batch."""
+        return [(x, rows) for x in node.inputs]
+
+    def _check(self, node: Node, rows: Rows | None) -> Claims:
+        if self._batch.varies(node.attrs["low"], node.attrs["high"]):
+            raise _UnprovedError("takes an index into the batch")
+        return [(node.inputs[0], rows)]
+
+    def _reduce(self, node: Node, rows: Rows | None) -> Claims:
+        (x,) = node.inputs
+        kept = [axis for axis in range(len(x.type.shape)) if axis not in node.attrs["axes"]]
+        return [(x, rows and rows._replace(axis=kept[rows.axis]))]
+
+    def _along_axis(self, node: Node, rows: Rows | None) -> Claims:
+        (x,) = node.inputs
+        if rows and rows.axis == node.attrs.get("axis", len(x.type.shape) - 1):
+            raise _UnprovedError(_ACROSS)
+        return [(x, rows)]
+
+    def _matmul(self, node: Node, rows: Rows | None) -> Claims:
+        a, b = node.inputs
+        from_end = rows and len(a.type.shape) - rows.axis
+        return [(a, None if from_end == 1 else rows), (b, None if from_end == 2 else rows)]
+
+    def _verify(self, node: Node, rows: Rows | None) -> Claims:
+        return ()  # its result is 1 wherever the run goes on
+
+    def _host_call(self, node: Node, rows: Rows | None) -> Claims:
+        if node.attrs["name"] == "determinant":  # of each matrix of a stack
+            return [(node.inputs[0], rows)]
+        raise _UnprovedError("draws random numbers" if node.attrs["name"] == "draw" else "runs on the host", False)
+
+
+_RULES: Mapping[str, Callable[[_Proof, Node, Rows | None], Claims]] = {
+    "iota": _Proof._iota,
+    "view": _Proof._gather,
+    "gather": _Proof._gather,
+    "scatter": _Proof._scatter,
+    "reshape": _Proof._reshape,
+    "concat": _Proof._concat,
+    "check": _Proof._check,
+    "reduce": _Proof._reduce,
+    "cumulate": _Proof._along_axis,
+    "argsort": _Proof._along_axis,
+    "matmul": _Proof._matmul,
+    "verify": _Proof._verify,
+    "host_call": _Proof._host_call,
+}
+_UNKNOWN = {"custom_call": "is a custom kernel, which may read any row"}
+_DECISIONS = {
+    "case": "chooses its branch for the whole batch",
+    "loop": "runs as many turns for each row as for the whole batch",
+    "verify": "asserts something of the batch as a whole",
+    "read_size": "takes a size from the whole batch",
+}
+
+
+def _condition(node: Node) -> Value:
+    """What decides which branch of a `case` runs, or how long a `loop` does."""
+    return node.inputs[0] if node.type == "case" else node.attrs["cond"].outputs[0]
+
+
+def _explained(node: Node, spreader: Node | None, gap: _UnprovedError) -> Dependence:
+    if spreader and spreader.type in _DECISIONS:
+        node, gap = spreader, _UnprovedError(_DECISIONS[spreader.type], is_seen=False)
+    return Dependence(f"node {node.name} {gap.what}", gap.is_seen)
