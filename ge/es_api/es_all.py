@@ -1740,11 +1740,12 @@ def Resize(
     antialias: bool = False,
     axes: Sequence[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
+    float32_positions: bool = False,
 ) -> Result:
     """`x` resized by `scales` or to `sizes`, along `axes` or all of them, in mode "nearest", "linear" or "cubic".
 
     The attributes are those of ONNX's Resize. `scales` must be known when the graph is built. Blended integers are
-    rounded to the nearest.
+    rounded to the nearest. Sizes and positions are exact, or with `float32_positions`, rounded as in ONNX Runtime.
     """
     return OPS["Resize"](
         x,
@@ -1760,6 +1761,7 @@ def Resize(
         antialias=antialias,
         axes=axes,
         keep_aspect_ratio_policy=keep_aspect_ratio_policy,
+        float32_positions=float32_positions,
     )
 
 

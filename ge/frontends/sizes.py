@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from ge import limits
+from ge.errors import ArgumentError, BoundsError
 from ge.es_api import es_all as es
 from ge.frontends import fractions
 from ge.frontends.casts import as_float, cast
@@ -13,9 +14,10 @@ from ge.frontends.contents import as_scalar, ints, number
 from ge.graph import dims, dtypes
 from ge.graph.ir import Value, flatten_operands
 from ge.ops import checks
+from ge.ops.assertions import require
 from ge.ops.operands import ValueNeededError, as_tensor
 from ge.ops.scope import active
-from ge.ops.tensor import Tensor, expose
+from ge.ops.tensor import Tensor, as_dim, expose
 
 OPEN_END = 2**63 - 1  # as the bound of a slice
 
@@ -31,6 +33,13 @@ def int64(x: Any) -> Tensor:
 
 def positions(count: Any) -> Tensor:
     return es.Range(int64(0), count, 1)
+
+
+def require_within(name: str, lengths: Tensor, most: Any) -> None:
+    """Make the run raise a BoundsError unless all of `lengths` are from 0 to `most`."""
+    counts = int64(lengths)
+    is_within = es.LogicalAnd(es.LessEqual(0, counts), es.LessEqual(counts, most))
+    require(is_within, BoundsError, f"an entry of {name} is out of range: keep it from 0 to {as_dim(most)}")
 
 
 def fixed(size: Any) -> int:
@@ -93,6 +102,15 @@ def reshaped(x: Tensor, target: list[Any]) -> Tensor:
     return es.Reshape(x, [read(size) for size in target])
 
 
+def _float_count(steps: Tensor) -> Any:
+    """A whole number of `steps` as a size."""
+    if (ratios := fractions.ratios(steps.value)) is not None:
+        return dims.maximum(ratios.item().top, 0)
+    ends = es.Less(es.Abs(steps), 2.0**62)
+    require(ends, ArgumentError, "a range never ends: its delta is zero, or a bound is not finite")
+    return read(es.Maximum(int64(es.SelectV2(ends, steps, 0)), 0))
+
+
 def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """A range whose bounds may depend on data."""
     dtype = start.dtype
@@ -101,11 +119,10 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
         return es.Range(start, limit, delta)
     if dtype in dtypes.FLOATS:
         start, limit, delta = map(as_float, (start, limit, delta))
-        steps = es.Ceil(es.Div(es.Sub(limit, start), delta))
-        ratios = fractions.ratios(steps.value)
-        count = read(es.Maximum(int64(steps), 0)) if ratios is None else dims.maximum(ratios.item().top, 0)
+        count = _float_count(es.Ceil(es.Div(es.Sub(limit, start), delta)))
     else:
         start, limit, delta = map(int64, (start, limit, delta))
+        require(es.NotEqual(delta, 0), ArgumentError, "a range's delta is zero")
         count = read(es.Maximum(es.Neg(es.FloorDiv(es.Sub(start, limit), delta)), 0))
     return cast(es.Add(es.Mul(cast(positions(count), start.dtype), delta), start), dtype)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -42,14 +41,16 @@ def _survivors(low: Array, high: Array, order: Array, limit: int, overlap: Array
 
 @host.function
 def suppress_boxes(
-    boxes: Array, scores: Array, limit: Array, overlap: Array, threshold: Array, *, centered: bool, capacity: int
+    boxes: Array, scores: Array, limit: Array, overlap: Array, *threshold: Array, centered: bool, capacity: int
 ) -> tuple[Array, int]:
     first, second = boxes[..., :2], boxes[..., 2:]
-    corners = (first - second / 2, first + second / 2) if centered else (first, second)
-    low, high = np.minimum(*corners), np.maximum(*corners)
-    rows = []
+    if centered:  # a box of negative size overlaps nothing
+        low, high = first - second / 2, first + second / 2
+    else:
+        low, high = np.minimum(first, second), np.maximum(first, second)
+    rows, qualifies = [], scores > threshold[0] if threshold else np.ones(scores.shape, bool)
     for image, kind in np.ndindex(scores.shape[:2]):
-        candidates = np.flatnonzero(~(scores[image, kind] <= threshold))
+        candidates = np.flatnonzero(qualifies[image, kind])
         order = candidates[np.argsort(-scores[image, kind, candidates], kind="stable")]
         rows += [(image, kind, box) for box in _survivors(low[image], high[image], order, int(limit), overlap)]
     return _lengthened(np.array(rows, np.int64).reshape(-1, 3), capacity), len(rows)
@@ -84,10 +85,11 @@ def NonMaxSuppressionV6(
 
     limit = given("max_output_size", None if max_output_size is None else as_int64(max_output_size), 0, I64)
     overlap = given("iou_threshold", iou_threshold, 0, boxes.dtype)
-    threshold = given("score_threshold", score_threshold, math.nan, boxes.dtype)  # no score is at most NaN
+    has_threshold = score_threshold is not None and score_threshold.dims != (0,)
+    threshold = [given("score_threshold", score_threshold, 0, boxes.dtype)] * has_threshold
     known = limit.value.known
     capacity = images * classes * (count if known is None else dims.minimum(dims.maximum(known.item(), 0), count))
-    inputs, results = [boxes, scores, limit, overlap, threshold], [TensorType(dtypes.I32, (capacity, 3)), _COUNT]
+    inputs, results = [boxes, scores, limit, overlap, *threshold], [TensorType(dtypes.I32, (capacity, 3)), _COUNT]
     rows, found = host.call(suppress_boxes, inputs, results, centered=bool(center_point_box), capacity=capacity)
     return p.narrow(rows, 0, 0, p.size_from(found))
 

@@ -1,6 +1,7 @@
 """Resizing, one axis at a time. Tables of positions and weights depend on sizes alone, so static ones are constants.
 
-A scale is a ratio of integers and a position is one division of integers, so rounding never decides a tie.
+A scale is a ratio of integers and a position is one division of integers, so rounding never decides a tie. With
+`float32_positions`, sizes and positions are rounded at the steps where ONNX Runtime rounds them.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 from ge.errors import ArgumentError
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
-from ge.graph.dtypes import F64, NUMBERS, DType
+from ge.graph.dtypes import F32, F64, NUMBERS, DType
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops import checks, guards, views
 from ge.ops import primitives as p
@@ -39,6 +40,8 @@ _TRANSFORMATIONS = (
 )
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _UNROLLED_TAPS = 4
+_SIMPLE = 1000  # the greatest denominator of a simple fraction
+_NEAR_TIE = 1e-6  # ONNX Runtime takes a float32 position this close to a half for a tie
 
 
 class _Axis(NamedTuple):
@@ -79,6 +82,31 @@ class _Axis(NamedTuple):
         steps = _table((self.size,), (AXIS[0] + single) * (self.length - 1))
         return p.add(p.div(p.mul(steps, p.sub(end, start)), self.size - 1 + 2 * single), p.mul(start, self.length - 1))
 
+    def float32_sources(self, transformation: str) -> Tensor:
+        """`sources`, with every step in float32."""
+        positions, last = p.astype(_table((self.size,), AXIS[0]), F32), self.length - 1
+        spans = dims.maximum(self.size - 1, 1)
+        scale = p.astype(p.div(as_tensor(self.up, F64), self.down), F32)
+        if self.region is not None:
+            start, end = (p.astype(bound, F32) for bound in self.region)
+            spread = p.add(p.mul(start, last), p.div(p.mul(p.mul(positions, p.sub(end, start)), last), spans))
+            middle = p.mul(p.mul(p.add(start, end), 0.5), last)
+            sources = p.select(p.lt(1, as_tensor(self.size, dtypes.I64)), spread, middle)
+        elif transformation == "align_corners":
+            sources = p.div(p.mul(positions, last), spans)
+        elif transformation == "asymmetric":
+            sources = p.div(positions, scale)
+        elif transformation == "half_pixel_symmetric":  # all but the offset is in float64
+            length = as_tensor(self.length, F32)
+            offset = p.mul(p.mul(length, 0.5), p.sub(1, p.div(self.size, p.mul(scale, length))))
+            centres = p.div(p.add(p.astype(positions, F64), 0.5), p.astype(scale, F64))
+            sources = p.astype(p.sub(p.add(p.astype(offset, F64), centres), 0.5), F32)
+        else:
+            sources = p.div(p.add(positions, 0.5), scale)
+            sources = sources if transformation == "tf_half_pixel_for_nn" else p.sub(sources, 0.5)
+            sources = p.mul(sources, dims.minimum(self.size - 1, 1)) if "pytorch" in transformation else sources
+        return p.astype(sources, F64)
+
 
 class _Method(NamedTuple):
     transformation: str
@@ -88,15 +116,17 @@ class _Method(NamedTuple):
     exclude_outside: bool = False
     antialias: bool = False
     extrapolation: float = 0.0
+    in_float32: bool = False
 
 
 def _table(shape: tuple[Dim, ...], value: Dim) -> Tensor:
     return p.astype(p.iota(shape=shape, value=value, dtype=dtypes.I64), F64)
 
 
-def _rounded(position: Tensor, rounding: str) -> Tensor:
+def _rounded(position: Tensor, method: _Method) -> Tensor:
+    rounding, half = method.rounding, 0.5 + _NEAR_TIE * method.in_float32
     if rounding.startswith("round"):
-        return p.ceil(p.sub(position, 0.5)) if rounding.endswith("floor") else p.floor(p.add(position, 0.5))
+        return p.ceil(p.sub(position, half)) if rounding.endswith("floor") else p.floor(p.add(position, half))
     return p.floor(position) if rounding == "floor" else p.ceil(position)
 
 
@@ -116,9 +146,11 @@ def _take(x: Tensor, at: int, positions: Tensor) -> Tensor:
     return p.gather(x, [lookup], shape=shape, index=p.replaced(AXIS[: x.ndim], at, LOOKUP[0]))
 
 
-def _weighted(x: Tensor, at: int, positions: Tensor, weights: Tensor) -> Tensor:
+def _weighted(x: Tensor, at: int, positions: Tensor, weights: Tensor, *, is_padded: bool) -> Tensor:
+    """If the taps are padded to one number, those without weight must not spread a NaN or an infinity."""
     values = _take(x, at, positions)
-    return p.mul(values, views.place(weights, values.dims, [at, x.ndim][: weights.ndim]))
+    placed = views.place(weights, values.dims, [at, x.ndim][: weights.ndim])
+    return p.mul(p.select(p.eq(placed, 0), 0, values) if is_padded else values, placed)
 
 
 def _blend(x: Tensor, at: int, axis: _Axis, sources: Tensor, method: _Method) -> Tensor:
@@ -135,8 +167,8 @@ def _blend(x: Tensor, at: int, axis: _Axis, sources: Tensor, method: _Method) ->
     tables = taps, p.astype(weights, x.dtype)
     if isinstance(shape[1], int) and shape[1] <= _UNROLLED_TAPS:
         columns = ([views.pick(table, [1], tap) for table in tables] for tap in range(shape[1]))
-        return functools.reduce(p.add, (_weighted(x, at, *column) for column in columns))
-    return combined(_weighted(x, at, *tables), [x.ndim], "add")
+        return functools.reduce(p.add, (_weighted(x, at, *column, is_padded=method.antialias) for column in columns))
+    return combined(_weighted(x, at, *tables, is_padded=method.antialias), [x.ndim], "add")
 
 
 def _resize(x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
@@ -152,9 +184,9 @@ def _resize(x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
         if _repeats(axis, method):
             x = p.remap(x, p.replaced(x.dims, at, axis.size), p.replaced(AXIS[: x.ndim], at, AXIS[at] // axis.up))
             continue
-        sources = axis.sources(method.transformation)
+        sources = (axis.float32_sources if method.in_float32 else axis.sources)(method.transformation)
         if method.mode == "nearest":
-            x = _take(x, at, _rounded(sources, method.rounding))
+            x = _take(x, at, _rounded(sources, method))
         else:
             x = _blend(x, at, axis, sources, method)
         if axis.region:
@@ -168,20 +200,41 @@ def _ratio(scale: np.floating) -> Fraction:
     """The simple fraction that `scale` is the rounding of, such as 7 / 10, or else nearly its exact value."""
     if not 0 < scale < math.inf:
         raise ArgumentError(f"a scale cannot be {scale}", "Give a positive number.")
-    simple = Fraction(float(scale)).limit_denominator(1000)
+    simple = Fraction(float(scale)).limit_denominator(_SIMPLE)
     return simple if type(scale)(float(simple)) == scale else Fraction(float(scale)).limit_denominator(2**30)
 
 
-def _scaled_axes(lengths: Sequence[Dim], scales: Tensor) -> list[_Axis]:
+def _float32_size(length: Dim, up: int, down: int) -> Dim:
+    """length * up / down, rounded to float32 and then down. That can be one off the exact size."""
+    scale = np.float32(up / down)
+    if isinstance(length, int):
+        return int(scale * np.float32(length))
+    # A symbolic length keeps the exact size wherever rounding cannot change it. Other lengths get a graph of their own.
+    error, remainder = Fraction(float(scale)) * down / up - 1, length * up % down
+    margins = [remainder - 1] if error < -(2**-25) else []
+    if error or down > _SIMPLE:
+        margins.append(down - 1 - remainder - length * up // 2**23)
+    for margin in margins:
+        if guards.hint(margin) is None:
+            guards.require_at_most(0, margin, f"float32 rounds {length} * {scale} across a whole number")
+        elif not guards.decide_at_most(0, margin):
+            return _float32_size(checks.static("the length", length), up, down)
+    return length * up // down
+
+
+def _scaled_axes(lengths: Sequence[Dim], scales: Tensor, in_float32: bool) -> list[_Axis]:
     known = scales.value.known
     if known is None or known.dtype == object:
         raise ValueNeededError(scales.value)
     checks.length_is("scales", known.ravel().tolist(), len(lengths))
     ratios = (_ratio(scale).as_integer_ratio() for scale in known.astype(np.result_type(known, np.float32)).flat)
-    return [_Axis(n, n * up // down, up, down) for n, (up, down) in zip(lengths, ratios, strict=True)]
+    return [
+        _Axis(n, _float32_size(n, up, down) if in_float32 and down != 1 else n * up // down, up, down)
+        for n, (up, down) in zip(lengths, ratios, strict=True)
+    ]
 
 
-def _sized_axes(lengths: Sequence[Dim], sizes: Ints, policy: str) -> list[_Axis]:
+def _sized_axes(lengths: Sequence[Dim], sizes: Ints, policy: str, in_float32: bool) -> list[_Axis]:
     checks.length_is("sizes", sizes, len(lengths))
     if policy == "stretch":
         return list(map(_Axis.to_size, lengths, sizes))
@@ -189,6 +242,8 @@ def _sized_axes(lengths: Sequence[Dim], sizes: Ints, policy: str) -> list[_Axis]
     pairs = [(checks.static(name, m), checks.static(name, n)) for m, n in zip(sizes, lengths, strict=True)]
     checks.positive(name, min(map(min, pairs)))
     up, down = (min if policy == "not_larger" else max)(Fraction(*pair) for pair in pairs).as_integer_ratio()
+    if in_float32:
+        return [_Axis(n, math.floor(float(np.float32(up / down) * np.float32(n)) + 0.5), up, down) for _, n in pairs]
     return [_Axis(n, (2 * n * up + down) // (2 * down), up, down) for n in lengths]
 
 
@@ -216,11 +271,12 @@ def Resize(
     antialias: bool = False,
     axes: Sequence[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
+    float32_positions: bool = False,
 ) -> Tensor:
     """`x` resized by `scales` or to `sizes`, along `axes` or all of them, in mode "nearest", "linear" or "cubic".
 
     The attributes are those of ONNX's Resize. `scales` must be known when the graph is built. Blended integers are
-    rounded to the nearest.
+    rounded to the nearest. Sizes and positions are exact, or with `float32_positions`, rounded as in ONNX Runtime.
     """
     checks.one_of("coordinate_transformation_mode", coordinate_transformation_mode, _TRANSFORMATIONS)
     checks.one_of("mode", mode, ("nearest", *SUPPORT))
@@ -229,13 +285,14 @@ def Resize(
     places = guards.normalize_axes(axes, x.ndim) if axes else range(x.ndim)
     lengths, scales = [x.dims[at] for at in places], None if scales is None or scales.dims == (0,) else scales
     if scales is not None and not sizes:
-        resized = _scaled_axes(lengths, scales)
+        resized = _scaled_axes(lengths, scales, float32_positions)
     elif scales is None and sizes:
-        resized = _sized_axes(lengths, sizes, keep_aspect_ratio_policy)
+        resized = _sized_axes(lengths, sizes, keep_aspect_ratio_policy, float32_positions)
     else:
         raise ArgumentError("exactly one of scales and sizes is needed", "Leave the other out, or empty.")
     resized = _cropped(resized, roi) if coordinate_transformation_mode == _CROP else resized
-    options = (nearest_mode, cubic_coeff_a, bool(exclude_outside), antialias, extrapolation_value)
+    in_float32 = float32_positions and (mode == "nearest" or x.dtype != F64)
+    options = (nearest_mode, cubic_coeff_a, bool(exclude_outside), antialias, extrapolation_value, in_float32)
     y = _resize(x, dict(zip(places, resized, strict=True)), _Method(coordinate_transformation_mode, mode, *options))
     return y if mode == "nearest" else saturated(y, x.dtype)
 

@@ -5,21 +5,24 @@ from __future__ import annotations
 from functools import reduce
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from ge.errors import ArgumentError
+from ge.errors import ArgumentError, DivisionByZeroError
 from ge.es_api import es_all as es
 from ge.frontends.casts import as_float, cast
 from ge.frontends.contents import as_scalar
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
+from ge.graph.dtypes import DType
 from ge.ops import checks
+from ge.ops.assertions import require
 from ge.ops.operands import OPS
 from ge.ops.tensor import Tensor
 
 _SAME_NAMES = (
-    "Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Div Equal Exp Expm1 Floor "
+    "Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Equal Exp Expm1 Floor "
     "Greater HardSwish Less Log Log1p Mish Mul Neg Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Sub "
     "Tan Tanh"
 )
@@ -60,9 +63,15 @@ def bit_cast(node: Node, x: Tensor) -> Tensor:
     return cast(es.Bitcast(source, type=dtypes.U8 if dtype == dtypes.BOOL else dtype), dtype)
 
 
-@translates("Max", "Min", "Sum")
-def combine(node: Node, *inputs: Tensor) -> Tensor:
-    return reduce({"Max": es.Maximum, "Min": es.Minimum, "Sum": es.Add}[node.op_type], inputs)
+@translates("Max", "Min")
+def extreme(node: Node, *inputs: Tensor) -> Tensor:
+    return reduce(es.Maximum if node.op_type == "Max" else es.Minimum, inputs)
+
+
+@translates("Sum")
+def total(node: Node, *inputs: Tensor) -> Tensor:
+    """Half floats are rounded once, at the end."""
+    return es.AddN(list(inputs)) if len(inputs) > 2 and inputs[0].dtype in dtypes.HALVES else reduce(es.Add, inputs)
 
 
 @translates("Mean")
@@ -70,17 +79,50 @@ def mean(node: Node, *inputs: Tensor) -> Tensor:
     return cast(es.Div(reduce(es.Add, map(as_float, inputs)), len(inputs)), inputs[0].dtype)
 
 
-@translates("Mod")
-def mod(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    return es.Mod(a, b) if node["fmod"] else es.FloorMod(a, b)
+@translates("Div", "Mod")
+def divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    if b.dtype in dtypes.INTEGERS:
+        require(es.NotEqual(b, 0), DivisionByZeroError, "an integer is divided by zero")
+    return es.Div(a, b) if node.op_type == "Div" else es.Mod(a, b) if node["fmod"] else es.FloorMod(a, b)
+
+
+def _fits(x: Tensor, dtype: DType) -> bool:
+    """Whether every value that `x` may have survives a cast to `dtype`."""
+    known = x.value.known
+    if known is None or known.dtype == object:
+        return np.can_cast(x.dtype, dtype) and (x.dtype == dtype or x.dtype.itemsize < dtype.itemsize)
+    with np.errstate(all="ignore"):
+        return known.astype(dtype).tolist() == known.tolist()
+
+
+def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
+    """A negative power is rounded towards zero, which leaves only those of 1 and -1."""
+    known = exponent.value.known
+    if exponent.dtype in dtypes.SIGNED and (known is None or known.dtype == object or (known < 0).any()):
+        is_negative = es.Less(exponent, 0)
+        is_pole = es.LogicalAnd(is_negative, es.Equal(x, 0))
+        require(es.LogicalNot(is_pole), DivisionByZeroError, "the integer 0 is raised to a negative power")
+        x = es.SelectV2(es.LogicalAnd(is_negative, es.NotEqual(es.Abs(x), 1)), 0, x)
+        exponent = es.SelectV2(is_negative, es.Sub(2, es.BitwiseAnd(exponent, 1)), exponent)
+    dtype = x.dtype if _fits(exponent, x.dtype) else dtypes.U64
+    return cast(es.Pow(cast(x, dtype), cast(exponent, dtype)), x.dtype)
 
 
 @translates("Pow")
 def power(node: Node, x: Tensor, exponent: Tensor) -> Tensor:
-    if x.dtype == exponent.dtype or {x.dtype, exponent.dtype} <= dtypes.INTEGERS:
-        return es.Pow(x, cast(exponent, x.dtype))
+    if {x.dtype, exponent.dtype} <= dtypes.INTEGERS:
+        return _integer_power(x, exponent)
+    known = exponent.value.known
+    if x.dtype in dtypes.FLOATS and known is not None and known.dtype != object and (known == 0.5).all():
+        x = es.SelectV2(es.Equal(x, -np.inf), np.inf, es.Add(x, 0))  # Pow takes a root, which differs at -inf and -0
+    if x.dtype == exponent.dtype:
+        return es.Pow(x, exponent)
     base = as_float(x)
-    return cast(es.Pow(base, cast(exponent, base.dtype)), x.dtype)
+    base = base if _fits(exponent, base.dtype) else cast(x, dtypes.F64)
+    y = es.Pow(base, cast(exponent, base.dtype))
+    if exponent.dtype in dtypes.INTEGERS and not _fits(exponent, base.dtype):  # every float64 beyond 2**53 is even
+        y = es.SelectV2(es.Equal(es.BitwiseAnd(exponent, 1), 1), es.CopySign(y, base), y)
+    return cast(y, x.dtype)
 
 
 @translates("BitShift")
@@ -110,6 +152,9 @@ def clip(node: Node, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
         low, high = node["min"], node["max"]
     else:
         low, high = (None if limit is None else as_scalar(limit) for limit in (low, high))
+    if x.dtype in dtypes.FLOATS:  # a limit that is left out is the last finite number, so it still holds an infinity
+        greatest = float(ml_dtypes.finfo(x.dtype).max)
+        low, high = -greatest if low is None else low, greatest if high is None else high
     if low is not None and high is not None:
         return es.ClipByValue(x, low, high)
     return es.Maximum(x, low) if low is not None else x if high is None else es.Minimum(x, high)
@@ -156,16 +201,22 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     alpha, beta = node["alpha"], node["beta"]
     c = None if beta == 0 else c
 
-    def product(bias: Tensor | None) -> Tensor:
+    def product(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         if a.ndim == 2 or node.opset < 29:
             return es.MatMulV2(a, b, bias, transpose_x1=bool(node["transA"]), transpose_x2=bool(node["transB"]))
         return es.BatchMatMulV2(a, b, bias, adj_x1=bool(node["transA"]) and a.ndim > 1, adj_x2=bool(node["transB"]))
 
+    def scaled(x: Tensor, factor: float) -> Tensor:
+        if a.dtype in dtypes.INTEGERS and alpha.is_integer() and beta.is_integer():  # a float64 would round them
+            return es.Mul(x, np.int64(factor).astype(a.dtype))
+        return es.Mul(as_float(x), factor)
+
     if alpha == 1 and (c is None or beta == 1):
-        return product(c)
-    result = es.Mul(as_float(product(None)), alpha)
+        return product(a, b, c)
+    wide = dtypes.widened(a.dtype)
+    result = scaled(product(cast(a, wide), cast(b, wide), None), alpha)
     if c is not None:
-        result = es.Add(result, es.BroadcastTo(es.Mul(as_float(c), beta), result.shape))
+        result = es.Add(result, es.BroadcastTo(scaled(c, beta), result.shape))
     return cast(result, a.dtype)
 
 

@@ -22,10 +22,9 @@ _LITERAL_DTYPES = {"float": dtypes.F32, "int": dtypes.I64, "string": np.dtype(ob
 
 @translates("Constant")
 def constant(node: Node) -> Any:
-    values = {name: value for name, value in node.attributes.items() if not name.startswith("_")}
-    if len(values) != 1:
-        raise FormatError(f"a Constant has {len(values)} values", "Export the model again.")
-    ((name, value),) = values.items()
+    if len(node.attributes) != 1:
+        raise FormatError(f"a Constant has {len(node.attributes)} values", "Export the model again.")
+    ((name, value),) = node.attributes.items()
     return literal(np.asarray(value, _LITERAL_DTYPES.get(name.removeprefix("value_").removesuffix("s"))))
 
 
@@ -47,7 +46,9 @@ def constant_of_shape(node: Node, shape: Tensor) -> Tensor:
 
 @translates("Range")
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    return sizes.arange(start, limit, delta)
+    """Floats are counted in float64, as ONNX Runtime and ONNX's reference do: 0.01 in float32 is below 1 / 100."""
+    bounds = (cast(x, dtypes.F64) if x.dtype in dtypes.FLOATS else x for x in (start, limit, delta))
+    return cast(sizes.arange(*bounds), start.dtype)
 
 
 def _diagonals(x: Tensor) -> Tensor:

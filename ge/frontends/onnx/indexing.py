@@ -136,12 +136,16 @@ def non_zero(node: Node, x: Tensor) -> Tensor:
 def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
     checks.rank_is("the condition", condition, 1)
     source = x if "axis" in node.attributes else es.Reshape(x, [x.size])
-    return es.GatherV2(source, es.Squeeze(es.NonZero(condition), axis=[1]), node.get("axis", 0))
+    axis = guards.normalize_axis(node.get("axis", 0), source.ndim)
+    within = condition[: source.shape[axis]]  # as in ONNX Runtime, a longer condition is cut
+    return es.GatherV2(source, es.Squeeze(es.NonZero(within), axis=[1]), axis)
 
 
 @translates("ReverseSequence")
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     time, batch = guards.normalize_axes([node["time_axis"], node["batch_axis"]], x.ndim)
+    checks.channel_vector("sequence_lens", lengths, x.dims[batch])
+    sizes.require_within("sequence_lens", lengths, x.shape[time])
     steps, lengths = _along(sizes.positions(x.shape[time]), time, x.ndim), _along(lengths, batch, x.ndim)
     sources = es.SelectV2(es.Less(steps, lengths), es.Sub(es.Sub(lengths, 1), steps), steps)
     return es.GatherElements(x, es.BroadcastTo(sources, x.shape), dim=time)

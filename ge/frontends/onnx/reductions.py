@@ -13,6 +13,7 @@ from ge.frontends.casts import as_float, cast
 from ge.frontends.contents import ints, number
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
+from ge.ops import guards
 from ge.ops.guards import normalize_axis
 from ge.ops.tensor import Tensor
 
@@ -24,6 +25,10 @@ def _log_sum_exp(x: Tensor, axes: Any, *, keep_dims: bool) -> Tensor:
     return es.Add(total, es.Reshape(shift, total.shape))
 
 
+def _sum_of_squares(x: Tensor, axes: Any, *, keep_dims: bool) -> Tensor:
+    return cast(es.ReduceSum(es.Square(cast(x, dtypes.widened(x.dtype))), axes, keep_dims=keep_dims), x.dtype)
+
+
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceSum": es.ReduceSum,
     "ReduceProd": es.ReduceProd,
@@ -31,10 +36,10 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceMax": es.ReduceMax,
     "ReduceMin": es.ReduceMin,
     "ReduceL1": lambda x, axes, **keep: es.ReduceSum(es.Abs(x), axes, **keep),
-    "ReduceSumSquare": lambda x, axes, **keep: es.ReduceSum(es.Square(x), axes, **keep),
+    "ReduceSumSquare": _sum_of_squares,
 }
 _FLOAT_REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "ReduceL2": lambda x, axes, **keep: es.Sqrt(es.ReduceSum(es.Square(x), axes, **keep)),
+    "ReduceL2": lambda x, axes, **keep: es.Sqrt(_sum_of_squares(x, axes, **keep)),
     "ReduceLogSum": lambda x, axes, **keep: es.Log(es.ReduceSum(x, axes, **keep)),
     "ReduceLogSumExp": _log_sum_exp,
 }
@@ -82,6 +87,8 @@ def softmax(node: Node, x: Tensor) -> Tensor:
 @translates("Hardmax")
 def hardmax(node: Node, x: Tensor) -> Tensor:
     axis, *merged = _softmax_axes(node, x)
+    if any(guards.hint(size) == 0 and guards.decide_equal(size, 0) for size in x.dims):
+        return x
     rows = es.Flatten(x, axis=axis) if merged else x
     axis = 1 if merged else axis
     on, off = np.ones((), x.dtype), np.zeros((), x.dtype)

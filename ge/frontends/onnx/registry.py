@@ -6,6 +6,8 @@ tensor, or a tuple of them. Results beyond the node's outputs are dropped, and o
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -39,24 +41,38 @@ class Node:
         return output < len(self.outputs) and bool(self.outputs[output])
 
 
+class Only:
+    """Declares an attribute that is supported only with the `values` that switch its feature off."""
+
+    def __init__(self, *values: Any) -> None:
+        self.values = values
+
+
 class Translator(NamedTuple):
     function: Callable[..., Any]
     raw_constants: bool
+    attributes: Mapping[str, type | Only]
+    most_inputs: int
 
 
 TRANSLATORS: dict[tuple[str, str], Translator] = {}  # by domain and op type
 
 
-def translates(*op_types: str, domain: str = "", raw_constants: bool = False) -> Callable[[Function], Function]:
+def translates(
+    *op_types: str, domain: str = "", raw_constants: bool = False, attributes: Mapping[str, type | Only] | None = None
+) -> Callable[[Function], Function]:
     """Declare the translator of `op_types`. If it returns NotImplemented, the op's function body is expanded.
 
-    With `raw_constants`, a constant of a dtype that ge lacks, such as int4, arrives as an `ml_dtypes` array.
+    With `raw_constants`, a constant of a dtype that ge lacks, such as int4, arrives as an `ml_dtypes` array. An op that
+    ONNX has no schema for may have only `attributes`, each of the type int, float, str or tuple, which is of ints.
     """
 
     def declare(function: Function) -> Function:
+        _, *inputs = inspect.signature(function).parameters.values()
+        most = sys.maxsize if inputs and inputs[-1].kind is inspect.Parameter.VAR_POSITIONAL else len(inputs)
         for op_type in op_types:
             assert (domain, op_type) not in TRANSLATORS, f"{op_type} is translated twice"
-            TRANSLATORS[domain, op_type] = Translator(function, raw_constants)
+            TRANSLATORS[domain, op_type] = Translator(function, raw_constants, attributes or {}, most)
         return function
 
     return declare

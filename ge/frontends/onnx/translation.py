@@ -16,7 +16,7 @@ from onnx.defs import OpSchema
 from ge import limits
 from ge.errors import FormatError, Source, UnsupportedError
 from ge.frontends.importing import site, translating
-from ge.frontends.onnx import structure, support
+from ge.frontends.onnx import checking, structure, support
 from ge.frontends.onnx.files import ModelFile, read_constants
 from ge.frontends.onnx.registry import TRANSLATORS, Node
 from ge.frontends.onnx.structure import Opsets, domain_of, name_of
@@ -90,19 +90,21 @@ class Frame:
     def _translate(self, node: NodeProto, name: str) -> Sequence[Any]:
         domain = domain_of(node)
         inputs = [self.values[item] if item else None for item in node.input]
-        given = {attribute.name: attribute for attribute in node.attribute}
+        given = checking.attributes_of(node)
         if op := custom.bound_to(domain, node.op_type):
             return self._apply_custom(op, node, inputs)
         if function := self.functions.get((domain, node.op_type, node.overload)):
-            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
-            return replace(self, prefix=f"{name}/")._call(function, node, inputs, defaults | given)
+            checking.check_call(given, function)
+            arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)}
+            return replace(self, prefix=f"{name}/")._call(function, node, inputs, arguments)
         if reason := support.objection(node, self.opsets):
             raise UnsupportedError(reason)
         opset = self.opsets.get(domain, 1)
         if schema := structure.schema_of(domain, node.op_type, opset):
-            _check(node, schema, opset)
-            given = {key: a.default_value for key, a in schema.attributes.items() if a.default_value.type} | given
+            checking.check_schema(node, schema, opset)
+            given = checking.defaults_of(schema) | given
         if translator := TRANSLATORS.get((domain, node.op_type)):
+            checking.check_known(node, translator, schema)
             for x in () if translator.raw_constants else inputs:
                 if isinstance(x, np.ndarray):
                     raise UnsupportedError(f"dtype {'string' if x.dtype == object else x.dtype} is not supported")
@@ -112,15 +114,17 @@ class Frame:
             results = translator.function(Node(name, node.op_type, opset, attributes, tuple(node.output)), *inputs)
             if results is not NotImplemented:
                 is_several = isinstance(results, tuple) or (isinstance(results, list) and not _gives_sequence(schema))
-                return results if is_several else [results]
+                results = results if is_several else [results]
+                if schema is None:
+                    checking.check_outputs(node, results)
+                return results
         return replace(self, is_inlined=True)._call(_body(schema, node, inputs, opset), node, inputs, given)
 
     def _apply_custom(self, op: custom.CustomOp, node: NodeProto, inputs: list[Any]) -> Sequence[Any]:
         """Inputs go by position and attributes by name. A standard op's schema supplies defaults."""
         schema = structure.schema_of(domain_of(node), node.op_type, self.opsets.get(domain_of(node), 1))
-        declared = schema.attributes.items() if schema else ()
-        given = {key: a.default_value for key, a in declared if a.default_value.type and key in op.attributes}
-        given |= {a.name: a for a in node.attribute if not a.name.startswith("_")}  # which marks a tool's own notes
+        given = {key: default for key, default in checking.defaults_of(schema).items() if key in op.attributes}
+        given |= checking.attributes_of(node)
         while inputs and inputs[-1] is None:
             inputs.pop()
         results = op(*inputs, **{key: self._attribute(attribute) for key, attribute in given.items()})
@@ -176,22 +180,6 @@ class Subgraph:
 
 def _gives_sequence(schema: OpSchema | None) -> bool:
     return schema is not None and any(name.startswith("seq") for name in schema.outputs[0].types)
-
-
-def _check(node: NodeProto, schema: OpSchema, opset: int) -> None:
-    """A translator may rely on the number of inputs, and on the names and types of the attributes."""
-    if not schema.min_input <= len(node.input) <= schema.max_input:
-        raise FormatError(f"{node.op_type} cannot have {len(node.input)} inputs in opset {opset}", _EXPORT_AGAIN)
-    for name, formal in zip(node.input, schema.inputs, strict=False):
-        if not name and formal.option == OpSchema.FormalParameterOption.Single:
-            raise FormatError(f"the input {formal.name} is missing", _EXPORT_AGAIN)
-    declared: Mapping[str, Any] = schema.attributes
-    for attribute in node.attribute:
-        if attribute.name not in declared:
-            if not attribute.name.startswith("_"):  # which marks a tool's own notes
-                raise FormatError(f"{node.op_type} has no attribute {attribute.name} in opset {opset}", _EXPORT_AGAIN)
-        elif attribute.type != (kind := declared[attribute.name].type).value:
-            raise FormatError(f"the attribute {attribute.name} must be of type {kind.name}", _EXPORT_AGAIN)
 
 
 def _body(schema: Any, node: NodeProto, inputs: Sequence[Any], opset: int) -> onnx.FunctionProto:

@@ -9,6 +9,7 @@ from onnx import TensorProto
 
 from ge.errors import ArgumentError, AxisError, FormatError
 from ge.es_api import es_all as es
+from ge.frontends import sizes
 from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims, dtypes
@@ -39,7 +40,7 @@ def _window(node: Node, name: str) -> int | None:
     return None if size == -1 else size
 
 
-def _padded_mask(mask: Tensor, keys: Tensor) -> Tensor:
+def padded_mask(mask: Tensor, keys: Tensor) -> Tensor:
     """Keys beyond the end of a mask are hidden. One of unrelated symbolic length is taken to cover them all."""
     missing = keys.dims[2] - mask.dims[-1]
     if missing == 0 or not (dims.is_nonnegative(missing) or (guards.hint(missing) or 0) > 0):
@@ -59,6 +60,8 @@ def attention(
     past_value: Tensor | None = None,
     lengths: Tensor | None = None,
 ) -> Any:
+    if lengths is not None:
+        sizes.require_within("nonpad_kv_seqlen", lengths, key.shape[-2])
     is_narrowed = node.get("softmax_precision", TensorProto.FLOAT) != TensorProto.FLOAT
     if node.wants(3) or is_narrowed or value.dtype != query.dtype:
         return NotImplemented  # the scores are wanted, or their rounding is prescribed
@@ -71,7 +74,7 @@ def attention(
     key, value = appended(past_key, key), appended(past_value, value)
     bias = None
     if mask is not None:
-        mask = _padded_mask(mask if mask.dtype == dtypes.BOOL else converted(mask, query.dtype), key)
+        mask = padded_mask(mask if mask.dtype == dtypes.BOOL else converted(mask, query.dtype), key)
         bias, mask = (None, mask) if mask.dtype == dtypes.BOOL else (mask, None)
     start = lengths - query.shape[2] if lengths is not None else None if past_key is None else past_key.shape[2]
     y = es.ScaledDotProductAttention(

@@ -60,6 +60,9 @@ def conv_transpose(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None)
         lengths = [size * window.stride for size, window in zip(sizes, windows, strict=True)]
     if lengths:
         checks.length_is("output_shape", lengths, len(sizes))
+        for length, span, window in zip(lengths, spans, windows, strict=True):
+            cause = f"the output cannot have size {length}, which a longer input gives"
+            guards.require_at_most(length, span + window.stride - 1, cause, "Correct output_shape.")
         totals = (dims.maximum(span - length, 0) for span, length in zip(spans, lengths, strict=True))
         fronts = (total // 2 if mode == "SAME_UPPER" else total - total // 2 for total in totals)
         windows = [window._replace(before=front, after=0) for window, front in zip(windows, fronts, strict=True)]

@@ -10,11 +10,12 @@ import numpy as np
 
 from ge.errors import FormatError, UnsupportedError
 from ge.es_api import es_all as es
+from ge.frontends import sizes
 from ge.frontends.contents import ints
-from ge.frontends.onnx.nn.attention import appended, merge_heads, rotated, split_heads
+from ge.frontends.onnx.nn.attention import appended, merge_heads, padded_mask, rotated, split_heads
 from ge.frontends.onnx.nn.normalization import rms_normalization
-from ge.frontends.onnx.nn.precision import converted
-from ge.frontends.onnx.registry import Node, translates
+from ge.frontends.onnx.nn.precision import converted, widened
+from ge.frontends.onnx.registry import Node, Only, translates
 from ge.graph import dims
 from ge.graph.dtypes import I64
 from ge.ops import checks
@@ -23,39 +24,31 @@ from ge.ops.tensor import Tensor, as_dim, expose
 _translates = partial(translates, domain="com.microsoft")
 
 
-def _refuse_others(node: Node, known: str, outputs: tuple[int, ...], more_inputs: tuple[Any, ...] = ()) -> None:
-    """New releases add to these ops, so all that is not known, and is not switched off, is refused."""
-    for name, value in node.attributes.items():
-        is_off = value in (0, "NONE") or (name, value) == ("smooth_softmax", -1)
-        if name not in known.split() and not is_off and not name.startswith("_"):
-            raise UnsupportedError(f"the attribute {name} is not supported")
-    if more_inputs:
-        raise UnsupportedError("its inputs for sinks, beams, and paged or quantised caches are not supported")
-    for index, name in enumerate(node.outputs):
-        if name and index not in outputs:
-            raise UnsupportedError(f"output {index} is not supported")
-
-
-@translates("SimplifiedLayerNormalization")
+@translates("SimplifiedLayerNormalization", attributes={"axis": int, "epsilon": float, "stash_type": int})
 def simplified_layer_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
-    _refuse_others(node, "axis epsilon stash_type", (0,))
     return rms_normalization(replace(node, attributes={"axis": -1, "epsilon": 1e-5, **node.attributes}), x, scale)
 
 
-@_translates("SkipSimplifiedLayerNormalization")
+def _skipped(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
+    """The sum that is normalised. Half floats are not rounded on the way."""
+    total = widened(x) + widened(skip)
+    return total if bias is None else total + widened(bias)
+
+
+@_translates("SkipSimplifiedLayerNormalization", attributes={"epsilon": float})
 def skip_rms_normalization(node: Node, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None) -> Any:
-    _refuse_others(node, "epsilon", (0, 3))
-    y, _, total = es.AddRmsNorm(x if bias is None else x + bias, skip, gamma, epsilon=node.get("epsilon", 1e-12))
-    return y, None, None, total
+    total = _skipped(x, skip, bias)
+    y, _ = es.RmsNorm(total, widened(gamma), epsilon=node.get("epsilon", 1e-12))
+    return converted(y, x.dtype), None, None, converted(total, x.dtype) if node.wants(3) else None
 
 
-@_translates("SkipLayerNormalization")
+@_translates("SkipLayerNormalization", attributes={"epsilon": float})
 def skip_layer_normalization(
     node: Node, x: Tensor, skip: Tensor, gamma: Tensor, beta: Tensor | None = None, bias: Tensor | None = None
 ) -> Any:
-    _refuse_others(node, "epsilon", (0, 3))
-    total = (x if bias is None else x + bias) + skip
-    return es.LayerNormV4(total, x.shape[-1:], gamma, beta, epsilon=node.get("epsilon", 1e-12))[0], None, None, total
+    total, shift = _skipped(x, skip, bias), None if beta is None else widened(beta)
+    y, *_ = es.LayerNormV4(total, x.shape[-1:], widened(gamma), shift, epsilon=node.get("epsilon", 1e-12))
+    return converted(y, x.dtype), None, None, converted(total, x.dtype) if node.wants(3) else None
 
 
 def _following(start: Tensor, count: Any) -> Any:
@@ -63,18 +56,25 @@ def _following(start: Tensor, count: Any) -> Any:
     return converted(start, I64).reshape(-1, 1) + np.arange(count, like=start)
 
 
-@_translates("RotaryEmbedding")
+_ROTARY = {"interleaved": int, "num_heads": int, "rotary_embedding_dim": int}
+
+
+@_translates("RotaryEmbedding", attributes={**_ROTARY, "scale": Only(1), "is_packed_batching": Only(0)})
 def rotary_embedding(node: Node, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    _refuse_others(node, "interleaved num_heads rotary_embedding_dim" + " scale" * (node.get("scale") == 1), (0,))
     width = node.get("rotary_embedding_dim") or 2 * cos.shape[1]
     heads = split_heads(x, node.get("num_heads") or x.shape[2] // width) if x.ndim == 3 else x
     positions = positions if positions.ndim == 2 else _following(positions, heads.shape[2])
-    cos, sin = (es.Gather(table[:, : width // 2], positions) for table in (cos, sin))
+    # ONNX Runtime takes each row to have an entry for each pair, even where the table is declared wider.
+    tables = (table.ravel()[: table.shape[0] * (width // 2)].reshape(-1, width // 2) for table in (cos, sin))
+    cos, sin = (es.Gather(table, positions) for table in tables)
     y = rotated(heads, cos, sin, bool(node.get("interleaved")))
     return merge_heads(y) if x.ndim == 3 else y
 
 
-@_translates("MultiHeadAttention")
+@_translates(
+    "MultiHeadAttention",
+    attributes={"num_heads": int, "scale": float, "unidirectional": int, "mask_filter_value": float},
+)
 def multi_head_attention(
     node: Node,
     query: Tensor,
@@ -85,9 +85,7 @@ def multi_head_attention(
     bias: Tensor | None = None,
     past_key: Tensor | None = None,
     past_value: Tensor | None = None,
-    *more: Any,
 ) -> Any:
-    _refuse_others(node, "num_heads scale unidirectional mask_filter_value", (0, 1, 2), more)
     if key is None or value is None:
         raise UnsupportedError("packed keys and values are not supported")
     operands = [query, key, value]
@@ -103,11 +101,15 @@ def multi_head_attention(
         shown: Any = key_mask[:, None, None] if key_mask.ndim == 2 else key_mask[:, None]
         penalty: Any = np.where(shown > 0, *np.array([0, node.get("mask_filter_value", -1e4)], query.dtype))
         bias = penalty if bias is None else bias + penalty
+    start, is_causal, mask = 0 if past_key is None else past_key.shape[2], bool(node.get("unidirectional")), None
+    if is_causal and as_dim(start) + query.dims[2] != key.dims[2]:  # the last query sees every key, however many
+        rows, columns = sizes.positions(query.shape[2])[:, None], sizes.positions(key.shape[2])
+        is_causal, mask = False, (columns <= rows + start) | (rows == query.shape[2] - 1)
     y = es.ScaledDotProductAttention(
-        *(query, key, value, bias),
-        query_start=None if past_key is None else past_key.shape[2],
+        *(query, key, value, bias, mask),
+        query_start=None if past_key is None else start,
         scale=node.get("scale") or None,
-        right_window=0 if node.get("unidirectional") else None,
+        right_window=0 if is_causal else None,
     )
     return merge_heads(y), key, value
 
@@ -121,7 +123,18 @@ def _written(past: Tensor | None, new: Tensor, places: Tensor, total: Any) -> Te
     return es.ScatterElements(appended(past, room), es.BroadcastTo(places[:, None, :, None], new.shape), new, axis=2)
 
 
-@_translates("GroupQueryAttention")
+_GROUP_QUERY_ATTRIBUTES: dict[str, type | Only] = {
+    **dict.fromkeys(["num_heads", "kv_num_heads", "local_window_size", "causal"], int),
+    **dict.fromkeys(["do_rotary", "rotary_interleaved"], int),
+    **dict.fromkeys(["scale", "softcap"], float),
+    **dict.fromkeys(["qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"], float),  # of inputs that are refused
+    **dict.fromkeys(["qk_output", "sliding_window_cache", "kv_cache_bit_width"], Only(0)),
+    **dict.fromkeys(["k_quant_type", "v_quant_type"], Only("NONE")),
+    "smooth_softmax": Only(0, -1),
+}
+
+
+@_translates("GroupQueryAttention", attributes=_GROUP_QUERY_ATTRIBUTES)
 def group_query_attention(
     node: Node,
     query: Tensor,
@@ -135,10 +148,7 @@ def group_query_attention(
     sin: Tensor | None = None,
     positions: Tensor | None = None,
     bias: Tensor | None = None,
-    *more: Any,
 ) -> Any:
-    known = "num_heads kv_num_heads scale softcap local_window_size do_rotary rotary_interleaved causal"
-    _refuse_others(node, known, (0, 1, 2), more)
     heads, key_heads = node["num_heads"], node["kv_num_heads"]
     if key is None or value is None:
         packed = split_heads(query, heads + 2 * key_heads)
@@ -151,12 +161,20 @@ def group_query_attention(
     if node.get("do_rotary"):
         if cos is None or sin is None:
             raise FormatError("do_rotary needs cos_cache and sin_cache", "Export the model again.")
-        positions = places if positions is None else positions
+        if positions is None:
+            positions = places
+        else:  # a first prompt counts on from the very first of them
+            is_first_prompt = es.Equal(sizes.scalar(total), query.shape[2])
+            positions = es.SelectV2(is_first_prompt, _following(positions[0, 0], query.shape[2]), positions)
         cos, sin = es.Gather(cos, positions), es.Gather(sin, positions)
         checks.rank_is("the cosines of the positions", cos, 3)
         query, key = (rotated(x, cos, sin, bool(node.get("rotary_interleaved"))) for x in (query, key))
     key, value = (_written(*pair, places, *ints(total)) for pair in ((past_key, key), (past_value, value)))
+    sizes.require_within("seqlens_k", last_positions, key.shape[2] - 1)
+    bias = None if bias is None else padded_mask(bias, key)  # a cache may have room for more than the sequence
     window = node.get("local_window_size", -1)
+    if window != -1 and (window < 1 or not node.get("causal", 1)):
+        raise FormatError(f"local_window_size cannot be {window} here", "Give -1, or with causal, 1 or more.")
     y = es.ScaledDotProductAttention(
         *(query, key, value, bias, None, lengths, start),
         scale=node.get("scale") or None,

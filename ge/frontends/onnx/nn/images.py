@@ -6,21 +6,24 @@ from functools import partial
 
 import numpy as np
 
+from ge.errors import ArgumentError
 from ge.es_api import es_all as es
 from ge.frontends.contents import array, ints
 from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
 from ge.ops import checks, guards
+from ge.ops.assertions import require
 from ge.ops.tensor import Tensor, as_dim
 
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}  # opset 20 renamed them
+_resize = partial(es.Resize, float32_positions=True)
 
 
 @translates("Upsample")
 def upsample(node: Node, x: Tensor, scales: Tensor | None = None) -> Tensor:
     factors = np.array(node["scales"], np.float32) if scales is None else array(scales)
-    scale = partial(es.Resize, coordinate_transformation_mode="asymmetric", mode=node["mode"].removeprefix("bi"))
+    scale = partial(_resize, coordinate_transformation_mode="asymmetric", mode=node["mode"].removeprefix("bi"))
     if node["mode"] == "nearest" and (factors < 1).any():  # an axis that shrinks takes the next pixel, not the last
         x, factors = scale(x, scales=np.minimum(factors, 1), nearest_mode="ceil"), np.maximum(factors, 1)
     return scale(x, scales=factors, nearest_mode="floor")
@@ -32,7 +35,7 @@ def resize(
 ) -> Tensor:
     if node.opset < 11:  # it is Upsample by another name, with the scales as its second input
         return upsample(node, x, roi)
-    return es.Resize(x, roi, scales, sizes, **node.attributes)
+    return _resize(x, roi, scales, sizes, **node.attributes)
 
 
 @translates("GridSample")
@@ -90,5 +93,7 @@ def max_roi_pool(node: Node, x: Tensor, rois: Tensor) -> Tensor:
 
 @translates("NonMaxSuppression")
 def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
+    if len(limits) > 1 and (overlap := limits[1]) is not None:
+        require((overlap >= 0) & (overlap <= 1), ArgumentError, "iou_threshold is out of range: keep it from 0 to 1")
     rows = es.NonMaxSuppressionV6(boxes, scores, *limits, center_point_box=node["center_point_box"])
     return converted(rows, dtypes.I64)

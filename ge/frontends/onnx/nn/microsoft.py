@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,12 +16,13 @@ from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.nn.quantization import by_column, centered, rounded
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph.dtypes import F32, DType
+from ge.ops import checks
 from ge.ops.tensor import Tensor
 
 _translates = partial(translates, domain="com.microsoft")
 
-_translates("QuantizeLinear")(quantization.quantize_linear)
-_translates("DequantizeLinear", raw_constants=True)(quantization.dequantize_linear)
+_translates("QuantizeLinear", attributes={"axis": int})(quantization.quantize_linear)
+_translates("DequantizeLinear", raw_constants=True, attributes={"axis": int})(quantization.dequantize_linear)
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -31,8 +33,18 @@ def _quantized(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> T
     return rounded(y / scale.reshape(()), None if zero is None else zero.reshape(()), dtype)
 
 
-def _pool(pool: Callable[[Node, Any], Any], node: Node, x: Any) -> Tensor:
-    return np.moveaxis(pool(node, np.moveaxis(x, -1, 1)), 1, -1) if node.get("channels_last") else pool(node, x)
+def _shifted_and_rounded(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    """As `_quantized`, but a tie goes to the even result, rather than to an even distance from the zero point."""
+    steps = y / scale.reshape(())
+    return rounded(steps if zero is None else steps + converted(zero.reshape(()), F32), None, dtype)
+
+
+def _average_pool(node: Node, x: Any) -> Tensor:
+    """Unlike in AveragePool, the overhang of `ceil_mode` counts as padding."""
+    image: Any = np.moveaxis(x, -1, 1) if node.get("channels_last") else x
+    whole = math.prod(node["kernel_shape"]) if node.get("count_include_pad") else 0
+    y: Any = pooling.averaged(node, image, divisor_override=whole)
+    return np.moveaxis(y, 1, -1) if node.get("channels_last") else y
 
 
 def _softmax(node: Node, x: Tensor) -> Tensor:
@@ -44,16 +56,32 @@ _UNARY: dict[str, Callable[[Node, Tensor], Tensor]] = {
     "QLinearSigmoid": lambda node, x: es.Sigmoid(x),
     "QLinearLeakyRelu": lambda node, x: es.LeakyRelu(x, negative_slope=node.get("alpha", 0.01)),
     "QLinearSoftmax": _softmax,
-    "QLinearAveragePool": partial(_pool, pooling.average_pool),
-    "QLinearGlobalAveragePool": partial(_pool, pooling.global_average_pool),
+    "QLinearAveragePool": _average_pool,
 }
+_WINDOW = {"kernel_shape": tuple, "strides": tuple, "pads": tuple, "auto_pad": str, "ceil_mode": int}
 
 
-@_translates(*_UNARY)
+@_translates("QLinearSigmoid")
+@_translates("QLinearLeakyRelu", attributes={"alpha": float})
+@_translates("QLinearSoftmax", attributes={"axis": int, "opset": int})
+@_translates("QLinearAveragePool", attributes={**_WINDOW, "count_include_pad": int, "channels_last": int})
 def qlinear_unary(
     node: Node, x: Tensor, scale: Tensor, zero: Tensor | None, y_scale: Tensor, y_zero: Tensor | None = None
 ) -> Tensor:
-    return _quantized(_UNARY[node.op_type](node, _real(x, scale, zero)), y_scale, y_zero, x.dtype)
+    quantized = _shifted_and_rounded if node.op_type == "QLinearAveragePool" else _quantized
+    return quantized(_UNARY[node.op_type](node, _real(x, scale, zero)), y_scale, y_zero, x.dtype)
+
+
+@_translates("QLinearGlobalAveragePool", attributes={"channels_last": int})
+def qlinear_global_average_pool(
+    node: Node, x: Tensor, scale: Tensor, zero: Tensor, y_scale: Tensor, y_zero: Tensor
+) -> Tensor:
+    """The integers are summed exactly, and scaled once."""
+    checks.rank_at_least("X", x, 3)
+    axes = range(1, x.ndim - 1) if node.get("channels_last") else range(2, x.ndim)
+    sums = es.ReduceSum(centered(x, zero.reshape(())), list(axes), keep_dims=True)
+    factor = scale.reshape(()) / (y_scale.reshape(()) * math.prod(x.shape[axis] for axis in axes))
+    return rounded(converted(sums, F32) * factor, y_zero.reshape(()), x.dtype)
 
 
 @_translates("QLinearAdd", "QLinearMul")
@@ -69,10 +97,11 @@ def qlinear_binary(
     y_zero: Tensor | None = None,
 ) -> Tensor:
     combine = es.Add if node.op_type == "QLinearAdd" else es.Mul
-    return _quantized(combine(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), y_scale, y_zero, a.dtype)
+    y = combine(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
+    return _shifted_and_rounded(y, y_scale, y_zero, a.dtype)
 
 
-@_translates("QLinearConcat")
+@_translates("QLinearConcat", attributes={"axis": int})
 def qlinear_concat(node: Node, y_scale: Tensor, y_zero: Tensor, *triples: Tensor) -> Tensor:
     if len(triples) % 3:
         raise FormatError("each input needs a scale and a zero point", "Quantise the model again.")
@@ -80,7 +109,7 @@ def qlinear_concat(node: Node, y_scale: Tensor, y_zero: Tensor, *triples: Tensor
     return _quantized(es.ConcatD(pieces, concat_dim=node["axis"]), y_scale, y_zero, y_zero.dtype)
 
 
-@_translates("QGemm")
+@_translates("QGemm", attributes={"alpha": float, "transA": int, "transB": int})
 def qgemm(
     node: Node,
     a: Tensor,
@@ -96,6 +125,8 @@ def qgemm(
     left, right = a.T if node.get("transA") else a, b.T if node.get("transB") else b
     sums = es.MatMul(centered(left, a_zero.reshape(())), centered(right, by_column(b_zero)), bias)
     factor = node.get("alpha", 1.0) * a_scale.reshape(()) * by_column(b_scale)
+    if (y_scale is None) != (y_zero is None):
+        raise FormatError("y_scale and y_zero_point must be given together", "Quantise the model again.")
     if y_scale is None or y_zero is None:
         return converted(sums, F32) * factor
     return rounded(converted(sums, F32) * (factor / y_scale.reshape(())), y_zero.reshape(()), y_zero.dtype)

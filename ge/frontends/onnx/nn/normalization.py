@@ -1,18 +1,36 @@
-"""Normalisations. Half floats are normalised in float32, whatever `stash_type` says."""
+"""Normalisations. Half floats are normalised in float32 at least, whatever `stash_type` says."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
+from ge.graph import dtypes
+from ge.graph.dtypes import F64
 from ge.ops import checks, guards
 from ge.ops.tensor import Tensor
+
+
+def _stashed(translate: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a translator work in float64 where `stash_type` asks for that. Its last input gives the result's dtype."""
+
+    @wraps(translate)
+    def in_stash_type(node: Node, *inputs: Tensor) -> Tensor:
+        if node.get("stash_type") != TensorProto.DOUBLE:
+            return translate(node, *inputs)
+        return converted(translate(node, *(converted(x, F64) for x in inputs)), inputs[-1].dtype)
+
+    return in_stash_type
 
 
 @translates("BatchNormalization")
@@ -39,14 +57,17 @@ def batch_normalization(
 @translates("LayerNormalization")
 def layer_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> tuple[Tensor, ...]:
     sizes = x.shape[guards.normalize_axis(node["axis"], x.ndim) :]
-    if not node.wants(1) and not node.wants(2):
+    is_double = node["stash_type"] == TensorProto.DOUBLE
+    if not node.wants(1) and not node.wants(2) and not is_double:
         return es.LayerNormV4(x, sizes, scale, bias, epsilon=node["epsilon"])[:1]
-    bias = None if bias is None else widened(bias)
-    y, *statistics = es.LayerNormV4(widened(x), sizes, widened(scale), bias, epsilon=node["epsilon"])
+    wide = F64 if is_double else dtypes.widened(x.dtype)
+    gamma, beta = (None if item is None else converted(item, wide) for item in (scale, bias))
+    y, *statistics = es.LayerNormV4(converted(x, wide), sizes, gamma, beta, epsilon=node["epsilon"])
     return converted(y, x.dtype), *(converted(item, dtype_of(node["stash_type"])) for item in statistics)
 
 
 @translates("RMSNormalization")
+@_stashed
 def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
     sizes = x.shape[guards.normalize_axis(node["axis"], x.ndim) :]
     if scale.dtype == x.dtype and scale.ndim <= len(sizes):
@@ -61,6 +82,7 @@ def instance_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -
 
 
 @translates("GroupNormalization")
+@_stashed
 def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     groups = node["num_groups"]
     checks.positive("num_groups", groups)
@@ -82,11 +104,15 @@ def lp_normalization(node: Node, x: Tensor) -> Tensor:
 
 @translates("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node, x: Tensor) -> Tensor:
-    """Its function body, before opset 29, takes the variance as a difference of means, which cancels."""
-    wide, axes = widened(x), node["axes"] or range(x.ndim)
-    centered = wide - es.ReduceMean(wide, list(axes), keep_dims=True)
-    deviation = es.Sqrt(es.ReduceMean(centered * centered, list(axes), keep_dims=True))
-    return converted(centered / (deviation + node.get("epsilon", 1e-9)), x.dtype)
+    """A layer normalisation, but for `epsilon`, which is added to the deviation rather than to the variance."""
+    wide: Any = widened(x)
+    axes = sorted({guards.normalize_axis(axis, x.ndim) for axis in node["axes"] or range(x.ndim)})
+    last = range(x.ndim - len(axes), x.ndim)
+    one, zero, least = (np.array(number, wide.dtype) for number in (1, 0, np.finfo(wide.dtype).tiny))
+    rows = np.moveaxis(wide, axes, last)
+    y, _, variance = es.LayerNorm(rows, one, zero, begin_norm_axis=last.start, epsilon=float(least))
+    rows = y / (1 + node.get("epsilon", 1e-9) / es.Sqrt(variance))
+    return converted(np.moveaxis(rows, last, axes), x.dtype)
 
 
 @translates("LRN")

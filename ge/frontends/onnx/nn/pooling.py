@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
+from ge.frontends import sizes
 from ge.frontends.contents import ints
 from ge.frontends.onnx.nn.precision import widened
 from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, placement, windows_over
@@ -45,11 +46,15 @@ def max_pool(node: Node, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
     return y, planes * math.prod(lengths) + indices
 
 
+def averaged(node: Node, x: Tensor, **divisor: Any) -> Tensor:
+    attrs = _attributes(node, x)
+    image = _for_image(x, attrs)
+    return es.AvgPoolV2(x, **image, **divisor) if image else es.AvgPoolND(x, **attrs, **divisor)
+
+
 @translates("AveragePool")
 def average_pool(node: Node, x: Tensor) -> Tensor:
-    attrs, exclusive = _attributes(node, x), not node.get("count_include_pad")
-    image = _for_image(x, attrs)
-    return es.AvgPoolV2(x, exclusive=exclusive, **image) if image else es.AvgPoolND(x, exclusive=exclusive, **attrs)
+    return averaged(node, x, exclusive=not node.get("count_include_pad"))
 
 
 def _spatial_axes(x: Tensor) -> tuple[int, ...]:
@@ -85,4 +90,5 @@ def max_unpool(node: Node, x: Tensor, indices: Tensor, output_shape: Tensor | No
     windows = zip(x.dims[2:], declared_windows(node, node["kernel_shape"]), strict=True)
     shape = (*x.dims[:2], *((size - 1) * w.stride + w.reach - w.before - w.after for size, w in windows))
     zeros = es.Fill(shape if output_shape is None else ints(output_shape), np.zeros((), x.dtype))
+    sizes.require_within("the indices", indices, zeros.size - 1)  # a negative one does not count from the end
     return es.ScatterElements(zeros.ravel(), indices.ravel(), x.ravel()).reshape(zeros.shape)

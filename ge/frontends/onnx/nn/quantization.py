@@ -40,7 +40,9 @@ def rounded(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     """The quantised value that lies `steps` from the zero point."""
     whole = es.Round(widened(steps))
     shifted = whole if zero is None else whole + converted(zero, whole.dtype)
-    return converted(es.ClipByValue(shifted, *dtypes.limits(dtype)), dtype)
+    least, greatest = dtypes.limits(dtype)
+    above = es.SelectV2(shifted > least, shifted, least)  # as in ONNX Runtime, a NaN becomes the least value
+    return converted(es.SelectV2(above < greatest, above, greatest), dtype)
 
 
 @translates("QuantizeLinear")

@@ -15,6 +15,7 @@ from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dtypes import F64, DType
 from ge.ops import checks
+from ge.ops.assertions import require
 from ge.ops.tensor import Tensor
 
 
@@ -68,8 +69,6 @@ def dropout(
     if training is None or (training.value.known is not None and not training.value.known.any()):
         return x, es.Fill(x.dims, np.ones((), bool if node.opset >= 10 else x.dtype)) if node.wants(1) else None
     rate = es.SelectV2(training, np.float64(0.5) if ratio is None else converted(ratio, F64), 0).reshape(())
-    known = rate.value.known
-    if known is not None and not 0 <= known < 1:
-        raise ArgumentError(f"the ratio is {known}", "Keep it from 0 up to but without 1.")
+    require((rate >= 0) & (rate < 1), ArgumentError, "the ratio is out of range: keep it from 0 up to but without 1")
     kept, wide = _chances(node, x.dims) >= rate, widened(x)
     return converted(wide * converted(kept, wide.dtype) * converted(1 / (1 - rate), wide.dtype), x.dtype), kept

@@ -10,6 +10,7 @@ import numpy as np
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
+from ge.frontends import sizes
 from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.ops import checks, guards
@@ -94,6 +95,7 @@ def _recur(
     checks.rank_is("X", x, 3)
     checks.rank_is("R", r, 3)
     reversals, batch_first, hidden = _REVERSED[node["direction"]], node.get("layout"), r.dims[2]
+    guards.require_equal(hidden, node.get("hidden_size", hidden), f"R has {hidden} columns, unlike hidden_size")
     inputs = widened(x).swapaxes(0, 1) if batch_first else widened(x)
     (_, batch, features), directions, width = inputs.dims, len(reversals), gates * hidden
 
@@ -110,6 +112,7 @@ def _recur(
     running = None
     if lengths is not None:
         lengths = operand("sequence_lens", lengths, batch)[:, None]
+        sizes.require_within("sequence_lens", lengths, inputs.shape[0])
         running = np.arange(inputs.shape[0], like=x)[:, None, None] < lengths
     functions, limit, results = _activations(node, activations, directions), node.get("clip"), []
     for k, reverse in enumerate(reversals):

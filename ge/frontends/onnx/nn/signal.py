@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ge.errors import AxisError, ShapeError
 from ge.es_api import es_all as es
+from ge.frontends import sizes
 from ge.frontends.contents import ints, number
 from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
@@ -24,10 +25,10 @@ Complex = tuple[Tensor, Tensor | None]  # the real part, and the imaginary one u
 
 
 def _size(x: Tensor, name: str) -> Any:
-    sizes = ints(x)
-    checks.length_is(name, sizes, 1)
-    guards.require_at_most(1, as_dim(sizes[0]), f"{name} is {sizes[0]}", "Give 1 or more.")
-    return sizes[0]
+    entries = ints(x)
+    checks.length_is(name, entries, 1)
+    guards.require_at_most(1, as_dim(entries[0]), f"{name} is {entries[0]}", "Give 1 or more.")
+    return entries[0]
 
 
 def _roots(rows: Any, columns: Any, length: Any, sign: int) -> tuple[Tensor, Tensor]:
@@ -64,10 +65,10 @@ def _transform(x: Complex, bins: Any, sign: int) -> tuple[Tensor, Tensor]:
 
 def _parts(x: Tensor) -> Complex:
     checks.rank_at_least("the signal", x, 2)
-    if x.dims[-1] not in (1, 2):
-        raise ShapeError(f"the signal's last size is {x.dims[-1]}", "Give 1 for real numbers, or 2 for complex ones.")
+    if (count := sizes.fixed(x.shape[-1])) not in (1, 2):
+        raise ShapeError(f"the signal's last size is {count}", "Give 1 for real numbers, or 2 for complex ones.")
     wide = converted(x, F64)
-    return wide[..., 0], wide[..., 1] if x.dims[-1] == 2 else None
+    return wide[..., 0], wide[..., 1] if count == 2 else None
 
 
 def _fitted(x: Tensor, length: Any) -> Tensor:

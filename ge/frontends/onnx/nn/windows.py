@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ge.errors import ShapeError
+from ge.errors import FormatError, ShapeError
 from ge.frontends.onnx.registry import Node
 from ge.graph.dims import Dim
 from ge.ops import checks
@@ -22,6 +22,8 @@ def per_axis(node: Node, name: str, count: int, default: int) -> tuple[int, ...]
 def auto_pad(node: Node) -> str:
     mode: str = node.get("auto_pad") or "NOTSET"
     checks.one_of("auto_pad", mode, ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    if mode != "NOTSET" and "Conv" in node.op_type and any(node.get("pads", ())):  # ONNX Runtime's pools allow it
+        raise FormatError(f"the node has pads, although its auto_pad is {mode}", "Keep only one of the two.")
     return mode
 
 
