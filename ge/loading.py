@@ -5,7 +5,6 @@ from __future__ import annotations
 import copyreg
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,7 +36,8 @@ class _LoadedModel(Model):
 
     def __init__(self, stored: om.Stored, program: Program) -> None:
         compile_variant = functools.partial(compiler.build, options=stored.options)
-        outline = replace(stored.outline, rebuild=stored.graph if stored.outline.is_replayable else None)
+        outline = stored.outline()
+        outline.rebuild = stored.graph if outline.is_replayable else None
         super().__init__(outline, program, stored.options, compile_variant)
         self._rebuilt = functools.cache(stored.graph)
 

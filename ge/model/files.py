@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import mmap
 import os
 import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
 
 from ge.errors import ArgumentError, GEError, MissingFileError, ModelFileError, OutOfMemoryError
 from ge.graph import spilling
@@ -57,6 +60,13 @@ def peek(path: Path, count: int) -> tuple[bytes, int]:
         return file.read(min(count, size)), size
 
 
+def _room(nbytes: int) -> Array:
+    """NumPy would ask for huge pages, which some virtual machines take several times as long to hand over."""
+    if nbytes < spilling.PIECE_BYTES:
+        return aligned_empty((nbytes,), U8)
+    return np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), U8)
+
+
 def read(path: Path, spiller: Spiller | None = None) -> Array:
     """A read-only copy of a file's bytes, which starts on a cache line. A mapping would change with the file.
 
@@ -64,8 +74,8 @@ def read(path: Path, spiller: Spiller | None = None) -> Array:
     """
     with _opened(path) as (file, size):
         try:
-            contents = spiller.empty(size) if spiller else aligned_empty((size,), U8)
-        except MemoryError:
+            contents = spiller.empty(size) if spiller else _room(size)
+        except (MemoryError, OSError):
             raise OutOfMemoryError(f"cannot read {path}: its {size:,} bytes do not fit in memory") from None
         for start in range(0, size, spilling.PIECE_BYTES):
             piece = contents[start : start + spilling.PIECE_BYTES]

@@ -124,15 +124,19 @@ def _understanding(name: str) -> Iterator[None]:
 
 
 class Stored:
-    """One model of a file. `outline` is its graph as stated there, with a `Weight` for each constant's value."""
+    """One model of a file."""
 
     def __init__(self, name: str, form: Json, arrays: ArrayReader, cached: Json | None) -> None:
         self._name, self._form = name, form["graph"]
         self._weights = [Weight.from_json(weight, arrays) for weight in form["weights"]]
         self._code = [_decode_code(item, arrays) for item in form.get("code", ())]
         self.options = Options.from_json(form["options"])
-        self.outline = graph_form.decode(self._form, self._weights, self._code)
         self.program = None if cached is None else program_form.decode(cached, arrays)
+
+    def outline(self) -> Graph:
+        """The graph as the file states it, with a `Weight` for each constant's value."""
+        with _understanding(self._name):
+            return graph_form.decode(self._form, self._weights, self._code)
 
     def graph(self, sizes: Mapping[str, int] | None = None) -> Graph:
         """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
@@ -192,7 +196,7 @@ class File:
     def outlines(self) -> list[Graph]:
         """Each model's graph, to look at. No code is loaded."""
         with _understanding(self.name):
-            return [Stored(self.name, form, self._arrays, None).outline for form in self._forms]
+            return [Stored(self.name, form, self._arrays, None).outline() for form in self._forms]
 
     def _programs(self) -> list[Any] | None:
         cache = json.loads(self._sections.cache.tobytes() or "{}")

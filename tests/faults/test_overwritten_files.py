@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 
 import numpy as np
 import onnx
@@ -10,9 +11,11 @@ import pytest
 from onnx import numpy_helper
 
 import ge
+from ge import compiler
 from ge.errors import FormatError
 from ge.graph import spilling
 from ge.graph.constants import Spiller, freeze, owner
+from ge.model import files
 from tests.model.checks import whole
 from tests.model.saved import save_linear
 from tests.zoo import checkpoints
@@ -103,3 +106,19 @@ def test_a_huge_file_of_another_kind_is_refused_unread(tmp_path):
         file.truncate(1 << 40)
     with pytest.raises(FormatError, match=r"not an \.om file"):
         ge.load(tmp_path / "m.om")
+
+
+def test_a_model_that_is_compiled_again_lets_go_of_the_file_first(tmp_path, monkeypatch):
+    path, read, build, contents = save_linear(tmp_path / "m.om", whole(20, 8)), files.read, compiler.build, []
+
+    def noting_read(path):
+        contents.append(weakref.ref(owner(array := read(path))))
+        return array
+
+    def checking_build(*arguments):
+        assert [reference() for reference in contents] == [None]
+        return build(*arguments)
+
+    monkeypatch.setattr(files, "read", noting_read)
+    monkeypatch.setattr(compiler, "build", checking_build)
+    assert ge.load(path, trust_code=False).inputs
