@@ -11,10 +11,12 @@ from ge.errors import ArgumentError, DTypeError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, TensorType
 from ge.graph.signature import check_input_names
+from ge.graph.subclasses import refuse_subclasses
 
 
 def as_input(given: Any, subject: str, declared: TensorType) -> Array:
     dtype = declared.dtype
+    refuse_subclasses(given, subject)
     try:
         array = np.asarray(given)
         if not hasattr(given, "dtype") and array.dtype.kind in "biuf":  # Python numbers take the input's dtype
