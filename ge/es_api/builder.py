@@ -15,6 +15,7 @@ from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import DataType, as_dtype
 from ge.graph.ir import ControlEdge, Graph, TensorType, Value
 from ge.graph.order import with_control_edges
+from ge.graph.subclasses import plain_array
 from ge.ops import checks, interpreter, untyped
 from ge.ops.graph_ops import Const
 from ge.ops.operands import as_tensor
@@ -94,7 +95,7 @@ class GraphBuilder:
             if dtype is None or isinstance(value, Tensor):
                 return Const(value=value)
             if isinstance(value, np.ndarray | np.generic) or self._scope.is_untyped:
-                return Const(value=np.asarray(value).astype(as_dtype(dtype)))
+                return Const(value=plain_array(value, "the value").astype(as_dtype(dtype)))
             return as_tensor(value, as_dtype(dtype))
 
     def create_variable(self, name: str, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:

@@ -21,6 +21,7 @@ from ge.graph import dtypes
 from ge.graph.constants import freeze
 from ge.graph.dims import Expr
 from ge.graph.ir import Graph, Value
+from ge.graph.subclasses import plain_array
 from ge.ops.interpreter import rebuild
 from ge.ops.operands import OPS, as_tensor, default_dtype, leaves, strong_dtype
 from ge.ops.registry import Attrs, Composite, Operands, op_of
@@ -89,7 +90,7 @@ class CustomOp(Composite):
             if isinstance(x, list | tuple):
                 return tuple(plain(name, item) for item in x)
             if isinstance(x, np.ndarray):
-                return freeze(np.asarray(x, dtypes.as_dtype(x.dtype)))
+                return freeze(np.asarray(plain_array(x, f"attribute {name} of {self.name}"), dtypes.as_dtype(x.dtype)))
             if isinstance(x, type | np.dtype | dtypes.DataType):
                 return dtypes.as_dtype(x)
             x = x.item() if isinstance(x, np.generic) else x.dim if isinstance(x, Size) else x

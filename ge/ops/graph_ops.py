@@ -12,6 +12,7 @@ from ge.graph import dtypes
 from ge.graph.dims import Dim
 from ge.graph.dtypes import DType, short_name
 from ge.graph.ir import Value
+from ge.graph.subclasses import plain_array
 from ge.ops import checks, views
 from ge.ops import primitives as p
 from ge.ops.handle import Handle
@@ -38,7 +39,7 @@ def Const(*, value: Any = None) -> Tensor:
         raise ArgumentError("value is traced, so it is not a constant", "Use it as it is.")
     if value is None:
         value = np.empty(0, dtypes.F32)
-    return as_tensor(np.asarray(value, order="C") if isinstance(value, np.ndarray) else value)
+    return as_tensor(np.asarray(plain_array(value, "the value"), order="C") if isinstance(value, np.ndarray) else value)
 
 
 @_Literal

@@ -12,6 +12,7 @@ import numpy as np
 
 from ge.errors import GEError, TraceError, UnsupportedError
 from ge.graph.dims import Expr
+from ge.graph.subclasses import refuse_subclasses
 from ge.ops.call_sites import CallSite, calling_site, passes_like
 from ge.ops.scope import Scope, current
 
@@ -67,6 +68,7 @@ class Handle:
         return f"the symbolic size {self}"
 
     def dispatch(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        refuse_subclasses([*args, *kwargs.values()])
         with self.home():
             return function(*args, **kwargs)
 

@@ -14,6 +14,7 @@ from ge.graph.constants import Array
 from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.graph.ir import Value
+from ge.graph.subclasses import refuse_subclasses
 from ge.ops.scope import active
 from ge.ops.tensor import Size, Tensor, as_dim, is_weak
 
@@ -107,6 +108,7 @@ def as_tensor(x: Any, dtype: DType | None = None) -> Tensor:
     """`x` as a tensor. Python numbers, and handles that stand for them, take `dtype`; arrays keep their own."""
     if isinstance(x, Tensor) and not x.weak:
         return x
+    refuse_subclasses(x)
     if isinstance(x, np.ndarray | np.generic):
         return constant(np.asarray(x))
     strong = strong_dtype(x)

@@ -16,6 +16,7 @@ from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError, Unsuppo
 from ge.graph import dtypes
 from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
+from ge.graph.subclasses import plain_array
 from ge.ops import guards
 from ge.ops.handle import FUNCTIONS, Handle, function_name
 from ge.ops.operands import OPS, as_tensor, constant, leaves
@@ -38,7 +39,9 @@ def own_dtype(x: Any) -> DType:
 
 def _plain(x: Any) -> Any:
     try:
-        array = np.asarray(x)
+        array = plain_array(x)
+    except ArgumentError:
+        raise
     except ValueError:
         raise ShapeError("the nested list is not a regular array", "Give rows equal lengths.") from None
     if array.dtype.kind in "OSU":

@@ -261,6 +261,7 @@ class Tensor(Handle):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         remedy = "Write ge.constant(table)[ids] to index a plain array, and pass like=x to np.asarray and np.zeros."
+        remedy += " In place of a MaskedArray, use np.where with its mask."
         array = np.array(self._contents("a plain NumPy array", remedy), dtype=dtype)
         array.flags.writeable = bool(copy)  # a write could not reach this tensor
         return array

@@ -15,6 +15,7 @@ from ge.graph import dtypes
 from ge.graph.constants import Array, freeze
 from ge.graph.dtypes import DType
 from ge.graph.ir import Node, TensorType, Value
+from ge.graph.subclasses import plain_array
 from ge.ops import guards
 from ge.ops.elementwise import Add, Sub
 from ge.ops.graph_ops import Const, Identity
@@ -79,7 +80,7 @@ def _contents(given: Any) -> Array:
             raise ArgumentError("its initial value is not a constant", "Start from an array, and Assign this to it.")
         return given.value.known
     with suspended():
-        return given if isinstance(given, np.ndarray) else Const(value=given)
+        return plain_array(given, "the initial value") if isinstance(given, np.ndarray) else Const(value=given)
 
 
 @_Declaration

@@ -13,6 +13,7 @@ from ge.errors import ArgumentError, AxisError, DTypeError, RangeError
 from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import ALL, as_dtype
 from ge.graph.ir import TensorType
+from ge.graph.subclasses import plain_array
 from ge.log import log
 from ge.ops.handle import Handle
 from ge.trace import trees
@@ -141,19 +142,15 @@ class Call:
             raise RangeError(f"argument {self.names[position]} does not fit int64", "List it in static_argnums.")
         if is_number(x) or (isinstance(x, np.generic) and x.dtype in ALL):
             return x
-        if (
-            not hasattr(x, "__array__")
-            or isinstance(x, np.matrix | type)
-            or (hasattr(x, "mask") and isinstance(x, np.ndarray))
-        ):
+        if not hasattr(x, "__array__") or isinstance(x, type):
             raise ArgumentError(
                 f"argument {self.names[position]} of {self.parameters.function_name} is a {type(x).__name__}",
                 "Pass arrays and numbers, in dicts, lists, tuples or dataclasses, or list it in static_argnums.",
             )
-        array = np.asarray(x)
         try:
+            array = plain_array(x, "it")
             return array.astype(as_dtype(array.dtype), copy=False)
-        except DTypeError as error:
+        except (ArgumentError, DTypeError) as error:
             error.subject = f"argument {self.names[position]}"
             raise
 

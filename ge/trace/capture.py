@@ -6,9 +6,8 @@ import weakref
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import numpy as np
-
 from ge.graph.constants import Array, content_key, freeze, owner
+from ge.graph.subclasses import plain_array
 from ge.ops.handle import Handle
 from ge.ops.operands import as_tensor
 from ge.ops.scope import Mode, Scope, current
@@ -68,8 +67,9 @@ def constant(array: Any) -> Any:
     """`array` as a traced constant, so that traced values can index it. Outside a trace, the array itself."""
     if isinstance(array, Handle):
         return array
+    array = plain_array(array, "the argument of ge.constant")
     if current() is None:
-        return np.asarray(array)
-    tensor: Tensor = as_tensor(np.asarray(array))
+        return array
+    tensor: Tensor = as_tensor(array)
     tensor.read_only = "it is a constant"
     return tensor

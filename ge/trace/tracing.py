@@ -12,6 +12,7 @@ import numpy as np
 from ge.errors import ArgumentError, GEError, TraceError
 from ge.graph import dtypes
 from ge.graph.ir import Graph, Node, Value
+from ge.graph.subclasses import plain_array
 from ge.ops.handle import Handle
 from ge.ops.operands import ValueNeededError, as_tensor
 from ge.ops.scope import suspended
@@ -40,7 +41,7 @@ def own_tensor(leaf: Any, role: str) -> Tensor:
     if not is_number(leaf) and not isinstance(leaf, np.ndarray | np.generic | Handle):
         remedy = "Use arrays and numbers, in dicts, lists, tuples or dataclasses."
         raise TraceError(f"{role} holds a {type(leaf).__name__}", remedy)
-    return as_tensor(np.asarray(leaf))
+    return as_tensor(plain_array(leaf, f"a value in {role}"))
 
 
 @dataclass(frozen=True)
