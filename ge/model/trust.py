@@ -62,8 +62,9 @@ def _digest(pieces: Pieces) -> bytes:
 
 def _chunks(pieces: Pieces) -> Iterator[Pieces]:
     """The same bytes, cut at every multiple of the chunk size."""
-    chunk, room = [], _CHUNK_BYTES
-    for piece in map(memoryview, pieces):
+    chunk: list[memoryview] = []
+    room = _CHUNK_BYTES
+    for piece in (memoryview(item) for item in pieces):
         while len(piece) >= room:
             yield [*chunk, piece[:room]]
             chunk, piece, room = [], piece[room:], _CHUNK_BYTES

@@ -45,7 +45,7 @@ def _with_merged_groups(
     steps = {name: (1, *spatial(name, attrs[name], 4, data_format), 1) for name in ("strides", "dilations")}
     is_finite = is_within(x)
     for k in (1, 0):  # outside the branches, so that the producer writes straight into the padded image
-        x = pad_with(x, 1 + k, *pads[2 * k : 2 * k + 2], as_tensor(0, F32))
+        x = pad_with(x, 1 + k, pads[2 * k], pads[2 * k + 1], as_tensor(0, F32))
 
     def convolve(filter: np.ndarray, groups: int, padded: Tensor) -> Tensor:
         return Conv2D.function(padded, as_tensor(filter), bias, pads=[0] * 4, groups=groups, **steps)
