@@ -213,7 +213,7 @@ class _Attention:
             results = self.o + row * self.o_pitch
             starts = range(0, self.columns, width)
             parts = [(results + start).load(Lanes(width, min(self.columns - start, width))) for start in starts]
-            total.set(total.get() + sum(parts[1:], parts[0]))
+            total.set(total.get() + sum(parts, (self.sums + row * width).load(self.lanes)))
         return abs(total.get().across(operator.add)) < math.inf
 
     def _fetch(self, point: Point, operand: Term, keys: Span, along: Span) -> None:

@@ -110,6 +110,16 @@ def test_the_unwritten_part_of_a_cache_is_not_read(like):
     assert attend_of(function, q, k, v, 70).operands[3] is not None
 
 
+def test_a_nan_score_counts_though_its_value_is_unwritten():
+    def function(q, k, v, length):
+        weights = softmax(q @ k.mT)
+        return np.where(np.isnan(weights), 0, weights) @ np.where(np.arange(40)[:, None] < length, v, 0)
+
+    q, k, v = floats(3, 16), floats(40, 16), floats(40, 16)
+    k[30] = np.nan
+    check(ge.jit(function), function, q, k, v, np.array(20))
+
+
 def test_key_lengths_say_where_a_cache_ends():
     def function(q, k, v, lengths):
         return es.ScaledDotProductAttention(q, k, v, key_lengths=lengths)
