@@ -49,7 +49,7 @@ def convert(graph: Graph, options: Options, donated: Collection[int] = (), as_gi
 
     `as_given` is the graph before a session made it pure.
     """
-    dumps = Dumps(write_atomically)
+    dumps, options = Dumps(write_atomically), options.spelt_as(graph)
     return build(_final_form(graph, options, dumps, as_given), options, donated, dumps)
 
 
@@ -113,7 +113,7 @@ def estimate(source: Any, **options: Any) -> dict[str, Any]:
     else:
         importer, parsed = open_model(source, options, "ge.estimate")
         source = importer.graph()
-    dumps = Dumps(write_atomically)
+    dumps, parsed = Dumps(write_atomically), parsed.spelt_as(source)
     graph = _final_form(source, parsed, dumps)
     program = _program(graph, parsed, (), dumps, with_code=False)
     return build_report(graph, program, Workload(graph, parsed), soc.lookup(parsed.soc_version), graph.hints)

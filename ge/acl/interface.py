@@ -51,7 +51,7 @@ def _layout(tensor_type: TensorType, format_name: str, sizes: Mapping[str, int])
 
 def _output_names(value: Value, tensor_name: str, out_node: str) -> tuple[str, ...]:
     """`out_node` is the entry of `out_nodes` that asked for it, if any did."""
-    if re.fullmatch(r".+:\d+", out_node):
+    if re.fullmatch(r".+:[0-9]+", out_node, re.DOTALL):
         return out_node, tensor_name
     # The ops that only change a result's dtype carry its node's name, but not its index.
     while value.node.type in ("Cast", "ClipByValue") and value.node.inputs[0].node.name == value.node.name:

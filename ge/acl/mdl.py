@@ -102,9 +102,10 @@ def _output(desc: Description, index: int) -> Port:
 
 
 def _index_of(name: str, ports: Sequence[Port], side: str) -> int:
-    for index, port in enumerate(ports):
-        if name in port.names:
-            return index
+    for rank in (0, -1, 1):  # a port's own names come before another's `node:index`
+        for index, port in enumerate(ports):
+            if name in port.names[rank:][:1]:
+                return index
     raise AclError(f"the model has no {side} {name!r}. Its {side}s are {', '.join(port.names[0] for port in ports)}.")
 
 

@@ -7,14 +7,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from rich.console import Console
 from rich.table import Column
 
 from ge import compiler
 from ge.cli import model_flags
-from ge.cli.inspect import plain
 from ge.cli.model_flags import PRECISION_FLAGS, SHARED_FLAGS, is_om
-from ge.cli.report import table
+from ge.cli.report import new_console, plain, table
 from ge.comparison import compare
 from ge.errors import ArgumentError
 from ge.loading import load
@@ -23,7 +21,6 @@ from ge.options import Options
 from ge.options.precision import NARROWINGS, SPELLINGS
 
 _FIGURES = {"largest": ".3g", "max_error": ".1e", "relative_error": ".1e", "cosine": ".5f"}
-_FILE_WIDTH = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,9 +67,7 @@ def _models(arguments: argparse.Namespace) -> tuple[Model, Model]:
 
 
 def _show(result: Mapping[str, Any], is_random: bool) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = _FILE_WIDTH  # so that names stay whole, to be searched for and copied
+    console = new_console()
     first = result["first_overflow"]
     for title, labels in (("layer", ("type", "dtype")), ("output", ("dtype",))):
         figures = (Column(key.replace("_", " "), justify="right") for key in (*_FIGURES, "overflows"))

@@ -4,6 +4,8 @@ import io
 import os
 import sys
 
+from ge.graph.names import escaped
+
 INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
@@ -11,6 +13,11 @@ def escape_output() -> None:
     """A path or a name need not fit the terminal's encoding."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def harmless(message: str) -> str:
+    """The names in a message must not command the terminal."""
+    return "\n".join(map(escaped, message.split("\n")))
 
 
 def discard_output() -> None:

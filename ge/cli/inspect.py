@@ -7,12 +7,11 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
 from ge import compiler, loading
-from ge.cli.report import estimate, plain, table
+from ge.cli.report import estimate, new_console, plain, table
 from ge.cli.units import size
 from ge.frontends import choice
 from ge.model import om
@@ -69,13 +68,14 @@ def shape_text(shape: Iterable[int | str]) -> str:
 
 def show(model: Model, input_shape: str | None = None) -> None:
     described = summary(model, input_shape)
-    console = Console(highlight=False)
+    console = new_console()
     console.print(Text.assemble(("Model ", "bold"), plain(described["name"])))
     for side in ("input", "output"):
         rows = ((item["name"], item["dtype"], shape_text(item["shape"])) for item in described[f"{side}s"])
         console.print(plain_table((side, "dtype", "shape"), rows))
     settings = (
-        (key, item if isinstance(item, str) else json.dumps(item)) for key, item in described["options"].items()
+        (key, item if isinstance(item, str) else json.dumps(item, ensure_ascii=False))
+        for key, item in described["options"].items()
     )
     console.print(plain_table(("option", "value"), settings))
     console.print(plain_table(("op", "count"), described["op_counts"].items()))

@@ -44,7 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except GEError as error:
         error.source = None  # the user wrote no line of Python here
-        print(f"ge: error: {error}", file=sys.stderr)
+        print(exits.harmless(f"ge: error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return exits.INTERRUPTED

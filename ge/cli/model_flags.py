@@ -42,12 +42,12 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 
 def sources(arguments: argparse.Namespace) -> list[str]:
-    return arguments.inputs + (arguments.input.split(",") if arguments.input else [])
+    return arguments.inputs + run_inputs.split_paths(arguments.input)
 
 
 def inputs(model: Model, arguments: argparse.Namespace) -> Sequence[Array]:
     """The first batch in the given files, or else a random one."""
-    shapes = parse_input_shape(arguments.input_shape or {})
+    shapes = parse_input_shape(arguments.input_shape or {}, (spec.name for spec in model.inputs))
     specs = run_inputs.bound(model.inputs, sizes_from(model._outline, shapes))
     if paths := sources(arguments):
         return next(run_inputs.batches(specs, paths)).arrays

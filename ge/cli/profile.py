@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from ge import compiler
 from ge.cli import model_flags
 from ge.cli.inspect import shape_text
-from ge.cli.report import MEMORY_TITLES, plain, table
+from ge.cli.report import MEMORY_TITLES, new_console, plain, table
 from ge.cli.run import at_least
 from ge.cli.units import duration, size
 from ge.errors import ArgumentError
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(profile, indent=2))
         return 0
-    console = Console(highlight=False)
+    console = new_console()
     for part in _summary(profile, arguments.top):
         console.print(part, soft_wrap=isinstance(part, Text))
     console.print(plain(f"The page is {page_path}"), soft_wrap=True)
@@ -88,7 +88,7 @@ def _summary(profile: Mapping[str, Any], top: int) -> Iterator[RenderableType]:
     yield plain(f"{profile['name']}({inputs})" + ", on random inputs" * profile["has_random_inputs"])
 
     yield _heading(f"Estimated on {chip['soc']['name']}", f"{_us(chip['us'])}, from a cost model and not measured")
-    yield from map(Text, chip["caveats"])
+    yield from map(plain, chip["caveats"])
     if limits := ", ".join(f"{group['name']} {group['share']:.0%}" for group in chip["by_limit"]):
         yield Text(f"Tasks: {len(chip['tasks']):,}. Streams: {chip['streams']}. Their time is limited by: {limits}.")
         yield _types(chip["by_type"][:top], "estimated")

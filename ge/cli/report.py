@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from rich import box
-from rich.console import Group
+from rich.console import Console, Group
 from rich.table import Column, Table
 from rich.text import Text
 
 from ge.cli.units import duration, size
+from ge.graph.names import escaped
 from ge.model.report import caveats
 
+_FILE_WIDTH = 100_000
 MEMORY_TITLES = {
     "weight_bytes": "weights",
     "workspace_bytes": "workspace",
@@ -21,13 +23,21 @@ MEMORY_TITLES = {
 }
 
 
+def new_console() -> Console:
+    """In a file or a pipe nothing is folded, so that names stay whole, to be searched for and copied."""
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = _FILE_WIDTH
+    return console
+
+
 def table(*columns: str | Column) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD)
 
 
 def plain(text: object) -> Text:
     """A user's text, which can hold neither markup nor a terminal's control codes."""
-    return Text("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text)))
+    return Text(escaped(str(text)))
 
 
 def estimate(report: Mapping[str, Any]) -> Group:
@@ -42,7 +52,7 @@ def estimate(report: Mapping[str, Any]) -> Group:
         )
     time = "depends on the sizes" if total is None else f"{duration(total / 1e6)}, from a cost model and not measured"
     notes = caveats(report)
-    return Group(tasks, Text.assemble((f"Estimated time on {soc['name']}: ", "bold"), time), *map(Text, notes))
+    return Group(tasks, Text.assemble((f"Estimated time on {soc['name']}: ", "bold"), time), *map(plain, notes))
 
 
 def render(report: Mapping[str, Any]) -> Group:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import io
+import itertools
 import json
 import statistics
 import time
@@ -12,11 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
 
 from ge.cli import run_inputs
 from ge.cli.inspect import plain_table, shape_text
-from ge.cli.report import plain
+from ge.cli.report import new_console, plain
 from ge.cli.run_inputs import Batch
 from ge.cli.units import duration
 from ge.device import host
@@ -73,15 +74,14 @@ def run(arguments: argparse.Namespace) -> int:
         raise ArgumentError("no model was given", "Write `ge run model.om`, or use --model.")
     if arguments.output_dirname and not arguments.output:
         raise ArgumentError("--output_dirname needs --output", "Give the folder that it is to be in.")
-    sources += arguments.input.split(",") if arguments.input else []
+    sources += run_inputs.split_paths(arguments.input)
     model = load(path)
     specs = run_inputs.chosen_specs(model, arguments)
     if sources:
         batches: Any = run_inputs.batches(specs, sources)
     else:
         batches = [run_inputs.generated(model, specs, arguments.pure_data_type == "random")]
-    name = arguments.output_dirname or time.strftime("%Y_%m_%d-%H_%M_%S")
-    folder = Path(arguments.output, name) if arguments.output else None
+    folder = None
 
     seconds: list[float] = []
     samples = 0
@@ -94,7 +94,8 @@ def run(arguments: argparse.Namespace) -> int:
             outputs = model.run(batch.arrays)
             seconds.append(time.perf_counter() - start)
         samples += arguments.loop * (arguments.batchsize or next((len(x) for x in batch.arrays[:1] if x.ndim), 1))
-        if folder:
+        if arguments.output:
+            folder = folder or _make_folder(Path(arguments.output), arguments.output_dirname)
             _write_outputs(folder, batch, outputs, arguments.outfmt.lower())
 
     times = {"min": min(seconds), "median": statistics.median(seconds), "mean": statistics.fmean(seconds)}
@@ -104,7 +105,7 @@ def run(arguments: argparse.Namespace) -> int:
         milliseconds = {key: value * 1e3 for key, value in times.items()}
         summary = {"runs": len(seconds), "host_cpu_time_ms": milliseconds, "throughput": throughput}
         files.write_atomically(f"{folder}_summary.json", [json.dumps(summary, indent=2).encode()])
-        Console(soft_wrap=True).print(plain(f"The outputs are in {folder}"))
+        new_console().print(plain(f"The outputs are in {folder}"), soft_wrap=True)
     return 0
 
 
@@ -132,10 +133,23 @@ def _encoded(array: Array, suffix: str) -> bytes:
     return file.getvalue()
 
 
+def _make_folder(parent: Path, name: str | None) -> Path:
+    """Without a `name` it is a new one, even if another run has begun in the same second."""
+    folder = parent / (name or time.strftime("%Y_%m_%d-%H_%M_%S"))
+    with files.file_errors(folder, "write"):
+        (folder if name else parent).mkdir(parents=True, exist_ok=True)
+        stem = folder.name
+        for count in () if name else itertools.count(2):
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir()
+                break
+            folder = parent / f"{stem}-{count}"
+    return folder
+
+
 def _write_outputs(folder: Path, batch: Batch, outputs: Sequence[Array], suffix: str) -> None:
     """Each sample gets its rows of each output, or all of one that cannot be divided among them."""
     with files.file_errors(folder, "write"):
-        folder.mkdir(parents=True, exist_ok=True)
         for index, output in enumerate(outputs):
             divides = output.ndim and len(output) % batch.capacity == 0
             parts = np.split(output, batch.capacity) if divides else [output] * batch.capacity
@@ -146,7 +160,7 @@ def _write_outputs(folder: Path, batch: Batch, outputs: Sequence[Array], suffix:
 def _show(
     model: Model, inputs: Sequence[Array], outputs: Sequence[Array], times: dict[str, float], runs: int, rate: float
 ) -> None:
-    console = Console(highlight=False)
+    console = new_console()
     for title, specs, arrays in (("input", model.inputs, inputs), ("output", model.outputs, outputs)):
         rows = ((spec.name, x.dtype, shape_text(x.shape), _preview(x)) for spec, x in zip(specs, arrays, strict=True))
         console.print(plain_table((title, "dtype", "shape", "values"), rows))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from ge.errors import ArgumentError, FormatError, GEError, OutOfMemoryError, Sha
 from ge.graph import dtypes
 from ge.graph.constants import Array
 from ge.graph.ir import TensorType
+from ge.graph.names import listed
 from ge.graph.signature import TensorSpec, sizes_from
 from ge.model import files
 from ge.model.model import Model
@@ -39,7 +41,7 @@ def chosen_specs(model: Model, arguments: argparse.Namespace) -> list[TensorSpec
     elif arguments.dymHW:
         shapes = _gear(model, "--dymHW", "image", arguments.dymHW)
     elif text := arguments.dymDims or arguments.dymShape:
-        shapes = parse_input_shape(text)
+        shapes = parse_input_shape(text, (spec.name for spec in model.inputs))
     specs = bound(model.inputs, sizes_from(model._outline, shapes))
     gears = model._gears()
     if arguments.dymDims and gears and not any(all(g.get(n, s) == s for n, s in shapes.items()) for g in gears):
@@ -52,8 +54,8 @@ def _gear(model: Model, flag: str, kind: str, wanted: tuple[int, ...]) -> Mappin
     if gears is None or gears.kind != kind:
         raise ArgumentError(f"{flag} needs a model with {kind} gears", 'For open sizes, use --dymShape "x:1,3".')
     if wanted not in gears.values:
-        listed = "; ".join(",".join(map(str, gear)) for gear in gears.values)
-        raise ArgumentError(f"the model has no gear {','.join(map(str, wanted))}", f"Its gears are {listed}.")
+        choices = "; ".join(",".join(map(str, gear)) for gear in gears.values)
+        raise ArgumentError(f"the model has no gear {','.join(map(str, wanted))}", f"Its gears are {choices}.")
     return model._gears()[gears.values.index(wanted)]
 
 
@@ -81,23 +83,28 @@ def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Bat
     return Batch(["pure_infer_data"], arrays)
 
 
+def split_paths(text: str | None) -> list[str]:
+    """The paths that have commas between them, unless the whole is one."""
+    return [] if not text else [text] if os.path.exists(text) else text.split(",")
+
+
 def batches(specs: Sequence[TensorSpec], sources: Sequence[str]) -> Iterator[Batch]:
     """`sources` has a file or a folder for each input, or one that gives `.npz` files with them all.
 
     Where the files of a folder each hold a part of a batch, they are stacked, and the last batch is padded.
     """
     paths = list(map(files.as_path, sources))
-    columns = list(map(_listed, paths))
+    columns = list(map(_files_in, paths))
     is_archives = len(columns) == 1 and all(path.suffix.lower() == ".npz" for path in columns[0])
     if not is_archives and len(columns) != len(specs):
         raise ArgumentError(
             f"the model takes {len(specs)} inputs, not {len(columns)}",
-            f"Give an .npz file, or a file or a folder for each of: {', '.join(spec.name for spec in specs)}.",
+            f"Give an .npz file, or a file or a folder for each of: {listed(spec.name for spec in specs)}.",
         )
     if len(set(map(len, columns))) > 1:
         counts = ", ".join(f"{len(column)} in {path}" for path, column in zip(paths, columns, strict=True))
         raise ArgumentError(f"the inputs have different numbers of files: {counts}", "Give each as many.")
-    may_stack, stems = paths[0].is_dir(), Counter(path.stem for path in columns[0])
+    may_stack, stems = paths[0].is_dir(), Counter(x for path in columns[0] for x in {path.stem, path.name})
     waiting: dict[str, list[Array]] = {}
     for row in zip(*columns, strict=True):
         pairs = zip(row * len(specs) if is_archives else row, enumerate(specs), strict=True)
@@ -117,7 +124,7 @@ def _types(arrays: Sequence[Array]) -> list[TensorType]:
     return [TensorType(array.dtype, array.shape) for array in arrays]
 
 
-def _listed(path: Path) -> list[Path]:
+def _files_in(path: Path) -> list[Path]:
     with files.file_errors(path, "read"):
         if not path.is_dir():
             path.stat()
@@ -145,13 +152,14 @@ def _read(path: Path, spec: TensorSpec, position: int, may_be_part: bool) -> Arr
             array = np.load(file, allow_pickle=False)
             if not isinstance(array, np.ndarray):
                 held = array.files
-                array = next((array[key] for key in (spec.name, f"arr_{position}") if key in held), None)
+                key = next((key for key in (spec.name, f"arr_{position}") if key in held), None)
+                array = key and array[f"{key}.npy"]  # by its key, "a.npy" would be taken for the file of "a"
     except GEError:
         raise
     except Exception:  # NumPy lets through the errors of tokenize, ast, zipfile and each decompressor
         raise FormatError(f"{path} is damaged, or is not a NumPy file of numbers", "Write it with np.save.") from None
     if not isinstance(array, np.ndarray):
-        raise ArgumentError(f"{path} has no array {spec.name!r}", f"It holds: {', '.join(held)}.")
+        raise ArgumentError(f"{path} has no array {spec.name!r}", f"It holds: {listed(held)}.")
     if spec.dtype == dtypes.BF16 and array.dtype == "V2":  # as NumPy saves it
         array = array.view(dtypes.BF16)
     return array[None] if array.ndim + 1 == len(spec.shape) and (may_be_part or spec.shape[0] == 1) else array

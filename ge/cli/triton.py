@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 
 from ge import loading
+from ge.graph.names import escaped
 from ge.model import files
 
 
@@ -55,7 +56,7 @@ def add(arguments: argparse.Namespace) -> int:
     )
     print(f"Wrote {triton_repository.write(model, folder, config)}")
     state = f"off, since {objection}" if objection else f"up to {size} rows" if size else "off"
-    print(f"Dynamic batching: {state}")
+    print(f"Dynamic batching: {escaped(state)}")
     if size and objection:
         print(f"A request may have up to {size} rows, and runs alone.")
     return 0

@@ -123,7 +123,7 @@ def _literal(default: Any) -> str:
     if isinstance(default, np.dtype):
         return f"DataType.{next(member for member in DataType if member.dtype == default)}"
     if isinstance(default, str):
-        return json.dumps(default)
+        return json.dumps(default) if default.isascii() else repr(default)  # JSON's surrogate pairs are not Python's
     is_plain = all(
         x is None or type(x) in (bool, int) or (type(x) is float and np.isfinite(x)) for x in leaves(default)
     )

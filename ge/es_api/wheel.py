@@ -7,11 +7,13 @@ import csv
 import hashlib
 import io
 import os
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import PurePath
 from typing import NamedTuple
+from urllib.parse import quote
 
 from ge import plugins
 from ge.es_api.generate import stub_text
@@ -20,6 +22,7 @@ from ge.ops.custom import CustomOp
 from ge.ops.scope import suspended
 
 _PACKAGE = "es_all"
+_UNSTORABLE = re.compile("[%\\\\\x00-\x1f\udc80-\udcff]")  # in the name of a wheel's file; % starts their escapes
 
 # Installed wheels call `installed_ops`, so its name and meaning stay as they are.
 _MODULE = '''\
@@ -64,8 +67,8 @@ def build(files: Sequence[str]) -> Wheel:
     def place(file: str) -> str:
         """Files keep their relative places, so that they can still import each other."""
         top = next(folder for folder in reversed(PurePath(file).parents) if folder in folders)
-        name = os.fsencode(PurePath(file).relative_to(top)).decode(errors="backslashreplace")  # a wheel's are UTF-8
-        return f"_plugins/{folders.index(top)}/" + name.replace("\\", "_")
+        name = _UNSTORABLE.sub(lambda match: quote(os.fsencode(match[0])), str(PurePath(file).relative_to(top)))
+        return f"_plugins/{folders.index(top)}/{name}"
 
     package = {
         "__init__.py": _MODULE.format(files=list(map(place, files))).encode(),

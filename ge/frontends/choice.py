@@ -29,7 +29,8 @@ class Frontend(NamedTuple):
     def options(self, given: Mapping[str, Any]) -> Options:
         is_set = any(name.replace("-", "_") == "input_format" and not flags.is_unset(x) for name, x in given.items())
         options = Options.parse(given if is_set else {**given, "input_format": self.input_format})
-        return options.with_input_names(lambda name: name.removesuffix(self.input_suffix))
+        suffix = self.input_suffix
+        return options.with_input_names(lambda name: name.removesuffix(suffix)) if suffix else options
 
     def open(self, source: Any, options: Options) -> BaseImporter:
         with locks.delaying_fork():  # a child would wait for ever for a module that is half imported

@@ -9,7 +9,9 @@ from ge.errors import ArgumentError, FormatError, ShapeError
 from ge.graph.dims import RESERVED, Dim, Symbol
 from ge.graph.dtypes import DType
 from ge.graph.ir import TensorType
+from ge.graph.names import listed
 from ge.options import Options
+from ge.options.spelling import Names
 
 
 class Input(NamedTuple):
@@ -19,11 +21,11 @@ class Input(NamedTuple):
 
 
 def settled_types(inputs: Sequence[Input], options: Options) -> dict[str, TensorType]:
-    overrides = options.input_shape
-    has_own_gears = options.gears is not None and options.gears.kind == "dims"  # each open axis has, that is
     names = [value.name for value in inputs]
+    overrides = options.with_input_names(Names(names).find).input_shape
+    has_own_gears = options.gears is not None and options.gears.kind == "dims"  # each open axis has, that is
     if unknown := [name for name in overrides if name not in names]:
-        raise ArgumentError(f"the model has no input {unknown[0]!r}", f"Its inputs are {', '.join(names)}.")
+        raise ArgumentError(f"the model has no input {unknown[0]!r}", f"Its inputs are {listed(names)}.")
     if len(set(names)) < len(names):
         raise FormatError("two of the model's inputs have one name", "Export the model again.")
     shapes = {value.name: _checked_shape(value, overrides.get(value.name)) for value in inputs}

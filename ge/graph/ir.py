@@ -15,6 +15,7 @@ from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Dim, Expr, Shape
 from ge.graph.dtypes import DType, short_name
+from ge.graph.names import distinct, escaped, quoted
 
 
 class TensorType(NamedTuple):
@@ -159,15 +160,13 @@ class Graph:
         return waits
 
     def __repr__(self) -> str:
-        return "\n".join(_graph_lines(self))
+        return "\n".join(map(escaped, _graph_lines(self)))
 
 
 def _graph_lines(graph: Graph) -> Iterator[str]:
     names: dict[Value, str] = {}
-    repeats: dict[str, int] = {}
-    for node in graph.nodes:
-        repeats[node.name] = count = repeats.get(node.name, -1) + 1
-        stem = f"%{node.name}" + (f".{count}" if count else "")
+    for node, name in zip(graph.nodes, distinct([node.name for node in graph.nodes], "."), strict=True):
+        stem = f"%{quoted(name)}"
         names.update({v: stem if len(node.outputs) == 1 else f"{stem}:{v.index}" for v in node.outputs})
 
     def declare(values: Sequence[Value]) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ge.graph.dtypes import GE_NAMES, DType
-from ge.graph.ir import Graph, Node, TensorType, Value
+from ge.graph.ir import Graph, TensorType, Value
+from ge.graph.names import distinct
 from ge.model.arrays import Json
 from ge.model.weights import Weight
 
@@ -23,12 +23,9 @@ def to_json(graph: Graph) -> Json:
 
 
 def _graphs(graph: Graph, title: str) -> Iterator[Json]:
-    names: dict[Node, str] = {}
-    repeats: Counter[str] = Counter()
     # Of the ops that one source node became, the last gives its result, and so keeps the name that out_nodes takes.
-    for node in dict.fromkeys([*(value.node for value in graph.inputs), *reversed(graph.nodes)]):
-        names[node] = f"{node.name}#{repeats[node.name]}" if repeats[node.name] else node.name
-        repeats[node.name] += 1
+    nodes = dict.fromkeys([*(value.node for value in graph.inputs), *reversed(graph.nodes)])
+    names = dict(zip(nodes, distinct([node.name for node in nodes], "#"), strict=True))
     titles = {
         subgraph: f"{title}/{names[node]}/{subgraph.name}_{number}"
         for node in graph.nodes

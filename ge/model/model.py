@@ -113,7 +113,8 @@ class Model:
         return memory_figures(self._at(sizes)._executable.program, sizes)
 
     def _sizes(self, input_shape: Mapping[str, Sequence[int]] | str | None) -> dict[str, int]:
-        return {**self._outline.hints, **sizes_from(self._outline, parse_input_shape(input_shape or {}))}
+        shapes = parse_input_shape(input_shape or {}, (spec.name for spec in self.inputs))
+        return {**self._outline.hints, **sizes_from(self._outline, shapes)}
 
     @cached_property
     def _workload(self) -> Workload:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from ge.device import soc
 from ge.errors import UnsupportedError
 from ge.graph.dtypes import DType
+from ge.graph.ir import Graph
+from ge.graph.names import quoted
 from ge.options import flags
 from ge.options.aipp import Aipp
 from ge.options.flags import FLAGS, Role
 from ge.options.gears import GEAR_FLAGS, Gears, image_axes
 from ge.options.precision import Mixlist, chosen_mode
+from ge.options.spelling import Names, as_written
 from ge.options.switches import PassSwitches
 from ge.options.values import Axes, OptionError, Range
 
 InputShapes = Mapping[str, tuple[int, ...]]
+T = TypeVar("T")
 
 
 def _open_sizes(shapes: Mapping[str, Axes]) -> dict[str, tuple[int, ...]]:
@@ -27,9 +31,18 @@ def _open_sizes(shapes: Mapping[str, Axes]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(map(size, axes)) for name, axes in shapes.items()}
 
 
-def parse_input_shape(given: Any) -> InputShapes:
+def parse_input_shape(given: Any, input_names: Iterable[str] = ()) -> InputShapes:
     """From a dict, or from text such as "x:1,3,224,224;mask:1,-1". A size of -1 stays symbolic."""
-    return _open_sizes(FLAGS["input_shape"].parse(given))
+    return _renamed(_open_sizes(FLAGS["input_shape"].parse(given)), Names(input_names).find)
+
+
+def _renamed(by_name: Mapping[str, T], rename: Callable[[str], str]) -> dict[str, T]:
+    result: dict[str, T] = {}
+    for name, item in by_name.items():
+        new = rename(name)
+        if result.setdefault(new, item) != item:
+            raise OptionError(f"{quoted(new)} is named twice, with different settings", "Name it once.")
+    return result
 
 
 @dataclass(frozen=True)
@@ -68,7 +81,9 @@ class Options:
         settings["disabled_passes"] = read.get("fusion_switch_file", PassSwitches())
         options = cls(**settings, gears=_gears(read))
         if len(set(options.out_nodes)) < len(options.out_nodes):
-            raise OptionError("out_nodes names an output twice", "Name each output once.")
+            raise OptionError(
+                "out_nodes names an output twice", "Name each once, in a JSON list if names hold semicolons."
+            )
         if options.gears and options.input_ranges:
             raise OptionError(f"{options.gears.flag} excludes ranges of sizes", "Write -1 in input_shape instead.")
         if options.gears:
@@ -83,10 +98,28 @@ class Options:
     def with_input_names(self, rename: Callable[[str], str]) -> Options:
         return replace(
             self,
-            input_shape={rename(name): shape for name, shape in self.input_shape.items()},
-            input_ranges={rename(name): spans for name, spans in self.input_ranges.items()},
+            input_shape=_renamed(self.input_shape, rename),
+            input_ranges=_renamed(self.input_ranges, rename),
             input_fp16_nodes=tuple(map(rename, self.input_fp16_nodes)),
+            insert_op_conf=tuple(block.renamed(rename) for block in self.insert_op_conf),
         )
+
+    def _with_node_names(self, rename: Callable[[str], str]) -> Options:
+        return replace(
+            self,
+            out_nodes=tuple(map(rename, self.out_nodes)),
+            output_type=_renamed(self.output_type, lambda name: name and rename(name)),
+            keep_dtype=tuple(dict.fromkeys(map(rename, self.keep_dtype))),
+        )
+
+    def spelt_as(self, graph: Graph) -> Options:
+        """With each name as `graph` has it."""
+        inputs = Names(value.node.name for value in graph.inputs)
+        options = replace(self, input_fp16_nodes=inputs.find_all(self.input_fp16_nodes)).with_input_names(inputs.find)
+        if not (self.out_nodes or self.output_type or self.keep_dtype):
+            return options
+        nodes = Names.of_nodes(graph)
+        return replace(options, out_nodes=nodes.find_all(self.out_nodes))._with_node_names(nodes.find)
 
     def to_json(self) -> dict[str, Any]:
         """The options that are not at their defaults, as `parse` takes them. Files are replaced by their contents."""
@@ -115,7 +148,7 @@ class Options:
         # A stored model must not make its reader open other files.
         if named := [name for name in stored if FLAGS[name].form == "FILE" and isinstance(stored[name], str)]:
             raise OptionError(f"the stored option {named[0]} names a file", "Convert the model again.")
-        return cls.parse(stored)
+        return cls.parse(stored).with_input_names(as_written)._with_node_names(as_written)
 
     def gear_shapes(self, gear_index: int, input_names: Sequence[str] = ()) -> dict[str, tuple[int, ...]]:
         """The shapes at one gear of the inputs in `input_shape`, as they are passed to the model."""

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ge.errors import FormatError, GEError, UnsupportedError
 from ge.graph.dims import Dim, Shape
+from ge.graph.names import listed
 from ge.options import values
-from ge.options.files import read_text
+from ge.options.files import read_syntax
+from ge.options.spelling import QUOTES, tidied
 
 
 class ImageFormat(NamedTuple):
@@ -64,7 +68,7 @@ _NUMBER = _Key(_finite, "a number", 0.0)
 _KEYS = {
     "aipp_mode": _Key(values.choice("static", "dynamic"), "static", "static"),
     "related_input_rank": _SIZE,
-    "related_input_name": _Key(str, "a name", ""),
+    "related_input_name": _Key(lambda given: given if isinstance(given, str) else str(given), "a name", ""),
     "input_format": _Key(values.choice(*IMAGE_FORMATS), f"one of {', '.join(IMAGE_FORMATS)}", None),
     **{f"{stem}_{axis}": _SIZE for stem in ("src_image_size", "load_start_pos", "crop_size") for axis in "hw"},
     **dict.fromkeys(("crop", "rbuv_swap_switch", "ax_swap_switch", "csc_switch", "padding"), _SWITCH),
@@ -116,13 +120,17 @@ class Aipp:
         """The start and the size of the crop along "h" or "w". A size of 0 means the network's."""
         return self["crop"] * self[f"load_start_pos_{axis}"], self["crop"] * self[f"crop_size_{axis}"]
 
+    def renamed(self, rename: Callable[[str], str]) -> Aipp:
+        name = self["related_input_name"]
+        return Aipp({**self.settings, "related_input_name": rename(name)}, self.place) if name else self
+
     def input_name(self, names: list[str]) -> str:
         """Which of a network's inputs this block feeds."""
         name, rank = self["related_input_name"], self["related_input_rank"]
         if name in names or (not name and rank < len(names)):
             return name or names[rank]
         raise values.OptionError(
-            f"{self.place}: the model has no input {name or rank}", f"Its inputs are {', '.join(names)}, from rank 0."
+            f"{self.place}: the model has no input {name or rank}", f"Its inputs are {listed(names)}, from rank 0."
         )
 
     def source_size(self, height: Dim, width: Dim) -> tuple[Dim, ...]:
@@ -159,14 +167,14 @@ def _block(place: str, entries: list[tuple[str, str, Any]]) -> Aipp:
     return Aipp(settings, place)
 
 
-_TOKEN = re.compile(r"""(?:\#|//).*|"[^"]*"|'[^']*'|[{}<>:,;]|[^\s{}<>:,;#]+""")
+_TOKEN = re.compile(r"""(?:\#|//).*|"(?:[^"\\]|\\.)*"|"[^"]*"|'[^']*'|[{}<>:,;]|[^\s{}<>:,;#]+""")
 
 
 class _Reader:
     """The tokens of a file, one at a time."""
 
     def __init__(self, path: Any) -> None:
-        lines = read_text(path, "AIPP file").split("\n")
+        lines = read_syntax(path, "AIPP file").split("\n")
         found = ((number, token) for number, line in enumerate(lines, 1) for token in _TOKEN.findall(line))
         self._tokens = [item for item in found if not item[1].startswith(("#", "//"))][::-1]
         self._path, self._last_line = path, len(lines)
@@ -194,6 +202,17 @@ class _Reader:
         )
 
 
+def _unquoted(token: str) -> str:
+    """A string has the escapes of Protocol Buffers' text format, unless the model has its backslashes too."""
+    text = token[1:-1] if token[0] in QUOTES and token[1:].endswith(token[0]) else token.strip(QUOTES)
+    if "\\" in text:
+        from google.protobuf import text_encoding  # running a stored model needs no protobuf
+
+        with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+            return tidied(text, text_encoding.CUnescape(text).decode())
+    return text
+
+
 def _file_blocks(path: Any) -> Iterator[Aipp]:
     reader = _Reader(path)
     if not reader.token:
@@ -206,7 +225,7 @@ def _file_blocks(path: Any) -> Iterator[Aipp]:
         while not reader.accept("[}>]"):
             where, key = reader.place, reader.expect(r"[a-z_]\w*", "a key or }")
             reader.expect(":", f"a colon after {key}")
-            entries.append((where, key, reader.expect(r"[^{}<>:,;].*", f"the value of {key}").strip("\"'")))
+            entries.append((where, key, _unquoted(reader.expect(r"[^{}<>:,;].*", f"the value of {key}"))))
             reader.accept("[,;]")
         reader.accept("[,;]")
         yield _block(place, entries)

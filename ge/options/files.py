@@ -6,14 +6,17 @@ import codecs
 import json
 import os
 import re
-import unicodedata
 from typing import Any
 
 from ge import limits
 from ge.errors import FormatError, MissingFileError, ModelFileError
+from ge.options.spelling import folded
 
-# Strings come first, since they may hold what looks like a comment.
-_COMMENT = re.compile(r'("[^"\n]*"?)|(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+# Strings come first, since they may hold what looks like a comment, or like other syntax.
+_STRING = r'"(?:[^"\\\n]|\\.)*"|"[^"\n]*"?'
+_COMMENT = re.compile(rf"({_STRING})|(?:#|//)[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_OUTSIDE_STRINGS = re.compile(rf'({_STRING})|[^"]+')
+_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
 
 
 def _decode(data: bytes) -> str:
@@ -26,7 +29,7 @@ def _decode(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        return data.decode("gb18030", "replace")  # the syntax is ASCII, so a wrong guess only garbles comments
+        return data.decode("gb18030", "replace")  # the syntax is ASCII, and a garbled name is reported as unknown
 
 
 def read_text(path: str | os.PathLike[str], kind: str) -> str:
@@ -40,8 +43,12 @@ def read_text(path: str | os.PathLike[str], kind: str) -> str:
         raise ModelFileError(f"the {kind} {path} cannot be read: {error.strerror}", "Check the path.") from None
     limits.CONFIG_BYTES.check(len(data), f"the {kind} {path}")
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-    # Normalising turns no-break spaces, and the full-width colons and digits of a Chinese keyboard, into ASCII.
-    return unicodedata.normalize("NFKC", text).replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+    return text.replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
+
+
+def read_syntax(path: str | os.PathLike[str], kind: str) -> str:
+    """As `read_text`, and `folded` outside double quotes, within which a name stays as it is."""
+    return _OUTSIDE_STRINGS.sub(lambda match: match[1] or folded(match[0]), read_text(path, kind))
 
 
 def without_comments(text: str) -> str:
@@ -52,7 +59,7 @@ def without_comments(text: str) -> str:
 def parse_json(text: str, path: str | os.PathLike[str]) -> Any:
     """JSON as people edit it: with comments, and with the comma that deleting a last entry leaves behind."""
     try:
-        parsed = json.loads(re.sub(r",(?=\s*[}\]])", "", without_comments(text)))
+        parsed = json.loads(_LAST_COMMA.sub(lambda match: match[1] or "", without_comments(text)))
     except json.JSONDecodeError as error:
         raise FormatError(f"{path}, line {error.lineno}: {error.msg}", "Correct the JSON.") from None
     except RecursionError:

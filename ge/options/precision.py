@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
+import json
 import os
 import re
 from collections import Counter
@@ -14,7 +16,8 @@ from ge.errors import UnsupportedError
 from ge.graph.dtypes import BF16, F16, DType
 from ge.ops.operands import OPS
 from ge.ops.registry import Composite, public_ops
-from ge.options.files import parse_json, read_text
+from ge.options.files import parse_json, read_syntax, read_text
+from ge.options.spelling import folded, kept_apart, tidied
 from ge.options.values import OptionError
 
 TYPE_PREFIX = "OpType::"
@@ -87,24 +90,32 @@ def _speller() -> Callable[[str], str]:
     return lambda op_type: op_type if isinstance(OPS.get(op_type), Composite) else names.get(op_type.lower(), op_type)
 
 
+def _kept_line(line: str) -> str:
+    """Empty for a comment. A name in double quotes is a JSON string, and so can hold anything."""
+    with contextlib.suppress(ValueError):
+        if line.lstrip().startswith('"'):
+            return tidied(line, json.JSONDecoder().raw_decode(line.lstrip())[0])
+    entry = re.sub(r"(?<!\S)[#\N{FULLWIDTH NUMBER SIGN}].*", "", line).strip()  # a name may hold a #
+    return entry and tidied(line, entry)
+
+
 def kept_nodes(given: Any) -> tuple[str, ...]:
     """From the path of a file with a node's name or `OpType::Pow` on each line, or from a list of the same."""
-    if isinstance(given, str | os.PathLike):
-        given = re.sub(r"(?<!\S)#.*", "", read_text(given, "keep_dtype file")).split("\n")  # a name may hold a #
-
+    is_file = isinstance(given, str | os.PathLike)
+    entries = map(_kept_line, read_text(given, "keep_dtype file").split("\n")) if is_file else map(tidied, given)
     spelt = _speller()
 
-    def tidied(entry: str) -> str:
-        prefix, separator, op_type = (part.strip() for part in str.partition(entry, "::"))
-        return TYPE_PREFIX + spelt(op_type) if separator and prefix.lower() == "optype" else entry.strip()
+    def with_type_spelt(entry: str) -> str:
+        prefix, separator, op_type = (part.strip() for part in folded(entry).partition("::"))
+        return TYPE_PREFIX + spelt(op_type) if separator and prefix.lower() == "optype" else entry
 
-    return tuple(dict.fromkeys(filter(None, map(tidied, given))))
+    return tuple(dict.fromkeys(kept_apart([with_type_spelt(entry) for entry in entries if entry])))
 
 
 def mixlist(given: Any) -> Mixlist:
     """From the path of a JSON file such as {"black-list": {"to-add": ["Add"]}}, or from the same as a dict."""
     if not isinstance(given, Mapping):
-        given = parse_json(read_text(given, "mixlist file"), given)
+        given = parse_json(read_syntax(given, "mixlist file"), given)
     lists = {
         name: {edit: _op_types(types) for edit, types in _section(edits, "to-add", "to-remove").items()}
         for name, edits in _section(given, "black-list", "white-list", "gray-list").items()
@@ -119,7 +130,7 @@ def _section(given: Any, *keys: str) -> dict[str, Any]:
     remedy = f"Write an object with the keys {' or '.join(keys)}."
     if not isinstance(given, Mapping):
         raise OptionError(f"{given!r:.80} is not an object", remedy)
-    section = {key.strip().lower(): item for key, item in given.items()}
+    section = {folded(key).strip().lower(): item for key, item in given.items()}
     if unknown := [key for key in section if key not in keys]:
         raise OptionError(f"there is no key {unknown[0]!r} here", remedy)
     return section
@@ -128,4 +139,4 @@ def _section(given: Any, *keys: str) -> dict[str, Any]:
 def _op_types(given: Any) -> tuple[str, ...]:
     if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
         raise OptionError(f"{given!r:.80} is not a list of op types", 'Write one such as ["Add", "Exp"].')
-    return tuple(dict.fromkeys(map(_speller(), map(str.strip, given))))
+    return tuple(dict.fromkeys(map(_speller(), (folded(item).strip() for item in given))))

@@ -8,7 +8,8 @@ from typing import Any
 
 from ge.errors import FormatError
 from ge.options import values
-from ge.options.files import parse_json, read_text, without_comments
+from ge.options.files import parse_json, read_syntax, without_comments
+from ge.options.spelling import QUOTES, folded
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,8 @@ class PassSwitches:
     settings: Mapping[str, bool] = field(default_factory=dict)
 
     def enables(self, name: str) -> bool:
-        settings = {key.lower(): on for key, on in self.settings.items()}
-        return settings.get(name.lower(), settings.get("all", True))
+        settings = {folded(key).strip().lower(): on for key, on in self.settings.items()}
+        return settings.get(folded(name).strip().lower(), settings.get("all", True))
 
 
 def _json_entries(tree: Any) -> Iterator[tuple[str, Any]]:
@@ -33,12 +34,13 @@ def _json_entries(tree: Any) -> Iterator[tuple[str, Any]]:
 
 def _file_entries(path: Any) -> Iterator[tuple[str, str, Any]]:
     """Where each setting stands, the name of its pass, and the setting."""
-    text = without_comments(read_text(path, "fusion switch file"))
+    text = without_comments(read_syntax(path, "fusion switch file"))
     if text.lstrip().startswith("{"):
         yield from ((str(path), *entry) for entry in _json_entries(parse_json(text, path)))
         return
     for number, line in enumerate(text.split("\n"), 1):
-        name, _, setting = (part.strip().strip("\"'") for part in line.partition(":"))
+        parts = line.rpartition(":") if ":" in line else (line, "", "")
+        name, _, setting = (part.strip().strip(QUOTES) for part in parts)
         if name or setting:
             yield f"{path}, line {number}", name, setting
 

@@ -5,9 +5,11 @@ A reader raises a plain ValueError or TypeError for a malformed value, and the f
 
 from __future__ import annotations
 
+import contextlib
+import json
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +18,7 @@ from ge import limits
 from ge.errors import ArgumentError
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
+from ge.options.spelling import QUOTES, as_written, folded, kept_apart, tidied
 
 _LARGEST_SIZE = 2**63 - 1
 
@@ -45,7 +48,7 @@ def _items(given: Any, separator: str) -> list[Any]:
     """Text split at `separator`, where spaces and a trailing separator do not count, or the items of a sequence."""
     if not isinstance(given, str):
         return list(given)
-    text = given.strip().strip("\"'").strip().removesuffix(separator)
+    text = given.strip().strip(QUOTES).strip().removesuffix(separator)
     return [item.strip() for item in text.split(separator)] if text else []
 
 
@@ -56,17 +59,61 @@ def _integer(given: Any, least: int) -> int:
     return number
 
 
+def _word(given: Any) -> str:
+    return folded(str(given)).strip().lower()
+
+
 def switch(given: Any) -> bool:
-    return {"0": False, "false": False, "off": False, "1": True, "true": True, "on": True}[str(given).strip().lower()]
+    return {"0": False, "false": False, "off": False, "1": True, "true": True, "on": True}[_word(given)]
 
 
 def choice(*choices: str) -> Callable[[Any], str]:
     spellings = {item.lower(): item for item in choices}
-    return lambda given: spellings[str(given).strip().lower()]
+    return lambda given: spellings[_word(given)]
+
+
+def _from_json(given: Any, kind: type) -> Any:
+    """Text that is a JSON list or object stands for that Python value, and so can hold any name."""
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        if isinstance(parsed := json.loads(given), kind):
+            limits.check_nesting(parsed, "an option")
+            return parsed
+    return given
+
+
+def _pieces(text: str) -> list[str]:
+    """`text` split at semicolons. Spaces around a piece, and quotes around the whole, are tidied away."""
+    whole = text.strip()
+    is_paired = whole[:1] in QUOTES and whole[1:].endswith(whole[:1])
+    tidy = [piece.strip() for piece in (whole[1:-1] if is_paired else whole.strip(QUOTES)).split(";")]
+    return [tidied(*pair) for pair in zip(text.split(";"), tidy, strict=True) if pair[1]]
 
 
 def names(given: Any) -> tuple[str, ...]:
-    return tuple(str.strip(name) for name in _items(given, ";") if name != "")
+    given = _from_json(given, list)
+    return tuple(kept_apart(_pieces(given) if isinstance(given, str) else [tidied(x) for x in given if x != ""]))
+
+
+def _named(given: Any, is_whole: Callable[[str], bool] = lambda piece: False) -> Iterator[tuple[str, Any]]:
+    """The names and values of a dict, or of text such as "name:value;name:value".
+
+    A name may hold colons. A piece without any is the start of a name that holds a semicolon, unless it `is_whole`.
+    """
+    given, start = _from_json(given, dict), ""
+    if isinstance(given, Mapping):
+        entries = [(tidied(name), value) for name, value in given.items()]
+    else:
+        entries = []
+        for piece in _pieces(given) if isinstance(given, str) else map(tidied, given):
+            if ":" not in piece and not is_whole(piece):
+                start += f"{as_written(piece)};"
+                continue
+            (name, _, value), written = piece.rpartition(":"), as_written(piece).rpartition(":")[0]
+            entries.append((tidied(start + written, None if start else name.strip()), value))
+            start = ""
+    if start:
+        raise ValueError(start)
+    return zip(kept_apart([name for name, _ in entries]), (value for _, value in entries), strict=True)
 
 
 def _axis(given: Any) -> int | Range:
@@ -87,15 +134,14 @@ def _axis(given: Any) -> int | Range:
 
 
 def shapes(given: Any) -> dict[str, Axes]:
-    """From "x:1,3,-1;y:[1~8,4]" or {"x": [1, 3, -1], "y": [(1, 8), 4]}. A name may itself hold colons."""
-    entries = given.items() if isinstance(given, Mapping) else [item.rsplit(":", 1) for item in names(given)]
+    """From "x:1,3,-1;y:[1~8,4]" or {"x": [1, 3, -1], "y": [(1, 8), 4]}."""
     result: dict[str, Axes] = {}
-    for name, sizes in entries:
+    for name, sizes in _named(given):
         if isinstance(sizes, str):
             sizes = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", sizes)
         axes = tuple(map(_axis, _items(sizes, ",")))
         limits.RANK.check(len(axes), f"the shape of input {name}")
-        if result.setdefault(str.strip(name), axes) != axes:
+        if result.setdefault(name, axes) != axes:
             raise OptionError(f"input {name} is given two shapes", "Name each input once.")
     return result
 
@@ -115,14 +161,16 @@ _TYPE_NAMES = {
 }
 
 
+def _type_name(given: str) -> str:
+    return given.strip().upper().removeprefix("DT_")
+
+
 def _dtype(given: Any) -> DType:
-    return _TYPE_NAMES[given.strip().upper().removeprefix("DT_")] if isinstance(given, str) else dtypes.as_dtype(given)
+    return _TYPE_NAMES[_type_name(given)] if isinstance(given, str) else dtypes.as_dtype(given)
 
 
 def output_types(given: Any) -> dict[str, DType]:
     """From "FP16", which is filed under the name "", or from "node:0:FP16;other:1:FP32" or a dict."""
-    if isinstance(given, Mapping):
-        return {str.strip(name): _dtype(item) for name, item in given.items()}
-    if isinstance(given, str):
-        return output_types(dict(item.rpartition(":")[::2] for item in names(given)))
+    if isinstance(given, Mapping | str):
+        return {name: _dtype(item) for name, item in _named(given, lambda piece: _type_name(piece) in _TYPE_NAMES)}
     return {"": _dtype(given)}

@@ -6,7 +6,7 @@ import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TypeAlias
@@ -15,6 +15,7 @@ from ge import locks
 from ge.device.program import Program
 from ge.errors import ModelFileError
 from ge.graph.ir import Graph
+from ge.graph.names import listed
 
 # Writes a whole file, or none of it.
 Writer: TypeAlias = Callable[[Path, Iterable[bytes]], None]
@@ -82,16 +83,34 @@ class Dumps:
     def _save_graph(self, stage: str, graph: Graph) -> str:
         from ge.passes import onnx_text  # it imports onnx
 
-        stem = f"{_take(_file_numbers):05}_graph_{self._graph_number}_{stage}"
-        self._save(f"ge_proto_{stem}.txt", [f"{graph}\n"])
+        with self._writing():
+            stem = self._claim(stage)
+        try:
+            self._save(f"ge_proto_{stem}.txt", [f"{graph}\n"])
+        except BaseException:
+            (self._folder / f"ge_proto_{stem}.txt").unlink(missing_ok=True)
+            raise
         self._save(f"ge_onnx_{stem}.pbtxt", onnx_text.pieces(graph, onnx_text.Detail(self._detail)))
         return stem
 
+    def _claim(self, stage: str) -> str:
+        """The part of a stage's file names that no other process has used in the folder, or can from now on."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        while True:
+            stem = f"{_take(_file_numbers):05}_graph_{self._graph_number}_{stage}"
+            with suppress(FileExistsError):
+                (self._folder / f"ge_proto_{stem}.txt").touch(exist_ok=False)
+                return stem
+
     def _save(self, name: str, pieces: Iterable[str]) -> None:
+        with self._writing():
+            self._write(self._folder / name, (piece.encode(errors="backslashreplace") for piece in pieces))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         remedy = "Set DUMP_GRAPH_PATH to a folder that can be written, or unset DUMP_GE_GRAPH."
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._write(self._folder / name, (piece.encode(errors="backslashreplace") for piece in pieces))
+            yield
         except ModelFileError as error:
             raise ModelFileError(error.cause, remedy) from None
         except OSError as error:
@@ -103,6 +122,6 @@ def _kernel_listing(program: Program, kernels: Mapping[str, str]) -> Iterator[st
     callers: dict[str, list[str]] = {name: [] for name in kernels}
     for number, task in enumerate(program.tasks):
         if task.kernel in callers:
-            callers[task.kernel].append(f"  task {number} ({task.unit}): {', '.join(task.ops)}\n")
+            callers[task.kernel].append(f"  task {number} ({task.unit}): {listed(task.ops)}\n")
     for name, loop_ir in kernels.items():
         yield f"kernel {name}\n{''.join(callers[name])}{loop_ir}\n\n"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from onnx import helper, numpy_helper
 
 from ge.graph.dtypes import GE_NAMES
 from ge.graph.ir import Graph, Node, Value
+from ge.graph.names import distinct
 
 _IR_VERSION, _OPSET = 8, 17
 
@@ -32,7 +32,7 @@ def pieces(graph: Graph, detail: Detail) -> Iterator[str]:
     opsets = [helper.make_opsetid("", _OPSET)]
     yield text_format.MessageToString(onnx.ModelProto(ir_version=_IR_VERSION, producer_name="ge", opset_import=opsets))
     yield "graph {\n"
-    yield from (text_format.MessageToString(part, indent=2) for part in _Exporter(detail).parts(graph))
+    yield from (text_format.MessageToString(part, indent=2) for part in _Exporter(graph, detail).parts(graph))
     yield "}\n"
 
 
@@ -41,21 +41,20 @@ def _text(name: object) -> str:
     return str(name).encode(errors="backslashreplace").decode()
 
 
-class _Exporter:
-    def __init__(self, detail: Detail) -> None:
-        self._detail = detail
-        self._names: dict[Node, str] = {}
-        self._taken: set[str] = set()
-        self._repeats: Counter[str] = Counter()
+def _by_claim(graph: Graph) -> Iterator[Node]:
+    """Of the ops that one source node became, the last gives its result, and so keeps the name."""
+    yield from dict.fromkeys([*(value.node for value in graph.inputs), *reversed(graph.nodes)])
+    for node in graph.nodes:
+        for subgraph in node.subgraphs():
+            yield from _by_claim(subgraph)
 
-    def _fresh(self, wanted: str) -> str:
-        """ONNX joins nodes by name, across subgraphs too, while ours may share one."""
-        name = wanted = _text(wanted)
-        while name in self._taken:
-            self._repeats[wanted] += 1
-            name = f"{wanted}#{self._repeats[wanted]}"
-        self._taken.add(name)
-        return name
+
+class _Exporter:
+    def __init__(self, graph: Graph, detail: Detail) -> None:
+        self._detail = detail
+        # ONNX joins nodes by name, across subgraphs too, while ours may share one.
+        nodes = list(_by_claim(graph))
+        self._names = dict(zip(nodes, distinct([_text(node.name) for node in nodes], "#"), strict=True))
 
     def _edge(self, value: Value | None) -> str:
         return f"{self._names[value.node]}:{value.index}" if value else ""
@@ -70,9 +69,6 @@ class _Exporter:
 
     def parts(self, graph: Graph) -> Iterator[onnx.GraphProto]:
         """Graphs that give the whole one when they are merged."""
-        # Of the ops that one source node became, the last gives its result, and so keeps the name.
-        for node in dict.fromkeys(itertools.chain((value.node for value in graph.inputs), reversed(graph.nodes))):
-            self._names[node] = self._fresh(node.name)
         waits = graph.control_inputs()
         awaited = set(itertools.chain(*waits.values()))
         for node in graph.nodes:

@@ -38,7 +38,7 @@ def parse(**given):
         ({"precision_mode": "must_keep_origin_dtype", "framework": "5", "log": "info"}, {}),
         ({"precision_mode": "FORCE_FP16"}, {"precision_mode_v2": "fp16"}),
         ({"precision_mode": "allow_mix_precision"}, {"precision_mode_v2": "mixed_float16"}),
-        ({"keep_dtype": [" a", "optype :: Pow", "a"]}, {"keep_dtype": ("a", "OpType::Pow")}),
+        ({"keep_dtype": [" a", "optype :: Pow", " a"]}, {"keep_dtype": ("a", "OpType::Pow")}),
         ({"modify_mixlist": {"Black-List": {"to-add": ["A"]}}}, {"modify_mixlist": {"black-list": {"to-add": ("A",)}}}),
         ({"precision_mode_v2": "origin", "is_input_adjust_hw_layout": "false,false", "weight": ""}, {"framework": 5}),
     ],

@@ -1,3 +1,4 @@
+import itertools
 import os
 import re
 import subprocess
@@ -160,3 +161,12 @@ def test_without_dumps_onnx_is_not_imported(tmp_path):
     environment = os.environ | {"DUMP_GE_GRAPH": "", "DUMP_GRAPH_PATH": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_another_process_keeps_its_dumps(folder, monkeypatch):
+    for name in "first", "other":
+        for counter in "_graph_numbers", "_file_numbers":  # as in a new process
+            monkeypatch.setattr(ge.passes.dumps, counter, itertools.count())
+        ge.compile(biased(name))
+    texts = [path.read_text() for path in sorted(folder.glob("ge_proto_*_Build.txt"))]
+    assert [text.partition("(")[0] for text in texts] == ["graph first", "graph other"]

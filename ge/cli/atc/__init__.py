@@ -53,7 +53,7 @@ def _detail(error: BaseException) -> str:
         return f"E19999: internal error, {type(error).__name__}: {error}. --log=debug shows where."
     code = getattr(error, "code", "EZ3002" if isinstance(error, UnsupportedError) else "E10003")
     cause = f"{error.subject}: {error.cause}" if error.subject else error.cause
-    return f"{code}: {cause.rstrip('.')}. {error.remedy}".rstrip()
+    return f"{code}: {cause}{'' if cause.endswith('.') else '.'} {error.remedy}".rstrip()
 
 
 def _report(arguments: Sequence[str]) -> int:
@@ -66,7 +66,7 @@ def _report(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         raise
     except (Exception, KeyboardInterrupt) as error:
-        print(FAILURE, _detail(error), sep="\n", flush=True)
+        print(FAILURE, exits.harmless(_detail(error)), sep="\n", flush=True)
         return exits.INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED
     print(SUCCESS, flush=True)
     return 0

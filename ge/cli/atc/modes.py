@@ -17,6 +17,7 @@ from ge.cli.atc.display import progress_bar
 from ge.errors import GEError, ModelFileError, UnsupportedError
 from ge.frontends import choice
 from ge.graph.ir import Graph
+from ge.graph.names import escaped
 from ge.log import progress
 from ge.model import describe, files, om
 from ge.options import Options
@@ -83,6 +84,11 @@ def _import(flags: Flags, options: Options) -> Graph:
         return frontend(flags).open(_source(flags), options).graph()
 
 
+def _adapted(flags: Flags, options: Options) -> Graph:
+    graph = _import(flags, options)
+    return interface.apply(graph, options.spelt_as(graph))
+
+
 def _checked(work: Callable[[], Graph], source: Path, report: Path) -> Graph:
     """Do `work`, and write whether it failed, and at which of the model's nodes."""
     _check_writable(report, source)
@@ -121,7 +127,7 @@ def _convert(flags: Flags, options: Options) -> None:
             progress.get()("Saving", done, len(paths))
             model.save(path)
     for name, counts in model._outline.fusion_summary.items():
-        print(f"Fusion pass {name}: {counts['matches']} matched, {counts['replacements']} replaced")
+        print(f"Fusion pass {escaped(name)}: {counts['matches']} matched, {counts['replacements']} replaced")
     if flags.get("display_model_info"):
         inspect.show(model)
 
@@ -130,7 +136,7 @@ def _to_json(flags: Flags, options: Options) -> None:
     source, target = _source(flags), _path(flags, "json")
     _check_writable(target, source)
     if source.suffix.lower() != ".om" and ("framework" in flags or choice.by_suffix(source)):
-        graphs = [interface.apply(_import(flags, options), options)]
+        graphs = [_adapted(flags, options)]
     else:
         graphs = om.File.at(source).outlines()
     described = [describe.to_json(graph) for graph in graphs]
@@ -139,7 +145,7 @@ def _to_json(flags: Flags, options: Options) -> None:
 
 def _precheck(flags: Flags, options: Options) -> None:
     source, report = _path(flags, "model"), _path({"check_report": _DEFAULT_REPORT, **flags}, "check_report")
-    _checked(lambda: interface.apply(_import(flags, options), options), source, report)
+    _checked(lambda: _adapted(flags, options), source, report)
 
 
 def _show(flags: Flags, options: Options) -> None:

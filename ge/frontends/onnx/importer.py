@@ -28,8 +28,9 @@ class Importer(BaseImporter):
         self._functions = {(structure.domain_of(f), f.name, f.overload): f for f in model.proto.functions}
         inputs = [value for value in graph.input if value.name not in model.weights]
         given = {*model.weights, *(value.name for value in inputs)}
-        self._outputs = signature.output_tensors(graph, given, options.out_nodes)
-        self.output_names = options.out_nodes or self._outputs
+        out_nodes = signature.spelt_out_nodes(graph, given, options.out_nodes)
+        self._outputs = signature.output_tensors(graph, given, out_nodes)
+        self.output_names = out_nodes or self._outputs
         self._nodes = structure.schedule(graph.node, given, self._outputs)
         bodies = {key: structure.callees(function.node) for key, function in self._functions.items()}
         expansion.check_nodes(model.name, structure.callees(self._nodes), bodies)

@@ -13,6 +13,7 @@ from ge.frontends.onnx.structure import name_of
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.ir import TensorType
 from ge.options import Options
+from ge.options.spelling import Names
 
 _NO_NAME = ("", "?", "-1", "None")  # what exporters write for a size that has none
 
@@ -34,6 +35,12 @@ def input_types(inputs: Sequence[onnx.ValueInfoProto], options: Options) -> dict
         raise FormatError(f"input {untyped[0]} has no type", "Export the model again.")
     declared = [Input(v.name, dtype_of(v.type.tensor_type.elem_type), declared_shape(v)) for v in inputs]
     return settled_types(declared, options)
+
+
+def spelt_out_nodes(graph: onnx.GraphProto, given: Collection[str], out_nodes: Sequence[str]) -> tuple[str, ...]:
+    """`out_nodes`, with each name as the model has it."""
+    results = ((name, f"{name_of(node)}:{k}") for node in graph.node for k, name in enumerate(node.output) if name)
+    return Names([*given, *(name for pair in results for name in pair)]).find_all(out_nodes) if out_nodes else ()
 
 
 def output_tensors(graph: onnx.GraphProto, given: Collection[str], out_nodes: Sequence[str]) -> list[str]:
