@@ -165,11 +165,15 @@ def _function(op: Composite) -> str:
     return "\n".join([head, _docstring(op), _bracketed(f'return OPS["{op.name}"](', arguments, ")", _INDENT)])
 
 
+def _export_order(name: str) -> tuple[bool, str]:
+    """As linters want it: constants' names, which are all capitals, before the others, and Log2 before Log10."""
+    return not name.isupper(), re.sub(r"\d+", lambda number: number[0].zfill(8), name)
+
+
 def module_text() -> str:
     """The source of `es_all`."""
     ops = _exported()
-    # Linters want constants' names, which are all capitals, before the others.
-    names = _bracketed("__all__ = [", [f'"{name}"' for name in sorted(ops, key=lambda name: not name.isupper())], "]")
+    names = _bracketed("__all__ = [", [f'"{name}"' for name in sorted(ops, key=_export_order)], "]")
     return _MODULE_HEAD + "\n\n\n".join([names, *map(_function, ops.values())]) + "\n" + _MODULE_TAIL
 
 
