@@ -8,7 +8,11 @@ channels, and `pads` has a (before, after) pair for each spatial axis.
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
 
 from ge.graph import dims
 from ge.graph.dims import Dim
@@ -158,41 +162,78 @@ def DepthwiseConv2D(
     return _finish(_correlate(last, weights, windows, max(channels, 1)), bias, x, data_format)
 
 
-def _phases(weights: Tensor, axis: int, window: Window) -> Tensor:
-    """`axis` as two: the taps, in reverse, that reach each of the `stride` phases of the result, and that phase."""
-    zero, head, tail = as_tensor(0, weights.dtype), weights.dims[:axis], weights.dims[axis + 1 :]
-    if window.dilation > 1:
-        spaced = pad_with(views.insert_axes(weights, [axis + 1]), axis + 1, 0, window.dilation - 1, zero)
-        weights = views.reshaped(spaced, (*head, window.size * window.dilation, *tail))
-    taps = dims.ceildiv(window.reach, window.stride)
-    weights = pad_with(weights, axis, 0, taps * window.stride - weights.dims[axis], zero)
-    return views.flip(views.reshaped(weights, (*head, taps, window.stride, *tail)), [axis])
+class _Phases(NamedTuple):
+    """Neighbouring phases of an axis of a transposed convolution's result, which the same window of x reaches."""
+
+    count: int
+    tap: Dim  # the filter's tap for the first phase and the start of the window
+    tap_step: int
+    window: Window
+
+
+def _phases(w: Window, size: Dim, length: Dim) -> list[_Phases]:
+    """Tap k of element i reaches i * stride + k * dilation, and the phase is that position modulo the stride."""
+    divisor = math.gcd(w.stride, w.dilation)
+    tap_step, gap = w.stride // divisor, w.dilation // divisor
+    first_taps = {tap * w.dilation % w.stride: tap for tap in range(tap_step)}
+    runs: list[_Phases] = []
+    for phase in range(w.stride):
+        tap = first_taps.get(phase, 0)
+        taps, lag = dims.ceildiv(w.size - tap, tap_step) * (phase in first_taps), tap * w.dilation // w.stride
+        before = (taps - 1) * gap + lag - w.before // w.stride
+        window = Window(taps, 1, gap, before, dims.ceildiv(w.before + length, w.stride) - size - lag)
+        last_tap = tap + (taps - 1) * tap_step
+        if runs and (taps == runs[-1].window.size == 0 or (w.dilation == 1 and window == runs[-1].window)):
+            runs[-1] = runs[-1]._replace(count=runs[-1].count + 1)
+        else:
+            runs.append(_Phases(1, last_tap, tap_step, window))
+    return runs
+
+
+def _correlate_phases(x: Tensor, weights: Tensor, runs: Sequence[_Phases], groups: int) -> Tensor:
+    """[batch, positions..., groups, phases..., outputs of a group], for one of `_phases` on each axis."""
+    rank, per_group, inputs = len(runs), weights.dims[-2], checks.divided(weights.dims[-1], groups)
+    windows, channels = [run.window for run in runs], (groups, *(run.count for run in runs), per_group)
+    taps = [window.size for window in windows]
+    if 0 in taps:
+        positions = (size + w.before + w.after - w.reach + 1 for w, size in zip(windows, x.dims[1:-1], strict=True))
+        return views.filled((x.dims[0], *positions, *channels), 0, as_factor(x).dtype)
+    places = (run.tap + AXIS[rank + 2 + k] - AXIS[k] * run.tap_step for k, run in enumerate(runs))
+    index = (*places, AXIS[2 * rank + 2], AXIS[rank + 1] * inputs + AXIS[rank])
+    chosen = p.remap(weights, (*taps, inputs, *channels), index)
+    y = _correlate(x, views.reshaped(chosen, (*taps, inputs, dims.product(channels))), windows, groups)
+    return views.reshaped(y, (*y.dims[:-1], *channels))
 
 
 def _correlate_transposed(
     x: Tensor, weights: Tensor, windows: Sequence[Window], lengths: Sequence[Dim], groups: int
 ) -> Tensor:
-    """Each phase of the result is a plain convolution of `x`, so no product is spent on zeros between its elements."""
-    rank, (per_group, inputs) = len(windows), weights.dims[-2:]
+    """Each phase of the result is a plain convolution of `x` with just the taps that reach it.
+
+    A filter filled up with zeros would serve all phases at once, but would carry a NaN to outputs beyond its reach.
+    """
+    rank, per_group = len(windows), weights.dims[-2]
+    cause = f"x has {x.dims[-1]} channels, but the filter takes {weights.dims[-1]}"
+    guards.require_equal(x.dims[-1], weights.dims[-1], cause, "Check data_format and groups.")
+    axes = list(map(_phases, windows, x.dims[1:-1], lengths))
+    for axis in reversed(range(rank)):  # all phases share one padded copy, and crop it
+        used = [run.window for run in axes[axis] if run.window.size != 0]
+        before, after = (reduce(dims.maximum, side) for side in zip(*((w.before, w.after) for w in used), strict=True))
+        x = pad_with(x, axis + 1, before, after, as_tensor(0, x.dtype))
+        axes[axis] = [
+            run._replace(window=run.window._replace(before=run.window.before - before, after=run.window.after - after))
+            for run in axes[axis]
+        ]
+    parts = [_correlate_phases(x, weights, runs, groups) for runs in itertools.product(*axes)]
     for axis in reversed(range(rank)):
-        weights = _phases(weights, axis, windows[axis])
-    taps, phases = weights.dims[: 2 * rank : 2], weights.dims[1 : 2 * rank : 2]
-    weights = views.reshaped(weights, (*weights.dims[:-1], groups, checks.divided(inputs, groups)))
-    order = (*range(0, 2 * rank, 2), 2 * rank + 2, 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank)
-    weights = views.reshaped(
-        p.transpose(weights, order), (*taps, inputs // groups, groups * dims.product(phases) * per_group)
-    )
-    plain = [
-        Window(count, before=count - 1 - w.before // w.stride, after=dims.ceildiv(w.before + length, w.stride) - size)
-        for w, count, length, size in zip(windows, taps, lengths, x.dims[1:-1], strict=True)
-    ]
-    y = _correlate(x, weights, plain, groups)
+        count = len(axes[axis])
+        parts = [views.joined(parts[k : k + count], rank + 2 + axis) for k in range(0, len(parts), count)]
     places = [AXIS[axis] + w.before % w.stride for axis, w in enumerate(windows, 1)]
     phase = [place % w.stride for place, w in zip(places, windows, strict=True)]
-    channel = dims.flatten([AXIS[rank + 1], *phase, AXIS[rank + 2]], [groups, *phases, per_group])
-    index = (AXIS[0], *(place // w.stride for place, w in zip(places, windows, strict=True)), channel)
+    rows = (place // w.stride for place, w in zip(places, windows, strict=True))
+    index = (AXIS[0], *rows, AXIS[rank + 1], *phase, AXIS[rank + 2])
     shape = (x.dims[0], *lengths)
-    return views.reshaped(p.remap(y, (*shape, groups, per_group), index), (*shape, groups * per_group))
+    return views.reshaped(p.remap(parts[0], (*shape, groups, per_group), index), (*shape, groups * per_group))
 
 
 def _spread_transposed(
