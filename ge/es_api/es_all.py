@@ -126,9 +126,9 @@ __all__ = [
     "Less",
     "LessEqual",
     "Log",
+    "Log10",
     "Log1p",
     "Log2",
-    "Log10",
     "LogSoftmaxV2",
     "LogicalAnd",
     "LogicalNot",
@@ -1394,9 +1394,20 @@ def MaxPool(
     strides: Sequence[int],
     padding: str,
     data_format: str = "NHWC",
+    finite_floor: bool = False,
 ) -> Result:
-    """MaxPoolV3 with `padding` "SAME" or "VALID"."""
-    return OPS["MaxPool"](x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+    """MaxPoolV3 with `padding` "SAME" or "VALID".
+
+    With `finite_floor`, a NaN or -inf counts as the dtype's least finite number, as in TensorFlow.
+    """
+    return OPS["MaxPool"](
+        x,
+        ksize=ksize,
+        strides=strides,
+        padding=padding,
+        data_format=data_format,
+        finite_floor=finite_floor,
+    )
 
 
 def MaxPoolND(
@@ -1407,13 +1418,22 @@ def MaxPoolND(
     pads: Sequence[SizeLike],
     dilations: Sequence[int],
     ceil_mode: bool = False,
+    finite_floor: bool = False,
 ) -> tuple[Result, Result]:
     """(y, indices): MaxPoolV3 of [batch, channels, spatial...], with attributes for the spatial axes alone.
 
     `pads` has a (before, after) pair for each. An index is the row-major position, within its channel, of the first
-    greatest element of a window.
+    greatest element of a window. `finite_floor` is as for MaxPool.
     """
-    return OPS["MaxPoolND"](x, ksize=ksize, strides=strides, pads=pads, dilations=dilations, ceil_mode=ceil_mode)
+    return OPS["MaxPoolND"](
+        x,
+        ksize=ksize,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        ceil_mode=ceil_mode,
+        finite_floor=finite_floor,
+    )
 
 
 def MaxPoolV3(

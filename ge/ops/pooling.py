@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
+
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
-from ge.graph.dtypes import FLOATS, NUMBERS
+from ge.graph.dtypes import FLOATS, NUMBERS, DType
 from ge.graph.index_maps import AXIS
 from ge.ops import checks, guards, views
 from ge.ops import primitives as p
@@ -39,6 +41,14 @@ def _patches(x: Tensor, windows: Sequence[Window], fill: Any) -> tuple[Tensor, r
 
 def _pooled(x: Tensor, windows: Sequence[Window], combine: str) -> Tensor:
     return combined(*_patches(x, windows, p.identity_of(combine, x.dtype)), combine)
+
+
+def _floored(values: Tensor, dtype: DType) -> Tensor:
+    """With the least finite number of `dtype` for each NaN and -inf."""
+    if dtype not in FLOATS:
+        return values
+    least = float(ml_dtypes.finfo(dtype).min)
+    return p.select(p.lt(least, values), values, least)
 
 
 def _counts(y: Tensor, axis: int, window: Window, low: Dim, high: Dim) -> Tensor:
@@ -90,11 +100,23 @@ def _image_windows(
 
 @op(NUMBERS)
 def MaxPool(
-    x: Tensor, *, ksize: Sequence[int], strides: Sequence[int], padding: str, data_format: str = "NHWC"
+    x: Tensor,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    data_format: str = "NHWC",
+    finite_floor: bool = False,
 ) -> Tensor:
-    """MaxPoolV3 with `padding` "SAME" or "VALID"."""
+    """MaxPoolV3 with `padding` "SAME" or "VALID".
+
+    With `finite_floor`, a NaN or -inf counts as the dtype's least finite number, as in TensorFlow.
+    """
     checks.one_of("padding", padding, ("SAME", "VALID"))
-    return MaxPoolV3(x, ksize=ksize, strides=strides, padding_mode=padding, data_format=data_format)
+    last, windows = _image_windows(widen(x), ksize, strides, padding, (), data_format, False)
+    values, offsets = _patches(last, windows, p.identity_of("max", last.dtype))
+    y = combined(_floored(values, x.dtype) if finite_floor else values, offsets, "max")
+    return from_channels_last(p.astype(y, x.dtype), data_format)
 
 
 @op(NUMBERS)
@@ -174,15 +196,17 @@ def MaxPoolND(
     pads: Sequence[Dim],
     dilations: Sequence[int],
     ceil_mode: bool = False,
+    finite_floor: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """(y, indices): MaxPoolV3 of [batch, channels, spatial...], with attributes for the spatial axes alone.
 
     `pads` has a (before, after) pair for each. An index is the row-major position, within its channel, of the first
-    greatest element of a window.
+    greatest element of a window. `finite_floor` is as for MaxPool.
     """
     last, windows = _windows(widen(x), ksize, strides, pads, dilations)
     windows, lengths = list(_sliding(last, windows, ceil_mode)), x.dims[2:]
     values, offsets = _patches(last, windows, p.identity_of("max", last.dtype))
+    values = _floored(values, x.dtype) if finite_floor else values
     y = combined(values, offsets, "max")
     nowhere = dims.product(lengths)
     numbers = p.iota(shape=last.dims, value=dims.flatten(AXIS[1 : x.ndim - 1], lengths), dtype=dtypes.I64)

@@ -1,28 +1,31 @@
-"""Ops that make, rearrange, slice and index tensors."""
+"""Ops that make, rearrange and slice tensors."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ge.errors import UnsupportedError
+from ge.errors import ArgumentError, BoundsError, ShapeError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends import sizes
-from ge.frontends.casts import cast
-from ge.frontends.contents import ints
+from ge.frontends.casts import as_float, cast
+from ge.frontends.contents import as_scalar, ints
 from ge.frontends.sizes import OPEN_END
+from ge.frontends.tensorflow import requirements
+from ge.frontends.tensorflow.graphs import Text
 from ge.frontends.tensorflow.registry import table, translates
 from ge.graph import dtypes
-from ge.graph.dtypes import DType
 from ge.ops import checks, guards
-from ge.ops.operands import constant
+from ge.ops.assertions import require
+from ge.ops.operands import as_tensor, constant
 from ge.ops.tensor import Tensor, as_dim
 
-_SAME_NAMES = "ExpandDims OnesLike Pad ReverseV2 Split Transpose Unpack ZerosLike"
-_SCATTERS = "TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterUpdate"
+_SAME_NAMES = "ExpandDims OnesLike ReverseV2 Split Transpose Unpack ZerosLike"
+_WRONG_WAY = "the delta of a range is zero, or leads away from its limit"
 
 
 def _random(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -31,43 +34,36 @@ def _random(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     )
 
 
-table(**{name: getattr(es, name) for name in f"{_SAME_NAMES} {_SCATTERS}".split()})
+table(**{name: getattr(es, name) for name in _SAME_NAMES.split()})
 table(
     BroadcastArgs=lambda a, b: es.Sizes(values=(s := _broadcast(a, b)), shape=[len(s)], dtype=a.dtype),
     BroadcastTo=lambda x, shape: es.BroadcastTo(x, sizes.read_all(shape)),
     Concat=lambda axis, *pieces: es.ConcatV2(pieces, axis),
     ConcatV2=lambda *inputs: es.ConcatV2(inputs[:-1], inputs[-1]),
-    Const=lambda *, value: constant(value),
+    Const=lambda *, value: value if isinstance(value, Text) else constant(value),
     Fill=lambda shape, value: es.Fill(sizes.read_all(shape), value),
-    Gather=lambda x, indices: es.GatherV2(x, indices, 0),
-    GatherNd=lambda x, indices: es.GatherNd(x, indices),
-    IdentityN=lambda *inputs: inputs,
-    MirrorPad=lambda x, paddings, *, mode: es.PadV3(x, paddings, mode=mode.lower()),
     OneHot=lambda x, depth, on, off, *, axis=-1: es.OneHot(x, sizes.read(depth), on, off, axis=axis),
     Pack=lambda *pieces, axis=0: es.Pack(pieces, axis=axis),
-    PadV2=lambda x, paddings, value: es.PadV3(x, paddings, value),
     RandomStandardNormal=_random(es.RandomStandardNormal),
     RandomUniform=_random(es.RandomUniform),
-    Range=sizes.arange,
     Rank=lambda x: constant(np.array(x.ndim, dtypes.I32)),
-    Reshape=lambda x, shape: es.Reshape(x, shape) if _is_known(shape) else sizes.reshaped(x, sizes.entries(shape)),
-    ScatterNd=lambda at, x, shape: es.TensorScatterAdd(es.Fill(sizes.read_all(shape), np.zeros((), x.dtype)), at, x),
     Shape=lambda x, *, out_type=dtypes.I32: es.Shape(x, dtype=out_type),
     ShapeN=lambda *inputs, out_type=dtypes.I32: [es.Shape(x, dtype=out_type) for x in inputs],
     Size=lambda x, *, out_type=dtypes.I32: es.Size(x, dtype=out_type),
-    SplitV=lambda x, parts, axis, *, num_split: es.SplitV(x, sizes.read_all(parts), axis, num_split=num_split),
-    Squeeze=lambda x, *, squeeze_dims=(): es.Squeeze(x, axis=squeeze_dims),
-    TensorScatterSub=lambda x, indices, updates: es.TensorScatterAdd(x, indices, es.Neg(updates)),
-    Tile=lambda x, multiples: es.Tile(x, sizes.read_all(multiples)),
     Where=lambda condition: es.NonZero(condition),
 )
 
 
-@translates("Identity", "StopGradient", "PreventGradient", "Snapshot", "CheckNumerics", "EnsureShape")
-@translates("PlaceholderWithDefault", "Enter", "NextIteration")
+@translates("Identity", "StopGradient", "PreventGradient", "Snapshot", takes_text=True)
+@translates("PlaceholderWithDefault", "Enter", "NextIteration", takes_text=True)
 def identity(x: Any) -> Any:
     """It leaves no node, so that a weight is a constant to its user, and a pattern matches across it."""
     return x
+
+
+@translates("IdentityN", takes_text=True)
+def identities(*inputs: Any) -> tuple[Any, ...]:
+    return inputs
 
 
 def _is_known(*inputs: Tensor) -> bool:
@@ -78,15 +74,95 @@ def _broadcast(*shapes: Tensor) -> Sequence[Any]:
     return guards.broadcast_shapes(*(tuple(map(as_dim, ints(shape))) for shape in shapes))
 
 
-@translates("GatherV2")
-def gather(x: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int = 0) -> Tensor:
-    return es.GatherV2(x, indices, axis, batch_dims=batch_dims + indices.ndim * (batch_dims < 0))
+@translates("Reshape")
+def reshape(x: Tensor, shape: Tensor) -> Tensor:
+    target = sizes.entries(shape)
+    fixed = {size for size in target if isinstance(size, int)}
+    if _is_known(shape) and not {0, -1} <= fixed:
+        return es.Reshape(x, shape)
+    if -1 in fixed:
+        target = [size if isinstance(size, int) else sizes.read(size) for size in target]
+    wanted = list(map(sizes.scalar, target))
+    rest, is_open = _inferred(x, wanted), [es.Equal(size, -1) for size in wanted]
+    require(es.LessEqual(es.AddN(list(map(sizes.int64, is_open))), 1), ShapeError, "a shape has more than one -1")
+    for axis, size in enumerate(target):
+        if isinstance(size, Tensor):
+            target[axis] = es.SelectV2(is_open[axis], rest, wanted[axis])
+        elif isinstance(size, int) and size == -1:
+            target[axis] = rest
+    return es.Reshape(x, list(map(sizes.read, target)))
 
 
-@translates("Unique")
-def unique(x: Tensor, *, out_idx: DType = dtypes.I32) -> tuple[Tensor, Tensor]:
-    values, _, inverse, _ = es.Unique(x, sorted=False)
-    return values, cast(inverse, out_idx)
+def _inferred(x: Tensor, shape: Sequence[Tensor]) -> Tensor:
+    """What a -1 in `shape` stands for. Beside a 0, it follows from the sizes that are not 0."""
+
+    def product(factors: Iterable[Tensor]) -> Tensor:
+        return reduce(es.Mul, factors, sizes.int64(1))
+
+    old, new = (product(es.Maximum(sizes.scalar(size), 1) for size in each) for each in (x.shape, shape))
+    is_left_empty = es.LogicalAnd(es.Equal(sizes.scalar(x.size), 0), es.NotEqual(product(shape), 0))
+    return es.SelectV2(is_left_empty, 0, es.FloorDiv(old, new))
+
+
+@translates("Squeeze")
+def squeeze(x: Tensor, *, squeeze_dims: Sequence[int] = ()) -> Tensor:
+    return es.Squeeze(x, axis=sorted({guards.normalize_axis(axis, x.ndim) for axis in squeeze_dims}))
+
+
+@translates("SplitV")
+def split(x: Tensor, parts: Tensor, axis: Tensor, *, num_split: int) -> list[Tensor]:
+    if _is_known(parts):
+        return es.SplitV(x, parts, axis, num_split=num_split)
+    lengths = sizes.entries(parts)
+    if not any(isinstance(length, int) and length == -1 for length in lengths):  # so one that is not known may be
+        rest = es.Sub(sizes.scalar(x.shape[ints(axis)[0]] - 1), es.AddN(list(map(sizes.scalar, lengths))))
+        lengths = [es.SelectV2(es.Equal(n, -1), rest, sizes.scalar(n)) if isinstance(n, Tensor) else n for n in lengths]
+    return es.SplitV(x, list(map(sizes.read, lengths)), axis, num_split=num_split)
+
+
+@translates("Tile")
+def tile(x: Tensor, multiples: Tensor) -> Tensor:
+    checks.length_is("multiples", counts := sizes.read_all(multiples), x.ndim)
+    return es.Tile(x, counts)
+
+
+@translates("Pad", "PadV2")
+def pad(x: Tensor, paddings: Tensor, value: Tensor | None = None) -> Tensor:
+    requirements.not_negative("paddings", ints(paddings))
+    return es.Pad(x, paddings) if value is None else es.PadV3(x, paddings, value)
+
+
+@translates("MirrorPad")
+def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
+    checks.one_of("mode", mode, ("REFLECT", "SYMMETRIC"))
+    checks.length_is("paddings", amounts := ints(paddings), 2 * x.ndim)
+    requirements.not_negative("paddings", amounts)
+    for place, amount in enumerate(amounts):
+        cause = f"a padding is longer than one mirror image of axis {place // 2}"
+        requirements.at_most(amount, x.shape[place // 2] - (mode == "REFLECT"), cause)
+    return es.PadV3(x, paddings, mode=mode.lower())
+
+
+@translates("Range")
+def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    if start.dtype not in dtypes.FLOATS:
+        first, last, step = (sizes.entries(bound)[0] for bound in (start, limit, delta))
+        if isinstance(step, int):
+            requirements.at_most(*(first, last)[:: 1 if step > 0 else -1], _WRONG_WAY, ArgumentError)
+        else:
+            _require_direction(start, limit, delta)
+        return sizes.arange(start, limit, delta)
+    start, limit, delta = map(as_scalar, (start, limit, delta))
+    _require_direction(start, limit, delta)
+    count = as_float(es.Ceil(es.RealDiv(es.Sub(limit, start), delta)))  # half floats round at each step
+    steps = sizes.arange(as_tensor(0, count.dtype), count, as_tensor(1, count.dtype))
+    return es.Add(es.Mul(cast(steps, start.dtype), delta), start)
+
+
+def _require_direction(start: Tensor, limit: Tensor, delta: Tensor) -> None:
+    ascends = es.LogicalAnd(es.Less(0, delta), es.LessEqual(start, limit))
+    descends = es.LogicalAnd(es.Less(delta, 0), es.LessEqual(limit, start))
+    require(es.LogicalOr(ascends, descends), ArgumentError, _WRONG_WAY)
 
 
 @translates("Slice")
@@ -120,7 +196,12 @@ def strided_slice(
     starts, stops, steps = sizes.entries(begin), sizes.entries(end), list(ints(strides))
     takes_axis = [not (new_axis_mask | ellipsis_mask) >> bit & 1 for bit in range(len(starts))]
     for bit, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+        if takes_axis[bit] and shrink_axis_mask >> bit & 1:
+            requirements.at_most(1, step, "a single index needs a positive stride", ArgumentError)
         if not isinstance(start, Tensor) and not isinstance(stop, Tensor):
+            continue
+        starts[bit], stops[bit], steps[bit] = 0, OPEN_END, 1
+        if not takes_axis[bit]:
             continue
         axis = x.ndim - sum(takes_axis[bit:]) if ellipsis_mask % (1 << bit) else sum(takes_axis[:bit])
         if shrink_axis_mask >> bit & 1:
@@ -128,8 +209,9 @@ def strided_slice(
         else:
             far = OPEN_END // 2 if step > 0 else -OPEN_END // 2
             start, stop = -far if begin_mask >> bit & 1 else start, far if end_mask >> bit & 1 else stop
+            if step < 0:  # from before the first element there is nothing, but `late_slice` would take that one
+                stop = es.SelectV2(es.Less(sizes.scalar(start), -x.shape[axis]), 0, sizes.scalar(stop))
             x = sizes.late_slice(x, axis, start, stop, step)
-        starts[bit], stops[bit], steps[bit] = 0, OPEN_END, 1
     masks = {"begin_mask": begin_mask, "end_mask": end_mask, "ellipsis_mask": ellipsis_mask}
     bounds = (begin, end, strides) if _is_known(begin, end) else (starts, stops, steps)
     return es.StridedSlice(x, *bounds, **masks, new_axis_mask=new_axis_mask, shrink_axis_mask=shrink_axis_mask)
@@ -148,6 +230,11 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
     def along(vector: Tensor, axis: int) -> Tensor:
         return es.Unsqueeze(vector, axes=[other for other in range(x.ndim) if other != axis])
 
+    if seq_dim == batch_dim or min(seq_dim, batch_dim) < 0:
+        raise ArgumentError(f"seq_dim is {seq_dim} and batch_dim is {batch_dim}", "Name two axes, from the front.")
+    requirements.same_shape(lengths.dims, [x.dims[batch_dim]], "seq_lengths")
+    for low, high in ((0, lengths), (lengths, x.shape[seq_dim])):
+        requirements.at_most(low, high, "a sequence's length is negative, or beyond its axis", BoundsError)
     steps, ends = along(sizes.positions(x.shape[seq_dim]), seq_dim), along(sizes.int64(lengths), batch_dim)
     sources = es.SelectV2(es.Less(steps, ends), es.Sub(es.Sub(ends, 1), steps), steps)
     return es.GatherElements(x, es.BroadcastTo(sources, x.shape), dim=seq_dim)
@@ -156,6 +243,8 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
 @translates("MatrixBandPart")
 def band_part(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     (below,), (above,) = ints(lower), ints(upper)
+    for count, size in zip((below, above), x.dims[-2:], strict=True):
+        requirements.at_most(count, size, "the band is wider than the matrix")
     x = x if below < 0 else es.Triu(x, diagonal=-below)
     return x if above < 0 else es.Tril(x, diagonal=above)
 
@@ -163,7 +252,7 @@ def band_part(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
 @translates("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def matrix_diagonal(x: Tensor, *settings: Tensor) -> Tensor:
     """The settings are the diagonal's number, the numbers of rows and of columns, and what fills the rest."""
-    if settings and [ints(item) for item in settings[:3]] != [(0,), (-1,), (-1,)]:
+    if settings and [set(ints(item)) for item in settings[:3]] != [{0}, {-1}, {-1}]:
         raise UnsupportedError("only the main diagonal of a square matrix is supported")
     positions = sizes.positions(x.shape[-1])
     is_on = es.Equal(es.ExpandDims(positions, 1), positions)
@@ -174,6 +263,7 @@ def matrix_diagonal(x: Tensor, *settings: Tensor) -> Tensor:
 def space_to_batch(x: Tensor, block_shape: Tensor, paddings: Tensor) -> Tensor:
     blocks = [sizes.fixed(block) for block in ints(block_shape)]
     rank, rest = len(blocks), x.dims[len(blocks) + 1 :]
+    requirements.not_negative("paddings", ints(paddings))
     x = es.Pad(x, [0, 0, *ints(paddings), *[0, 0] * len(rest)])
     counts = [checks.divided(size, block) for size, block in zip(x.dims[1:], blocks, strict=False)]
     split = es.Reshape(x, [x.dims[0], *(size for pair in zip(counts, blocks, strict=True) for size in pair), *rest])
@@ -189,4 +279,5 @@ def batch_to_space(x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
     order = [rank, *(axis for k in range(rank) for axis in (rank + 1 + k, k)), *range(2 * rank + 1, split.ndim)]
     lengths = [size * block for size, block in zip(x.dims[1:], blocks, strict=False)]
     joined = es.Reshape(es.Transpose(split, order), [batch, *lengths, *rest])
+    requirements.not_negative("crops", ints(crops))
     return es.Pad(joined, [0, 0, *(-amount for amount in ints(crops)), *[0, 0] * len(rest)])

@@ -13,33 +13,37 @@ from ge.es_api import es_all as es
 from ge.frontends.branching import branch, only_tensors, rolled_or_inlined
 from ge.frontends.contents import number
 from ge.frontends.tensorflow.lists import Reserved
-from ge.frontends.tensorflow.registry import table, translates
+from ge.frontends.tensorflow.registry import translates
 from ge.graph import dims, dtypes
 from ge.ops.scope import active
 from ge.ops.tensor import Tensor
 
 Function = Callable[..., Sequence[Any]]
 
+
 # Whatever uses one of a Switch's outputs is translated only within the branch that the output stands for.
-table(
-    RefSwitch=lambda x, selector: (x, x),
-    Switch=lambda x, selector: (x, x),
-    _SwitchN=lambda x, selector, *, num_outs: (x,) * num_outs,
-)
+@translates("RefSwitch", "Switch", takes_text=True)
+def switch(x: Any, selector: Tensor) -> tuple[Any, ...]:
+    return x, x
 
 
-@translates("PartitionedCall", "StatefulPartitionedCall")
+@translates("_SwitchN", takes_text=True)
+def switch_n(x: Any, selector: Tensor, *, num_outs: int) -> tuple[Any, ...]:
+    return (x,) * num_outs
+
+
+@translates("PartitionedCall", "StatefulPartitionedCall", takes_text=True)
 def call(*inputs: Any, f: Function) -> Sequence[Any]:
     return f(*inputs)
 
 
-@translates("If", "StatelessIf")
+@translates("If", "StatelessIf", takes_text=True)
 def if_(condition: Tensor, *inputs: Any, then_branch: Function, else_branch: Function) -> Sequence[Any]:
     holds = es.NotEqual(condition.size, np.int64(0)) if condition.ndim else condition
     return branch(holds, partial(then_branch, *inputs), partial(else_branch, *inputs))
 
 
-@translates("Case", "StatelessCase")
+@translates("Case", "StatelessCase", takes_text=True)
 def case(index: Tensor, *inputs: Any, branches: Sequence[Function]) -> Sequence[Any]:
     if index.dtype == dtypes.BOOL:  # the selector of a Switch
         return if_(index, *inputs, then_branch=branches[1], else_branch=branches[0])
@@ -54,7 +58,7 @@ def case(index: Tensor, *inputs: Any, branches: Sequence[Function]) -> Sequence[
     return inlined() if is_constant else rolled_or_inlined(rolled, inlined)
 
 
-@translates("While", "StatelessWhile")
+@translates("While", "StatelessWhile", takes_text=True)
 def while_(*inputs: Any, cond: Function, body: Function) -> Sequence[Any]:
     """What the body only passes on stays outside the loop, so that a weight or an axis is still a constant."""
     carried: dict[int, Tensor] = {}  # initial values, by position

@@ -72,19 +72,31 @@ class Dataflow:
         return Nodes(changed.get(node.name, node) for node in self._nodes.all) if changed else self._nodes
 
     def _case(self, merge: Node, selector: Ref) -> Node:
-        captures, seen, pending = [], set(), list(merge.inputs)
+        """A control input of the Merge belongs to the branch that it lives in, if to any."""
+        captures, awaited, seen = [], [], set()
+        pending = [(ref, False) for ref in merge.inputs] + self._control_edges(merge)
         while pending:
-            if (ref := pending.pop()) in seen:
+            if (edge := pending.pop()) in seen:
                 continue
-            seen.add(ref)
-            node = self._nodes[ref.node]
+            seen.add(edge)
+            (ref, is_control), node = edge, self._nodes[edge[0].node]
             if selector in self._of(ref) or node.op == "NextIteration":
-                pending += node.inputs
+                pending += [(source, False) for source in node.inputs] + self._control_edges(node)
+            elif is_control:
+                awaited.append(ref.node)
             else:
                 captures.append(ref)
-        results = sorted(merge.inputs, key=lambda ref: self._of(ref)[selector])
-        branches = tuple(Block((), (ref,)) for ref in results)
-        return Node(merge.name, "Case", (selector,), {"branches": branches}, captures=tuple(captures))
+
+        def block(result: Ref) -> Block:
+            case = self._of(result)[selector]
+            own = (name for name in merge.controls if self._conditions.get(name, {}).get(selector) == case)
+            return Block((), (result,), tuple(own))
+
+        branches = tuple(map(block, sorted(merge.inputs, key=lambda ref: self._of(ref)[selector])))
+        return Node(merge.name, "Case", (selector,), {"branches": branches}, tuple(awaited), tuple(captures))
+
+    def _control_edges(self, node: Node) -> list[tuple[Ref, bool]]:
+        return [(Ref(name), True) for name in node.controls if name in self._nodes]
 
     def _loop(self, condition: Node) -> Iterator[Node]:
         nodes = self._nodes.all
@@ -95,7 +107,7 @@ class Dataflow:
         frames = [_frame_name(enter) for enter, _ in pairs]
         entering = [node for node in nodes if node.op == "Enter" and _frame_name(node) in frames[:1]]
         blocks = {
-            "cond": Block(tuple(Ref(merge.name) for merge in merges), condition.inputs),
+            "cond": Block(tuple(Ref(merge.name) for merge in merges), condition.inputs, condition.controls),
             "body": Block(tuple(Ref(s.name, 1) for s in switches), tuple(Ref(last.name) for _, last in pairs)),
         }
         initial = tuple(Ref(enter.name) for enter, _ in pairs)

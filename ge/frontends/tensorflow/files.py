@@ -23,9 +23,11 @@ from ge.frontends.tensorflow.graphs import (
     FrozenGraph,
     Function,
     FunctionName,
+    Inherited,
     Node,
     Nodes,
     Ref,
+    Text,
 )
 from ge.frontends.tensorflow.messages import DATA_TYPES, REFERENCE, GraphDef
 from ge.graph import dtypes
@@ -102,9 +104,10 @@ def _function(function: Any, output_names: Mapping[str, Sequence[str]], filling:
     parameters = tuple(Ref(arg.name) for arg in signature.input_arg)
     results = tuple(resolve(returned.get(arg.name, arg.name)) for arg in signature.output_arg)
     stand_ins = [Node(ref.node, "Placeholder", (), {}) for ref in parameters]
-    return Function(
-        Nodes([*stand_ins, *(_node(n, resolve, filling) for n in function.node_def)]), Block(parameters, results)
-    )
+    nodes = Nodes([*stand_ins, *(_node(n, resolve, filling) for n in function.node_def)])
+    # A function from before there were control outputs runs every node that has an effect.
+    effects = [node.name for node in nodes.all if node.op == "Assert"] * ("Switch" not in ops.values())
+    return Function(nodes, Block(parameters, results, (*(entry.value for entry in function.control_ret), *effects)))
 
 
 def _node(node: Any, resolve: Callable[[str], Ref], filling: Filling) -> Node:
@@ -137,6 +140,8 @@ def _value(kind: str, value: Any, filling: Filling) -> Any:
             return _tensor(value, filling)
         case "func":
             return FunctionName(value.name)
+        case "placeholder":
+            return Inherited(value)
     return value
 
 
@@ -145,10 +150,10 @@ def _dtype(number: int) -> DType | Foreign:
     return _DTYPES.get(name, Foreign(name))
 
 
-def _tensor(tensor: Any, filling: Filling) -> Array | Foreign:
+def _tensor(tensor: Any, filling: Filling) -> Array | Foreign | Text:
     dtype, shape = _dtype(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
     if isinstance(dtype, Foreign):
-        return dtype
+        return Text(b" ".join(tensor.string_val).decode(errors="replace")) if dtype.name == "string" else dtype
     if min(shape, default=0) < 0:
         raise ValueError(f"its shape is {shape}")
     if content := tensor.tensor_content:

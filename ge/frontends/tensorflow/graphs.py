@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -28,6 +28,19 @@ class Foreign(NamedTuple):
     name: str
 
 
+@dataclass(frozen=True)
+class Text:
+    """A tensor of strings. It can be passed on to an assertion, but not computed with."""
+
+    text: str
+
+
+class Inherited(NamedTuple):
+    """An attribute that has the value of one of its function's."""
+
+    name: str
+
+
 class FunctionName(NamedTuple):
     name: str
 
@@ -37,6 +50,7 @@ class Block(NamedTuple):
 
     parameters: tuple[Ref, ...]
     results: tuple[Ref, ...]
+    controls: tuple[str, ...] = ()  # the nodes that must run as well
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,11 @@ class Node:
     attributes: Mapping[str, Any]
     controls: tuple[str, ...] = ()
     captures: tuple[Ref, ...] = ()  # what its blocks use from around them
+
+
+def subgraphs(node: Node) -> Iterator[Block | FunctionName]:
+    for value in node.attributes.values():
+        yield from (x for x in (value if type(value) is tuple else [value]) if isinstance(x, Block | FunctionName))
 
 
 class Nodes:
@@ -75,14 +94,6 @@ class Nodes:
             map(self.position, wanted), lambda k: map(self.position, sources(self.all[k])), lambda k: self.all[k].name
         )
         return [self.all[position] for position in order]
-
-    def schedule(self, wanted: Iterable[Ref], given: Container[Ref]) -> list[Node]:
-        """The nodes that compute `wanted` from `given`. Control inputs order only effects, of which there are none."""
-
-        def producers(refs: Iterable[Ref]) -> list[str]:
-            return [ref.node for ref in refs if ref not in given]
-
-        return self.ordered(producers(wanted), lambda node: producers((*node.inputs, *node.captures)))
 
 
 class Function(NamedTuple):

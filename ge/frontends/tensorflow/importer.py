@@ -14,9 +14,12 @@ from ge.frontends.findings import Findings, UnsupportedOpsError
 from ge.frontends.importing import BaseImporter, site
 from ge.frontends.inputs import settled_types
 from ge.frontends.tensorflow import files, freezing, signature
+from ge.frontends.tensorflow.assertions import with_messages
+from ge.frontends.tensorflow.attributes import objections
 from ge.frontends.tensorflow.dataflow import Dataflow
-from ge.frontends.tensorflow.graphs import Block, Foreign, FunctionName, Node, Ref
-from ge.frontends.tensorflow.translation import Frame, callees, is_known, subgraphs
+from ge.frontends.tensorflow.graphs import Block, Foreign, Function, Node, Ref
+from ge.frontends.tensorflow.scheduling import Scheduler
+from ge.frontends.tensorflow.translation import Frame, callees, is_known
 from ge.ops.scope import Scope
 from ge.ops.tensor import Tensor
 from ge.options import Options
@@ -36,19 +39,24 @@ class Importer(BaseImporter):
         self._file, self.name = graph.name, Path(graph.name).stem if is_file else graph.name
         bodies = {name: callees(function.nodes) for name, function in graph.functions.items()}
         expansion.check_nodes(graph.name, callees(graph.nodes), bodies)
-        flow = Dataflow(graph.nodes)
+        flow = Dataflow(with_messages(graph.nodes))
         self._outputs = signature.outputs(graph, flow, options.out_nodes)
         self.output_names = list(self._outputs)
         self._nodes = flow.structured()
-        self._functions = {
-            name: f._replace(nodes=Dataflow(f.nodes).structured()) for name, f in graph.functions.items()
-        }
+        self._scheduler = Scheduler(
+            {
+                name: f._replace(nodes=Dataflow(with_messages(f.nodes)).structured())
+                for name, f in graph.functions.items()
+            }
+        )
         fed = {Ref(node.name) for node in signature.overridden(graph, options)}
-        needed = self._nodes.schedule(self._outputs.values(), fed)
+        needed = self._scheduler.schedule(self._nodes, Block((), tuple(self._outputs.values())), fed)
         self._check_frozen(needed)
         self._order = [node for node in needed if node.op not in signature.PLACEHOLDERS]
         inputs, findings = signature.placeholders(graph, needed, options), Findings()
         for node in inputs:
+            for reason in objections(node, ()):
+                findings.add(node.op, reason, f"input {node.name}")
             if isinstance(dtype := node.attributes.get("dtype"), Foreign):
                 findings.add(f"dtype {dtype.name}", "it is not supported", f"input {node.name}")
         if findings:
@@ -63,7 +71,7 @@ class Importer(BaseImporter):
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
         """Go on past a node that is not supported, to find the others."""
-        frame, findings = Frame(self._file, self._functions, self._nodes, scopes), Findings()
+        frame, findings = Frame(self._file, self._scheduler, self._nodes, scopes), Findings()
         frame.values.update({Ref(name): x for name, x in inputs.items()})
         for node in self._order:
             if findings and not all(ref in frame.values for ref in (*node.inputs, *node.captures)):
@@ -96,19 +104,17 @@ class Importer(BaseImporter):
 
     def _add_unknown(self, nodes: list[Node], findings: Findings) -> None:
         for node in self._within(nodes):
-            if node.op not in signature.PLACEHOLDERS and not is_known(node.op, self._functions):
+            if node.op not in signature.PLACEHOLDERS and not is_known(node.op, self._scheduler.functions):
                 findings.add_op(node.op, "ge has no such op", node.name)
 
     def _within(self, nodes: list[Node]) -> Iterator[Node]:
         """`nodes`, and those that their blocks and functions need."""
         pending = [(self._nodes, node) for node in reversed(nodes)]
-        seen: set[Block | FunctionName] = set()
+        seen: set[Function] = set()
         while pending:
             around, node = pending.pop()
             yield node
-            for callee in {*subgraphs(node), FunctionName(node.op)} - seen:
-                seen.add(callee)
-                if isinstance(callee, Block) or callee.name in self._functions:
-                    inner, block = (around, callee) if isinstance(callee, Block) else self._functions[callee.name]
-                    given = {*block.parameters, *node.captures}
-                    pending += [(inner, item) for item in inner.schedule(block.results, given)]
+            for body in self._scheduler.bodies(around, node):
+                if body not in seen:
+                    seen.add(body)
+                    pending += [(body.nodes, inner) for inner in self._scheduler.within(node, body)]

@@ -13,6 +13,8 @@ import numpy as np
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends import sizes
+from ge.frontends.tensorflow import requirements
+from ge.frontends.tensorflow.indexing import scatter
 from ge.frontends.tensorflow.registry import table, translates
 from ge.ops.tensor import Tensor
 
@@ -37,7 +39,10 @@ def _length(items: Tensor | Reserved) -> Tensor:
 def _written(items: Tensor | Reserved, positions: Tensor, rows: Tensor) -> Tensor:
     if isinstance(items, Reserved):
         items = es.Fill([items.length, *rows.shape[positions.ndim :]], np.zeros((), rows.dtype))
-    return es.TensorScatterUpdate(items, es.ExpandDims(positions, -1), rows)
+    if positions.ndim:
+        return scatter(es.TensorScatterUpdate, items, es.ExpandDims(positions, -1), rows)
+    requirements.same_shape(rows.dims, items.dims[1:], "the list's new element")
+    return es.DynamicUpdateSlice(items, es.ExpandDims(rows, 0), positions)
 
 
 def _check_fixed(may_grow: bool) -> None:
@@ -57,6 +62,13 @@ def set_item(items: Any, index: Tensor, row: Tensor, *, resize_if_index_out_of_b
     return _written(items, index, row)
 
 
+@translates("TensorListStack")
+def stack(items: Any, row_shape: Tensor, *, num_elements: int = -1) -> Tensor:
+    if num_elements != -1:
+        requirements.equal(_stack(items).dims[0], num_elements, f"the list does not have {num_elements} elements")
+    return _stack(items)
+
+
 table(
     TensorArrayGatherV3=lambda handle, positions, items: es.GatherV2(_stack(items), positions, 0),
     TensorArrayReadV3=lambda handle, index, items: es.GatherV2(_stack(items), index, 0),
@@ -67,5 +79,4 @@ table(
     TensorListGetItem=lambda items, index, row_shape: es.GatherV2(_stack(items), index, 0),
     TensorListLength=_length,
     TensorListReserve=lambda row_shape, length: Reserved(sizes.read(length)),
-    TensorListStack=lambda items, row_shape: _stack(items),
 )

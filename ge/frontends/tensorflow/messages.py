@@ -16,17 +16,17 @@ MESSAGES = {
     "NodeDef": "1 name string, 2 op string, 3 input *string, 5 attr *AttrEntry",
     "AttrEntry": "1 key string, 2 value AttrValue",
     "AttrValue": "1 list ?ListValue, 2 s ?bytes, 3 i ?int64, 4 f ?float, 5 b ?bool, 6 type ?DataType, "
-    "7 shape ?TensorShapeProto, 8 tensor ?TensorProto, 10 func ?NameAttrList",
+    "7 shape ?TensorShapeProto, 8 tensor ?TensorProto, 9 placeholder ?string, 10 func ?NameAttrList",
     "ListValue": "2 s *bytes, 3 i *int64, 4 f *float, 5 b *bool, 6 type *DataType, 7 shape *TensorShapeProto, "
     "8 tensor *TensorProto, 9 func *NameAttrList",
     "NameAttrList": "1 name string",
     "TensorShapeProto": "2 dim *Dim, 3 unknown_rank bool",
     "Dim": "1 size int64",
     "TensorProto": "1 dtype DataType, 2 tensor_shape TensorShapeProto, 4 tensor_content bytes, 5 float_val *float, "
-    "6 double_val *double, 7 int_val *int32, 10 int64_val *int64, 11 bool_val *bool, 13 half_val *int32, "
-    "16 uint32_val *uint32, 17 uint64_val *uint64",
+    "6 double_val *double, 7 int_val *int32, 8 string_val *bytes, 10 int64_val *int64, 11 bool_val *bool, "
+    "13 half_val *int32, 16 uint32_val *uint32, 17 uint64_val *uint64",
     "FunctionDefLibrary": "1 function *FunctionDef",
-    "FunctionDef": "1 signature OpDef, 3 node_def *NodeDef, 4 ret *RetEntry",
+    "FunctionDef": "1 signature OpDef, 3 node_def *NodeDef, 4 ret *RetEntry, 6 control_ret *RetEntry",
     "RetEntry": "1 key string, 2 value string",
     "OpDef": "1 name string, 2 input_arg *ArgDef, 3 output_arg *ArgDef",
     "ArgDef": "1 name string",

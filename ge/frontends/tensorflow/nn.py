@@ -1,4 +1,4 @@
-"""Convolution, pooling, normalisation and resizing. A filter is [spatial..., inputs, outputs] in every data format."""
+"""Convolution, pooling and normalisation. A filter is [spatial..., inputs, outputs] in every data format."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ge.errors import UnsupportedError
+from ge.errors import ArgumentError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends import sizes
 from ge.frontends.casts import cast
 from ge.frontends.contents import ints
+from ge.frontends.tensorflow import requirements
 from ge.frontends.tensorflow.registry import table, translates
 from ge.graph.dims import Dim
 from ge.ops import checks
 from ge.ops.tensor import Tensor, as_dim
-from ge.ops.windows import Window
+from ge.ops.windows import Window, spatial
 
 Ints = Sequence[int]
 
@@ -38,8 +39,13 @@ def _pads(
     """A (before, after) pair for each spatial axis."""
     checks.one_of("padding", padding, ("SAME", "VALID", "EXPLICIT"))
     if padding == "EXPLICIT":
+        checks.length_is("explicit_paddings", explicit, 2 * len(lengths) + 4)
+        for side in (explicit[::2], explicit[1::2]):
+            spatial("explicit_paddings", side, len(side), data_format, neutral=0)
         pairs = zip(_spatial(explicit[::2], data_format), _spatial(explicit[1::2], data_format), strict=True)
         return [amount for pair in pairs for amount in pair]
+    if explicit:
+        raise ArgumentError(f"explicit_paddings is given, but padding is {padding}", "Make it EXPLICIT.")
     if padding == "SAME":
         windows = [window.padded_to_same(length) for window, length in zip(windows, lengths, strict=True)]
     return [amount for window in windows for amount in (window.before, window.after)]
@@ -58,10 +64,11 @@ def _convolution(
     data_format: str = "NHWC",
 ) -> Tensor:
     """`op` works channels-last. If it is a transposed one, the padding is that of the result."""
-    is_last = data_format.endswith("C")
-    steps, gaps = _spatial(strides, data_format), _spatial(dilations or [1] * x.ndim, data_format)
-    lengths = _spatial(result_shape or x.dims, data_format)
-    pads = _pads(lengths, list(map(Window, weights.dims[:-2], steps, gaps)), padding, explicit_paddings, data_format)
+    is_last = checks.channel_axis(x, data_format) != 1
+    steps = spatial("strides", strides, x.ndim, data_format)
+    gaps = spatial("dilations", dilations or [1] * x.ndim, x.ndim, data_format)
+    lengths, windows = _spatial(result_shape or x.dims, data_format), list(map(Window, weights.dims[:-2], steps, gaps))
+    pads = _pads(lengths, windows, padding, explicit_paddings, data_format)
     x = x if is_last else _channels_last(x)
     attributes: dict[str, Any] = {"strides": [1, *steps, 1], "dilations": [1, *gaps, 1], "pads": pads}
     channels = result_shape[-1 if is_last else 1] if result_shape else x.dims[-1]
@@ -69,13 +76,23 @@ def _convolution(
         attributes["groups"] = (
             checks.divided(channels, sizes.fixed(weights.shape[-2])) if isinstance(channels, int) else 1
         )
+    if result_shape:
+        padded = (w._replace(before=a, after=b) for w, a, b in zip(windows, pads[::2], pads[1::2], strict=True))
+        counts = map(Window.positions, padded, lengths)
+        requirements.same_shape(x.dims, (result_shape[0], *counts, None), "out_backprop, with its channels last,")
+        requirements.equal(channels, weights.dims[-2] * attributes["groups"], "input_sizes does not suit the filter")
     y = op(*[[x.dims[0], *lengths, channels]] * bool(result_shape), x, weights, **attributes)
     return y if is_last else _channels_first(y)
 
 
 def _transposed(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def translate(shape: Tensor, weights: Tensor, x: Tensor, **attributes: Any) -> Tensor:
-        return _convolution(op, x, weights, [as_dim(size) for size in sizes.read_all(shape)], **attributes)
+        wanted = [as_dim(size) for size in sizes.read_all(shape)]
+        if len(wanted) == 2 and x.ndim == 4:  # a height and a width
+            is_last = attributes.get("data_format", "NHWC") == "NHWC"
+            wanted = [x.dims[0], *wanted, weights.dims[-2]] if is_last else [x.dims[0], weights.dims[-2], *wanted]
+        checks.length_is("input_sizes", wanted, x.ndim)
+        return _convolution(op, x, weights, wanted, **attributes)
 
     translate.__wrapped__ = _convolution  # type: ignore[attr-defined]  # whose attributes it takes
     return translate
@@ -91,42 +108,38 @@ def _pool(
     explicit_paddings: Ints = (),
     data_format: str = "NHWC",
 ) -> Tensor:
+    """A maximum starts from the least finite number, so neither a NaN nor -inf is found."""
+    checks.channel_axis(x, data_format)
     taps, steps = _spatial(ksize, data_format), _spatial(strides, data_format)
     if sum(ksize) + sum(strides) != sum(taps) + sum(steps) + 4:
         raise UnsupportedError("a window across the batch or the channels is not supported")
     if x.ndim == 4 and padding != "EXPLICIT":
-        op = es.MaxPool if is_max else es.AvgPool
+        op: Callable[..., Tensor] = partial(es.MaxPool, finite_floor=True) if is_max else es.AvgPool
         return op(x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
     pads = _pads(_spatial(x.dims, data_format), list(map(Window, taps, steps)), padding, explicit_paddings, data_format)
     attributes: dict[str, Any] = {"ksize": taps, "strides": steps, "pads": pads, "dilations": [1] * len(taps)}
     first = _channels_first(x) if data_format.endswith("C") else x
-    y = es.MaxPoolND(first, **attributes)[0] if is_max else es.AvgPoolND(first, **attributes)
+    for place, amount in enumerate(pads):
+        requirements.at_most(amount, taps[place // 2] - 1, "a padding is as long as the window")
+    y = es.MaxPoolND(first, **attributes, finite_floor=True)[0] if is_max else es.AvgPoolND(first, **attributes)
     return _channels_last(y) if data_format.endswith("C") else y
-
-
-def _resize(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def translate(x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-        lengths = sizes.read_all(size)
-        return op(x, lengths, align_corners=align_corners, half_pixel_centers=half_pixel_centers, data_format="NHWC")
-
-    return translate
 
 
 table(
     AvgPool=partial(_pool, False),
     AvgPool3D=partial(_pool, False),
     BiasAdd=es.BiasAdd,
-    BiasAddV1=es.BiasAdd,
+    BiasAddV1=lambda x, bias: es.BiasAdd(x, bias),
     Conv2D=partial(_convolution, es.Conv2D),
     Conv2DBackpropInput=_transposed(es.Conv2DTranspose),
     Conv3D=partial(_convolution, es.Conv3D),
     Conv3DBackpropInputV2=_transposed(es.Conv3DTranspose),
-    DepthToSpace=es.DepthToSpace,
+    DepthToSpace=lambda x, *, block_size, data_format="NHWC": es.DepthToSpace(
+        x, block_size=block_size, data_format=data_format
+    ),
     DepthwiseConv2dNative=partial(_convolution, es.DepthwiseConv2D),
     MaxPool=partial(_pool, True),
     MaxPool3D=partial(_pool, True),
-    ResizeBilinear=_resize(es.ResizeBilinearV2),
-    ResizeNearestNeighbor=_resize(es.ResizeNearestNeighborV2),
 )
 
 
@@ -164,7 +177,8 @@ def batch_norm(
 
 @translates("ExtractImagePatches")
 def image_patches(x: Tensor, *, ksizes: Ints, strides: Ints, rates: Ints, padding: str) -> Tensor:
-    windows = list(map(Window, ksizes[1:3], strides[1:3], rates[1:3]))
+    lists = {"ksizes": ksizes, "strides": strides, "rates": rates}
+    windows = list(map(Window, *(spatial(name, entries, 4, "NHWC") for name, entries in lists.items())))
     x = es.Pad(x, [0, 0, *_pads(x.dims[1:3], windows, padding, (), "NHWC"), 0, 0])
     counts = [window.positions(length) for window, length in zip(windows, x.dims[1:3], strict=True)]
     for axis in (2, 1):  # each becomes two: the window's position, and the offset within it
@@ -172,24 +186,6 @@ def image_patches(x: Tensor, *, ksizes: Ints, strides: Ints, rates: Ints, paddin
         starts = es.ExpandDims(es.Mul(sizes.positions(counts[axis - 1]), window.stride), 1)
         x = es.GatherV2(x, es.Add(starts, es.Mul(sizes.positions(window.size), window.dilation)), axis)
     return es.Reshape(es.Transpose(x, [0, 1, 3, 2, 4, 5]), [x.dims[0], *counts, x.dims[2] * x.dims[4] * x.dims[5]])
-
-
-@translates("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantize(x: Tensor, low: Any, high: Any, *, num_bits: int = 8, narrow_range: bool = False) -> Tensor:
-    """`x` rounded to a grid over the range, which is first moved so that 0 lies on it."""
-    steps = 2**num_bits - 1 - narrow_range
-    step = es.RealDiv(es.Sub(high, low), steps)
-    zero = es.Floor(es.Add(es.ClipByValue(es.RealDiv(es.Neg(low), step), 0, steps), 0.5))
-    low, high = es.Mul(es.Neg(zero), step), es.Mul(es.Sub(steps, zero), step)
-    level = es.Floor(es.Add(es.RealDiv(es.Sub(es.ClipByValue(x, low, high), low), step), 0.5))
-    return es.SelectV2(es.Equal(step, 0), 0, es.Mul(es.Sub(level, zero), step))
-
-
-@translates("FakeQuantWithMinMaxArgs")
-def fake_quantize_within(
-    x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Tensor:
-    return fake_quantize(x, min, max, num_bits=num_bits, narrow_range=narrow_range)
 
 
 @translates("LRN")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,19 +11,28 @@ from typing import Any
 from ge import limits
 from ge.errors import FormatError, Source, UnsupportedError
 from ge.frontends.importing import translating
-from ge.frontends.tensorflow.graphs import EXPORT_AGAIN, Block, Foreign, Function, FunctionName, Node, Nodes, Ref
+from ge.frontends.tensorflow.attributes import objections
+from ge.frontends.tensorflow.graphs import (
+    EXPORT_AGAIN,
+    Block,
+    Foreign,
+    Function,
+    FunctionName,
+    Inherited,
+    Node,
+    Nodes,
+    Ref,
+    Text,
+    subgraphs,
+)
 from ge.frontends.tensorflow.registry import TRANSLATORS
+from ge.frontends.tensorflow.scheduling import Scheduler
 from ge.ops import custom
 from ge.ops.scope import Scope, active
 
 
 def is_known(op: str, functions: Mapping[str, Function]) -> bool:
     return op in TRANSLATORS or op in functions or custom.named(op) is not None
-
-
-def subgraphs(node: Node) -> Iterator[Block | FunctionName]:
-    for value in node.attributes.values():
-        yield from (x for x in (value if type(value) is tuple else [value]) if isinstance(x, Block | FunctionName))
 
 
 def callees(nodes: Nodes) -> Counter[str]:
@@ -37,7 +46,7 @@ class Frame:
     """What the nodes of the graph, of one call of a function, or of one block can see."""
 
     file: str
-    functions: Mapping[str, Function]
+    scheduler: Scheduler
     nodes: Nodes
     scopes: set[Scope]
     values: ChainMap[Ref, Any] = field(default_factory=ChainMap)  # tensors, and lists that have no elements yet
@@ -56,7 +65,8 @@ class Frame:
             name, Source(self.file, self.nodes.position(node.name), f"node {name} ({node.op})"), EXPORT_AGAIN
         ):
             results = self._translate(node, [self.value(ref) for ref in node.inputs])
-        for index, result in enumerate(results if isinstance(results, list | tuple) else [results]):
+        results = results if isinstance(results, list | tuple) else [results]
+        for index, result in enumerate(results or [None]):  # which marks a node without outputs as done
             self.values[Ref(node.name, index)] = result
 
     def _translate(self, node: Node, inputs: list[Any]) -> Any:
@@ -65,17 +75,23 @@ class Frame:
             if isinstance(results, tuple) and self.prefix:  # which refers to them by names that only TensorFlow knows
                 raise UnsupportedError("a custom op within a function must have one output")
             return results
-        if node.op in self.functions:
+        if node.op in self.scheduler.functions:
             return self._call(node, FunctionName(node.op), *inputs)
         if node.op not in TRANSLATORS:
             raise UnsupportedError("ge has no such op")
         translator = TRANSLATORS[node.op]
+        if reasons := objections(node, translator.attributes):
+            raise UnsupportedError("; ".join(reasons))
+        if not translator.takes_text and any(isinstance(x, Text) for x in inputs):
+            raise UnsupportedError("dtype string is not supported")
         given = {key: self._attribute(node, x) for key, x in node.attributes.items() if key in translator.attributes}
         return translator.function(*inputs, **given)
 
     def _attribute(self, node: Node, value: Any) -> Any:
         if isinstance(value, Foreign):
             raise UnsupportedError(f"dtype {value.name} is not supported")
+        if isinstance(value, Inherited):
+            raise UnsupportedError(f"an attribute that stands for its function's {value.name} is not supported")
         if isinstance(value, Block | FunctionName):
             return partial(self._call, node, value)
         return tuple(self._attribute(node, item) for item in value) if isinstance(value, tuple) else value
@@ -85,13 +101,13 @@ class Frame:
         limits.CALL_NESTING.check(self.depth + 1, f"a function calls itself, or {self.file}")
         if isinstance(callee, Block):
             block, frame = callee, replace(self, values=self.values.new_child(), depth=self.depth + 1)
-        elif callee.name in self.functions:
-            (nodes, block), prefix = self.functions[callee.name], f"{self.prefix}{node.name}/"
+        elif callee.name in self.scheduler.functions:
+            (nodes, block), prefix = self.scheduler.functions[callee.name], f"{self.prefix}{node.name}/"
             frame = replace(self, nodes=nodes, values=ChainMap(), prefix=prefix, depth=self.depth + 1)
         else:
             raise FormatError(f"the function {callee.name} is not in the graph's library", EXPORT_AGAIN)
         self.scopes.add(active())
         frame.values.update(zip(block.parameters, arguments, strict=True))
-        for inner in frame.nodes.schedule(block.results, frame.values):
+        for inner in self.scheduler.schedule(frame.nodes, block, frame.values):
             frame.apply(inner)
         return [frame.value(ref) for ref in block.results]
