@@ -28,6 +28,7 @@ from ge.graph.signature import TensorSpec
 from ge.loading import load
 from ge.model import files
 from ge.model.model import Model
+from ge.serving.batching import Batcher, NoBatchError
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -87,6 +88,7 @@ def run(arguments: argparse.Namespace) -> int:
     samples = 0
     for batch in batches:
         _check_chosen(specs, batch)
+        _check_padding(model, batch)
         for _ in range(0 if seconds else arguments.warmup_count):
             model.run(batch.arrays)
         for _ in range(arguments.loop):
@@ -118,6 +120,21 @@ def _check_chosen(specs: Sequence[TensorSpec], batch: Batch) -> None:
                 f"input {spec.name} is {shape_text(spec.shape)}, but {batch.names[0]} gives {shape_text(array.shape)}",
                 "Check the files and their order.",
             )
+
+
+def _check_padding(model: Model, batch: Batch) -> None:
+    """Samples that the user never gave must not change the results of the others."""
+    if (missing := batch.capacity - len(batch.names)) == 0:
+        return
+    try:
+        found = Batcher(model).dependence()
+    except NoBatchError:  # its outputs are of the batch as a whole
+        return
+    if found and found.is_seen:
+        raise ArgumentError(
+            f"the last batch lacks {missing} of its {batch.capacity} files, and cannot be padded, since {found.cause}",
+            f"Give a multiple of {batch.capacity} files.",
+        )
 
 
 def _encoded(array: Array, suffix: str) -> bytes:
