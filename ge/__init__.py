@@ -5,7 +5,7 @@ from ge import offline_compile
 from ge.codegen.custom_kernel import custom_kernel
 from ge.comparison import compare
 from ge.compiler import compile, estimate
-from ge.errors import GEError
+from ge.errors import GEError, UnsupportedError
 from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
 from ge.loading import load, load_bundle
@@ -22,6 +22,7 @@ __all__ = [
     "Graph",
     "Model",
     "Session",
+    "UnsupportedError",
     "compare",
     "compile",
     "cond",
