@@ -9,8 +9,9 @@ import sys
 from collections.abc import Iterator
 
 from ge.errors import RangeError
-from ge.zoo.chat import MAX_TOKENS, Chat
+from ge.zoo.chat import Chat
 from ge.zoo.decoder import Statistics
+from ge.zoo.generation import MAX_TOKENS
 
 _SETTINGS = ("system", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "context_length", "int8")
 _STOPS = {"max_tokens": "; stopped at --max-tokens", "context_length": "; the context is full"}
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="such as HuggingFaceTB/SmolLM2-135M-Instruct")
     add("--prompt", metavar="TEXT", help="answer this and exit; otherwise each line of standard input is a turn")
     add("--system", metavar="TEXT", help="the system message")
-    add("--max-tokens", type=int, default=MAX_TOKENS, metavar="N", help="for each answer (default: %(default)s)")
+    add("--max-tokens", type=int, metavar="N", help=f"for each answer (default: the model's, or {MAX_TOKENS})")
     add("--context-length", type=int, metavar="N", help="the capacity of the cache (default: the model's)")
     add("--int8", action="store_true", help="quantize the weights to 8 bits")
     add = parser.add_argument_group(
@@ -79,8 +80,8 @@ def _piped_lines() -> Iterator[str]:
     return (line.removeprefix("\ufeff").rstrip("\r\n") for line in sys.stdin)
 
 
-def _answer(chat: Chat, prompt: str, max_tokens: int) -> None:
-    pieces = chat.stream(prompt, max_tokens)
+def _answer(chat: Chat, prompt: str, max_tokens: int | None) -> None:
+    pieces = chat.stream(prompt, "auto" if max_tokens is None else max_tokens)
     try:
         for piece in pieces:
             print(piece, end="", flush=True)

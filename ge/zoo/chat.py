@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from ge.errors import ArgumentError
 from ge.model.files import PathLike
 from ge.zoo import template
 from ge.zoo.checkpoint import Checkpoint
 from ge.zoo.decoder import Decoder, Statistics
+from ge.zoo.generation import Generation
 from ge.zoo.sampling import Sampler
-from ge.zoo.settings import Settings
 from ge.zoo.tokenizer import Tokenizer
-
-MAX_TOKENS = 1024
 
 
 class Chat:
@@ -43,18 +41,13 @@ class Chat:
         checkpoint = Checkpoint(model)
         self.decoder = Decoder(checkpoint, **options)
         self.messages: list[dict[str, Any]] = [] if system is None else [_message("system", system)]
-        generation = checkpoint.settings("generation_config.json", optional=True)
-        tokenizer_config = checkpoint.settings("tokenizer_config.json", optional=True)
-        special = _special_tokens(tokenizer_config)
-        if "eos_token" not in special:
-            special = _special_tokens(checkpoint.settings("special_tokens_map.json", optional=True)) | special
         self._name, self._tokenizer = checkpoint.name, Tokenizer(checkpoint)
-        self._template = template.read_template(checkpoint, tokenizer_config)
-        self._variables = {"tools": None, "documents": None, **special, **(template_variables or {})}
-        self._sampler = Sampler(**_sampling_defaults(generation, chosen) | chosen, seed=seed)
-        self._end_tokens = {*_end_tokens(checkpoint.settings("config.json")), *_end_tokens(generation)}
-        if "eos_token" in special and (end := self._tokenizer.id_of(special["eos_token"])) is not None:
-            self._end_tokens.add(end)
+        self._variables = {"tools": None, "documents": None, **self._tokenizer.named, **(template_variables or {})}
+        has_tools = self._variables["tools"] is not None
+        self._template = template.read_template(checkpoint, self._tokenizer.options, has_tools)
+        if self._template is not None:
+            self._tokenizer.options.refuse_unless_neutral({"sanitize_control_tokens": False})
+        self._generation = Generation(checkpoint, chosen, seed, self._tokenizer.end_token)
 
     @property
     def has_template(self) -> bool:
@@ -66,15 +59,19 @@ class Chat:
         """The counts and times of the latest turn."""
         return self.decoder.statistics
 
-    def reply(self, prompt: str, max_tokens: int | None = MAX_TOKENS) -> str:
-        """The answer to `prompt`. Both join `messages`."""
+    def reply(self, prompt: str, max_tokens: int | Literal["auto"] | None = "auto") -> str:
+        """The answer to `prompt`. Both join `messages`. By default `max_tokens` is the checkpoint's, or 1,024."""
         return "".join(self.stream(prompt, max_tokens))
 
-    def stream(self, prompt: str, max_tokens: int | None = MAX_TOKENS) -> Iterator[str]:
+    def stream(self, prompt: str, max_tokens: int | Literal["auto"] | None = "auto") -> Iterator[str]:
         """As `reply`, piece by piece. If it is abandoned, `messages` keeps the answer as far as it got."""
         question = _message("user", prompt)
         ids = self._encode([*self.messages, question])
-        tokens = self.decoder.generate(ids, max_tokens, end_tokens=self._end_tokens, sampler=self._sampler)
+        generation = self._generation
+        limit = generation.max_tokens(len(ids)) if max_tokens == "auto" else max_tokens
+        tokens = self.decoder.generate(
+            ids, limit, end_tokens=generation.end_tokens, sampler=generation.chooser(len(ids))
+        )
         return self._recorded(question, self._tokenizer.stream(tokens, after=() if self.has_template else ids))
 
     def _recorded(self, question: dict[str, Any], pieces: Iterator[str]) -> Iterator[str]:
@@ -88,6 +85,7 @@ class Chat:
         if self._template is None:
             text = "".join(message["content"] for message in messages)
         else:
+            messages = list(map(template.normalized, messages))
             variables = {"add_generation_prompt": True, **self._variables, "messages": messages}
             text = template.render(self._template, variables, self._name)
         if not (ids := self._tokenizer.encode(text, add_special_tokens=self._template is None)):
@@ -99,29 +97,3 @@ def _message(role: str, content: str) -> dict[str, Any]:
     if not isinstance(content, str):
         raise ArgumentError(f"the {role}'s message is {content!r:.60}", "Pass a string.")
     return {"role": role, "content": content}
-
-
-def _special_tokens(settings: Settings) -> dict[str, str]:
-    """`bos_token` and the like, which older files spell as objects."""
-    texts = {key: value.get("content") if isinstance(value, dict) else value for key, value in settings.values.items()}
-    return {key: text for key, text in texts.items() if key.endswith("_token") and isinstance(text, str)}
-
-
-def _end_tokens(settings: Settings) -> list[int]:
-    if not all(type(token) is int for token in settings.listed("eos_token_id")):
-        raise settings.invalid("eos_token_id", "an integer, or a list of them")
-    return settings.listed("eos_token_id")
-
-
-def _sampling_defaults(generation: Settings, chosen: Mapping[str, Any]) -> dict[str, Any]:
-    names = ("temperature", "top_k", "top_p", "repetition_penalty")
-    defaults = {name: generation.values[name] for name in names if name in generation.values}
-    if generation.values.get("top_k") == -1:  # as vLLM spells "all"
-        del defaults["top_k"]
-    if not (generation.flag("do_sample") or "top_k" in chosen or "top_p" in chosen):
-        defaults["temperature"] = 0
-    try:
-        Sampler(**{name: value for name, value in defaults.items() if name not in chosen})
-    except ArgumentError as error:
-        raise ArgumentError(f"in {generation.source}, {error.cause}", error.remedy) from None
-    return defaults

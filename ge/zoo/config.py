@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ge import limits
-from ge.errors import FormatError
+from ge.errors import FormatError, UnsupportedError
 from ge.graph.constants import Array
 from ge.zoo.rope import Rope, read_rope
 from ge.zoo.settings import Settings
@@ -14,6 +14,14 @@ from ge.zoo.settings import Settings
 EMBEDDING, HEAD = "embed_tokens.weight", "lm_head.weight"
 
 _CLASSES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
+_UNSUPPORTED = {
+    "is_causal": True,
+    "is_encoder_decoder": False,
+    "per_layer_config": {},
+    "kv_sharing_modes": None,
+    "configuration_files": [],
+    "transformers_weights": "model.safetensors",
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Config:
     is_tied: bool
     normalizes_heads: bool
     biased: frozenset[str]  # the projections that have a bias
+    cache_window: tuple[str, int] | None  # a field by which transformers forgets earlier keys, and its value
 
 
 def read_config(config: Settings) -> Config:
@@ -47,34 +56,61 @@ def read_config(config: Settings) -> Config:
     if family == "llama" and config.flag("mlp_bias"):
         biased |= {"gate", "up", "down"}
     context_length = config.count("max_position_embeddings", 2048 if family == "llama" else 32768)
+    rope, layers = read_rope(config, head_size, context_length), config.count("num_hidden_layers")
+    _refuse_sliding_layers(config, family, layers, rope.context_length)
     return Config(
         vocabulary=config.count("vocab_size"),
         width=width,
         hidden_width=config.count("intermediate_size"),
-        layers=config.count("num_hidden_layers"),
+        layers=layers,
         heads=heads,
         key_heads=key_heads,
         head_size=head_size,
         epsilon=config.number("rms_norm_eps", 1e-6),
-        rope=read_rope(config, head_size, context_length),
+        rope=rope,
         is_tied=config.flag("tie_word_embeddings"),
         normalizes_heads=family == "qwen3",
         biased=frozenset(biased),
+        cache_window=_cache_window(config) if family == "llama" else None,
     )
 
 
 def _refuse_options(config: Settings, family: str) -> None:
-    # The first Llama conversions spelt their class LLaMAForCausalLM.
-    if any(str(name).lower() != _CLASSES[family].lower() for name in config.listed("architectures")):
-        raise config.unsupported("architectures", f"Supported: {', '.join(_CLASSES.values())}.")
+    config.refuse_unless_neutral(_UNSUPPORTED)
     config.choice("hidden_act", "silu", "swish")
-    config.choice("rope_interleaved", False)
     if "quantization_config" in config.values:
         raise config.unsupported("quantization_config", "Use the checkpoint that was not quantized.")
-    if any(kind != "full_attention" for kind in config.listed("layer_types")):
+    # The first Llama conversions spelt their class LLaMAForCausalLM.
+    is_foreign = any(str(name).lower() != _CLASSES[family].lower() for name in config.listed("architectures"))
+    if is_foreign and config.values.get("auto_map"):
+        raise config.unsupported(
+            "architectures", "Its class is the checkpoint's own code (auto_map), which is not run."
+        )
+
+
+def _refuse_sliding_layers(config: Settings, family: str, layers: int, context_length: int) -> None:
+    """A window is harmless if no layer uses it, or if it holds the whole context."""
+    kinds = [kind for kind in config.listed("layer_types") if kind not in ("full_attention", "attention")]
+    if any(kind != "sliding_attention" for kind in kinds):
         raise config.unsupported("layer_types", "Every layer must be full_attention.")
-    if "layer_types" not in config.values:
-        config.choice("use_sliding_window", False)
+    if family == "llama":
+        return
+    has_window = config.flag("use_sliding_window") and "sliding_window" not in config.nulls
+    if has_window and config.count("sliding_window", 4096) >= context_length:
+        return
+    if kinds:
+        raise config.unsupported("layer_types", "Every layer must be full_attention.")
+    if has_window and "layer_types" not in config.values and config.count("max_window_layers", 28, least=0) < layers:
+        cause = f"use_sliding_window in {config.source} gives layers a sliding_window, which is not supported"
+        raise UnsupportedError(cause, "Use a checkpoint whose max_window_layers is at least its number of layers.")
+
+
+def _cache_window(config: Settings) -> tuple[str, int] | None:
+    """Llama's attention has no window. But transformers' cache has, so it applies from the second generated token."""
+    keys = ["sliding_window", "attention_chunk_size"]
+    if "layer_types" in config.values:
+        keys = ["sliding_window"] if "sliding_attention" in config.listed("layer_types") else []
+    return next(((key, config.values[key]) for key in keys if type(config.values.get(key)) is int), None)
 
 
 def _shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:

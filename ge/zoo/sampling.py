@@ -16,7 +16,7 @@ _Real = int | float | np.integer | np.floating
 
 
 class Sampler:
-    """Applies the repetition penalty, the temperature, top-k and top-p, in that order, and draws a token.
+    """Applies the repetition penalty, the temperature, top-k, top-p and min-p, in that order, and draws a token.
 
     A temperature of 0 is greedy, and a `top_k` of 0 keeps every token. Tokens that tie with the last one kept stay too.
     """
@@ -28,6 +28,7 @@ class Sampler:
         top_p: float = 1.0,
         repetition_penalty: float = 1.0,
         seed: int | None = None,
+        min_p: float = 0.0,
     ) -> None:
         if not (isinstance(temperature, _Real) and 0 <= temperature < math.inf):
             raise ArgumentError(f"temperature is {temperature!r}", "It must be 0 or more.")
@@ -35,8 +36,10 @@ class Sampler:
             raise ArgumentError(f"top_p is {top_p!r}", "It must be above 0, and at most 1.")
         if not (isinstance(repetition_penalty, _Real) and 0 < repetition_penalty < math.inf):
             raise ArgumentError(f"repetition_penalty is {repetition_penalty!r}", "It must be above 0.")
+        if not (isinstance(min_p, _Real) and 0 <= min_p <= 1):
+            raise ArgumentError(f"min_p is {min_p!r}", "It must be from 0 to 1.")
         self._temperature, self._top_p, self._penalty = float(temperature), float(top_p), float(repetition_penalty)
-        self._top_k = natural("top_k", top_k)
+        self._top_k, self._min_p = natural("top_k", top_k), float(min_p)
         self._random = np.random.default_rng(None if seed is None else natural("seed", seed))
 
     def __call__(self, logits: Array, earlier: Array) -> int:
@@ -57,6 +60,8 @@ class Sampler:
             weights = np.exp((logits - highest) * (1 / self._temperature))
         if self._top_p < 1:
             weights *= weights >= _nucleus_floor(weights, self._top_p)
+        if self._min_p:
+            weights *= weights >= self._min_p  # the likeliest token weighs 1
         chosen = self._draw(weights)
         return chosen if tokens is None else int(tokens[chosen])
 

@@ -15,12 +15,13 @@ class Settings:
 
     def __init__(self, values: Mapping[str, Any], source: str) -> None:
         self.values = {key: value for key, value in values.items() if value is not None}
+        self.nulls = values.keys() - self.values.keys()  # for the few keys whose null is not their default
         self.source = source
 
-    def count(self, key: str, default: int | None = None) -> int:
+    def count(self, key: str, default: int | None = None, least: int = 1) -> int:
         value: Any = self.values.get(key, default)
-        if type(value) not in (int, float) or not 0 < value < 2**31 or value != int(value):
-            raise self.invalid(key, "a positive integer")
+        if type(value) not in (int, float) or not least <= value < 2**31 or value != int(value):
+            raise self.invalid(key, f"an integer, {least} or more")
         return int(value)
 
     def number(self, key: str, default: float | None = None) -> float:
@@ -39,6 +40,11 @@ class Settings:
         value = self.values.get(key, [])
         return value if isinstance(value, list) else [value]
 
+    def mapping(self, key: str) -> dict[str, Any]:
+        if not isinstance(value := self.values.get(key, {}), dict):
+            raise self.invalid(key, "an object")
+        return value
+
     def choice(self, key: str, *supported: Any, required: bool = False) -> Any:
         """One of `supported`, of which the first is the default."""
         if required and key not in self.values:
@@ -46,6 +52,12 @@ class Settings:
         if (value := self.values.get(key, supported[0])) not in supported:
             raise self.unsupported(key, f"Supported: {', '.join(map(str, supported))}.")
         return value
+
+    def refuse_unless_neutral(self, neutral: Mapping[str, Any]) -> None:
+        """Refuse the fields that transformers acts on and ge lacks, unless absent or at the value that does nothing."""
+        for key, value in neutral.items():
+            if self.values.get(key, value) != value:
+                raise self.unsupported(key, "To run without what it does, remove it in a copy of the checkpoint.")
 
     def invalid(self, key: str, expected: str) -> FormatError:
         found = f"{self.values[key]!r:.80}" if key in self.values else "missing"

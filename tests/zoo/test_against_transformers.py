@@ -120,7 +120,7 @@ def test_smollm2_gives_the_same_64_greedy_tokens_and_the_same_text():
         # If each token is the reference's best after those before it, its greedy path is the same. This takes one pass.
         with torch.no_grad():
             expected = reference(torch.tensor([ids + tokens[:-1]]), logits_to_keep=64).logits[0].argmax(-1).tolist()
-        assert tokens == expected and chat._end_tokens.isdisjoint(tokens)
+        assert tokens == expected and set(chat._generation.end_tokens).isdisjoint(tokens)
     assert chat.reply(prompt, 16) == tokenizer.decode(expected[:16])
     assert "Paris" in chat.reply("What is the capital of France?", 64)
     assert chat.statistics.stop == "end_token" and chat.statistics.reused_tokens >= len(ids)

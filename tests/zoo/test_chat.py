@@ -1,4 +1,5 @@
 import io
+import json
 import re
 import sys
 
@@ -40,12 +41,60 @@ def test_the_template_is_applied_and_characters_come_whole(tmp_path, script):
     assert [message["role"] for message in chat.messages] == ["system", "user", "assistant", "user", "assistant"]
 
 
-def test_every_kind_of_end_token_stops_a_model_without_a_template(tmp_path, script):
-    prompts = script(*b"a1b3c", END)
+def test_the_end_tokens_come_from_the_first_file_that_applies(tmp_path, script):
+    prompts = script(*b"a1b3c2")
     write_json(write(tmp_path, template=None, eos_token_id=49) / "generation_config.json", {"eos_token_id": [50, 51]})
     chat = Chat(tmp_path)
-    assert [chat.reply(text) for text in "xyz"] == ["a", "b", "c"]
-    assert prompts[-1] == list(b"xaybzc")
+    assert [chat.reply(text) for text in "xy"] == ["a1b", "c"]
+    assert prompts[-1] == list(b"xa1byc")
+    (tmp_path / "generation_config.json").unlink()
+    script(*b"a", END, *b"21b", END)
+    assert Chat(tmp_path).reply("x") == "a2"
+    assert Chat(write(tmp_path)).reply("x") == "b"
+
+
+def test_the_length_of_an_answer_is_the_checkpoints_unless_given(tmp_path, script, capsys):
+    script(*b"a" * 99)
+    write_json(write(tmp_path, template=None) / "generation_config.json", {"max_length": 5})
+    assert [Chat(tmp_path).reply("xy"), Chat(tmp_path).reply("x" * 9, 4)] == ["aaa", "aaaa"]
+    with pytest.raises(ge.GEError, match=r"max_length in generation_config\.json"):
+        Chat(tmp_path).reply("x" * 5)
+    write_json(tmp_path / "generation_config.json", {"max_length": 5, "max_new_tokens": 7})
+    assert main(["chat", str(tmp_path), "--prompt", "x"]) == 0
+    assert capsys.readouterr().out == "aaaaaaa\n"
+
+
+@pytest.mark.parametrize(
+    ("file", "field", "others"),
+    [
+        ("generation_config", {"num_beams": 4}, {}),
+        ("generation_config", {"stop_strings": ["."]}, {}),
+        ("generation_config", {"typical_p": 0.5}, {"do_sample": True}),
+        ("generation_config", {"penalty_alpha": 0.6}, {}),
+        ("generation_config", {"cache_implementation": "quantized"}, {}),
+        ("generation_config", {"bad_words_ids": [1]}, {}),
+        ("generation_config", {"suppress_tokens": ["a"]}, {}),
+        ("generation_config", {"min_p": 2}, {}),
+        ("config", {"forced_eos_token_id": 2}, {}),
+        ("tokenizer_config", {"tokenizer_class": "GemmaTokenizer"}, {}),
+        ("tokenizer_config", {"sanitize_control_tokens": True}, {}),
+        ("tokenizer_config", {"fast_tokenizer_files": ["tokenizer.4.0.json"]}, {}),
+        ("tokenizer_config", {"chat_template": [{"name": "rag", "template": "x"}]}, {}),
+        ("tokenizer_config", {"added_tokens_decoder": {"x": {"content": "a"}}}, {}),
+        ("special_tokens_map", {"bos_token": 1}, {}),
+        ("added_tokens", {"<new>": "x"}, {}),
+    ],
+)
+def test_an_unsupported_or_wrong_field_is_named(tmp_path, file, field, others):
+    path = write(tmp_path) / f"{file}.json"
+    write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | field | others)
+    with pytest.raises(ge.GEError, match=next(iter(field))):
+        Chat(tmp_path)
+
+
+def test_infilling_is_refused(tmp_path):
+    with pytest.raises(ge.GEError, match="fill_token"):
+        Chat(write(tmp_path, tokenizer_class="CodeLlamaTokenizer")).reply("a <FILL_ME> b")
 
 
 def test_a_template_file_wins_and_named_templates_have_a_default(tmp_path, script):
@@ -59,11 +108,11 @@ def test_a_template_file_wins_and_named_templates_have_a_default(tmp_path, scrip
 
 def test_sampling_defaults_are_the_checkpoints(tmp_path):
     def settings(**given):
-        sampler = Chat(tmp_path, **given)._sampler
+        sampler = Chat(tmp_path, **given)._generation.sampler
         return sampler._temperature, sampler._top_k, sampler._top_p
 
     write(tmp_path)
-    assert (settings(), settings(top_k=5), settings(temperature=2)) == ((0, 0, 1), (1, 5, 1), (2, 0, 1))
+    assert (settings(), settings(top_k=5), settings(temperature=2)) == ((0, 50, 1), (1, 5, 1), (2, 50, 1))
     write_json(tmp_path / "generation_config.json", {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.9})
     assert (settings(), settings(temperature=0, top_k=0)) == ((0.6, 20, 0.9), (0, 0, 0.9))
     write_json(tmp_path / "generation_config.json", {"top_p": 7})

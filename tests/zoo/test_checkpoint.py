@@ -69,14 +69,16 @@ def test_a_bom_crlf_and_old_spellings_change_nothing(tmp_path):
         ({"model_type": "gpt2"}, "model_type = 'gpt2'"),
         ({"model_type": "qwen3_moe"}, "Supported: llama, qwen2, qwen3"),
         ({"model_type": None}, "model_type in config.json"),
-        ({"architectures": ["Qwen3ForSequenceClassification"]}, "Qwen3ForSequenceClassification"),
+        ({"architectures": ["OwnForCausalLM"], "auto_map": {"AutoModel": "own.Own"}}, "OwnForCausalLM"),
         ({"hidden_act": "gelu"}, "hidden_act = 'gelu'"),
-        ({"use_sliding_window": True}, "use_sliding_window"),
+        ({"use_sliding_window": True, "sliding_window": 299, "max_window_layers": 1}, "use_sliding_window"),
         ({"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
-        ({"rope_interleaved": True}, "rope_interleaved"),
-        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        ({"is_causal": False}, "is_causal"),
+        ({"per_layer_config": {"1": {"rms_norm_eps": 0.1}}}, "per_layer_config"),
+        ({"transformers_weights": "other.safetensors"}, "transformers_weights"),
+        ({"partial_rotary_factor": 0.5, "rope_scaling": {"type": "yarn"}}, "partial_rotary_factor"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.5, "type": "yarn"}}, "partial_rotary_factor"),
         ({"rope_scaling": {"type": "longrope"}}, "'longrope'"),
         ({"rope_scaling": {"rope_type": "llama3"}}, "factor in config.json"),
         ({"rope_scaling": "yarn"}, "rope_scaling"),
@@ -95,6 +97,11 @@ def test_a_bom_crlf_and_old_spellings_change_nothing(tmp_path):
 )
 def test_an_unsupported_or_wrong_configuration_is_named(tmp_path, config, message):
     assert message in refusal(write(tmp_path, **config))
+
+
+def test_an_adapter_is_not_ignored(tmp_path):
+    write_json(write(tmp_path) / "adapter_config.json", {"peft_type": "LORA"})
+    assert "adapter_config.json" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("length", [0, -1, 301, 2.5])
