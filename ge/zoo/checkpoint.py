@@ -85,6 +85,9 @@ class Checkpoint:
 
     def tensors(self) -> dict[str, Array]:
         """Every tensor, as a read-only view of a copy of its file."""
+        if self.find("adapter_config.json") is not None:
+            cause = f"{self.name} has an adapter_config.json, and adapters are not supported"
+            raise UnsupportedError(cause, "Merge the adapter into the weights, with merge_and_unload of peft.")
         if (path := self.find(_WEIGHTS)) is not None:
             return read_safetensors(path)
         if self.find(_INDEX) is None:

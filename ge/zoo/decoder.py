@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ge import locks
-from ge.errors import ArgumentError, BoundsError, OutOfMemoryError, RangeError
+from ge.errors import ArgumentError, BoundsError, OutOfMemoryError, RangeError, UnsupportedError
 from ge.graph.constants import Array, release
 from ge.model.files import PathLike
 from ge.model.model import Model
@@ -103,6 +103,9 @@ class Decoder:
         reused, started = self._reusable(ids), time.perf_counter()
         self.statistics = statistics = Statistics(len(ids) - reused, reused)
         while statistics.tokens != limit and len(ids) <= self.context_length:
+            if statistics.tokens and (window := self._config.cache_window) and len(ids) > window[1]:
+                cause = f"generating beyond {window[0]} = {window[1]} in config.json is not supported"
+                raise UnsupportedError(cause, "To attend to every token, remove it in a copy of the checkpoint.")
             token = sampler(self._logits(ids), ids)
             if not statistics.tokens:
                 statistics.prompt_seconds = time.perf_counter() - started
