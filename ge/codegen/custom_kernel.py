@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from inspect import Parameter
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from ge import locks
 from ge.codegen.custom_code import Argument, Code, Portable
+from ge.codegen.custom_globals import snapshot
 from ge.errors import ArgumentError, GEError
 from ge.graph import dtypes
 from ge.graph.ir import TensorType
@@ -71,7 +72,7 @@ def _output_types(described: Any) -> list[TensorType]:
 class _Body:
     def __init__(self, loops: Callable[..., None], name: str, outputs: Callable[..., Any] | None) -> None:
         self._loops, self._name, self.__doc__ = loops, name, loops.__doc__
-        self._codes: dict[tuple[Argument, ...], Code] = {}
+        self._codes: dict[Hashable, Code] = {}
         own = inspect.signature(loops)
         arrays = _positional(own)
         others = [p for p in own.parameters.values() if p not in arrays]
@@ -111,7 +112,8 @@ class _Body:
             *(Argument("output", dtypes.widened(item.dtype), len(item.shape)) for item in types),
             *(passed(_attribute(value), value) for value in attrs.values()),
         )
-        code = self._codes.setdefault(arguments, Code(self._name, functools.partial(self._compile, arguments)))
+        key = arguments, snapshot(self._loops)
+        code = self._codes.setdefault(key, Code(self._name, functools.partial(self._compile, arguments)))
         computed = tuple(dtypes.widened(item.dtype) for item in types)
         results = CustomCall(operands, code=code, dtypes=computed, shapes=tuple(item.shape for item in types))
         return [

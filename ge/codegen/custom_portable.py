@@ -47,6 +47,7 @@ def portable(loops: Callable[..., None], name: str, arguments: Sequence[Argument
         text = text.replace("@llvm.powi.f64.i32", "@powi.double").replace("@llvm.powi.f32.i32", "@powi.float")
         module = llvm.parse_assembly(re.sub(r"^target .*$", "", text, flags=re.MULTILINE))
         module.link_in(llvm.parse_assembly(custom_runtime.TEXT))
+        module = llvm.parse_assembly(custom_runtime.releasing(str(module)))
         jit.prune(module, ENTRY)
         _check_imports(jit.imports_of(module), name, source)
         text, cases = _numbered(str(module), source)

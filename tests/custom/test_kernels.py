@@ -1,5 +1,6 @@
 """Custom ops that are loops. The oracle is NumPy, or the same loops run by Python."""
 
+import ctypes
 import math
 import re
 
@@ -201,6 +202,57 @@ def test_editing_a_plugin_or_what_it_imports_changes_the_kernel(plugin):
     for value in 1, 2:
         plugin(f"def value():\n    return {value}\n", "_settings.py")
         assert function(X[0]).tolist() == [value, 0, 0, 0, 0]
+
+
+GAINS = np.array([1.0, 2.0])
+
+
+def gain():
+    return GAINS[1]
+
+
+def test_a_kernel_sees_the_present_globals_and_cells(monkeypatch):
+    def loops(x, y):
+        y[0] = x[0] * gain() + shift
+
+    monkeypatch.setitem(globals(), "GAINS", GAINS.copy())
+    op, expected = ge.custom_kernel(loops), np.zeros(1)
+    for shift, GAINS[1] in [(0, 2), (5, 2), (5, 3)]:  # noqa: B007
+        loops(np.ones(1), expected)
+        assert op(np.ones(1)) == expected
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_size_t) for name in ["arena", "a", "b", "c", "mapped", "d", "e", "used", "f", "g"]]
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="only glibc tells how much is allocated")
+def test_an_exception_frees_the_temporaries():
+    def pick(table, at):
+        seen = set(range(5000))
+        if at < -9:
+            raise ValueError(at, len(seen))
+        return table[at]
+
+    def loops(x, y):
+        table, items = np.ones(20000), [1.0]
+        for k in range(20000):
+            items.append(k)
+        y[0] = pick(table, x[0]) + items[x[0]]
+
+    def allocated():
+        library = ctypes.CDLL(None)
+        library.mallinfo2.restype = MallocInfo
+        return library.mallinfo2().used + library.mallinfo2().mapped
+
+    op = ge.custom_kernel(loops)
+    for function in (op, ge.jit(op)):
+        assert function(np.array([3])) == 3
+        before = allocated()
+        for at, error in [(10**6, IndexError), (-10, ValueError)] * 50:
+            with pytest.raises(error):
+                function(np.array([at]))
+        assert allocated() - before < 2 << 20  # each call allocates half a megabyte
 
 
 def test_equal_loops_have_one_digest_and_an_estimate_compiles_nothing():
