@@ -6,21 +6,40 @@ import numpy as np
 from llvmlite import ir
 
 from ge.codegen.values import Val, constant, extended, llvm_type, select
-from ge.graph.dtypes import BF16, F16, F32, F64, HALVES, I32, I64, INTEGERS, U16, U32, U64, DType
+from ge.graph.dtypes import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    FLOATS,
+    HALVES,
+    I32,
+    I64,
+    INTEGERS,
+    SIGNED,
+    U16,
+    U32,
+    U64,
+    DType,
+    limits,
+)
 
 _INFINITY = 0x7F80_0000  # as float32
 _DROPPED = 13  # the bits of float32's fraction that float16 lacks
 _REBIAS = (127 - 15) << 23
+_TRUNCATIONS = {4: "sse2.cvttps2dq", 8: "avx.cvtt.ps2dq.256", 16: "avx512.mask.cvttps2dq.512"}  # by width
 
 
 def cast(x: Val, dtype: DType) -> Val:
-    """`x` as `dtype`. A float that an integer `dtype` cannot hold gives some value that depends on the CPU."""
+    """`x` as `dtype`. A float that an integer `dtype` cannot hold gives what NumPy gives on this CPU."""
     if x.dtype == dtype:
         return x
+    if x.dtype in FLOATS and dtype in INTEGERS:
+        return _to_integer(x, dtype)
     x = widen(x)
     if dtype in HALVES:
         return narrow(_before_narrowing(x, dtype), dtype)
-    return _to_integer(x, dtype) if x.is_float and dtype in INTEGERS else x.to(dtype)
+    return x.to(dtype)
 
 
 def widen(x: Val) -> Val:
@@ -84,11 +103,36 @@ def _before_narrowing(x: Val, dtype: DType) -> Val:
     return _rounded_to_odd(x.to(F64).view(U64), 53 - 16).view(F64).to(F32)
 
 
-def _to_integer(x: Val, dtype: DType) -> Val:
-    """Goes through a signed type, as C compilers do on x86, so that small negative numbers wrap around."""
-    signed = I64 if dtype.itemsize == 8 else I32
+def _to_integer(given: Val, dtype: DType) -> Val:
+    """As C compilers convert. On x86 they go through a signed type, so that small negative numbers wrap around."""
+    x, signed = widen(given), I64 if dtype.itemsize == 8 else I32
+    if given.dtype == BF16:  # ml_dtypes gives zero for all that does not fit
+        low, high = limits(dtype)
+        return select((x >= float(low)) & (x < float(high + 1)), x, 0).to(dtype)
+    if not x.b.target.is_x86:
+        return _saturated(x, signed if dtype in SIGNED else U64 if dtype == U64 else U32).to(dtype)
     if dtype not in (U32, U64):
-        return x.to(signed).frozen().to(dtype)
+        return _as_on_x86(x, signed).to(dtype)
+    if dtype == U32 and given.dtype == F16:  # NumPy's loop is not vectorised, and so can use the wider instruction
+        return _as_on_x86(x, I64).to(dtype)
     top = 8 * dtype.itemsize - 1
     is_high = x >= 2.0**top
-    return select(is_high, x - 2.0**top, x).to(signed).frozen().view(dtype) ^ is_high.to(dtype) << top
+    return _as_on_x86(select(is_high, x - 2.0**top, x), signed).view(dtype) ^ is_high.to(dtype) << top
+
+
+def _saturated(x: Val, dtype: DType) -> Val:
+    lanes = f"v{x.width}" if x.width > 1 else ""
+    types = f"{lanes}i{8 * dtype.itemsize}.{lanes}f{8 * x.dtype.itemsize}"
+    name = f"llvm.fpto{'s' if dtype in SIGNED else 'u'}i.sat.{types}"
+    return Val(x.b, x.b.declared(name, llvm_type(dtype, x.width), [x.ir]), dtype)
+
+
+def _as_on_x86(x: Val, signed: DType) -> Val:
+    """All that does not fit gives the least integer, as the instruction does. LLVM's `fptosi` leaves that open."""
+    is_native = x.dtype == F32 and signed == I32 and 4 * x.width <= x.b.target.vector_bytes
+    if not is_native or x.width not in _TRUNCATIONS:
+        least = limits(signed)[0]
+        return select(abs(x) < -float(least), x.to(signed), least)
+    result = llvm_type(I32, x.width)
+    unmasked = [ir.Constant(result, None), ir.IntType(16)(-1), ir.IntType(32)(4)] if x.width == 16 else []
+    return Val(x.b, x.b.declared(f"llvm.x86.{_TRUNCATIONS[x.width]}", result, [x.ir, *unmasked]), I32)

@@ -191,12 +191,8 @@ def test_conversions_match_numpy(dtype, target, width):
         ties = [(257 << shift) + step for shift in range(8 * dtype.itemsize - 9) for step in (-1, 0, 1)]
         a = np.concatenate([a, np.array(ties, dtype), -np.array(ties, dtype)])
     for (name, to), actual in run(conversions, [a], width, runnable_target(target)).items():
-        defined = np.ones(len(a), bool)
-        if name == "cast" and dtype in FLOATS and to in INTEGERS:
-            least, greatest = dtypes.limits(to)
-            whole = np.trunc(a.astype(F64))
-            defined = (whole >= least) & (whole < float(greatest + 1))
-        assert_same(actual[defined], PRIMITIVES[name].reference(ready_for(a, to), to)[defined], (name, to))
+        whole = np.resize(ready_for(a, to), len(a) + 64)  # NumPy's last few uint32s come from another instruction
+        assert_same(actual, PRIMITIVES[name].reference(whole, to)[: len(a)], (name, to))
 
 
 @pytest.mark.parametrize(("narrow", "wide"), [(F16, F32), (F16, F64), (F32, F64)], ids=str)
