@@ -57,6 +57,7 @@ __all__ = [
     "Cbrt",
     "Ceil",
     "CheckRange",
+    "Cholesky",
     "ClipByValue",
     "Concat",
     "ConcatD",
@@ -126,9 +127,10 @@ __all__ = [
     "Less",
     "LessEqual",
     "Log",
-    "Log10",
     "Log1p",
     "Log2",
+    "Log10",
+    "LogMatrixDeterminant",
     "LogSoftmaxV2",
     "LogicalAnd",
     "LogicalNot",
@@ -138,6 +140,7 @@ __all__ = [
     "MatMul",
     "MatMulV2",
     "MatrixDeterminant",
+    "MatrixSolve",
     "MaxPool",
     "MaxPoolND",
     "MaxPoolV3",
@@ -597,6 +600,11 @@ def Ceil(x: TensorLike) -> Result:
 def CheckRange(x: TensorLike, *, dtype: DTypeLike) -> Result:
     """`x`, which must fit the integer `dtype`. ge applies it to a traced Python int that meets a narrower array."""
     return OPS["CheckRange"](x, dtype=dtype)
+
+
+def Cholesky(x: TensorLike) -> Result:
+    """The lower triangle L for which L @ L.T is `x`, which must be positive definite. Runs in NumPy."""
+    return OPS["Cholesky"](x)
 
 
 def ClipByValue(x: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike) -> Result:
@@ -1318,6 +1326,11 @@ def Log2(x: TensorLike) -> Result:
     return OPS["Log2"](x)
 
 
+def LogMatrixDeterminant(x: TensorLike) -> tuple[Result, Result]:
+    """The sign of the determinant, and the logarithm of its magnitude. Runs in NumPy."""
+    return OPS["LogMatrixDeterminant"](x)
+
+
 def LogSoftmaxV2(logits: TensorLike, *, axes: Sequence[int] = (-1,)) -> Result:
     """The logarithm of the softmax over `axes`, which stays finite where the softmax underflows."""
     return OPS["LogSoftmaxV2"](logits, axes=axes)
@@ -1385,6 +1398,11 @@ def MatMulV2(
 def MatrixDeterminant(x: TensorLike) -> Result:
     """The determinant of each square matrix on the last two axes, computed on the host."""
     return OPS["MatrixDeterminant"](x)
+
+
+def MatrixSolve(matrix: TensorLike, rhs: TensorLike) -> Result:
+    """The y for which matrix @ y is `rhs`, with the same leading axes. A singular matrix is an error. Runs in NumPy."""
+    return OPS["MatrixSolve"](matrix, rhs)
 
 
 def MaxPool(

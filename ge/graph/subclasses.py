@@ -33,7 +33,8 @@ def _changes_meaning(kind: type) -> bool:
 
 def refuse_subclasses(x: Any, subject: str = "an operand") -> None:
     """Raise if `x`, or anything in its nested lists and tuples, is a masked array, a matrix or the like."""
-    level, seen = [x], set()
+    level = [x]
+    seen: set[int] = set()
     while level:
         kinds: set[Any] = set(map(type, level))
         for kind in filter(_changes_meaning, kinds):

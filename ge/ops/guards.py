@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from ge.errors import AxisError, GEError, ShapeError, TraceError
-from ge.graph import dims
-from ge.graph.dims import Dim, Shape
+from ge.errors import AxisError, GEError, RangeError, ShapeError, TraceError
+from ge.graph import dims, dtypes
+from ge.graph.dims import Call, Dim, Shape
 from ge.graph.ir import Guard
 from ge.ops.scope import active, current
+
+_LARGEST_SIZE = 2**48  # no array that has elements can be longer, since addresses have no more bits
 
 
 def hint(dim: Dim) -> int | None:
@@ -53,6 +56,24 @@ def require_at_most(a: Dim, b: Dim, cause: str, remedy: str = "", error: type[GE
     """`a <= b`, or else an `error` with `cause`."""
     if not _assume(b - a, f"{a} <= {b}", error):
         raise error(_with_values(cause, a, b), remedy)
+
+
+def magnitude(dim: Dim) -> int:
+    """A bound on the absolute value of `dim`, and of each of its parts."""
+
+    def of_atom(atom: dims.Atom) -> int:
+        return max(magnitude(atom.left), magnitude(atom.right)) if isinstance(atom, Call) else _LARGEST_SIZE
+
+    return sum(abs(factor) * math.prod(map(of_atom, monomial)) for monomial, factor in dims.terms(dim))
+
+
+def require_fit(dim: Dim, dtype: dtypes.DType) -> None:
+    """A size that acts as a Python int must be a value of `dtype`, in which kernels compute it."""
+    low, high = dtypes.limits(dtype)
+    if magnitude(dim) > high:
+        cause, remedy = f"{dim} does not fit {dtypes.short_name(dtype)}", "Multiply the size by 1.0 first."
+        require_at_most(dim, high, cause, remedy, RangeError)
+        require_at_most(low, dim, cause, remedy, RangeError)
 
 
 def require_shape(a: Shape, b: Shape, cause: str, remedy: str = "") -> Shape:

@@ -15,6 +15,7 @@ from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.graph.ir import Value
 from ge.graph.subclasses import refuse_subclasses
+from ge.ops import guards
 from ge.ops.scope import active
 from ge.ops.tensor import Size, Tensor, as_dim, is_weak
 
@@ -128,6 +129,9 @@ def as_tensor(x: Any, dtype: DType | None = None) -> Tensor:
         sizes = partial(OPS["Sizes"], values=[as_dim(item) for item in items], shape=layout)
         if dtype in dtypes.INTEGERS - {dtypes.I32, dtypes.I64}:
             return OPS["Cast"](OPS["CheckRange"](sizes(dtype=dtypes.I64), dtype=dtype), dst_type=dtype)
+        for item in items if dtype == dtypes.I32 else ():
+            if isinstance(item, Size):
+                guards.require_fit(item.dim, dtype)
         return sizes(dtype=dtype)
     if strong is None:
         for item in items:

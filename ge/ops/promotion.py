@@ -17,7 +17,7 @@ from ge.graph import dtypes
 from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.graph.subclasses import plain_array
-from ge.ops import guards
+from ge.ops import python_numbers
 from ge.ops.handle import FUNCTIONS, Handle, function_name
 from ge.ops.operands import OPS, as_tensor, constant, leaves
 from ge.ops.scope import Scope, active
@@ -25,8 +25,6 @@ from ge.ops.tensor import Size, Tensor, is_weak
 
 Loop = Callable[..., Any]  # a ufunc's work, on tensors of the dtypes that NumPy chose
 
-_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-_KEEP_BOOLS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, *_COMPARISONS}
 _POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
 
 _warned: weakref.WeakSet[Scope] = weakref.WeakSet()
@@ -199,7 +197,11 @@ def call_ufunc(
     if where is not True and any(target is None for target in outs):
         raise ArgumentError("where= without out= leaves elements undefined", "Pass out=, or use np.where.")
     given = [as_operand(x) for x in operands]
-    if ufunc in _COMPARISONS and dtype is None and all(_promotion_type(x) in (int, *dtypes.INTEGERS) for x in given):
+    if (
+        ufunc in python_numbers.COMPARISONS
+        and dtype is None
+        and all(_promotion_type(x) in (int, *dtypes.INTEGERS) for x in given)
+    ):
         computed = _compare_integers(ufunc, loop, given)
     else:
         if out is not None and dtype is None:  # the result keeps its dtype, so nothing is widened for good
@@ -212,26 +214,20 @@ def call_ufunc(
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _python_arithmetic(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
-    """An operator on Python numbers alone: bools count as ints, and a negative power is a float."""
-    if ufunc not in _KEEP_BOOLS:
-        operands = [convert(x, dtypes.I64) if _promotion_type(x) is dtypes.BOOL else x for x in operands]
-    if ufunc is np.power:
-        exponent = operands[1].value.known if isinstance(operands[1], Tensor) else operands[1]
-        exponent = exponent.item() if isinstance(exponent, np.ndarray) else exponent
-        exponent = exponent.dim if isinstance(exponent, Size) else exponent
-        if isinstance(exponent, int | Expr) and not guards.decide_at_most(0, exponent):
-            operands = [convert(x, dtypes.F64) for x in operands]
-    result = FUNCTIONS[ufunc](*operands)
-    return Tensor(result.scope, result.value, weak=True)
+def _is_sequence_operation(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
+    """Whether Python would not take a list for an array here: `[0] * n` repeats it, and `[0] + n` is an error."""
+    others = [x for x in operands if not isinstance(x, list | tuple)]
+    return len(others) < len(operands) and (is_weak(others[0]) or (ufunc is np.multiply and not others[0].is_array))
 
 
-def _operate(ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Tensor:
+def _operate(ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Any:
     """What a Python operator does."""
     if len(operands) > ufunc.nin:
         raise UnsupportedError("pow() cannot be traced with a modulus", "Write a ** b % m.")
+    if _is_sequence_operation(ufunc, operands):
+        return NotImplemented
     if all(map(is_weak, operands)):
-        return _python_arithmetic(ufunc, operands)
+        return python_numbers.operate(ufunc, operands)
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[0].is_array:
         shortcut = _POWER_SHORTCUTS.get((type(operands[1]), operands[1]))
         if shortcut in FUNCTIONS and (shortcut is np.square or operands[0].dtype in dtypes.FLOATS):

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ge.errors import RangeError, TraceError, UnsupportedError, user_source
-from ge.graph import dims
+from ge.errors import DivisionByZeroError, TraceError, UnsupportedError, user_source
+from ge.graph import dims, dtypes
 from ge.graph.dims import Dim, Expr, Shape
 from ge.graph.dtypes import DType
 from ge.graph.ir import Value
@@ -295,6 +295,11 @@ _SIZE_QUESTIONS: dict[np.ufunc, Callable[[Dim, Dim], bool]] = {
 }
 
 
+def _require_divisor(dim: Dim) -> None:
+    cause = f"a size is divided by {dim}" + ("" if dim == 0 else ", which is 0")
+    guards.require_at_most(1, dims.maximum(dim, -dim), cause, "Test for that case first.", DivisionByZeroError)
+
+
 class Size(Handle):
     """A symbolic dimension, as `x.shape` shows it. It acts as a Python int wherever its value can wait."""
 
@@ -304,15 +309,20 @@ class Size(Handle):
 
     def _operate(self, ufunc: np.ufunc, *operands: Any, **out: Handle) -> Any:
         if all(isinstance(x, Size | int | np.integer) for x in operands):
-            if ufunc in (np.floor_divide, np.remainder) and as_dim(operands[1]) == 0:
-                raise RangeError(f"the size {self.dim} is divided by zero")
+            if ufunc in (np.floor_divide, np.remainder) and all(map(is_weak, operands)):
+                self.dispatch(_require_divisor, as_dim(operands[1]))
             if ufunc in _SIZE_BY_COUNT and isinstance(operands[1], int) and operands[1] >= 0:
-                return expose(_SIZE_BY_COUNT[ufunc](self.dim, operands[1]), self.scope)
+                return self._result(_SIZE_BY_COUNT[ufunc](self.dim, operands[1]))
             if ufunc in _SIZE_ARITHMETIC and all(map(is_weak, operands)):
-                return expose(_SIZE_ARITHMETIC[ufunc](*map(as_dim, operands)), self.scope)
+                return self._result(_SIZE_ARITHMETIC[ufunc](*map(as_dim, operands)))
             if ufunc in _SIZE_QUESTIONS:
                 return self.dispatch(_SIZE_QUESTIONS[ufunc], *map(as_dim, operands))
         return super()._operate(ufunc, *operands)
+
+    def _result(self, dim: Dim) -> int | Size:
+        if isinstance(dim, Expr):
+            self.dispatch(guards.require_fit, dim, dtypes.I64)
+        return expose(dim, self.scope)
 
     def __bool__(self) -> bool:
         return bool(self != 0)

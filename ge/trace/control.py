@@ -7,16 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge.errors import ArgumentError, ShapeError, TraceError
-from ge.graph.dtypes import DType
-from ge.ops import control
+from ge import errors
+from ge.errors import ArgumentError, GEError, ShapeError, TraceError
+from ge.graph.dims import Symbol
+from ge.graph.dtypes import BOOL, DType
+from ge.ops import control, guards
+from ge.ops.assertions import require
 from ge.ops.handle import Handle
 from ge.ops.promotion import convert
-from ge.ops.scope import Scope, current
+from ge.ops.scope import Scope, active, current
 from ge.ops.tensor import Size, Tensor, is_weak
 from ge.trace import trees
+from ge.trace.loop_checks import LoopChecks, TraceAgain
 from ge.trace.numpy.basics import read_dim
 from ge.trace.tracing import own_tensor
+from ge.trace.unused import finished
 
 
 class _Kind(NamedTuple):
@@ -24,8 +29,20 @@ class _Kind(NamedTuple):
     is_weak: bool
 
 
-class _Widened(Exception):
-    """A value that was taken for a Python number has met an array, so what was traced must be traced again."""
+class _BranchFailed(Exception):
+    """Tracing the branch for `side` raised its `__cause__`, because of a value and not of a mistake in the program."""
+
+    def __init__(self, side: bool) -> None:
+        self.side = side
+
+
+# The errors that a branch is there to avoid, and the errors of ge's that are those too.
+_AVOIDABLE: dict[type[Exception], type[GEError]] = {
+    IndexError: errors.BoundsError,
+    OverflowError: errors.RangeError,
+    ZeroDivisionError: errors.DivisionByZeroError,
+    np.linalg.LinAlgError: errors.LinAlgError,
+}
 
 
 class _Channel:
@@ -47,7 +64,7 @@ class _Channel:
         joined = list(map(_join, self._kinds, kinds))
         if joined != self._kinds:
             self._kinds = joined
-            raise _Widened
+            raise TraceAgain  # what was taken for a Python number has met an array
         pairs = zip(leaves, tensors, joined, strict=True)
         return [convert(leaf, kind.dtype) if is_weak(leaf) else tensor for leaf, tensor, kind in pairs]
 
@@ -82,7 +99,7 @@ def _settled(scope: Scope, record: Callable[[], Any]) -> Any:
             recorded = len(scope.nodes)
             try:
                 return record()
-            except _Widened:
+            except TraceAgain:
                 scope.nodes[recorded:] = [node for node in scope.nodes[recorded:] if node.type == "Data"]
 
 
@@ -117,14 +134,38 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
         return _copied((true_fn if _holds(pred) else false_fn)(*_copied(operands)))
     results = _Channel("the result of cond")
 
-    def branch(function: Callable[..., Any]) -> Callable[[], list[Tensor]]:
-        return lambda: results.pack(function(*trees.map_leaves(_local, operands)))
+    def call(side: bool) -> list[Tensor]:
+        return results.pack((true_fn if side else false_fn)(*trees.map_leaves(_local, operands)))
+
+    def branch(side: bool) -> list[Tensor]:
+        try:
+            return finished(call(side))
+        except tuple(_AVOIDABLE) as error:
+            if isinstance(error, ShapeError):
+                raise
+            raise _BranchFailed(side) from error
 
     def record() -> Any:
+        if isinstance(pred, bool | np.bool_):  # as from a question about sizes, which the other branch may not suit
+            return results.unpack(call(bool(pred)))
         flag = own_tensor(pred, "the condition")
-        return results.unpack(control.If(flag, [], then_branch=branch(true_fn), else_branch=branch(false_fn)))
+        try:
+            outputs = control.If(flag, [], then_branch=lambda: branch(True), else_branch=lambda: branch(False))
+        except _BranchFailed as failed:
+            _fail_if(convert(flag, BOOL) == failed.side, failed.__cause__)
+            outputs = call(not failed.side)
+        return results.unpack(outputs)
 
     return _settled(scope, record)
+
+
+def _fail_if(is_taken: Tensor, error: Any) -> None:
+    """Put off an error that tracing a branch raised until a run takes that branch."""
+    if isinstance(error, GEError):  # it may hold only for the sizes of this call
+        for name, size in active().root.hints.items():
+            guards.decide_equal(Symbol(name), size)
+    kind = next(ours for theirs, ours in _AVOIDABLE.items() if isinstance(error, theirs))
+    require(~is_taken, kind, str(error))
 
 
 def _local(leaf: Any) -> Any:
@@ -143,15 +184,22 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
         while _holds(cond_fn(init := _copied(init))):
             init = body_fn(init)
         return init
-    state = _Channel("the state of while_loop")
+    state, checks = _Channel("the state of while_loop"), LoopChecks()
 
-    def holds(*carried: Tensor) -> Tensor:
+    def holds(carried: Sequence[Tensor]) -> Tensor:
         return own_tensor(cond_fn(state.unpack(carried)), "the condition")
 
-    def advance(*carried: Tensor) -> list[Tensor]:
+    def advance(carried: Sequence[Tensor]) -> list[Tensor]:
         return state.pack(body_fn(state.unpack(carried)))
 
-    return _settled(scope, lambda: state.unpack(control.While(state.pack(init), cond=holds, body=advance)))
+    def record() -> Any:
+        initial = [*checks.initial(), *state.pack(init)]
+        results = checks.enforced(control.While(initial, cond=checks.condition(holds), body=checks.body(advance)))
+        if checks.are_in_condition:
+            holds(results)
+        return state.unpack(results)
+
+    return _settled(scope, record)
 
 
 def scan(
@@ -175,19 +223,22 @@ def scan(
     scope = _scope_of(init, xs, length)
     if scope is None:
         return _scan_in_python(step, init, arrays, length, reverse)
-    state = _Channel("the carry of scan")
+    state, checks = _Channel("the carry of scan"), LoopChecks()
 
     def record() -> tuple[Any, Any]:
         initial, outputs = state.pack(init), []
 
-        def advance(*inputs: Tensor) -> list[Tensor]:
+        def advance(inputs: Sequence[Tensor]) -> list[Tensor]:
             carry, y = step(state.unpack(inputs[: len(initial)]), inputs[len(initial) :])
             rows, structure = trees.flatten(y)
             outputs.append(structure)
             return [*state.pack(carry), *(own_tensor(row, "an output of scan") for row in rows)]
 
-        counts = {"num_carried": len(initial), "num_scanned": len(arrays), "length": length}
-        results = control.Scan([*initial, *arrays], **counts, reverse=reverse, body=advance)
+        carried = [*checks.initial(), *initial]
+        counts = {"num_carried": len(carried), "num_scanned": len(arrays), "length": length}
+        results = checks.enforced(
+            control.Scan([*carried, *arrays], **counts, reverse=reverse, body=checks.body(advance))
+        )
         return state.unpack(results[: len(initial)]), outputs[0].unflatten(results[len(initial) :])
 
     return _settled(scope, record)

@@ -21,6 +21,7 @@ from ge.trace import trees
 from ge.trace.arguments import Input, is_number
 from ge.trace.capture import Snapshots, TraceScope
 from ge.trace.static import static_key
+from ge.trace.unused import keep_failures
 
 _MAX_DECIDING_ELEMENTS = 64  # of an input that may be specialised by value
 
@@ -81,6 +82,7 @@ class Tracer:
                 raise
             outputs = [own_tensor(leaf, f"the result of {self.name}").value_in(scope) for leaf in results]
             del results
+            keep_failures(outputs)
             scope.keep_snapshots()
         names = [n if n[:1].isalpha() else f"output_{n or 0}" for n in trees.leaf_names(structure)]
         # NumPy's functions choose their ops by the sizes too, so only tracing again gives a variant.

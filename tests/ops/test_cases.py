@@ -11,6 +11,7 @@ from ge.ops.interpreter import interpret, lower
 from ge.ops.operands import leaves
 from ge.ops.registry import public_ops
 from tests.marks import heavy
+from tests.ops import linalg_cases  # noqa: F401
 from tests.ops.attention_cases import CASES
 from tests.ops.cases import B, T
 from tests.tracing import run

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, ShapeError
+from ge.errors import ArgumentError, RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.ops import guards
+from ge.ops.assertions import require
 from ge.ops.promotion import as_array, as_operand, convert, result_type
 from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import (
@@ -18,7 +19,6 @@ from ge.trace.numpy.basics import (
     inexact,
     moving,
     permuted,
-    positions,
     read_axes,
     read_dim,
     read_indices,
@@ -37,8 +37,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     guards.require_at_most(0, least, "minlength is negative")
     amounts = filled(at.dims, 1, dtypes.I64) if weights is None else convert(weights, dtypes.F64)
     guards.require_shape(amounts.dims, at.dims, f"weights {amounts.value.type} do not fit {at.value.type}")
+    require(at >= 0, RangeError, "np.bincount cannot count a negative value")
     size = es.ReadSize(es.Maximum(max_(at, initial=-1) + 1, convert(least, dtypes.I64))).dims[0]
-    at = es.GatherV2(positions(size), at, 0)  # which refuses a negative value
     return es.TensorScatterAdd(filled([size], 0, amounts.dtype), at[:, None], amounts)
 
 
@@ -68,9 +68,7 @@ def _quantile(a: Any, fractions: Tensor, axis: Any, keepdims: Any, dtype: Any) -
     ordered = sort(reshaped(first, (count, *reduced_shape(x, axes, keepdims))), 0)  # NaNs come last
     at: Any = fractions * (ordered.shape[0] - 1)
     below = convert(np.floor(at), dtypes.I64)
-    # A traced fraction that is out of range looks up an index that is.
-    low = take(ordered, es.SelectV2((fractions >= 0) & (fractions <= 1), below, ordered.shape[0]), 0)
-    high = take(ordered, below + 1, 0, "clip")
+    low, high = take(ordered, below, 0, "clip"), take(ordered, below + 1, 0, "clip")
     weight = reshaped(at - below, (*fractions.dims, *[1] * (ordered.ndim - 1)))
     gap = high - low
     result = es.SelectV2(weight < 0.5, low + gap * weight, high - gap * (1 - weight))
@@ -83,9 +81,11 @@ def _register_quantile(function: Any, whole: int) -> None:
         if isinstance(q, int | float) and not 0 <= q <= whole:
             raise ArgumentError(f"q is {q}", f"Keep it from 0 to {whole}.")
         x, given = as_array(a), as_operand(q)
-        fractions = given if whole == 1 else given / whole
+        fractions = given if whole == 1 else given / float(whole)
         dtype = result_type(x, fractions) if result_type(fractions) in dtypes.FLOATS else x.dtype
-        return _quantile(x, convert(fractions, dtypes.F64), axis, keepdims, dtype)
+        wide = convert(fractions, dtypes.F64)
+        require((wide >= 0) & (wide <= 1), RangeError, f"q of np.{function.__name__} must lie from 0 to {whole}")
+        return _quantile(x, wide, axis, keepdims, dtype)
 
 
 _register_quantile(np.quantile, 1)

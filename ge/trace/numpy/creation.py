@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, ShapeError
+from ge.errors import ArgumentError, DivisionByZeroError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
@@ -55,8 +55,9 @@ def astype(x: Tensor, dtype: Any, copy: bool = True) -> Tensor:
 
 @implements(np.array, returns="alias", own_signature=True)
 def array(object: Any, dtype: Any = None, copy: bool | None = True, order: Any = "K", ndmin: int = 0) -> Tensor:
-    x = as_base(object) if dtype is None or hasattr(object, "dtype") else fit(object, as_dtype(dtype))
-    if copy or not hasattr(object, "dtype") or (dtype is not None and as_dtype(dtype) != x.dtype):
+    has_dtype = hasattr(object, "dtype") and not is_weak(object)
+    x = as_base(object) if dtype is None or has_dtype else fit(object, as_dtype(dtype))
+    if copy or not has_dtype or (dtype is not None and as_dtype(dtype) != x.dtype):
         converted = x if dtype is None else convert(x, as_dtype(dtype))
         return copy_of(padded_rank(converted, ndmin), _stays_dense(x, order))
     if order not in ("K", "A", None) and not (x.is_dense and order == "C"):
@@ -77,7 +78,11 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
 @implements(np.full, returns="alias")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Tensor:
     sizes = read_dims(shape)
-    value = as_array(fill_value) if dtype is None else fit(fill_value, as_dtype(dtype), len(sizes))
+    value = (
+        as_array(fill_value)
+        if dtype is None
+        else fit(convert(fill_value, as_dtype(dtype)), as_dtype(dtype), len(sizes))
+    )
     return copy_of(stretch(value, sizes), order == "C")
 
 
@@ -117,8 +122,10 @@ def ones_like(a: Any, dtype: Any = None, order: Any = "K", shape: Any = None) ->
 def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     bounds = (start, stop, 1 if step is None else step)
-    if stop is None or (not isinstance(step, Handle) and step == 0):
-        raise ArgumentError("np.arange needs a stop, and a step that is not zero", "Call it as in NumPy.")
+    if stop is None:
+        raise ArgumentError("np.arange needs a stop", "Call it as in NumPy.")
+    if not isinstance(step, Handle) and step == 0:
+        raise DivisionByZeroError("np.arange cannot take a step of zero", "Give another step.")
     is_long = all(type(bound) is int for bound in bounds) and (stop - start) // bounds[2] > _LONGEST_STORED_RANGE
     if not is_long and not any(isinstance(bound, Handle) for bound in bounds):
         return as_array(np.arange(*bounds, dtype=None if dtype is None else as_dtype(dtype)))

@@ -25,16 +25,12 @@ from ge.ops.promotion import (
     result_type,
     stretch,
 )
+from ge.ops.python_numbers import as_number, require_fit, rounded
 from ge.ops.tensor import Tensor, is_weak
 from ge.trace.numpy.basics import filled, read_int, unify
 from ge.trace.numpy.dispatch import implements
 from ge.trace.numpy.indexing import fit, nonzero
 from ge.trace.numpy.reductions import all_
-
-
-def _weakened(x: Tensor) -> Tensor:
-    """A scalar as a Python number."""
-    return Tensor(x.scope, x.value, weak=True)
 
 
 @implements(np.where, returns="array", own_signature=True)
@@ -65,7 +61,7 @@ def _bound(limit: Any, x: Tensor, is_upper: bool) -> Any:
         return min(limit, edge) if is_upper else max(limit, edge)
     if type(limit) is float or own_dtype(limit) != dtypes.I64 or x.dtype == dtypes.I64 or edge >= 2**63:
         return limit
-    return _weakened((es.Minimum if is_upper else es.Maximum)(as_array(limit), edge))
+    return as_number((es.Minimum if is_upper else es.Maximum)(as_array(limit), edge))
 
 
 @implements(np.clip, method="clip")
@@ -102,14 +98,14 @@ def _to_int(rounding: np.ufunc, x: Any) -> Tensor:
     if number.ndim:
         raise ArgumentError(f"{number.value.type} cannot become one Python int", f"Use np.{rounding.__name__}.")
     whole: Any = rounding(number) if number.dtype in dtypes.FLOATS else number
-    return _weakened(convert(whole, dtypes.I64))
+    require_fit(whole, dtypes.I64)
+    return as_number(convert(whole, dtypes.I64))
 
 
-def _builtin_round(x: Any, ndigits: Any = None) -> Tensor:
+def _builtin_round(x: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return _to_int(np.rint, x)
-    rounded: Tensor = round_(x, ndigits).detached()
-    return _weakened(rounded) if is_weak(x) else rounded
+    return rounded(x, read_int(ndigits)) if is_weak(x) else round_(x, ndigits).detached()
 
 
 FUNCTIONS[round] = _builtin_round
@@ -165,7 +161,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Tensor:
-    return _weakened(all_(isclose(a, b, rtol, atol, equal_nan)))
+    return as_number(all_(isclose(a, b, rtol, atol, equal_nan)))
 
 
 @implements(np.array_equal)
@@ -173,14 +169,14 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = as_array(a1), as_array(a2)
     if a.ndim != b.ndim or not all(map(guards.decide_equal, a.dims, b.dims)):
         return False
-    return _weakened(all_((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))
+    return as_number(all_((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))
 
 
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     target, source = as_target(dst), as_operand(src)
     check_cast(result_type(target, source) if is_weak(source) else source.dtype, target.dtype, casting)
-    contents = stretch(fit(source, target.dtype, target.ndim), target.dims)
+    contents = stretch(fit(convert(source, target.dtype), target.dtype, target.ndim), target.dims)
     target.update(contents if where is True else es.SelectV2(stretch(as_mask(where), target.dims), contents, target))
 
 

@@ -11,17 +11,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ge.errors import ArgumentError, BoundsError, DTypeError, ShapeError
+from ge.errors import ArgumentError, BoundsError, DTypeError, RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.graph.dims import Dim, Expr, Shape
-from ge.graph.dtypes import DType
+from ge.graph.dtypes import DType, short_name
 from ge.graph.index_maps import MAX_RANK, inverse
 from ge.graph.ir import Value
 from ge.ops import guards
 from ge.ops.handle import FUNCTIONS, Handle
 from ge.ops.operands import leaves
-from ge.ops.promotion import as_array, convert, stretch
+from ge.ops.promotion import as_array, convert, own_dtype, stretch
+from ge.ops.python_numbers import require_fit
 from ge.ops.scope import Scope, active
 from ge.ops.tensor import Size, Tensor, is_weak
 from ge.trace.numpy.basics import flat, moving, permuted, read_dim, read_indices, reshaped, with_rank
@@ -187,12 +188,25 @@ def _read(x: Tensor, key: Key) -> Tensor:
     return permuted(x, moving(x.ndim, range(start, start + rank), range(key.position, key.position + rank)))
 
 
-def fit(update: Any, dtype: DType, rank: int = MAX_RANK) -> Tensor:
+def _check_numbers(update: Any, dtype: DType, checks_scalars: bool) -> None:
+    """NumPy casts an array as it is, but refuses to store a number that an integer `dtype` cannot hold."""
+    low, high = dtypes.limits(dtype)
+    is_list = isinstance(update, list | tuple)
+    for leaf in leaves(update):
+        is_scalar = isinstance(leaf, np.generic) or (isinstance(leaf, Handle) and not leaf.is_array)
+        if not is_weak(leaf) and not (is_scalar and (checks_scalars or is_list) and dtype in dtypes.SIGNED):
+            continue
+        if isinstance(leaf, Handle | Expr):
+            if is_list or not is_weak(leaf) or own_dtype(leaf) in dtypes.FLOATS:  # `convert` checks a lone int
+                require_fit(as_array(leaf), dtype)
+        elif not low - 1 < (leaf.item() if isinstance(leaf, np.generic) else leaf) < high + 1:
+            raise RangeError(f"{leaf} does not fit {short_name(dtype)}", "Use a wider dtype.")
+
+
+def fit(update: Any, dtype: DType, rank: int = MAX_RANK, checks_scalars: bool = True) -> Tensor:
     """The right side of an assignment, cast, and without leading axes of size 1 beyond `rank`."""
-    if isinstance(update, list | tuple) and not any(isinstance(leaf, Handle) for leaf in leaves(update)):
-        for leaf in filter(is_weak, leaves(update) if dtype in dtypes.INTEGERS else ()):
-            if not dtypes.limits(dtype)[0] <= leaf <= dtypes.limits(dtype)[1]:
-                convert(leaf, dtype)  # which refuses an int that does not fit
+    if dtype in dtypes.INTEGERS:
+        _check_numbers(update, dtype, checks_scalars)
     tensor = convert(update, dtype)
     for size in tensor.dims[: max(tensor.ndim - rank, 0)]:
         guards.require_equal(size, 1, f"{tensor.value.type} cannot be assigned to a place of rank {rank}")
@@ -251,7 +265,7 @@ def _write(x: Tensor, key: Key, update: Any, combine: Callable[..., Tensor] | No
     part = _read_basic(x, key.basic)
     if not key.arrays:
         return _write_basic(x, key.basic, stretch(fit(update, x.dtype, part.ndim), part.dims))
-    update = fit(update, x.dtype)
+    update = fit(update, x.dtype, checks_scalars=key.is_view)
     contents = None if combine else _write_mask(part, key, update)
     if contents is None:
         contents = _scatter(part, key, update, combine or es.TensorScatterUpdate)

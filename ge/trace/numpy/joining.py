@@ -114,7 +114,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
         step, k = shifts[place % len(shifts)], read_axis(axes[place % len(axes)], x.ndim)
         size = x.dims[k]
         if isinstance(step, Handle) or not isinstance(size, int):
-            x = es.GatherV2(x, (positions(size) - convert(step, I64)) % size, k)
+            x = es.GatherV2(x, (positions(size) - convert(step, I64) % size) % size, k)
         elif size and (cut := -read_dim(step) % size):
             x = joined([sliced(x, k, cut), sliced(x, k, None, cut)], k)
     return x

@@ -1,14 +1,17 @@
-"""Linear systems, by elimination in a native loop. Like NumPy's, they work in float64 and round once."""
+"""Linear systems, by elimination in a native loop. Like NumPy's, they work in float64 and round once.
+
+Whether a nearly singular matrix counts as singular hangs on the order of roundings, so NumPy itself decides that.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ge.errors import DTypeError
+from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.graph.dims import Dim
 from ge.graph.dtypes import DType, short_name
@@ -17,6 +20,8 @@ from ge.ops.promotion import as_array, convert, stretch
 from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import filled, inexact, joined, positions, with_rank
 from ge.trace.numpy.dispatch import implements
+
+_DOUBT = 1e-9  # a pivot that has shrunk to this share of what it was made from may be nothing but rounding
 
 
 def _result_dtype(*operands: Any) -> DType:
@@ -47,7 +52,7 @@ def _eliminate(rows: Tensor, size: Dim) -> tuple[Any, Any]:
         best = np.argmax(np.where(at >= k, abs(m[..., k, None]), -1), -2, keepdims=True)
         chosen = np.take_along_axis(m, best, -2)
         pivot = chosen[..., k, None]
-        scaled = np.where(pivot == 0, 0, chosen / pivot)
+        scaled = chosen / pivot
         m = np.where(at == best, m[..., k, None, :], m)
         signed = np.where(best == k, pivot, -pivot)
         return [np.where(at == k, scaled, m - m[..., k, None] * scaled), np.where(at == k, signed, pivots)]
@@ -56,14 +61,26 @@ def _eliminate(rows: Tensor, size: Dim) -> tuple[Any, Any]:
     return reduced, pivots[..., 0]
 
 
+def _unless_doubtful(is_sure: Any, results: list[Tensor], by_numpy: Callable[[], Any]) -> list[Tensor]:
+    """`results` if all of `is_sure` holds, which it must not for a NaN or an infinity, and otherwise NumPy's."""
+    return control.If(is_sure.all(), [], then_branch=lambda: results, else_branch=by_numpy)
+
+
+def _are_sound(pivots: Any, x: Any) -> Any:
+    return abs(pivots) > _DOUBT * abs(x).max((-2, -1), initial=0)[..., None]
+
+
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Tensor:
     (x, size), given = _square(a, "np.linalg.solve"), convert(with_rank(b, 1, "np.linalg.solve"), dtypes.F64)
     sides = given[:, None] if given.ndim == 1 else given
     guards.require_equal(size, sides.dims[-2], f"{size} equations cannot have {sides.dims[-2]} right-hand sides")
     batch = (filled(x.dims[:-2], True, dtypes.BOOL) & filled(sides.dims[:-2], True, dtypes.BOOL)).dims
-    reduced, pivots = _eliminate(joined([stretch(m, (*batch, size, m.dims[-1])) for m in (x, sides)], -1), size)
-    result = np.where((pivots == 0).any(-1)[..., None, None], math.nan, reduced[..., x.shape[-1] :])
+    system = [stretch(m, (*batch, size, m.dims[-1])) for m in (x, sides)]
+    reduced, pivots = _eliminate(joined(system, -1), size)
+    solution = reduced[..., x.shape[-1] :]
+    is_sure = _are_sound(pivots, x).all() & np.isfinite(reduced).all()
+    (result,) = _unless_doubtful(is_sure, [solution], lambda: es.MatrixSolve(*system))
     return convert(result[..., 0] if given.ndim == 1 else result, _result_dtype(a, b))
 
 
@@ -75,13 +92,24 @@ def inv(a: Any) -> Tensor:
 
 @implements(np.linalg.det)
 def det(a: Any) -> Tensor:
-    return convert(_eliminate(*_square(a, "np.linalg.det"))[1].prod(-1) + 0, _result_dtype(a))  # never -0.0
+    x, size = _square(a, "np.linalg.det")
+    pivots = _eliminate(x, size)[1]
+    product = pivots.prod(-1)
+
+    def by_numpy() -> Tensor:
+        sign, logarithm = es.LogMatrixDeterminant(x)
+        return sign * es.Exp(logarithm)
+
+    is_sure = _are_sound(pivots, x).all(-1) & np.isfinite(product) & (product != 0)
+    return convert(_unless_doubtful(is_sure, [product], by_numpy)[0], _result_dtype(a))
 
 
 @implements(np.linalg.slogdet, returns="alias")
 def slogdet(a: Any) -> Any:
-    pivots = _eliminate(*_square(a, "np.linalg.slogdet"))[1]
-    parts = np.sign(pivots).prod(-1) + 0, np.log(abs(pivots)).sum(-1)
+    x, size = _square(a, "np.linalg.slogdet")
+    pivots = _eliminate(x, size)[1]
+    parts = [np.sign(pivots).prod(-1), np.log(abs(pivots)).sum(-1)]
+    parts = _unless_doubtful(_are_sound(pivots, x), parts, lambda: es.LogMatrixDeterminant(x))
     pair: Any = type(np.linalg.slogdet([[1]]))  # NumPy does not export it
     return pair(*(convert(part, _result_dtype(a)) for part in parts))
 
@@ -89,11 +117,14 @@ def slogdet(a: Any) -> Any:
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, upper: bool = False) -> Tensor:
     x, size = _square(a, "np.linalg.cholesky")
+    x = x.mT if upper else x
 
     def step(m: Any, k: Any) -> list[Any]:
         at: Any = positions(size)
         column = m[..., k, None] / np.sqrt(m[..., k, k, None, None])
         return [np.where(at < k, m, np.where(at == k, column, m - column * column.mT))]
 
-    lower = np.tril(_for_each(size, step, x.mT if upper else x)[0])
+    lower: Any = np.tril(_for_each(size, step, x)[0])
+    is_sure = lower.diagonal(0, -2, -1) ** 2 > _DOUBT * abs(x.diagonal(0, -2, -1))
+    (lower,) = _unless_doubtful(is_sure, [lower], lambda: es.Cholesky(x))
     return convert(lower.mT if upper else lower, _result_dtype(a))

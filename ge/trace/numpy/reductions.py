@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError
+from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
-from ge.graph import dtypes
+from ge.graph import dims, dtypes
 from ge.graph.dims import Shape
 from ge.graph.dtypes import DType, as_dtype
 from ge.ops import guards
+from ge.ops.assertions import require
 from ge.ops.promotion import as_array, as_mask, convert, stretch
+from ge.ops.scope import active
 from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import along, filled, joined, read_axes, read_axis, reshaped, sliced, with_rank
 from ge.trace.numpy.dispatch import if_present, implements
@@ -78,7 +80,11 @@ def _extreme(is_max: bool, a: Any, axis: Any, keepdims: Any, initial: Any, where
     if initial is None:
         if where is not True:
             raise ArgumentError(f"a {name} with where= has no value where nothing is chosen", "Pass initial=.")
-        _require_elements(x, axes, name, "Pass initial=.")
+        if active().nesting:  # a guard would also refuse the calls in which this branch does not run
+            count = dims.product(x.dims[k] for k in axes)
+            require(as_array(count) > 0, ShapeError, f"an empty axis has no {name}. Pass initial=.")
+        else:
+            _require_elements(x, axes, name, "Pass initial=.")
         return fold(op, x, axes, keepdims)
     start = fit(initial, x.dtype, 0)
     return (es.Maximum if is_max else es.Minimum)(fold(op, masked(x, where, start), axes, keepdims), start)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, ShapeError
+from ge.errors import ArgumentError, RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.ops import control, guards
+from ge.ops.assertions import require
 from ge.ops.promotion import as_array, as_target, convert
 from ge.ops.tensor import Tensor
 from ge.trace.numpy.basics import (
@@ -116,7 +117,12 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
     table, wanted = unify(as_array(a), as_array(v))
     if table.ndim != 1 or side not in ("left", "right"):
         raise ArgumentError("np.searchsorted takes a vector, and side 'left' or 'right'", "Call it as in NumPy.")
-    table, size = table if sorter is None else take(table, sorter), table.dims[0]
+    size = table.dims[0]
+    if sorter is not None:
+        order = read_indices(sorter)
+        guards.require_shape(order.dims, table.dims, f"the sorter {order.value.type} does not fit {table.value.type}")
+        require((order >= 0) & (order < size), RangeError, "an index in the sorter of np.searchsorted is out of range")
+        table = take(table, order, mode="clip")
 
     def halve(found: Any, remaining: Any) -> list[Any]:
         """The answer lies between `found` and `found + remaining`."""
@@ -155,5 +161,5 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
     sizes, at = read_dims(shape), convert(read_indices(indices), dtypes.I64)
-    at = es.GatherV2(positions(dims.product(sizes)), at, 0)  # which checks the range
+    require((at >= 0) & (at < dims.product(sizes)), RangeError, f"an index is out of range for the shape {list(sizes)}")
     return tuple(at // dims.product(sizes[k + 1 :]) % size for k, size in enumerate(sizes))

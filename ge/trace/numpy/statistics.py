@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, ShapeError
+from ge.errors import ArgumentError, DivisionByZeroError, FailedAssertionError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
 from ge.graph.index_maps import inverse
 from ge.ops import guards
+from ge.ops.assertions import require
 from ge.ops.promotion import as_array, as_mask, convert, stretch
 from ge.ops.tensor import Tensor
 from ge.trace.numpy import reductions
@@ -42,7 +43,7 @@ def mean_(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, wh
     if where is True:
         return fold(es.ReduceMean, x, axes, keepdims)
     with x.home().one_layer("Mean"):
-        total = sum_(widen(x), axes, keepdims=keepdims, where=where)
+        total = sum_(x, axes, dtypes.F64, keepdims, where=where)  # a variance would square a float32 sum's error
         return convert(total / convert(_count(x, axes, keepdims, where), total.dtype), x.dtype)
 
 
@@ -104,6 +105,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         with x.home().one_layer("Average"):
             scale = sum_(w, axes, keepdims=keepdims)
             result = sum_(x * w, axes, keepdims=keepdims) / scale
+        require(scale != 0, DivisionByZeroError, "the weights of np.average sum to zero")
     return (result, stretch(scale, result.dims)) if returned else result
 
 
@@ -228,10 +230,8 @@ def _nan_position(is_max: bool, a: Any, axis: Any = None, keepdims: Any = False)
     if not _may_hold_nan(x):
         return position(x, axis, keepdims)
     present = _present(x, True)
-    found = position(masked(x, present, -math.inf if is_max else math.inf), axis, keepdims)
-    # A row of NaNs alone is an error in NumPy. Here it looks up an index that is out of range.
-    lacking = convert(~reductions.any_(present, axis, keepdims), dtypes.I64)
-    return found + es.GatherV2(np.zeros(1, np.int64), lacking, 0)
+    require(reductions.any_(present, axis), FailedAssertionError, "a slice of NaNs alone has no extreme")
+    return position(masked(x, present, -math.inf if is_max else math.inf), axis, keepdims)
 
 
 nanmax = implements(np.nanmax)(partial(_nan_extreme, True))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, ShapeError
+from ge.errors import ArgumentError, DivisionByZeroError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims
 from ge.graph.dims import Dim
@@ -226,7 +226,8 @@ def _cut(x: Tensor, indices_or_sections: Any, axis: Any, evenly: bool) -> list[T
     else:
         size, count = x.dims[k], read_int(indices_or_sections)
         if count <= 0:
-            raise ArgumentError(f"an array cannot be split into {count} parts", "Ask for one or more.")
+            error = DivisionByZeroError if evenly and not count else ArgumentError  # as in NumPy
+            raise error(f"an array cannot be split into {count} parts", "Ask for one or more.")
         if evenly:
             guards.require_equal(size % count, 0, f"{size} does not split into {count} equal parts", "Use array_split.")
         extra = 0 if evenly else size % count

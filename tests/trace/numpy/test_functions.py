@@ -65,11 +65,6 @@ def test_linear_systems_and_counting(source, runner):
     check_source(source, runner, zero_signs=False)
 
 
-def test_a_singular_system_gives_nan():
-    (result,) = interpreted(lambda a: [np.linalg.inv(a)], np.array([[[1.0, 2], [2, 4]], [[0, 2], [4, 0]]]))
-    np.testing.assert_array_equal(result, [np.full((2, 2), np.nan), [[0, 0.25], [0.5, 0]]])
-
-
 @table_of_runners("""
     np.where(m, x, 0), np.where(k, 1, 2.5), np.where(m, k, v), np.where(True, x, y), np.where(m, h, -np.inf)
     np.select([x > 1, x < 0], [y, 2], -1), np.select([m], [k])

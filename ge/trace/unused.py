@@ -1,0 +1,75 @@
+"""NumPy raises for a bad index even if the result is never used, so an op that can fail must outlive its uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ge.graph.ir import Graph, Node, Value, map_operands
+from ge.ops.assertions import Assert
+from ge.ops.registry import op_of
+from ge.ops.scope import Mode, Scope, Site, active
+from ge.ops.tensor import Tensor
+from ge.ops.variables import is_stateful
+from ge.passes.engine import pinned_nodes
+from ge.trace.numpy.basics import filled, flat
+
+_FAILING = ("check", "verify", "custom_call")
+
+
+def _can_fail(scope: Scope, node: Node) -> bool:
+    if node.type == "Data" or all(value.known is not None for value in node.outputs):
+        return False
+    if inner := [item for graph in node.subgraphs() for item in graph.nodes]:
+        return any(_can_fail(scope, item) for item in inner)
+    with Scope(Mode.EXPAND) as scratch:
+        scratch.hints, scratch.nesting = scope.root.hints, scope.nesting
+        op = op_of(node)
+        op.function(*op._tensors(scratch, node.operands), **node.attrs)
+    return any(step.type in _FAILING and step.outputs[0].known is None for step in scratch.nodes)
+
+
+def _sure_inputs(node: Node) -> Iterable[Value]:
+    """Those that the compiler cannot find to be needless."""
+    if node.type != "SelectV2":
+        return [value for value in node.inputs if value.type.size != 0]
+    condition, a, b = node.inputs
+    return () if condition.known is not None else (a,) if a is b else node.inputs
+
+
+def _keep(scope: Scope, node: Node) -> Iterable[Value]:
+    """Tie an assertion that always holds to one element of the result. Returns the inputs that are then needed."""
+    op, outputs, inputs = op_of(node), node.outputs, node.inputs
+    if any(spec.kind == "Index" for spec in op.inputs) and not any(node.subgraphs()):  # only its indices matter
+
+        def blank(value: Value) -> Value:
+            return filled(value.type.shape, 0, value.type.dtype).value
+
+        pairs = zip(op.inputs, node.operands, strict=True)
+        operands = tuple(map_operands(blank, [x])[0] if spec.kind == "Tensor" else x for spec, x in pairs)
+        outputs = op.bind(scope, operands, node.attrs)
+        inputs = outputs[0].node.inputs
+    for value in outputs:
+        first: Any = flat(Tensor(scope, value))[:1]
+        Assert((first == first) | (first != first))
+    return inputs
+
+
+def keep_failures(outputs: Iterable[Value]) -> None:
+    """Make each op of the active scope run that can fail, although `outputs` do not need it."""
+    scope = active()
+    needed = {value.node for value in outputs} | pinned_nodes(Graph("", (), tuple(scope.nodes), ()))
+    outer_site = scope.site
+    for node in scope.nodes[::-1]:
+        if node in needed or is_stateful(node):
+            needed.update(value.node for value in _sure_inputs(node))
+        elif _can_fail(scope, node):
+            scope.site = Site(node.name, node.source)
+            needed.update(value.node for value in _keep(scope, node))
+            scope.site = outer_site
+
+
+def finished(outputs: list[Tensor]) -> list[Tensor]:
+    """The `outputs` of the active subgraph, whose unused ops still fail."""
+    keep_failures([x.value_in(active()) for x in outputs])
+    return outputs
