@@ -89,7 +89,7 @@ class _Proof:
             elif node.type == "read_size":
                 yield node.inputs[0], None, node, node
             elif asserts(node):
-                yield _condition(node), None, node, node
+                yield _condition(node), Bound.ABOVE if _guards_assertion(node) else None, node, node
         yield from ((y, _IN_TURN, y.node, None) for y in self._graph.outputs)
 
     def find_gap(self) -> Dependence | None:
@@ -157,7 +157,13 @@ class _Proof:
             return [(x, next(guesses, bound))]
         if node.type in ("lt", "le") and (bound is Bound.BELOW or x.type.dtype not in dtypes.FLOATS):  # NaN gives false
             return [(x, bound.opposite), (others[0], bound)]
-        if node.type == "invert":
+        is_not = (
+            node.type == "eq"
+            and is_logical
+            and others[0].node.type == "Const"
+            and not others[0].node.attrs["value"].any()
+        )
+        if is_not or node.type == "invert":
             return [(x, bound.opposite)]
         is_widening = node.type == "cast" and np.can_cast(x.type.dtype, value.type.dtype)
         if is_widening or node.type in ("min", "max", "reshape") or (is_logical and node.type in ("bit_and", "bit_or")):
@@ -264,6 +270,13 @@ _DECISIONS = {
 def _condition(node: Node) -> Value:
     """What decides which branch of a `case` runs, or how long a `loop` does."""
     return node.inputs[0] if node.type == "case" else node.attrs["cond"].outputs[0]
+
+
+def _guards_assertion(node: Node) -> bool:
+    """Whether it is an `If` that asserts only in its `else`, as TensorFlow's assertions are."""
+    index = _condition(node).node
+    is_if = node.type == "case" and index.type == "cast" and index.inputs[0].type.dtype == dtypes.BOOL
+    return is_if and not any(map(asserts, node.attrs["branches"][0].nodes))
 
 
 def _explained(node: Node, spreader: Node | None, gap: _UnprovedError) -> Dependence:

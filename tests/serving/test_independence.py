@@ -139,8 +139,10 @@ def test_the_reason(text, cause, is_seen):
     ],
 )
 def test_assertions(condition, is_of_each_row, batch):
-    graph = traced(function_of(f"(es.Assert({condition}), x + 1)[1]"), batch, np.float32)
-    assert (objection(graph) is None) == is_of_each_row
+    guarded = "es.If(np.all({}), [], then_branch=lambda: True, else_branch=lambda: es.Assert(False))"  # TensorFlow's
+    for assertion in "es.Assert({})", guarded:
+        graph = traced(function_of(f"({assertion.format(condition)}, x + 1)[1]"), batch, np.float32)
+        assert (objection(graph) is None) == is_of_each_row
 
 
 _STEPS = [
