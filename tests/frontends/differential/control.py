@@ -19,9 +19,12 @@ def if_(d):
 
     branches = {
         name: subgraph(f"() => (float[] {name}) {{ {name} = {text} }}")
-        for name, text in (("then_branch", "Neg(x0)"), ("else_branch", d.pick("Abs(x0)", "Concat<axis = 0>(x0, x0)")))
+        for name, text in (
+            ("then_branch", "Neg(x0)"),
+            ("else_branch", d.pick("Abs(x0)", "Constant<value = float[2] {1, 2}>()")),
+        )
     }
-    return Case([d.special(d.shape(1), f32), d.small(d.pick([], [1]), bool)], branches, exact=True, around=reading)
+    return Case([d.special(d.shape(2), f32), d.small(d.pick([], [1]), bool)], branches, exact=True, around=reading)
 
 
 @cases("Loop")
@@ -130,5 +133,7 @@ def optional(d):
         graph.node.append(helper.make_node(reader, ["optional"], ["y0"]))
 
     invalid = x is None and d.op == "OptionalGetElement"
-    oracle = (lambda x: [False]) if x is None and d.opset >= 28 else None  # the reference's optionals are never empty
+    oracle = (
+        (lambda x: [False]) if x is None and d.opset >= 28 and not invalid else None
+    )  # the reference's optionals are never empty
     return Case([x], d.attrs(type=[kind]), exact=True, invalid=invalid, around=wrapped, oracle=oracle)

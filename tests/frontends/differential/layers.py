@@ -39,7 +39,7 @@ def convolution(d):
         attrs |= d.attrs(output_padding=[[d.int(0, stride - 1) for stride in strides]])
         if d.chance(0.3):
             attrs["output_shape"] = [n * s + d.int(-2, 0) for n, s in zip(x.shape[2:], strides, strict=True)]
-    return Case([x if d.op == "ConvTranspose" else d.spoiled(x), w, d.maybe(d.small([channels], x.dtype))], attrs)
+    return Case([d.spoiled(x), w, d.maybe(d.small([channels], x.dtype))], attrs)
 
 
 @cases("DeformConv")

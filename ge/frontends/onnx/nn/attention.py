@@ -14,7 +14,7 @@ from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims, dtypes
 from ge.ops import checks, guards
-from ge.ops.tensor import Tensor
+from ge.ops.tensor import Tensor, as_dim
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -92,7 +92,7 @@ def rotated(x: Tensor, cos: Any, sin: Any, interleaved: bool) -> Tensor:
     width = 2 * cos.shape[-1]
     cos, sin = (np.repeat(t, 2, -1) if interleaved else np.concatenate([t, t], -1) for t in (cos, sin))
     mode = "interleave" if interleaved else "half"
-    if width == x.shape[-1]:
+    if as_dim(width) == x.dims[-1]:
         return es.RotaryMul(x, cos[:, None], sin[:, None], rotary_mode=mode)
     turned = es.RotaryMul(x[..., :width], cos[:, None], sin[:, None], rotary_mode=mode)
     return es.ConcatD([turned, x[..., width:]], concat_dim=-1)
