@@ -1749,7 +1749,7 @@ def ReduceSumD(x: TensorLike, *, axes: Sequence[int], keep_dims: bool = False) -
 
 
 def Relu(x: TensorLike) -> Result:
-    """max(x, 0)."""
+    """max(x, 0). -0.0 stays -0.0."""
     return OPS["Relu"](x)
 
 
@@ -1927,7 +1927,8 @@ def ScaledDotProductAttention(
     A `softcap` turns a score s into softcap * tanh(s / softcap), before `bias`. `bias` and `mask` broadcast to the
     scores. Query i sees key j if `mask` is true there, j < key_lengths, and j - (query_start + i) lies from
     -left_window to right_window: so right_window=0 is causal. `key_lengths` and `query_start` are one number, or one
-    for each sample. If the operands allow a query to see no key, every row whose weights are NaN gives zeros.
+    for each sample. A query that sees no key gives zeros. So does one whose `bias` is -inf for all the keys that it
+    sees, unless it meets a NaN or an infinity there.
     """
     return OPS["ScaledDotProductAttention"](
         query,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ge.graph.dtypes import FLOATS, NUMBERS
+from ge.graph.dtypes import F16, FLOATS, NUMBERS
 from ge.ops import checks, guards, views
 from ge.ops import primitives as p
 from ge.ops.mathematics import scaled
@@ -28,14 +28,14 @@ def Sigmoid(x: Tensor) -> Tensor:
 
 @op(NUMBERS)
 def Relu(x: Tensor) -> Tensor:
-    """max(x, 0)."""
-    return p.max(x, 0)
+    """max(x, 0). -0.0 stays -0.0."""
+    return p.max(x, 0) if x.dtype == F16 else p.max(0, x)  # the second of two zeros wins, except in float16
 
 
 @op(NUMBERS)
 def Relu6(x: Tensor) -> Tensor:
     """`x` held between 0 and 6."""
-    return p.min(p.max(x, 0), 6)
+    return p.min(Relu(x), 6)
 
 
 @op(FLOATS)

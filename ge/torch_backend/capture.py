@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from ge.errors import ArgumentError, GEError
 from ge.frontends.torch.decomposition import keeping_ops_whole
+from ge.frontends.torch.eager import EagerLayouts
 from ge.ops.scope import suspended
 from ge.options import Options
 from ge.torch_backend.partition import partitioned
@@ -35,7 +36,7 @@ def backend(
     if _records_gradients(module):
         _warn_of_gradients()
         return module.forward
-    with keeping_ops_whole(), suspended():
+    with keeping_ops_whole(), EagerLayouts(), suspended():
         return aot_autograd(fw_compiler=_unchanged, inference_compiler=partial(_compile, parsed))(
             module, example_inputs
         )

@@ -17,10 +17,11 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
+from ge.frontends.torch.conditions import READS_NUMBER, is_assertion
 from ge.frontends.torch.sizes import lone_symbol, symbols_in
 from ge.frontends.torch.support import describe, objections
 from ge.frontends.torch.tensors import is_dense
-from ge.frontends.torch.translation import READS_NUMBER, is_assertion, is_number
+from ge.frontends.torch.translation import is_number
 from ge.options import Options
 from ge.torch_backend.segment import Segment
 

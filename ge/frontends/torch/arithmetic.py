@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import cast, widened
+from ge.frontends.torch.basics import cast, require_divisor, widened
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
 from ge.graph.dims import Expr
@@ -21,14 +21,18 @@ def _is_exact(x: Any, dtype: DType) -> bool:
     if isinstance(x, Tensor | Expr):
         return isinstance(x, Tensor) and (x.ndim > 0 or x.dtype == dtype)
     with np.errstate(all="ignore"):
-        return x is None or float(np.asarray(x).astype(dtype)) == x
+        return float(np.asarray(x).astype(dtype)) == x
 
 
-def promoted(dtype: DType, *operands: Any) -> list[Any]:
-    """The operands in `dtype`, or in float32 if a half float would round a scalar, which PyTorch does not."""
-    if dtype in dtypes.HALVES and not all(_is_exact(x, dtype) for x in operands):
-        dtype = dtypes.F32
-    return [None if x is None else cast(x, dtype) for x in operands]
+def promoted(dtype: DType, *operands: Any) -> list[Tensor]:
+    return [cast(x, dtype) for x in operands]
+
+
+def _factors(dtype: DType, a: Any, b: Any) -> list[Tensor]:
+    """The operands of a product or a quotient, the only ops in which a half float does not round a scalar `b`."""
+    if dtype in dtypes.HALVES and not _is_exact(b, dtype):
+        return promoted(dtypes.F32, cast(a, dtype), b)
+    return promoted(dtype, a, b)
 
 
 def is_one(x: Any) -> bool:
@@ -68,9 +72,8 @@ def _comparison(name: str, op: Callable[..., Tensor]) -> None:
 
 for _name in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Atan2 Hypot Abs Neg Reciprocal".split():  # noqa: SIM905
     _elementwise(f"{_name.lower()} prims.{_name.lower()}", getattr(es, _name))
-for _name in ("Erf", "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Rsqrt"):
+for _name in ("Erf", "Erfc", "Exp", "Expm1", "Log", "Log2", "Log10", "Log1p", "Sqrt", "Rsqrt"):
     _elementwise(f"{_name.lower()} prims.{_name.lower()}", getattr(es, _name))
-_elementwise("mul prims.mul", es.Mul, es.LogicalAnd)
 _elementwise("prims.add", es.Add, es.LogicalOr)
 _elementwise("prims.sub", es.Sub)
 _elementwise("prims.div", es.Div)
@@ -78,9 +81,6 @@ _elementwise("maximum prims.maximum", es.Maximum, es.LogicalOr)
 _elementwise("minimum prims.minimum", es.Minimum, es.LogicalAnd)
 _elementwise("fmax", lambda a, b: es.SelectV2(es.NotEqual(a, a), b, es.SelectV2(es.Less(a, b), b, a)), es.LogicalOr)
 _elementwise("fmin", lambda a, b: es.SelectV2(es.NotEqual(a, a), b, es.SelectV2(es.Less(b, a), b, a)), es.LogicalAnd)
-_elementwise("fmod prims.fmod", es.Mod)
-_elementwise("remainder prims.remainder", es.FloorMod)
-_elementwise("floor_divide", es.FloorDiv)
 _elementwise("copysign", es.CopySign)
 _elementwise("bitwise_and prims.bitwise_and", es.BitwiseAnd, es.LogicalAnd)
 _elementwise("bitwise_or prims.bitwise_or", es.BitwiseOr, es.LogicalOr)
@@ -98,10 +98,8 @@ _elementwise("sigmoid", es.Sigmoid)
 _elementwise("silu", es.Swish)
 _elementwise("mish", es.Mish)
 _elementwise("hardswish", es.HardSwish)
-_elementwise("hardsigmoid", es.HardSigmoid)
+_in_float32("hardsigmoid", lambda x: es.Div(es.Relu6(es.Add(x, 3)), 6))
 _elementwise("_prelu_kernel", lambda x, weight: es.SelectV2(es.Greater(x, 0), x, es.Mul(x, weight)))
-_in_float32("log2 prims.log2", lambda x: es.Div(es.Log(x), math.log(2)))
-_in_float32("log10 prims.log10", lambda x: es.Div(es.Log(x), math.log(10)))
 _in_float32("exp2 prims.exp2", lambda x: es.Pow(2.0, x))
 _rounding("floor", es.Floor)
 _rounding("ceil", es.Ceil)
@@ -122,7 +120,7 @@ def _scaled_sum(call: Call, op: Callable[..., Tensor], a: Any, b: Any, alpha: An
         return es.LogicalOr(cast(a, dtypes.BOOL), es.LogicalAnd(*promoted(dtypes.BOOL, b, alpha)))
     if is_one(alpha):
         return op(*promoted(call.dtype, a, b))
-    a, b, alpha = promoted(dtypes.widened(call.dtype), a, b, alpha)
+    a, b, alpha = map(widened, promoted(call.dtype, a, b, alpha))
     return op(a, es.Mul(b, alpha))
 
 
@@ -141,17 +139,54 @@ def rsub(call: Call, a: Any, b: Any, scale: Any = None, *, alpha: Any = 1) -> Te
     return sub(call, b, a, scale, alpha=alpha)
 
 
+@translates("mul prims.mul")
+def mul(call: Call, a: Any, b: Any) -> Tensor:
+    return (es.LogicalAnd if call.dtype == dtypes.BOOL else es.Mul)(*_factors(call.dtype, a, b))
+
+
+def _divided(call: Call, op: Callable[..., Tensor], a: Tensor, b: Tensor) -> Tensor:
+    if b.dtype not in dtypes.FLOATS and 0 not in call.shape:
+        require_divisor(b)
+    return op(a, b)
+
+
 @translates("div")
 def div(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> Tensor:
+    quotient = _divided(call, es.FloorDiv if rounding_mode == "floor" else es.Div, *_factors(call.dtype, a, b))
+    return es.Trunc(quotient) if rounding_mode == "trunc" and call.dtype in dtypes.FLOATS else quotient
+
+
+@translates("floor_divide")
+def floor_divide(call: Call, a: Any, b: Any) -> Tensor:
+    return div(call, a, b, rounding_mode="floor")
+
+
+@translates("fmod prims.fmod")
+def fmod(call: Call, a: Any, b: Any) -> Tensor:
+    return _divided(call, es.Mod, *promoted(call.dtype, a, b))
+
+
+@translates("remainder prims.remainder")
+def remainder(call: Call, a: Any, b: Any) -> Tensor:
     a, b = promoted(call.dtype, a, b)
-    if rounding_mode == "floor":
-        return es.FloorDiv(a, b)
-    return es.Trunc(es.Div(a, b)) if rounding_mode and a.dtype in dtypes.FLOATS else es.Div(a, b)
+    rest = _divided(call, es.FloorMod, a, b)
+    return es.SelectV2(es.Equal(rest, 0), es.CopySign(rest, a), rest) if call.dtype in dtypes.FLOATS else rest
+
+
+@translates("ldexp.Tensor")
+def ldexp(call: Call, x: Tensor, exponent: Tensor) -> Any:
+    """By whole steps that cannot overflow where the result does not."""
+    if exponent.dtype in dtypes.FLOATS or x.dtype not in dtypes.FLOATS:
+        return NotImplemented
+    exponent = es.ClipByValue(cast(exponent, dtypes.F64), -2200, 2200)
+    third = es.Trunc(es.Div(exponent, 3))
+    steps = (third, third, es.Sub(exponent, es.Mul(third, 2)))
+    return reduce(es.Mul, (es.Pow(2.0, step) for step in steps), cast(x, dtypes.F64))
 
 
 @translates("pow prims.pow")
 def power(call: Call, base: Any, exponent: Any) -> Tensor:
-    if isinstance(exponent, float) and abs(exponent) == 0.5:
+    if isinstance(exponent, float) and abs(exponent) == 0.5 and call.dtype != dtypes.F16:
         return (es.Sqrt if exponent > 0 else es.Rsqrt)(cast(base, call.dtype))
     may_be_negative = call.dtype in dtypes.SIGNED and not isinstance(exponent, int)
     base, exponent = promoted(dtypes.U8 if call.dtype == dtypes.BOOL else call.dtype, base, exponent)
@@ -185,11 +220,13 @@ def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
 
 @translates("clamp clamp_min")
 def clamp(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
+    """Of two zeros, `x` keeps its own."""
     x = cast(x, call.dtype)
-    low, high = (None if limit is None else cast(limit, call.dtype) for limit in (low, high))
-    if low is None or high is None:
-        return es.Maximum(x, low) if high is None else es.Minimum(x, high)
-    return es.ClipByValue(x, low, high)
+    if isinstance(low, int | float) and low == 0 and x.dtype in dtypes.FLOATS:
+        x, low = es.Relu(x), None
+    if high is None:
+        return x if low is None else es.Maximum(cast(low, x.dtype), x)
+    return es.Minimum(cast(high, x.dtype), x) if low is None else es.ClipByValue(*promoted(x.dtype, x, low, high))
 
 
 @translates("clamp_max")
@@ -213,6 +250,12 @@ def leaky_relu(call: Call, x: Tensor, slope: Any) -> Tensor:
     if isinstance(slope, int | float):
         return es.LeakyRelu(x, negative_slope=slope)
     return es.SelectV2(es.Greater(x, 0), widened(x), es.Mul(*promoted(dtypes.widened(x.dtype), x, slope)))
+
+
+@translates("softshrink")
+def softshrink(call: Call, x: Tensor, width: Any) -> Tensor:
+    x, width = promoted(x.dtype, x, width)
+    return es.SelectV2(es.LessEqual(es.Abs(x), width), 0, es.Sub(x, es.CopySign(width, x)))
 
 
 @translates("elu")

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ge.errors import BoundsError, DivisionByZeroError
 from ge.es_api import es_all as es
 from ge.frontends import casts
 from ge.graph import dtypes
 from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType
+from ge.ops.assertions import require
 from ge.ops.operands import as_tensor
 from ge.ops.tensor import Tensor
 
@@ -21,13 +23,39 @@ def cast(x: Any, dtype: DType) -> Tensor:
     if isinstance(x, Expr):
         x = as_tensor(x, dtypes.I64)
     if isinstance(x, Tensor):
-        return casts.cast(x, dtype)
+        # PyTorch converts a half float to an integer by way of float32, where -1.0 wraps to a byte of 255.
+        return casts.cast(casts.cast(x, dtypes.widened(x.dtype)) if dtype in dtypes.INTEGERS else x, dtype)
     with np.errstate(all="ignore"):
         return as_tensor(np.asarray(x).astype(dtype))
 
 
 def widened(x: Tensor) -> Tensor:
     return cast(x, dtypes.widened(x.dtype))
+
+
+def alike(x: Tensor, *parameters: Tensor | None) -> list[Any]:
+    """A half float may come with float32 parameters, and is then computed in float32."""
+    is_mixed = any(item is not None and item.dtype != x.dtype for item in parameters)
+    return [None if item is None else widened(item) if is_mixed else item for item in (x, *parameters)]
+
+
+def as_number(x: Any) -> Tensor:
+    """A Python number or a size as a tensor of the dtype that holds any of its kind. A tensor stays as it is."""
+    if isinstance(x, Tensor):
+        return x
+    return cast(x, dtypes.BOOL if isinstance(x, bool) else dtypes.F64 if isinstance(x, float) else dtypes.I64)
+
+
+def require_divisor(divisor: Tensor) -> None:
+    known = divisor.value.known
+    if known is None or known.dtype == object or not known.all():
+        require(es.NotEqual(divisor, 0), DivisionByZeroError, "ZeroDivisionError: a divisor is zero")
+
+
+def require_indices(indices: Tensor, count: Dim, name: str) -> None:
+    """For indices that no gather checks, or that one would let count from the end."""
+    is_inside = es.LogicalAnd(es.GreaterEqual(indices, 0), es.Less(cast(indices, dtypes.I64), count))
+    require(is_inside, BoundsError, f"{name} is out of range: it must be at least 0 and less than {count}")
 
 
 def filled(shape: Sequence[Dim], value: Any, dtype: DType) -> Tensor:

@@ -6,9 +6,9 @@ from typing import Any
 
 from ge.es_api import es_all as es
 from ge.frontends.torch.arithmetic import is_one
-from ge.frontends.torch.basics import broadcast, cast, filled, positions, widened
+from ge.frontends.torch.basics import broadcast, cast, filled, positions, require_indices, widened
 from ge.frontends.torch.registry import Call, translates
-from ge.graph import dtypes
+from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.tensor import Tensor
 
@@ -48,6 +48,24 @@ def iota(call: Call, count: Dim, *, start: Any, step: Any) -> Tensor:
         return positions(count)
     dtype = dtypes.F64 if call.dtype in dtypes.FLOATS else dtypes.I64
     return es.Add(es.Mul(cast(positions(count), dtype), cast(step, dtype)), cast(start, dtype))
+
+
+@translates("linspace")
+def linspace(call: Call, start: Any, end: Any, count: Dim) -> Tensor:
+    """Each half is counted from its own end. The ends of integers are truncated first, and the steps are not."""
+    is_float = call.dtype in dtypes.FLOATS
+    dtype = dtypes.widened(call.dtype) if is_float else dtypes.F64
+    start, end = (cast(cast(x, call.dtype), dtype) for x in (start, end))
+    step = cast(es.Div(es.Sub(end, start), cast(dims.maximum(count - 1, 1), dtype)), dtypes.F64)
+    is_early = es.Less(positions(count), dims.maximum(count // 2, 1))
+    steps = cast(es.SelectV2(is_early, positions(count), es.Sub(positions(count), count - 1)), dtypes.F64)
+    return es.Add(cast(es.SelectV2(is_early, start, end), dtypes.F64), es.Mul(steps, step))
+
+
+@translates("one_hot")
+def one_hot(call: Call, x: Tensor, _: Any) -> Tensor:
+    require_indices(x, call.shape[-1], "a class of one_hot")
+    return es.Equal(es.ExpandDims(x, -1), positions(call.shape[-1]))
 
 
 @translates("tril")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -18,13 +19,38 @@ from ge.errors import UnsupportedError
 
 aten = torch.ops.aten
 
-# PyTorch takes these apart before a backend sees them, unless it is asked not to.
-WHOLE = (aten.linear.default, aten.matmul.default, aten.rms_norm.default, aten.scaled_dot_product_attention.default)
+_RESIZING_NAMES = """upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
+    upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d"""
+_RESIZINGS = [getattr(aten, name) for name in _RESIZING_NAMES.split()]
+# PyTorch takes these apart before a backend sees them, unless it is asked not to. Passes match the first row by name,
+# and the parts of the others do not quite do what eager mode does.
+WHOLE = (
+    *(aten.linear.default, aten.matmul.default, aten.rms_norm.default, aten.scaled_dot_product_attention.default),
+    *(aten.one_hot.default, aten.max_pool1d.default, *(op.vec for op in _RESIZINGS)),
+)
+# These have kernels of their own, for which the tracer puts formulas that differ from them.
+_REPLACED = (aten.softshrink, aten.multi_margin_loss, aten.multilabel_margin_loss_forward, *_RESIZINGS)
 
 
-def keeping_ops_whole() -> AbstractContextManager[None]:
+@contextmanager
+def without_tracers_formulas() -> Iterator[None]:
+    with ExitStack() as stack:
+        for op in (packet.default for packet in _REPLACED):
+            stack.callback(op._dispatch_cache.clear)
+            stack.callback(op.py_kernels.update, op.py_kernels.copy())
+            for key in (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd):
+                op.py_kernels.pop(key, None)
+            op._dispatch_cache.clear()
+        yield
+
+
+@contextmanager
+def keeping_ops_whole() -> Iterator[None]:
     """The means by which `torch.export` does so. It leaves these ops without gradients while it lasts."""
-    return _override_composite_implicit_decomp(dict.fromkeys(WHOLE, _special_op_to_preserve_cia))
+    preserved = dict.fromkeys(WHOLE, _special_op_to_preserve_cia)
+    with without_tracers_formulas(), _override_composite_implicit_decomp(preserved):
+        yield
 
 
 def is_in_place(op: Any) -> bool:

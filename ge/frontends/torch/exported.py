@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
+from torch.utils import _pytree as pytree
 
 from ge.errors import ArgumentError, GEError, RangeError, UnsupportedError
 from ge.frontends.importing import BaseImporter, ModelScope
 from ge.frontends.inputs import Input, settled_types
-from ge.frontends.torch import basics
-from ge.frontends.torch.decomposition import WHOLE
+from ge.frontends.torch.basics import as_number
+from ge.frontends.torch.conditions import require_guard, require_within
+from ge.frontends.torch.decomposition import WHOLE, without_tracers_formulas
+from ge.frontends.torch.eager import EagerLayouts
 from ge.frontends.torch.sizes import lone_symbol, number_dtype, symbols_in
-from ge.frontends.torch.support import describe, objections
+from ge.frontends.torch.support import check_runs_in_eager_mode, describe, objections
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of
 from ge.frontends.torch.translation import Frame, is_number, source_of
-from ge.graph import dtypes
 from ge.ops import guards
 from ge.ops.scope import Scope, active, suspended
 from ge.ops.tensor import Tensor
@@ -31,7 +35,10 @@ _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputK
 def _functional(program: ExportedProgram) -> ExportedProgram:
     """Without in-place ops, and in the ops that `torch.compile` would give a backend."""
     table = torch.export.default_decompositions()
-    return program.run_decompositions({op: table[op] for op in table if op._can_decompose() and op not in WHOLE})
+    shows_layouts = any("as_strided" in str(node.target) for node in program.graph.nodes)
+    with without_tracers_formulas(), EagerLayouts() if shows_layouts else nullcontext():
+        table = {op: table[op] for op in table if op._can_decompose() and op not in WHOLE}
+        return program.run_decompositions(table)
 
 
 def _declared(node: Node) -> Input:
@@ -55,7 +62,9 @@ class Importer(BaseImporter):
                 'Pass torch.export.export(module, example_inputs), or use torch.compile(module, backend="ge").',
             )
         super().__init__()
+        self._guards = program._guards_code  # decomposing a program that was loaded loses them
         self._program = program = _functional(program)
+        check_runs_in_eager_mode(node for node in program.graph.nodes if node.op == "call_function")
         signature, nodes = program.graph_signature, {node.name: node for node in program.graph.nodes}
         changed = {spec.target: nodes[spec.arg.name] for spec in signature.output_specs if spec.kind in _MUTATIONS}
         stored = {**program.state_dict, **program.constants}
@@ -100,7 +109,7 @@ class Importer(BaseImporter):
             remedy = 'Use torch.compile(model, backend="ge"), which leaves such ops to PyTorch.'
             cause = f"the program has ops that ge cannot compile: {describe(refused)}"
             raise UnsupportedError(cause, remedy, source_of(next(iter(refused)))) from None
-        return [_as_output(frame.value(x) if isinstance(x, Node) else x) for x in self._outputs]
+        return [as_number(frame.value(x) if isinstance(x, Node) else x) for x in self._outputs]
 
     def _bind(self, frame: Frame, inputs: Mapping[str, Tensor]) -> None:
         sizes, tensors = frame.symbols.sizes, [node for node in self._inputs if not is_number(node)]
@@ -120,9 +129,22 @@ class Importer(BaseImporter):
                 guards.require_at_most(int(span.lower), sizes[symbol], cause, error=RangeError)
             if symbol in sizes and span.upper.is_Integer:
                 guards.require_at_most(sizes[symbol], int(span.upper), cause, error=RangeError)
+            if symbol in frame.symbols.numbers and symbol.is_integer:
+                least = int(span.lower) if span.lower.is_Integer and span.lower > 2 else None
+                most = int(span.upper) if span.upper.is_Integer else None
+                require_within(frame.symbols.numbers[symbol], least, most, "an integer input")
+        for code in self._guards:
+            require_guard(code, self._arguments(inputs))
 
-
-def _as_output(x: Any) -> Tensor:
-    if isinstance(x, Tensor):
-        return x
-    return basics.cast(x, dtypes.BOOL if isinstance(x, bool) else dtypes.F64 if isinstance(x, float) else dtypes.I64)
+    def _arguments(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        """The inputs, nested as the module took them, under the names that the program's guards use."""
+        specs = [spec.arg for spec in self._program.graph_signature.input_specs if spec.kind is InputKind.USER_INPUT]
+        flat = [inputs[spec.name] if spec.name in inputs else getattr(spec, "value", None) for spec in specs]
+        args, kwargs = pytree.tree_unflatten(flat, self._program.call_spec.in_spec)
+        names = self._program.module_call_graph[0].signature.forward_arg_names or ()
+        named = dict(zip(names, args, strict=False))
+        starred: dict[str, dict[int, Any]] = {}  # the items of `*args` are named args_0, args_1 and so on
+        for name, value in named.items():
+            if (parts := name.rpartition("_"))[2].isdigit():
+                starred.setdefault(parts[0], {})[int(parts[2])] = value
+        return defaultdict(lambda: kwargs, {"flat_args": flat, **starred, **named, **kwargs})

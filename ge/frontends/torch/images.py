@@ -1,14 +1,12 @@
-"""Convolution, pooling and resampling."""
+"""Convolution and pooling."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import broadcast, cast, filled, permuted, positions, reshaped, widened
+from ge.frontends.torch.basics import broadcast, cast, filled, permuted, positions, require_indices, reshaped, widened
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
@@ -75,6 +73,16 @@ def _batched(x: Tensor, rank: int) -> Tensor:
     return x if x.ndim == rank + 2 else es.ExpandDims(x, 0)
 
 
+def _places(x: Tensor, rank: int) -> Tensor:
+    """The position of each element within its channel."""
+    return broadcast(reshaped(positions(dims.product(x.dims[-rank:])), x.dims[-rank:]), x.dims)
+
+
+def _nan_places(x: Tensor, rank: int) -> Tensor:
+    """Of equal elements the first is a window's maximum, but of NaNs the last: the greatest of these."""
+    return es.SelectV2(es.IsNan(x), _places(x, rank), -1)
+
+
 def _pooling(rank: int) -> None:
     def windows(kernel: Any, strides: Any, padding: Any) -> dict[str, Any]:
         sizes, steps = _each(kernel, rank), _each(strides or kernel, rank)
@@ -88,7 +96,11 @@ def _pooling(rank: int) -> None:
         x, attrs, dilations = _batched(x, rank), windows(kernel, strides, padding), _each(dilation, rank)
         if dilations == [1, 1] and not call.wants(1):
             return [reshaped(es.MaxPoolV3(x, **over_image(attrs), ceil_mode=ceil), call.shape)]
-        return [reshaped(y, call.shape) for y in es.MaxPoolND(x, **attrs, dilations=dilations, ceil_mode=ceil)]
+        attrs.update(dilations=dilations, ceil_mode=ceil)
+        y, places = es.MaxPoolND(x, **attrs)
+        if call.wants(1) and x.dtype in dtypes.FLOATS:
+            places = es.SelectV2(es.IsNan(y), es.MaxPoolND(_nan_places(x, rank), **attrs)[0], places)
+        return [reshaped(y, call.shape), reshaped(places, call.shape)]
 
     @translates(f"avg_pool{rank}d")
     def avg_pool(call: Call, x: Tensor, kernel: Any, strides: Any, padding: Any, *settings: Any) -> Tensor:
@@ -101,6 +113,13 @@ def _pooling(rank: int) -> None:
 
 _pooling(2)
 _pooling(3)
+
+
+@translates("max_pool1d")
+def max_pool1d(call: Call, x: Tensor, kernel: Any, strides: Any, padding: Any, dilation: Any, ceil: bool) -> Tensor:
+    sizes, steps, dilations, pads = (_each(setting, 1) for setting in (kernel, strides or kernel, dilation, padding))
+    y, _ = es.MaxPoolND(_batched(x, 1), ksize=sizes, strides=steps, pads=pads * 2, dilations=dilations, ceil_mode=ceil)
+    return reshaped(y, call.shape)
 
 
 def _along_axis(x: Tensor, axis: int, matrix: Tensor) -> Tensor:
@@ -141,8 +160,7 @@ def adaptive_avg_pool3d(call: Call, x: Tensor, size: list[int]) -> Tensor:
 @translates("adaptive_max_pool2d adaptive_max_pool3d")
 def adaptive_max_pool(call: Call, x: Tensor, size: list[Dim]) -> tuple[Tensor, Tensor]:
     """One axis at a time, from the last. A window that is shorter than the longest repeats its last element."""
-    lengths = x.dims[-len(size) :]
-    places = broadcast(reshaped(positions(dims.product(lengths)), lengths), x.dims)
+    places, nans = _places(x, len(size)), _nan_places(x, len(size))
     for axis in range(x.ndim - 1, x.ndim - 1 - len(size), -1):
         length, count = x.dims[axis], size[axis - x.ndim]
         starts, ends = _adaptive_windows(length, count)
@@ -150,8 +168,8 @@ def adaptive_max_pool(call: Call, x: Tensor, size: list[Dim]) -> tuple[Tensor, T
         windows = es.GatherV2(x, taps, axis)
         best = es.ExpandDims(es.ArgMaxV2(windows, axis + 1), axis + 1)
         places = es.Squeeze(es.GatherElements(es.GatherV2(places, taps, axis), best, dim=axis + 1), axis=[axis + 1])
-        x = es.ReduceMax(windows, [axis + 1])
-    return x, places
+        x, nans = es.ReduceMax(windows, [axis + 1]), es.ReduceMax(es.GatherV2(nans, taps, axis), [axis + 1])
+    return x, es.SelectV2(es.IsNan(x), nans, places)
 
 
 @translates("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
@@ -192,59 +210,7 @@ def max_pool_backward(call: Call, grad: Tensor, x: Tensor, *settings: Any) -> Te
     return reshaped(es.ScatterElements(zeros, flat(settings[-1]), flat(grad), axis=-1, reduction="add"), x.dims)
 
 
-def _nearest(names: str, centre: float) -> None:
-    @translates(names)
-    def translate(call: Call, x: Tensor, size: list[Dim], *scales: float | None) -> Tensor:
-        """PyTorch finds the source of a pixel in float32, with the scale that was asked for if there is one."""
-        for axis, (length, scale) in enumerate(zip(size, scales, strict=True), 2):
-            whole = x.dims[axis]
-            ratio = cast(1 / scale, dtypes.F32) if scale else es.Div(cast(whole, dtypes.F32), cast(length, dtypes.F32))
-            if (factor := length // whole) * whole == length and scale in (None, factor):
-                stretched = [*x.dims[: axis + 1], factor, *x.dims[axis + 1 :]]
-                x = es.BroadcastTo(es.ExpandDims(x, axis + 1), stretched)
-                x = reshaped(x, [*stretched[:axis], length, *stretched[axis + 2 :]])
-            else:
-                sources = es.Mul(es.Add(cast(positions(length), dtypes.F32), centre), ratio)
-                x = es.GatherV2(x, es.Minimum(cast(sources, dtypes.I64), whole - 1), axis)
-        return x
-
-
-_nearest("upsample_nearest1d.default upsample_nearest2d.default upsample_nearest3d.default", 0.0)
-_nearest(" ".join(f"_upsample_nearest_exact{rank}d.default" for rank in (1, 2, 3)), 0.5)
-
-
-def _interpolation(names: str, mode: str, antialias: bool = False) -> None:
-    @translates(names)
-    def translate(call: Call, x: Tensor, size: list[Dim], align_corners: bool, *scales: float | None) -> Any:
-        # Resize would round the sizes that the scales give, or derive the scales from the sizes, but not take both.
-        is_scaled = not align_corners and all(scales)
-        if x.dtype not in dtypes.FLOATS or (any(scales) and not all(scales)) or (antialias and align_corners):
-            return NotImplemented
-        return es.Resize(
-            x,
-            scales=np.array(scales, dtypes.F64) if is_scaled else None,
-            sizes=None if is_scaled else size,
-            axes=range(2, x.ndim),
-            mode=mode,
-            coordinate_transformation_mode="align_corners" if align_corners else "half_pixel",
-            antialias=antialias,
-            exclude_outside=int(antialias),
-            cubic_coeff_a=-0.5 if antialias else -0.75,
-        )
-
-
-_interpolation("upsample_linear1d.default upsample_bilinear2d.default upsample_trilinear3d.default", "linear")
-_interpolation("upsample_bicubic2d.default", "cubic")
-_interpolation("_upsample_bilinear2d_aa.default", "linear", antialias=True)
-_interpolation("_upsample_bicubic2d_aa.default", "cubic", antialias=True)
-
-
-@translates("grid_sampler_2d grid_sampler_3d")
-def grid_sampler(call: Call, x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Tensor:
-    return (es.GridSampler2D if x.ndim == 4 else es.GridSamplerND)(
-        x,
-        grid,
-        interpolation_mode=("bilinear", "nearest", "bicubic")[interpolation],
-        padding_mode=("zeros", "border", "reflection")[padding],
-        align_corners=align_corners,
-    )
+@translates("max_unpool2d max_unpool3d")
+def max_unpool(call: Call, x: Tensor, indices: Tensor, size: list[Dim], *window: Any) -> Any:
+    require_indices(indices, dims.product(size), "an index of max_unpool")
+    return NotImplemented

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from ge.errors import FailedAssertionError
 from ge.es_api import es_all as es
 from ge.frontends.torch.arithmetic import is_one
-from ge.frontends.torch.basics import as_vector, broadcast, cast, filled, permuted, reshaped
+from ge.frontends.torch.basics import as_vector, broadcast, cast, filled, permuted, positions, require_indices, reshaped
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
-from ge.graph.dims import Shape
+from ge.graph.dims import Dim, Shape
 from ge.graph.index_maps import inverse
 from ge.ops import guards
+from ge.ops.assertions import require
 from ge.ops.tensor import Tensor
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
 
 @translates("embedding")
-def embedding(call: Call, table: Tensor, indices: Tensor, *_: Any) -> Tensor:
+def embedding(
+    call: Call, table: Tensor, indices: Tensor, padding_index: Dim, scales_gradient: bool, is_sparse: bool
+) -> Tensor:
+    """The settings concern only gradients."""
     return es.GatherV2(table, indices, 0)
 
 
@@ -35,7 +41,7 @@ def _unwrapped(indices: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 @translates("gather.default")
-def gather(call: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:
+def gather(call: Call, x: Tensor, axis: int, indices: Tensor, *, sparse_grad: bool) -> Tensor:
     if 0 in indices.dims:
         return filled(call.shape, 0, x.dtype)
     return es.GatherElements(as_vector(x), _unwrapped(indices, x, axis), dim=axis)
@@ -84,6 +90,15 @@ def _rows(x: Tensor, axis: int, indices: Tensor, source: Tensor, reduction: str)
 @translates("index_copy.default")
 def index_copy(call: Call, x: Tensor, axis: int, indices: Tensor, source: Tensor) -> Tensor:
     return _rows(x, axis, indices, source, "none")
+
+
+@translates("index_fill.int_Scalar index_fill.int_Tensor")
+def index_fill(call: Call, x: Tensor, axis: int, indices: Tensor, value: Any) -> Tensor:
+    """Unlike its relatives, it takes negative indices."""
+    x = as_vector(x)
+    axis, indices = guards.normalize_axis(axis, x.ndim), es.ExpandDims(as_vector(indices), 1)
+    chosen = es.TensorScatterUpdate(filled([x.dims[axis]], False, dtypes.BOOL), indices, True)
+    return es.MaskedFill(x, reshaped(chosen, [x.dims[axis], *[1] * (x.ndim - 1 - axis)]), cast(value, x.dtype))
 
 
 @translates("index_add.default")
@@ -180,6 +195,9 @@ def embedding_bag(
 ) -> list[Tensor]:
     """Only the bags. The other results serve PyTorch's backward pass."""
     is_mean, is_max, (bags, width), count = mode == 1, mode == 2, call.shape, indices.dims[0]
+    require_indices(offsets, count + 1, "an offset of embedding_bag")
+    first_offset = es.Slice(offsets, [0], [dims.minimum(offsets.dims[0], 1)])
+    require(es.Equal(first_offset, 0), FailedAssertionError, "the first offset of embedding_bag must be 0")
     starts = es.TensorScatterAdd(filled([count + 1], 0, dtypes.I64), es.ExpandDims(offsets, 1), 1)
     owners = es.Sub(es.Slice(es.Cumsum(starts, 0), [0], [count]), 1)
     # Padding, and whatever follows the last offset, goes to a spare bag.
@@ -188,6 +206,10 @@ def embedding_bag(
     rows = cast(es.GatherV2(table, indices, 0), dtype)
     if weights is not None:
         rows = es.Mul(rows, es.ExpandDims(cast(weights, dtype), 1))
+    if is_max:  # a NaN is the maximum only if it comes first in its bag
+        firsts = es.TensorScatterMin(filled([bags + 1], count, dtypes.I64), owners, positions(count))
+        is_later = es.NotEqual(es.GatherV2(firsts, owners, 0), positions(count, 0, 2))
+        rows = es.SelectV2(es.LogicalAnd(is_later, es.IsNan(rows)), -math.inf, rows)
     empty = filled([bags + 1, width], dtypes.limits(dtype)[0] if is_max else 0, dtype)
     result = (es.TensorScatterMax if is_max else es.TensorScatterAdd)(empty, owners, rows)
     sizes = es.TensorScatterAdd(filled([bags + 1, 1], 0, dtype), owners, 1)
@@ -197,13 +219,28 @@ def embedding_bag(
 
 
 @translates("searchsorted.Tensor searchsorted.Scalar")
-def searchsorted(call: Call, edges: Tensor, x: Any, *, right: bool, side: str | None = None) -> Tensor:
-    """Counts the edges below each value, so their order does not matter."""
-    dtype = call.common_dtype()
-    values, edges = es.ExpandDims(cast(x, dtype), -1), cast(edges, dtype)
-    edges = es.ExpandDims(edges, -2) if edges.ndim > 1 else edges
-    is_above = (es.Greater if right or side == "right" else es.GreaterEqual)(edges, values)
-    return es.ReduceSum(cast(es.LogicalNot(is_above), dtypes.I64), [-1])
+def searchsorted(
+    call: Call, edges: Tensor, x: Any, *, right: bool, side: str | None = None, sorter: Tensor | None = None
+) -> Tensor:
+    """PyTorch's own bisection, so that it ends in the same place among NaNs. It is unrolled if the size is fixed."""
+    dtype, length = call.common_dtype(), edges.dims[-1]
+    values, edges = cast(x, dtype), cast(edges, dtype)
+    if sorter is not None:
+        edges = es.GatherElements(edges, _unwrapped(sorter, edges, -1), dim=-1)
+
+    def halve(start: Tensor, end: Tensor, rest: Any = 0) -> list[Tensor]:
+        middle = es.RightShift(es.Add(start, end), 1)
+        edge = es.GatherV2(edges, es.Minimum(middle, length - 1), -1, batch_dims=edges.ndim - 1)
+        is_above = (es.Greater if right or side == "right" else es.GreaterEqual)(edge, values)
+        start = es.SelectV2(is_above, start, es.Minimum(es.Add(middle, 1), end))
+        return [start, es.SelectV2(is_above, middle, end), es.RightShift(cast(rest, dtypes.I64), 1)]
+
+    span = [filled(values.dims, 0, dtypes.I64), filled(values.dims, length, dtypes.I64), cast(length, dtypes.I64)]
+    if not isinstance(length, int):
+        return es.While(span, cond=lambda start, end, rest: es.Greater(rest, 0), body=halve)[0]
+    for _ in range(length.bit_length()):
+        span = halve(*span)
+    return span[0]
 
 
 @translates("bucketize")
@@ -219,7 +256,11 @@ def take(call: Call, x: Tensor, indices: Tensor) -> Tensor:
 @translates("repeat_interleave.Tensor")
 def repeat_interleave(call: Call, repeats: Tensor, *, output_size: Any) -> Tensor:
     """Each position k, repeats[k] times: the number of runs that have ended by then."""
-    ends = es.Cumsum(cast(repeats, dtypes.I64), 0)
-    total = es.ReadSize(es.ReduceSum(repeats, [0])).dims[0] if output_size is None else output_size
+    repeats = cast(repeats, dtypes.I64)
+    require(es.GreaterEqual(repeats, 0), FailedAssertionError, "the repeats of repeat_interleave must not be negative")
+    ends, count = es.Cumsum(repeats, 0), es.ReduceSum(repeats, [0])
+    if output_size is not None:
+        require(es.Equal(count, output_size), FailedAssertionError, "the repeats must add up to output_size")
+    total = es.ReadSize(count).dims[0] if output_size is None else output_size
     marks = es.TensorScatterAdd(filled([total + 1], 0, dtypes.I64), es.ExpandDims(ends, 1), 1)
     return es.Slice(es.Cumsum(marks, 0), [0], [total])

@@ -1,7 +1,8 @@
-"""Matrix products, normalisation and attention."""
+"""Matrix products, softmax and attention."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.torch.arithmetic import is_one
-from ge.frontends.torch.basics import as_vector, broadcast, cast, filled, reshaped, widened
+from ge.frontends.torch.basics import alike, as_vector, broadcast, cast, reshaped, widened
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
@@ -57,54 +58,6 @@ def log_softmax(call: Call, x: Tensor, axis: int, half_to_float: bool) -> Tensor
     return es.LogSoftmaxV2(as_vector(cast(x, call.dtype)), axes=[axis])
 
 
-def _alike(x: Tensor, *parameters: Tensor | None) -> list[Any]:
-    """A half float may come with float32 parameters, and is then normalised in float32."""
-    is_mixed = any(item is not None and item.dtype != x.dtype for item in parameters)
-    return [None if item is None else widened(item) if is_mixed else item for item in (x, *parameters)]
-
-
-def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    """A weight and a bias for each channel, whether or not they were given."""
-    return (
-        filled([x.dims[1]], 1, x.dtype) if weight is None else weight,
-        filled([x.dims[1]], 0, x.dtype) if bias is None else bias,
-    )
-
-
-@translates("native_layer_norm")
-def layer_norm(call: Call, x: Tensor, shape: list[Dim], weight: Any, bias: Any, epsilon: float) -> tuple[Tensor, ...]:
-    x, weight, bias = _alike(x, weight, bias)
-    return es.LayerNormV4(x, shape, weight, bias, epsilon=epsilon)
-
-
-@translates("rms_norm")
-def rms_norm(call: Call, x: Tensor, shape: list[Dim], weight: Any, epsilon: float | None) -> Tensor:
-    if epsilon is None:
-        epsilon = 2.0 ** (-52 if x.dtype == dtypes.F64 else -23)
-    x, weight = _alike(x, weight)
-    return es.RmsNorm(x, filled(shape, 1, x.dtype) if weight is None else weight, epsilon=epsilon)[0]
-
-
-@translates("native_group_norm")
-def group_norm(call: Call, x: Tensor, weight: Any, bias: Any, *settings: Any) -> list[Tensor | None]:
-    *_, groups, epsilon = settings
-    x, weight, bias = _alike(x, weight, bias)
-    image = x if x.ndim == 4 else reshaped(x, [*x.dims[:2], 1, settings[2]])
-    y, mean, variance = es.GroupNorm(
-        image, *_affine(x, weight, bias), num_groups=groups, data_format="NCHW", eps=epsilon
-    )
-    return [reshaped(y, x.dims), mean, es.Rsqrt(es.Add(widened(variance), epsilon)) if call.wants(2) else None]
-
-
-@translates("_native_batch_norm_legit_no_training")
-def infer_batch_norm(
-    call: Call, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, epsilon: float
-) -> list[Tensor | None]:
-    x, weight, bias, mean, variance = _alike(x, weight, bias, mean, variance)
-    y = es.BNInfer(x, *_affine(x, weight, bias), mean, variance, epsilon=epsilon)
-    return [y, *(filled([0], 0, x.dtype) if call.wants(k) else None for k in (1, 2))]
-
-
 def _by_head(x: Tensor, batch: Sequence[Dim], is_shared: bool = False) -> Tensor:
     """`x` as [batch, heads, rows, columns]. If `is_shared`, a batch of 1 is left to broadcast."""
     tail = (1, 1, 1, *x.dims)[-3:]
@@ -115,20 +68,29 @@ def _by_head(x: Tensor, batch: Sequence[Dim], is_shared: bool = False) -> Tensor
 
 @translates("scaled_dot_product_attention")
 def attention(
-    call: Call, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *settings: Any, scale: float | None
+    call: Call,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: float | None,
+    enable_gqa: bool,
 ) -> Tensor:
-    (dropout, is_causal), batch, heads = settings, call.shape[:-3], call.shape[-3:-2] or (1,)
+    """The shapes show whether heads are shared. PyTorch adds even a bool mask, so a NaN that it hides still spreads."""
+    batch, heads = call.shape[:-3], call.shape[-3:-2] or (1,)
     if dropout:
         raise UnsupportedError("it has dropout")
     query, key, value = (_by_head(x, batch) for x in (query, key, value))
     query = broadcast(query, [query.dims[0], *heads, *query.dims[2:]])
     if key.dims[1] != value.dims[1]:
         key, value = (broadcast(x, [x.dims[0], *heads, *x.dims[2:]]) for x in (key, value))
-    bias, mask = None, None if mask is None else _by_head(mask, batch, is_shared=True)
-    if mask is not None and mask.dtype != dtypes.BOOL:
-        (query, key, value, bias), mask = _alike(query, key, value, mask), None
-    window = 0 if is_causal else None
-    result = es.ScaledDotProductAttention(query, key, value, bias, mask, scale=scale, right_window=window)
+    if mask is not None:
+        mask = es.SelectV2(mask, cast(0, query.dtype), -math.inf) if mask.dtype == dtypes.BOOL else mask
+        query, key, value, mask = alike(query, key, value, _by_head(mask, batch, is_shared=True))
+    result = es.ScaledDotProductAttention(query, key, value, mask, scale=scale, right_window=0 if is_causal else None)
     return reshaped(result, call.shape)
 
 
@@ -146,6 +108,9 @@ def encoder_layer(call: Call, x: Tensor, width: int, heads: int, *arguments: Any
         packed = reshaped(linear(call, h, *project_in), [batch, length, 3, heads, width // heads])
         query, key, value = es.Unpack(es.Transpose(packed, [2, 0, 3, 1, 4]), num=3)
         mixed = es.Transpose(es.ScaledDotProductAttention(query, key, value, None, mask), [0, 2, 1, 3])
+        if mask is not None:  # unlike scaled_dot_product_attention, it gives NaN for a query that sees no key
+            sees_some = es.ReduceAny(_by_head(mask, [batch], is_shared=True), [3], keep_dims=True)
+            mixed = es.SelectV2(es.Transpose(sees_some, [0, 2, 1, 3]), mixed, math.nan)
         return linear(call, reshaped(mixed, h.dims), *project_out)
 
     def feed_forward(h: Tensor) -> Tensor:

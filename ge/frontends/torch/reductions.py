@@ -9,12 +9,12 @@ from typing import Any
 from ge.es_api import es_all as es
 from ge.frontends.torch.basics import as_vector, cast, positions, reshaped, widened
 from ge.frontends.torch.registry import Call, translates
-from ge.graph import dims, dtypes
+from ge.graph import dtypes
 from ge.graph.dims import Dim
 from ge.ops.tensor import Tensor
 
 
-def _axes(x: Tensor, axes: Any) -> list[int]:
+def reduced_axes(x: Tensor, axes: Any) -> list[int]:
     """None, or an empty list, means all of them."""
     if not x.ndim or axes is None or axes == []:
         return list(range(x.ndim))
@@ -25,7 +25,7 @@ def _reduction(names: str, op: Callable[..., Tensor], on_bools: Callable[..., Te
     @translates(names)
     def translate(call: Call, x: Tensor, axes: Any = None, keepdim: bool = False) -> Tensor:
         reduce = on_bools if call.dtype == dtypes.BOOL else op
-        return reduce(cast(x, call.dtype), _axes(x, axes), keep_dims=keepdim)
+        return reduce(cast(x, call.dtype), reduced_axes(x, axes), keep_dims=keepdim)
 
 
 def _exact_axes(names: str, op: Callable[..., Tensor], of_bools: bool = False) -> None:
@@ -33,7 +33,9 @@ def _exact_axes(names: str, op: Callable[..., Tensor], of_bools: bool = False) -
 
     @translates(names)
     def translate(call: Call, x: Tensor, axes: Any = None, keepdim: bool = False) -> Tensor:
-        return op(cast(x, dtypes.BOOL) if of_bools else x, [] if axes == [] else _axes(x, axes), keep_dims=keepdim)
+        return op(
+            cast(x, dtypes.BOOL) if of_bools else x, [] if axes == [] else reduced_axes(x, axes), keep_dims=keepdim
+        )
 
 
 _reduction("sum.default sum.dim_IntList", es.ReduceSum, es.ReduceAny)
@@ -69,29 +71,9 @@ _extreme("max", es.ArgMaxV2, es.ReduceMax)
 _extreme("min", es.ArgMin, es.ReduceMin)
 
 
-@translates("var_mean.correction")
-def var_mean(call: Call, x: Tensor, axes: Any, *, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
-    x, axes = widened(x), _axes(x, axes)
-    mean = es.ReduceMean(x, axes, keep_dims=True)
-    squares = es.ReduceSum(es.SquaredDifference(x, mean), axes, keep_dims=keepdim)
-    count = cast(dims.product(x.dims[axis] for axis in axes), x.dtype)
-    freedom = es.Maximum(es.Sub(count, cast(1 if correction is None else correction, x.dtype)), 0)
-    return es.Div(squares, freedom), reshaped(mean, squares.dims)
-
-
-@translates("var.correction")
-def var(call: Call, x: Tensor, axes: Any, *, correction: Any, keepdim: bool) -> Tensor:
-    return var_mean(call, x, axes, correction=correction, keepdim=keepdim)[0]
-
-
-@translates("prims.var")
-def primitive_var(call: Call, x: Tensor, axes: Any, correction: Any) -> Tensor:
-    return var(call, x, axes, correction=correction, keepdim=False)
-
-
 @translates("linalg_vector_norm")
 def vector_norm(call: Call, x: Tensor, order: float, axes: Any = None, keepdim: bool = False) -> Tensor:
-    x, axes = es.Abs(cast(x, dtypes.widened(call.dtype))), _axes(x, axes)
+    x, axes = es.Abs(cast(x, dtypes.widened(call.dtype))), reduced_axes(x, axes)
     if math.isinf(order):
         return (es.ReduceMax if order > 0 else es.ReduceMin)(x, axes, keep_dims=keepdim)
     if order in (0, 1):
@@ -100,9 +82,18 @@ def vector_norm(call: Call, x: Tensor, order: float, axes: Any = None, keepdim: 
     return es.Sqrt(total) if order == 2 else es.Pow(total, 1 / order)
 
 
+def _distances(call: Call, a: Tensor, b: Tensor, order: float, skips_nan: bool = False) -> Tensor:
+    gaps = es.Sub(es.ExpandDims(widened(a), -2), es.ExpandDims(widened(b), -3))
+    if skips_nan:
+        gaps = es.SelectV2(es.IsNan(gaps), 0, gaps)
+    if order == 0:  # unlike a norm, it does not count a NaN but spreads it
+        gaps, order = es.Sign(gaps), 1
+    return vector_norm(call, gaps, order, [-1])
+
+
 @translates("_cdist_forward")
 def cdist(call: Call, a: Tensor, b: Tensor, order: float, compute_mode: Any) -> Tensor:
-    return vector_norm(call, es.Sub(es.ExpandDims(widened(a), -2), es.ExpandDims(widened(b), -3)), order, [-1])
+    return _distances(call, a, b, order, skips_nan=order == math.inf)
 
 
 @translates("_pdist_forward")
@@ -114,7 +105,7 @@ def pdist(call: Call, x: Tensor, order: float) -> Tensor:
     spread = es.TensorScatterUpdate(
         es.Fill([pairs + 1], cast(0, dtypes.widened(x.dtype))),
         es.ExpandDims(places, -1),
-        cdist(call, x, x, order, None),
+        _distances(call, x, x, order),
     )
     return es.Slice(spread, [0], [pairs])
 
@@ -124,14 +115,16 @@ def _pair_number(row: Tensor, column: Tensor, count: Dim) -> Tensor:
     return es.Sub(es.Add(earlier, column), 1)
 
 
-@translates("cumsum.default")
-def cumsum(call: Call, x: Tensor, axis: int) -> Tensor:
-    return es.Cumsum(as_vector(cast(x, call.dtype)), axis)
+def _running_total(name: str, scan: Callable[..., Tensor]) -> None:
+    @translates(f"{name}.default")
+    def translate(call: Call, x: Tensor, axis: int) -> Tensor:
+        """PyTorch keeps a running total of float32 in float64."""
+        x = as_vector(cast(x, call.dtype))
+        return scan(cast(x, dtypes.F64) if x.dtype == dtypes.F32 else x, axis)
 
 
-@translates("cumprod.default")
-def cumprod(call: Call, x: Tensor, axis: int) -> Tensor:
-    return es.Cumprod(as_vector(cast(x, call.dtype)), axis)
+_running_total("cumsum", es.Cumsum)
+_running_total("cumprod", es.Cumprod)
 
 
 def _running_extreme(name: str, scan: Callable[..., Tensor]) -> None:
@@ -153,8 +146,10 @@ def topk(call: Call, x: Tensor, count: Dim, axis: int, largest: bool, _: bool = 
 
 
 @translates("sort.stable")
-def stable_sort(call: Call, x: Tensor, *, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
-    """PyTorch counts NaN as the largest, as TopKV2 does and Sort does not."""
+def stable_sort(
+    call: Call, x: Tensor, *, dim: int, descending: bool, stable: bool | None = True
+) -> tuple[Tensor, Tensor]:
+    """Always stable. PyTorch counts NaN as the largest, as TopKV2 does and Sort does not."""
     return topk(call, x, as_vector(x).dims[dim], dim, True) if descending else es.Sort(_ordered(x), axis=dim)
 
 

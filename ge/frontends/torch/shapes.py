@@ -38,7 +38,7 @@ def view_dtype(call: Call, x: Tensor, _: Any) -> Tensor:
 
 
 @translates("expand expand_copy")
-def expand(call: Call, x: Tensor, _: Any) -> Tensor:
+def expand(call: Call, x: Tensor, _: Any, *, implicit: bool) -> Tensor:
     return broadcast(x, call.shape)
 
 

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import cast
+from ge.frontends.torch.basics import cast, require_divisor
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim, Shape
 from ge.graph.dtypes import DType
@@ -32,7 +32,7 @@ _ON_SIZES: dict[str, Callable[..., Dim]] = {
     **dict.fromkeys(("Mod", "PythonMod"), dims.mod),
 }
 _ON_NUMBERS: dict[str, Callable[..., Tensor]] = {
-    **{"Add": es.Add, "Mul": es.Mul, "Max": es.Maximum, "Min": es.Minimum, "Abs": es.Abs},
+    **{"Add": es.Add, "Sub": es.Sub, "Neg": es.Neg, "Mul": es.Mul, "Max": es.Maximum, "Min": es.Minimum, "Abs": es.Abs},
     **{"Equality": es.Equal, "Unequality": es.NotEqual, "And": es.LogicalAnd, "Or": es.LogicalOr, "Not": es.LogicalNot},
     **{"LessThan": es.LessEqual, "StrictLessThan": es.Less},
     **{"GreaterThan": es.GreaterEqual, "StrictGreaterThan": es.Greater},
@@ -65,6 +65,17 @@ def is_size(expr: Any, environment: Any) -> bool:
 
 def number_dtype(symbol: Any) -> DType:
     return dtypes.I64 if symbol.is_integer else dtypes.F64
+
+
+def computed(kind: str, parts: list[Tensor]) -> Tensor:
+    """An operation on Python's numbers, by its name in PyTorch's formulas."""
+    is_float = kind in ("IntTrueDiv", "ToFloat", "OpaqueUnaryFn_sqrt") or any(x.dtype == dtypes.F64 for x in parts)
+    dtype = dtypes.BOOL if kind in ("And", "Or", "Not") else dtypes.F64 if is_float else dtypes.I64
+    parts = [cast(part, dtype) for part in parts]
+    if kind.endswith(("Div", "Mod")):
+        require_divisor(parts[1])
+    result = reduce(_ON_NUMBERS[kind], parts) if len(parts) > 1 else _ON_NUMBERS[kind](*parts)
+    return cast(result, dtypes.I64) if kind.endswith("ToInt") else result
 
 
 class Symbols:
@@ -161,8 +172,4 @@ class Symbols:
             return result
         if kind not in _ON_NUMBERS:
             raise UnsupportedError(f"the symbolic number {expr} cannot be computed")
-        parts = [self._as_tensor(part) for part in expr.args]
-        if kind in ("IntTrueDiv", "ToFloat") or any(part.dtype == dtypes.F64 for part in parts):
-            parts = [cast(part, dtypes.F64) for part in parts]
-        result = reduce(_ON_NUMBERS[kind], parts) if len(parts) > 1 else _ON_NUMBERS[kind](*parts)
-        return cast(result, dtypes.I64) if kind.endswith("ToInt") else result
+        return computed(kind, [self._as_tensor(part) for part in expr.args])

@@ -11,10 +11,12 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils import _pytree as pytree
 
-from ge.errors import GEError
+from ge.errors import FailedAssertionError, GEError
+from ge.frontends.torch.conditions import is_assertion
+from ge.frontends.torch.eager import refusal
 from ge.frontends.torch.registry import name_of
 from ge.frontends.torch.sizes import SYMBOLIC, is_size, symbols_in
-from ge.frontends.torch.translation import Frame, is_assertion, is_number
+from ge.frontends.torch.translation import Frame, is_number, source_of
 from ge.ops.scope import Mode, Scope
 
 
@@ -28,6 +30,8 @@ def objections(calls: Iterable[Node]) -> dict[Node, str]:
         if (signature := _signature(node)) in proven:
             continue
         try:
+            if cause := refusal(node):
+                raise GEError(f"it fails in eager mode: {cause}")
             _try_alone(node)
         except GEError as error:
             found[node] = error.cause
@@ -37,6 +41,13 @@ def objections(calls: Iterable[Node]) -> dict[Node, str]:
             if "ge_decomposition" not in node.meta:
                 proven.add(signature)
     return found
+
+
+def check_runs_in_eager_mode(calls: Iterable[Node]) -> None:
+    for node in {_signature(node): node for node in calls}.values():
+        if cause := refusal(node):
+            cause = f"{name_of(node.target)} fails in eager mode: {cause}"
+            raise FailedAssertionError(cause, "Correct the model, and export it again.", source_of(node))
 
 
 def describe(refused: Mapping[Node, str]) -> str:

@@ -23,6 +23,14 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return _DTYPES[dtype]
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    try:
+        check_plain(tensor)
+    except UnsupportedError:
+        return False
+    return True
+
+
 def check_plain(tensor: torch.Tensor) -> None:
     """Refuse a tensor that is anything but strided CPU memory of one of ge's dtypes."""
     dtype_of(tensor.dtype)

@@ -17,8 +17,9 @@ from torch.utils import _pytree as pytree
 from ge.errors import GEError, Source, UnsupportedError
 from ge.frontends.importing import site
 from ge.frontends.torch.basics import cast, permuted, reshaped
+from ge.frontends.torch.conditions import READS_NUMBER, is_assertion, translate_assertion
 from ge.frontends.torch.decomposition import decomposed, is_in_place
-from ge.frontends.torch.registry import Call, name_of, translator_of
+from ge.frontends.torch.registry import Call, translator_of
 from ge.frontends.torch.sizes import SYMBOLIC, Symbols, lone_symbol, number_dtype
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of
 from ge.graph import dtypes
@@ -30,19 +31,16 @@ from ge.ops.operands import as_tensor
 from ge.ops.scope import active
 from ge.ops.tensor import Tensor
 
-aten = torch.ops.aten
-
-READS_NUMBER = (aten._local_scalar_dense.default, aten.item.default)
-_ASSERTIONS = ("aten._assert_", "aten._functional_assert_", "aten.sym_constrain_range")
+# What these keywords ask for shows in the type of the result, from which translators take it.
+_ABOUT_RESULT = frozenset(
+    "dtype output_dtype out_int32 layout device memory_format pin_memory non_blocking requires_grad".split()  # noqa: SIM905
+)
+_signature = functools.cache(inspect.signature)
 _STACK_ENTRY = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 
 
 def is_number(node: Node) -> bool:
     return isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
-
-
-def is_assertion(node: Node) -> bool:
-    return node.op == "call_function" and name_of(node.target).startswith(_ASSERTIONS)
 
 
 def source_of(node: Node) -> Source | None:
@@ -52,9 +50,21 @@ def source_of(node: Node) -> Source | None:
     return Source(outside[-1][0], int(outside[-1][1]), outside[-1][2]) if outside else None
 
 
-@functools.cache
-def _keywords(translator: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(p.name for p in inspect.signature(translator).parameters.values() if p.kind is p.KEYWORD_ONLY)
+def _known_keywords(op: Any, translator: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> dict[str, Any]:
+    """The keywords that the translator takes. Any other argument is refused, unless it changes nothing."""
+    signature = _signature(translator)
+    keywords = {name for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY}
+    formals = op._schema.arguments if isinstance(op, torch._ops.OpOverload) else ()
+    defaults = {formal.name: formal.default_value for formal in formals if formal.has_default_value()}
+    for name in kwargs.keys() - keywords - _ABOUT_RESULT:
+        if name not in defaults or isinstance(kwargs[name], Tensor) or kwargs[name] != defaults[name]:
+            raise UnsupportedError(f"its argument {name} is unknown")
+    known = {name: value for name, value in kwargs.items() if name in keywords}
+    try:
+        signature.bind(None, *args, **known)
+    except TypeError as error:
+        raise UnsupportedError(f"its arguments are unknown: {error}") from None
+    return known
 
 
 class Frame:
@@ -126,7 +136,7 @@ class Frame:
         if node.target in READS_NUMBER:
             if (symbol := lone_symbol(node.meta["val"])) is not None:
                 self.symbols.numbers[symbol] = cast(reshaped(self.value(node.args[0]), ()), number_dtype(symbol))
-        elif is_number(node) or is_assertion(node):
+        elif is_number(node):
             pass
         elif node.target is operator.getitem:
             self.values[node] = self.values[node.args[0]][node.args[1]]
@@ -134,7 +144,10 @@ class Frame:
             name, source = active().site or (node.name, source_of(node))
             try:
                 with site(name, source):
-                    self.values[node] = self._as_declared(self._translate(node), node.meta.get("val"))
+                    if is_assertion(node):
+                        translate_assertion(node, self.value)
+                    else:
+                        self.values[node] = self._as_declared(self._translate(node), node.meta.get("val"))
             except GEError as error:
                 error.source = source
                 raise
@@ -149,7 +162,7 @@ class Frame:
             raise UnsupportedError("it has no translation")
         if translator := translator_of(op):
             args, kwargs = self._arguments(node) if is_operator else map_arg((node.args, node.kwargs), self.value)
-            named = {name: value for name, value in kwargs.items() if name in _keywords(translator)}
+            named = _known_keywords(op, translator, args, kwargs)
             if (result := translator(Call(node, self.symbols), *args, **named)) is not NotImplemented:
                 return result
         body, inputs = decomposed(node), [self.value(item) for item in node.all_input_nodes]
