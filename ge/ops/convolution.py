@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from ge import limits
 from ge.graph import dims
 from ge.graph.dims import Dim
 from ge.graph.dtypes import FLOATS, I64, NUMBERS
@@ -173,6 +174,7 @@ class _Phases(NamedTuple):
 
 def _phases(w: Window, size: Dim, length: Dim) -> list[_Phases]:
     """Tap k of element i reaches i * stride + k * dilation, and the phase is that position modulo the stride."""
+    limits.PIECES.check(w.stride, "an axis of the result, split into the phases of its stride,")
     divisor = math.gcd(w.stride, w.dilation)
     tap_step, gap = w.stride // divisor, w.dilation // divisor
     first_taps = {tap * w.dilation % w.stride: tap for tap in range(tap_step)}
