@@ -166,7 +166,7 @@ def DepthwiseConv2D(
 class _Phases(NamedTuple):
     """Neighbouring phases of an axis of a transposed convolution's result, which the same window of x reaches."""
 
-    count: int
+    number: int
     tap: Dim  # the filter's tap for the first phase and the start of the window
     tap_step: int
     window: Window
@@ -186,7 +186,7 @@ def _phases(w: Window, size: Dim, length: Dim) -> list[_Phases]:
         window = Window(taps, 1, gap, before, dims.ceildiv(w.before + length, w.stride) - size - lag)
         last_tap = tap + (taps - 1) * tap_step
         if runs and (taps == runs[-1].window.size == 0 or (w.dilation == 1 and window == runs[-1].window)):
-            runs[-1] = runs[-1]._replace(count=runs[-1].count + 1)
+            runs[-1] = runs[-1]._replace(number=runs[-1].number + 1)
         else:
             runs.append(_Phases(1, last_tap, tap_step, window))
     return runs
@@ -195,7 +195,7 @@ def _phases(w: Window, size: Dim, length: Dim) -> list[_Phases]:
 def _correlate_phases(x: Tensor, weights: Tensor, runs: Sequence[_Phases], groups: int) -> Tensor:
     """[batch, positions..., groups, phases..., outputs of a group], for one of `_phases` on each axis."""
     rank, per_group, inputs = len(runs), weights.dims[-2], checks.divided(weights.dims[-1], groups)
-    windows, channels = [run.window for run in runs], (groups, *(run.count for run in runs), per_group)
+    windows, channels = [run.window for run in runs], (groups, *(run.number for run in runs), per_group)
     taps = [window.size for window in windows]
     if 0 in taps:
         positions = (size + w.before + w.after - w.reach + 1 for w, size in zip(windows, x.dims[1:-1], strict=True))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, BoundsError, ShapeError, UnsupportedError
+from ge.errors import ArgumentError, ShapeError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends import sizes
 from ge.frontends.casts import as_float, cast
@@ -148,7 +148,8 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     if start.dtype not in dtypes.FLOATS:
         first, last, step = (sizes.entries(bound)[0] for bound in (start, limit, delta))
         if isinstance(step, int):
-            requirements.at_most(*(first, last)[:: 1 if step > 0 else -1], _WRONG_WAY, ArgumentError)
+            low, high = (first, last) if step > 0 else (last, first)
+            requirements.at_most(low, high, _WRONG_WAY, ArgumentError)
         else:
             _require_direction(start, limit, delta)
         return sizes.arange(start, limit, delta)
@@ -233,8 +234,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
     if seq_dim == batch_dim or min(seq_dim, batch_dim) < 0:
         raise ArgumentError(f"seq_dim is {seq_dim} and batch_dim is {batch_dim}", "Name two axes, from the front.")
     requirements.same_shape(lengths.dims, [x.dims[batch_dim]], "seq_lengths")
-    for low, high in ((0, lengths), (lengths, x.shape[seq_dim])):
-        requirements.at_most(low, high, "a sequence's length is negative, or beyond its axis", BoundsError)
+    sizes.require_within("seq_lengths", lengths, x.shape[seq_dim])
     steps, ends = along(sizes.positions(x.shape[seq_dim]), seq_dim), along(sizes.int64(lengths), batch_dim)
     sources = es.SelectV2(es.Less(steps, ends), es.Sub(es.Sub(ends, 1), steps), steps)
     return es.GatherElements(x, es.BroadcastTo(sources, x.shape), dim=seq_dim)
