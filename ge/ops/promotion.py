@@ -216,7 +216,7 @@ def call_ufunc(
 
 def _is_sequence_operation(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
     """Whether Python would not take a list for an array here: `[0] * n` repeats it, and `[0] + n` is an error."""
-    others = [x for x in operands if not isinstance(x, list | tuple)]
+    others = [x for x in operands if not isinstance(x, list | tuple | range)]
     return len(others) < len(operands) and (is_weak(others[0]) or (ufunc is np.multiply and not others[0].is_array))
 
 

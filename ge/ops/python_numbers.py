@@ -30,7 +30,7 @@ COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.gr
 _KEEP_BOOLS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, *COMPARISONS}
 _DIVISIONS = {np.true_divide, np.floor_divide, np.remainder}
 _EXACT = 2**53  # up to it, every int is a float
-_MAX_EXACT_DIGITS = 22  # up to it, every power of ten is a float
+_MAX_DIGITS = 290  # a greater power of ten cannot be split into halves
 
 
 class Check(NamedTuple):
@@ -170,11 +170,13 @@ def _product_error(a: Any, b: Any, product: Any) -> Any:
 
 def _quotient(dividend: Any, divisor: Any) -> Any:
     """Of two ints. Python does not round them before it divides."""
+    if any(type(x) is int and abs(x) > sys.float_info.max for x in (dividend, divisor)):
+        raise RangeError("an int in the division is too large for a float", "List the argument in static_argnums.")
     (a, a_rest), (b, b_rest) = _split(dividend), _split(divisor)
     estimate = a / b
     product = estimate * b
     remainder = a - product - _product_error(estimate, b, product) + a_rest - estimate * b_rest
-    return _where(a == 0, estimate, estimate + remainder / b)
+    return _where(abs(remainder) > 0, estimate + remainder / b, estimate)  # the halves of a huge constant are NaN
 
 
 def _compare(ufunc: np.ufunc, left: Any, right: Any) -> Any:
@@ -224,7 +226,7 @@ def rounded(x: Any, digits: int) -> Any:
             return x & 0
         units, rest = divmod(x, unit)
         return (units + (2 * rest + (units & 1) > unit)) * unit
-    if abs(digits) > _MAX_EXACT_DIGITS:
+    if abs(digits) > _MAX_DIGITS:
         raise UnsupportedError(f"round() of a Python float cannot be traced with {digits} digits", "Use np.round.")
     number, scale = _strong(x, F64), _strong(10.0 ** abs(digits), F64)
     if digits >= 0:

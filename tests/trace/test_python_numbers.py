@@ -89,6 +89,7 @@ def test_powers():
     a <= 2**53 + 1
     a < 10**400
     a / 10**30
+    a / 2**1000
     round(a)
     math.floor(a)
     math.ceil(a)

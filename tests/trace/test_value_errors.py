@@ -81,6 +81,7 @@ CASES = [
     ("np.take(v, a)", np.array([3]), np.array([4])),
     ("np.take_along_axis(v, a, 0)", np.array([3]), np.array([4])),
     ("put(v, a, 1)", 3, 4),
+    ("np.pad(v.astype(np.int8), 1, constant_values=(a, 0))", 1.0, 300.0),
     ("put(v, a, 1)", np.array([3, 0]), np.array([3, 4])),
     ("np.where(True, v[0], v[a])", 3, 4),
     ("np.stack([v[a], v[0]])[1]", 3, 4),
@@ -149,6 +150,16 @@ def test_a_branch_can_avoid_an_empty_array():
     assert [ge.jit(by_size, dynamic={"v": {0: "n"}})(v, 0) for v in (V, V[:0])] == [3, -1]
     by_mask = ge.jit(parsed("(lambda kept: ge.cond((v > a).any(), kept.min, lambda: -v[1]))(v[v > a])"))
     assert [by_mask(V, a) for a in (1.5, 9.0)] == [2, -1]
+
+
+@pytest.mark.parametrize("source", ["np.tri(2, k=a, like=v)", "np.roll(v[:3], -a - 1)", "np.linspace(a, -a, 3)"])
+def test_a_huge_int_argument_does_not_wrap_inside_a_function(source):
+    assert not assert_same_outcome(parsed(source), ge.jit(parsed(source)), V, 2**63 - 1)
+
+
+def test_a_huge_unsigned_index_does_not_count_from_the_end():
+    with pytest.raises(IndexError):
+        ge.jit(parsed("put(v, a, 1)"))(V, np.uint64(2**64 - 1))
 
 
 def test_an_error_comes_before_those_that_it_would_cause():

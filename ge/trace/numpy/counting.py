@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, RangeError, ShapeError
+from ge.errors import ArgumentError, AxisError, RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.ops import guards
@@ -63,7 +63,7 @@ def _quantile(a: Any, fractions: Tensor, axis: Any, keepdims: Any, dtype: Any) -
     x = inexact(as_array(a))
     axes = read_axes(axis, x.ndim)
     count = dims.product(x.dims[k] for k in axes)
-    guards.require_at_most(1, count, "there is no quantile of no values")
+    guards.require_at_most(1, count, "there is no quantile of no values", error=AxisError)  # an IndexError
     first = permuted(x, moving(x.ndim, axes, range(len(axes))))
     ordered = sort(reshaped(first, (count, *reduced_shape(x, axes, keepdims))), 0)  # NaNs come last
     at: Any = fractions * (ordered.shape[0] - 1)
@@ -81,6 +81,8 @@ def _register_quantile(function: Any, whole: int) -> None:
         if isinstance(q, int | float) and not 0 <= q <= whole:
             raise ArgumentError(f"q is {q}", f"Keep it from 0 to {whole}.")
         x, given = as_array(a), as_operand(q)
+        if np.ndim(given) > 2:
+            raise ShapeError("q has more than two axes", "Flatten it.")
         fractions = given if whole == 1 else given / float(whole)
         dtype = result_type(x, fractions) if result_type(fractions) in dtypes.FLOATS else x.dtype
         wide = convert(fractions, dtypes.F64)

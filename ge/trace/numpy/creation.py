@@ -140,7 +140,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
 def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None) -> Tensor:
     count = read_dim(num)
     guards.require_at_most(0, count, f"np.linspace cannot give {count} samples")
-    first, last = (x if is_weak(x) else inexact(as_array(x)) for x in (start, stop))
+    first, last = (x * 1.0 if is_weak(x) else inexact(as_array(x)) for x in (start, stop))
     span = inexact(as_array(np.subtract(last, first)))
     index = positions(count)[(..., *[None] * span.ndim)]
     steps = dims.maximum(count - 1 if endpoint else count, 1)
@@ -156,6 +156,7 @@ def _offsets(rows: Any, columns: Any, k: Any) -> tuple[Tensor, Tensor]:
     for size in sizes:
         guards.require_at_most(0, size, f"{list(sizes)} has a negative size")
     crossing = positions(sizes[0])[:, None]
+    k = np.minimum(k, 2**62) if isinstance(k, Tensor) else k  # the sum must not wrap
     return positions(sizes[1]), crossing if isinstance(k, int) and k == 0 else crossing + k
 
 

@@ -250,7 +250,7 @@ def _write_window(x: Tensor, key: Key, update: Any) -> Tensor:
         window.append(size if start is None else 1)
         kept += [size] * (start is None)
         if isinstance(start, Tensor):
-            start = convert(start, dtypes.I64)
+            start = convert(es.Minimum(start, _FAR) if start.dtype == dtypes.U64 else start, dtypes.I64)
             start = es.SelectV2(start < 0, start + size, start)
         elif isinstance(start, int | Expr) and not guards.decide_at_most(0, start):
             start += size

@@ -16,7 +16,6 @@ from ge.ops.promotion import as_array, as_operand, check_cast, convert, result_t
 from ge.ops.tensor import Tensor, is_weak
 from ge.trace.numpy.basics import (
     along,
-    filled,
     flat,
     is_sequence,
     joined,
@@ -153,6 +152,6 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any
         return es.PadV3(x, list(leaves(widths)), None if constant_values is None else fit(constant_values, x.dtype, 0))
     for k, (pair, values) in enumerate(zip(widths, _pairs(constant_values, x.ndim), strict=True)):
         shapes = ((*x.dims[:k], width, *x.dims[k + 1 :]) for width in pair)
-        first, last = (filled(shape, value, x.dtype) for shape, value in zip(shapes, values, strict=True))
+        first, last = (stretch(fit(value, x.dtype), shape) for shape, value in zip(shapes, values, strict=True))
         x = joined([first, x, last], k)
     return x

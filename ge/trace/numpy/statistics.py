@@ -91,6 +91,8 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
     axes = read_axes(axis, x.ndim)
     if weights is None:
         result = mean_(x, axes, keepdims=keepdims)
+        cause = "np.average has no results to share the elements among"
+        guards.require_at_most(1, result.value.type.size, cause, "Use np.mean.", DivisionByZeroError)
         scale = convert(_count(x, axes, keepdims, True), result.dtype)
     else:
         w = as_array(weights)
