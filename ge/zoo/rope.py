@@ -51,7 +51,7 @@ def read_rope(config: Settings, head_size: int, context_length: int) -> Rope:
         factor = rope.number("factor", context_length / original)
         kept = 1 - _ramp(np.arange(head_size // 2), *_yarn_pairs(rope, head_size, theta, original))
         amplitude = rope.number("attention_factor", _yarn_amplitude(rope, factor))
-        context_length = max(context_length, int(original * factor))
+        context_length = max(context_length, min(int(original * factor), 2**31 - 1))  # positions are int32
     return Rope((frequencies * (kept + (1 - kept) / factor)).astype(np.float32), amplitude, context_length)
 
 

@@ -12,6 +12,7 @@ from ge.zoo.tokenizer_classes import Json, TokenizerClass
 _ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _EXTRA, _OLD_EXTRA, _OWN_ROLES = "extra_special_tokens", "additional_special_tokens", "model_specific_special_tokens"
 _BY_ID = "added_tokens_decoder"
+_FROM_MAP = "special_tokens_map.json"  # marks the objects that came from that file
 
 
 class Token(NamedTuple):
@@ -54,7 +55,8 @@ def read_options(checkpoint: Checkpoint, config: Settings, kind: TokenizerClass,
                 values.pop(key, None)
                 own = own | older.mapping(key)
     padding = Settings(description, f"tokenizer.json of {checkpoint.name}").mapping("padding")
-    return Settings({"pad_token": padding.get("pad_token"), **kind.defaults, **values, _OWN_ROLES: own}, source)
+    pad = {"pad_token": {"content": padding["pad_token"], "special": True}} if "pad_token" in padding else {}
+    return Settings({**pad, **kind.defaults, **values, _OWN_ROLES: own}, source)
 
 
 def _is_own_role(key: str) -> bool:
@@ -62,7 +64,7 @@ def _is_own_role(key: str) -> bool:
 
 
 def _special(value: Any) -> Any:
-    return value | {"special": True, "__type": "AddedToken"} if isinstance(value, dict) else value
+    return value | {"special": True, "__type": _FROM_MAP} if isinstance(value, dict) else value
 
 
 def named_tokens(options: Settings) -> dict[str, Token]:
@@ -87,21 +89,31 @@ def added_tokens(checkpoint: Checkpoint, options: Settings, kind: TokenizerClass
         entries = options.mapping(_BY_ID).items()
         by_id = {_id(place, _BY_ID, options.source): _token(value, _BY_ID, options.source) for place, value in entries}
     else:
-        special = {named[role].content for role in _ROLES if role in named}
-        special |= {token.content for token in extra if key == _EXTRA}
+        # Here transformers overlooks a token that tokenizer_config.json spells as an object.
+        spelt = [*map(options.values.get, _ROLES), *options.listed(_EXTRA)]
+        special = {value for value in spelt if isinstance(value, str)}
+        special |= {value["content"] for value in spelt if isinstance(value, dict) and value.get("__type") == _FROM_MAP}
         older = checkpoint.settings("added_tokens.json", optional=True)
-        by_id = {older.count(text, least=0): Token(text, text in special, text not in special) for text in older.values}
+        texts = [*older.values, *older.nulls]
+        by_id = {older.count(text, least=0): Token(text, text in special, text not in special) for text in texts}
         for value, token in zip(listed, in_file, strict=True):
             by_id[_id(value.get("id"), "added_tokens", source)] = token
 
     tokens = [token for _, token in sorted(by_id.items())]
-    known = {token.content for token in tokens + ([] if kind.pipeline else in_file)}
+    kept = [] if kind.pipeline else in_file
+    known = {token.content for token in tokens + kept}
     tokens += [token for token in dict.fromkeys([*named.values(), *extra]) if token.content not in known]
     in_roles = {token.content for token in named.values()}
     tokens = [token._replace(special=True) if token.content in in_roles else token for token in tokens]
     if kind.resets_special_tokens:
         tokens += [Token(token.content) for token in (*named.values(), *extra)]
-    return [token.described() for token in tokens if token.content]
+    # Adding a token again changes its flags, but in tokenizers 0 it never ceases to be special.
+    described, special = [], {token.content for token in kept if token.special}
+    for token in tokens:
+        if token.special:
+            special.add(token.content)
+        described.append(token.described() | {"special": token.content in special})
+    return [token for token in described if token["content"]]
 
 
 def _token(value: Any, key: str, source: str) -> Token:

@@ -32,8 +32,7 @@ class Tokenizer:
         config = checkpoint.settings("tokenizer_config.json", optional=True)
         config.refuse_unless_neutral(_UNSUPPORTED)
         description = checkpoint.settings("tokenizer.json").values
-        is_byte_level = '"ByteLevel"' in checkpoint.text("tokenizer.json")
-        kind = choose_class(checkpoint.settings("config.json"), config, description, is_byte_level)
+        kind = choose_class(checkpoint.settings("config.json"), config, description)
         self.options = options = read_options(checkpoint, config, kind, description)
         self.named = {role: token.content for role, token in named_tokens(options).items()}
         added = added_tokens(checkpoint, options, kind, description)

@@ -6,6 +6,7 @@ their own normalizer, pre-tokenizer, decoder and default special tokens.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -91,15 +92,14 @@ _OTHERS = [
 _CLASSES = {kind.name: kind for kind in (_GENERIC, _LLAMA, _QWEN2, *_OTHERS)}
 
 
-def choose_class(
-    config: Settings, tokenizer_config: Settings, description: Json, is_byte_level: bool
-) -> TokenizerClass:
+def choose_class(config: Settings, tokenizer_config: Settings, description: Json) -> TokenizerClass:
     """The class that `AutoTokenizer` takes, which is not always the one that the files name."""
     family = config.values.get("model_type")
     naming = tokenizer_config if tokenizer_config.values.get("tokenizer_class") else config
     name = str(naming.values.get("tokenizer_class") or "").removesuffix("Fast")
     code = tokenizer_config.values.get("auto_map")
     has_code = bool(code.get("AutoTokenizer") if isinstance(code, dict) else code)
+    is_byte_level = '"ByteLevel"' in json.dumps([part for key, part in description.items() if key != "model"])
     if not name:
         kind = _GENERIC if family == "llama" else _QWEN2
     elif family == "qwen2" and not has_code:
