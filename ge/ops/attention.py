@@ -60,9 +60,8 @@ def _distinct_rows(shape: Shape, masks: list[Tensor | None], counts: list[Tensor
     return tuple(size if kept else 1 for size, kept in zip(shape, differs, strict=True))
 
 
-def _any_key(conditions: list[Tensor], shape: Shape) -> Tensor:
-    """For each query, whether some key meets all the conditions."""
-    return views.insert_axes(combined(p.broadcast(functools.reduce(p.bit_and, conditions), shape), [4], "max"), [4])
+def _row_maximum(x: Tensor, shape: Shape) -> Tensor:
+    return views.insert_axes(combined(p.broadcast(x, shape), [4], "max"), [4])
 
 
 @op(FLOATS)
@@ -127,7 +126,8 @@ def ScaledDotProductAttention(
     if bias is not None:
         # A row of -inf would give NaN. It is computed without its bias instead, and then taken from itself.
         bias = _for_each_score(bias, small)
-        is_open = _any_key([p.ne(bias, -math.inf), *sees(small)], small)
+        seen = functools.reduce(lambda rest, condition: p.select(condition, rest, -math.inf), sees(small), widen(bias))
+        is_open = p.ne(_row_maximum(seen, small), -math.inf)
         scores = p.add(scores, p.broadcast(widen(p.select(is_open, bias, 0)), shape))
     if conditions := sees(shape):
         scores = p.select(functools.reduce(p.bit_and, conditions), scores, -math.inf)
@@ -140,7 +140,7 @@ def ScaledDotProductAttention(
         result = p.select(is_open, result, p.sub(result, result))
     sees_first_key = mask is None and key_lengths is None and left_window is None
     if not sees_first_key or not (right_window is None or _is_at_least(start, -right_window)):
-        result = p.select(_any_key(sees(small), small), result, 0)
+        result = p.select(_row_maximum(functools.reduce(p.bit_and, sees(small)), small), result, 0)
     return p.astype(views.reshaped(result, (batch, heads, rows, value.dims[3])), query.dtype)
 
 

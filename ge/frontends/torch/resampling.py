@@ -1,7 +1,7 @@
 """`interpolate` and `grid_sample`.
 
 PyTorch finds positions in float32, so its rounding decides which pixel is the nearest, and it weighs even a pixel
-whose weight is 0. Each axis is therefore a gather by tables that are computed as PyTorch computes them.
+whose weight is 0. Pixels are therefore gathered by tables that are computed as PyTorch computes them.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.torch.basics import cast, permuted, positions, reshaped, widened
+from ge.frontends.torch.indexing import index
 from ge.frontends.torch.registry import Call, translates
 from ge.frontends.torch.tensors import memory_order
 from ge.graph import dims, dtypes
@@ -23,6 +24,7 @@ from ge.graph.index_maps import inverse
 from ge.ops import checks
 from ge.ops.tensor import Tensor
 
+_FEW_CHANNELS = 4
 _MOST_FRACTION_BITS = 22
 _SMALL_IMAGE = 128  # the height plus the width up to which PyTorch resizes any image with its channels-last kernel
 
@@ -76,20 +78,36 @@ class _Axis(NamedTuple):
         return reshaped(table, [*table.dims, *[1] * (x.ndim - 1 - self.at)])
 
 
-def _nearest(x: Tensor, axis: _Axis, centre: float, ignores_scale: Tensor | None = None) -> Tensor:
+def _axes(call: Call, x: Tensor, scales: Sequence[Any], align_corners: bool, dtype: DType) -> list[_Axis]:
+    """`scales` has one for each spatial axis, or holds the list of the overload `vec`."""
+    if call.node.target._overloadname == "vec":
+        scales = scales[0] or [None] * (x.ndim - 2)
+    if any(isinstance(scale, Tensor) for scale in scales):
+        raise UnsupportedError("its scale is symbolic")
+    return [_Axis(k, x.dims[k], call.shape[k], scale, align_corners, dtype) for k, scale in enumerate(scales, 2)]
+
+
+def _pixels(call: Call, x: Tensor, places: Sequence[Tensor]) -> Tensor:
+    """`x` at `places` on each spatial axis. One gather for them all is fast whichever axis is innermost in memory."""
+    tables = [reshaped(table, [*table.dims, *[1] * (len(places) - 1 - k)]) for k, table in enumerate(places)]
+    return index(call, x, [None, None, *tables])
+
+
+def _nearest_places(axis: _Axis, centre: float, ignores_scale: Tensor | None) -> Tensor:
     """Where `ignores_scale` holds, a size that stays or doubles does so exactly, whatever scale was asked for."""
-    factor = axis.size // axis.length
-    if factor in (1, 2, 4, 8, 16) and factor * axis.length == axis.size and axis.scale in (None, factor):
-        before, after = x.dims[: axis.at], x.dims[axis.at + 1 :]
-        repeated = es.BroadcastTo(es.ExpandDims(x, axis.at + 1), [*before, axis.length, factor, *after])
-        return reshaped(repeated, [*before, axis.size, *after])
     places = cast(cast(axis.stepped(centre), F32), I64)
-    if ignores_scale is None or not axis.scale:
-        return axis.take(x, places)
-    for factor in (1, 2):
-        is_exact = es.LogicalAnd(ignores_scale, axis.is_scaled_by(factor))
-        places = es.SelectV2(is_exact, es.FloorDiv(positions(axis.size), factor), places)
-    return axis.take(x, places)
+    if ignores_scale is not None and axis.scale:
+        for factor in (1, 2):
+            is_exact = es.LogicalAnd(ignores_scale, axis.is_scaled_by(factor))
+            places = es.SelectV2(is_exact, es.FloorDiv(positions(axis.size), factor), places)
+    return axis.clamped(places)
+
+
+def _nearest(
+    call: Call, x: Tensor, scales: Sequence[Any], centre: float, ignores_scale: Tensor | None = None
+) -> Tensor:
+    axes = _axes(call, x, scales, False, F64 if x.dtype == F64 else F32)
+    return _pixels(call, x, [_nearest_places(axis, centre, ignores_scale) for axis in axes])
 
 
 def _whole_and_fraction(sources: Tensor, axis: _Axis) -> tuple[Tensor, Tensor]:
@@ -141,14 +159,9 @@ def _antialiased(axis: _Axis, kernel: Callable[[Tensor], Tensor], radius: int) -
 
 
 def _weighted_sum(x: Tensor, axis: _Axis, taps: _Taps) -> Tensor:
-    if taps.inside is None:  # so few that they are written out
-        columns = (
-            es.Unpack(table, num=checks.static("the number of taps", table.dims[1]), axis=1)
-            for table in (taps.places, taps.weights)
-        )
-        return reduce(es.Add, (es.Mul(axis.take(x, at), axis.along(w, x)) for at, w in zip(*columns, strict=True)))
     terms = es.Mul(axis.take(x, taps.places), axis.along(taps.weights, x))
-    return es.ReduceSum(es.SelectV2(axis.along(taps.inside, x), terms, 0), [axis.at + 1])
+    terms = terms if taps.inside is None else es.SelectV2(axis.along(taps.inside, x), terms, 0)
+    return es.ReduceSum(terms, [axis.at + 1])
 
 
 def _fixed_point_sum(x: Tensor, axis: _Axis, taps: _Taps) -> Tensor:
@@ -166,26 +179,36 @@ def _fixed_point_sum(x: Tensor, axis: _Axis, taps: _Taps) -> Tensor:
     return cast(es.ClipByValue(es.RightShift(es.Add(total, es.LeftShift(1, es.Sub(bits, 1))), bits), 0, 255), x.dtype)
 
 
-def _blended(x: Tensor, axis: _Axis, find_taps: Callable[[_Axis], _Taps]) -> Tensor:
-    taps = find_taps(axis)
-    y = (_fixed_point_sum if x.dtype == dtypes.U8 else _weighted_sum)(x, axis, taps)
-    skips_equal_size = x.dtype == dtypes.U8 or taps.inside is not None
-    if not skips_equal_size or (axis.size != axis.length and not dims.symbols(axis.size - axis.length)):
-        return y
-    return x if axis.size == axis.length else es.SelectV2(axis.is_scaled_by(1), axis.take(x, positions(axis.size)), y)
+def _axis_by_axis(x: Tensor, axes: Sequence[_Axis], find_taps: Callable[[_Axis], _Taps]) -> Tensor:
+    """An axis whose size stays is left alone. Bytes are rounded after each, so their order is PyTorch's."""
+    is_bytes, is_deep = x.dtype == dtypes.U8, not dims.is_nonnegative(_FEW_CHANNELS - x.dims[1])
+    order = [0, *range(2, x.ndim), 1] if is_deep else list(range(x.ndim))  # so that a position fetches whole vectors
+    x = permuted(x, order)
+    for axis in reversed(axes) if is_bytes else axes:
+        if axis.size != axis.length:
+            axis = axis._replace(at=order.index(axis.at))
+            y = (_fixed_point_sum if is_bytes else _weighted_sum)(x, axis, find_taps(axis))
+            may_stay = dims.symbols(axis.size - axis.length)
+            x = es.SelectV2(axis.is_scaled_by(1), axis.take(x, positions(axis.size)), y) if may_stay else y
+    return permuted(x, inverse(order))
 
 
-def _resized(call: Call, x: Tensor, scales: Sequence[Any], align_corners: bool, method: partial[Tensor]) -> Tensor:
-    """`scales` has one for each axis, or is the list of the overload `vec`."""
-    scales = scales[0] or [None] * (x.ndim - 2) if call.node.target._overloadname == "vec" else scales
-    if any(isinstance(scale, Tensor) for scale in scales):
-        raise UnsupportedError("its scale is symbolic")
-    dtype = F64 if x.dtype == F64 or (x.dtype == dtypes.U8 and method.func is _blended) else F32
-    order = [0, *range(2, x.ndim), 1] if x.ndim > 3 else range(3)  # so that a position fetches whole vectors
-    y = permuted(x, order)
-    for axis in reversed(range(2, x.ndim)):
-        y = method(y, _Axis(order.index(axis), x.dims[axis], call.shape[axis], scales[axis - 2], align_corners, dtype))
-    return permuted(y, inverse(order))
+def _written_out(call: Call, x: Tensor, axes: Sequence[_Axis], find_taps: Callable[[_Axis], _Taps]) -> Tensor:
+    """A term for each choice of a tap on every axis."""
+
+    def columns(axis: _Axis) -> list[tuple[Tensor, Tensor]]:
+        places, weights, _ = find_taps(axis)
+        count = checks.static("the number of taps", places.dims[1])
+        return list(zip(*(es.Unpack(t, num=count, axis=1) for t in (axis.clamped(places), weights)), strict=True))
+
+    taps = [columns(axis) for axis in axes]
+
+    def blend(*chosen: Tensor) -> Tensor:
+        if (k := len(chosen)) == len(axes):
+            return _pixels(call, x, chosen)
+        return reduce(es.Add, (es.Mul(blend(*chosen, at), axes[k].along(weights, x)) for at, weights in taps[k]))
+
+    return blend()
 
 
 @translates("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
@@ -195,18 +218,21 @@ def nearest(call: Call, x: Tensor, size: Any, *scales: Any) -> Tensor:
     ignores_scale = es.Greater(cast(x.dims[1] * is_channels_last, I64), 3)
     if x.ndim == 4:
         ignores_scale = es.LogicalOr(ignores_scale, es.LessEqual(cast(sum(call.shape[2:]), I64), _SMALL_IMAGE))
-    return _resized(call, x, scales, False, partial(_nearest, centre=0.0, ignores_scale=ignores_scale))
+    return _nearest(call, x, scales, 0.0, ignores_scale)
 
 
 @translates("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d")
 def nearest_exact(call: Call, x: Tensor, size: Any, *scales: Any) -> Tensor:
-    return _resized(call, x, scales, False, partial(_nearest, centre=0.5))
+    return _nearest(call, x, scales, 0.5)
 
 
 def _interpolation(names: str, find_taps: Callable[[_Axis], _Taps]) -> None:
     @translates(names)
     def translate(call: Call, x: Tensor, size: Any, align_corners: bool, *scales: Any) -> Tensor:
-        return _resized(call, widened(x), scales, align_corners, partial(_blended, find_taps=find_taps))
+        axes = _axes(call, x, scales, align_corners, F64 if x.dtype in (F64, dtypes.U8) else F32)
+        if x.dtype == dtypes.U8 or names.endswith("_aa"):
+            return _axis_by_axis(widened(x), axes, find_taps)
+        return _written_out(call, widened(x), axes, find_taps)
 
 
 _interpolation("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", _linear)
