@@ -43,7 +43,7 @@ def mean_(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, wh
     if where is True:
         return fold(es.ReduceMean, x, axes, keepdims)
     with x.home().one_layer("Mean"):
-        total = sum_(x, axes, dtypes.F64, keepdims, where=where)  # a variance would square a float32 sum's error
+        total = sum_(widen(x), axes, keepdims=keepdims, where=where)
         return convert(total / convert(_count(x, axes, keepdims, where), total.dtype), x.dtype)
 
 
@@ -65,7 +65,11 @@ def _spread(
     skips_nan = skips_nan and _may_hold_nan(as_array(a))
     where = _present(x, where) if skips_nan else where
     with x.home().one_layer("Std" if is_root else "Var"):
-        squares = es.Square(x - (mean_(x, axes, None, True, where) if mean is None else convert(mean, x.dtype)))
+        deviations = x - (mean_(x, axes, None, True, where) if mean is None else convert(mean, x.dtype))
+        if mean is None and where is not True:  # only a plain mean is summed in float64, so this one has an error
+            error = mean_(deviations, axes, None, True, where)
+            deviations = deviations - es.SelectV2(es.IsFinite(error), error, 0)
+        squares = es.Square(deviations)
         if isinstance(ddof, int) and ddof == 0:
             variance = mean_(squares, axes, None, keepdims, where)
         else:
@@ -107,7 +111,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         with x.home().one_layer("Average"):
             scale = sum_(w, axes, keepdims=keepdims)
             result = sum_(x * w, axes, keepdims=keepdims) / scale
-        require(scale != 0, DivisionByZeroError, "the weights of np.average sum to zero")
+            require(scale != 0, DivisionByZeroError, "the weights of np.average sum to zero")
     return (result, stretch(scale, result.dims)) if returned else result
 
 
