@@ -12,6 +12,7 @@ from ge.codegen.frame import Frame, kernel_function
 from ge.codegen.function import when
 from ge.codegen.loops import PRODUCTS, Kernel, volume
 from ge.codegen.values import Ptr
+from ge.device.abi import Slot
 from ge.device.host import Target
 from ge.graph import dims
 from ge.graph.dtypes import BOOL
@@ -26,13 +27,16 @@ def suits(kernels: Iterable[Kernel]) -> bool:
     for kernel in kernels:
         terms += len(kernel.terms)
         points = volume(kernel.nest) * sum(map(volume, kernel.inner_nests or [()]))
-        if not dims.is_nonnegative(_MAX_POINTS - points) or any(map(kernel.find, (*PRODUCTS, "argsort", "check"))):
+        if not dims.is_nonnegative(_MAX_POINTS - points) or any(map(kernel.find, (*PRODUCTS, "argsort"))):
             return False
     return terms <= _MAX_TERMS
 
 
 class Burst(NamedTuple):
-    """Its arguments are the kernels' in order, then the slot of the loop's flag, and then two slots for each swap."""
+    """Its arguments are the kernels' in order, then the slot of the loop's flag, and then two slots for each swap.
+
+    After a fault, Slot.FAULT has the number of the kernel that met it, counted from 1.
+    """
 
     condition: Sequence[Kernel]
     body: Sequence[Kernel]
@@ -46,17 +50,21 @@ class Burst(NamedTuple):
         slots, arguments, *_ = f.parameters
         rest = arguments + sum(kernel.argument_count for kernel in (*self.condition, *self.body))
 
-        def inline(kernels: Sequence[Kernel], first: int) -> int:
-            for kernel in kernels:
+        def inline(kernels: Sequence[Kernel], first: int, first_number: int) -> int:
+            for number, kernel in enumerate(kernels, first_number):
                 vector.emit(Frame(f, kernel, first, is_whole=True), kernel)
+                if kernel.find("check"):
+                    with when(slots[Slot.FAULT].ne(0), likely=False):
+                        slots[Slot.FAULT] = number
+                        f.leave()
                 first += kernel.argument_count
             return first
 
         with f.loop(0, _ITERATIONS):
-            used = inline(self.condition, 0)
+            used = inline(self.condition, 0, 1)
             with when(~Ptr.at(slots[rest[0]], BOOL)[0], likely=False):
                 f.leave()
-            inline(self.body, used)
+            inline(self.body, used, 1 + len(self.condition))
             for swap in range(self.swaps):
                 a, b = rest[1 + 2 * swap], rest[2 + 2 * swap]
                 slots[a], slots[b] = slots[b], slots[a]

@@ -7,12 +7,11 @@ import functools
 import itertools
 import os
 import re
-import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -34,12 +33,12 @@ from numba.core.typed_passes import NativeLowering
 from numba.core.types.misc import Omitted
 
 from ge.codegen.custom_code import ENTRY, Argument
+from ge.codegen.custom_globals import LIBRARIES, names_in
 from ge.device.host import Target
 from ge.device.loader import ObjectCode
 from ge.errors import CustomOpError, GEError, Source, UnsupportedError
 
 _NUMBA_FOLDER = os.path.dirname(numba.__file__) + os.sep
-_LIBRARIES = frozenset({"numba", "numpy", *sys.stdlib_module_names})  # Numba has its own forms of their functions
 
 
 @functools.cache
@@ -222,17 +221,14 @@ class _Recursion:
 def _with_checked_helpers(function: Any, helpers: dict[Any, Any]) -> Any:
     """A copy of `function`, in which each of the user's functions that it names is compiled as it is itself."""
 
-    def names_in(code: CodeType) -> set[str]:
-        return set(code.co_names).union(*(names_in(item) for item in code.co_consts if isinstance(item, CodeType)))
-
     def checked(x: Any) -> Any:
-        if isinstance(x, ModuleType) and x.__name__.partition(".")[0] not in _LIBRARIES:
+        if isinstance(x, ModuleType) and x.__name__.partition(".")[0] not in LIBRARIES:
             if (x, function) not in helpers:
                 helpers[x, function] = copy = ModuleType(x.__name__)
                 vars(copy).update({name: checked(vars(x)[name]) for name in names if name in vars(x)})
             return helpers[x, function]
         plain = x.py_func if isinstance(x, Dispatcher) else x
-        if not isinstance(plain, FunctionType) or str(plain.__module__).partition(".")[0] in _LIBRARIES:
+        if not isinstance(plain, FunctionType) or str(plain.__module__).partition(".")[0] in LIBRARIES:
             return x
         if x is plain and x in cpu_target.typing_context._globals:  # it has an overload
             return x

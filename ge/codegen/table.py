@@ -12,10 +12,21 @@ from ge.codegen.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Sw
 from ge.device.abi import Opcode, Slot
 from ge.device.hbm import Lifetime
 from ge.device.ordering import Access
-from ge.device.program import Fault, HostCall, Load, Raised, Task
+from ge.device.program import Fault, Faults, HostCall, Load, Raised, Task
 from ge.errors import UnsupportedError
 from ge.graph import dims
 from ge.graph.dims import Dim
+from ge.ops.operands import OPS
+
+
+def _fault(launch: Launch) -> Fault | Raised | None:
+    node = launch.node
+    if node.type == "verify":
+        return Raised(**node.attrs, source=node.source)
+    if not launch.kernel.find("check"):
+        return None
+    op, _, number = node.name.rpartition("_")  # a name that ge made up says no more than the op
+    return Fault(**node.attrs, source=node.source, subject=op if op in OPS and number.isdecimal() else node.name)
 
 
 class Table:
@@ -106,11 +117,9 @@ class Table:
             self._loads, self._through, self._tails = [], {}, {}
             self.tasks.append(Task(Opcode.FORK))
         row = self._rows[step] = len(self.tasks)
-        kind = Raised if step.node.type == "verify" else Fault
-        fault = kind(**step.node.attrs, source=step.node.source) if step.kernel.find("check") else None
         waits = tuple(self._rows[other] for other in step.waits)
         self._add_call(
-            self.kernels.add(step.kernel), step.names, step.access, fault=fault, stream=step.stream, waits=waits
+            self.kernels.add(step.kernel), step.names, step.access, fault=_fault(step), stream=step.stream, waits=waits
         )
         if row in self._fork:
             self._loads.append(Load(step.stream, lanes.work(step.kernel), step.kernel.is_divisible))
@@ -167,7 +176,9 @@ class Table:
             call = self.kernels.add_burst(kernels[:cut], step.flag, kernels[cut:], step.swaps)
             access = Access(tuple(buffer for launch in launches for buffer in launch.access.reads))
             stored = tuple(store.address.buffer for kernel in kernels for store in kernel.stores)
-            self._add_call(call, names, access._replace(writes=stored), swaps=tuple(swaps))
+            faults = tuple(map(_fault, launches))
+            fault = Faults(faults) if any(faults) else None
+            self._add_call(call, names, access._replace(writes=stored), swaps=tuple(swaps), fault=fault)
             leave = self._jump(Opcode.JUMP_UNLESS, [step.flag])
         else:
             self._add_nested(step.condition)

@@ -100,13 +100,6 @@ class _Splat(ir.Constant):
         return f"splat ({self.constant})"
 
 
-class _Freeze(ir.Instruction):
-    """An instruction that llvmlite lacks."""
-
-    def descr(self, buf: list[str]) -> None:
-        buf.append(f"freeze {self.type} {self.operands[0].get_reference()}\n")
-
-
 def constant(b: Builder, number: float, dtype: DType, width: int = 1) -> Val:
     """`number` rounded to `dtype`, in every lane."""
     if dtype in HALVES:
@@ -285,12 +278,6 @@ class Val:
         else:
             name = ("sext" if self.dtype in SIGNED else "zext") if grows else "trunc"
         return Val(self.b, getattr(self.b, name)(self.ir, llvm_type(dtype, self.width)), dtype)
-
-    def frozen(self) -> Val:
-        """`self`, with some fixed value in each lane that LLVM would call poison."""
-        instruction = _Freeze(self.b.block, self.ir.type, "freeze", [self.ir])
-        self.b._insert(instruction)
-        return Val(self.b, instruction, self.dtype)
 
     def lane(self, position: int) -> Val:
         return self if self.width == 1 else Val(self.b, self.b.extract_element(self.ir, _LANE(position)), self.dtype)

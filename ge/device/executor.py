@@ -14,14 +14,13 @@ from numpy import ascontiguousarray, empty
 from ge.device import abi, forks, pool, stepping
 from ge.device.abi import Opcode, Slot, Status
 from ge.device.loader import Library
-from ge.device.program import HostCall, Program, Raised, Raises, Task
+from ge.device.program import Faults, HostCall, Program, Task
 from ge.errors import GEError, OutOfMemoryError
 from ge.graph import dims
 from ge.graph.constants import Array, aligned_empty
 from ge.graph.dtypes import I64, U8, DType
 from ge.graph.ir import TensorType, substitute_attr
 from ge.ops import host
-from ge.ops.primitives import check_failure
 
 _FEW_INPUTS = 6  # with no more, comparing every pair is quickest
 
@@ -227,17 +226,11 @@ class Launcher:
         while status != Status.DONE:
             task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
             if status == Status.FAULT:
-                task = self._executable.task_at(int(slots[Slot.FAULT])) if task.opcode == Opcode.FORK else task
-                assert task.fault is not None
-                if isinstance(task.fault, Raises):
-                    raise task.fault.failure(int(slots[Slot.VALUE]))
-                if isinstance(task.fault, Raised):
-                    raise task.fault.error(task.fault.message, source=task.fault.source)
-                message, kind, low, high, source = task.fault
-                value = int(slots[Slot.VALUE])
-                error = check_failure(message, kind, value, dims.evaluate(low, sizes), dims.evaluate(high, sizes))
-                error.subject, error.source = task.name.rpartition("_")[0] or task.name, source
-                raise error
+                place = int(slots[Slot.FAULT])
+                fault = (self._executable.task_at(place) if task.opcode == Opcode.FORK else task).fault
+                fault = fault.by_kernel[place - 1] if isinstance(fault, Faults) else fault
+                assert fault is not None
+                raise fault.failure(int(slots[Slot.VALUE]), sizes)
             if status == Status.NEEDS_WORKERS:
                 self._executable.pool.start()
             elif status == Status.NEEDS_PYTHON and task.host:

@@ -11,9 +11,11 @@ from ge.device.hbm import Arena
 from ge.device.loader import ObjectCode
 from ge.device.ordering import Access
 from ge.errors import GEError, Source
+from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Dim
 from ge.graph.ir import Guard, TensorType
+from ge.ops.primitives import check_failure
 
 
 class Fault(NamedTuple):
@@ -24,6 +26,13 @@ class Fault(NamedTuple):
     low: Dim
     high: Dim
     source: Source | None
+    subject: str
+
+    def failure(self, value: int, sizes: Mapping[str, int]) -> GEError:
+        low, high = (dims.evaluate(bound, sizes) for bound in (self.low, self.high))
+        error = check_failure(self.message, self.error, value, low, high)
+        error.subject, error.source = self.subject, self.source
+        return error
 
 
 class Raised(NamedTuple):
@@ -33,6 +42,15 @@ class Raised(NamedTuple):
     message: str
     source: Source | None
 
+    def failure(self, value: int, sizes: Mapping[str, int]) -> GEError:
+        return self.error(self.message, source=self.source)
+
+
+class Faults(NamedTuple):
+    """Those of a loop's kernels, which run as one task."""
+
+    by_kernel: tuple[Fault | Raised | None, ...]
+
 
 class Raises(NamedTuple):
     """The exceptions that the code of the custom op `op` can raise. It reports one by its number, from 1."""
@@ -40,7 +58,7 @@ class Raises(NamedTuple):
     op: str
     cases: tuple[Raised, ...]
 
-    def failure(self, number: int) -> GEError:
+    def failure(self, number: int, sizes: Mapping[str, int] | None = None) -> GEError:
         kind, message, source = self.cases[number - 1]
         return kind(f"custom op {self.op}: {message} (at {source})")
 
@@ -63,7 +81,7 @@ class Task(NamedTuple):
     name: str = ""
     unit: str = ""
     ops: tuple[str, ...] = ()
-    fault: Fault | Raised | Raises | None = None
+    fault: Fault | Faults | Raised | Raises | None = None
     host: HostCall | None = None
     stream: int | None = None  # without one, it waits for all streams, and they for it
     waits: tuple[int, ...] = ()  # rows on other streams

@@ -7,7 +7,6 @@ channels, and `pads` has a (before, after) pair for each spatial axis.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -17,14 +16,13 @@ from typing import NamedTuple
 from ge import limits
 from ge.graph import dims
 from ge.graph.dims import Dim
-from ge.graph.dtypes import FLOATS, I64, NUMBERS
+from ge.graph.dtypes import NUMBERS
 from ge.graph.index_maps import AXIS
-from ge.ops import checks, fallback, guards, views
+from ge.ops import checks, guards, views
 from ge.ops import primitives as p
 from ge.ops.matrix import as_factor, refuse_offsets
 from ge.ops.operands import Ints, Other, as_tensor
 from ge.ops.padding import pad_with
-from ge.ops.precision import is_computed
 from ge.ops.registry import op
 from ge.ops.tensor import Tensor
 from ge.ops.windows import Window, from_channels_last, slide, spatial, to_channels_last
@@ -238,26 +236,6 @@ def _correlate_transposed(
     return views.reshaped(p.remap(parts[0], (*shape, groups, per_group), index), (*shape, groups * per_group))
 
 
-def _spread_transposed(
-    x: Tensor, weights: Tensor, windows: Sequence[Window], lengths: Sequence[Dim], groups: int
-) -> Tensor:
-    """Each pixel times the whole filter, and then for each result the sum of the products that land on it."""
-    rank, (*taps, per_group, inputs) = len(windows), weights.dims
-    depth = checks.divided(inputs, groups)
-    left = _by_group(as_factor(x), groups, (dims.product(x.dims[:-1]), depth))
-    right = _by_group(as_factor(weights), groups, (dims.product(taps) * per_group, depth))
-    products = views.reshaped(p.matmul(left, views.swap_axes(right, -1, -2)), (groups, *x.dims[:-1], *taps, per_group))
-    shape, channel, offsets = (x.dims[0], *lengths, groups * per_group, *taps), AXIS[rank + 1], AXIS[rank + 2 :][:rank]
-    sources, misses = [], []
-    for place, w, offset, size in zip(AXIS[1:], windows, offsets, x.dims[1:], strict=False):
-        origin = place + w.before - offset * w.dilation
-        sources.append(dims.minimum(dims.maximum(origin, 0) // w.stride, size - 1))
-        misses.append(p.ne(p.iota(shape=shape, value=sources[-1] * w.stride - origin, dtype=I64), 0))
-    landed = p.remap(products, shape, (channel // per_group, AXIS[0], *sources, *offsets, channel % per_group))
-    terms = p.select(functools.reduce(p.bit_or, misses), 0, landed)
-    return p.reduce(terms, axes=tuple(range(rank + 2, 2 * rank + 2)), combine="add")
-
-
 def _transposed(
     input_size: Ints,
     operands: tuple[Tensor, Tensor, list[Window]],
@@ -275,15 +253,7 @@ def _transposed(
     if any(size != 0 for size in input_size):
         lengths = list(input_size[1:-1] if data_format.endswith("C") else input_size[2:])
     checks.sizes("the result's shape", lengths)
-    quick, plain = (
-        functools.partial(form, windows=windows, lengths=lengths, groups=groups)
-        for form in (_correlate_transposed, _spread_transposed)
-    )
-    # Phases with fewer taps than others are filled up with zeros, which would spread a NaN or an infinity.
-    is_filled = any(w.dilation > 1 or w.size % w.stride != 0 for w in windows)
-    if is_filled and x.dtype in FLOATS and x.value.type.size != 0 and is_computed(x):
-        return fallback.choose(fallback.is_within(x), quick, plain, x, weights)
-    return quick(x, weights)
+    return _correlate_transposed(x, weights, windows, lengths, groups)
 
 
 @op(NUMBERS)

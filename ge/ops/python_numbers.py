@@ -7,14 +7,13 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ge.errors import DivisionByZeroError, GEError, RangeError, Source, UnsupportedError
+from ge.errors import DivisionByZeroError, GEError, RangeError, UnsupportedError
 from ge.graph import dtypes
 from ge.graph.dims import Expr
 from ge.graph.dtypes import BOOL, F64, I64, DType, short_name
@@ -22,7 +21,6 @@ from ge.ops import guards
 from ge.ops.assertions import require
 from ge.ops.handle import FUNCTIONS
 from ge.ops.operands import OPS, as_tensor
-from ge.ops.scope import Scope, active
 from ge.ops.tensor import Size, Tensor
 
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
@@ -31,34 +29,6 @@ _KEEP_BOOLS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, *COMPARISONS}
 _DIVISIONS = {np.true_divide, np.floor_divide, np.remainder}
 _EXACT = 2**53  # up to it, every int is a float
 _MAX_DIGITS = 290  # a greater power of ten cannot be split into halves
-
-
-class Check(NamedTuple):
-    holds: Tensor
-    error: type[GEError]
-    message: str
-    source: Source | None
-
-
-_collected: dict[Scope, list[Check]] = {}
-
-
-@contextmanager
-def collecting_checks() -> Iterator[list[Check]]:
-    """Within it, the active scope only lists this module's checks, and the caller must enforce them."""
-    scope = active()
-    _collected[scope] = []
-    try:
-        yield _collected[scope]
-    finally:
-        del _collected[scope]
-
-
-def _check(holds: Tensor, error: type[GEError], message: str) -> None:
-    if active() in _collected and _known(holds) != 1:
-        _collected[active()].append(Check(holds, error, message, active().source()))
-    else:
-        require(holds, error, message)
 
 
 def _dtype(x: Any) -> DType:
@@ -89,7 +59,7 @@ def _not_all(*conditions: Tensor) -> Tensor:
 
 
 def _forbid(error: type[GEError], message: str, *conditions: Tensor) -> None:
-    _check(_not_all(*conditions), error, message)
+    require(_not_all(*conditions), error, message)
 
 
 # Overflow
@@ -97,7 +67,7 @@ def _forbid(error: type[GEError], message: str, *conditions: Tensor) -> None:
 
 def _require_no_overflow(fits: Tensor, what: str) -> None:
     remedy = "make an operand a float, or list the argument in static_argnums"
-    _check(fits, RangeError, f"{what} gives a Python int that does not fit int64: {remedy}")
+    require(fits, RangeError, f"{what} gives a Python int that does not fit int64: {remedy}")
 
 
 def _is_near(estimate: Any, y: Any) -> Any:
@@ -128,7 +98,7 @@ def require_fit(x: Any, dtype: DType) -> None:
         return
     else:
         fits = (x >= low) & (x <= high)
-    _check(fits, RangeError, f"a number that is NaN, infinite or out of range cannot become {short_name(dtype)}")
+    require(fits, RangeError, f"a number that is NaN, infinite or out of range cannot become {short_name(dtype)}")
 
 
 # Ints that no float equals

@@ -18,7 +18,6 @@ from ge.ops.promotion import convert
 from ge.ops.scope import Scope, active, current
 from ge.ops.tensor import Size, Tensor, is_weak
 from ge.trace import trees
-from ge.trace.loop_checks import LoopChecks, TraceAgain
 from ge.trace.numpy.basics import read_dim
 from ge.trace.tracing import own_tensor
 from ge.trace.unused import finished
@@ -27,6 +26,10 @@ from ge.trace.unused import finished
 class _Kind(NamedTuple):
     dtype: DType
     is_weak: bool
+
+
+class _Widened(Exception):
+    """A value that was taken for a Python number has met an array, so what was traced must be traced again."""
 
 
 class _BranchFailed(Exception):
@@ -64,7 +67,7 @@ class _Channel:
         joined = list(map(_join, self._kinds, kinds))
         if joined != self._kinds:
             self._kinds = joined
-            raise TraceAgain  # what was taken for a Python number has met an array
+            raise _Widened
         pairs = zip(leaves, tensors, joined, strict=True)
         return [convert(leaf, kind.dtype) if is_weak(leaf) else tensor for leaf, tensor, kind in pairs]
 
@@ -99,7 +102,7 @@ def _settled(scope: Scope, record: Callable[[], Any]) -> Any:
             recorded = len(scope.nodes)
             try:
                 return record()
-            except TraceAgain:
+            except _Widened:
                 scope.nodes[recorded:] = [node for node in scope.nodes[recorded:] if node.type == "Data"]
 
 
@@ -184,22 +187,15 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
         while _holds(cond_fn(init := _copied(init))):
             init = body_fn(init)
         return init
-    state, checks = _Channel("the state of while_loop"), LoopChecks()
+    state = _Channel("the state of while_loop")
 
-    def holds(carried: Sequence[Tensor]) -> Tensor:
-        return own_tensor(cond_fn(state.unpack(carried)), "the condition")
+    def holds(*carried: Tensor) -> list[Tensor]:
+        return finished([own_tensor(cond_fn(state.unpack(carried)), "the condition")])
 
-    def advance(carried: Sequence[Tensor]) -> list[Tensor]:
-        return state.pack(body_fn(state.unpack(carried)))
+    def advance(*carried: Tensor) -> list[Tensor]:
+        return finished(state.pack(body_fn(state.unpack(carried))))
 
-    def record() -> Any:
-        initial = [*checks.initial(), *state.pack(init)]
-        results = checks.enforced(control.While(initial, cond=checks.condition(holds), body=checks.body(advance)))
-        if checks.are_in_condition:
-            holds(results)
-        return state.unpack(results)
-
-    return _settled(scope, record)
+    return _settled(scope, lambda: state.unpack(control.While(state.pack(init), cond=holds, body=advance)))
 
 
 def scan(
@@ -223,22 +219,19 @@ def scan(
     scope = _scope_of(init, xs, length)
     if scope is None:
         return _scan_in_python(step, init, arrays, length, reverse)
-    state, checks = _Channel("the carry of scan"), LoopChecks()
+    state = _Channel("the carry of scan")
 
     def record() -> tuple[Any, Any]:
         initial, outputs = state.pack(init), []
 
-        def advance(inputs: Sequence[Tensor]) -> list[Tensor]:
+        def advance(*inputs: Tensor) -> list[Tensor]:
             carry, y = step(state.unpack(inputs[: len(initial)]), inputs[len(initial) :])
             rows, structure = trees.flatten(y)
             outputs.append(structure)
-            return [*state.pack(carry), *(own_tensor(row, "an output of scan") for row in rows)]
+            return finished([*state.pack(carry), *(own_tensor(row, "an output of scan") for row in rows)])
 
-        carried = [*checks.initial(), *initial]
-        counts = {"num_carried": len(carried), "num_scanned": len(arrays), "length": length}
-        results = checks.enforced(
-            control.Scan([*carried, *arrays], **counts, reverse=reverse, body=checks.body(advance))
-        )
+        counts = {"num_carried": len(initial), "num_scanned": len(arrays), "length": length}
+        results = control.Scan([*initial, *arrays], **counts, reverse=reverse, body=advance)
         return state.unpack(results[: len(initial)]), outputs[0].unflatten(results[len(initial) :])
 
     return _settled(scope, record)

@@ -24,7 +24,7 @@ def test_any_number_of_iterations_gives_the_result_of_python():
     assert compiled.cache_info().misses == 1
 
 
-@pytest.mark.parametrize(("size", "tasks_in_loop"), [(10, 1), (10_000, 3)])
+@pytest.mark.parametrize(("size", "tasks_in_loop"), [(10, 1), (10_000, 4)])
 def test_only_tiny_kernels_are_joined(size, tasks_in_loop):
     def count_up(x):
         return ge.while_loop(lambda s: s[0] < 5, lambda s: (s[0] + 1, s[1] * 3), (0, x))[1]
@@ -32,3 +32,21 @@ def test_only_tiny_kernels_are_joined(size, tasks_in_loop):
     compiled, x = ge.jit(count_up), np.arange(size)
     np.testing.assert_array_equal(compiled(x), x * 243)
     assert compiled.compile(x).report()["host_kernels"] == 2 + tasks_in_loop  # after copying the two initial values
+
+
+def test_a_joined_loop_stops_at_the_first_fault_and_names_it():
+    def chase(table, start, divisor):
+        def step(state):
+            count, place, _ = state
+            return count + 1, table[place], 1 // (divisor - count)
+
+        return ge.while_loop(lambda state: state[0] < 3000, step, (0, start, 0))[1]
+
+    compiled, table = ge.jit(chase), np.append(np.arange(1, 2000), [0, 2**40])
+    assert compiled(table, np.int64(0), -1) == 1000
+    with pytest.raises(ZeroDivisionError):
+        compiled(table, np.int64(0), 1500)
+    with pytest.raises(IndexError, match=f"index {2**40}"):
+        compiled(table, np.int64(2000), 1500)
+    tasks = compiled.compile(table, np.int64(0), -1)._executable.program.tasks
+    assert sum(bool(task.fault) for task in tasks) == 1

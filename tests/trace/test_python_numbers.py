@@ -172,11 +172,6 @@ def test_a_loop_raises_the_first_error_of_its_numbers(condition, step, error):
             each(np.ones(2), 3)
 
 
-def test_a_tiny_loop_has_its_checks_after_it():
-    graph = ge.jit(lambda n: ge.while_loop(lambda i: i * i < n, lambda i: i + 1 + 1 // (i + 1), 0)).trace(30)
-    assert [node for node in graph.walk() if node.type == "Assert"] == [n for n in graph.nodes if n.type == "Assert"]
-
-
 def test_an_overflow_leaves_nested_loops():
     def power(n):
         def twice(product, _):
