@@ -92,11 +92,11 @@ class DTypeError(GEError, TypeError):
     """A dtype that an op or a model does not take."""
 
 
-class BoundsError(GEError, IndexError):
-    """An index out of range."""
+class BoundsError(GEError, IndexError, RuntimeError):
+    """An index out of range. PyTorch raises a RuntimeError for some."""
 
 
-class RangeError(GEError, OverflowError, ValueError):
+class RangeError(GEError, OverflowError, ValueError, RuntimeError):
     """An integer outside the range that its use allows."""
 
 

@@ -294,12 +294,15 @@ class _Attention:
             with self.f.loop(0, count, self.lanes.width) as key:
                 place = self.s + (row * self.s_pitch + key)
                 weights = cast(cast(exp(place.load(self.lanes) - greatest) / total, self.softmax.rounding), self.dtype)
+                if self.softmax.zeroes_hidden:
+                    weights = select(greatest.eq(-math.inf), 0, weights)
                 place.store(select(weights.ne(weights), 0, weights) if self.softmax.zeroes_nan else weights, self.lanes)
 
     def _finish(self, point: Point, rows: Span, is_plain: Val) -> None:
         with self.f.loop(0, rows.stop - rows.start) as row:
             total = self._total(row)
             one, keeps_nan = total.like(1), self.f.value(self.key_count).ne(0) & (not self.softmax.zeroes_nan)
+            keeps_nan = keeps_nan & total.ne(0) if self.softmax.zeroes_hidden else keeps_nan
             scale = select(total > 0, select(is_plain, one, 1 / total), select(keeps_nan, math.nan, one))
             with self.f.loop(0, self.columns, self.lanes.width) as column:
                 place = self.o + (row * self.o_pitch + column)

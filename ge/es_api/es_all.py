@@ -1927,8 +1927,7 @@ def ScaledDotProductAttention(
     A `softcap` turns a score s into softcap * tanh(s / softcap), before `bias`. `bias` and `mask` broadcast to the
     scores. Query i sees key j if `mask` is true there, j < key_lengths, and j - (query_start + i) lies from
     -left_window to right_window: so right_window=0 is causal. `key_lengths` and `query_start` are one number, or one
-    for each sample. A query that sees no key gives zeros. So does one whose `bias` is -inf for all the keys that it
-    sees, unless it meets a NaN or an infinity there.
+    for each sample. A query that sees no key gives zeros.
     """
     return OPS["ScaledDotProductAttention"](
         query,

@@ -31,12 +31,6 @@ def _grouped(x: Tensor, key_heads: Dim, group: Dim) -> Tensor:
     return p.remap(x, (batch, key_heads, group, rows, columns), (AXIS[0], AXIS[1] * group + AXIS[2], *AXIS[3:5]))
 
 
-def _for_each_score(x: Tensor, shape: Shape) -> Tensor:
-    """A mask or a bias, repeated to fill the five axes of `shape`."""
-    batch, key_heads, group, rows, columns = shape
-    return _grouped(p.broadcast(x, (batch, key_heads * group, rows, columns)), key_heads, group)
-
-
 def _for_each_sample(name: str, numbers: Tensor, shape: Shape) -> Tensor:
     """One integer, or one for each sample, repeated to fill `shape`."""
     if numbers.ndim > 1:
@@ -49,19 +43,6 @@ def _for_each_sample(name: str, numbers: Tensor, shape: Shape) -> Tensor:
 
 def _positions(shape: Shape, value: Dim) -> Tensor:
     return p.iota(shape=shape, value=value, dtype=dtypes.I64)
-
-
-def _distinct_rows(shape: Shape, masks: list[Tensor | None], counts: list[Tensor | None], has_window: bool) -> Shape:
-    """The scores' shape, with 1 for the samples, heads or queries if those all see the same keys."""
-    sizes = [(1, 1, 1, 1, *x.dims)[-4:] for x in masks if x is not None]
-    sizes += [(x.value.type.size, 1, 1, 1) for x in counts if x is not None]
-    samples, heads, queries = (any(entry[axis] != 1 for entry in sizes) for axis in range(3))
-    differs = (samples, heads, heads, queries or has_window, True)
-    return tuple(size if kept else 1 for size, kept in zip(shape, differs, strict=True))
-
-
-def _row_maximum(x: Tensor, shape: Shape) -> Tensor:
-    return views.insert_axes(combined(p.broadcast(x, shape), [4], "max"), [4])
 
 
 @op(FLOATS)
@@ -85,8 +66,7 @@ def ScaledDotProductAttention(
     A `softcap` turns a score s into softcap * tanh(s / softcap), before `bias`. `bias` and `mask` broadcast to the
     scores. Query i sees key j if `mask` is true there, j < key_lengths, and j - (query_start + i) lies from
     -left_window to right_window: so right_window=0 is causal. `key_lengths` and `query_start` are one number, or one
-    for each sample. A query that sees no key gives zeros. So does one whose `bias` is -inf for all the keys that it
-    sees, unless it meets a NaN or an infinity there.
+    for each sample. A query that sees no key gives zeros.
     """
     for name, x in (("query", query), ("key", key), ("value", value)):
         checks.rank_is(name, x, 4)
@@ -102,45 +82,37 @@ def ScaledDotProductAttention(
     def shared(x: Tensor) -> Tensor:
         return views.place(widen(x), (*shape[:3], *x.dims[2:]), [0, 1, 3, 4])
 
+    def for_each_score(x: Tensor) -> Tensor:
+        return _grouped(p.broadcast(x, (batch, heads, rows, columns)), key_heads, group)
+
     scores = p.matmul(_grouped(widen(query), key_heads, group), views.swap_axes(shared(key), -1, -2))
     scores = p.div(scores, p.sqrt(as_tensor(size, scores.dtype))) if scale is None else scaled(scores, scale)
     if softcap:
         scores = p.mul(p.tanh(p.div(scores, softcap)), softcap)
-    start = as_tensor(0, dtypes.I64) if query_start is None else query_start
-
-    def sees(within: Shape) -> list[Tensor]:
-        """The conditions under which a query sees a key, for scores of shape `within`."""
-        conditions = [] if mask is None else [_for_each_score(mask, within)]
-        if key_lengths is not None:
-            conditions.append(p.lt(_positions(within, _KEY), _for_each_sample("key_lengths", key_lengths, within)))
-        first = _for_each_sample("query_start", start, within)
-        if right_window is not None:
-            conditions.append(p.le(_positions(within, _KEY - _QUERY - right_window), first))
-        if left_window is not None:
-            conditions.append(p.le(first, _positions(within, _KEY - _QUERY + left_window)))
-        return conditions
-
-    has_window = (left_window, right_window) != (None, None)
-    small = _distinct_rows(shape, [bias, mask], [key_lengths, start], has_window)
-
     if bias is not None:
-        # A row of -inf would give NaN. It is computed without its bias instead, and then taken from itself.
-        bias = _for_each_score(bias, small)
-        seen = functools.reduce(lambda rest, condition: p.select(condition, rest, -math.inf), sees(small), widen(bias))
-        is_open = p.ne(_row_maximum(seen, small), -math.inf)
-        scores = p.add(scores, p.broadcast(widen(p.select(is_open, bias, 0)), shape))
-    if conditions := sees(shape):
+        scores = p.add(scores, for_each_score(widen(bias)))
+
+    conditions = [] if mask is None else [for_each_score(mask)]
+    if key_lengths is not None:
+        conditions.append(p.lt(_positions(shape, _KEY), _for_each_sample("key_lengths", key_lengths, shape)))
+    start = as_tensor(0, dtypes.I64) if query_start is None else _for_each_sample("query_start", query_start, shape)
+    if right_window is not None:
+        conditions.append(p.le(_positions(shape, _KEY - _QUERY - right_window), start))
+    if left_window is not None:
+        conditions.append(p.le(start, _positions(shape, _KEY - _QUERY + left_window)))
+    if conditions:
         scores = p.select(functools.reduce(p.bit_and, conditions), scores, -math.inf)
+
+    weights = SoftmaxV2(scores, axes=[-1])
+    sees_first_key = bias is None and mask is None and key_lengths is None and left_window is None
+    if not sees_first_key or not (right_window is None or _is_at_least(start, -right_window)):
+        greatest = views.spread(combined(scores, [4], "max"), shape, [4])
+        weights = p.select(p.eq(greatest, -math.inf), 0, weights)
     values = shared(value)
     if key_lengths is not None:  # the rest of a cache may hold anything
         is_written = p.lt(_positions(values.dims, AXIS[3]), _for_each_sample("key_lengths", key_lengths, values.dims))
         values = p.select(is_written, values, 0)
-    result = p.matmul(SoftmaxV2(scores, axes=[-1]), values)
-    if bias is not None:
-        result = p.select(is_open, result, p.sub(result, result))
-    sees_first_key = mask is None and key_lengths is None and left_window is None
-    if not sees_first_key or not (right_window is None or _is_at_least(start, -right_window)):
-        result = p.select(_row_maximum(functools.reduce(p.bit_and, sees(small)), small), result, 0)
+    result = p.matmul(weights, values)
     return p.astype(views.reshaped(result, (batch, heads, rows, value.dims[3])), query.dtype)
 
 

@@ -421,6 +421,7 @@ class Softmax:
 
     rounding: DType  # the narrowest dtype that the weights pass through
     zeroes_nan: bool
+    zeroes_hidden: bool  # whether a row whose scores are all -inf has zeros for weights
     # A hidden key's score is below MASKED / 2 if its product has at most this magnitude. Infinite: whatever it is.
     largest_product: float
 
@@ -429,9 +430,11 @@ MASKED = -1e30  # a score with this added, or put in its place, has no weight be
 
 
 def _attend(scores: Array, values: Array, lengths: Array | None, written: Array | None, *, softmax: Softmax) -> Array:
-    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    greatest = scores.max(-1, keepdims=True, initial=-np.inf)
+    weights = np.exp(scores - greatest)
     weights /= weights.sum(-1, keepdims=True)
     weights = np.where(np.isnan(weights), 0, weights) if softmax.zeroes_nan else weights
+    weights = np.where(greatest == -np.inf, 0, weights) if softmax.zeroes_hidden else weights
     if written is not None:
         values = np.where(np.arange(values.shape[-2])[:, None] < written[..., None, None], values, 0)
     return weights.astype(softmax.rounding).astype(values.dtype) @ values

@@ -5,6 +5,8 @@ What the scores are made of is no concern here. Fusion computes them inside the 
 
 from __future__ import annotations
 
+import math
+
 from ge.graph import dims, index_maps
 from ge.graph.dtypes import F16, F32, F64, FLOATS
 from ge.graph.ir import Graph, Value
@@ -32,6 +34,13 @@ def _row_statistic(value: Value, combine: str) -> Value | None:
     return reduction.inputs[0]
 
 
+def _hidden_rows(test: Value) -> Value | None:
+    """x, if `test` tells for each element whether the maximum of its row of x is -inf."""
+    if test.node.type != "eq" or scalar_constant(test.node.inputs[1]) != -math.inf:
+        return None
+    return _row_statistic(test.node.inputs[0], "max")
+
+
 def _softmax_operand(match: Match, weights: Value) -> Value | None:
     if weights.node.type != "div":
         return None
@@ -50,6 +59,13 @@ def fuse_attention(match: Match, weights: Tensor, values: Tensor) -> Tensor | No
     is_fit = isinstance(columns, int) and 1 < columns <= p.MAX_HEAD_SIZE and not dims.is_nonnegative(_FEW_KEYS - keys)
     if not is_fit or values.dtype not in (F32, F64) or is_constant(values.value) or match.is_shared(probabilities):
         return None
+    hidden = None
+    if probabilities.node.type == "select" and scalar_constant(probabilities.node.inputs[1]) == 0:
+        is_hidden, _, inner = probabilities.node.inputs
+        if (hidden := _hidden_rows(is_hidden)) is not None:
+            if match.is_shared(inner):
+                return None
+            probabilities = inner
     while probabilities.node.type in ("cast", "select"):
         *test, inner = probabilities.node.inputs
         if test and not (
@@ -63,9 +79,11 @@ def fuse_attention(match: Match, weights: Tensor, values: Tensor) -> Tensor | No
     scores = _softmax_operand(match, probabilities)
     if scores is None or scores.type.dtype != values.dtype or not masks.products_under(scores):
         return None
+    if hidden is not None and hidden is not scores:
+        return None
     lengths, largest_product = masks.visible_lengths(Tensor(match.scope, scores))
     values, written = masks.written_part(values)
-    softmax = p.Softmax(rounding, zeroes_nan, largest_product)
+    softmax = p.Softmax(rounding, zeroes_nan, hidden is not None, largest_product)
     return p.attend(Tensor(match.scope, scores), values, lengths, written, softmax=softmax)
 
 

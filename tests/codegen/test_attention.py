@@ -256,3 +256,18 @@ def test_an_exported_layer_stores_only_its_cache_and_its_queries():
         arrays = floats(6, new, 32), floats(2, new, 32), floats(2, past, 32), floats(new, 32) / 2
         check(compiled, layer, *arrays)
     assert compiled.compile(*arrays).report()["host_kernels"] == 4
+
+
+@pytest.mark.parametrize(("heads", "rows", "keys"), [(1, 1, 200), (4, 1, 200), (2, 40, 200), (2, 5, 4)])
+def test_only_a_query_that_sees_no_key_gives_zeros(heads, rows, keys):
+    def function(q, k, v, mask):
+        return es.ScaledDotProductAttention(q, k, v, None, mask, scale=1 / 3)
+
+    q, k, v = floats(3, heads, rows, 8), floats(3, heads, keys, 8), floats(3, heads, keys, 8)
+    mask = np.ones((3, 1, 1, keys), bool)
+    q[0, 0, 0, 0], mask[1] = np.nan, False
+    expected = np.where(mask[..., :1], plain(q, k, v), 0)
+    compiled = ge.jit(function)
+    np.testing.assert_allclose(compiled(q, k, v, mask), expected, atol=2e-5)
+    graph = attention.apply(simplify(lower(compiled.compile(q, k, v, mask)._graph)))
+    assert ("attend" in {node.type for node in graph.nodes}) == (keys > 8)

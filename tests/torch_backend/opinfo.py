@@ -36,7 +36,6 @@ ALLOWED = {
     "gelu": "infinite values",  # oneDNN gives NaN for infinity, and PyTorch's own kernel does not
     "scaled_dot_product": "(nan|infinite) values",  # only one of its kernels lets is_causal hide a NaN
     "grid_sample": "bfloat16",  # it computes positions in half floats
-    "quantile": "only PyTorch raises",  # its tracer drops the check of a tensor `q`
     "^narrow$": "only PyTorch raises",  # Dynamo adds the check
     "unsafe_chunk": "strides",  # its tracer copies the pieces
     # Its vector loop fails if the quotient overflows.

@@ -95,6 +95,21 @@ def test_masked_attention_has_nans_and_zeros_where_eager_mode_does(keys, is_addi
     assert_same(strictly(lambda *x: F.scaled_dot_product_attention(*x))(q, k, v, mask), expected)
 
 
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_query_whose_scores_are_all_minus_infinity(is_causal):
+    q, k, v = torch.rand(3, 1, 2, 20, 16) + 0.1
+    q[0, 1, 7, 3] = -INF
+    check(lambda *x: F.scaled_dot_product_attention(*x, is_causal=is_causal), q, k, v)
+
+
+@pytest.mark.parametrize("function", [torch.quantile, torch.nanquantile])
+def test_a_quantile_out_of_range(function):
+    compiled, x = strictly(lambda x, q: function(x, q)), torch.randn(9)
+    assert_same(compiled(x, tensor([0, 0.3, 1])), function(x, tensor([0, 0.3, 1])))
+    with pytest.raises(RuntimeError, match="range"):
+        compiled(x, tensor([-0.01, 0.3, 1]))
+
+
 def test_the_fused_encoder_layer_with_a_sample_that_is_all_padding(interpreted):
     layer = torch.nn.TransformerEncoderLayer(8, 2, 12, 0, batch_first=True).eval()
     check(lambda x, padding: layer(x, None, padding), torch.randn(2, 5, 8), torch.arange(5) > tensor([[3], [-1]]))

@@ -23,11 +23,12 @@ _RESIZING_NAMES = """upsample_nearest1d upsample_nearest2d upsample_nearest3d up
     upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d"""
 _RESIZINGS = [getattr(aten, name) for name in _RESIZING_NAMES.split()]
+_QUANTILES = (aten.quantile.default, aten.nanquantile.default)
 # PyTorch takes these apart before a backend sees them, unless it is asked not to. Passes match the first row by name,
 # and the parts of the others do not quite do what eager mode does.
 WHOLE = (
     *(aten.linear.default, aten.matmul.default, aten.rms_norm.default, aten.scaled_dot_product_attention.default),
-    *(aten.one_hot.default, aten.max_pool1d.default, *(op.vec for op in _RESIZINGS)),
+    *(aten.one_hot.default, aten.max_pool1d.default, *_QUANTILES, *(op.vec for op in _RESIZINGS)),
 )
 # These have kernels of their own, for which the tracer puts formulas that differ from them.
 _REPLACED = (aten.softshrink, aten.multi_margin_loss, aten.multilabel_margin_loss_forward, *_RESIZINGS)
@@ -75,6 +76,8 @@ def _trace(node: torch.fx.Node) -> torch.fx.GraphModule:
     def apply(*values: Any) -> Any:
         given = dict(zip(inputs, values, strict=True))
         args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
+        if op in _QUANTILES:  # their own check of `q` is skipped while they are traced
+            aten._assert_async.msg(((args[1] >= 0) & (args[1] <= 1)).all(), "q must be in the range [0, 1]")
         result = function(*(list(x) if isinstance(x, list) else x for x in args), **kwargs)  # FX's are immutable
         return list(result) if isinstance(result, tuple) else result  # a named tuple would become a node
 

@@ -90,7 +90,9 @@ def attention(
     if mask is not None:
         mask = es.SelectV2(mask, cast(0, query.dtype), -math.inf) if mask.dtype == dtypes.BOOL else mask
         query, key, value, mask = alike(query, key, value, _by_head(mask, batch, is_shared=True))
-    result = es.ScaledDotProductAttention(query, key, value, mask, scale=scale, right_window=0 if is_causal else None)
+    # With a mask, even one that hides nothing, a row whose scores are all -inf gives zeros.
+    window, shown = 0 if is_causal else None, True if mask is None else None
+    result = es.ScaledDotProductAttention(query, key, value, mask, shown, scale=scale, right_window=window)
     return reshaped(result, call.shape)
 
 

@@ -210,7 +210,7 @@ def attention(d):
     )
     invalid = lengths is not None and bool(((lengths < 0) | (lengths > new)).any())
     outputs = (True, bool(past), bool(past), True) if d.chance(0.3) else 3 if past else 1
-    if mask is None and lengths is None and attrs.get("left_window_size", -1) < 0:  # or else ge makes zeros of a NaN
+    if mask is None or mask.dtype.kind == "b":  # both oracles take a NaN plus -inf for hidden
         q = d.spoiled(q, [np.nan])
     departs = "a lone query is never causal" * (rows == 1 and bool(attrs.get("is_causal")))
     if isinstance(outputs, tuple):  # the reference caps the raw scores, and ONNX Runtime's masked ones are finite

@@ -99,7 +99,7 @@ def multi_head_attention(d):
     mask = d.maybe(d.between(d.pick(0, -1), d.pick(1, 2), d.pick([batch, total], [batch, rows, total]), i32))
     bias = d.maybe(d.normal(d.pick(1, batch), d.pick(1, heads), rows, total))
     caches = [d.normal(batch, heads, past, n) if past else None for n in (size, width)]
-    inputs = [q, k, v, d.maybe(d.normal(heads * (2 * size + width))), mask, bias, *caches]
+    inputs = [d.spoiled(q, [np.nan]), k, v, d.maybe(d.normal(heads * (2 * size + width))), mask, bias, *caches]
     return Case(inputs, attrs | {"num_heads": heads}, 3 if past else 1, error=2e-3 if mask is not None else 1e-5)
 
 
