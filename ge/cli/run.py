@@ -88,13 +88,13 @@ def run(arguments: argparse.Namespace) -> int:
     samples = 0
     for batch in batches:
         _check_chosen(specs, batch)
-        _check_padding(model, batch)
         for _ in range(0 if seconds else arguments.warmup_count):
             model.run(batch.arrays)
         for _ in range(arguments.loop):
             start = time.perf_counter()
             outputs = model.run(batch.arrays)
             seconds.append(time.perf_counter() - start)
+        _check_padding(model, batch, outputs)
         samples += arguments.loop * (arguments.batchsize or next((len(x) for x in batch.arrays[:1] if x.ndim), 1))
         if arguments.output:
             folder = folder or _make_folder(Path(arguments.output), arguments.output_dirname)
@@ -122,17 +122,25 @@ def _check_chosen(specs: Sequence[TensorSpec], batch: Batch) -> None:
             )
 
 
-def _check_padding(model: Model, batch: Batch) -> None:
+def _has_rows(output: Array, batch: Batch) -> bool:
+    return output.ndim > 0 and len(output) % batch.capacity == 0
+
+
+def _check_padding(model: Model, batch: Batch, outputs: Sequence[Array]) -> None:
     """Samples that the user never gave must not change the results of the others."""
     if (missing := batch.capacity - len(batch.names)) == 0:
         return
-    try:
-        found = Batcher(model).dependence()
-    except NoBatchError:  # its outputs are of the batch as a whole
-        return
-    if found and found.is_seen:
+    causes = [
+        f"output {spec.name} is of the batch as a whole"
+        for spec, output in zip(model.outputs, outputs, strict=True)
+        if not _has_rows(output, batch)
+    ]
+    with contextlib.suppress(NoBatchError):
+        if (found := Batcher(model).dependence()) and found.is_seen:
+            causes.append(found.cause)
+    if causes:
         raise ArgumentError(
-            f"the last batch lacks {missing} of its {batch.capacity} files, and cannot be padded, since {found.cause}",
+            f"the last batch lacks {missing} of its {batch.capacity} files, and cannot be padded, since {causes[0]}",
             f"Give a multiple of {batch.capacity} files.",
         )
 
@@ -168,8 +176,7 @@ def _write_outputs(folder: Path, batch: Batch, outputs: Sequence[Array], suffix:
     """Each sample gets its rows of each output, or all of one that cannot be divided among them."""
     with files.file_errors(folder, "write"):
         for index, output in enumerate(outputs):
-            divides = output.ndim and len(output) % batch.capacity == 0
-            parts = np.split(output, batch.capacity) if divides else [output] * batch.capacity
+            parts = np.split(output, batch.capacity) if _has_rows(output, batch) else [output] * batch.capacity
             for name, part in zip(batch.names, parts, strict=False):
                 (folder / f"{name}_{index}.{suffix}").write_bytes(_encoded(part, suffix))
 

@@ -129,9 +129,13 @@ def test_bad_input_is_a_short_message(run, tmp_path, line, message):
     assert re.match(f"ge: error: (.|\n)*{message}", run(line, status=1))
 
 
-def test_padding_changes_no_result(tmp_path, capsys):
-    ge.jit(lambda x: x - x.mean(0)).compile(np.ones((2, 1), np.float32)).save(tmp_path / "m.om")
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [(lambda x: x - x.mean(0), "node Sub_0 works across"), (lambda x: x.mean(), "output .* is of the batch as a whole")],
+)
+def test_padding_changes_no_result(tmp_path, capsys, function, cause):
+    ge.jit(function).compile(np.ones((2, 1), np.float32)).save(tmp_path / "m.om")
     for count, status in (1, 1), (2, 0):
         np.save(tmp_path / f"{count}.npy", np.float32([count]))
         assert main(["run", str(tmp_path / "m.om"), str(tmp_path)]) == status
-    assert "cannot be padded, since node Sub_0 works across" in capsys.readouterr().err
+    assert re.search(f"cannot be padded, since {cause}", capsys.readouterr().err)
