@@ -133,6 +133,7 @@ def written_part(values: Tensor) -> tuple[Tensor, Tensor | None]:
     count, where = _behind_views(test.node.inputs[1], at)
     if _position(test.node.inputs[0], at) != key or {key, column} & dims.symbols(*where):
         return values, None
-    counts = p.astype(p.remap(Tensor(scope, count), shape[:-2], where), I64)
+    counts = p.astype(Tensor(scope, count), I64)
     counts = p.add(p.min(counts, 2**62), 1) if test.node.type == "le" else counts
-    return p.remap(Tensor(scope, cache), shape, place), counts
+    # The view comes last, so that the kernel sees which heads share a count, and can take them as rows of one matrix.
+    return p.remap(Tensor(scope, cache), shape, place), p.remap(counts, shape[:-2], where)

@@ -131,7 +131,10 @@ def test_bad_input_is_a_short_message(run, tmp_path, line, message):
 
 @pytest.mark.parametrize(
     ("function", "cause"),
-    [(lambda x: x - x.mean(0), "node Sub_0 works across"), (lambda x: x.mean(), "output .* is of the batch as a whole")],
+    [
+        (lambda x: x - x.mean(0), "node Sub_0 works across"),
+        (lambda x: x.mean(), "output .* is of the batch as a whole"),
+    ],
 )
 def test_padding_changes_no_result(tmp_path, capsys, function, cause):
     ge.jit(function).compile(np.ones((2, 1), np.float32)).save(tmp_path / "m.om")

@@ -1,5 +1,7 @@
 """The fused attention kernel against the same functions in float64 NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -108,6 +110,17 @@ def test_the_unwritten_part_of_a_cache_is_not_read(like):
     for length in (70, 1, 0, -5, 71, 4000):
         check(compiled, function, q, k, v, np.array(length))
     assert attend_of(function, q, k, v, 70).operands[3] is not None
+
+
+def test_heads_that_share_a_cache_are_rows_of_one_matrix(caplog):
+    def step(q, k, v, last):
+        is_written = np.arange(64, like=q) <= last
+        return softmax(np.where(is_written, q @ k.mT, -np.inf)) @ np.where(is_written[:, None], v, 0)
+
+    with caplog.at_level("DEBUG", "ge"):
+        ge.jit(step).compile(floats(2, 3, 5, 16), floats(2, 1, 64, 16), floats(2, 1, 64, 16), 20)
+    (kernel,) = (text for text in caplog.messages if text.startswith("kernel") and "attend" in text)
+    assert re.findall(r"< (\d+)", kernel.splitlines()[1]) == ["2", "15", "16"]
 
 
 def test_a_nan_score_counts_though_its_value_is_unwritten():
