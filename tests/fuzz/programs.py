@@ -506,7 +506,6 @@ class Program(Draws):
         batch = [self.choice([one, one, self.fixed(1)]) for one in q.shape[:-2]]
         q = self.new_view(q.shape, q.dtype.name) if self.chance(0.5) else q
         k, v = (self.new_view([*batch, count, n], q.dtype.name) for n in (size, self.new_size(self.around(4, 64))))
-        require(all(np.isfinite(x).all() for value in (q, k, v) for x in value.arrays))  # masked keys are not read
         scores = self.compute(
             f"{{0}} * {0.25 / max(*size, 1) ** 0.5}", self.total("{0} @ {1}.mT", q, k, terms=max(size))
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from torch.fx.node import map_arg
 from ge.errors import UnsupportedError
 
 aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 _RESIZING_NAMES = """upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
     upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d _upsample_nearest_exact2d
@@ -28,20 +30,29 @@ _QUANTILES = (aten.quantile.default, aten.nanquantile.default)
 # and the parts of the others do not quite do what eager mode does.
 WHOLE = (
     *(aten.linear.default, aten.matmul.default, aten.rms_norm.default, aten.scaled_dot_product_attention.default),
-    *(aten.one_hot.default, aten.max_pool1d.default, *_QUANTILES, *(op.vec for op in _RESIZINGS)),
+    *(aten.one_hot.default, aten.max_pool1d.default, *(op.vec for op in _RESIZINGS)),
 )
 # These have kernels of their own, for which the tracer puts formulas that differ from them.
 _REPLACED = (aten.softshrink, aten.multi_margin_loss, aten.multilabel_margin_loss_forward, *_RESIZINGS)
 
 
+def _checked_quantile(op: Any, x: torch.Tensor, q: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """The op's own formula, and the check of `q` that this skips while it is traced."""
+    aten._assert_async.msg(((q >= 0) & (q <= 1)).all(), "q must be in the range [0, 1]")
+    return op._op_dk(_COMPOSITE, x, q, *args, **kwargs)
+
+
 @contextmanager
 def without_tracers_formulas() -> Iterator[None]:
     with ExitStack() as stack:
-        for op in (packet.default for packet in _REPLACED):
+        for op in (*(packet.default for packet in _REPLACED), *_QUANTILES):
             stack.callback(op._dispatch_cache.clear)
             stack.callback(op.py_kernels.update, op.py_kernels.copy())
-            for key in (torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd):
+            for key in (torch._C.DispatchKey.Autograd, _COMPOSITE):
                 op.py_kernels.pop(key, None)
+            if op in _QUANTILES:
+                op.py_kernels[_COMPOSITE] = partial(_checked_quantile, op)
+                stack.callback(op.py_kernels.pop, _COMPOSITE)
             op._dispatch_cache.clear()
         yield
 
@@ -69,15 +80,13 @@ def _trace(node: torch.fx.Node) -> torch.fx.GraphModule:
     op, inputs = node.target, node.all_input_nodes
     function = decomposition_table.get(op)
     if function is None and isinstance(op, torch._ops.OpOverload) and op._can_decompose():
-        function = op.decompose
+        function = partial(_checked_quantile, op) if op in _QUANTILES else op.decompose
     if function is None:
         raise UnsupportedError("it has no translation")
 
     def apply(*values: Any) -> Any:
         given = dict(zip(inputs, values, strict=True))
         args, kwargs = map_arg((node.args, node.kwargs), given.__getitem__)
-        if op in _QUANTILES:  # their own check of `q` is skipped while they are traced
-            aten._assert_async.msg(((args[1] >= 0) & (args[1] <= 1)).all(), "q must be in the range [0, 1]")
         result = function(*(list(x) if isinstance(x, list) else x for x in args), **kwargs)  # FX's are immutable
         return list(result) if isinstance(result, tuple) else result  # a named tuple would become a node
 
