@@ -15,9 +15,9 @@ import tempfile
 from pathlib import Path
 
 from bench import report
-from bench.engines import ENGINES
-from bench.results import Results
-from bench.workloads import ONE_THREAD, PARTS
+from bench.results.store import Results
+from bench.suite.engines import ENGINES
+from bench.suite.workloads import ONE_THREAD, PARTS
 from ge.device import host
 
 # OpenBLAS, MKL, Accelerate, OpenMP, XLA and ge size their pools as they load, hence a new process.

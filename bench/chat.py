@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import machine
+from bench.suite import machine
 from ge.device import host
 from ge.zoo import Chat, Decoder, Sampler
 from ge.zoo.config import EMBEDDING, HEAD

@@ -10,10 +10,10 @@ from typing import Any
 
 import pytest
 
-from bench import machine
-from bench.results import Results, describe_machine
+from bench.results.store import Results, describe_machine
+from bench.suite import machine
+from bench.suite.workloads import ONE_THREAD, PARTS, StartUp, Workload
 from bench.test_speed import Record, wait_until_idle
-from bench.workloads import ONE_THREAD, PARTS, StartUp, Workload
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

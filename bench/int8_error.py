@@ -16,8 +16,8 @@ from scipy.special import log_softmax
 from tokenizers import Tokenizer
 
 import ge
-from bench.engines import onnx_session
 from bench.llm_onnx import ArrayDecoder
+from bench.suite.engines import onnx_session
 from ge.cli.units import size
 
 TOKENS = 1024

@@ -22,8 +22,8 @@ from rich.console import Console
 from rich.table import Table
 
 import ge
-from bench.cases import Array
-from bench.engines import onnx_session
+from bench.suite.cases import Array
+from bench.suite.engines import onnx_session
 from bench.test_speed import wait_until_idle
 from examples.llm_onnx import generate
 

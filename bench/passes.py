@@ -22,8 +22,8 @@ from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
 from ge.options import Options
 from ge.passes import PassStage, PatternFusionPass, pattern
-from ge.passes.registry import Registration
-from ge.passes.stages import UserPasses
+from ge.passes.user.registry import Registration
+from ge.passes.user.stages import UserPasses
 
 SIZES = (1_000, 10_000)
 TARGET = 15

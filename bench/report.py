@@ -11,9 +11,9 @@ import argparse
 import functools
 from pathlib import Path
 
-from bench import chart, tables
-from bench.results import Results
-from bench.workloads import ONE_THREAD, PARTS
+from bench.results import chart, tables
+from bench.results.store import Results
+from bench.suite.workloads import ONE_THREAD, PARTS
 
 START, END = "<!-- Written by python -m bench.report -->", "<!-- End of the results -->"
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from bench.cases import Array
-from bench.engines import ENGINES, Call
-from bench.workloads import StartUp, Workload
+from bench.suite.cases import Array
+from bench.suite.engines import ENGINES, Call
+from bench.suite.workloads import StartUp, Workload
 
 IDLE = 0.02  # seconds; longer than a tick of the clock that counts other threads' time
 LONGEST_PAUSE = 1.0

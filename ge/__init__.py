@@ -2,16 +2,16 @@
 
 import ge.trace.numpy  # noqa: F401  (it teaches traced values NumPy's functions)
 from ge import offline_compile
-from ge.codegen.custom_kernel import custom_kernel
-from ge.comparison import compare
+from ge.codegen.custom.kernel import custom_kernel
 from ge.compiler import compile, estimate
+from ge.compiler.session import Session
 from ge.errors import GEError, UnsupportedError
 from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
 from ge.loading import load, load_bundle
 from ge.model.model import Model
-from ge.ops.custom import custom_op
-from ge.session import Session
+from ge.ops.core.custom import custom_op
+from ge.profiling.comparison import compare
 from ge.trace.capture import constant
 from ge.trace.control import cond, scan, while_loop
 from ge.trace.jit import jit

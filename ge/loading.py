@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ge import compiler
-from ge import log as logging
-from ge.device.executor import Launcher
-from ge.device.program import Program
+from ge.device.runtime.executor import Launcher
+from ge.device.runtime.program import Program
 from ge.errors import ArgumentError, FormatError
 from ge.frontends.specializing import SpecializingModel
 from ge.graph.constants import ALIGNMENT, Array, aligned_empty
@@ -21,6 +20,7 @@ from ge.graph.ir import Graph
 from ge.model import om
 from ge.model.files import PathLike
 from ge.model.model import Model
+from ge.support import log as logging
 
 
 class _CopyingLauncher(Launcher):

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ge import log as logging
-from ge import plugins
 from ge.errors import ArgumentError, GEError
 from ge.frontends.choice import open_model
 from ge.graph import dims, dtypes
@@ -17,13 +15,17 @@ from ge.graph.constants import Array
 from ge.graph.ir import Graph, TensorType
 from ge.graph.signature import bind_sizes
 from ge.model.inputs import input_arrays
-from ge.ops.interpreter import interpret
-from ge.ops.scope import suspended
+from ge.ops.core.interpreter import interpret
+from ge.ops.core.scope import suspended
 from ge.options import Options
-from ge.passes import PassStage, registry
-from ge.passes.folding import fold_ops
-from ge.passes.stages import UserPasses
-from ge.passes.state import without_state
+from ge.passes import PassStage
+from ge.passes.engine.rewriting import in_every_variant
+from ge.passes.interface.state import without_state
+from ge.passes.simplify.folding import fold_ops
+from ge.passes.user import registry
+from ge.passes.user.stages import UserPasses
+from ge.support import log as logging
+from ge.support import plugins
 from ge.trace.arguments import Call
 from ge.trace.jit import Jitted
 
@@ -77,7 +79,11 @@ def compare_pass(
         if graph.rebuild and not all(guard.holds(sizes) for guard in guards):
             graph = graph.rebuild(sizes)
         passes = UserPasses(Options(), [chosen])
-        after = passes.run(chosen.stage, graph, fold_ops if chosen.stage is PassStage.AFTER_INFER_SHAPE else None)
+
+        def apply(graph: Graph) -> Graph:
+            return passes.run(chosen.stage, fold_ops(graph) if chosen.stage is PassStage.AFTER_INFER_SHAPE else graph)
+
+        after = in_every_variant(graph, apply(graph), apply)
         expected = interpret(graph, arrays)
         try:
             outputs = zip(graph.output_names, expected, interpret(after, arrays), strict=True)

@@ -16,7 +16,7 @@ from ge.graph.ir import Node
 from ge.graph.signature import TensorSpec
 from ge.options.flags import FLAGS, Role
 from ge.passes import GraphEditor, MatchResult
-from ge.passes.editor import GraphTensor
+from ge.passes.user.editor import GraphTensor
 from ge.testing import PassComparison
 from ge.trace.jit import CacheInfo, Jitted
 from ge.zoo.decoder import Statistics

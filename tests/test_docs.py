@@ -62,7 +62,7 @@ x = np.linspace(-3, 3, 20, dtype=np.float32)
 for function in (Softsign, ge.jit(lambda x: Softsign(x))):
     np.testing.assert_allclose(function(x), x / (1 + abs(x)), rtol=1e-6)
 """
-    imports = "from __future__ import annotations\nfrom ge.ops.activations import *\n"
+    imports = "from __future__ import annotations\nfrom ge.ops.nn.activations import *\n"
     script = imports + manual.code("docs/architecture.md", "python") + check
     subprocess.run([sys.executable, "-c", script], check=True)
 

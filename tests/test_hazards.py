@@ -16,7 +16,7 @@ import ge
 from ge.device import host
 from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
-from tests.device.processes import finished, output_of, started
+from tests.device.runtime.processes import finished, output_of, started
 from tests.model.checks import assert_same, check, floats, report, units, whole
 
 SPECIALS = np.float32([0.0, -0.0, 1.0, -1.5, np.inf, -np.inf, np.nan, 1e-45, 3e38])

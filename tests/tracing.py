@@ -5,9 +5,9 @@ import numpy as np
 import ge
 from ge.graph.dims import Symbol
 from ge.graph.ir import TensorType
-from ge.ops.operands import as_tensor
-from ge.ops.scope import Mode, Scope
-from ge.ops.tensor import Tensor
+from ge.ops.core.operands import as_tensor
+from ge.ops.core.scope import Mode, Scope
+from ge.ops.core.tensor import Tensor
 
 
 def record(function, *arrays, symbolic=False):

@@ -2,7 +2,7 @@
 
 usage: python -m bench.ascend [--all]    (--all lists every timing, and not only the worst)
 
-The exit status is 1 if the median error is above the target, or if ge/device/soc.py holds other constants.
+The exit status is 1 if the median error is above the target, or if ge/device/ascend/soc.py holds other constants.
 """
 
 import statistics
@@ -12,8 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from bench.ascend import timings
 from bench.ascend.fit import Case, fit, group, held_out
 from bench.ascend.timings import Timing
-from ge.device import soc
-from ge.device.soc import Calibration
+from ge.device.ascend import soc
+from ge.device.ascend.soc import Calibration
 
 TARGET = 0.2
 _WORST = 8
@@ -52,7 +52,7 @@ def show(cases: Sequence[Case], count: int = _WORST) -> bool:
     print(f"With no family left out, the median error is {statistics.median(map(abs, seen)):.1%}.")
     stale = [chip.name for chip in soc.SOCS if constants.get(group(chip.name), chip.calibration) != chip.calibration]
     if stale:
-        print(f"ge/device/soc.py has other constants for {', '.join(stale)}.")
+        print(f"ge/device/ascend/soc.py has other constants for {', '.join(stale)}.")
     return statistics.median(map(abs, errors.values())) <= TARGET and not stale
 
 

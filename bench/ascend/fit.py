@@ -9,9 +9,9 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from bench.ascend.timings import Timing
-from ge.device import cost, l2, soc, timeline
-from ge.device.soc import Calibration
-from ge.device.work import Work
+from ge.device.ascend import cost, l2, soc, timeline
+from ge.device.ascend.soc import Calibration
+from ge.device.ascend.work import Work
 
 # Where a constant stays if the timings say little about it. The launch lies between the 2 and 5 µs that Huawei's
 # msmodeling assumes, and the shares of the cube and of memory are its defaults.

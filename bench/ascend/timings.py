@@ -13,13 +13,12 @@ import numpy as np
 
 from bench.ascend.networks import NETWORKS
 from ge import Graph, compiler
-from ge.device import soc
-from ge.device.work import Work
+from ge.compiler.dumps import Dumps
+from ge.device.ascend import soc
+from ge.device.ascend.work import Work
 from ge.es_api import GraphBuilder
-from ge.model.files import write_atomically
-from ge.model.workload import Workload
+from ge.model.estimate.workload import Workload
 from ge.options import Options
-from ge.passes.dumps import Dumps
 
 # The source names only the server. Its peak needs 24 cores, and the 910B2 is the slower of the two chips with so many.
 _SOCS = {"Ascend910B_unknown_sku": "Ascend910B2"}
@@ -95,7 +94,7 @@ def options(has_aipp: bool) -> dict[str, Any]:
 def _workload(model: str, dtype: Any, shapes: tuple[tuple[int | str, ...], ...], has_aipp: bool) -> Workload:
     """As `ge.estimate` finds it, without also planning the host's memory."""
     parsed = Options.parse(options(has_aipp))
-    return Workload(compiler._final_form(graph(model, dtype, shapes), parsed, Dumps(write_atomically)), parsed)
+    return Workload(compiler.final_form(graph(model, dtype, shapes), parsed, Dumps()), parsed)
 
 
 def tasks(timing: Timing) -> list[Work]:

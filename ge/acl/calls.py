@@ -17,7 +17,7 @@ from typing import Any, NewType, NoReturn
 
 from ge.acl.codes import AclError, Code, as_acl_error
 from ge.acl.handles import Resource
-from ge.log import log
+from ge.support.log import log
 
 Unsigned = NewType("Unsigned", int)  # a size, a count or an index
 Address = NewType("Address", int)  # a pointer or a handle, which may be null

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 
-from ge import locks
 from ge.acl.codes import AclError, Code
 from ge.acl.handles import Resource
 from ge.acl.streams import Stream
+from ge.support import locks
 
 
 class Context(Resource):

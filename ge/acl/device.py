@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import os
 
-from ge import locks
 from ge.acl.codes import AclError, Code
-from ge.device import soc
+from ge.device.ascend import soc
 from ge.errors import GEError
+from ge.support import locks
 
 COUNT = 1
 

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge import locks
 from ge.acl import device
 from ge.acl.codes import AclError, Code
 from ge.graph.constants import Array
 from ge.graph.dtypes import U8
+from ge.support import locks
 
 QUARANTINE = 256  # freed blocks whose addresses stay reserved, so that a stale pointer is recognised
 LOAN_COUNTS, LOAN_BYTES = range(16, 1024), 2**28  # how many recent objects stay alive; fewer if they are large

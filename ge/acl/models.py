@@ -12,7 +12,7 @@ from ge.acl.codes import AclError, Code, as_acl_error
 from ge.acl.datasets import UNDEFINED, Dataset, Layout
 from ge.acl.handles import Resource
 from ge.acl.interface import GEAR_INPUT, Gear, Interface, Port
-from ge.device.executor import Launcher
+from ge.device.runtime.executor import Launcher
 from ge.errors import GEError
 from ge.graph.constants import ALIGNMENT, Array
 from ge.graph.dtypes import I64, U8, DataType

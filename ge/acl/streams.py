@@ -15,9 +15,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ge import locks
 from ge.acl.codes import AclError, Code, as_acl_error
 from ge.acl.handles import Resource
+from ge.support import locks
 
 _POLL_SECONDS = 0.1  # a thread that ends notifies nobody
 _GRACE_SECONDS = 1.0

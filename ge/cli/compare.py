@@ -13,12 +13,12 @@ from ge import compiler
 from ge.cli import model_flags
 from ge.cli.model_flags import PRECISION_FLAGS, SHARED_FLAGS, is_om
 from ge.cli.report import new_console, plain, table
-from ge.comparison import compare
 from ge.errors import ArgumentError
 from ge.loading import load
 from ge.model.model import Model
 from ge.options import Options
 from ge.options.precision import NARROWINGS, SPELLINGS
+from ge.profiling.comparison import compare
 
 _FIGURES = {"largest": ".3g", "max_error": ".1e", "relative_error": ".1e", "cosine": ".5f"}
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import shlex
 
-from ge import plugins
 from ge.model import files
+from ge.support import plugins
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from ge.cli.units import duration, size
 from ge.graph.names import escaped
-from ge.model.report import caveats
+from ge.model.estimate.report import caveats
 
 _FILE_WIDTH = 100_000
 MEMORY_TITLES = {

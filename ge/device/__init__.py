@@ -1,5 +1,5 @@
 """The emulated Ascend: tasks, HBM, the code loader and the executor."""
 
-from ge.device.placement import plan_offsets
+from ge.device.memory.placement import plan_offsets
 
 __all__ = ["plan_offsets"]

@@ -11,8 +11,8 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 
-from ge import locks
 from ge.errors import ArgumentError
+from ge.support import locks
 
 MAX_THREADS = 256
 

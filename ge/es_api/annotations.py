@@ -10,7 +10,7 @@ import numpy.typing as npt
 from ge.graph.dims import Expr
 from ge.graph.dtypes import DataType
 from ge.graph.ir import Graph
-from ge.ops.tensor import Size, Tensor
+from ge.ops.core.tensor import Size, Tensor
 
 TensorLike: TypeAlias = Tensor | Size | Expr | npt.ArrayLike | Sequence[Any]
 SizeLike: TypeAlias = int | Size

@@ -14,20 +14,17 @@ from ge.es_api.annotations import DTypeLike, TensorLike
 from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import DataType, as_dtype
 from ge.graph.ir import ControlEdge, Graph, TensorType, Value
+from ge.graph.operators import Trait
 from ge.graph.order import with_control_edges
 from ge.graph.subclasses import plain_array
-from ge.ops import checks, interpreter, untyped
-from ge.ops.graph_ops import Const
-from ge.ops.operands import as_tensor
-from ge.ops.scope import Mode, Scope
-from ge.ops.tensor import Tensor
-from ge.ops.variables import Variable, is_stateful
+from ge.ops.arrays.graph_ops import Const
+from ge.ops.core import checks, interpreter, untyped
+from ge.ops.core.operands import as_tensor
+from ge.ops.core.scope import Mode, Scope
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.variables import Variable
 
 _RESERVED_PREFIXES = ("@", "$", "?", "#")  # of the symbols that the compiler makes
-
-
-class _Recording(Scope):
-    stays_open = True
 
 
 class GraphBuilder:
@@ -43,7 +40,7 @@ class GraphBuilder:
 
     def __init__(self, name: str = "graph") -> None:
         self.name = _checked_name("a graph", name)
-        self._scope = _Recording(Mode.RECORD)
+        self._scope = Scope(Mode.RECORD, stays_open=True)
         self._scope.is_untyped = untyped.is_recording.get()
         self._by_index: dict[int, Value] = {}
         self._control_edges: list[ControlEdge] = []
@@ -120,7 +117,7 @@ class GraphBuilder:
         names = [_checked_name("an output", name) for name in outputs] if isinstance(outputs, Mapping) else []
         results: Any = list(outputs.values()) if isinstance(outputs, Mapping) else outputs
         results = results if isinstance(results, list | tuple) else [results]
-        if not results and not any(map(is_stateful, self._scope.nodes)):
+        if not results and not any(node.has(Trait.STATEFUL) for node in self._scope.nodes):
             raise ArgumentError(f"graph {self.name} has no outputs", "Pass at least one tensor.")
         if missing := [index for index in range(len(self._by_index)) if index not in self._by_index]:
             raise ArgumentError(

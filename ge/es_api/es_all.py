@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from ge.es_api.annotations import DTypeLike, Result, SizeLike, Subgraph, TensorLike
 from ge.graph.dtypes import DataType
-from ge.ops import custom
-from ge.ops.operands import OPS
+from ge.ops.core import custom
+from ge.ops.core.operands import OPS
 
 __all__ = [
     "GEMM",

@@ -15,8 +15,8 @@ import numpy as np
 
 from ge.graph import dtypes
 from ge.graph.dtypes import DataType, short_name
-from ge.ops.operands import leaves
-from ge.ops.registry import Composite, public_ops
+from ge.ops.core.operands import leaves
+from ge.ops.core.registry import Composite, public_ops
 
 _ROOT = Path(__file__).parents[2]
 _WIDTH = 120
@@ -63,8 +63,8 @@ from typing import TYPE_CHECKING, Any
 
 from ge.es_api.annotations import DTypeLike, Result, SizeLike, Subgraph, TensorLike
 from ge.graph.dtypes import DataType
-from ge.ops import custom
-from ge.ops.operands import OPS
+from ge.ops.core import custom
+from ge.ops.core.operands import OPS
 
 '''
 

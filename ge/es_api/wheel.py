@@ -15,11 +15,11 @@ from pathlib import PurePath
 from typing import NamedTuple
 from urllib.parse import quote
 
-from ge import plugins
 from ge.es_api.generate import stub_text
-from ge.ops import custom
-from ge.ops.custom import CustomOp
-from ge.ops.scope import suspended
+from ge.ops.core import custom
+from ge.ops.core.custom import CustomOp
+from ge.ops.core.scope import suspended
+from ge.support import plugins
 
 _PACKAGE = "es_all"
 _UNSTORABLE = re.compile("[%\\\\\x00-\x1f\udc80-\udcff]")  # in the name of a wheel's file; % starts their escapes

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 from ge.errors import BoundsError, ShapeError
 from ge.es_api import es_all as es
 from ge.frontends.contents import as_scalar, number
-from ge.frontends.importing import ModelScope
 from ge.graph import dims, ir
-from ge.ops import guards
-from ge.ops.operands import ValueNeededError
-from ge.ops.scope import Scope, active
-from ge.ops.tensor import Tensor
+from ge.graph.operators import DATA
+from ge.ops.core import guards
+from ge.ops.core.operands import ValueNeededError
+from ge.ops.core.scope import Scope, active
+from ge.ops.core.tensor import Tensor
 
 _TYPICAL_SIZE = 64  # stands in for a symbolic size when a branch has to be guessed
 
@@ -53,7 +53,7 @@ def rolled_or_inlined(
     except (ShapeError, BoundsError, ValueNeededError) as error:
         failure = error
     scope.root.guards = assumed
-    scope.nodes[count:] = [node for node in scope.nodes[count:] if node.type == "Data"]  # captures stay
+    scope.nodes[count:] = [node for node in scope.nodes[count:] if node.op is DATA]  # captures stay
     try:
         return tuple(inlined())
     except ValueNeededError as need:
@@ -66,7 +66,7 @@ def _guess(flag: Any) -> bool:
     if value is None:
         value = dims.evaluate(flag, {symbol.name: _TYPICAL_SIZE for symbol in dims.symbols(flag)})
     guards.require_equal(flag, value, "the sizes choose the other branch")
-    cast(ModelScope, active().root).has_guessed = True
+    active().root.has_guessed = True
     return bool(value)
 
 

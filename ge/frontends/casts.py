@@ -6,7 +6,7 @@ from ge.es_api import es_all as es
 from ge.frontends import fractions
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
-from ge.ops.tensor import Tensor
+from ge.ops.core.tensor import Tensor
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ge import locks
 from ge.errors import ArgumentError, GEError
 from ge.frontends import formats
 from ge.frontends.importing import BaseImporter
 from ge.options import Options, flags
+from ge.support import locks
 
 
 class Frontend(NamedTuple):

@@ -9,8 +9,8 @@ import numpy as np
 from ge.errors import ShapeError
 from ge.es_api import es_all as es
 from ge.graph.constants import Array
-from ge.ops.operands import ValueNeededError, static_ints
-from ge.ops.tensor import Tensor, expose
+from ge.ops.core.operands import ValueNeededError, static_ints
+from ge.ops.core.tensor import Tensor, expose
 
 
 def as_scalar(x: Tensor) -> Tensor:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ge import plugins
 from ge.errors import UnsupportedError
+from ge.support import plugins
 
 
 class Findings:

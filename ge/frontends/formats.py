@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ge import extras, limits
 from ge.errors import FormatError, GEError, MissingFileError, ModelFileError
-from ge.model import container
+from ge.model.om import container
+from ge.support import extras, limits
 
 
 class Format(NamedTuple):

@@ -18,10 +18,10 @@ from ge.graph import dims, dtypes
 from ge.graph.constants import Array
 from ge.graph.dims import Dim
 from ge.graph.ir import Value, map_operands
-from ge.ops import guards
-from ge.ops.operands import OPS
-from ge.ops.scope import suspended
-from ge.ops.tensor import as_dim
+from ge.ops.core import guards
+from ge.ops.core.registry import op_of
+from ge.ops.core.scope import suspended
+from ge.ops.core.tensor import as_dim
 
 _EXACT_LIMIT = 2**24
 _MAX_DEPTH, _MAX_SIZE, _MAX_DENOMINATOR = 12, 64, 1024
@@ -141,5 +141,5 @@ def _moved(value: Value, depth: int) -> Array:
 
     operands = map_operands(numbered, value.node.operands)
     with suspended():
-        numbers = OPS[value.node.type](*operands, **value.node.attrs)
+        numbers = op_of(value.node)(*operands, **value.node.attrs)
     return np.asarray(np.array(elements, object)[numbers], object)

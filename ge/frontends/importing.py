@@ -7,16 +7,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from ge import plugins
 from ge.errors import FormatError, GEError, OutOfMemoryError, Source, TraceError
 from ge.frontends.specializing import ValuesNeededError
 from ge.graph import dims, dtypes
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, TensorType, substitute_attr
+from ge.graph.operators import DATA
 from ge.graph.signature import TensorSpec
-from ge.ops.operands import ValueNeededError
-from ge.ops.scope import Mode, Scope, Site, active, suspended
-from ge.ops.tensor import Tensor
+from ge.ops.core.operands import ValueNeededError
+from ge.ops.core.scope import Mode, Scope, Site, active, suspended
+from ge.ops.core.tensor import Tensor
+from ge.support import plugins
 
 _SETTING_SIZE = 64  # an input with more elements than this is data
 # A float input that reaches a shape through any other op is data as well.
@@ -25,12 +26,6 @@ _SETTING_OPS = frozenset(
     | {"Add", "Sub", "Mul", "Div", "RealDiv", "Floor", "Ceil"}
     | {"AddV2", "ConcatV2", "ExpandDims", "Pack", "StridedSlice"}
 )
-
-
-class ModelScope(Scope):
-    """The scope of a model's main graph."""
-
-    has_guessed = False  # whether sizes have chosen which nodes there are
 
 
 @contextmanager
@@ -89,7 +84,7 @@ class BaseImporter(ABC):
     ) -> Graph:
         """`hints` are typical symbolic sizes. `values` fixes the contents of some inputs, and `sizes` some sizes."""
         scopes: set[Scope] = set()
-        with ModelScope(Mode.RECORD, hints=hints) as scope:
+        with Scope(Mode.RECORD, hints=hints) as scope:
             inputs = {
                 name: Tensor(scope, scope.add_input(name, TensorType(dtype, substitute_attr(shape, sizes or {}))))
                 for name, (dtype, shape) in self.inputs.items()
@@ -124,7 +119,7 @@ class BaseImporter(ABC):
             symbols |= dims.symbols(*value.type.shape)
             if value in captured:
                 pending.append((captured[value], is_plain))
-            elif value.node.type != "Data":
+            elif value.node.op is not DATA:
                 pending += [(x, is_plain and value.node.type in _SETTING_OPS) for x in value.node.inputs]
             else:
                 size = value.type.size

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ge import limits
 from ge.errors import ArgumentError, BoundsError
 from ge.es_api import es_all as es
 from ge.frontends import fractions
@@ -13,11 +12,12 @@ from ge.frontends.casts import as_float, cast
 from ge.frontends.contents import as_scalar, ints, number
 from ge.graph import dims, dtypes
 from ge.graph.ir import Value, flatten_operands
-from ge.ops import checks
-from ge.ops.assertions import require
-from ge.ops.operands import ValueNeededError, as_tensor
-from ge.ops.scope import active
-from ge.ops.tensor import Tensor, as_dim, expose
+from ge.ops.core import checks
+from ge.ops.core.operands import ValueNeededError, as_tensor
+from ge.ops.core.scope import active
+from ge.ops.core.tensor import Tensor, as_dim, expose
+from ge.ops.flow.assertions import require
+from ge.support import limits
 
 OPEN_END = 2**63 - 1  # as the bound of a slice
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from ge import locks
 from ge.errors import Source, TraceError, UnsupportedError
 from ge.graph.constants import Array
 from ge.graph.ir import TensorType
 from ge.graph.signature import TensorSpec, bind_sizes
-from ge.log import log
 from ge.model.model import Model, remember
-from ge.ops.scope import Mode, Scope
+from ge.ops.core.scope import Mode, Scope
+from ge.support import locks
+from ge.support.log import log
 
 MAX_VARIANTS = 64
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ge import locks
 from ge.graph import spilling
 from ge.graph.dtypes import DType, as_dtype
+from ge.support import locks
 
 Array = np.ndarray[Any, Any]
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ge import limits
 from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Dim, Shape, Symbol
+from ge.support import limits
 
 MAX_RANK = limits.RANK.most
 AXIS = tuple(Symbol(f"@{k}") for k in range(MAX_RANK))

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ge import limits
 from ge.errors import GEError, Source
 from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Dim, Expr, Shape
 from ge.graph.dtypes import DType, short_name
 from ge.graph.names import distinct, escaped, quoted
+from ge.graph.operators import DATA, Operator, Trait
+from ge.support import limits
 
 
 class TensorType(NamedTuple):
@@ -75,13 +76,21 @@ def map_operands(function: Callable[[Value], Any], operands: Iterable[Operand]) 
 class Node:
     """One application of an op. The nodes that a node is lowered to carry its name and source line."""
 
-    type: str
+    op: Operator
     name: str
     operands: tuple[Operand, ...]
     attrs: Mapping[str, Any]
     source: Source | None
     outputs: tuple[Value, ...] = ()
-    definition: Any = None  # its op, if that is a custom one, whose name may later be given to another
+
+    @property
+    def type(self) -> str:
+        """The name of its op."""
+        return self.op.name
+
+    def has(self, traits: Trait) -> bool:
+        """Whether its op has any of `traits`."""
+        return bool(self.op.traits._value_ & traits._value_)  # the flags' own `&` is several times slower
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -176,7 +185,7 @@ def _graph_lines(graph: Graph) -> Iterator[str]:
     yield from (f"  assume {guard.claim}" for guard in graph.guards)
     waits = graph.control_inputs()
     for node in graph.nodes:
-        if node.type != "Data":
+        if node.op is not DATA:
             operands = [_format_attr(o) for o in map_operands(lambda v: _Verbatim(names[v]), node.operands)]
             while operands and operands[-1] == "None":
                 operands.pop()
@@ -202,6 +211,13 @@ def _format_attr(attr: Any) -> str:
     if isinstance(attr, Graph | type):
         return f"@{attr.name}" if isinstance(attr, Graph) else attr.__name__
     return repr(attr)
+
+
+def origin(value: Value, *also_through: Operator) -> Value:
+    """The value whose elements `value` takes, through ops that only move data and any of `also_through`."""
+    while value.node.has(Trait.MOVES_DATA) or value.node.op in also_through:
+        value = value.node.inputs[0]
+    return value
 
 
 def substitute_attr(attr: Any, sizes: Mapping[str, Dim]) -> Any:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ge import folders
-from ge.log import log
+from ge.support import folders
+from ge.support.log import log
 
 LEAST_BYTES = 8 << 20  # of a spill. Below this, a second copy in memory costs less than a file.
 PIECE_BYTES = 4 << 20  # of a spill that are in memory while it is filled

@@ -6,21 +6,21 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from ge import locks
-from ge.device import soc
-from ge.device.executor import Executable, Launcher
-from ge.device.program import Program
+from ge.device.ascend import soc
+from ge.device.runtime.executor import Executable, Launcher
+from ge.device.runtime.program import Program
 from ge.errors import GEError, RangeError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph
 from ge.graph.signature import TensorSpec, bind_sizes, sizes_from
 from ge.model import om
+from ge.model.estimate.report import build_report, memory_figures
+from ge.model.estimate.workload import Workload
 from ge.model.files import PathLike
 from ge.model.inputs import input_arrays
-from ge.model.report import build_report, memory_figures
-from ge.model.workload import Workload
-from ge.ops.custom import expanded
+from ge.ops.core.custom import expanded
 from ge.options import Options, parse_input_shape
+from ge.support import locks
 
 MAX_LAUNCHERS = 1024  # sets of sizes that stay bound
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar, cast
 
-from ge.device import soc
+from ge.device.ascend import soc
 from ge.errors import UnsupportedError
 from ge.graph.dtypes import DType
 from ge.graph.ir import Graph

@@ -8,9 +8,9 @@ import os
 import re
 from typing import Any
 
-from ge import limits
 from ge.errors import FormatError, MissingFileError, ModelFileError
 from ge.options.spelling import folded
+from ge.support import limits
 
 # Strings come first, since they may hold what looks like a comment, or like other syntax.
 _STRING = r'"(?:[^"\\\n]|\\.)*"|"[^"\n]*"?'

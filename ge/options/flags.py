@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ge import limits
-from ge.device import soc
+from ge.device.ascend import soc
 from ge.errors import ArgumentError, DTypeError, GEError, UnsupportedError
 from ge.options import precision, values
 from ge.options.aipp import aipp_blocks
 from ge.options.switches import pass_switches
 from ge.options.values import OptionError, choice, switch
+from ge.support import limits
 
 
 class Role(enum.Enum):

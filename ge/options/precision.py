@@ -11,11 +11,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ge.device import soc
+from ge.device.ascend import soc
 from ge.errors import UnsupportedError
 from ge.graph.dtypes import BF16, F16, DType
-from ge.ops.operands import OPS
-from ge.ops.registry import Composite, public_ops
+from ge.ops.core.operands import OPS
+from ge.ops.core.registry import Composite, public_ops
 from ge.options.files import parse_json, read_syntax, read_text
 from ge.options.spelling import folded, kept_apart, tidied
 from ge.options.values import OptionError

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ge import limits
 from ge.errors import ArgumentError
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
 from ge.options.spelling import QUOTES, as_written, folded, kept_apart, tidied
+from ge.support import limits
 
 _LARGEST_SIZE = 2**63 - 1
 

@@ -1,6 +1,6 @@
 """The rewrite engine, the built-in passes, and what users write their own passes with."""
 
-from ge.passes.bases import (
+from ge.passes.user.bases import (
     DecomposePass,
     FusionBasePass,
     MatchResult,
@@ -9,8 +9,8 @@ from ge.passes.bases import (
     PatternMatcherConfigBuilder,
     pattern,
 )
-from ge.passes.editor import GraphEditor
-from ge.passes.registry import PassStage, register_fusion_pass, unregister_fusion_pass
+from ge.passes.user.editor import GraphEditor
+from ge.passes.user.registry import PassStage, register_fusion_pass, unregister_fusion_pass
 
 __all__ = [
     "DecomposePass",

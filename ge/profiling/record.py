@@ -10,13 +10,15 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from ge.device import checker, cost, host, soc
-from ge.device.executor import Launcher
-from ge.device.program import Program
-from ge.device.stepping import Timer
+from ge.device import host
+from ge.device.ascend import cost, soc
+from ge.device.runtime import checker
+from ge.device.runtime.executor import Launcher
+from ge.device.runtime.program import Program
+from ge.device.runtime.stepping import Timer
 from ge.graph.constants import ALIGNMENT, Array
+from ge.model.estimate.report import caveats, memory_figures
 from ge.model.model import Model
-from ge.model.report import caveats, memory_figures
 
 T = TypeVar("T")
 

@@ -13,9 +13,9 @@ from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Dim
 from ge.graph.signature import bind_sizes
-from ge.log import log
 from ge.model.model import MAX_LAUNCHERS, Model
 from ge.serving.independence import Dependence, dependence
+from ge.support.log import log
 
 Arrays = list[Array]
 Answer = Arrays | Exception

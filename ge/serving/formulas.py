@@ -10,9 +10,10 @@ from ge.graph import dims, dtypes, index_maps
 from ge.graph.constants import Array
 from ge.graph.dims import Dim, Shape
 from ge.graph.ir import Value
-from ge.ops import primitives as p
-from ge.ops.registry import op_of
-from ge.ops.tensor import as_dim
+from ge.graph.operators import Trait
+from ge.ops.core import primitives as p
+from ge.ops.core.registry import primitive_of
+from ge.ops.core.tensor import as_dim
 
 _MAX_DEPTH = 40
 
@@ -32,19 +33,19 @@ class Formulas:
     def _derive(self, value: Value, position: Shape, depth: int) -> Dim | None:
         value, position = within_piece(value, position)
         node = value.node
-        if node.type == "iota":
+        if node.op is p.iota:
             return index_maps.apply([node.attrs["value"]], position)[0]
         if value.known is not None:
             return _progression(value.known, position)
-        if node.type == "view":
+        if node.op is p.view:
             return self.at(node.inputs[0], index_maps.apply(node.attrs["index"], position), depth)
-        if node.type == "reshape":
+        if node.op is p.reshape:
             offset = dims.flatten(position, value.type.shape)
             return self.at(node.inputs[0], dims.unflatten(offset, node.inputs[0].type.shape), depth)
-        if node.type == "check":
+        if node.op is p.check:
             x, low, high = self.at(node.inputs[0], position, depth), node.attrs["low"], node.attrs["high"]
             return x if x is not None and dims.is_nonnegative(x - low) and dims.is_nonnegative(high - x) else None
-        if p.is_elementwise(node.type) and (op := op_of(node)).on_sizes and value.type.dtype in op.size_dtypes:
+        if node.has(Trait.ELEMENTWISE) and (op := primitive_of(node)).on_sizes and value.type.dtype in op.size_dtypes:
             operands = [self.at(x, position, depth) for x in node.inputs]
             if all(x is not None for x in operands):
                 result: Any = op.on_sizes(*(np.array([x], object) for x in operands), **node.attrs)[0]
@@ -54,7 +55,7 @@ class Formulas:
 
 def within_piece(value: Value, index: Shape) -> tuple[Value, Shape]:
     """The same element in a piece of `value`, if that is a concatenation, and `index` stays at one place along it."""
-    if value.node.type == "concat":
+    if value.node.op is p.concat:
         at = index[axis := value.node.attrs["axis"]]
         for piece in value.node.inputs:
             if not isinstance(at, int) or not isinstance(size := piece.type.shape[axis], int):

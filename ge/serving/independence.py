@@ -17,11 +17,15 @@ from ge.graph import dtypes, index_maps
 from ge.graph.constants import Array
 from ge.graph.dims import Dim, Shape, Symbol
 from ge.graph.ir import Graph, Node, TensorType, Value, substitute_attr
-from ge.ops import primitives as p
-from ge.ops.assertions import asserts
-from ge.ops.interpreter import replay
-from ge.ops.operands import leaves
-from ge.ops.scope import Mode, Scope, suspended
+from ge.graph.operators import CONST, DATA, Operator, Trait
+from ge.ops.core import primitives as p
+from ge.ops.core.host import host_call
+from ge.ops.core.interpreter import replay
+from ge.ops.core.operands import leaves
+from ge.ops.core.scope import Mode, Scope, suspended
+from ge.ops.flow.assertions import asserts, verify
+from ge.ops.flow.control import case, loop
+from ge.ops.flow.custom_call import custom_call
 from ge.serving.formulas import Formulas, within_piece
 from ge.serving.rows import Batch, Rows, index_at
 
@@ -76,17 +80,17 @@ class _Proof:
         # What each input of a subgraph may stand for: an operand, and in a loop also the last turn's result.
         self._sources: dict[Value, tuple[Value, ...]] = {}
         for node in graph.walk():
-            given = node.operands[-1] if node.type in ("case", "loop") else ()
-            carried = node.attrs["body"].outputs if node.type == "loop" else ()
+            given = node.operands[-1] if node.has(Trait.CONTROL_FLOW) else ()
+            carried = node.attrs["body"].outputs if node.op is loop else ()
             for subgraph in node.subgraphs():
                 assert isinstance(given, tuple)
                 self._sources |= {x: (given[k], *carried[k : k + 1]) for k, x in enumerate(subgraph.inputs)}
 
     def _goals(self) -> Iterator[tuple[Value, Claim, Node, Node | None]]:
         for node in self._graph.walk():
-            if node.type == "verify":  # a batch that fails is run again in parts, but it must not pass for a bad row
+            if node.op is verify:  # a batch that fails is run again in parts, but it must not pass for a bad row
                 yield node.inputs[0], Bound.BELOW, node, node
-            elif node.type == "read_size":
+            elif node.op is p.read_size:
                 yield node.inputs[0], None, node, node
             elif asserts(node):
                 yield _condition(node), Bound.ABOVE if _guards_assertion(node) else None, node, node
@@ -100,7 +104,7 @@ class _Proof:
             if (value, claim) in seen or 0 in value.type.shape:
                 continue
             seen.add((value, claim))
-            node = user if value.node.type in ("Data", "Const") else value.node
+            node = user if value.node.has(Trait.SOURCE) else value.node
             if not self._batch.fits(value.type.shape, claim if isinstance(claim, Rows) else None):
                 return _explained(user, spreader, _UnprovedError(_ACROSS))
             try:
@@ -108,7 +112,7 @@ class _Proof:
                     is_spread = not isinstance(needed, Rows)
                     pending.append((operand, needed, node, (spreader or node) if is_spread else None))
             except _UnprovedError as gap:
-                return _explained(spreader or node if value.node.type == "Data" else node, spreader, gap)
+                return _explained(spreader or node if value.node.op is DATA else node, spreader, gap)
         return None
 
     def _premises(self, value: Value, claim: Claim) -> Claims:
@@ -116,19 +120,19 @@ class _Proof:
         if value.known is not None:
             self._check_known(value.known, claim)
             return ()
-        if node.type == "Data":
+        if node.op is DATA:
             if value not in self._sources and claim != _IN_TURN:
                 raise _UnprovedError(_ACROSS)
             return [(source, claim) for source in self._sources.get(value, ())]
-        if node.type in ("case", "loop"):
+        if node.has(Trait.CONTROL_FLOW):
             return self._control(value, claim)
         if isinstance(claim, Bound):
             return self._bound(value, claim)
-        if p.is_elementwise(node.type):
+        if node.has(Trait.ELEMENTWISE):
             return [(x, claim if x.type.shape else None) for x in node.inputs]
-        if node.type not in _RULES:
-            raise _UnprovedError(_UNKNOWN.get(node.type, "is not known to keep rows apart"), is_seen=False)
-        return _RULES[node.type](self, node, claim)
+        if node.op not in _RULES:
+            raise _UnprovedError(_UNKNOWN.get(node.op, "is not known to keep rows apart"), is_seen=False)
+        return _RULES[node.op](self, node, claim)
 
     def _check_known(self, array: Array, claim: Claim) -> None:
         if array.dtype == object and self._batch.varies(*map(self._batch.when_filled, array.flat)):
@@ -143,7 +147,7 @@ class _Proof:
     def _control(self, value: Value, claim: Claim) -> Claims:
         node = value.node
         yield _condition(node), None
-        if node.type == "case":
+        if node.op is case:
             yield from ((branch.outputs[value.index], claim) for branch in node.subgraphs())
         else:
             yield node.attrs["body"].inputs[value.index], claim
@@ -152,21 +156,18 @@ class _Proof:
         """Only an assertion asks for a bound, and these are the ways to say that something holds of every row."""
         node, (x, *others) = value.node, value.node.inputs or (value,)
         is_logical = x.type.dtype == dtypes.BOOL
-        if node.type == "reduce" and node.attrs["combine"] == ("min" if bound is Bound.BELOW else "max"):
+        if node.op is p.reduce and node.attrs["combine"] == ("min" if bound is Bound.BELOW else "max"):
             guesses = (rows for rows in self._batch.guesses(x.type.shape) if rows.axis in node.attrs["axes"])
             return [(x, next(guesses, bound))]
-        if node.type in ("lt", "le") and (bound is Bound.BELOW or x.type.dtype not in dtypes.FLOATS):  # NaN gives false
+        if node.op in (p.lt, p.le) and (bound is Bound.BELOW or x.type.dtype not in dtypes.FLOATS):  # NaN gives false
             return [(x, bound.opposite), (others[0], bound)]
         is_not = (
-            node.type == "eq"
-            and is_logical
-            and others[0].node.type == "Const"
-            and not others[0].node.attrs["value"].any()
+            node.op is p.eq and is_logical and others[0].node.op is CONST and not others[0].node.attrs["value"].any()
         )
-        if is_not or node.type == "invert":
+        if is_not or node.op is p.invert:
             return [(x, bound.opposite)]
-        is_widening = node.type == "cast" and np.can_cast(x.type.dtype, value.type.dtype)
-        if is_widening or node.type in ("min", "max", "reshape") or (is_logical and node.type in ("bit_and", "bit_or")):
+        is_widening = node.op is p.cast and np.can_cast(x.type.dtype, value.type.dtype)
+        if is_widening or node.op in (p.min, p.max, p.reshape) or (is_logical and node.op in (p.bit_and, p.bit_or)):
             return [(operand, bound) for operand in node.inputs]
         return [(value, None)]
 
@@ -179,7 +180,7 @@ class _Proof:
     def _indexed(self, node: Node, shape: Shape, rows: Rows | None) -> tuple[Shape, Claims]:
         """The index that the node's map gives anywhere in `shape`, and the claims about the look-ups that it needs."""
         position = self._batch.position(shape, rows)
-        lookups = () if node.type == "view" else tuple(leaves(node.operands[-1]))
+        lookups = () if node.op is p.view else tuple(leaves(node.operands[-1]))
         formulas = [self._formulas.at(lookup, position) for lookup in lookups]
         unknown = (x for x, formula in zip(lookups, formulas, strict=True) if formula is None)
         return index_at(node.attrs["index"], position, formulas), [(x, rows if x.type.shape else None) for x in unknown]
@@ -243,43 +244,43 @@ class _Proof:
         raise _UnprovedError("draws random numbers" if node.attrs["name"] == "draw" else "runs on the host", False)
 
 
-_RULES: Mapping[str, Callable[[_Proof, Node, Rows | None], Claims]] = {
-    "iota": _Proof._iota,
-    "view": _Proof._gather,
-    "gather": _Proof._gather,
-    "scatter": _Proof._scatter,
-    "reshape": _Proof._reshape,
-    "concat": _Proof._concat,
-    "check": _Proof._check,
-    "reduce": _Proof._reduce,
-    "cumulate": _Proof._along_axis,
-    "argsort": _Proof._along_axis,
-    "matmul": _Proof._matmul,
-    "verify": _Proof._verify,
-    "host_call": _Proof._host_call,
+_RULES: Mapping[Operator, Callable[[_Proof, Node, Rows | None], Claims]] = {
+    p.iota: _Proof._iota,
+    p.view: _Proof._gather,
+    p.gather: _Proof._gather,
+    p.scatter: _Proof._scatter,
+    p.reshape: _Proof._reshape,
+    p.concat: _Proof._concat,
+    p.check: _Proof._check,
+    p.reduce: _Proof._reduce,
+    p.cumulate: _Proof._along_axis,
+    p.argsort: _Proof._along_axis,
+    p.matmul: _Proof._matmul,
+    verify: _Proof._verify,
+    host_call: _Proof._host_call,
 }
-_UNKNOWN = {"custom_call": "is a custom kernel, which may read any row"}
-_DECISIONS = {
-    "case": "chooses its branch for the whole batch",
-    "loop": "runs as many turns for each row as for the whole batch",
-    "verify": "asserts something of the batch as a whole",
-    "read_size": "takes a size from the whole batch",
+_UNKNOWN: Mapping[Operator, str] = {custom_call: "is a custom kernel, which may read any row"}
+_DECISIONS: Mapping[Operator, str] = {
+    case: "chooses its branch for the whole batch",
+    loop: "runs as many turns for each row as for the whole batch",
+    verify: "asserts something of the batch as a whole",
+    p.read_size: "takes a size from the whole batch",
 }
 
 
 def _condition(node: Node) -> Value:
     """What decides which branch of a `case` runs, or how long a `loop` does."""
-    return node.inputs[0] if node.type == "case" else node.attrs["cond"].outputs[0]
+    return node.inputs[0] if node.op is case else node.attrs["cond"].outputs[0]
 
 
 def _guards_assertion(node: Node) -> bool:
     """Whether it is an `If` that asserts only in its `else`, as TensorFlow's assertions are."""
     index = _condition(node).node
-    is_if = node.type == "case" and index.type == "cast" and index.inputs[0].type.dtype == dtypes.BOOL
+    is_if = node.op is case and index.op is p.cast and index.inputs[0].type.dtype == dtypes.BOOL
     return is_if and not any(map(asserts, node.attrs["branches"][0].nodes))
 
 
 def _explained(node: Node, spreader: Node | None, gap: _UnprovedError) -> Dependence:
-    if spreader and spreader.type in _DECISIONS:
-        node, gap = spreader, _UnprovedError(_DECISIONS[spreader.type], is_seen=False)
+    if spreader and spreader.op in _DECISIONS:
+        node, gap = spreader, _UnprovedError(_DECISIONS[spreader.op], is_seen=False)
     return Dependence(f"node {node.name} {gap.what}", gap.is_seen)

@@ -11,15 +11,15 @@ import numpy as np
 from ge import loading
 from ge.device.host import MAX_THREADS
 from ge.errors import ArgumentError
-from ge.extras import require
 from ge.graph.constants import Array
 from ge.graph.dtypes import U8
-from ge.log import log
 from ge.model import om
 from ge.model.files import PathLike
 from ge.model.model import Model
 from ge.serving import tensors
 from ge.serving.batching import Batcher, NoBatchError
+from ge.support.extras import require
+from ge.support.log import log
 
 Columns = dict[str, Array]
 

@@ -14,11 +14,11 @@ import numpy as np
 from ge import loading
 from ge.device import host
 from ge.errors import GEError, UnsupportedError
-from ge.log import log
 from ge.model.model import Model
 from ge.serving import tensors
 from ge.serving.batching import Answer, Arrays, Batcher, NoBatchError, attempt
 from ge.serving.triton_repository import MODEL_FILE
+from ge.support.log import log
 
 
 def check_numpy() -> None:

@@ -12,11 +12,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from ge.codegen import cache
+from ge.codegen.llvm import cache
 from ge.errors import MissingFileError, UnsupportedError
-from ge.extras import MissingExtraError
 from ge.model import files
 from ge.serving.triton_backend import check_numpy
+from ge.support.extras import MissingExtraError
 
 _DEFAULTS = {
     "--http-address": "127.0.0.1",

@@ -1,6 +1,6 @@
 """`torch.compile(model, backend="ge")`. PyTorch finds `backend` by its entry point."""
 
-from ge.extras import require
+from ge.support.extras import require
 
 require("torch", extra="torch")
 

@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from ge.errors import ArgumentError, GEError
 from ge.frontends.torch.decomposition import keeping_ops_whole
 from ge.frontends.torch.eager import EagerLayouts
-from ge.ops.scope import suspended
+from ge.ops.core.scope import suspended
 from ge.options import Options
 from ge.torch_backend.partition import partitioned
 

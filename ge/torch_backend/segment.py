@@ -21,7 +21,7 @@ from ge.graph.constants import Array, freeze
 from ge.graph.index_maps import inverse
 from ge.graph.ir import Graph
 from ge.model.model import Model
-from ge.ops.scope import Mode, Scope, suspended
+from ge.ops.core.scope import Mode, Scope, suspended
 from ge.options import Options
 from ge.torch_backend.weights import PackedModels
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from ge import locks
-from ge.digests import Region
-from ge.log import log
 from ge.model.model import Model
+from ge.support import locks
+from ge.support.log import log
+from ge.torch_backend.digests import Region
 
 _FREE_REPACKINGS = 2
 _MOST_MODULES = 64  # beyond this many sets of weights at once, a new one has to show that it lasts

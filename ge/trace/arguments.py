@@ -14,8 +14,8 @@ from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import ALL, as_dtype
 from ge.graph.ir import TensorType
 from ge.graph.subclasses import plain_array
-from ge.log import log
-from ge.ops.handle import Handle
+from ge.ops.core.handle import Handle
+from ge.support.log import log
 from ge.trace import trees
 from ge.trace.static import static_key
 

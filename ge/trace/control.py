@@ -11,12 +11,14 @@ from ge import errors
 from ge.errors import ArgumentError, GEError, ShapeError, TraceError
 from ge.graph.dims import Symbol
 from ge.graph.dtypes import BOOL, DType
-from ge.ops import control, guards
-from ge.ops.assertions import require
-from ge.ops.handle import Handle
-from ge.ops.promotion import convert
-from ge.ops.scope import Scope, active, current
-from ge.ops.tensor import Size, Tensor, is_weak
+from ge.graph.operators import DATA
+from ge.ops.core import guards
+from ge.ops.core.handle import Handle
+from ge.ops.core.scope import Scope, active, current
+from ge.ops.core.tensor import Size, Tensor, is_weak
+from ge.ops.flow import control
+from ge.ops.flow.assertions import require
+from ge.ops.library.promotion import convert
 from ge.trace import trees
 from ge.trace.numpy.basics import read_dim
 from ge.trace.tracing import own_tensor
@@ -103,7 +105,7 @@ def _settled(scope: Scope, record: Callable[[], Any]) -> Any:
             try:
                 return record()
             except _Widened:
-                scope.nodes[recorded:] = [node for node in scope.nodes[recorded:] if node.type == "Data"]
+                scope.nodes[recorded:] = [node for node in scope.nodes[recorded:] if node.op is DATA]
 
 
 def _copied(tree: Any) -> Any:

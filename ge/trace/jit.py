@@ -14,18 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from ge import locks
-from ge import log as logging
 from ge.compiler import convert
 from ge.errors import ArgumentError
 from ge.graph.ir import Graph
 from ge.graph.signature import bind_sizes
-from ge.log import log
 from ge.model.model import MAX_LAUNCHERS, Model, remember
-from ge.ops.scope import current, suspended
-from ge.ops.tensor import Tensor
+from ge.ops.core.scope import current, suspended
+from ge.ops.core.tensor import Tensor
 from ge.options import Options
-from ge.plugins import refresh as refresh_plugins
+from ge.support import locks
+from ge.support import log as logging
+from ge.support.log import log
+from ge.support.plugins import refresh as refresh_plugins
 from ge.trace import trees
 from ge.trace.arguments import Call, Input, Parameters
 from ge.trace.capture import SnapshotTable

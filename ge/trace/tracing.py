@@ -12,11 +12,12 @@ import numpy as np
 from ge.errors import ArgumentError, GEError, TraceError
 from ge.graph import dtypes
 from ge.graph.ir import Graph, Node, Value
+from ge.graph.operators import DATA
 from ge.graph.subclasses import plain_array
-from ge.ops.handle import Handle
-from ge.ops.operands import ValueNeededError, as_tensor
-from ge.ops.scope import suspended
-from ge.ops.tensor import Size, Tensor
+from ge.ops.core.handle import Handle
+from ge.ops.core.operands import ValueNeededError, as_tensor
+from ge.ops.core.scope import suspended
+from ge.ops.core.tensor import Size, Tensor
 from ge.trace import trees
 from ge.trace.arguments import Input, is_number
 from ge.trace.capture import Snapshots, TraceScope
@@ -117,7 +118,7 @@ def _deciding_inputs(value: Value, positions: Mapping[Node, int]) -> set[int]:
     found, pending, seen = set(), [value], {value}
     while pending:
         value = pending.pop()
-        if value.node.type == "Data":
+        if value.node.op is DATA:
             size = value.type.size
             is_small = isinstance(size, int) and size <= _MAX_DECIDING_ELEMENTS
             if value.node not in positions or value.type.dtype not in dtypes.INTEGERS or not is_small:

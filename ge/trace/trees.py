@@ -10,7 +10,7 @@ from typing import Any
 
 import optree
 
-from ge import limits, locks
+from ge.support import limits, locks
 
 Structure = optree.PyTreeSpec
 

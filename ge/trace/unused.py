@@ -6,19 +6,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from ge.graph.ir import Graph, Node, Value, map_operands
-from ge.ops.assertions import Assert
-from ge.ops.registry import op_of
-from ge.ops.scope import Mode, Scope, Site, active
-from ge.ops.tensor import Tensor
-from ge.ops.variables import is_stateful
-from ge.passes.engine import pinned_nodes
+from ge.graph.operators import DATA, Trait
+from ge.ops.core.registry import op_of
+from ge.ops.core.scope import Mode, Scope, Site, active
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.assertions import Assert
+from ge.ops.flow.custom_call import custom_call
+from ge.passes.engine.rewriting import pinned_nodes
 from ge.trace.numpy.basics import filled, flat
-
-_FAILING = ("check", "verify", "custom_call")
 
 
 def _can_fail(scope: Scope, node: Node) -> bool:
-    if node.type == "Data" or all(value.known is not None for value in node.outputs):
+    if node.op is DATA or all(value.known is not None for value in node.outputs):
         return False
     if inner := [item for graph in node.subgraphs() for item in graph.nodes]:
         return any(_can_fail(scope, item) for item in inner)
@@ -26,7 +25,8 @@ def _can_fail(scope: Scope, node: Node) -> bool:
         scratch.hints, scratch.nesting = scope.root.hints, scope.nesting
         op = op_of(node)
         op.function(*op._tensors(scratch, node.operands), **node.attrs)
-    return any(step.type in _FAILING and step.outputs[0].known is None for step in scratch.nodes)
+    failing = (step for step in scratch.nodes if step.has(Trait.CHECKS) or step.op is custom_call)
+    return any(step.outputs[0].known is None for step in failing)
 
 
 def _sure_inputs(node: Node) -> Iterable[Value]:
@@ -61,7 +61,7 @@ def keep_failures(outputs: Iterable[Value]) -> None:
     needed = {value.node for value in outputs} | pinned_nodes(Graph("", (), tuple(scope.nodes), ()))
     outer_site = scope.site
     for node in scope.nodes[::-1]:
-        if node in needed or is_stateful(node):
+        if node in needed or node.has(Trait.STATEFUL):
             needed.update(value.node for value in _sure_inputs(node))
         elif _can_fail(scope, node):
             scope.site = Site(node.name, node.source)

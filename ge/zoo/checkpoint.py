@@ -12,11 +12,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ge import limits
 from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
-from ge.extras import require
 from ge.graph.constants import Array, Spiller
 from ge.model import files
+from ge.support import limits
+from ge.support.extras import require
 from ge.zoo.settings import Settings
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"

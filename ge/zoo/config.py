@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ge import limits
 from ge.errors import FormatError, UnsupportedError
 from ge.graph.constants import Array
+from ge.support import limits
 from ge.zoo.rope import Rope, read_rope
 from ge.zoo.settings import Settings
 

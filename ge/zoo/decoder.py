@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ge import locks
 from ge.errors import ArgumentError, BoundsError, OutOfMemoryError, RangeError, UnsupportedError
 from ge.graph.constants import Array, release
 from ge.model.files import PathLike
 from ge.model.model import Model
+from ge.support import locks
 from ge.zoo.checkpoint import Checkpoint
 from ge.zoo.config import read_config, select_weights
 from ge.zoo.network import make_step

@@ -6,7 +6,7 @@ from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
 from ge.graph.dims import Symbol
 from ge.graph.dtypes import F16, F32, DataType
-from ge.ops.interpreter import interpret, lower
+from ge.ops.core.interpreter import interpret, lower
 
 
 def test_builds_a_graph_of_ge_ops():

@@ -2,7 +2,7 @@ import inspect
 
 from ge.es_api import es_all, generate
 from ge.graph.dtypes import DataType
-from ge.ops.registry import public_ops
+from ge.ops.core.registry import public_ops
 
 
 def test_generated_files_are_fresh():

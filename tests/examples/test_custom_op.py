@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 import pytest
 
-from ge import plugins
 from ge.cli import atc
+from ge.support import plugins
 
 FOLDER = Path(__file__).parents[2] / "examples/custom_op"
 RUN = """
 import sys, numpy as np, ge
 np.savez("results.npz", *ge.load("spiking.om").run([np.load("current.npy")]))
-assert not {"numba", "onnx"} & sys.modules.keys() and not ge.ops.custom.defined()
+assert not {"numba", "onnx"} & sys.modules.keys() and not ge.ops.core.custom.defined()
 """
 
 

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.device.processes import output_of
+from tests.device.runtime.processes import output_of
 
 PRELUDE = """
 import contextlib, itertools, signal, traceback
@@ -136,7 +136,7 @@ def test_acl_streams_drop_the_parents_work_and_take_new_work():
 def test_while_another_thread_loads_a_plug_in(tmp_path):
     (tmp_path / "slow.py").write_text("import __main__\n__main__.load()\n")
     script = """
-        from ge import plugins
+        from ge.support import plugins
         entered, resumed, loaded, parent = threading.Event(), threading.Event(), [], os.getpid()
 
         def load():
@@ -158,7 +158,7 @@ def test_while_another_thread_loads_a_plug_in(tmp_path):
 
 def test_a_fork_lets_through_a_thread_that_holds_what_a_compilation_needs():
     script = """
-        from ge import locks
+        from ge.support import locks
         needed, ready = threading.Lock(), threading.Barrier(3)
 
         def holder():

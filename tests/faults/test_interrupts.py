@@ -11,7 +11,7 @@ from llvmlite.binding import ffi
 
 import ge
 from ge.device import host
-from tests.device.processes import output_of
+from tests.device.runtime.processes import output_of
 
 PRELUDE = """
 import signal

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import ge
-from ge.codegen import cache
+from ge.codegen.llvm import cache
 from ge.device import host
-from ge.device.loader import ObjectCode
-from tests.codegen.test_cache import emit_scaling
-from tests.device.processes import finished, output_of, started
+from ge.device.runtime.loader import ObjectCode
+from tests.codegen.llvm.test_cache import emit_scaling
+from tests.device.runtime.processes import finished, output_of, started
 
 MIB = 1 << 20
 
@@ -76,8 +76,8 @@ def test_a_wrong_tally_is_put_right(folder, tally):
 
 def test_processes_fill_and_evict_together(folder):
     script = """
-        from ge.codegen import cache
-        from ge.device.loader import ObjectCode
+        from ge.codegen.llvm import cache
+        from ge.device.runtime.loader import ObjectCode
         print(flush=True)
         while not os.path.exists(os.environ["GE_CACHE_DIR"] + "/go"):
             time.sleep(0.001)
@@ -132,7 +132,7 @@ def test_a_full_disk_and_a_read_only_cache_only_warn(folder):
     before = {path.name: path.read_bytes() for path in folder.glob("ge_*")}
     script = """
         import logging, resource
-        from ge.codegen import cache, jit
+        from ge.codegen.llvm import cache, jit
         logging.getLogger("ge").addHandler(logging.StreamHandler(sys.stdout))
         resource.setrlimit(resource.RLIMIT_FSIZE, (200, resource.RLIM_INFINITY))
         print(ge.jit(lambda x: x * 5)(np.arange(3)))

@@ -14,11 +14,11 @@ import pytest
 import acl
 import ge
 from bench import load
-from ge.codegen.jit import Compilation
+from ge.codegen.llvm.jit import Compilation
 from ge.device import host
 from ge.trace import jit
 from tests.acl.scripts import ok
-from tests.codegen.test_cache import emit_scaling
+from tests.codegen.llvm.test_cache import emit_scaling
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc")
 

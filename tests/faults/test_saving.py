@@ -9,7 +9,7 @@ import pytest
 
 import ge
 from ge.errors import ModelFileError
-from tests.device.processes import output_of
+from tests.device.runtime.processes import output_of
 from tests.model.saved import WEIGHT, linear_graph
 
 X = np.eye(20, dtype=np.float32)

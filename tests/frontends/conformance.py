@@ -24,7 +24,7 @@ from onnx.backend.test.runner import Runner
 import ge
 from ge.frontends.onnx import Importer
 from ge.frontends.specializing import ValuesNeededError
-from ge.ops.interpreter import interpret
+from ge.ops.core.interpreter import interpret
 from ge.options import Options
 
 DTYPES = "BOOL FLOAT16 FLOAT DOUBLE INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"

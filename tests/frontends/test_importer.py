@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 import ge
 from ge.errors import ShapeError
 from ge.frontends.onnx import import_model
-from ge.ops.interpreter import interpret
+from ge.ops.core.interpreter import interpret
 from tests.frontends.models import check, expected, floats, op_types, parse
 
 X = floats(2, 3, 4)

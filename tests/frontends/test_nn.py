@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 import ge
 from ge.frontends.onnx import import_model
-from ge.ops.interpreter import interpret, lower
+from ge.ops.core.interpreter import interpret, lower
 from ge.options import Options
 from tests.ops.oracle import one_node, run_model
 

@@ -134,9 +134,9 @@ def path_of(name):
 
 if __name__ == "__main__":
     with (
-        mock.patch("ge.model.program_form.encode", lambda *_: None),
+        mock.patch("ge.model.om.program_form.encode", lambda *_: None),
         mock.patch("ge.model.om._cache_tag", lambda _: {}),
-        mock.patch("ge.codegen.packing._LEAST_NARROWED", 1000),  # so that a small weight needs the step "cast"
+        mock.patch("ge.codegen.cube.packing._LEAST_NARROWED", 1000),  # so that a small weight needs the step "cast"
     ):
         for name, make in _WRITERS.items():
             if not path_of(name).exists():

@@ -8,7 +8,7 @@ import pytest
 import ge
 from ge.errors import MissingFileError, ModelFileError
 from ge.model import files
-from tests.device.processes import finished, started
+from tests.device.runtime.processes import finished, started
 from tests.model.saved import WEIGHT, save_linear
 
 

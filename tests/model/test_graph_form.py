@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import ge
 from ge.graph import dims
-from ge.model import graph_form
-from ge.ops.interpreter import interpret
-from ge.ops.operands import leaves
+from ge.model.om import graph_form
+from ge.ops.core.interpreter import interpret
+from ge.ops.core.operands import leaves
 from tests.ops.test_cases import CASES, check, each
 
 

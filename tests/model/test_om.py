@@ -13,10 +13,10 @@ from ge.errors import BoundsError, FormatError, MissingFileError, ModelFileError
 from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
 from ge.loading import load_bytes, query_size
-from ge.model import describe
-from ge.model.weights import Weight
-from ge.ops import guards
-from tests.device.processes import output_of
+from ge.model.om import describe
+from ge.model.om.weights import Weight
+from ge.ops.core import guards
+from tests.device.runtime.processes import output_of
 from tests.model.checks import floats, whole
 from tests.model.saved import WEIGHT, check_recurrent, linear_graph, recurrent_graph, rewrite, save_linear, sections
 

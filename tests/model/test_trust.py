@@ -13,10 +13,10 @@ import ge
 from ge import compiler
 from ge.cli.main import main
 from ge.errors import ArgumentError, FormatError, UnsupportedError
-from ge.model import trust
+from ge.model.om import trust
 from ge.offline_compile import GraphWithOptions, bundle_build_model, bundle_save_model
 from tests.acl.scripts import ok
-from tests.device.processes import finished, output_of, started
+from tests.device.runtime.processes import finished, output_of, started
 from tests.model.checks import whole
 from tests.model.saved import WEIGHT, linear_graph, save_linear
 from tests.model.stored import path_of, ramp

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ge.es_api import es_all as es
-from ge.ops.operands import leaves
+from ge.ops.core.operands import leaves
 from tests.ops.oracle import onnx_results
 
 rng = np.random.default_rng(0)

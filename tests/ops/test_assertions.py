@@ -6,8 +6,8 @@ import pytest
 import ge
 from ge.errors import DivisionByZeroError, FailedAssertionError
 from ge.es_api import es_all as es
-from ge.ops.assertions import require
-from ge.ops.interpreter import interpret
+from ge.ops.core.interpreter import interpret
+from ge.ops.flow.assertions import require
 from tests.tracing import record
 
 GOOD, BAD = np.float32([1, 2, 3]), np.float32([1, 0, 3])

@@ -7,9 +7,9 @@ import pytest
 
 from ge.es_api import GraphBuilder, es_all
 from ge.graph import dtypes
-from ge.ops.interpreter import interpret, lower
-from ge.ops.operands import leaves
-from ge.ops.registry import public_ops
+from ge.ops.core.interpreter import interpret, lower
+from ge.ops.core.operands import leaves
+from ge.ops.core.registry import public_ops
 from tests.marks import heavy
 from tests.ops import linalg_cases  # noqa: F401
 from tests.ops.attention_cases import CASES
@@ -68,7 +68,7 @@ def at_once(function, *arrays):
 
 
 def test_every_op_has_a_case():
-    stateful = {name for name, op in public_ops().items() if op.function.__module__ == "ge.ops.variables"}
+    stateful = {name for name, op in public_ops().items() if op.function.__module__ == "ge.ops.flow.variables"}
     assert {case.op for case in CASES} == set(es_all.__all__) - stateful  # test_session.py has those
 
 
@@ -88,7 +88,7 @@ def test_traced_with_static_sizes(case):
 
 def is_slow_to_compile(case):
     """With every size symbolic, windows and products take up to a second each."""
-    family = public_ops()[case.op].function.__module__.removeprefix("ge.ops.")
+    family = public_ops()[case.op].function.__module__.rpartition(".")[2]
     return family in SLOW_FAMILIES
 
 

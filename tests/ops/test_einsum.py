@@ -2,8 +2,8 @@ import numpy as np
 
 import ge
 from ge.es_api import es_all as es
-from ge.ops.einsum import _parse
-from ge.ops.interpreter import interpret, lower
+from ge.ops.algebra.einsum import _parse
+from ge.ops.core.interpreter import interpret, lower
 from tests.tracing import record, run
 
 

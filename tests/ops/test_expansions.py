@@ -5,7 +5,7 @@ import numpy as np
 from ge.es_api import es_all as es
 from ge.graph import dims
 from ge.graph.dtypes import F16, F32, I32
-from ge.ops.interpreter import lower
+from ge.ops.core.interpreter import lower
 from tests.tracing import record
 
 

@@ -9,7 +9,7 @@ from ge.errors import BoundsError
 from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
 from ge.graph.dims import Symbol
-from ge.ops.interpreter import interpret, lower
+from ge.ops.core.interpreter import interpret, lower
 from tests.tracing import record, run
 
 END = 2**63 - 1

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ge
-from ge.device import soc
+from ge.device.ascend import soc
 from ge.options import Options
 from ge.options.flags import FLAGS, Role
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ge
-from ge.device import executor
+from ge.device.runtime import executor
 from ge.profiling import chrome_trace
 from tests.frontends.models import parse
 from tests.profiling import models

@@ -28,7 +28,8 @@ from ge.cli.main import main as ge_command
 from ge.errors import OutOfMemoryError
 from ge.frontends.tensorflow.messages import GraphDef
 from ge.loading import models_in
-from ge.model import describe, om
+from ge.model import om
+from ge.model.om import describe
 from ge.zoo.checkpoint import Checkpoint
 from ge.zoo.config import read_config, select_weights
 from tests.frontends.models import parse

@@ -13,10 +13,10 @@ import pytest
 
 import acl
 import ge
-from ge import plugins
 from ge.cli.atc import main as atc
 from ge.cli.main import main as ge_command
 from ge.options import Options
+from ge.support import plugins
 from ge.zoo.checkpoint import Checkpoint
 from tests.acl.scripts import ok
 from tests.frontends.models import floats, parse

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import ge
-from ge import limits
 from ge.errors import FormatError, OutOfMemoryError
-from ge.extras import MissingExtraError
 from ge.frontends.tensorflow.freezing import freeze
 from ge.options import Options
+from ge.support import limits
+from ge.support.extras import MissingExtraError
 from tests.model.saved import WEIGHT, rewrite, save_linear
 from tests.model.stored import path_of
 from tests.readers import beyond

@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ge import compiler
-from ge.ops.interpreter import interpret
+from ge.ops.core.interpreter import interpret
 
 
 def record_graphs(monkeypatch, interpreted=False):

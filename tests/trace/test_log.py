@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ge
-from ge import log
+from ge.support import log
 from tests.model.checks import floats
 
 

@@ -13,9 +13,9 @@ from ge.cli.atc import arguments as command_line
 from ge.cli.atc.display import log_level
 from ge.cli.atc.modes import MODES, error_code, frontend
 from ge.errors import GEError, UnsupportedError
-from ge.log import log
 from ge.options import flags
 from ge.options.flags import FLAGS, Role
+from ge.support.log import log
 
 START = "ATC start working now, please wait for a moment."
 SUCCESS = "ATC run success, welcome to the next use."

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from ge import log as logging
+from ge.support import log as logging
 
 _VARIABLE = "ASCEND_GLOBAL_LOG_LEVEL"
 _LEVELS = ("debug", "info", "warning", "error", "null")  # in the order of the variable's numbers
@@ -32,7 +32,7 @@ def log_level(name: str | None) -> Iterator[None]:
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
-    """Show the stages that are reported to `ge.log.progress`. The bar leaves nothing behind."""
+    """Show the stages that are reported to `ge.support.log.progress`. The bar leaves nothing behind."""
     if not sys.stdout.isatty():
         yield
         return

@@ -18,12 +18,13 @@ from ge.errors import GEError, ModelFileError, UnsupportedError
 from ge.frontends import choice
 from ge.graph.ir import Graph
 from ge.graph.names import escaped
-from ge.log import progress
-from ge.model import describe, files, om
+from ge.model import files, om
+from ge.model.om import describe
 from ge.options import Options
 from ge.options.flags import FLAGS
 from ge.options.values import OptionError
-from ge.passes import interface
+from ge.passes.interface import adapting
+from ge.support.log import progress
 
 Flags: TypeAlias = Mapping[str, Any]
 
@@ -86,7 +87,7 @@ def _import(flags: Flags, options: Options) -> Graph:
 
 def _adapted(flags: Flags, options: Options) -> Graph:
     graph = _import(flags, options)
-    return interface.apply(graph, options.spelt_as(graph))
+    return adapting.apply(graph, options.spelt_as(graph))
 
 
 def _checked(work: Callable[[], Graph], source: Path, report: Path) -> Graph:

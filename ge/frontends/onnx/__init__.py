@@ -1,17 +1,8 @@
 """The ONNX importer. Each module named below registers the translators of one family of ops."""
 
-from ge.frontends.onnx import arithmetic, control, creation, indexing, nn, reductions, sequences, shapes
+# ruff: noqa: F401
+from ge.frontends.onnx import nn
 from ge.frontends.onnx.importer import Importer, import_model
+from ge.frontends.onnx.ops import arithmetic, control, creation, indexing, reductions, sequences, shapes
 
-__all__ = [
-    "Importer",
-    "arithmetic",
-    "control",
-    "creation",
-    "import_model",
-    "indexing",
-    "nn",
-    "reductions",
-    "sequences",
-    "shapes",
-]
+__all__ = ["Importer", "import_model"]

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from ge import limits
 from ge.errors import FormatError
 from ge.frontends import formats
 from ge.frontends.onnx import wire
 from ge.frontends.onnx.tensors import TensorReader
 from ge.graph import dtypes
 from ge.graph.constants import Array, freeze
+from ge.support import limits
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 RawData = Sequence[memoryview | None]  # of each initializer, if it was taken out of the message

@@ -13,8 +13,8 @@ from ge.frontends.onnx.support import OnnxFindings
 from ge.frontends.onnx.translation import Frame
 from ge.graph.ir import Graph
 from ge.graph.signature import TensorSpec
-from ge.ops.scope import Scope
-from ge.ops.tensor import Tensor
+from ge.ops.core.scope import Scope
+from ge.ops.core.tensor import Tensor
 from ge.options import Options
 
 

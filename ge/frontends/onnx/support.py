@@ -12,7 +12,7 @@ from ge.frontends.onnx import structure
 from ge.frontends.onnx.registry import TRANSLATORS
 from ge.frontends.onnx.structure import OLDEST_OPSET, Opsets, domain_of, name_of, schema_of
 from ge.frontends.onnx.tensors import is_supported, type_name
-from ge.ops import custom
+from ge.ops.core import custom
 
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]  # by domain, name and overload
 

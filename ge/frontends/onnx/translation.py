@@ -13,7 +13,6 @@ import onnx
 from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
-from ge import limits
 from ge.errors import FormatError, Source, UnsupportedError
 from ge.frontends.importing import site, translating
 from ge.frontends.onnx import checking, structure, support
@@ -22,9 +21,10 @@ from ge.frontends.onnx.registry import TRANSLATORS, Node
 from ge.frontends.onnx.structure import Opsets, domain_of, name_of
 from ge.graph import dtypes
 from ge.graph.constants import Array
-from ge.ops import custom
-from ge.ops.scope import Scope, active
-from ge.ops.tensor import Tensor
+from ge.ops.core import custom
+from ge.ops.core.scope import Scope, active
+from ge.ops.core.tensor import Tensor
+from ge.support import limits
 
 _EXPORT_AGAIN = "Export the model again."
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from ge.errors import FailedAssertionError
 from ge.es_api import es_all as es
-from ge.frontends.tensorflow import requirements
 from ge.frontends.tensorflow.graphs import Node, Nodes, Text
+from ge.frontends.tensorflow.ops import requirements
 from ge.frontends.tensorflow.registry import translates
-from ge.ops.assertions import require
-from ge.ops.tensor import Tensor
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.assertions import require
 
 ASSERTIONS = ("Assert", "CheckNumerics", "EnsureShape")
 _MESSAGE = "_message"  # no attribute of a file's keeps a leading underscore

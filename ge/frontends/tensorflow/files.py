@@ -12,7 +12,6 @@ import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from ge import limits
 from ge.errors import FormatError
 from ge.frontends import formats
 from ge.frontends.expansion import Filling
@@ -33,6 +32,7 @@ from ge.frontends.tensorflow.messages import DATA_TYPES, REFERENCE, GraphDef
 from ge.graph import dtypes
 from ge.graph.constants import Array, freeze
 from ge.graph.dtypes import DType
+from ge.support import limits
 
 _DTYPES = {dtype.name: dtype for dtype in dtypes.ALL} | {"half": dtypes.F16, "float": dtypes.F32, "double": dtypes.F64}
 _VALUE_FIELDS = {  # by dtype. The narrower integers are in int_val.

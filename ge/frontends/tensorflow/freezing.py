@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ge.errors import ArgumentError, GEError, TraceError
-from ge.extras import require
 from ge.frontends.tensorflow import files
 from ge.frontends.tensorflow.graphs import FrozenGraph
 from ge.frontends.tensorflow.messages import GraphDef
 from ge.options import Options
+from ge.support.extras import require
 
 
 def freeze(source: Any, options: Options) -> FrozenGraph:

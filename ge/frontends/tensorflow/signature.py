@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ge import limits
 from ge.errors import ArgumentError, FormatError
 from ge.frontends.inputs import Input
 from ge.frontends.tensorflow.dataflow import Dataflow
 from ge.frontends.tensorflow.files import ref_of
 from ge.frontends.tensorflow.graphs import EXPORT_AGAIN, Foreign, FrozenGraph, Node, Ref
 from ge.options import Options
+from ge.support import limits
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _NO_RESULTS = (*PLACEHOLDERS, "Const", "NoOp", "Assert", "PrintV2")

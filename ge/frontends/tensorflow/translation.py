@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from ge import limits
 from ge.errors import FormatError, Source, UnsupportedError
 from ge.frontends.importing import translating
 from ge.frontends.tensorflow.attributes import objections
@@ -27,8 +26,9 @@ from ge.frontends.tensorflow.graphs import (
 )
 from ge.frontends.tensorflow.registry import TRANSLATORS
 from ge.frontends.tensorflow.scheduling import Scheduler
-from ge.ops import custom
-from ge.ops.scope import Scope, active
+from ge.ops.core import custom
+from ge.ops.core.scope import Scope, active
+from ge.support import limits
 
 
 def is_known(op: str, functions: Mapping[str, Function]) -> bool:

@@ -1,6 +1,8 @@
 """The PyTorch importer. Each module named below registers the translators of one family of ATen ops."""
 
-from ge.frontends.torch import (
+# ruff: noqa: F401
+from ge.frontends.torch.exported import Importer
+from ge.frontends.torch.ops import (
     arithmetic,
     control,
     creation,
@@ -13,19 +15,5 @@ from ge.frontends.torch import (
     resampling,
     shapes,
 )
-from ge.frontends.torch.exported import Importer
 
-__all__ = [
-    "Importer",
-    "arithmetic",
-    "control",
-    "creation",
-    "images",
-    "indexing",
-    "layers",
-    "losses",
-    "normalization",
-    "reductions",
-    "resampling",
-    "shapes",
-]
+__all__ = ["Importer"]

@@ -13,9 +13,9 @@ from ge.frontends import casts
 from ge.graph import dtypes
 from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType
-from ge.ops.assertions import require
-from ge.ops.operands import as_tensor
-from ge.ops.tensor import Tensor
+from ge.ops.core.operands import as_tensor
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.assertions import require
 
 
 def cast(x: Any, dtype: DType) -> Tensor:

@@ -20,8 +20,8 @@ from ge.frontends.torch.basics import as_number, cast, reshaped
 from ge.frontends.torch.registry import name_of
 from ge.frontends.torch.sizes import computed
 from ge.graph import dtypes
-from ge.ops.assertions import require
-from ge.ops.tensor import Tensor
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.assertions import require
 
 READS_NUMBER = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -14,7 +14,7 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from ge.errors import ArgumentError, GEError, RangeError, UnsupportedError
-from ge.frontends.importing import BaseImporter, ModelScope
+from ge.frontends.importing import BaseImporter
 from ge.frontends.inputs import Input, settled_types
 from ge.frontends.torch.basics import as_number
 from ge.frontends.torch.conditions import require_guard, require_within
@@ -24,9 +24,9 @@ from ge.frontends.torch.sizes import lone_symbol, number_dtype, symbols_in
 from ge.frontends.torch.support import check_runs_in_eager_mode, describe, objections
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of
 from ge.frontends.torch.translation import Frame, is_number, source_of
-from ge.ops import guards
-from ge.ops.scope import Scope, active, suspended
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.scope import Scope, active, suspended
+from ge.ops.core.tensor import Tensor
 from ge.options import Options
 
 _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
@@ -91,7 +91,7 @@ class Importer(BaseImporter):
         ]
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> Sequence[Tensor]:
-        cast(ModelScope, active()).has_guessed = True  # translators look at sizes
+        active().has_guessed = True  # translators look at sizes
         frame = Frame()
         self._bind(frame, inputs)
         for node, weight in self._weights.items():

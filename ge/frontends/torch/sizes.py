@@ -17,9 +17,9 @@ from ge.frontends.torch.basics import cast, require_divisor
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim, Shape
 from ge.graph.dtypes import DType
-from ge.ops import guards
-from ge.ops.scope import active
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.scope import active
+from ge.ops.core.tensor import Tensor
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -17,7 +17,7 @@ from ge.frontends.torch.eager import refusal
 from ge.frontends.torch.registry import name_of
 from ge.frontends.torch.sizes import SYMBOLIC, is_size, symbols_in
 from ge.frontends.torch.translation import Frame, is_number, source_of
-from ge.ops.scope import Mode, Scope
+from ge.ops.core.scope import Mode, Scope
 
 
 def objections(calls: Iterable[Node]) -> dict[Node, str]:

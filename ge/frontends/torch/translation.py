@@ -27,9 +27,9 @@ from ge.graph.constants import Array
 from ge.graph.dims import Symbol
 from ge.graph.index_maps import inverse
 from ge.graph.ir import TensorType
-from ge.ops.operands import as_tensor
-from ge.ops.scope import active
-from ge.ops.tensor import Tensor
+from ge.ops.core.operands import as_tensor
+from ge.ops.core.scope import active
+from ge.ops.core.tensor import Tensor
 
 # What these keywords ask for shows in the type of the result, from which translators take it.
 _ABOUT_RESULT = frozenset(

@@ -1,5 +1,6 @@
 """NumPy's functions, methods and indexing, written with GE ops. Importing this package makes them trace."""
 
+# ruff: noqa: F401
 from ge.trace.numpy import (
     attributes,
     counting,
@@ -16,20 +17,3 @@ from ge.trace.numpy import (
     ufuncs,
     views,
 )
-
-__all__ = [
-    "attributes",
-    "counting",
-    "creation",
-    "elementwise",
-    "indexing",
-    "joining",
-    "linalg",
-    "products",
-    "reductions",
-    "selection",
-    "statistics",
-    "ufunc_methods",
-    "ufuncs",
-    "views",
-]

@@ -8,10 +8,10 @@ import numpy as np
 
 from ge.graph import dims
 from ge.graph.dtypes import DType, as_dtype
-from ge.ops import promotion
-from ge.ops.handle import FUNCTIONS, Handle
-from ge.ops.promotion import as_array
-from ge.ops.tensor import PROPERTIES, Tensor, expose, is_weak
+from ge.ops.core.handle import FUNCTIONS, Handle
+from ge.ops.core.tensor import PROPERTIES, Tensor, expose, is_weak
+from ge.ops.library import promotion
+from ge.ops.library.promotion import as_array
 from ge.trace.numpy.basics import filled, read_axes
 from ge.trace.numpy.dispatch import implements
 from ge.trace.numpy.views import matrix_transpose, transpose

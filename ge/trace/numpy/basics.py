@@ -13,11 +13,11 @@ from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.graph.dims import Dim, Expr, Shape
 from ge.graph.dtypes import DType, short_name
-from ge.ops import guards
-from ge.ops.operands import static_ints
-from ge.ops.promotion import as_array, as_operand, convert, result_type, stretch
-from ge.ops.scope import active
-from ge.ops.tensor import Size, Tensor, as_dim
+from ge.ops.core import guards
+from ge.ops.core.operands import static_ints
+from ge.ops.core.scope import active
+from ge.ops.core.tensor import Size, Tensor, as_dim
+from ge.ops.library.promotion import as_array, as_operand, convert, result_type, stretch
 
 
 def read_dim(x: Any) -> Dim:

@@ -10,10 +10,10 @@ import numpy as np
 from ge.errors import ArgumentError, AxisError, RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
-from ge.ops import guards
-from ge.ops.assertions import require
-from ge.ops.promotion import as_array, as_operand, convert, result_type
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.assertions import require
+from ge.ops.library.promotion import as_array, as_operand, convert, result_type
 from ge.trace.numpy.basics import (
     filled,
     inexact,

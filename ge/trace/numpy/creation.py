@@ -11,10 +11,10 @@ from ge.errors import ArgumentError, DivisionByZeroError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
-from ge.ops import guards
-from ge.ops.handle import Handle
-from ge.ops.promotion import as_array, check_cast, convert, own_dtype, stretch
-from ge.ops.tensor import Tensor, expose, is_weak
+from ge.ops.core import guards
+from ge.ops.core.handle import Handle
+from ge.ops.core.tensor import Tensor, expose, is_weak
+from ge.ops.library.promotion import as_array, check_cast, convert, own_dtype, stretch
 from ge.trace.numpy.basics import flat, inexact, padded_rank, positions, read_dim, read_dims, with_rank
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
 from ge.trace.numpy.indexing import fit

@@ -10,10 +10,10 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from ge.errors import ArgumentError, ShapeError, UnsupportedError
-from ge.ops import guards
-from ge.ops.handle import FUNCTIONS, function_name
-from ge.ops.promotion import as_target, store
-from ge.ops.tensor import METHODS, Tensor
+from ge.ops.core import guards
+from ge.ops.core.handle import FUNCTIONS, function_name
+from ge.ops.core.tensor import METHODS, Tensor
+from ge.ops.library.promotion import as_target, store
 
 F = TypeVar("F", bound=Callable[..., Any])
 

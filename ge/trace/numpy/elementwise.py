@@ -12,9 +12,10 @@ import numpy as np
 from ge.errors import ArgumentError, DTypeError
 from ge.es_api import es_all as es
 from ge.graph import dtypes
-from ge.ops import guards
-from ge.ops.handle import FUNCTIONS
-from ge.ops.promotion import (
+from ge.ops.core import guards
+from ge.ops.core.handle import FUNCTIONS
+from ge.ops.core.tensor import Tensor, is_weak
+from ge.ops.library.promotion import (
     as_array,
     as_mask,
     as_operand,
@@ -25,8 +26,7 @@ from ge.ops.promotion import (
     result_type,
     stretch,
 )
-from ge.ops.python_numbers import as_number, require_fit, rounded
-from ge.ops.tensor import Tensor, is_weak
+from ge.ops.library.python_numbers import as_number, require_fit, rounded
 from ge.trace.numpy.basics import filled, read_int, unify
 from ge.trace.numpy.dispatch import implements
 from ge.trace.numpy.indexing import fit, nonzero

@@ -18,13 +18,13 @@ from ge.graph.dims import Dim, Expr, Shape
 from ge.graph.dtypes import DType, short_name
 from ge.graph.index_maps import MAX_RANK, inverse
 from ge.graph.ir import Value
-from ge.ops import guards
-from ge.ops.handle import FUNCTIONS, Handle
-from ge.ops.operands import leaves
-from ge.ops.promotion import as_array, convert, own_dtype, stretch
-from ge.ops.python_numbers import require_fit
-from ge.ops.scope import Scope, active
-from ge.ops.tensor import Size, Tensor, is_weak
+from ge.ops.core import guards
+from ge.ops.core.handle import FUNCTIONS, Handle
+from ge.ops.core.operands import leaves
+from ge.ops.core.scope import Scope, active
+from ge.ops.core.tensor import Size, Tensor, is_weak
+from ge.ops.library.promotion import as_array, convert, own_dtype, stretch
+from ge.ops.library.python_numbers import require_fit
 from ge.trace.numpy.basics import flat, moving, permuted, read_dim, read_indices, reshaped, with_rank
 from ge.trace.numpy.dispatch import implements
 

@@ -9,11 +9,11 @@ import numpy as np
 from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph.dtypes import I64, as_dtype
-from ge.ops import guards
-from ge.ops.handle import Handle
-from ge.ops.operands import leaves
-from ge.ops.promotion import as_array, as_operand, check_cast, convert, result_type, stretch
-from ge.ops.tensor import Tensor, is_weak
+from ge.ops.core import guards
+from ge.ops.core.handle import Handle
+from ge.ops.core.operands import leaves
+from ge.ops.core.tensor import Tensor, is_weak
+from ge.ops.library.promotion import as_array, as_operand, check_cast, convert, result_type, stretch
 from ge.trace.numpy.basics import (
     along,
     flat,

@@ -15,9 +15,10 @@ from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.graph.dims import Dim
 from ge.graph.dtypes import DType, short_name
-from ge.ops import control, guards
-from ge.ops.promotion import as_array, convert, stretch
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow import control
+from ge.ops.library.promotion import as_array, convert, stretch
 from ge.trace.numpy.basics import filled, inexact, joined, positions, with_rank
 from ge.trace.numpy.dispatch import implements
 

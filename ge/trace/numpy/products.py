@@ -11,10 +11,10 @@ from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims
 from ge.graph.dtypes import as_dtype
-from ge.ops import guards
-from ge.ops.handle import FUNCTIONS
-from ge.ops.promotion import as_array, check_cast, convert, promote, result_type, store
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.handle import FUNCTIONS
+from ge.ops.core.tensor import Tensor
+from ge.ops.library.promotion import as_array, check_cast, convert, promote, result_type, store
 from ge.trace.numpy.basics import (
     flat,
     is_sequence,

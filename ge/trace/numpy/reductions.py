@@ -12,11 +12,11 @@ from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.graph.dims import Shape
 from ge.graph.dtypes import DType, as_dtype
-from ge.ops import guards
-from ge.ops.assertions import require
-from ge.ops.promotion import as_array, as_mask, convert, stretch
-from ge.ops.scope import active
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.scope import active
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.assertions import require
+from ge.ops.library.promotion import as_array, as_mask, convert, stretch
 from ge.trace.numpy.basics import along, filled, joined, read_axes, read_axis, reshaped, sliced, with_rank
 from ge.trace.numpy.dispatch import if_present, implements
 from ge.trace.numpy.indexing import fit

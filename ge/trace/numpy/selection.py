@@ -10,10 +10,11 @@ import numpy as np
 from ge.errors import ArgumentError, RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
-from ge.ops import control, guards
-from ge.ops.assertions import require
-from ge.ops.promotion import as_array, as_target, convert
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow import control
+from ge.ops.flow.assertions import require
+from ge.ops.library.promotion import as_array, as_target, convert
 from ge.trace.numpy.basics import (
     along,
     filled,

@@ -14,10 +14,10 @@ from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
 from ge.graph.index_maps import inverse
-from ge.ops import guards
-from ge.ops.assertions import require
-from ge.ops.promotion import as_array, as_mask, convert, stretch
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.assertions import require
+from ge.ops.library.promotion import as_array, as_mask, convert, stretch
 from ge.trace.numpy import reductions
 from ge.trace.numpy.basics import filled, inexact, joined, moving, permuted, read_axes, reshaped, widen
 from ge.trace.numpy.dispatch import if_present, implements, unsupported

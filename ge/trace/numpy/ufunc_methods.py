@@ -12,9 +12,9 @@ from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.graph.dtypes import as_dtype
-from ge.ops.handle import FUNCTIONS, function_name
-from ge.ops.promotion import as_array, as_operand, as_target, convert, result_type
-from ge.ops.tensor import Tensor
+from ge.ops.core.handle import FUNCTIONS, function_name
+from ge.ops.core.tensor import Tensor
+from ge.ops.library.promotion import as_array, as_operand, as_target, convert, result_type
 from ge.trace.numpy import reductions, statistics
 from ge.trace.numpy.basics import read_axis, reshaped, with_rank
 from ge.trace.numpy.dispatch import adapt, unsupported

@@ -9,9 +9,9 @@ import numpy as np
 
 from ge.es_api import es_all as es
 from ge.graph import dtypes
-from ge.ops.handle import FUNCTIONS
-from ge.ops.promotion import Loop, call_ufunc, convert, op_loop, register
-from ge.ops.tensor import Tensor
+from ge.ops.core.handle import FUNCTIONS
+from ge.ops.core.tensor import Tensor
+from ge.ops.library.promotion import Loop, call_ufunc, convert, op_loop, register
 from ge.trace.numpy.basics import filled, widen
 
 

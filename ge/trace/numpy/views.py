@@ -14,10 +14,10 @@ from ge.graph import dims
 from ge.graph.dims import Dim
 from ge.graph.dtypes import BOOL, as_dtype
 from ge.graph.index_maps import inverse
-from ge.ops import guards
-from ge.ops.promotion import as_array, stretch
-from ge.ops.slicing import Unfold
-from ge.ops.tensor import Tensor
+from ge.ops.arrays.slicing import Unfold
+from ge.ops.core import guards
+from ge.ops.core.tensor import Tensor
+from ge.ops.library.promotion import as_array, stretch
 from ge.trace.numpy.basics import (
     flat,
     is_sequence,

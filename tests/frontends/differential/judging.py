@@ -14,7 +14,7 @@ from ge.errors import ArgumentError, BoundsError, DivisionByZeroError, ShapeErro
 from ge.frontends.onnx import Importer
 from ge.frontends.specializing import ValuesNeededError
 from ge.graph.signature import bind_sizes
-from ge.ops.interpreter import interpret
+from ge.ops.core.interpreter import interpret
 from ge.options import Options
 
 _RELATIVE_ERRORS = {2: 2e-3, 4: 1e-5, 8: 5e-7}  # by item size. Attributes have only float32's digits.

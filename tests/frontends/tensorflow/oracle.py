@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from ge.frontends.choice import open_model
-from ge.ops.interpreter import interpret
+from ge.ops.core.interpreter import interpret
 
 __all__ = ["assert_close", "check", "frozen", "keras", "tf"]
 

@@ -7,7 +7,7 @@ from ge.frontends.choice import open_model
 from ge.frontends.specializing import ValuesNeededError
 from ge.graph import dims
 from ge.graph.signature import bind_sizes
-from ge.ops.interpreter import interpret
+from ge.ops.core.interpreter import interpret
 from tests.frontends.tensorflow.edge_cases import Setting
 from tests.frontends.tensorflow.oracle import tf
 

@@ -14,7 +14,7 @@ from ge.cli.atc import main as atc
 from ge.cli.main import main as ge_command
 from ge.errors import ArgumentError, FormatError, ShapeError, UnsupportedError
 from ge.frontends.choice import open_model
-from ge.ops.interpreter import interpret
+from ge.ops.core.interpreter import interpret
 from tests.acl.scripts import Net, ok, run_script
 from tests.frontends.models import parse
 

@@ -12,9 +12,9 @@ import scipy.special
 
 import ge.trace.numpy  # noqa: F401
 from ge.graph import dtypes
-from ge.ops.interpreter import interpret
-from ge.ops.operands import leaves
-from ge.ops.tensor import Tensor
+from ge.ops.core.interpreter import interpret
+from ge.ops.core.operands import leaves
+from ge.ops.core.tensor import Tensor
 from tests.marks import heavy
 from tests.tracing import record, run
 

@@ -12,7 +12,7 @@ import scipy.special
 
 from ge.errors import DTypeError, RangeError
 from ge.graph import dtypes
-from ge.ops.handle import FUNCTIONS
+from ge.ops.core.handle import FUNCTIONS
 from tests.trace.numpy.oracle import DTYPES, check, check_source, interpreted, on_arrays, table, trace_source, weak
 from tests.tracing import record, run
 

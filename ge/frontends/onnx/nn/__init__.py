@@ -1,5 +1,6 @@
 """The translators of neural-network layers."""
 
+# ruff: noqa: F401
 from ge.frontends.onnx.nn import (
     attention,
     convolution,
@@ -15,19 +16,3 @@ from ge.frontends.onnx.nn import (
     recurrent,
     signal,
 )
-
-__all__ = [
-    "attention",
-    "convolution",
-    "counting",
-    "fused",
-    "images",
-    "microsoft",
-    "normalization",
-    "packed",
-    "pooling",
-    "quantization",
-    "randomness",
-    "recurrent",
-    "signal",
-]

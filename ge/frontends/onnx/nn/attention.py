@@ -13,8 +13,8 @@ from ge.frontends import sizes
 from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims, dtypes
-from ge.ops import checks, guards
-from ge.ops.tensor import Tensor, as_dim
+from ge.ops.core import checks, guards
+from ge.ops.core.tensor import Tensor, as_dim
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:

@@ -15,9 +15,9 @@ from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, per_axis, p
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
-from ge.ops import checks, guards
-from ge.ops.tensor import Tensor, as_dim
-from ge.ops.windows import Window
+from ge.ops.core import checks, guards
+from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.nn.windows import Window
 
 
 def _kernel(node: Node, x: Tensor, w: Tensor) -> Sequence[Dim]:

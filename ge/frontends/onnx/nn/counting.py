@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ge import limits
 from ge.errors import FormatError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph.constants import Array
 from ge.graph.dtypes import I64
-from ge.ops import checks
-from ge.ops.tensor import Tensor
+from ge.ops.core import checks
+from ge.ops.core.tensor import Tensor
+from ge.support import limits
 
 
 @translates("Det")

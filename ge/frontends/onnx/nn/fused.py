@@ -18,8 +18,8 @@ from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, Only, translates
 from ge.graph import dims
 from ge.graph.dtypes import I64
-from ge.ops import checks
-from ge.ops.tensor import Tensor, as_dim, expose
+from ge.ops.core import checks
+from ge.ops.core.tensor import Tensor, as_dim, expose
 
 _translates = partial(translates, domain="com.microsoft")
 

@@ -12,9 +12,9 @@ from ge.frontends.contents import array, ints
 from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
-from ge.ops import checks, guards
-from ge.ops.assertions import require
-from ge.ops.tensor import Tensor, as_dim
+from ge.ops.core import checks, guards
+from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.flow.assertions import require
 
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}  # opset 20 renamed them
 _resize = partial(es.Resize, float32_positions=True)

@@ -16,8 +16,8 @@ from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.nn.quantization import by_column, centered, rounded
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph.dtypes import F32, DType
-from ge.ops import checks
-from ge.ops.tensor import Tensor
+from ge.ops.core import checks
+from ge.ops.core.tensor import Tensor
 
 _translates = partial(translates, domain="com.microsoft")
 

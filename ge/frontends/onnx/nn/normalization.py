@@ -17,8 +17,8 @@ from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dtypes import F64
-from ge.ops import checks, guards
-from ge.ops.tensor import Tensor
+from ge.ops.core import checks, guards
+from ge.ops.core.tensor import Tensor
 
 
 def _stashed(translate: Callable[..., Any]) -> Callable[..., Any]:

@@ -13,8 +13,8 @@ from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.dtypes import F16, F32, I8, U8, U16
-from ge.ops import guards
-from ge.ops.tensor import Tensor
+from ge.ops.core import guards
+from ge.ops.core.tensor import Tensor
 
 _BLOCK = 32
 _IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], F32)

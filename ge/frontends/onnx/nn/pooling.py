@@ -13,8 +13,8 @@ from ge.frontends.contents import ints
 from ge.frontends.onnx.nn.precision import widened
 from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, placement, windows_over
 from ge.frontends.onnx.registry import Node, translates
-from ge.ops import checks, guards
-from ge.ops.tensor import Tensor
+from ge.ops.core import checks, guards
+from ge.ops.core.tensor import Tensor
 
 
 def _attributes(node: Node, x: Tensor) -> dict[str, Any]:

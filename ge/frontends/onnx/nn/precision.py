@@ -7,7 +7,7 @@ from typing import Any
 from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
-from ge.ops.tensor import Tensor
+from ge.ops.core.tensor import Tensor
 
 
 def converted(x: Any, dtype: DType) -> Tensor:

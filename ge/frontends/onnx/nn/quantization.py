@@ -13,8 +13,8 @@ from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dims, dtypes
 from ge.graph.constants import Array
 from ge.graph.dtypes import F32, I32, DType
-from ge.ops import checks, guards
-from ge.ops.tensor import Tensor
+from ge.ops.core import checks, guards
+from ge.ops.core.tensor import Tensor
 
 
 def along(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:

@@ -14,9 +14,9 @@ from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dtypes import F64, DType
-from ge.ops import checks
-from ge.ops.assertions import require
-from ge.ops.tensor import Tensor
+from ge.ops.core import checks
+from ge.ops.core.tensor import Tensor
+from ge.ops.flow.assertions import require
 
 
 def _seed(node: Node) -> int | None:

@@ -13,8 +13,8 @@ from ge.es_api import es_all as es
 from ge.frontends import sizes
 from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
-from ge.ops import checks, guards
-from ge.ops.tensor import Tensor
+from ge.ops.core import checks, guards
+from ge.ops.core.tensor import Tensor
 
 Activation = Callable[[Tensor], Tensor]
 Step = Callable[..., list[Tensor]]  # from the input's share of the gates, and the states, to the next states

@@ -16,8 +16,8 @@ from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.dtypes import F64
-from ge.ops import checks, guards
-from ge.ops.tensor import Tensor, as_dim
+from ge.ops.core import checks, guards
+from ge.ops.core.tensor import Tensor, as_dim
 
 _LONGEST_PRODUCT = 128  # a longer transform is split into two shorter ones, if its length has a factor
 

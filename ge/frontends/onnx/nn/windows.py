@@ -8,9 +8,9 @@ from typing import Any
 from ge.errors import FormatError, ShapeError
 from ge.frontends.onnx.registry import Node
 from ge.graph.dims import Dim
-from ge.ops import checks
-from ge.ops.tensor import Tensor
-from ge.ops.windows import Window
+from ge.ops.core import checks
+from ge.ops.core.tensor import Tensor
+from ge.ops.nn.windows import Window
 
 
 def per_axis(node: Node, name: str, count: int, default: int) -> tuple[int, ...]:

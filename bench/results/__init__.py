@@ -1,0 +1,1 @@
+"""Measurements: their file, their targets, and their tables and chart."""

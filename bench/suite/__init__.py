@@ -1,0 +1,1 @@
+"""What `python -m bench` times, and how each engine runs it."""

@@ -1,0 +1,1 @@
+"""Putting kernels, the task table and the memory plan together into a `Program`."""

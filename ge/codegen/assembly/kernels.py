@@ -1,0 +1,151 @@
+"""One kernel, from loop IR over buffers to object code and an argument list."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from ge.codegen.cube import attention, byte_products, gemm, packing, tiles
+from ge.codegen.custom import code
+from ge.codegen.llvm import cache
+from ge.codegen.llvm.function import kernel_function
+from ge.codegen.loopir import nests
+from ge.codegen.loopir.kernel import Kernel
+from ge.codegen.loopir.loops import extent
+from ge.codegen.loopir.terms import Address, Argsort, Attend, Dot
+from ge.codegen.schedule.steps import Buffer
+from ge.codegen.vector import emitter, sort
+from ge.codegen.vector.frame import Frame, Parameter
+from ge.codegen.vector.inlined_loop import InlinedLoop
+from ge.device import abi
+from ge.device.host import Target
+from ge.device.runtime.program import Packing, Raises
+from ge.graph import dims
+from ge.graph.constants import Array
+from ge.graph.dtypes import BYTES, I64, DType
+from ge.graph.ir import Node, TensorType
+from ge.support.log import log
+
+Argument = Buffer | str | int  # for the slot of a buffer or of a size, or a plain number
+
+
+class Call(NamedTuple):
+    function: str
+    unit: str
+    arguments: list[Argument]
+
+
+def _emit(kernel: Kernel, emit: Callable[[Frame, Kernel], None], name: str, target: Target) -> ir.Module:
+    frame = Frame(kernel_function(name, target), kernel)
+    emit(frame, kernel)
+    return frame.f.finish()
+
+
+class KernelSet:
+    """The object code of a program. Equal kernels, such as those of a model's layers, share one function."""
+
+    def __init__(self, batch: cache.Batch, with_code: bool = True) -> None:
+        self.batch, self.target, self.with_code = batch, batch.target, with_code
+        self.functions: dict[str, str] = {}  # their names, by description
+        self.scratch_bytes = 0
+        self.packings: dict[Buffer, Packing] = {}
+        self._packed: dict[int, Buffer] = {}
+
+    def _function(self, description: str, emit: cache.Emit, linked: bytes = b"") -> str:
+        if not self.with_code:
+            return ""
+        if description not in self.functions:
+            self.functions[description] = name = self.batch.request(description, emit, linked)
+            log.debug("kernel %s:\n%s", name, description)
+        return self.functions[description]
+
+    def _add_packed(self, array: Array, packing: Packing | None, name: str) -> Buffer:
+        buffer = self._packed.setdefault(id(array), Buffer(TensorType(array.dtype, array.shape), array, name))
+        if packing:
+            self.packings[buffer] = packing
+        return buffer
+
+    def pack_tables(self, kernels: Sequence[Kernel]) -> None:
+        """Pack ahead of time the weights that are looked up too, since the look-ups may come first."""
+        tables = {id(load.buffer.contents) for kernel in kernels for load in packing.tables(kernel)}
+        for kernel in kernels if tables else ():
+            if kernel.products and any(id(buffer.contents) in tables for buffer in kernel.buffers):
+                self._prepare(kernel)
+
+    def _prepare(self, kernel: Kernel) -> tuple[Kernel, list[Argument]]:
+        """The kernel in its final form, over parameters, and the arguments for them."""
+        kernel = packing.look_up_in_panels(nests.simplify(kernel), self.packings)
+        if kernel.find(Attend):
+            kernel = attention.arrange(kernel)
+        elif kernel.products:
+            kernel = packing.arrange(kernel, self.target, self._add_packed)
+        elif kernel.find(Argsort):
+            kernel = replace(kernel, workspace=Buffer(TensorType(I64, (sort.workspace_words(kernel),)), name="sort"))
+        else:
+            kernel = packing.align_constants(kernel, self._add_packed)
+
+        # An offset's constant goes into the pointer, so that kernels on different rows of an array are the same.
+        parameters: dict[tuple[Buffer, int], Parameter] = {}
+
+        def parameterize(address: Address[Buffer]) -> Address[Parameter]:
+            buffer, start = address.buffer.root, dict(dims.terms(address.offset)).get((), 0)
+            dtype = buffer.type.dtype
+            parameter = parameters.setdefault((buffer, start * dtype.itemsize), Parameter(len(parameters), dtype))
+            return Address(parameter, address.offset - start)
+
+        kernel = kernel.rewritten(relocate=parameterize)
+        if kernel.workspace:
+            kernel = replace(kernel, workspace=parameterize(Address(kernel.workspace, 0)).buffer)
+        if kernel.products or emitter.may_use_scratch(kernel):
+            self.scratch_bytes = abi.SCRATCH_BYTES
+        return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
+
+    def _tile(self, dtype: DType, right: DType) -> str:
+        return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
+
+    def _tiles(self, kernel: Kernel) -> gemm.TileFunctions:
+        """Compile the register tiles that the kernel may call."""
+        (product,) = kernel.find(Dot)
+        if (left := product.args[0].dtype) in BYTES:
+            description = f"register tile of {left}{' in pairs' * product.in_pairs}"
+            emit = partial(byte_products.emit_tile, left, product.in_pairs)
+            return gemm.TileFunctions(self._function(description, emit), "")
+        dtype, rows = product.dtype, extent(kernel.nest[-2])
+        stored = packing.panel_load(kernel).dtype if kernel.is_packed else dtype
+        is_few = stored != dtype and isinstance(rows, int) and rows <= gemm.FEW_ROWS
+        is_many = stored == dtype or (isinstance(rows, int) and not is_few)
+        return gemm.TileFunctions(
+            "" if is_few else self._tile(dtype, dtype), "" if is_many else self._tile(dtype, stored)
+        )
+
+    def add(self, kernel: Kernel) -> Call:
+        kernel, arguments = self._prepare(kernel)
+        emit: Callable[[Frame, Kernel], None] = emitter.emit
+        if attends := kernel.find(Attend):
+            emit = partial(attention.emit, tiles=self._tile(attends[0].dtype, attends[0].dtype))
+        elif kernel.products:
+            emit = partial(gemm.emit, tiles=self._tiles(kernel))
+        function = self._function(str(kernel), partial(_emit, kernel, emit))
+        return Call(function, "cube" if kernel.products else "vector", arguments)
+
+    def add_custom(self, node: Node, buffers: Sequence[Buffer]) -> tuple[Call, Raises | None]:
+        """The call of a `custom_call`, and what its faults mean."""
+        caller = code.Caller(node.attrs["code"], tuple(value.type for value in (*node.inputs, *node.outputs)))
+        arguments: list[Argument] = [*(word for buffer in buffers for word in (buffer, 0)), *caller.sizes]
+        if not self.with_code:
+            return Call("", "vector", arguments), None
+        bitcode, raises = caller.code.portable
+        return Call(self._function(str(caller), caller.emit, linked=bitcode), "vector", arguments), raises
+
+    def add_loop(
+        self, condition: Sequence[Kernel], flag: Buffer, body: Sequence[Kernel], swaps: Sequence[tuple[Buffer, Buffer]]
+    ) -> Call:
+        prepared = [self._prepare(kernel) for kernel in (*condition, *body)]
+        kernels = [kernel for kernel, _ in prepared]
+        loop = InlinedLoop(kernels[: len(condition)], kernels[len(condition) :], len(swaps))
+        arguments = [*(word for _, words in prepared for word in words), flag, *(b for pair in swaps for b in pair)]
+        return Call(self._function(str(loop), loop.emit), "vector", arguments)

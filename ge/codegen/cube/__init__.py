@@ -1,0 +1,1 @@
+"""The emitters of matrix products and attention, around one register tile."""

@@ -1,0 +1,91 @@
+"""How a matrix product is cut up: its depth into chunks, and its result into blocks for the caches and the threads."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ge.codegen.cube.tiles import Tile
+from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up
+from ge.codegen.loopir.loops import extent
+from ge.codegen.loopir.segments import Segments
+from ge.codegen.vector.frame import Frame
+from ge.codegen.vector.staging import Span
+from ge.graph.dims import Symbol
+
+_DEPTH_BYTES = 8192  # of one row of the left operand at a time
+PANEL_BYTES = 288 * 1024  # of the right operand at a time, unless one panel is more
+PACKED_ROWS = 24  # of the left operand at a time; a multiple of every tile's height and of staging's
+BLOCK_ROWS = 16 * PACKED_ROWS
+BLOCK_WORK = 150_000  # multiplications; no block is smaller
+
+
+class Range(NamedTuple):
+    """`length` items cut into `pieces` nearly equal ones, at multiples of `unit`."""
+
+    length: Count
+    unit: Count
+    pieces: Count
+
+    def span(self, variable: Symbol, piece: Count) -> Span:
+        units = ceil_quotient(self.length, self.unit)
+        start, stop = (quotient(units * at, self.pieces) * self.unit for at in (piece, piece + 1))
+        return Span(variable, start, lesser(stop, self.length))
+
+
+class Chunk(NamedTuple):
+    """As much of the depth as is multiplied at a time: whole segments, or a part of one."""
+
+    segments: Span
+    within: Span
+    depth: Span
+
+
+class Chunks:
+    """There are `count` chunks. None is deeper than `depth`, nor that than the static `limit`."""
+
+    def __init__(self, frame: Frame, k: Symbol, segments: Segments, tile: Tile, itemsize: int) -> None:
+        self._k, self._segment = k, segments.number
+        self._length, self._segments = frame.count(segments.length), frame.count(extent(segments.number))
+        self.limit = _DEPTH_BYTES // tile.panels // itemsize
+        self._parts = greater(ceil_quotient(self._length, self.limit), 1)  # of a segment
+        self._part = greater(round_up(ceil_quotient(self._length, self._parts), 32), 32)
+        rounds = ceil_quotient(self._segments, greater(quotient(self.limit, greater(self._length, 1)), 1))
+        self._at_once = ceil_quotient(self._segments, rounds)  # segments
+        self.count = ceil_quotient(self._segments, self._at_once) * self._parts
+        self.depth = greater(round_up(self._at_once * lesser(self._part, self._length), 32), 32)
+
+    def __getitem__(self, number: Count) -> Chunk:
+        first = quotient(number, self._parts) * self._at_once
+        last = lesser(first + self._at_once, self._segments)
+        start = lesser((number - quotient(number, self._parts) * self._parts) * self._part, self._length)
+        stop = lesser(start + self._part, self._length)
+        depth = Span(self._k, first * self._length + start, (last - 1) * self._length + stop)
+        return Chunk(Span(self._segment, first, last), Span(self._k, start, stop), depth)
+
+
+def wanted_blocks(frame: Frame, work: Count) -> Count:
+    """How many blocks to cut `work` into: a few for each thread, since threads differ in speed."""
+    return lesser(quotient(work, BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
+
+
+class Extents(NamedTuple):
+    """The sizes of one product of the batch. Its columns come in `strips` that are `width` wide."""
+
+    rows: Count
+    depth: Count
+    strips: Count
+    width: Count
+
+    def pieces(self, frame: Frame, wanted: Count, most_rows: Count, most_strips: Count) -> tuple[Count, Count]:
+        """Into how many pieces to cut the rows and the strips, to have about `wanted` blocks."""
+        rows, depth, strips, width = self
+        threads, columns = choose(wanted > 1, frame.threads, 1), strips * width
+        across, least = greater(ceil_quotient(strips, most_strips), 1), greater(ceil_quotient(rows, most_rows), 1)
+        # Threads that share out the rows all read the right operand. If they share out the columns instead, they all
+        # read the left one, and their results are no use to the next kernel's rows.
+        by_rows = depth * columns * 2 < rows * (depth * 2 + columns)
+        by_columns = round_up(greater(across, lesser(wanted, quotient(strips, 2))), threads)
+        across = choose(by_rows, across, lesser(by_columns, greater(strips, 1)))
+        down = greater(choose(by_rows, round_up(least, threads), least), ceil_quotient(wanted, across))
+        down = choose(down > 1, round_up(down, threads), 1)
+        return greater(least, lesser(down, quotient(rows, PACKED_ROWS))), across

@@ -1,0 +1,191 @@
+"""Exact products of unsigned and signed bytes.
+
+Four bytes along the depth make a word, in the left operand's rows and in the right one's panels. To the register
+tile, this is a product of int32 matrices that is a quarter as deep, with another way to multiply two words:
+
+- With VNNI, one instruction does it.
+- Three do, by adding neighbouring products as int16, which saturates. That is for weights that prove it will not,
+  in all but a few words. Those are listed, and corrected after the tile.
+- Otherwise four do, on the even and the odd bytes as int16.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import numpy as np
+from llvmlite import ir
+
+from ge.codegen.cube import tiles
+from ge.codegen.cube.panels import origin
+from ge.codegen.cube.tiles import Panels
+from ge.codegen.llvm.counts import Count, ceil_quotient, choose, lesser, quotient, unflatten
+from ge.codegen.llvm.function import Function, when
+from ge.codegen.llvm.values import Ptr, Val, constant, full, llvm_type
+from ge.codegen.loopir.terms import Load, Term, applies
+from ge.codegen.vector.point import Point
+from ge.codegen.vector.staging import Span
+from ge.device.host import Target
+from ge.graph.constants import Array, aligned_empty, freeze
+from ge.graph.dtypes import BYTES, I8, I16, I32, I64, U8, U16, DType
+from ge.ops.core import primitives as p
+from ge.passes.host.zero_points import fits
+
+WORD = 4
+
+_MOST_CORRECTED = 1 / 16  # of the words; with more, it is quicker to multiply all as int16
+_OTHER_SIGN = {U8: I8, I8: U8}
+
+
+def is_supported(target: Target) -> bool:
+    return target.is_x86 and ("avx512bw" if target.vector_bytes == 64 else "ssse3") in target.features
+
+
+def _has_vnni(target: Target) -> bool:
+    return {64: "avx512vnni", 32: "avxvnni"}.get(target.vector_bytes) in target.features
+
+
+def right_dtype(a: Term, b: Term, target: Target) -> DType | None:
+    """The bytes that `b` consists of, if `a` consists of the other kind, and the target can multiply them."""
+    if not is_supported(target) or a.dtype != I32 or not applies(a, p.cast) or a.args[0].dtype not in BYTES:
+        return None
+    wanted = _OTHER_SIGN[a.args[0].dtype]
+    if applies(b, p.cast):
+        return wanted if b.args[0].dtype == wanted else None
+    contents = b.buffer.contents if isinstance(b, Load) else None
+    return wanted if contents is not None and fits(contents, wanted) else None
+
+
+def in_words(panels: Array) -> Array:
+    """[..., k, column] as [..., word, column, byte], padded with zeros."""
+    *outer, depth, width = panels.shape
+    words = aligned_empty((*outer, -(-depth // WORD), width, WORD), panels.dtype)
+    words[..., -1:, :, :] = 0
+    for byte in range(WORD):
+        rows = panels[..., byte::WORD, :]
+        words[..., : rows.shape[-2], :, byte] = rows
+    return words
+
+
+def saturating_words(words: Array, target: Target) -> Array | None:
+    """The words of each panel in which a pair of weights, times two bytes of the other kind, may exceed an int16.
+
+    The table has the position in it at which each panel's list starts, one for the end, and then those lists.
+    It is empty if there are no such words, and None if pairs should not be added as int16 at all.
+    """
+    if _has_vnni(target):
+        return None
+    # Two weights of opposite signs are at their worst alone, and one product always fits.
+    sums = np.add(words[..., ::2], words[..., 1::2], dtype=I16)
+    may_saturate = (abs(sums) > 2**15 // (255 if words.dtype == I8 else 128)).any((-1, -2))
+    if np.count_nonzero(may_saturate) > may_saturate.size * _MOST_CORRECTED:
+        return None
+    starts = np.cumsum([0, *may_saturate.sum(-1).flat])
+    return freeze(
+        np.concatenate([starts + len(starts), np.nonzero(may_saturate)[-1]] if starts[-1] else [[]]).astype(I64)
+    )
+
+
+def pack_words(f: Function, wide: Panels, count: Count, depth: Count, room: Panels) -> Panels:
+    """Narrow panels of int32 to words of four bytes in `room`, which may be where they lie."""
+    lanes = full(room.row_pitch)
+    with f.loop(0, count) as panel, f.loop(0, ceil_quotient(depth, WORD)) as word:
+        parts = []
+        for byte in range(WORD):
+            k = word * WORD + byte
+            row = (wide.first + (panel * wide.panel_pitch + lesser(k, depth - 1) * wide.row_pitch)).load(lanes)
+            parts.append((row & choose(k < depth, 0xFF, 0).to(I32)) << 8 * byte)
+        (room.first + (panel * room.panel_pitch + word * lanes.width)).store(reduce(operator.or_, parts), lanes)
+    return Panels(room.first.view(U8), room.row_pitch, room.panel_pitch * WORD)
+
+
+def _as(x: Val, dtype: DType) -> Val:
+    """The same register, in lanes of another size."""
+    return Val(x.b, x.b.bitcast(x.ir, llvm_type(dtype, x.width * x.dtype.itemsize // dtype.itemsize)), dtype)
+
+
+def _assembly(text: str, x: Val, *others: Val) -> Val:
+    """An instruction that changes `x` in its register, and that LLVM cannot see through."""
+    operands = [operand.ir for operand in (x, *others)]
+    signature = ir.FunctionType(x.ir.type, [operand.type for operand in operands])
+    return Val(x.b, x.b.asm(signature, text, "=v,0" + ",v" * len(others), operands, side_effect=False), x.dtype)
+
+
+def _accumulated(total: Val, x: Val) -> Val:
+    """total + x, in a form that LLVM cannot reorder, which would make it run out of registers."""
+    return _assembly("vpaddd $2, $0, $0" if "avx" in total.b.target.features else "paddd $2, $0", total, x)
+
+
+def _add_neighbours(x: Val, y: Val) -> Val:
+    """The sums of neighbouring products, in lanes twice as wide. Of bytes, `x` is unsigned, and the sums saturate."""
+    size, is_bytes = x.b.target.vector_bytes, x.dtype in BYTES
+    name = {
+        64: ("avx512.pmaddw.d.512", "avx512.pmaddubs.w.512"),
+        32: ("avx2.pmadd.wd", "avx2.pmadd.ub.sw"),
+        16: ("sse2.pmadd.wd", "ssse3.pmadd.ub.sw.128"),
+    }[size][is_bytes]
+    dtype = I16 if is_bytes else I32
+    return Val(x.b, x.b.declared(f"llvm.x86.{name}", llvm_type(dtype, x.width // 2), [x.ir, y.ir]), dtype)
+
+
+def _add_words(total: Val, unsigned: Val, signed: Val) -> Val:
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.width}"
+    return Val(total.b, total.b.declared(name, total.ir.type, [total.ir, unsigned.ir, signed.ir]), I32)
+
+
+def _in_pairs(unsigned: Val, signed: Val) -> Val:
+    pairs = _add_neighbours(_as(unsigned, U8), _as(signed, I8))
+    return _add_neighbours(pairs, constant(pairs.b, 1, I16, pairs.width))
+
+
+def _add_pairs(total: Val, unsigned: Val, signed: Val) -> Val:
+    return _accumulated(total, _in_pairs(unsigned, signed))
+
+
+def _every_other(words: Val, dtype: DType, is_odd: bool) -> Val:
+    """The even or the odd bytes, as int16."""
+    halves = _as(words, I16 if dtype == I8 else U16)
+    return ((halves if is_odd else halves << 8) >> 8).view(I16)
+
+
+def _multiply(left: DType, in_pairs: bool, f: Function, a: Sequence[Ptr], b: Sequence[Ptr], sums: tiles.Sums) -> None:
+    lanes, is_whole = full(sums[0][0].width), in_pairs or _has_vnni(f.target)
+    for is_odd in (False,) if is_whole else (False, True):
+        right = [vector.load(lanes) for vector in b]
+        right = right if is_whole else [_every_other(y, _OTHER_SIGN[left], is_odd) for y in right]
+        for element, row in zip(a, sums, strict=True):
+            x = element.load().splat(lanes.width)
+            x = x if is_whole else _every_other(_assembly("", x), left, is_odd)  # so that the load broadcasts
+            for v, y in enumerate(right):
+                if is_whole:
+                    add = _add_words if _has_vnni(f.target) else _add_pairs
+                    row[v] = add(row[v], x, y) if left == U8 else add(row[v], y, x)
+                else:
+                    row[v] = _accumulated(row[v], _add_neighbours(x, y))
+            f.pin(row)
+
+
+def emit_tile(left: DType, in_pairs: bool, name: str, target: Target) -> ir.Module:
+    return tiles.emit(I32, I32, name, target, left, multiply=partial(_multiply, left, in_pairs))
+
+
+def correct_saturation(point: Point, table: Load, x: tiles.Operands, depth: Span, columns: Span) -> None:
+    """Add to the tile's results what it lost in the `saturating_words`. `table` loads where a panel's list starts."""
+    f, left, tile = point.frame.f, x.a.first.dtype, tiles.Tile.of(I32, point.frame.target)
+    starts, listed, lanes = origin(point, table, columns), point.frame.pointers[table.buffer], full(tile.lanes)
+    with f.loop(0, ceil_quotient(x.columns, tile.columns)) as panel, f.loop(starts[panel], starts[panel + 1]) as entry:
+        word = listed[entry] - quotient(depth.start, WORD)
+        with when((word >= 0) & (word < x.segments * x.depth)):
+            segment, within = unflatten(word, [x.segments, x.depth])
+            b = x.b.first.view(I32) + (panel * x.b.panel_pitch + word * x.b.row_pitch)
+            with f.loop(0, x.rows) as row:
+                a = (x.a.row(row) + x.segment_offsets[segment]).view(I32)[within].splat(tile.lanes)
+                for column in range(0, tile.columns, tile.lanes):
+                    y, c = (b + column).load(lanes), x.c.row(row) + (panel * tile.columns + column)
+                    even, odd = (
+                        _add_neighbours(_every_other(a, left, is_odd), _every_other(y, _OTHER_SIGN[left], is_odd))
+                        for is_odd in (False, True)
+                    )
+                    c.store(c.load(lanes) + even + odd - (_in_pairs(a, y) if left == U8 else _in_pairs(y, a)), lanes)

@@ -1,0 +1,272 @@
+"""Kernels for the cube unit: a matrix product, and whatever is fused after it.
+
+A block is some rows by some panels of one product of the batch. Its panels of the right operand stay in the
+second-level cache, packed if they are not yet, while a few rows at a time go through the register tile. The tile
+applies a simple epilogue itself. Otherwise its results wait in the first-level cache for the vector emitter.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+from ge.codegen.cube import byte_products, packing, panels, tile_epilogue
+from ge.codegen.cube.blocking import (
+    BLOCK_ROWS,
+    BLOCK_WORK,
+    PACKED_ROWS,
+    PANEL_BYTES,
+    Chunk,
+    Chunks,
+    Extents,
+    Range,
+    wanted_blocks,
+)
+from ge.codegen.cube.tiles import Operands, Panels, Rows, Tile
+from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
+from ge.codegen.llvm.function import either, when
+from ge.codegen.llvm.values import Ptr, Val, full
+from ge.codegen.loopir import segments
+from ge.codegen.loopir.kernel import Kernel
+from ge.codegen.loopir.loops import extent, nominal, variables, volume
+from ge.codegen.loopir.segments import Segments
+from ge.codegen.loopir.terms import Address, Dot, Load, Product, loads_in
+from ge.codegen.vector.frame import Frame
+from ge.codegen.vector.lanes import Body
+from ge.codegen.vector.point import Point
+from ge.codegen.vector.staging import TILE, Span, copy_rectangle
+from ge.graph import dims
+from ge.graph.dims import Symbol
+from ge.graph.dtypes import I64, U8, DType
+
+_ROW_BYTES = 1024  # of a block's results in one row, if they wait for an epilogue
+_FINISHED_BYTES = 4096  # likewise, if the tile finishes them
+_GROUP_BYTES = 8192  # of the results that wait
+_GROUP_ROWS = 96  # the most for one call of the tile
+FEW_ROWS = 24
+
+
+class TileFunctions(NamedTuple):
+    """The names of the register tile's functions, for panels of the product's dtype and for narrower ones."""
+
+    wide: str
+    narrow: str
+
+
+class _Gemm:
+    def __init__(self, frame: Frame, kernel: Kernel, tiles: TileFunctions) -> None:
+        self.frame, self.kernel, self.tiles = frame, kernel, tiles
+        (self.product,) = kernel.find(Dot)
+        *self.batch, self.m, self.n = kernel.nest
+        (self.k,) = self.product.nest
+        self.dtype: DType = self.product.dtype
+        self.tile = Tile.of(self.dtype, frame.target)
+        self.depth = frame.count(extent(self.k))
+        a = self.product.args[0]
+        self.word = self.dtype.itemsize // a.dtype.itemsize  # how much of the depth one lane takes at a time
+        self.itemsize = (a if kernel.is_packed else self.product).dtype.itemsize  # in the panels
+        direct = segments.find(a.offset, self.k) if isinstance(a, Load) else None
+        self.direct = direct if direct and dims.mod(direct.length, self.word) == 0 else None
+        self.segments = self.direct or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
+        self.in_tile = tile_epilogue.find(kernel)  # the epilogue, if the tile applies it
+        self.unit = self.tile.rows if self.direct else PACKED_ROWS
+
+        # Columns are shared out in whole tiles. A low one takes a single panel.
+        self.width = self.tile.columns * choose(frame.count(extent(self.m)) < self.tile.rows, 1, self.tile.panels)
+
+        self.chunks = Chunks(frame, self.k, self.segments, self.tile, self.itemsize)
+        self.most_columns = (_FINISHED_BYTES if self.in_tile else _ROW_BYTES) // self.dtype.itemsize
+        columns = size if isinstance(size := extent(self.n), int) else self.most_columns
+        self.c_pitch = min(round_up(max(columns, 1), self.tile.width), self.most_columns)
+        self.c = frame.scratch(self.dtype, self.c_pitch * (1 if self.in_tile else BLOCK_ROWS))  # or else the bias
+        self.bounds = frame.scratch(self.dtype, 2)
+        self.group = self.unit  # rows for each call of the tile
+        if self.direct:
+            fitting = _GROUP_BYTES // (self.c_pitch * self.dtype.itemsize * self.unit) * self.unit
+            self.group = _GROUP_ROWS if self.in_tile else min(max(fitting, self.unit), _GROUP_ROWS)
+        self.a_offsets, self.c_offsets, self.addend_offsets = (frame.scratch(I64, self.group) for _ in range(3))
+        self.segment_offsets = frame.scratch(I64, nominal(extent(self.segments.number)))
+
+    def _limits(self, rows: Count) -> tuple[Count, Count]:
+        """The most rows and strips of one block."""
+        # With few rows, half the room is left for the next block's panels, which would else be waited for.
+        room = choose(rows >= BLOCK_ROWS, PANEL_BYTES, PANEL_BYTES // 2)
+        strips = greater(quotient(room, self.chunks.depth * (self.width * self.itemsize)), 1)
+        # Sums that span several chunks wait in scratch memory, which limits the rows. Packing panels favours many.
+        most_rows = BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks.count > 1, BLOCK_ROWS, 4 * BLOCK_ROWS)
+        return most_rows, lesser(strips, quotient(self.most_columns, self.width))
+
+    def emit(self) -> None:
+        frame, tile = self.frame, self.tile
+        batch, rows, columns = (frame.count(volume(nest)) for nest in (self.batch, [self.m], [self.n]))
+        strips = ceil_quotient(columns, self.width)
+        work = greater(rows, tile.rows) * strips * self.width * (self.depth + 8)
+        wanted = ceil_quotient(greater(wanted_blocks(frame, work * batch), 1), greater(batch, 1))
+        down, across = Extents(rows, self.depth, strips, self.width).pieces(frame, wanted, *self._limits(rows))
+        units = batch * down * across * lesser(rows * columns, 1)
+        per_block = greater(quotient(BLOCK_WORK * down * across, greater(work, 1)), 1)
+        first = frame.block_of(ceil_quotient(units, per_block)) * per_block
+
+        point = Point(frame)
+        for segment in point.steps(self.segments.number, 0, frame.count(extent(self.segments.number)), ()):
+            self.segment_offsets[segment.indices[self.segments.number.name]] = segment.count(self.segments.offset)
+        if self.in_tile and self.in_tile.has_bounds:
+            self.bounds[0], self.bounds[1] = self.in_tile.low, self.in_tile.high
+        if not self.in_tile:
+            with frame.f.loop(0, self.group) as row:
+                self.c_offsets[row] = row * self.c_pitch
+        with frame.f.loop(first, lesser(first + per_block, units)) as unit:
+            counts = [frame.count(extent(variable)) for variable in self.batch]
+            *position, row_piece, column_piece = unflatten(unit, [*counts, down, across])
+            for variable, at in zip(self.batch, position, strict=True):
+                point = point.at(variable, at)
+            self._block(
+                point,
+                Range(rows, self.unit, down).span(self.m, row_piece),
+                Range(columns, self.width, across).span(self.n, column_piece),
+            )
+
+    def _block(self, point: Point, rows: Span, columns: Span) -> None:
+        f, is_packed, width = self.frame.f, self.kernel.is_packed, columns.stop - columns.start
+        count, height = ceil_quotient(width, self.tile.columns), greater(rows.stop - rows.start, 1)
+        bias = self.in_tile and self.in_tile.bias
+        if bias:
+            copy_rectangle(point, bias, Span(self.m, 0, 1), columns, self.c, 0)
+        with f.loop(0, self.chunks.count) as number:
+            chunk, is_first, is_last = self.chunks[number], number.eq(0), (number + 1).eq(self.chunks.count)
+            stored = self._right(point, chunk.depth, columns)
+            depth = chunk.depth.stop - chunk.depth.start
+            b, is_wide = self._widened(point, stored, count, depth, self.frame.count(extent(self.m)))
+            # Weights come from far away, so each row fetches its share of the next block's.
+            share = quotient(count * stored.panel_pitch, height * self.chunks.count) if is_packed else 0
+            following = stored.first + (count * stored.panel_pitch - chunk.depth.start * stored.row_pitch)
+            with f.loop(rows.start, rows.stop, self.group) as row:
+                group = Span(self.m, row, lesser(row + self.group, rows.stop))
+                c, addend = self._results(point, group, columns, row - rows.start, is_first)
+                operands = Operands(
+                    a=self._left(point, group, chunk),
+                    segment_offsets=self.segment_offsets + chunk.segments.start,
+                    segments=chunk.segments.stop - chunk.segments.start,
+                    depth=ceil_quotient(chunk.within.stop - chunk.within.start, self.word),
+                    b=b._replace(panel_pitch=quotient(b.panel_pitch, self.word)),
+                    rows=group.stop - row,
+                    columns=width if self.in_tile else round_up(width, self.tile.columns // 2),
+                    c=c,
+                    addend=addend,
+                    adds=1 if self.in_tile and self.in_tile.addend else number,
+                    bias=choose(is_first, self.c.address, 0) if bias else 0,
+                    bounds=choose(is_last, self.bounds.address, 0) if self.in_tile and self.in_tile.has_bounds else 0,
+                    next_b=following + (number * height + row - rows.start) * share,
+                    next_b_bytes=(group.stop - row) * share * stored.first.dtype.itemsize,
+                )
+                self._multiply(operands, is_wide)
+                for table in loads_in(self.product.args[2:]):
+                    byte_products.correct_saturation(point, table, operands, chunk.depth, columns)
+                if not self.in_tile:
+                    with when(is_last):
+                        epilogue(point, self.kernel, self.product, group, columns, c.first, self.c_pitch, self.group)
+
+    def _rows(self, point: Point, rows: Span, address: Address, table: Ptr) -> Rows:
+        for row in point.steps(*rows, ()):
+            table[row.indices[self.m.name] - rows.start] = row.count(address.offset)
+        return Rows(self.frame.pointers[address.buffer], table)
+
+    def _results(self, point: Point, rows: Span, columns: Span, first: Count, is_first: Val) -> tuple[Rows, Rows]:
+        """Where the tile stores, and what it adds: the sums of the chunks so far, or at first the epilogue's matrix."""
+        if not self.in_tile:
+            c = Rows(self.c + choose(self.chunks.count > 1, first * self.c_pitch, 0), self.c_offsets)
+            return c, c
+        point = point.at(self.n, columns.start)
+        c = self._rows(point, rows, self.in_tile.result, self.c_offsets)
+        if self.in_tile.addend is None:
+            return c, c
+        addend = self._rows(point, rows, self.in_tile.addend, self.addend_offsets)
+        return c, Rows(
+            *(Ptr.at(choose(is_first, x.address, y.address), x.dtype) for x, y in zip(addend, c, strict=True))
+        )
+
+    def _left(self, point: Point, rows: Span, chunk: Chunk) -> Rows:
+        a, padding = self.product.args[0], 2 * TILE  # which also keeps packed rows out of each other's cache sets
+        if self.direct and isinstance(a, Load):
+            first, offsets = self._rows(point, rows, Address(a.buffer, self.segments.row_offset), self.a_offsets)
+            return Rows(first + chunk.within.start, offsets)
+        with self.frame.f.loop(0, rows.stop - rows.start) as row:
+            self.a_offsets[row] = row * (self.chunks.depth + padding)
+        packed = self.frame.scratch(a.dtype, self.group * (self.chunks.limit + padding))
+        copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunks.depth + padding)
+        return Rows(packed, self.a_offsets)
+
+    def _right(self, point: Point, depth: Span, columns: Span) -> Panels:
+        b, width = self.product.args[1], self.tile.columns
+        if self.kernel.is_packed:
+            return Panels(
+                panels.origin(point, packing.panel_load(self.kernel), depth, columns),
+                width,
+                round_up(self.depth, self.word) * width,
+            )
+        return panels.of(point, b, depth, columns, self.m, self._room)
+
+    @cached_property
+    def _room(self) -> Panels:
+        width = self.tile.columns
+        packed = self.frame.scratch(
+            self.dtype, max(PANEL_BYTES // self.dtype.itemsize, self.chunks.limit * width * self.tile.panels)
+        )
+        return Panels(packed, width, self.chunks.depth * width)
+
+    def _widened(self, point: Point, b: Panels, count: Count, depth: Count, rows: Count) -> tuple[Panels, Count]:
+        """The panels for the tile, and whether they are wide. Narrow ones are widened here if many rows use them."""
+        if self.word > 1:
+            if not self.kernel.is_packed:
+                b = byte_products.pack_words(point.frame.f, b, count, depth, self._room)
+            return b, True
+        if b.first.dtype == self.dtype:
+            return b, True
+        is_widened = rows > FEW_ROWS
+        if is_widened is False:
+            return b, False
+        panels.widen(point, b, choose(is_widened, count, 0), depth, self._room)
+        first = choose(is_widened, self._room.first.address, b.first.address)
+        return Panels(
+            Ptr.at(first, U8), b.row_pitch, choose(is_widened, self._room.panel_pitch, b.panel_pitch)
+        ), is_widened
+
+    def _multiply(self, operands: Operands, is_wide: Count) -> None:
+        f = self.frame.f
+        if isinstance(is_wide, bool):
+            operands.call(f, self.tiles.wide if is_wide else self.tiles.narrow)
+            return
+        with either(is_wide) as (wide, narrow):
+            with wide:
+                operands.call(f, self.tiles.wide)
+            with narrow:
+                operands.call(f, self.tiles.narrow)
+
+
+def epilogue(
+    point: Point, kernel: Kernel, product: Product, rows: Span, columns: Span, c: Ptr, pitch: int, ahead: int = 0
+) -> None:
+    """Do the kernel's stores, for results that wait in `c`. What lies `ahead` rows on is fetched meanwhile."""
+
+    def result(inner: Point) -> Val:
+        # A product of one row or column is asked for outside that loop.
+        row, column = (inner.indices.get(s.variable.name, s.start) - s.start for s in (rows, columns))
+        return (c + (row * pitch + column)).load(full(inner.lanes.width))
+
+    stores, (*_, m, n), tile = kernel.stores, kernel.nest, Tile.of(product.dtype, point.frame.target)
+    body = Body.of([m, n], stores=stores)
+    plan = body.vectorized(n, point.frame.target)
+    narrow = min(plan.narrow, tile.lanes)
+    plan = plan._replace(wide=min(max(plan.wide, narrow), tile.columns), narrow=narrow)
+    point = point.at(product.nest[0], 0)
+    point.overrides[product] = result
+    loads = (load.address for load in loads_in(body.terms) if not load.args)
+    places = (a for a in (*loads, *(store.address for store in stores)) if ahead and {m, n} <= variables(a.offset))
+    point.upcoming = {product: [Address(a.buffer, dims.substitute(a.offset, {m.name: m + ahead})) for a in places]}
+    for inner in point.sweep([rows, columns], plan, [store.value for store in stores]):
+        inner.prefetch(product)
+        inner.store(stores)
+
+
+def emit(frame: Frame, kernel: Kernel, tiles: TileFunctions) -> None:
+    _Gemm(frame, kernel, tiles).emit()

@@ -1,0 +1,66 @@
+"""The right operand of a product as the register tile reads it: in panels that are one tile wide."""
+
+from __future__ import annotations
+
+from ge.codegen.cube.tiles import Panels, Tile
+from ge.codegen.llvm.counts import Count, choose, lesser, quotient
+from ge.codegen.llvm.values import Ptr, constant, full
+from ge.codegen.loopir.loops import extent, nominal
+from ge.codegen.loopir.terms import Load, Term
+from ge.codegen.maths.convert import cast
+from ge.codegen.vector.point import Point
+from ge.codegen.vector.staging import Span, copy_rectangle
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+
+_PACK_AHEAD = 12  # rows
+
+
+def origin(point: Point, load: Load, *spans: Span) -> Ptr:
+    for span in spans:
+        point = point.at(span.variable, span.start)
+    return point.frame.pointers[load.buffer] + point.count(load.offset)
+
+
+def _row_pitch(term: Term, rows: Symbol, columns: Symbol) -> Dim | None:
+    """The row pitch, if `term` is a matrix in memory with consecutive columns."""
+    if not isinstance(term, Load) or dims.stride(term.offset, columns) != 1:
+        return None
+    return dims.stride(term.offset, rows)
+
+
+def of(point: Point, b: Term, depth: Span, columns: Span, rows: Symbol, room: Panels) -> Panels:
+    """A rectangle of `b`, where it lies or else packed into `room`. `rows` is the loop over the product's rows."""
+    f, tile = point.frame.f, Tile.of(b.dtype, point.frame.target)
+    width, pitch = tile.columns, _row_pitch(b, depth.variable, columns.variable)
+    if isinstance(b, Load) and pitch is not None and dims.mod(extent(columns.variable), width) == 0:
+        is_dense = dims.is_nonnegative(4 * width - pitch)
+        if is_dense or nominal(extent(rows)) <= 2 * tile.rows:  # then packing would not pay
+            return Panels(origin(point, b, depth, columns), point.count(pitch), width)
+
+    def panel_at(column: Count) -> Ptr:
+        return room.first + quotient(column - columns.start, width) * room.panel_pitch
+
+    point, whole = point.at(rows, 0), columns.start
+    if isinstance(b, Load) and pitch is not None:
+        # Row by row, each a long way from the last, so that one further on is fetched meanwhile.
+        whole = whole + quotient(columns.stop - columns.start, width) * width
+        with f.loop(depth.start, depth.stop) as k, f.loop(columns.start, whole, width) as column:
+            source = origin(point.at(depth.variable, k).at(columns.variable, column), b)
+            (source + point.count(pitch * _PACK_AHEAD) + (width - 1)).prefetch()
+            (panel_at(column) + (k - depth.start) * width).store(source.load(full(width)), full(width))
+    with f.loop(whole, columns.stop, width) as column:
+        # Stale bytes beside a partial panel could be subnormal numbers, which are slow to multiply.
+        with f.loop(0, choose(column + width > columns.stop, depth.stop - depth.start, 0)) as k:
+            (panel_at(column) + k * width).store(constant(f.b, 0, b.dtype), full(width))
+        part = Span(columns.variable, column, lesser(column + width, columns.stop))
+        copy_rectangle(point, b, depth, part, panel_at(column), width)
+    return room
+
+
+def widen(point: Point, narrow: Panels, count: Count, depth: Count, room: Panels) -> None:
+    """Copy `count` panels of narrow weights into `room`, in its dtype."""
+    f, lanes = point.frame.f, full(room.row_pitch)
+    with f.loop(0, count) as panel, f.loop(0, depth) as k:
+        x = (narrow.first + (panel * narrow.panel_pitch + k * lanes.width)).load(lanes)
+        (room.first + (panel * room.panel_pitch + k * lanes.width)).store(cast(x, room.first.dtype), lanes)

@@ -1,0 +1,278 @@
+"""The register tile at the heart of every matrix product. It knows no shape, so it is compiled once per dtype."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from ge.codegen.llvm.counts import Count, ceil_quotient
+from ge.codegen.llvm.function import Function, Variable, either, when
+from ge.codegen.llvm.values import Lanes, Ptr, Val, constant, full, select
+from ge.codegen.maths.convert import cast
+from ge.device.host import Target
+from ge.graph.constants import ALIGNMENT
+from ge.graph.dtypes import I64, U8, DType
+
+Sums = list[list[Val]]  # by row and vector
+
+_LOW_ROWS = 4  # with no more, a tile waits for memory
+_STREAM_AHEAD, _CACHE_AHEAD = 4096, 512  # bytes, from memory and from the second-level cache
+_CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
+_UNROLL = 4
+_OPERAND_WORDS = 19  # the numbers and addresses in `Operands`
+
+
+def _multiply(f: Function, a: Sequence[Ptr], b: Sequence[Ptr], sums: Sums) -> None:
+    """Add the outer product of a column of `a` and a row of vectors, each of which is at one of `b`."""
+    lanes = full(sums[0][0].width)
+    right = [cast(vector.load(lanes), a[0].dtype) for vector in b]
+    for element, row in zip(a, sums, strict=True):
+        left = element.load().splat(lanes.width)
+        row[:] = (left.fma(y, total) for y, total in zip(right, row, strict=True))
+        if len(sums) > _LOW_ROWS:
+            f.pin(row)  # loads that ran ahead would spill the sums
+
+
+class Tile(NamedTuple):
+    """The right operand comes in panels that are `vectors` wide. The accumulators are `rows` by `panels` of those."""
+
+    rows: int
+    vectors: int
+    lanes: int
+    panels: int = 1
+
+    @classmethod
+    def of(cls, dtype: DType, target: Target) -> Tile:
+        if target.vector_bytes == 64:  # wider panels would be mostly padding for narrow products
+            return cls(6, 2, target.lanes(dtype), 2)
+        return cls(6, target.registers // 8, target.lanes(dtype))
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def width(self) -> int:
+        return self.columns * self.panels
+
+
+class Rows(NamedTuple):
+    """A matrix whose rows start at a table of int64 offsets from `first`."""
+
+    first: Ptr
+    offsets: Ptr
+
+    def row(self, number: Count) -> Ptr:
+        return self.first + self.offsets[number]
+
+
+class Panels(NamedTuple):
+    first: Ptr
+    row_pitch: Count
+    panel_pitch: Count
+
+
+class Operands(NamedTuple):
+    """c[rows, columns] = clamp(a[rows, k] @ b[k, columns] + bias + addend), counted in elements.
+
+    Each row of `a` is `segments` runs of `depth` elements, which lie at the segment offsets from its start.
+    `bias` is one row, padded to whole vectors, and `bounds` two numbers. Their addresses may be 0, and `addend` counts
+    only if `adds` is not. `next_b` is a stretch of memory that is prefetched meanwhile.
+    """
+
+    a: Rows
+    segment_offsets: Ptr
+    segments: Count
+    depth: Count
+    b: Panels
+    rows: Count
+    columns: Count
+    c: Rows
+    addend: Rows
+    adds: Count
+    bias: Any = 0
+    bounds: Any = 0
+    next_b: Any = 0
+    next_b_bytes: Count = 0
+
+    def call(self, f: Function, name: str) -> None:
+        """Call the tile's function `name`, with each field as an argument, and nested records spread out."""
+        words = (word for field in self for word in (field if isinstance(field, Rows | Panels) else [field]))
+        f.call(name, *(word.address if isinstance(word, Ptr) else word for word in words))
+
+
+class _Emitter:
+    def __init__(self, f: Function, x: Operands, multiply: Callable[..., None]) -> None:
+        self.f, self.x, self.multiply = f, x, multiply
+        self.dtype = x.c.first.dtype
+        self.tile = tile = Tile.of(self.dtype, f.target)
+        self.lanes = full(tile.lanes)
+        self.edge = f.stack(self.dtype, tile.rows * tile.width)
+        self.next_b, self.pace = Variable(x.next_b.address), f.variable(0)
+
+    def emit(self) -> None:
+        f, x, tile = self.f, self.x, self.tile
+        with when(x.next_b_bytes > 0):
+            steps = ceil_quotient(x.rows, tile.rows) * ceil_quotient(x.columns, tile.width) * x.segments * x.depth
+            self.pace.set(
+                ceil_quotient(x.next_b_bytes * _UNROLL, (steps * self._fetches(tile)).at_least(1)).at_most(ALIGNMENT)
+            )
+        # The widest that the columns more than nearly fill, and lower ones for the last rows.
+        single = tile._replace(panels=1)
+        shapes = list(dict.fromkeys([tile, single, single._replace(vectors=tile.vectors // 2)]))
+        with f.loop(0, x.rows, tile.rows) as row:
+            height, done = (x.rows - row).at_most(tile.rows), f.variable(0)
+            with f.forever() as loop:
+                column = done.get()
+                loop.leave_if((left := x.columns - column) <= 0)
+                choice, is_edge = height - 1, f.variable(1)
+                for number, shape in reversed(list(enumerate(shapes, tile.rows - 1))):
+                    fits = left > (shape.width - tile.columns // 2)
+                    choice = select(height.eq(tile.rows) & fits, number, choice)
+                lows = [single._replace(rows=rows) for rows in range(1, tile.rows)]
+                for shape in f.cases(choice, [*lows, *shapes]):
+                    done.set(column + shape.width)
+                    sums = self._sums(shape, row, column)
+                    if shape.rows < tile.rows:
+                        self._set_aside(sums)
+                        continue
+                    with either(left >= shape.width) as (whole, part):
+                        with whole:
+                            self._finish(sums, row, column, self.lanes)
+                            is_edge.set(0)
+                        with part:
+                            self._set_aside(sums)
+                with when(is_edge.get().ne(0)):
+                    self._finish_edge(row, height, column, left.at_most(done.get() - column))
+
+    def _sums(self, shape: Tile, row: Val, column: Val) -> Sums:
+        f, x, count = self.f, self.x, shape.vectors * shape.panels
+        zero = constant(f.b, 0, self.dtype, shape.lanes)
+        # A low tile has too few sums to hide latency, so it keeps several for each place, and takes turns.
+        copies = min(max(_CHAINS // (shape.rows * count), 1), _UNROLL)
+        state = [[[Variable(zero) for _ in range(count)] for _ in range(shape.rows)] for _ in range(copies)]
+        pitch, gap = x.b.row_pitch * x.b.first.dtype.itemsize, x.b.panel_pitch * x.b.first.dtype.itemsize
+        b = Variable((x.b.first + (column >> self.tile.columns.bit_length() - 1) * x.b.panel_pitch).address)
+        lines = [x.a.offsets[row + r] for r in range(shape.rows)]
+
+        def steps(a: Sequence[Ptr], k: Val, turns: int) -> None:
+            sums, at = [[[total.get() for total in line] for line in copy] for copy in state[:turns]], b.get()
+            for turn in range(turns):
+                panels = [Ptr.at(place, x.b.first.dtype) for place in [at, at + gap][: shape.panels]]
+                vectors = [panel + v * shape.lanes for panel in panels for v in range(shape.vectors)]
+                if turns > 1:
+                    self._fetch_ahead(shape, vectors, turn)
+                self.multiply(f, [line + turn for line in a], vectors, sums[turn % copies])
+                at = f.hidden(at + pitch)
+            b.set(at)
+            for variables, values in zip(state, sums, strict=False):
+                for line, results in zip(variables, values, strict=True):
+                    for total, result in zip(line, results, strict=True):
+                        total.set(result)
+
+        with f.loop(0, x.segments) as segment:
+            origin = x.a.first + x.segment_offsets[segment]
+            a = [Ptr.at(f.hidden((origin + line).address), self.dtype) for line in lines]
+            whole = x.depth & -_UNROLL
+            position = f.variable(0)
+            with when(whole > 0), f.forever() as loop:
+                k = position.get()
+                steps([line + k for line in a], k, _UNROLL)
+                position.set(k := f.hidden(k + _UNROLL))
+                loop.leave_if(k >= whole)
+            with f.loop(whole, x.depth) as k:
+                steps([line + k for line in a], k, 1)
+        return [
+            [sum((copy[r][v].get() for copy in state[1:]), state[0][r][v].get()) for v in range(count)]
+            for r in range(shape.rows)
+        ]
+
+    def _fetches(self, shape: Tile) -> int:
+        """Lines of `next_b` for each round of the unrolled loop: enough that four tiles' rows can fetch it all."""
+        return ceil_quotient(shape.width * self.dtype.itemsize, ALIGNMENT)
+
+    def _fetch_ahead(self, shape: Tile, vectors: Sequence[Ptr], turn: int) -> None:
+        """Bring `next_b` into the second-level cache, and the panels into the first."""
+        if turn * self._fetches(shape) % _UNROLL < self._fetches(shape):
+            Ptr.at(self.next_b.get(), U8).prefetch()
+            self.next_b.set(self.f.hidden(self.next_b.get() + self.pace.get()))
+        distance = _STREAM_AHEAD if shape.rows <= _LOW_ROWS else _CACHE_AHEAD * (shape.panels > 1)
+        for v, vector in enumerate(vectors) if distance else ():
+            if (turn * shape.vectors + v % shape.vectors) * shape.lanes * vector.dtype.itemsize % ALIGNMENT == 0:
+                (vector.view(U8) + distance).prefetch(level=1)
+
+    def _finish(self, sums: Sums, row: Val, column: Val, lanes: Lanes) -> None:
+        x, totals = self.x, [Variable(total) for line in sums for total in line]
+
+        def places(matrix: Rows) -> list[Ptr]:
+            starts = [matrix.row(row + r) + column for r in range(len(sums))]
+            return [start + v * lanes.width for start in starts for v in range(len(sums[0]))]
+
+        with when(x.bias.address.ne(0)):
+            biases = [(x.bias + column + v * lanes.width).load(self.lanes) for v in range(len(sums[0]))]
+            for total, bias in zip(totals, itertools.cycle(biases)):
+                total.set(total.get() + bias)
+        with when(x.adds.ne(0)):
+            for total, place in zip(totals, places(x.addend), strict=True):
+                total.set(total.get() + place.load(lanes))
+        if sums[0][0].is_float:
+            with when(x.bounds.address.ne(0)):
+                low, high = (x.bounds[k].splat(lanes.width) for k in range(2))
+                for total in totals:  # a sum that underflowed to -0.0 would pass a bound of 0.0
+                    total.set((total.get() + 0.0).at_least(low).at_most(high))
+        for total, place in zip(totals, places(x.c), strict=True):
+            place.store(total.get(), lanes)
+
+    def _set_aside(self, sums: Sums) -> None:
+        for r, line in enumerate(sums):
+            for v, total in enumerate(line):
+                (self.edge + (r * self.tile.width + v * self.tile.lanes)).store(total, self.lanes)
+
+    def _finish_edge(self, row: Val, height: Val, column: Val, count: Val) -> None:
+        """A tile that is low or not full is finished by loops, which all shapes share."""
+        f, width = self.f, self.tile.lanes
+        whole = count & -width
+        with f.loop(0, height) as r:
+            line = self.edge + r * self.tile.width
+            with f.loop(0, whole, width) as at:
+                self._finish([[(line + at).load(self.lanes)]], row + r, column + at, self.lanes)
+            with when(whole < count):
+                self._finish([[(line + whole).load(self.lanes)]], row + r, column + whole, Lanes(width, count - whole))
+
+
+def emit(
+    dtype: DType,
+    right: DType,
+    name: str,
+    target: Target,
+    left: DType | None = None,
+    multiply: Callable[..., None] = _multiply,
+) -> ir.Module:
+    """The function that `Operands.call` calls. It sums in `dtype`, from panels of `right` and rows of `left`."""
+    f = Function(name, [int] * _OPERAND_WORDS, target)
+    number = iter(f.parameters).__next__
+
+    def pointer(to: DType) -> Ptr:
+        return Ptr.at(number(), to)
+
+    operands = Operands(
+        a=Rows(pointer(dtype if left is None else left), pointer(I64)),
+        segment_offsets=pointer(I64),
+        segments=number(),
+        depth=number(),
+        b=Panels(pointer(right), number(), number()),
+        rows=number(),
+        columns=number(),
+        c=Rows(pointer(dtype), pointer(I64)),
+        addend=Rows(pointer(dtype), pointer(I64)),
+        adds=number(),
+        bias=pointer(dtype),
+        bounds=pointer(dtype),
+        next_b=pointer(U8),
+        next_b_bytes=number(),
+    )
+    _Emitter(f, operands, multiply).emit()
+    return f.finish()

@@ -1,0 +1,1 @@
+"""Users' own loops, compiled by Numba into portable code."""

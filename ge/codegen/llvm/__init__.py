@@ -1,0 +1,1 @@
+"""Building LLVM IR, compiling it and caching the object code."""

@@ -1,0 +1,1 @@
+"""The loop IR, and rewrites of it that need no emitter."""

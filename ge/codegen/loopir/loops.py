@@ -1,0 +1,32 @@
+"""Loop variables. Each is a symbol that knows its extent, and a nest lists some from the outermost in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+
+Nest = tuple[Symbol, ...]
+
+_NOMINAL_SIZE = 120
+
+
+def variables(*expressions: Dim) -> frozenset[Symbol]:
+    return frozenset(symbol for symbol in dims.symbols(*expressions) if symbol.extent is not None)
+
+
+def extent(variable: Symbol) -> Dim:
+    assert variable.extent is not None
+    return variable.extent
+
+
+def volume(nest: Iterable[Symbol]) -> Dim:
+    return dims.product(map(extent, nest))
+
+
+@lru_cache(maxsize=1024)
+def nominal(dim: Dim) -> int:
+    """A typical value, for weighing choices. It ignores the traced call, since the kernel serves every other too."""
+    return dims.evaluate(dim, {s.name: _NOMINAL_SIZE if s.extent is None else 0 for s in dims.symbols(dim)})

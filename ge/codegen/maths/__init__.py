@@ -1,0 +1,1 @@
+"""Elementwise primitives as LLVM IR on vectors."""

@@ -1,0 +1,48 @@
+"""Calls to the C maths library, one lane at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ge.codegen.llvm.function import Variable, when
+from ge.codegen.llvm.values import POINTER, Ptr, Val, constant, full, llvm_type, select
+from ge.graph.dtypes import F32, I64
+
+
+def call(name: str, *operands: Val) -> Val:
+    """The function whose float64 form is `name`, on operands of one width and dtype."""
+    b, dtype, width = operands[0].b, operands[0].dtype, operands[0].width
+
+    def on_scalars(scalars: Sequence[Val]) -> Val:
+        return Val(b, b.declared(name + "f" * (dtype == F32), llvm_type(dtype), [x.ir for x in scalars]), dtype)
+
+    if width == 1:
+        return on_scalars(operands)
+    arrays = [_on_stack(x) for x in operands]
+    position = Variable(constant(b, 0, I64))
+
+    def next_lane() -> Val:
+        lane = position.get()
+        arrays[0][lane] = on_scalars([array[lane] for array in arrays])
+        position.set(lane + 1)
+        return lane < width - 1
+
+    b.repeat(next_lane)
+    return arrays[0].load(full(width))
+
+
+def patched(usual: Val, is_rare: Val, name: str, *operands: Val) -> Val:
+    """`usual`, with the library's result in the rare lanes. The call is skipped if there are none."""
+    result = Variable(usual)
+    with when(is_rare.any(), likely=False):
+        result.set(select(is_rare, call(name, *operands), usual))
+    return result.get()
+
+
+def _on_stack(x: Val) -> Ptr:
+    with x.b.goto_block(x.b.function.entry_basic_block):
+        cell = x.b.alloca(llvm_type(x.dtype), x.width)
+        cell.type = POINTER  # llvmlite gives it a typed pointer, through which it will not store a vector
+    array = Ptr(x.b, cell, x.dtype)
+    array.store(x, full(x.width))
+    return array

@@ -1,0 +1,1 @@
+"""From kernels to steps over buffers: their order, their streams and updates in place."""

@@ -1,0 +1,261 @@
+"""From fused kernels to steps over buffers: their order, what is updated in place, and how control flows."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from ge.codegen.fusion.fuser import Fused, fuse
+from ge.codegen.loopir.kernel import Kernel, Store
+from ge.codegen.loopir.loops import nominal
+from ge.codegen.loopir.terms import Address, Argsort, Load, walk
+from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch, runs
+from ge.device.memory import ordering, streams
+from ge.device.memory.ordering import Access
+from ge.graph import dims
+from ge.graph.dims import Symbol
+from ge.graph.ir import Graph, Node, Value
+from ge.graph.operators import CONST
+from ge.ops.core import primitives as p
+from ge.ops.core.host import host_call
+from ge.ops.flow.control import case
+from ge.ops.flow.custom_call import custom_call
+from ge.options import Options
+
+
+def _copy(node: Node, source: Buffer, destination: Buffer) -> Launch:
+    position = Symbol("#0", destination.type.size)
+    load = Load(source.type.dtype, (), source, position)
+    return Launch(node, Kernel((position,), (Store(Address(destination, position), load),)), (node.name,))
+
+
+def _may_overwrite(kernel: Kernel[Buffer], store: Store[Buffer], root: Buffer) -> bool:
+    """Whether the kernel reads each element of `root` just where `store` writes, and never afterwards."""
+    loads = [term for term in kernel.loads if term.buffer.root is root]
+    factors = walk(factor for product in kernel.products for factor in product.args)
+    is_last_loop = all(other.nest == store.nest for other in kernel.stores if other.nest)
+    return is_last_loop and all(load.offset == store.address.offset and load not in factors for load in loads)
+
+
+def _recent_ancestors(needs: ordering.Needs) -> Iterator[int]:
+    """For each task, bit k says that it depends on the task k before it, directly or not."""
+    found: list[int] = []
+    for task, earlier in enumerate(needs):
+        bits = 1
+        for other in earlier:
+            bits |= found[other] << (task - other) if task - other < streams.WINDOW else 0
+        found.append(bits & ((1 << streams.WINDOW) - 1))
+        yield found[-1]
+
+
+class Schedule:
+    """The steps of one graph. It may write over the inputs in `donated`, and over its own dead buffers.
+
+    `may_return(input, output)` says, by position, whether an output may stay in a donated input's buffer. Every
+    other output ends up in a buffer of its own.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Sequence[Buffer],
+        options: Options,
+        donated: Collection[int] = (),
+        may_return: Callable[[int, int], bool] = lambda position, output: False,
+        is_outermost: bool = False,
+    ) -> None:
+        units, self._storage = fuse(graph)
+        self._options = options
+        self._buffers = dict(zip(graph.inputs, inputs, strict=True))
+        self._borrowed = {buffer.root for buffer in inputs}
+        self._donated = {inputs[position].root: position for position in donated}
+        self._may_return = may_return
+        self.overwritten: set[int] = set()
+        self.steps: list[Step] = []
+
+        results = [self._buffer(value) for value in graph.outputs]
+        self._output_positions = {buffer: position for position, buffer in enumerate(results)}
+        units = self._in_frugal_order(
+            [u._replace(kernel=u.kernel and u.kernel.rewritten(relocate=self._locate)) for u in units]
+        )
+        accesses = [self._access(unit) for unit in units]
+        self._readers: defaultdict[Buffer, list[float]] = defaultdict(list)
+        for turn, access in enumerate(accesses):
+            for buffer in access.reads:
+                self._readers[buffer].append(turn)
+        for buffer in results:
+            self._readers[buffer].append(math.inf)
+        for self._now, self._ancestors in enumerate(_recent_ancestors(ordering.dependences(accesses))):
+            self._add(units[self._now], accesses[self._now].reads)
+
+        self.outputs: list[Buffer] = []
+        known = dims.symbols(*(dim for value in graph.inputs for dim in value.type.shape))
+        for position, (value, buffer) in enumerate(zip(graph.outputs, results, strict=True)):
+            root = buffer.root
+            is_own = self._is_temporary(root)
+            if is_outermost:  # an output's array stays where it is, and exists only once its sizes are known
+                is_own &= not root.is_swapped and dims.symbols(*value.type.shape) <= known | dims.symbols(
+                    *root.type.shape
+                )
+            is_returned = root in self._donated and may_return(self._donated[root], position)
+            if not (is_own or is_returned) or root in self.outputs:
+                root = Buffer(value.type, name=value.node.name)
+                self.steps.append(_copy(value.node, buffer, root))
+            self.outputs.append(root)
+        self.steps = [step for step in self.steps if not (isinstance(step, Launch) and step.kernel.is_empty)]
+
+    def _buffer(self, value: Value) -> Buffer:
+        value = self._storage.get(value, value)
+        if value not in self._buffers:
+            node = value.node
+            contents = node.attrs["value"] if node.op is CONST else None
+            self._buffers[value] = Buffer(value.type, contents, node.name, is_pieced=node.op is p.concat)
+        return self._buffers[value]
+
+    def _locate(self, address: Address[Value]) -> Address[Buffer]:
+        return Address(self._buffer(address.buffer), address.offset)
+
+    def _access(self, unit: Fused) -> Access:
+        """The buffers that a unit reads and writes. The last read of a scatter is the array that it updates."""
+        node, kernel, names = unit
+        if kernel is None:
+            return Access(tuple(map(self._buffer, node.inputs)), tuple(map(self._buffer, node.outputs)))
+        access = Launch(node, kernel, names).access
+        return access._replace(reads=(*access.reads, self._buffer(node.inputs[0]))) if node.op is p.scatter else access
+
+    def _is_temporary(self, buffer: Buffer) -> bool:
+        return buffer.root.contents is None and buffer.root not in self._borrowed
+
+    def _in_frugal_order(self, units: Sequence[Fused]) -> list[Fused]:
+        """An order of the kernels that keeps few bytes live. None crosses a branch, a loop or a call."""
+        accesses = [self._access(unit) for unit in units]
+        # What may be updated in place is as good as written by its last reader, which so stays the last.
+        updated = {a.reads[-1] for u, a in zip(units, accesses, strict=True) if u.node.op is p.scatter}
+        last_readers = {buffer: turn for turn, access in enumerate(accesses) for buffer in access.reads}
+        for buffer, turn in last_readers.items():
+            if buffer in updated or buffer.root in self._donated:
+                accesses[turn] = accesses[turn]._replace(writes=(*accesses[turn].writes, buffer))
+
+        def nbytes(buffer: Buffer) -> int:
+            return nominal(buffer.type.nbytes) * (self._is_temporary(buffer) and buffer not in self._output_positions)
+
+        order: list[int] = []
+        for is_fixed, group in itertools.groupby(range(len(units)), lambda turn: units[turn].kernel is None):
+            turns = list(group)
+            if not is_fixed:
+                run = [accesses[turn] for turn in turns]
+                turns = [
+                    turns[k]
+                    for k in ordering.frugal_order(ordering.dependences(run), ordering.temporaries(run, nbytes))
+                ]
+            order += turns
+        return [units[turn] for turn in order]
+
+    def _is_last_use(self, buffer: Buffer) -> bool:
+        """Whether this step is the last to read `buffer`, and may write over it."""
+        is_writable = buffer.root in self._donated or self._is_temporary(buffer)
+        return is_writable and self._readers[buffer][-1] == self._now
+
+    def _take_over(self, source: Buffer, result: Buffer) -> None:
+        result.merge_into(source)
+        if source.root in self._donated:
+            self.overwritten.add(self._donated[source.root])
+
+    def _start_from(self, node: Node, source: Buffer, result: Buffer, reads: Sequence[Buffer]) -> None:
+        """Give `result` the contents of `source`: in place if this step is its last use, and reads it once."""
+        is_alone = sum(buffer.root is source.root for buffer in reads) == 1
+        if self._is_last_use(source) and is_alone and not (result.is_swapped and source.root.is_input):
+            self._take_over(source, result)
+        else:
+            self.steps.append(_copy(node, source, result))
+
+    def _add(self, unit: Fused, reads: Sequence[Buffer]) -> None:
+        node, kernel, names = unit
+        if kernel is not None:
+            if node.op is p.scatter:
+                self._start_from(node, reads[-1], self._buffer(node.outputs[0]), reads)
+            else:
+                self._work_in_place(kernel, reads)
+            self.steps.append(Launch(node, kernel, names))
+        elif node.op is p.read_size:
+            self.steps.append(ReadSize(node.attrs["name"], reads[0]))
+        elif node.op in (host_call, custom_call):
+            self.steps.append(CallOut(node, [*reads, *map(self._buffer, node.outputs)]))
+        elif node.op is case:
+            self._add_switch(node, reads[0], reads[1:])
+        else:
+            self._add_loop(node, reads)
+
+    def _work_in_place(self, kernel: Kernel[Buffer], reads: Sequence[Buffer]) -> None:
+        """Write each result over an operand that is dead afterwards, where that is safe. Donated ones come first."""
+        sources = sorted(
+            filter(self._is_last_use, dict.fromkeys(reads)), key=lambda item: item.root not in self._donated
+        )
+        for store in kernel.stores:
+            result = store.address.buffer
+            for source in () if result.is_pieced or kernel.find(Argsort) else sources:
+                if self._suits(source, result) and _may_overwrite(kernel, store, source.root):
+                    self._take_over(source, result)
+                    sources = [other for other in sources if other.root is not source.root]
+                    break
+
+    def _suits(self, source: Buffer, result: Buffer) -> bool:
+        root = source.root
+        if root in self._donated:
+            position = self._output_positions.get(result)
+            return position is not None and root.type == result.type and self._may_return(self._donated[root], position)
+        is_alike = (root.type.dtype, root.type.size) == (result.type.dtype, result.type.size)
+        # Waiting for a reader that the result does not depend on would undo the streams.
+        is_awaited = all(self._ancestors >> int(self._now - reader) & 1 for reader in self._readers[source])
+        return is_alike and is_awaited and not root.is_swapped and not self._options.disable_reuse_memory
+
+    def _add_switch(self, node: Node, selector: Buffer, inputs: Sequence[Buffer]) -> None:
+        branches = [Schedule(branch, inputs, self._options) for branch in node.attrs["branches"]]
+        for branch in branches:
+            for buffer, value in zip(branch.outputs, node.outputs, strict=True):
+                buffer.merge_into(self._buffer(value))
+        self.steps.append(Switch(selector, [branch.steps for branch in branches]))
+
+    def _add_loop(self, node: Node, initial: Sequence[Buffer]) -> None:
+        carried = [self._buffer(value) for value in node.outputs]
+        inputs = [*carried, *initial[len(carried) :]]
+        condition = Schedule(node.attrs["cond"], inputs, self._options)
+        body = Schedule(node.attrs["body"], inputs, self._options, range(len(carried)), operator.eq)
+        swaps = [(old, new) for old, new in zip(carried, body.outputs, strict=True) if new is not old]
+        for old, new in swaps:
+            old.is_swapped = new.is_swapped = True
+        for source, result in zip(initial, carried, strict=False):
+            self._start_from(node, source, result, initial)
+        self.steps.append(Repeat(condition.steps, condition.outputs[0], body.steps, swaps))
+
+
+def _assign_streams(schedule: Schedule, inputs: Sequence[Buffer]) -> None:
+    found = [(run, [launch.access.mapped(lambda b: b.root) for launch in run]) for run in runs(schedule.steps)]
+    touching = Counter(buffer for _, run in found for buffer in {b for access in run for b in access.buffers})
+    touching.update([*inputs, *schedule.outputs])
+
+    def nbytes(buffer: Buffer) -> int:
+        return nominal(buffer.type.nbytes) * (buffer.contents is None and touching[buffer] == 1)
+
+    for launches, accesses in found:
+        places = streams.assign(ordering.dependences(accesses), ordering.temporaries(accesses, nbytes))
+        for launch, place in zip(launches, places, strict=True):
+            launch.stream, launch.waits = place.stream, tuple(launches[other] for other in place.waits)
+        for fork in streams.forks(places):
+            launches[fork.start].forked = len(fork)
+
+
+def outermost(graph: Graph, options: Options, donated: Collection[int] = ()) -> tuple[list[Buffer], Schedule]:
+    """The inputs' buffers and the schedule of a whole graph of primitives."""
+    inputs = [Buffer(value.type, name=value.node.name, is_input=True) for value in graph.inputs]
+
+    def may_return(position: int, output: int) -> bool:
+        return graph.inputs[position].type == graph.outputs[output].type
+
+    schedule = Schedule(graph, inputs, options, donated, may_return, is_outermost=True)
+    if not options.enable_single_stream:
+        _assign_streams(schedule, inputs)
+    return inputs, schedule

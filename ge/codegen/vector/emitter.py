@@ -1,0 +1,175 @@
+"""Kernels for the vector unit: any chain of elementwise ops, views, look-ups and row reductions."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
+from ge.codegen.llvm.values import Ptr, Val
+from ge.codegen.loopir import unrolling
+from ge.codegen.loopir.kernel import Kernel, Store
+from ge.codegen.loopir.loops import Nest, extent, nominal, variables, volume
+from ge.codegen.loopir.terms import Address, Argsort, Reduce, Term, loads_in, walk
+from ge.codegen.vector import lanes, sort
+from ge.codegen.vector.frame import Frame
+from ge.codegen.vector.lanes import Body, Vectorized
+from ge.codegen.vector.point import Point
+from ge.codegen.vector.staging import TILE, Span, copy_rectangle, runs_along
+from ge.graph import dims
+from ge.graph.dims import Symbol
+from ge.graph.dtypes import BOOL
+
+_PARALLEL_WORK = 160_000  # less is done sooner by one thread
+_BLOCK_WORK = 80_000
+_STAGE_ROWS, _STAGE_COLUMNS = 128, 64
+_MAX_STAGED = 4
+_PREFETCH_BYTES = 4096
+
+
+def emit(frame: Frame, kernel: Kernel) -> None:
+    plan = lanes.choose_outer(kernel, frame.target)
+    order: list[Term] = []  # in which to compute some terms, before all others
+    together: list[Reduce] = []  # in one loop
+    width = lanes.outer_body(kernel).lanes(frame.target)
+    if joined := unrolling.join_short_rows(kernel, width):
+        kernel, plan = joined, Vectorized(joined.nest[-1], width, width, is_aligned=True)
+    elif plan and (unrolled := unrolling.unroll_windows(kernel, plan.variable, frame.target)):
+        (kernel, order), plan = unrolled, plan._replace(wide=plan.narrow)
+    elif not plan and (interleaved := unrolling.interleave_rows(kernel)):
+        kernel, together = interleaved, interleaved.find(Reduce)
+    nest = sorted(kernel.nest, key=lambda v: plan is not None and v == plan.variable)
+    across, staged = _transposed_loads(kernel, plan)
+    multiples = {plan.variable: plan.wide} if plan else {}
+    if plan and across is not None:
+        nest = [*(v for v in nest[:-1] if v != across), across, plan.variable]
+        multiples = {across: _STAGE_ROWS, plan.variable: _STAGE_COLUMNS}
+    spans = _block_spans(frame, kernel, nest, multiples)
+    start = Point(frame)
+    if plan is None and not together:
+        start.kept = _worth_keeping(kernel)
+        start.upcoming = _upcoming(kernel, start.kept[0] if start.kept else None)
+    if plan and staged:
+        _emit_staged(start, kernel, spans, plan, staged)
+    elif kernel.find(Argsort):
+        sort.emit(start, kernel, spans)
+    else:
+        for point in start.sweep(spans, plan, kernel.roots):
+            if together:
+                point.reduce_together(together)
+            point.evaluate(order)
+            point.emit_stores(kernel.stores)
+
+
+def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples: Mapping[Symbol, int]) -> list[Span]:
+    """Cut `nest` into boxes of about equal work, innermost loops whole first, and give this block's box."""
+    lengths = [frame.count(extent(variable)) for variable in nest]
+    if frame.is_whole:
+        return [Span(variable, 0, length) for variable, length in zip(nest, lengths, strict=True)]
+    points, work = frame.count(volume(nest)), frame.count(lanes.work_per_point(kernel))
+    # Every block works this out again, so what does not depend on symbolic sizes must stay out of their way.
+    is_small = points * work < _PARALLEL_WORK
+    room = greater(quotient(_BLOCK_WORK, work), 1)
+    sizes: list[Count] = []
+    counts: list[Count] = []
+    for variable, length in zip(reversed(nest), reversed(lengths), strict=True):
+        size = multiple = multiples.get(variable, 1)
+        if not isinstance(room, int) or room > multiple:
+            size = greater(round_up(ceil_quotient(length, greater(ceil_quotient(length, room), 1)), multiple), 1)
+        sizes.insert(0, size)
+        counts.insert(0, ceil_quotient(length, size))
+        if not isinstance(room, int) or room > 1:
+            room = greater(quotient(room, greater(lesser(size, length), 1)), 1)
+    corner = unflatten(frame.block_of(choose(is_small, lesser(points, 1), math.prod(counts))), counts)
+    return [
+        Span(variable, 0, length)
+        if is_small is True or (isinstance(count, int) and count == 1)
+        else Span(variable, at * size, choose(is_small, length, lesser(at * size + size, length)))
+        for variable, at, size, count, length in zip(nest, corner, sizes, counts, lengths, strict=True)
+    ]
+
+
+def _worth_keeping(kernel: Kernel) -> tuple[Term, Store] | None:
+    """A costly term that several of a row's loops need, such as softmax's exponential, and a place for it."""
+    loops = lanes.inner_loops(kernel)
+    uses = Counter(term for loop in loops for term in loop.body.terms)
+    best, choice = 0, None
+    for store in kernel.stores:
+        for term, count in uses.items():
+            fits = store.nest and term.dtype == store.value.dtype and term.free == {*kernel.nest, *store.nest}
+            saving = (Body.of(store.nest, [term]).instructions - 1) * (count - 1) - 2 if fits else 0
+            if saving > best and not _is_read_later(kernel, store, term):
+                best, choice = saving, (term, store)
+    return choice
+
+
+def _is_read_later(kernel: Kernel, store: Store, kept: Term) -> bool:
+    """Whether a kernel that works in place still needs what lies in the store's place, once it has `kept`."""
+    earlier = {kept, *(term for term in walk([kept]) if isinstance(term, Reduce))}
+    later = walk(kernel.roots, stop=earlier.__contains__)
+    return any(load.buffer == store.address.buffer for load in loads_in(later))
+
+
+def _upcoming(kernel: Kernel, kept: Term | None) -> dict[Term | Nest, list[Address]]:
+    """What the busiest of a row's loops prefetches, since the processor's own prefetcher stops at every page.
+
+    With several loops, it is the next row, for which the first loop would otherwise wait with little to compute.
+    """
+    loops = lanes.inner_loops(kernel)
+    if not loops:
+        return {}
+    computing = [loop for loop in loops if kept in loop.body.terms][:1]  # the others only load it
+    busiest = max(computing or loops, key=lambda loop: loop.body.instructions)
+    places = [(t.address, t.dtype) for t in kernel.loads if not t.args]
+    places += [(store.address, store.value.dtype) for store in kernel.stores]
+    ahead: list[Address] = []
+    for (buffer, offset), dtype in places:
+        if set(kernel.nest[-1:]) <= variables(offset) <= {*kernel.nest, *busiest.nest}:
+            if len(loops) == 1:
+                ahead.append(Address(buffer, offset + _PREFETCH_BYTES // dtype.itemsize))
+            elif kernel.nest:
+                ahead.append(Address(buffer, dims.substitute(offset, {kernel.nest[-1].name: kernel.nest[-1] + 1})))
+    return {busiest.key: ahead}
+
+
+def _transposed_loads(kernel: Kernel, plan: Vectorized | None) -> tuple[Symbol | None, Sequence[Term]]:
+    """Loads that run across the lanes, and the loop that they do run along."""
+    if plan is None or kernel.inner_nests or kernel.is_serial or nominal(extent(plan.variable)) < TILE:
+        return None, []
+    loads = [t for t in kernel.loads if not t.args and t.dtype != BOOL]
+    crossing = [t for t in loads if dims.stride(t.offset, plan.variable) not in (*lanes.LOAD_STEPS, None)]
+    for variable in reversed(kernel.nest):
+        staged = [term for term in crossing if runs_along(term, variable)]
+        if staged and nominal(extent(variable)) >= TILE:
+            return variable, staged[:_MAX_STAGED]
+    return None, []
+
+
+def may_use_scratch(kernel: Kernel) -> bool:
+    return len(kernel.nest) > 1 and not kernel.inner_nests
+
+
+def _emit_staged(start: Point, kernel: Kernel, spans: list[Span], plan: Vectorized, staged: Sequence[Term]) -> None:
+    f, roots = start.frame.f, kernel.roots
+    *outer, all_rows, all_columns = spans
+    stages = {term: start.frame.scratch(term.dtype, _STAGE_ROWS * _STAGE_COLUMNS) for term in staged}
+    plan = plan._replace(wide=max(plan.wide, 2 * plan.narrow))
+
+    def read(stage: Ptr, rows: Span, columns: Span, point: Point) -> Val:
+        row, column = (point.indices[span.variable.name] - span.start for span in (rows, columns))
+        return (stage + (row * _STAGE_COLUMNS + column)).load(point.lanes)
+
+    for point in start.sweep(outer, None, roots):
+        with (
+            f.loop(all_rows.start, all_rows.stop, _STAGE_ROWS) as row,
+            f.loop(all_columns.start, all_columns.stop, _STAGE_COLUMNS) as column,
+        ):
+            rows = Span(all_rows.variable, row, lesser(row + _STAGE_ROWS, all_rows.stop))
+            columns = Span(all_columns.variable, column, lesser(column + _STAGE_COLUMNS, all_columns.stop))
+            for term, stage in stages.items():
+                copy_rectangle(point, term, rows, columns, stage, _STAGE_COLUMNS)
+                point.overrides[term] = partial(read, stage, rows, columns)
+            for inner in point.sweep([rows, columns], plan, roots):
+                inner.store(kernel.stores)

@@ -1,0 +1,69 @@
+"""The function around a kernel's loops: its arguments, its scratch memory, and its division into blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ge.codegen.llvm.counts import Count, evaluate, round_up
+from ge.codegen.llvm.function import Function, when
+from ge.codegen.llvm.values import Ptr, Val
+from ge.codegen.loopir.kernel import Kernel
+from ge.device.abi import SCRATCH_BYTES, Slot
+from ge.graph.constants import ALIGNMENT
+from ge.graph.dims import Dim
+from ge.graph.dtypes import DType
+
+
+class Parameter(NamedTuple):
+    """A kernel's name for one of its buffers."""
+
+    position: int
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}_{self.position}"
+
+
+class Frame:
+    """`first` is where the kernel's arguments start. If `is_whole`, it is not divided into blocks."""
+
+    def __init__(self, f: Function, kernel: Kernel[Parameter], first: int = 0, is_whole: bool = False) -> None:
+        self.f, self.target = f, f.target
+        self.is_whole = is_whole or kernel.is_serial
+        self.slots, arguments, self._block, self._scratch = f.parameters
+        self._task, arguments = arguments.address, arguments + first
+        self._scratch_used = 0
+        self.pointers = {
+            buffer: Ptr.at(
+                self.slots[arguments[2 * buffer.position]] + arguments[2 * buffer.position + 1], buffer.dtype
+            )
+            for buffer in kernel.buffers
+        }
+        self._sizes = {size: self.slots[arguments[2 * len(self.pointers) + k]] for k, size in enumerate(kernel.sizes)}
+
+    @property
+    def threads(self) -> Val:
+        return self.slots[Slot.THREADS]
+
+    def count(self, dim: Dim, indices: Mapping[str, Count] | None = None) -> Count:
+        return evaluate(self.f.b, dim, {**self._sizes, **(indices or {})})
+
+    def scratch(self, dtype: DType, elements: int) -> Ptr:
+        """Memory that is this thread's own while the block runs."""
+        start = self._scratch_used
+        self._scratch_used += round_up(elements * dtype.itemsize, ALIGNMENT)
+        assert self._scratch_used <= SCRATCH_BYTES
+        return (self._scratch + start).view(dtype)
+
+    def block_of(self, blocks: Count) -> Count:
+        """Answer the executor's question of how many blocks there are, and give the number of the one to run."""
+        if isinstance(blocks, int) and blocks == 1:
+            return 0
+        with when((self._block < 0) & self.f.value(blocks).ne(1)):
+            self.f.leave(blocks)
+        return self._block.at_least(0)
+
+    def fault(self, value: Val) -> None:
+        with when(self.f.exchange_if(self.slots + Slot.FAULT, 0, self._task)):
+            self.slots[Slot.VALUE] = value

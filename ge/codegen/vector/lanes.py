@@ -1,0 +1,165 @@
+"""Choosing which loop fills the vector lanes, and how many of them, by a rough count of instructions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ge.codegen.loopir.kernel import Kernel, Store
+from ge.codegen.loopir.loops import Nest, extent, nominal, variables, volume
+from ge.codegen.loopir.terms import (
+    Apply,
+    Argsort,
+    Check,
+    Fold,
+    Index,
+    Literal,
+    Reduce,
+    Scan,
+    Serial,
+    Term,
+    loads_in,
+    walk,
+)
+from ge.codegen.maths import elementwise
+from ge.device.host import Target
+from ge.graph import dims
+from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import widened
+
+# The strides along the lanes at which whole vectors move.
+STORE_STEPS = (0, 1, -1)
+LOAD_STEPS = (*STORE_STEPS, 2, 3, 4)
+
+_MAX_WIDTH = 64
+_LOOP_COST = 4  # of entering a loop, and of combining a vector's lanes after one
+_STORE_COST = 2
+_TERM_COSTS = {Literal: 0, Check: 3, Scan: 3, Argsort: 100}
+
+
+class Vectorized(NamedTuple):
+    """A loop that runs `wide` lanes at a time, a few registers' worth, and then `narrow` for the rest."""
+
+    variable: Symbol
+    wide: int
+    narrow: int
+    is_aligned: bool = False  # a promise that the loop's bounds are multiples of `narrow`, or its extent
+
+
+def lane_stride(offset: Dim, lookups: Sequence[Term], variable: Symbol) -> Dim | None:
+    return None if any(variable in term.free for term in lookups) else dims.stride(offset, variable)
+
+
+class Body(NamedTuple):
+    """What one loop computes: the terms that change in it, and its stores."""
+
+    terms: list[Term]
+    stores: Sequence[Store] = ()
+
+    @classmethod
+    def of(cls, nest: Iterable[Symbol], roots: Iterable[Term] = (), stores: Sequence[Store] = ()) -> Body:
+        inside = frozenset(nest)
+        roots = [*roots, *(root for store in stores for root in store.roots)]
+        found = walk(roots, stop=lambda term: not term.free & inside or isinstance(term, Fold))
+        return cls([term for term in found if term.free & inside], stores)
+
+    def _scattered(self, variable: Symbol) -> float:
+        """How many accesses must go lane by lane. A load that is shuffled together counts as a part of one."""
+        loads = [lane_stride(term.offset, term.args, variable) for term in loads_in(self.terms)]
+        stores = [lane_stride(store.address.offset, store.lookups, variable) for store in self.stores]
+        indices = [dims.stride(term.value, variable) for term in self.terms if isinstance(term, Index)]
+        reading = sum(0 if step in STORE_STEPS else 0.4 if step in LOAD_STEPS else 1 for step in loads)
+        return reading + indices.count(None) + 1.5 * sum(step not in STORE_STEPS for step in stores)
+
+    @property
+    def instructions(self) -> int:
+        return sum(map(term_cost, self.terms)) + _STORE_COST * len(self.stores)
+
+    def lanes(self, target: Target) -> int:
+        dtypes = [term.dtype for term in self.terms] + [store.value.dtype for store in self.stores]
+        return min(target.vector_bytes // max((widened(dtype).itemsize for dtype in dtypes), default=4), 32)
+
+    def cost(self, variable: Symbol | None, target: Target) -> float:
+        """Instructions for each point, with `variable` in the lanes."""
+        if variable is None:
+            return self.instructions + 1
+        lanes, length = self.lanes(target), max(nominal(extent(variable)), 1)
+        per_vector = self.instructions + 1.5 * lanes * self._scattered(variable)
+        return (per_vector * math.ceil(length / lanes) + _LOOP_COST) / length
+
+    def vectorized(self, variable: Symbol, target: Target, most: int = 4) -> Vectorized:
+        # Independent registers hide latency, until the body is long enough to do so by itself.
+        lanes = self.lanes(target)
+        unroll = 1 if self._scattered(variable) or self.instructions > 100 else 2 if self.instructions > 30 else 4
+        unroll = most if unroll > 1 and self.instructions < 8 else unroll
+        return Vectorized(variable, min(lanes * unroll, _MAX_WIDTH), lanes, is_aligned=True)
+
+    def best(self, nest: Nest, target: Target) -> Symbol | None:
+        if any(isinstance(term, Serial) for term in self.terms):
+            return None
+        return min([*reversed(nest), None], key=lambda variable: self.cost(variable, target))
+
+
+def term_cost(term: Term) -> int:
+    return elementwise.cost(term.op.name) if isinstance(term, Apply) else _TERM_COSTS.get(type(term), 1)
+
+
+class InnerLoop(NamedTuple):
+    key: Term | Nest  # the reduction, or the nest of the stores
+    nest: Nest
+    body: Body
+
+
+def inner_loops(kernel: Kernel) -> list[InnerLoop]:
+    """The loops within one point of the kernel's own nest."""
+    loops = [InnerLoop(t, t.nest, Body.of(t.nest, t.args)) for t in kernel.find(Reduce)]
+    for nest in dict.fromkeys(store.nest for store in kernel.stores if store.nest):
+        loops.append(InnerLoop(nest, nest, Body.of(nest, stores=[s for s in kernel.stores if s.nest == nest])))
+    return loops
+
+
+def outer_body(kernel: Kernel) -> Body:
+    own = frozenset(kernel.nest)
+    return Body(
+        [term for term in kernel.terms if term.free and term.free <= own], [s for s in kernel.stores if not s.nest]
+    )
+
+
+def work_per_point(kernel: Kernel) -> Dim:
+    """Of the kernel's own nest. Work is counted in instructions for each element; a vector does eight or so at once."""
+    work: Dim = outer_body(kernel).instructions + 1
+    for _, nest, body in inner_loops(kernel):
+        work = work + volume(nest) * (body.instructions + 1) + 64
+    return dims.substitute(work, dict.fromkeys((variable.name for variable in kernel.nest), 0))
+
+
+def work(kernel: Kernel) -> Dim:
+    total = volume(kernel.nest) * work_per_point(kernel)
+    for product in kernel.products:  # with few rows, its time goes to reading the operands
+        total = total + volume({*product.free, *product.nest}) // 2 + volume(product.args[1].free)
+    return total
+
+
+def choose_outer(kernel: Kernel, target: Target) -> Vectorized | None:
+    """The loop of the kernel's own nest that fills the lanes; None if the inner loops had better do so."""
+    outer, inner = outer_body(kernel), inner_loops(kernel)
+
+    def cost(variable: Symbol | None) -> float:
+        total = outer.cost(variable, target)
+        for _, nest, body in inner:
+            chosen = body.best(nest, target) if variable is None else variable
+            total += nominal(volume(nest)) * body.cost(chosen, target) + (2 * _LOOP_COST if variable is None else 0)
+        return total
+
+    # The lanes go through an inner loop together, so its length must be the same for all of them.
+    ragged = variables(*(volume(loop.nest) for loop in inner))
+    candidates = [variable for variable in reversed(kernel.nest) if variable not in ragged]
+    if kernel.is_serial:  # the order must stay, and lanes must not meet at one place
+        candidates = [v for v in candidates[:1] if not any(store.may_collide(v) for store in kernel.stores)]
+    chosen = min([*candidates, None], key=cost)
+    if chosen is None or kernel.find(Argsort):
+        return None
+    bodies = [loop.body for loop in inner] or [outer]
+    widths = [body.vectorized(chosen, target, 8 if inner else 4) for body in bodies]
+    return min(widths, key=lambda item: item.wide)

@@ -1,0 +1,305 @@
+"""Emitting terms. A `Point` is a place inside some loops, and remembers which terms are in registers there."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ge.codegen.llvm.counts import Count, choose, lesser
+from ge.codegen.llvm.function import Variable, when
+from ge.codegen.llvm.values import SCALAR, Lanes, Ptr, Val, constant, full, lane_numbers, select, vector
+from ge.codegen.loopir.kernel import Store
+from ge.codegen.loopir.loops import Nest, extent, variables, volume
+from ge.codegen.loopir.terms import (
+    Address,
+    Apply,
+    Check,
+    Dot,
+    Index,
+    Literal,
+    Load,
+    MultiplyAdd,
+    Reduce,
+    Scan,
+    Term,
+    applies,
+    walk,
+)
+from ge.codegen.maths import elementwise
+from ge.codegen.vector.accumulator import Accumulator
+from ge.codegen.vector.frame import Frame
+from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, lane_stride
+from ge.graph import dims
+from ge.graph.constants import ALIGNMENT
+from ge.graph.dims import Dim, Symbol
+from ge.graph.dtypes import BOOL, FLOATS, HALVES, U16
+from ge.graph.index_maps import LOOKUP
+from ge.ops.core import primitives as p
+from ge.ops.core.primitives import identity_of
+
+_SEGMENT = 128  # additions into one accumulator, after which it joins a total and starts again
+
+
+class Point:
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.indices: dict[str, Count] = {}
+        self.vector: Symbol | None = None  # the variable in the lanes, whose index is that of the first
+        self.lanes = SCALAR
+        self.values: dict[Term, Val] = {}
+        self.overrides: dict[Term, Callable[[Point], Val]] = {}  # what emits a term, in place of its operands
+        self.kept: tuple[Term, Store] | None = None  # a term that waits in a store's place, between loops
+        self.upcoming: Mapping[Term | Nest, Sequence[Address]] = {}  # what to prefetch in which inner loop
+
+    def at(self, variable: Symbol, position: Count, lanes: Lanes | None = None) -> Point:
+        inner = copy.copy(self)
+        inner.indices = {**self.indices, variable.name: position}
+        inner.values, inner.overrides = dict(self.values), dict(self.overrides)
+        if lanes is not None:
+            inner.vector, inner.lanes = variable, lanes
+        return inner
+
+    def count(self, dim: Dim) -> Count:
+        return self.frame.count(dim, self.indices)
+
+    # Loops. Each is a generator that yields the inside of every copy of the loop's body.
+
+    def steps(self, variable: Symbol, start: Count, stop: Count, roots: Sequence[Term]) -> Iterator[Point]:
+        self.hoist(roots)
+        with self.frame.f.loop(start, stop) as position:
+            yield self.at(variable, position)
+
+    def strips(self, plan: Vectorized, start: Count, stop: Count, roots: Sequence[Term]) -> Iterator[Point]:
+        """A loop over whole vectors, and then a partial one, unless there can be none."""
+        self.hoist(roots)
+        f, (variable, wide, narrow, is_aligned) = self.frame.f, plan
+        is_static = isinstance(start, int) and isinstance(stop, int)
+        is_even = is_aligned and dims.mod(extent(variable), narrow) == 0
+        for width in dict.fromkeys([wide, narrow] if is_static or is_even else [wide]):
+            end = start + ((stop - start) & -width)
+            if not is_static or end > start:
+                with f.loop(start, end, width) as position:
+                    yield self.at(variable, position, full(width))
+            start = end
+        if is_static and stop > start:
+            yield self.at(variable, start, Lanes(narrow, stop - start))
+        elif not is_static and not is_even:
+            with f.loop(start, stop, narrow) as position:
+                yield self.at(variable, position, Lanes(narrow, lesser(stop - position, narrow)))
+
+    def sweep(
+        self, ranges: Sequence[tuple[Symbol, Count, Count]], plan: Vectorized | None, roots: Sequence[Term]
+    ) -> Iterator[Point]:
+        """Nested loops over (variable, start, stop). That of `plan` must come last."""
+        if not ranges:
+            yield self
+            return
+        (variable, start, stop), *rest = ranges
+        is_vector = plan is not None and variable == plan.variable
+        for point in (
+            self.strips(plan, start, stop, roots) if plan and is_vector else self.steps(variable, start, stop, roots)
+        ):
+            yield from point.sweep(rest, plan, roots)
+
+    def _plan(self, nest: Nest, body: Body) -> tuple[list[tuple[Symbol, Count, Count]], Vectorized | None]:
+        chosen = body.best(nest, self.frame.target) if self.vector is None else None
+        ranges = [(v, 0, self.count(extent(v))) for v in sorted(nest, key=lambda v: v == chosen)]
+        return ranges, None if chosen is None else body.vectorized(chosen, self.frame.target)
+
+    # Terms
+
+    def _is_ready(self, term: Term) -> bool:
+        return all(variable.name in self.indices for variable in term.free)
+
+    def hoist(self, roots: Sequence[Term]) -> None:
+        """Compute here whatever `roots` need that the loops to come do not change."""
+        found = walk(roots, stop=lambda term: self._is_ready(term) or term in self.overrides or isinstance(term, Dot))
+        self.evaluate([term for term in found if self._is_ready(term)])
+
+    def evaluate(self, roots: Sequence[Term]) -> list[Val]:
+        for term in walk(
+            roots, stop=lambda term: term in self.values or term in self.overrides or isinstance(term, Reduce)
+        ):
+            if term in self.values:
+                continue
+            if term in self.overrides:
+                self.values[term] = self.overrides[term](self)
+                continue
+            self.values[term] = self._reduce(term)[0] if isinstance(term, Reduce) else self._compute(term)
+            if self.kept and self.kept[0] is term:
+                self._write(self.kept[1].address, (), self.values[term])
+        return [self.values[root] for root in roots]
+
+    def _compute(self, term: Term) -> Val:
+        b, args = self.frame.f.b, [self.values[arg] for arg in term.args]
+        match term:
+            case Apply():
+                return elementwise.apply(term.op.name, args, term.dtype)
+            case Load():
+                return self._read(term.address, term.args)
+            case Literal():
+                bits = U16 if term.dtype in HALVES else term.dtype
+                return Val(b, constant(b, np.frombuffer(term.bits, bits).item(), bits).ir, term.dtype)
+            case Index():
+                return self._index(term)
+            case MultiplyAdd():
+                return elementwise.apply("fma", args, term.dtype)
+            case Check():
+                outside = (args[0] < self.count(term.low)) | (args[0] > self.count(term.high))
+                outside = self._only_used(outside, constant(b, False, BOOL))
+                with when(outside.any(), likely=False):
+                    self.frame.fault(select(outside, args[0], -(2**63)).across(Val.at_least))
+                return args[0]
+        raise AssertionError(f"the emitter must supply {type(term).__name__} itself")
+
+    def _only_used(self, x: Val, otherwise: Val) -> Val:
+        return x if self.lanes.is_full else select(self.lanes.mask(x.b), x, otherwise)
+
+    def _index(self, term: Index) -> Val:
+        f = self.frame.f
+        step = 0 if self.vector is None else dims.stride(term.value, self.vector)
+        if step is None:
+            return vector([f.value(offset) for offset in self._lane_offsets(term.value, ())]).to(term.dtype)
+        first = f.value(self.count(term.value)).to(term.dtype)
+        if step == 0:
+            return first
+        return lane_numbers(f.b, self.lanes.width, term.dtype) * f.value(self.count(step)).to(term.dtype) + first
+
+    # Memory
+
+    def _offset(self, offset: Dim, lookups: Iterable[Val], moved: Count = 0) -> Count:
+        indices = {**self.indices, **{symbol.name: x for symbol, x in zip(LOOKUP, lookups, strict=False)}}
+        if self.vector is not None:
+            indices[self.vector.name] += moved
+        return self.frame.count(offset, indices)
+
+    def _lane_offsets(self, offset: Dim, lookups: Sequence[Term]) -> Iterator[Count]:
+        """Each lane's offset. Spare lanes repeat the last one in use, or the first if there are lookups."""
+        width, used = self.lanes
+        found = [x if x.width == 1 else self._only_used(x, x.lane(0)) for x in self.evaluate(lookups)]
+        for lane in range(width):
+            moved: Count = lane
+            if not self.lanes.is_full:
+                moved = choose(used > lane, lane, 0) if lookups else lesser(lane, used - 1)
+            yield self._offset(offset, [x.lane(lane) for x in found], moved)
+
+    def _access(self, address: Address, lookups: Sequence[Term], steps: Sequence[int]) -> tuple[Any, Ptr]:
+        """The stride along the lanes, if whole vectors can be moved with one of `steps`, and the lowest address."""
+        base = self.frame.pointers[address.buffer]
+        step = 0 if self.vector is None else lane_stride(address.offset, lookups, self.vector)
+        if step not in (steps if self.lanes.is_full else (0, 1)):
+            return None, base
+        lowest = self.lanes.width - 1 if step == -1 else 0
+        return step, base + self._offset(address.offset, self.evaluate(lookups), lowest)
+
+    def _read(self, address: Address, lookups: Sequence[Term]) -> Val:
+        step, pointer = self._access(address, lookups, LOAD_STEPS)
+        if step is None:
+            return vector([pointer[offset] for offset in self._lane_offsets(address.offset, lookups)])
+        if step > 1:  # in two halves, the second moved back so that it ends on the last element that is wanted
+            half = step * self.lanes.width // 2
+            low, high = pointer.load(full(half)), (pointer + (half - step + 1)).load(full(half))
+            return low.shuffle([*range(0, half, step), *range(half + step - 1, 2 * half, step)], high)
+        x = pointer.load(SCALAR if step == 0 else self.lanes)
+        return x.shuffle(range(x.width)[::-1]) if step == -1 else x
+
+    def _write(self, address: Address, lookups: Sequence[Term], x: Val) -> None:
+        step, pointer = self._access(address, lookups, STORE_STEPS)
+        if step == 0:
+            pointer.store(x.lane(0))
+        elif step is not None:
+            x = x.splat(self.lanes.width)
+            pointer.store(x.shuffle(range(x.width)[::-1]) if step == -1 else x, self.lanes)
+        else:
+            # Backwards, so that a spare lane is overwritten by the lane whose place it borrows.
+            for lane, offset in reversed(list(enumerate(self._lane_offsets(address.offset, lookups)))):
+                pointer[offset] = x.lane(lane)
+
+    def store(self, stores: Sequence[Store]) -> None:
+        """Everything is read before anything is written, so an output may take an input's place."""
+        self.evaluate([root for store in stores for root in store.roots])
+        for store in stores:
+            x = self.values[store.value]
+            if store.combine:
+                x = elementwise.apply(store.combine.name, [self._read(store.address, store.lookups), x], x.dtype)
+            self._write(store.address, store.lookups, x)
+
+    # Inner loops
+
+    def emit_stores(self, stores: Sequence[Store]) -> None:
+        """Emit all the work of one point of the kernel's nest: its stores, with their inner loops."""
+        self.hoist([root for store in stores for root in store.roots])
+        for nest in dict.fromkeys(store.nest for store in stores):
+            here = [store for store in stores if store.nest == nest]
+            body = Body.of(nest, stores=here)
+            self.overrides |= {term: self._scan(term) for term in body.terms if isinstance(term, Scan)}
+            for point in self.sweep(*self._plan(nest, body), [root for store in here for root in store.roots]):
+                point.prefetch(nest)
+                point.store(here)
+
+    def prefetch(self, loop: Term | Nest) -> None:
+        for address in self.upcoming.get(loop, ()):
+            if any(variable.name not in self.indices for variable in variables(address.offset)):
+                continue  # the loop was hoisted out of one that the address needs
+            step, pointer = self._access(address, (), [1])
+            if step == 1 and self.lanes.is_full:
+                for lane in range(0, self.lanes.width, ALIGNMENT // pointer.dtype.itemsize):
+                    (pointer + lane).prefetch()
+
+    def _scan(self, term: Scan) -> Callable[[Point], Val]:
+        combine = term.combine.name
+        start = -0.0 if combine == "add" else identity_of(combine, term.dtype)  # so that a leading -0.0 stays
+        state = Variable(constant(self.frame.f.b, start, term.dtype, self.lanes.width))
+
+        def advance(point: Point) -> Val:
+            state.set(elementwise.apply(combine, [state.get(), *point.evaluate(term.args)], term.dtype))
+            return state.get()
+
+        return advance
+
+    def reduce_together(self, terms: Sequence[Reduce]) -> None:
+        """Evaluate reductions in one loop. They differ only in where they read."""
+        self.values.update(zip(terms, self._reduce(*terms), strict=True))
+
+    def _reduce(self, *terms: Reduce) -> list[Val]:
+        combine, nest, dtype = terms[0].combine.name, terms[0].nest, terms[0].dtype
+        operands = [term.args[0] for term in terms]
+        self.hoist(operands)
+        body = Body.of(nest, operands[:1])
+        ranges, plan = self._plan(nest, body)
+        plan = plan and plan._replace(wide=max(plan.wide // len(terms), min(plan.wide, 2 * plan.narrow)))
+
+        def accumulated(start: Point, ranges: Sequence[tuple[Symbol, Count, Count]]) -> list[Accumulator]:
+            parts = [Accumulator(self.frame.f.b, combine, dtype) for _ in terms]
+            for point in start.sweep(ranges, plan, operands):
+                for term, part in zip(terms, parts, strict=True):
+                    point._accumulate(term, part, masked=plan is not None)
+            return parts
+
+        segment = _SEGMENT * (plan.wide if plan else 1)
+        if combine != "add" or dtype not in FLOATS or dims.is_nonnegative(segment - volume(nest)):
+            totals = accumulated(self, ranges)
+        else:
+            totals = [Accumulator(self.frame.f.b, combine, dtype) for _ in terms]
+            *outer, (variable, _, length) = ranges
+            for row in self.sweep(outer, None, operands):
+                with self.frame.f.loop(0, length, segment) as start:
+                    parts = accumulated(row, [(variable, start, lesser(start + segment, length))])
+                    for total, part in zip(totals, parts, strict=True):
+                        total.absorb(part)
+        if self.kept and self.kept[0] in body.terms:
+            kept, place = self.kept[0], self.kept[1].address
+            self.overrides[kept] = lambda point: point._read(place, ())
+        return [total.result(across_lanes=plan is not None) for total in totals]
+
+    def _accumulate(self, term: Reduce, total: Accumulator, masked: bool) -> None:
+        (operand,) = term.args
+        self.prefetch(term)
+        is_plain = operand not in self.overrides and not (self.kept and self.kept[0] is operand)
+        is_product = term.combine is p.add and applies(operand, p.mul) and is_plain
+        x, *factor = self.evaluate(operand.args if is_product else [operand])
+        mask = self.lanes.mask(x.b) if masked and not self.lanes.is_full else None
+        total.add(x, self.lanes.width, mask, *factor)

@@ -1,0 +1,107 @@
+"""Compiling: a graph of GE ops goes through the passes of `pipeline`, and is assembled into a `Model`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ge.codegen.assembly.assemble import assemble
+from ge.compiler import driver, pipeline
+from ge.compiler.dumps import Dumps, Stage
+from ge.device import host
+from ge.device.ascend import soc
+from ge.device.runtime.program import Program
+from ge.frontends.choice import open_model
+from ge.frontends.importing import BaseImporter
+from ge.frontends.specializing import SpecializingModel, ValuesNeededError
+from ge.graph.constants import Array
+from ge.graph.ir import Graph
+from ge.model.estimate.report import build_report
+from ge.model.estimate.workload import Workload
+from ge.model.model import Model
+from ge.ops.core.scope import suspended
+from ge.options import Options
+from ge.passes.interface.state import without_state
+from ge.passes.user.stages import UserPasses
+from ge.support import log as logging
+from ge.support.log import log
+
+
+def convert(graph: Graph, options: Options, donated: Collection[int] = (), as_given: Graph | None = None) -> Model:
+    """Compile a graph as it was traced or imported. `donated` lists the inputs that a run may write over.
+
+    `as_given` is the graph before a session made it pure.
+    """
+    dumps, options = Dumps(), options.spelt_as(graph)
+    return build(final_form(graph, options, dumps, as_given), options, donated, dumps)
+
+
+def final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | None = None) -> Graph:
+    """The GE ops that a model of `graph` keeps."""
+    logging.configure()
+    dumps.stage(Stage("PreRunBegin"), as_given or graph)
+    original = without_state(graph)
+    with suspended():
+        user_passes = UserPasses(options)
+        graph = user_passes.settle_outputs(original)
+    context = driver.Context(options, user_passes, original)
+    return user_passes.summarised(driver.run(pipeline.OVER_GE_OPS, graph, context, dumps))
+
+
+def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
+    logging.configure()
+    primitives = driver.run(pipeline.FOR_THE_HOST, graph, driver.Context(options), dumps)
+    log.debug("after the built-in passes:\n%s", primitives)
+    with suspended():
+        program = assemble(primitives, options, host.target(), donated, with_code, dumps.note_kernel)
+    dumps.finish(graph, program)
+    return program
+
+
+def build(graph: Graph, options: Options, donated: Collection[int] = (), dumps: Dumps | None = None) -> Model:
+    """Compile a graph in its final form, which is the one that a model keeps and a file stores."""
+    start = time.perf_counter()
+    program = _program(graph, options, donated, dumps or Dumps())
+    model = Model(graph, program, options, partial(build, options=options, donated=donated))
+    log.info(
+        "built %s in %.0f ms: %d nodes, %d tasks, %d distinct kernels",
+        *(graph.name, (time.perf_counter() - start) * 1e3, len(graph.nodes)),
+        *(sum(bool(task.unit) for task in program.tasks), len(program.kernels)),
+    )
+    return model
+
+
+def compile(source: Any, **options: Any) -> Model:
+    """Compile a `Graph`, the path of a model's file, or a model that another framework holds in memory."""
+    if isinstance(source, Graph):
+        return convert(source, Options.parse(options))
+    return _compile_imported(*open_model(source, options, "ge.compile"))
+
+
+def estimate(source: Any, **options: Any) -> dict[str, Any]:
+    """What `ge.compile(source, **options).report()` gives, without generating code. Its times are estimates."""
+    if isinstance(source, Graph):
+        parsed = Options.parse(options)
+    else:
+        importer, parsed = open_model(source, options, "ge.estimate")
+        source = importer.graph()
+    dumps, parsed = Dumps(), parsed.spelt_as(source)
+    graph = final_form(source, parsed, dumps)
+    program = _program(graph, parsed, (), dumps, with_code=False)
+    return build_report(graph, program, Workload(graph, parsed), soc.lookup(parsed.soc_version), graph.hints)
+
+
+def _compile_imported(importer: BaseImporter, options: Options) -> Model:
+    def compile_for(values: Mapping[str, Array], sizes: Mapping[str, int]) -> Model:
+        return convert(importer.graph(values=values, sizes=sizes), options)
+
+    try:
+        return compile_for({}, {})
+    except ValuesNeededError as need:
+        outputs = importer.declared_outputs()
+        if outputs is None or replace(options, input_shape={}, out_nodes=()).changes_interface:
+            raise
+        return SpecializingModel(importer.name, importer.inputs, outputs, need, compile_for)

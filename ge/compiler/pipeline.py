@@ -1,0 +1,60 @@
+"""The passes, in order. To add one, write a function from a graph to a graph in `ge.passes`, and give it an entry."""
+
+from __future__ import annotations
+
+from ge.compiler.driver import Context, Pass
+from ge.compiler.dumps import EVERY_STAGE, Stage
+from ge.device import host
+from ge.ops.core import custom
+from ge.passes.host import attention, convolutions, reductions, zero_points
+from ge.passes.interface import adapting
+from ge.passes.precision import narrowing, quantization
+from ge.passes.simplify import batch_norm, builtin, folding, subgraphs, tied_weights
+from ge.passes.user.registry import PassStage
+
+
+def _has_late_user_passes(context: Context) -> bool:
+    return context.user_passes.has(PassStage.AFTER_INFER_SHAPE)
+
+
+# From the GE ops that were traced or imported to those that a model keeps, a file stores and an estimate prices.
+OVER_GE_OPS = (
+    Pass(
+        "EarlyUserPasses",
+        lambda graph, c: c.user_passes.run(PassStage.BEFORE_INFER_SHAPE, graph),
+        changes_interface=True,
+        dump=Stage("RunCustomPassBeforeInferShape"),
+    ),
+    Pass("AdaptInterface", lambda graph, c: adapting.apply(graph, c.user_passes.settled), changes_interface=True),
+    Pass("FoldOps", lambda graph, _: folding.fold_ops(graph), when=_has_late_user_passes),
+    Pass(
+        "LateUserPasses",
+        lambda graph, c: c.user_passes.run(PassStage.AFTER_INFER_SHAPE, graph),
+        when=_has_late_user_passes,
+        changes_interface=True,
+        dump=Stage("RunCustomPassAfterInferShape"),
+    ),
+    Pass("ConvBatchnormFusionPass", lambda graph, _: batch_norm.fold_batch_norms(graph), has_switch=True),
+    Pass("TieWeights", lambda graph, _: tied_weights.apply(graph)),
+    Pass("Narrow", lambda graph, c: narrowing.apply(graph, c.options, c.original)),
+    Pass("QuantizeWeights", lambda graph, c: quantization.apply(graph, c.options)),
+)
+
+# From those GE ops to the primitives that are fused. They run again when a file is compiled on another machine.
+FOR_THE_HOST = (
+    Pass("InlineCustomOps", lambda graph, _: custom.expanded(graph)),
+    Pass(
+        "Lower",
+        lambda graph, c: convolutions.lower(graph, c.options.disabled_passes, host.target()),
+        dump=Stage("AfterLowering", EVERY_STAGE),
+    ),
+    Pass("MultiplyBytes", lambda graph, _: zero_points.apply(graph)),
+    Pass("Simplify", lambda graph, _: builtin.simplify(graph)),
+    Pass("SinkIntoBranches", lambda graph, _: subgraphs.sink_into_branches(graph)),
+    Pass("AttentionFusionPass", lambda graph, _: attention.apply(graph), has_switch=True),
+    Pass(
+        "ShapeReductions",
+        lambda graph, _: reductions.prepare(graph),
+        dump=Stage("AfterBuiltinPasses", EVERY_STAGE),
+    ),
+)

@@ -1,0 +1,1 @@
+"""The Ascend chips, and the model that estimates their times."""

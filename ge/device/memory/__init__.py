@@ -1,0 +1,1 @@
+"""Planning: the order of tasks, their streams, and the places of buffers in HBM."""

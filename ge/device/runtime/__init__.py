@@ -1,0 +1,1 @@
+"""Programs, and loading, checking and running them."""

@@ -1,0 +1,254 @@
+"""Running a program: one native call, which returns to Python only for signals and for sizes that depend on data."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ascontiguousarray, empty
+
+from ge.device import abi
+from ge.device.abi import Opcode, Slot, Status
+from ge.device.runtime import forks, pool, stepping
+from ge.device.runtime.loader import Library
+from ge.device.runtime.program import Faults, HostCall, Program, Task
+from ge.errors import GEError, OutOfMemoryError
+from ge.graph import dims
+from ge.graph.constants import Array, aligned_empty
+from ge.graph.dtypes import I64, U8, DType
+from ge.graph.ir import TensorType, substitute_attr
+from ge.ops.core import host
+
+_FEW_INPUTS = 6  # with no more, comparing every pair is quickest
+
+
+class Executable:
+    """A program whose code is loaded."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.pool = pool.shared(program.executor)
+        self._library = Library(program.kernels)
+        lists = [
+            forks.arguments(program.tasks, row) if task.opcode == Opcode.FORK else task.operands
+            for row, task in enumerate(program.tasks)
+        ]
+        self._arguments = np.array([word for words in lists for word in words], I64)
+        self.table = np.zeros((len(program.tasks), abi.TASK_WORDS), I64)
+        address = self._arguments.ctypes.data
+        for row, task, words in zip(self.table, program.tasks, lists, strict=True):
+            operands = task.operands[: abi.TASK_WORDS - 1]
+            if task.opcode == Opcode.KERNEL:
+                operands = (self._library.addresses[task.kernel], address)
+            elif task.opcode == Opcode.FORK:
+                operands = (self.pool.fork_address, address, task.operands[0])
+            row[: 1 + len(operands)] = (task.opcode, *operands)
+            address += len(words) * I64.itemsize
+        # A model's layers repeat these, and every call with new sizes works them out.
+        self.fork_loads = [[Counter(loads) for loads in stage.forks.values()] for stage in program.stages]
+        early: dict[TensorType | None, int] = {None: 0}  # the types of the outputs that are allocated before a run
+        self.output_kinds = [
+            early.setdefault(y.type if y.stage == 0 and y.donor is None else None, len(early)) for y in program.outputs
+        ]
+        self.output_types = list(early)
+        self.host_states: dict[int, dict[str, Any]] = {}  # by task
+        self.idle: list[_Workspace] = []  # each concurrent caller takes one
+
+    def task_at(self, arguments: int) -> Task:
+        """The kernel task whose arguments lie at this address."""
+        return self.program.tasks[np.argmax((self.table[:, 0] == Opcode.KERNEL) & (self.table[:, 2] == arguments))]
+
+
+class _Layout:
+    """The slots that one stage fills, for given sizes."""
+
+    def __init__(self, executable: Executable, number: int, sizes: Mapping[str, int]) -> None:
+        stage = executable.program.stages[number]
+        for guard in stage.guards:
+            if not guard.holds(sizes):
+                raise guard.failure(sizes)
+        offsets, self.nbytes = stage.arena.layout(sizes)
+        if self.nbytes >= 2**62:
+            raise _no_memory(self.nbytes)
+        self.number_slots = [*stage.sizes.values(), *stage.forks]
+        self.numbers = [sizes[name] for name in stage.sizes]
+        self.numbers += [forks.pays(loads, sizes) for loads in executable.fork_loads[number]]
+        self.buffer_slots = np.array([allocation.slot for allocation in stage.arena.allocations], I64)
+        self.offsets = np.array(offsets, I64)
+
+
+def _no_memory(nbytes: int) -> GEError:
+    return OutOfMemoryError(f"the run needs {nbytes:,} bytes, which cannot be allocated", "Use smaller arrays.")
+
+
+class _Workspace:
+    """One caller's slots, HBM arena and scratch memory."""
+
+    def __init__(self, executable: Executable) -> None:
+        program = executable.program
+        self.slots = aligned_empty((program.slot_count,), I64)
+        self.slots[:] = 0
+        self.address = self.slots.ctypes.data
+        self.layout: _Layout | None = None
+        self._arenas = [aligned_empty((0,), U8) for _ in program.stages]
+        self._scratch = aligned_empty((program.scratch_bytes,), U8)
+        self._streams = aligned_empty((abi.MAX_STREAMS, abi.Stream.WORDS), I64)
+        self.slots[Slot.BUDGET], self.slots[Slot.STREAMS] = abi.BUDGET, self._streams.ctypes.data
+        self.slots[Slot.TASKS] = executable.table.ctypes.data
+        self.slots[Slot.POOL] = executable.pool.address
+        self.slots[Slot.THREADS] = executable.pool.threads
+        self.slots[Slot.SCRATCH] = self._scratch.ctypes.data
+        self.slots[Slot.ARRAY_COUNT] = len(program.inputs) + len(program.outputs)
+        for slot, array in program.constants.items():
+            self.slots[slot] = array.ctypes.data
+
+    def arrange(self, stage: int, layout: _Layout) -> None:
+        if self._arenas[stage].nbytes < layout.nbytes:
+            try:
+                self._arenas[stage] = aligned_empty((layout.nbytes,), U8)
+            except MemoryError:
+                raise _no_memory(layout.nbytes) from None
+        self.slots[layout.number_slots] = layout.numbers
+        self.slots[layout.buffer_slots] = layout.offsets + self._arenas[stage].ctypes.data
+        if stage == 0:
+            self.layout = layout
+
+
+def _concrete(tensor_type: TensorType, sizes: Mapping[str, int]) -> tuple[Any, Any]:
+    return tuple(dims.evaluate(dim, sizes) for dim in tensor_type.shape), tensor_type.dtype
+
+
+def array_at(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
+    """A writable view of memory that someone else owns."""
+    memory: Any = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int], state: dict[str, Any]) -> None:
+    arrays = [
+        array_at(at, *_concrete(item, sizes)) for at, item in zip(addresses, call.inputs + call.outputs, strict=True)
+    ]
+    inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
+    for array in inputs:
+        array.flags.writeable = False
+    for output, result in zip(
+        outputs, host.run(call.function, inputs, substitute_attr(call.settings, sizes), state), strict=True
+    ):
+        output[...] = np.reshape(result, output.shape)
+
+
+def _overlapping(arrays: Sequence[Any]) -> set[int]:
+    """The positions of those arrays whose bounds meet another's."""
+    found: set[int] = set()
+    reach, furthest = 0, -1
+    for (low, high), position in sorted((_bounds(x), k) for k, x in enumerate(arrays) if isinstance(x, np.ndarray)):
+        found.update((position, furthest) if low < reach else ())
+        reach, furthest = max((reach, furthest), (high, position))
+    return found
+
+
+def _bounds(array: Array) -> tuple[int, int]:
+    """From below its lowest address to above its highest."""
+    start = ctypes.c_size_t.from_address(id(array) + abi.ARRAY_DATA).value
+    if array.flags.c_contiguous:
+        return start, start + array.nbytes
+    span = sum(abs(stride) * size for stride, size in zip(array.strides, array.shape, strict=True)) + array.itemsize
+    return start - span, start + span
+
+
+class Launcher:
+    """An executable with its inputs' sizes bound. `run` is the path of every call, so it does very little."""
+
+    def __init__(self, executable: Executable, sizes: Mapping[str, int], native: stepping.Native | None = None) -> None:
+        self._executable = executable
+        self._program = program = executable.program
+        self._sizes = sizes
+        self._layout = _Layout(executable, 0, sizes)
+        self._native = native or stepping.as_configured(executable.pool.run, program, sizes)
+        self._idle = executable.idle
+        kinds = [(0, U8) if item is None else _concrete(item, sizes) for item in executable.output_types]
+        self._outputs: list[tuple[Any, Any]] = [kinds[kind] for kind in executable.output_kinds]
+
+    @property
+    def arena_bytes(self) -> int:
+        """The workspace, up to the first size that depends on data."""
+        return self._layout.nbytes
+
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]] | None:
+        """None unless every output can be allocated before the run, and no input is written to."""
+        is_known = all(self._executable.output_kinds) and not self._program.overwritten
+        return [shape for shape, _ in self._outputs] if is_known else None
+
+    def run(self, inputs: Sequence[Any], outputs: list[Array] | None = None) -> list[Array]:
+        """`inputs` must have the program's dtypes and the bound shapes.
+
+        `outputs` is memory for results of `output_shapes`: aligned, and shared with no other input or output.
+        """
+        if self._program.overwritten:
+            inputs = self._own(inputs)
+        try:
+            outputs = outputs or [empty(shape, dtype) for shape, dtype in self._outputs]
+        except (MemoryError, ValueError):
+            raise _no_memory(sum(dims.evaluate(o.type.nbytes, self._sizes) for o in self._program.outputs)) from None
+        arrays = (*map(ascontiguousarray, inputs), *outputs)
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = _Workspace(self._executable)
+        if workspace.layout is not self._layout:
+            workspace.arrange(0, self._layout)
+        if status := self._native(workspace.address, id(arrays)):
+            self._resume(status, workspace, outputs)
+        self._idle.append(workspace)  # after an exception it is dropped instead
+        if self._program.overwritten:
+            for position, output in enumerate(self._program.outputs):
+                if output.donor is not None:
+                    outputs[position] = inputs[output.donor]
+        return outputs
+
+    def _own(self, given: Sequence[Any]) -> list[Any]:
+        """The inputs, with a copy for each donated one that cannot safely be written to."""
+        inputs = list(given)
+        suspects = range(len(inputs)) if len(inputs) <= _FEW_INPUTS else _overlapping(inputs)
+        for position in self._program.overwritten:
+            x, others = inputs[position], (inputs[other] for other in suspects if other != position)
+            is_usable = isinstance(x, np.ndarray) and x.flags.writeable and x.flags.c_contiguous
+            if not is_usable or any(np.may_share_memory(x, other) for other in others):
+                inputs[position] = np.array(x, order="C")
+        return inputs
+
+    def _resume(self, status: int, workspace: _Workspace, outputs: list[Array]) -> None:
+        sizes, slots, stage = dict(self._sizes), workspace.slots, 0
+        while status != Status.DONE:
+            task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
+            if status == Status.FAULT:
+                place = int(slots[Slot.FAULT])
+                fault = (self._executable.task_at(place) if task.opcode == Opcode.FORK else task).fault
+                fault = fault.by_kernel[place - 1] if isinstance(fault, Faults) else fault
+                assert fault is not None
+                raise fault.failure(int(slots[Slot.VALUE]), sizes)
+            if status == Status.NEEDS_WORKERS:
+                self._executable.pool.start()
+            elif status == Status.NEEDS_PYTHON and task.host:
+                state = self._executable.host_states.setdefault(int(slots[Slot.NEXT_TASK]), {})
+                _call_host(task.host, [int(slots[slot]) for slot in task.operands], sizes, state)
+            elif status == Status.NEEDS_PYTHON:
+                stage += 1
+                sizes[task.name] = int(array_at(int(slots[task.operands[0]]), (), I64))
+                self._enter(stage, sizes, workspace, outputs)
+            status = self._native(workspace.address, 0)
+
+    def _enter(self, stage: int, sizes: Mapping[str, int], workspace: _Workspace, outputs: list[Array]) -> None:
+        workspace.arrange(stage, _Layout(self._executable, stage, sizes))
+        for position, output in enumerate(self._program.outputs):
+            if output.stage == stage:
+                try:
+                    outputs[position] = empty(*_concrete(output.type, sizes))
+                except (MemoryError, ValueError):
+                    raise _no_memory(dims.evaluate(output.type.nbytes, sizes)) from None
+                workspace.slots[Slot.ARRAYS + len(self._program.inputs) + position] = outputs[position].ctypes.data

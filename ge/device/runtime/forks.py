@@ -1,0 +1,49 @@
+"""A fork is a stretch of the task table that lies on several streams. The host's threads share them out, if that pays.
+
+The table's own order always obeys the streams and events, so a fork that does not pay is simply walked through.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ge.device.abi import STREAM_END, STREAM_RUN
+from ge.device.runtime.program import Load, Task
+from ge.graph import dims
+
+# Work is counted as the vector emitter does. A thread gets through about 20,000 in a microsecond.
+_LEAST_GAIN = 40_000  # waking another thread and waiting for it costs about this
+_LARGE_TASK = 4_000_000  # all threads work well on it together, and find its operands in their own caches
+_LEAST_SHARE = 0.03
+
+
+def pays(loads: Counter[Load], sizes: Mapping[str, int]) -> bool:
+    """Whether enough of a fork's work is in tasks that cannot keep all threads busy, and can overlap."""
+    total, small = 0, Counter[int]()
+    for (stream, amount, is_divisible), count in loads.items():
+        total += (work := dims.evaluate(amount, sizes)) * count
+        small[stream] += 0 if is_divisible and work >= _LARGE_TASK else work * count
+    return small.total() - max(small.values()) >= max(_LEAST_GAIN, total * _LEAST_SHARE)
+
+
+class _Instruction(NamedTuple):
+    what: int  # STREAM_RUN, STREAM_END, or the stream to wait for
+    task: int = 0
+
+
+def arguments(tasks: Sequence[Task], fork: int) -> list[int]:
+    """What the native side is told of the fork in row `fork`. `ge.device.abi` describes it."""
+    end, switch = tasks[fork].operands
+    members = range(fork + 1, end)
+    numbers = {stream: number for number, stream in enumerate(dict.fromkeys(tasks[row].stream for row in members))}
+    lists: list[list[_Instruction]] = [[] for _ in numbers]
+    for row in members:
+        waits = [_Instruction(numbers[tasks[other].stream], other) for other in tasks[row].waits if other > fork]
+        lists[numbers[tasks[row].stream]] += [*waits, _Instruction(STREAM_RUN, row)]
+    words = [switch, len(lists), *[0] * len(lists)]
+    for number, instructions in enumerate(lists):
+        words[2 + number] = len(words)
+        words += [word for instruction in (*instructions, _Instruction(STREAM_END)) for word in instruction]
+    return words

@@ -1,0 +1,56 @@
+"""Loading object code into this process. It needs llvmlite, but not Numba."""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import functools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from ge.support import locks
+
+_lock = locks.new()
+locks.hold_across_fork(llvm.ffi.lib._lock._lock)  # any thread may take it, to free a library
+
+
+class ObjectCode(NamedTuple):
+    """A relocatable object that defines the function `name`."""
+
+    name: str
+    data: bytes
+    imports: tuple[str, ...]  # the functions that it calls
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    ctypes.CDLL(ctypes.util.find_library("m") if not hasattr(ctypes.CDLL(None), "cbrt") else None, ctypes.RTLD_GLOBAL)
+    for name in ("PyThread_acquire_lock", "PyThread_release_lock"):
+        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+
+
+class Library:
+    """Objects linked together. Their machine code is freed with the library."""
+
+    def __init__(self, objects: Iterable[ObjectCode]) -> None:
+        with locks.delaying_fork():
+            locks.shielded(functools.partial(self._load, list(objects)))  # llvmlite cannot bear an interruption
+
+    def _load(self, objects: list[ObjectCode]) -> None:
+        names = {code.name for code in objects}
+        with _lock:
+            _initialize()
+            machine = llvm.Target.from_default_triple().create_target_machine()
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+            # An unresolved symbol would load silently, and crash when it is called.
+            imports = {name for code in objects for name in code.imports} - names
+            if missing := sorted(name for name in imports if not llvm.address_of_symbol(name)):
+                raise OSError(f"kernels call {', '.join(missing)}, which this process lacks")
+            for code in objects:
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.data))
+            self._engine.finalize_object()
+            self.addresses: dict[str, int] = {name: self._engine.get_function_address(name) for name in names}

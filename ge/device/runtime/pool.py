@@ -1,0 +1,68 @@
+"""The process's worker threads, and the native executor that they share with calling threads."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from ge.device import abi, host
+from ge.device.runtime.loader import Library, ObjectCode
+from ge.graph.constants import aligned_empty
+from ge.graph.dtypes import I64, U8
+from ge.support import locks
+from ge.support.log import log
+
+_NativeFunction = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+
+
+class ThreadPool:
+    """Workers start with the first task that could use them. They never return to Python."""
+
+    def __init__(self, executor: Sequence[ObjectCode]) -> None:
+        self._library = Library(executor)
+        run, serve, self.fork_address = (self._library.addresses[code.name] for code in executor)
+        self.run, self._serve = _NativeFunction(run), _NativeFunction(serve)
+        self.threads = host.thread_count()
+        self._words = aligned_empty((abi.Pool.WORKERS + self.threads * abi.Worker.WORDS,), I64)
+        self._scratch = aligned_empty((self.threads - 1, abi.SCRATCH_BYTES), U8)
+        self.address = self._words.ctypes.data
+        self._starting = locks.new()
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)  # a child has none of the threads
+        # Workers may still be spinning in this code and memory while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def _reset(self) -> None:
+        self._words[:] = 0
+        self._words[abi.Pool.THREADS] = self.threads
+
+    def start(self) -> None:
+        with self._starting:
+            if self._words[abi.Pool.IS_STARTED]:
+                return
+            workers: np.ndarray = self._words[abi.Pool.WORKERS :].reshape(self.threads, -1)
+            try:
+                for number in range(1, self.threads):
+                    lock = _new_lock()
+                    _acquire(lock, 1)
+                    workers[number, abi.Worker.LOCK] = lock
+                    workers[number, abi.Worker.SCRATCH] = self._scratch[number - 1].ctypes.data
+                    threading.Thread(None, self._serve, f"ge-{number}", (self.address, number), daemon=True).start()
+            except RuntimeError as error:  # the others take over the missing threads' blocks
+                log.warning("not every worker thread started: %s", error)
+            finally:
+                self._words[abi.Pool.IS_STARTED] = 1
+
+
+_pools: dict[str, ThreadPool] = {}
+
+
+def shared(executor: Sequence[ObjectCode]) -> ThreadPool:
+    """The one pool. Two threads that race here may each make one, but only one is ever started."""
+    return _pools.get("pool") or _pools.setdefault("pool", ThreadPool(executor))

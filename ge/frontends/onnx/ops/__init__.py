@@ -1,0 +1,1 @@
+"""The translators of ONNX's general ops. Those of network layers are in `nn`."""

@@ -1,0 +1,1 @@
+"""The translators, a family of ops in each module."""

@@ -1,0 +1,1 @@
+"""The translators, a family of ATen ops in each module."""

@@ -1,0 +1,91 @@
+"""A graph's primitives as the chip would see them. The result is for pricing alone, and must never run.
+
+Lowering does two things that only the host needs. It widens half floats and bytes to compute with them, where the
+chip has instructions for both. And it pads images in memory, where the chip pads them as it loads.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ge.graph import dtypes
+from ge.graph.dtypes import DType
+from ge.graph.index_maps import AXIS
+from ge.graph.ir import Graph, Node, TensorType, Value, map_operands, origin
+from ge.graph.operators import CONST, DATA, Trait
+from ge.ops.core import primitives as p
+from ge.ops.core.interpreter import lower
+from ge.passes.simplify.builtin import simplify
+
+
+def device_form(graph: Graph) -> Graph:
+    """`graph` is one of GE ops."""
+    narrow: dict[str, DType | None] = {}
+    for node in graph.walk():
+        dtype = _narrow_dtype(node)
+        narrow[node.name] = dtype if narrow.get(node.name, dtype) is dtype else None  # subgraphs may repeat a name
+    return _copy(simplify(lower(graph)), narrow)
+
+
+def _narrow_dtype(node: Node) -> DType | None:
+    """The dtype of under four bytes in which a GE op works, if it does."""
+    found = [value.type.dtype for value in node.inputs if value.type.dtype != dtypes.BOOL]
+    widest = max([d for d in found if d in dtypes.FLOATS] or found, key=lambda d: d.itemsize, default=None)
+    return widest if widest is not None and widest.itemsize < 4 else None
+
+
+def _dtype_on_chip(node: Node, declared: DType, narrow: DType | None) -> DType:
+    if node.has(Trait.MOVES_DATA):
+        return node.inputs[0].type.dtype
+    if narrow is None or node.has(Trait.OPAQUE) or node.op is DATA:
+        return declared
+    if narrow in dtypes.HALVES:
+        return narrow if declared == dtypes.F32 else declared
+    return narrow if declared == dtypes.I32 and node.op in (p.cast, CONST) else declared  # sums stay wide
+
+
+def _is_border(value: Value) -> bool:
+    value = origin(value)
+    return value.node.op is CONST and value.type.size == 1
+
+
+def _without_borders(node: Node, result: TensorType) -> Node:
+    """A concat of one tensor and constant borders, as a view that reaches beyond that tensor."""
+    axis, pieces = node.attrs["axis"], node.inputs
+    starts = itertools.accumulate((piece.type.shape[axis] for piece in pieces), initial=0)
+    inner = [(piece, start) for piece, start in zip(pieces, starts, strict=False) if not _is_border(piece)]
+    if len(inner) != 1:
+        return node
+    ((piece, start),) = inner
+    index = p.replaced(AXIS[: len(result.shape)], axis, AXIS[axis] - start)
+    return Node(p.view, node.name, (piece,), {"shape": result.shape, "index": index}, node.source)
+
+
+def _copy(graph: Graph, narrow: Mapping[str, DType | None]) -> Graph:
+    def copy_attr(attr: Any) -> Any:
+        if type(attr) is tuple:
+            return tuple(map(copy_attr, attr))
+        return _copy(attr, narrow) if isinstance(attr, Graph) else attr
+
+    values: dict[Value, Value] = {}
+    nodes, results = [], set(graph.outputs)
+    for old in graph.nodes:
+        attrs = {name: copy_attr(attr) for name, attr in old.attrs.items()} if old.has(Trait.OPAQUE) else old.attrs
+        node = Node(old.op, old.name, map_operands(values.__getitem__, old.operands), attrs, old.source)
+        if node.op is p.concat:
+            node = _without_borders(node, old.outputs[0].type)
+        types = [
+            v.type if v in results else v.type._replace(dtype=_dtype_on_chip(node, v.type.dtype, narrow.get(old.name)))
+            for v in old.outputs
+        ]
+        if node.op is p.cast and types[0] == node.inputs[0].type:
+            values[old.outputs[0]] = node.inputs[0]
+            continue
+        node.outputs = tuple(Value(node, index, item) for index, item in enumerate(types))
+        values.update(zip(old.outputs, node.outputs, strict=True))
+        nodes.append(node)
+    inputs, outputs = (tuple(values[value] for value in side) for side in (graph.inputs, graph.outputs))
+    return replace(graph, inputs=inputs, nodes=tuple(nodes), outputs=outputs)

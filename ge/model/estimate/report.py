@@ -1,0 +1,84 @@
+"""What a model is made of: its ops, its memory, and its tasks on the chip with their estimated times."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from ge.device.ascend import cost, timeline
+from ge.device.ascend.soc import Soc
+from ge.device.ascend.timeline import Span
+from ge.device.ascend.work import Work
+from ge.device.runtime import checker
+from ge.device.runtime.program import Program
+from ge.graph import dims
+from ge.graph.ir import Graph
+from ge.model.estimate.workload import Workload
+
+_FIGURES = ("start_us", "estimated_us", "alone_us", "limit", "runs", "flops", "bytes", "memory_bytes", "product")
+
+
+def memory_figures(program: Program, sizes: Mapping[str, int]) -> dict[str, Any]:
+    """The arena's figures are None while they depend on a size that is not in `sizes`."""
+    needed = dims.symbols(*(item.nbytes for stage in program.stages for item in stage.arena.allocations))
+    is_bound = all(symbol.name in sizes for symbol in needed)
+    memory = checker.memory(program, sizes)._asdict() if is_bound else dict.fromkeys(checker.Memory._fields)
+    return {**memory, "weight_bytes": sum({id(array): array.nbytes for array in program.constants.values()}.values())}
+
+
+def _describe_soc(soc: Soc) -> dict[str, Any]:
+    return {
+        "name": soc.name,
+        "is_validated": soc.is_validated,
+        "memory_bytes": soc.memory_bytes,
+        "memory_gb_per_s": soc.memory_gb_per_s,
+        "l2_gb_per_s": soc.l2_gb_per_s,
+        "cube_tflops": cost.peak_flops(soc) / 1e12,
+        "vector_tflops": cost.peak_vector_flops(soc) / 1e12,
+    }
+
+
+def _describe_task(task: Work, span: Span | None) -> dict[str, Any]:
+    described = {
+        "name": task.ops[0],
+        "unit": task.unit,
+        "stream": task.stream,
+        "waits": list(task.waits),
+        "ops": list(task.ops),
+    }
+    if span is None:
+        return described | dict.fromkeys(_FIGURES)
+    product = task.product and {key: getattr(task.product, key) for key in ("batch", "m", "n", "k", "itemsize")}
+    times = (span.start_us, span.end_us - span.start_us, span.alone_us, span.limit)
+    amounts = (task.runs, task.flops * task.runs, task.nbytes * task.runs, span.memory_bytes, product)
+    return described | dict(zip(_FIGURES, times + amounts, strict=True))
+
+
+def build_report(
+    graph: Graph, program: Program, workload: Workload, soc: Soc, sizes: Mapping[str, int]
+) -> dict[str, Any]:
+    """Times and amounts of work are None while the size of an input is not in `sizes`."""
+    tasks, assumptions = workload.tasks(sizes, soc)
+    is_bound = all(s.name in sizes for value in graph.inputs for s in dims.symbols(*value.type.shape))
+    spans = timeline.simulate(tasks, soc) if is_bound else []
+    return {
+        "op_counts": dict(sorted(Counter(node.type for node in graph.walk()).items())),
+        **({"fusion": deepcopy(graph.fusion_summary)} if graph.fusion_summary else {}),
+        "soc": _describe_soc(soc),
+        "tasks": [_describe_task(task, spans[k] if is_bound else None) for k, task in enumerate(tasks)],
+        "streams": max((task.stream for task in tasks), default=0) + 1,
+        "estimated_us": max((span.end_us for span in spans), default=0.0) if is_bound else None,
+        "assumptions": assumptions if is_bound else [],
+        "host_kernels": sum(bool(task.unit) for task in program.tasks),
+        **memory_figures(program, sizes),
+    }
+
+
+def caveats(report: Mapping[str, Any]) -> list[str]:
+    """The sentences that go with a report's estimate, wherever it is shown."""
+    notes = [f"It assumes that {assumption}." for assumption in report["assumptions"]]
+    if report["estimated_us"] is not None and not report["soc"]["is_validated"]:
+        notes.append("It is rough: the model is not calibrated on whole networks for this chip.")
+    return notes

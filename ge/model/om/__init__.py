@@ -1,0 +1,207 @@
+"""An `.om` file as a whole: one model or a bundle of them, each with its durable part and its cached program."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import zlib
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge.codegen.custom.code import Code, Portable
+from ge.device.runtime.program import Program, Raised, Raises
+from ge.errors import FormatError, GEError, ModelFileError, UnsupportedError
+from ge.graph.constants import Array, Spiller, content_key, freeze
+from ge.graph.dtypes import U8
+from ge.graph.ir import Graph
+from ge.model import files
+from ge.model.om import container, graph_form, manifest, program_form, trust
+from ge.model.om.arrays import FOLDER, ArrayReader, ArrayWriter, Json
+from ge.model.om.weights import Packer, Weight
+from ge.options import Options
+from ge.support.log import log
+
+
+class Compiled(NamedTuple):
+    """What is saved of one model. The graph's constants are arrays or `Weight`s."""
+
+    graph: Graph
+    program: Program
+    options: Options
+
+
+def write(path: files.PathLike, models: Sequence[Compiled], is_bundle: bool) -> None:
+    beside = Path(os.path.realpath(files.as_path(path))).parent
+    arrays = ArrayWriter()
+    pieces = _pieces(models, is_bundle, arrays)
+    arrays.write_external(beside)  # first, so that the file never names one that is missing
+    files.write_atomically(path, pieces)
+
+
+def to_bytes(model: Compiled) -> bytes:
+    """The contents of a file that needs no other: external weights are within it."""
+    return b"".join(_pieces([model], False, ArrayWriter(embedded=True)))
+
+
+def _pieces(models: Sequence[Compiled], is_bundle: bool, arrays: ArrayWriter) -> container.Pieces:
+    durable = _dump({"kind": "bundle" if is_bundle else "model", "models": [_durable(m, arrays) for m in models]})
+    programs = [program_form.encode(model.program, arrays, model.options.external_weight) for model in models]
+    cache = trust.sealed(arrays.pieces, durable, _dump(_cache_tag(durable) | {"programs": programs}))
+    return container.join(arrays.pieces, durable, cache)
+
+
+def _cache_tag(durable: bytes) -> Json:
+    """Code is never run under a manifest that was edited since, whose inputs it may not fit."""
+    return program_form.tag() | {"manifest": zlib.crc32(durable)}
+
+
+def _dump(form: Json) -> bytes:
+    return json.dumps(form, separators=(",", ":")).encode()
+
+
+def _durable(model: Compiled, arrays: ArrayWriter) -> Json:
+    packer = Packer(model.program)
+    numbers: dict[Hashable, int] = {}
+    weights: list[Json] = []
+    code: dict[Portable, int] = {}
+
+    def number_of(constant: Any) -> int:
+        if isinstance(constant, Code):
+            return code.setdefault(constant.portable, len(code))
+        if not isinstance(constant, np.ndarray | Weight):
+            raise UnsupportedError(f"an attribute that is a {type(constant).__name__} cannot be saved")
+        key = constant if isinstance(constant, Weight) else content_key(constant)
+        if key not in numbers:
+            numbers[key] = len(weights)
+            weights.append(packer.weight(constant).to_json(arrays, model.options.external_weight))
+        return numbers[key]
+
+    form = {"options": model.options.to_json(), "graph": graph_form.encode(model.graph, number_of), "weights": weights}
+    return form | {"code": [_encode_code(item, arrays) for item in code]} if code else form
+
+
+def _encode_code(portable: Portable, arrays: ArrayWriter) -> Json:
+    op, cases = portable.raises
+    raises = [[graph_form.encode_error(error), text, graph_form.encode_source(at)] for error, text, at in cases]
+    return {"op": op, "bitcode": arrays.add(np.frombuffer(portable.bitcode, U8)), "raises": raises}
+
+
+def _decode_code(form: Json, arrays: ArrayReader) -> Code:
+    cases = tuple(
+        Raised(graph_form.decode_error(error), text, graph_form.decode_source(at)) for error, text, at in form["raises"]
+    )
+    if not (bitcode := arrays.get(form["bitcode"]).tobytes()):
+        raise ValueError(f"the code of the custom op {form['op']} is empty")
+    portable = Portable(bitcode, Raises(form["op"], cases))
+    return Code(form["op"], lambda: portable)
+
+
+@contextlib.contextmanager
+def _understanding(name: str) -> Iterator[None]:
+    """A file with the right checksums may still have been written wrongly."""
+
+    def malformed(cause: str) -> FormatError:
+        return FormatError(f"{name} is malformed: {cause}", "Convert it again.")
+
+    try:
+        yield
+    except UnsupportedError as error:
+        error.subject = name
+        raise
+    except (MemoryError, ModelFileError):
+        raise
+    except GEError as error:
+        if isinstance(error, FormatError) and name in error.cause:  # as for an external weight that has changed
+            raise
+        raise malformed(f"{error.subject}: {error.cause}".removeprefix(": ")) from error
+    except RecursionError:
+        raise malformed("its manifest is nested too deeply") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise malformed(str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}") from error
+
+
+class Stored:
+    """One model of a file."""
+
+    def __init__(self, name: str, form: Json, arrays: ArrayReader, cached: Json | None) -> None:
+        self._name, self._form = name, form["graph"]
+        self._weights = [Weight.from_json(weight, arrays) for weight in form["weights"]]
+        self._code = [_decode_code(item, arrays) for item in form.get("code", ())]
+        self.options = Options.from_json(form["options"])
+        self.program = None if cached is None else program_form.decode(cached, arrays)
+
+    def outline(self) -> Graph:
+        """The graph as the file states it, with a `Weight` for each constant's value."""
+        with _understanding(self._name):
+            return graph_form.decode(self._form, self._weights, self._code)
+
+    def graph(self, sizes: Mapping[str, int] | None = None) -> Graph:
+        """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
+        with _understanding(self._name):
+            spiller = Spiller()
+            constants = [freeze(spiller.copy(weight.unpacked())) for weight in self._weights]
+            stated = graph_form.decode(self._form, constants, self._code)
+            if sizes is None:
+                graph_form.check_reapplied(stated, graph := graph_form.reapply(stated))
+                return graph
+        return graph_form.variant(stated, sizes)  # whose errors are the fault of the sizes
+
+
+class File:
+    """A file whose checksums hold. `beside` is the folder that its external weights are looked for in."""
+
+    def __init__(self, contents: Array, name: str, beside: Path | None) -> None:
+        self.name = name
+        self._sections = container.split(contents, name)
+        self._durable = self._sections.manifest.tobytes()
+        self._arrays = ArrayReader(self._sections.data, name, beside)
+        with _understanding(name):
+            manifest.check(form := json.loads(self._durable))
+            self.is_bundle: bool = form["kind"] == "bundle"
+            self._forms = form["models"]
+            if not self._forms or (not self.is_bundle and len(self._forms) > 1):
+                raise ValueError(f"it lists {len(self._forms)} models")
+
+    @classmethod
+    def at(cls, given: files.PathLike) -> File:
+        path = files.as_path(given)
+        container.check_header(*files.peek(path, container.HEADER_BYTES), str(path))
+        contents = files.read(path)
+        is_linked = path.is_symlink() and (path.resolve().parent / FOLDER).is_dir()
+        return cls(contents, str(path), (path.resolve() if is_linked else path).parent)
+
+    def models(self, trust_code: bool | None) -> list[Stored]:
+        """Each has a program only if the file's code is trusted, and is for this CPU and this compiler.
+
+        With None, the code is trusted if this user saved the file, or if GE_TRUST_CODE says so.
+        """
+        is_trusted = (trust.is_granted() or trust.is_own(self._sections)) if trust_code is None else trust_code
+        with _understanding(self.name):
+            custom = dict.fromkeys(item["op"] for form in self._forms for item in form.get("code", ()))
+            if custom and not is_trusted:
+                reason = "you did not save it here" if trust_code is None else "trust_code=False refuses to run that"
+                raise UnsupportedError(
+                    f"it holds the code of the custom op {', '.join(custom)}, and {reason}",
+                    "If you trust its author, load it with trust_code=True or set GE_TRUST_CODE=1. "
+                    "Or convert the model yourself.",
+                )
+            if not is_trusted:
+                log.info("compiling the graph of %s, whose code is not trusted", self.name)
+            programs = (self._programs() if is_trusted else None) or [None] * len(self._forms)
+            return [Stored(self.name, f, self._arrays, p) for f, p in zip(self._forms, programs, strict=True)]
+
+    def outlines(self) -> list[Graph]:
+        """Each model's graph, to look at. No code is loaded."""
+        with _understanding(self.name):
+            return [Stored(self.name, form, self._arrays, None).outline() for form in self._forms]
+
+    def _programs(self) -> list[Any] | None:
+        cache = json.loads(self._sections.cache.tobytes() or "{}")
+        if changed := [key for key, value in _cache_tag(self._durable).items() if cache.get(key) != value]:
+            log.info("recompiling %s, whose code is for another %s", self.name, " and ".join(changed))
+            return None
+        return cache["programs"]

@@ -1,0 +1,108 @@
+"""A `Program` as JSON: the cache part of an `.om` file. Only the release that wrote it reads it, so it mirrors ours."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ge.codegen.llvm import cache
+from ge.device import host
+from ge.device.runtime.program import Program
+from ge.errors import GEError, Source
+from ge.graph.dims import Expr
+from ge.graph.dtypes import U8
+from ge.model.om import graph_form
+from ge.model.om.arrays import DTYPES, ArrayReader, ArrayWriter, Json
+
+# What decides a program from a graph of GE ops, stores it, or runs it.
+_SOURCES = ("codegen", "device", "graph", "model", "ops", "passes", "compiler", "errors", "options")
+
+
+def tag() -> Json:
+    """What must be the same where a program was compiled and where it runs.
+
+    NumPy's version is not: the code reads only an array's data pointer, which NumPy 1 and 2 keep in one place.
+    """
+    return {"target": host.target().tag, "compiler": cache.fingerprint(_SOURCES)}
+
+
+def _is_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+
+
+def _fields(record: Any) -> list[Any]:
+    return list(record) if isinstance(record, tuple) else [getattr(record, f.name) for f in dataclasses.fields(record)]
+
+
+def encode(program: Program, arrays: ArrayWriter, external: bool) -> Json:
+    """A list is a tuple. Anything else that JSON lacks is an object with one key, which names its kind."""
+
+    def form(x: Any) -> Any:
+        kind = type(x)
+        if x is None or kind in (bool, int, float, str):
+            return x
+        if kind is tuple:
+            return list(map(form, x))
+        if isinstance(x, Source):
+            return {"source": graph_form.encode_source(x)}
+        if isinstance(x, enum.Enum) or _is_record(kind):
+            fields = [x.value] if isinstance(x, enum.Enum) else _fields(x)
+            return {f"{kind.__module__}:{kind.__name__}": list(map(form, fields))}
+        if isinstance(x, Mapping):
+            return {"dict": [[form(key), form(value)] for key, value in x.items()]}
+        if isinstance(x, list | set | frozenset):
+            return {kind.__name__: list(map(form, x))}
+        if isinstance(x, Expr):
+            return {"size": graph_form.encode_dim(x)}
+        if isinstance(x, np.dtype):
+            return {"dtype": x.name}
+        if isinstance(x, np.ndarray):
+            return {"array": arrays.add(x, external)}
+        if isinstance(x, np.generic):
+            return {"scalar": arrays.add(np.asarray(x))}
+        if isinstance(x, bytes):
+            return {"bytes": arrays.add(np.frombuffer(x, U8))}
+        if isinstance(x, type) and issubclass(x, GEError):
+            return {"error": graph_form.encode_error(x)}
+        raise TypeError(f"a program cannot hold a {kind.__name__}")
+
+    # The packings' sources are the graph's weights, which the durable part describes.
+    return form(dataclasses.replace(program, packings={}))
+
+
+def _constructor(name: str) -> Callable[..., Any]:
+    module, _, title = name.partition(":")
+    kind = getattr(sys.modules[module], title)
+    if not kind.__module__.startswith("ge.") or not (_is_record(kind) or issubclass(kind, enum.Enum)):
+        raise ValueError(f"a program cannot hold a {name}")
+    return kind
+
+
+def decode(program: Json, arrays: ArrayReader) -> Program:
+    def value(form: Any) -> Any:
+        if type(form) is list:
+            return tuple([item if type(item) is int else value(item) for item in form])
+        if type(form) is not dict:
+            return form
+        ((kind, content),) = form.items()
+        return kinds[kind](content) if kind in kinds else _constructor(kind)(*value(content))
+
+    kinds: Mapping[str, Callable[[Any], Any]] = {
+        "source": lambda content: Source(*content),
+        "dict": lambda content: dict(value(content)),
+        "list": lambda content: list(value(content)),
+        "set": lambda content: set(value(content)),
+        "frozenset": lambda content: frozenset(value(content)),
+        "size": graph_form.decode_dim,
+        "dtype": DTYPES.__getitem__,
+        "array": arrays.get,
+        "scalar": lambda content: arrays.get(content)[()],
+        "bytes": lambda content: arrays.get(content).tobytes(),
+        "error": graph_form.decode_error,
+    }
+    return value(program)

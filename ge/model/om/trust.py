@@ -1,0 +1,110 @@
+"""Whose machine code may run. A file that this user saved carries a seal: a digest keyed by a secret of theirs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import hmac
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ge.device import host
+from ge.errors import ArgumentError
+from ge.model.om.container import Pieces, Sections
+from ge.support import folders
+from ge.support.log import log
+
+_SECRET_BYTES = 32
+_CHUNK_BYTES = 4 << 20  # chunks are hashed apart, so that threads can share a large file
+_OPENING = b'{"seal":"%s",'  # of a sealed cache, in place of its brace
+_OPENING_BYTES = len(_OPENING % bytes(64))
+
+
+def is_granted() -> bool:
+    """Whether the environment says to trust every file."""
+    setting = os.environ.get("GE_TRUST_CODE", "").strip()
+    if setting not in ("", "0", "1"):
+        raise ArgumentError(f"GE_TRUST_CODE={setting} is neither 0 nor 1", "Use 1 to run any file's machine code.")
+    return setting == "1"
+
+
+def sealed(data: Pieces, manifest: bytes, cache: bytes) -> bytes:
+    """The JSON object `cache`, with the seal of all three sections as its first key."""
+    return _opening(_secret(folders.state(), create=True), data, manifest, cache[1:], map) + cache[1:]
+
+
+def is_own(sections: Sections) -> bool:
+    """Whether the file is, to the last byte, one that this user saved."""
+    data, manifest, cache = sections
+    opening, rest = cache[:_OPENING_BYTES].tobytes(), cache[_OPENING_BYTES:].tobytes()
+    secret = _secret(folders.state(), create=False)
+    with ThreadPoolExecutor(host.thread_count()) as pool:
+        each = pool.map if data.size > _CHUNK_BYTES else map
+        return hmac.compare_digest(opening, _opening(secret, [data.data], manifest.tobytes(), rest, each))
+
+
+def _opening(secret: bytes, data: Pieces, manifest: bytes, rest: bytes, each: Callable[..., Iterable[bytes]]) -> bytes:
+    digests = [_digest([manifest]), _digest([rest]), *each(_digest, _chunks(data))]
+    return _OPENING % hmac.digest(secret, b"".join(digests), "sha256").hex().encode()
+
+
+def _digest(pieces: Pieces) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()
+
+
+def _chunks(pieces: Pieces) -> Iterator[Pieces]:
+    """The same bytes, cut at every multiple of the chunk size."""
+    chunk: list[memoryview] = []
+    room = _CHUNK_BYTES
+    for piece in (memoryview(item) for item in pieces):
+        while len(piece) >= room:
+            yield [*chunk, piece[:room]]
+            chunk, piece, room = [], piece[room:], _CHUNK_BYTES
+        chunk.append(piece)
+        room -= len(piece)
+    yield chunk
+
+
+def _secret(folder: Path, create: bool) -> bytes:
+    path = folder / "secret"
+    try:
+        if create and not path.exists():
+            _create(path)
+        with open(path, "rb") as file:
+            status, secret = os.fstat(file.fileno()), file.read(_SECRET_BYTES + 1)
+    except OSError as error:
+        return _stand_in(path, error.strerror) if create else _PROCESS_SECRET
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        return _stand_in(path, "other users have access to it")
+    return secret if len(secret) == _SECRET_BYTES else _stand_in(path, "it is damaged")
+
+
+def _create(path: Path) -> None:
+    """Of processes that race here, all end up with the first one's."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent) as file, contextlib.suppress(FileExistsError):
+        file.write(secrets.token_bytes(_SECRET_BYTES))
+        file.flush()
+        os.fsync(file.fileno())
+        os.link(file.name, path)
+
+
+_PROCESS_SECRET = secrets.token_bytes(_SECRET_BYTES)
+
+
+@functools.cache
+def _stand_in(path: Path, reason: str | None) -> bytes:
+    log.warning(
+        "the secret %s cannot be used (%s), so other processes will compile saved models again; "
+        "delete it, or set XDG_STATE_HOME to a folder of your own",
+        *(path, reason),
+    )
+    return _PROCESS_SECRET

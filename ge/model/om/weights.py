@@ -1,0 +1,89 @@
+"""Weights as a file holds them: an array, and the plain steps that turn it into the graph's constant."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ge.device.runtime.program import Packing, Program
+from ge.errors import FormatError
+from ge.graph.constants import Array
+from ge.graph.dtypes import U8, DType
+from ge.model.om.arrays import DTYPES, ArrayReader, ArrayWriter, Contents, Json, raw
+
+Step = tuple[str, Any]
+
+# These are part of the format: a step never changes its meaning.
+STEPS: Mapping[str, Callable[[Array, Any], Array]] = {
+    "reshape": np.reshape,
+    "transpose": np.transpose,
+    "crop": lambda array, shape: array[tuple(map(slice, shape))],
+    "cast": lambda array, dtype: array.astype(DTYPES[dtype]),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    dtype: DType
+    shape: tuple[int, ...]
+    stored: Array
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def unpacked(self) -> Array:
+        array = self.stored
+        with np.errstate(all="ignore"), contextlib.suppress(IndexError, ValueError):
+            for name, argument in self.steps:
+                array = STEPS[name](array, argument)
+            if (array.dtype, array.shape) == (self.dtype, self.shape):
+                return array
+        raise FormatError(f"the steps of a weight do not give {self.dtype}{list(self.shape)}", "Convert it again.")
+
+    def to_json(self, arrays: ArrayWriter, external: bool) -> Json:
+        stored = arrays.add(self.stored, external)
+        return {"dtype": self.dtype.name, "shape": self.shape, "stored": stored, "steps": self.steps}
+
+    @classmethod
+    def from_json(cls, form: Json, arrays: ArrayReader) -> Weight:
+        steps = tuple((name, argument) for name, argument in form["steps"])
+        return cls(DTYPES[form["dtype"]], tuple(form["shape"]), arrays.get(form["stored"]), steps)
+
+
+def _unpacking(packed: Array, packing: Packing, constant: Array) -> tuple[Step, ...]:
+    rank = len(packing.matrices) - 2
+    batch, (panels, k, width, *word) = packed.shape[:rank], packed.shape[rank:]
+    steps: tuple[Step, ...] = (
+        ("transpose", [*range(rank), rank + 1, *range(rank + 3, packed.ndim), rank, rank + 2]),
+        ("reshape", [*batch, k * math.prod(word), panels * width]),
+        ("crop", packing.matrices),
+        ("reshape", [packing.split[axis] for axis in packing.order]),
+        ("transpose", np.argsort(packing.order).tolist()),
+        ("reshape", constant.shape),
+    )
+    return steps if packed.dtype == constant.dtype else (*steps, ("cast", constant.dtype.name))
+
+
+class Packer:
+    """Finds the form in which a program already holds each constant, so that a file needs no other."""
+
+    def __init__(self, program: Program) -> None:
+        self._packed = {Contents(p.source): (program.constants[slot], p) for slot, p in program.packings.items()}
+
+    def weight(self, constant: Array | Weight) -> Weight:
+        if isinstance(constant, Weight):
+            return constant
+        found = self._packed.get(Contents(constant)) if self._packed else None
+        if found and found[1].source.dtype == constant.dtype:
+            weight = Weight(constant.dtype, constant.shape, found[0], _unpacking(*found, constant))
+            # A cast may lose bits, such as a NaN's or a large integer's, and the file must not.
+            if np.array_equal(np.frombuffer(raw(weight.unpacked()), U8), raw(constant)):
+                return weight
+        return Weight(constant.dtype, constant.shape, constant)

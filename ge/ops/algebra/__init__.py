@@ -1,0 +1,1 @@
+"""GE ops of linear algebra."""

@@ -1,0 +1,1 @@
+"""GE ops on whole arrays: elementwise, creating, rearranging, indexing and reducing."""

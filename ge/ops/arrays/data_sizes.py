@@ -1,0 +1,23 @@
+"""Sizes that depend on data."""
+
+from __future__ import annotations
+
+from ge.errors import ShapeError
+from ge.graph import dtypes
+from ge.ops.arrays.indexing import as_int64
+from ge.ops.core import checks, views
+from ge.ops.core import primitives as p
+from ge.ops.core.operands import Index
+from ge.ops.core.registry import op
+from ge.ops.core.tensor import Tensor
+
+
+@op()
+def ReadSize(count: Index) -> Tensor:
+    """An empty tensor of shape [count, 0], whose first size can then be used as any symbolic size can.
+
+    `count` has one element, and may be traced. A compiled run returns to Python to learn it.
+    """
+    scalar = as_int64(checks.scalar("count", count))
+    checked = p.check(scalar, low=0, high=2**62, message="a size cannot be {value}", error=ShapeError)
+    return views.filled([p.size_from(checked), 0], False, dtypes.BOOL)

@@ -1,0 +1,281 @@
+"""Elementwise arithmetic, comparison, logic and selection. Operands broadcast as in NumPy."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from ge.errors import RangeError
+from ge.graph import dims, dtypes
+from ge.graph.dtypes import ALL, BITS, BOOLS, FLOATS, INTEGERS, NUMBERS
+from ge.graph.operators import Trait
+from ge.ops.core import checks, guards, views
+from ge.ops.core import primitives as p
+from ge.ops.core.operands import Mask
+from ge.ops.core.precision import in_float32, widen
+from ge.ops.core.registry import op
+from ge.ops.core.tensor import Tensor
+
+
+@op(NUMBERS)
+def Abs(x: Tensor) -> Tensor:
+    """|x|."""
+    return p.abs(x)
+
+
+@op(NUMBERS)
+def Neg(x: Tensor) -> Tensor:
+    """-x."""
+    return p.neg(x)
+
+
+@op(NUMBERS)
+def Square(x: Tensor) -> Tensor:
+    """x * x."""
+    return p.mul(x, x)
+
+
+@op(NUMBERS)
+@in_float32
+def Adds(x: Tensor, *, value: float) -> Tensor:
+    """x + value. For an integer `x`, `value` must be whole."""
+    return p.add(x, value)
+
+
+@op(NUMBERS)
+@in_float32
+def Muls(x: Tensor, *, value: float) -> Tensor:
+    """x * value. For an integer `x`, `value` must be whole."""
+    return p.mul(x, value)
+
+
+@op(BITS)
+def Invert(x: Tensor) -> Tensor:
+    """The bitwise complement."""
+    return p.invert(x)
+
+
+@op(BOOLS)
+def LogicalNot(x: Tensor) -> Tensor:
+    """not x."""
+    return p.invert(x)
+
+
+@op(NUMBERS, traits=Trait.COMMUTATIVE)
+def Add(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 + x2."""
+    return p.add(x1, x2)
+
+
+@op(NUMBERS, traits=Trait.COMMUTATIVE)
+def AddV2(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 + x2, the same as Add."""
+    return p.add(x1, x2)
+
+
+@op(NUMBERS)
+def AddN(x: list[Tensor], *, N: int | None = None) -> Tensor:
+    """The sum of the tensors `x`. `N`, if given, is their number."""
+    checks.listed(x, N)
+    return p.astype(reduce(p.add, map(widen, x)), x[0].dtype)
+
+
+@op(NUMBERS)
+def BiasAdd(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
+    """`x` plus a vector that has one value for each channel: the last axis for NHWC, and axis 1 for NCHW."""
+    axis = checks.channel_axis(x, data_format)
+    checks.channel_vector("bias", bias, x.dims[axis])
+    return p.add(x, views.place(bias, x.dims, [axis]))
+
+
+@op(NUMBERS)
+def Sub(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 - x2."""
+    return p.sub(x1, x2)
+
+
+@op(NUMBERS, traits=Trait.COMMUTATIVE)
+def Mul(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 * x2."""
+    return p.mul(x1, x2)
+
+
+@op(FLOATS)
+def RealDiv(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 / x2."""
+    return p.div(x1, x2)
+
+
+@op(NUMBERS)
+def FloorDiv(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 // x2, rounded down. An integer divided by zero is 0."""
+    return p.floordiv(x1, x2)
+
+
+@op(NUMBERS)
+def FloorMod(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 % x2, with the sign of x2."""
+    return p.mod(x1, x2)
+
+
+def _are_sizes(*operands: Tensor) -> bool:
+    """Whether all are known not to be negative. Rounding down is then truncation, and keeps sizes symbolic."""
+    contents = [x.value.known for x in operands]
+    if any(known is None for known in contents) or all(known.dtype != object for known in contents):  # type: ignore[union-attr]
+        return False
+    return all(dims.is_nonnegative(item) for known in contents for item in known.flat)  # type: ignore[union-attr]
+
+
+@op(NUMBERS)
+def Div(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 / x2. A quotient of integers is rounded towards zero, and an integer divided by zero is 0."""
+    if x1.dtype in FLOATS:
+        return p.div(x1, x2)
+    return p.floordiv(x1, x2) if _are_sizes(x1, x2) else p.truncdiv(x1, x2)
+
+
+@op(NUMBERS)
+def Mod(x1: Tensor, x2: Tensor) -> Tensor:
+    """The remainder of x1 / x2 with the sign of x1, as C's fmod."""
+    return p.mod(x1, x2) if _are_sizes(x1, x2) else p.fmod(x1, x2)
+
+
+@op(NUMBERS)
+@in_float32
+def SquaredDifference(x1: Tensor, x2: Tensor) -> Tensor:
+    """(x1 - x2) squared."""
+    difference = p.sub(x1, x2)
+    return p.mul(difference, difference)
+
+
+@op(ALL)
+def Maximum(x1: Tensor, x2: Tensor) -> Tensor:
+    """The greater of x1 and x2, or NaN if either is."""
+    return p.max(x1, x2)
+
+
+@op(ALL)
+def Minimum(x1: Tensor, x2: Tensor) -> Tensor:
+    """The lesser of x1 and x2, or NaN if either is."""
+    return p.min(x1, x2)
+
+
+@op(ALL)
+def ClipByValue(x: Tensor, clip_value_min: Tensor, clip_value_max: Tensor) -> Tensor:
+    """`x` held between two limits. NaN propagates, and the upper limit wins if they cross."""
+    return p.min(p.max(x, clip_value_min), clip_value_max)
+
+
+@op(ALL)
+def Equal(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 == x2."""
+    return p.eq(x1, x2)
+
+
+@op(ALL)
+def NotEqual(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 != x2."""
+    return p.ne(x1, x2)
+
+
+@op(ALL)
+def Less(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 < x2."""
+    return p.lt(x1, x2)
+
+
+@op(ALL)
+def LessEqual(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 <= x2."""
+    return p.le(x1, x2)
+
+
+@op(ALL)
+def Greater(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 > x2."""
+    return p.lt(x2, x1)
+
+
+@op(ALL)
+def GreaterEqual(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 >= x2."""
+    return p.le(x2, x1)
+
+
+@op(BOOLS)
+def LogicalAnd(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 and x2."""
+    return p.bit_and(x1, x2)
+
+
+@op(BOOLS)
+def LogicalOr(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 or x2."""
+    return p.bit_or(x1, x2)
+
+
+@op(BOOLS)
+def LogicalXor(x1: Tensor, x2: Tensor) -> Tensor:
+    """Whether exactly one of x1 and x2 holds."""
+    return p.bit_xor(x1, x2)
+
+
+@op(BITS)
+def BitwiseAnd(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 & x2."""
+    return p.bit_and(x1, x2)
+
+
+@op(BITS)
+def BitwiseOr(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 | x2."""
+    return p.bit_or(x1, x2)
+
+
+@op(BITS)
+def BitwiseXor(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 ^ x2."""
+    return p.bit_xor(x1, x2)
+
+
+@op(INTEGERS)
+def LeftShift(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 << x2."""
+    return p.shift_left(x1, x2)
+
+
+@op(INTEGERS)
+def RightShift(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 >> x2, which keeps the sign of a signed x1."""
+    return p.shift_right(x1, x2)
+
+
+@op(NUMBERS)
+def Pow(x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 to the power x2. An integer exponent must not be negative."""
+    known = x2.value.known
+    if x2.dtype in dtypes.SIGNED and (known is None or known.dtype == object or (known < 0).any()):
+        message = "an integer cannot be raised to the negative power {value}"
+        exponent = p.check(p.astype(x2, dtypes.I64), low=0, high=2**63 - 1, message=message, error=RangeError)
+        x2 = p.astype(exponent, x2.dtype)
+    return p.pow(x1, x2)
+
+
+@op()
+def SelectV2(condition: Mask, then: Tensor, else_: Tensor) -> Tensor:
+    """`then` where `condition` holds, and `else_` elsewhere. All three broadcast."""
+    return p.select(condition, then, else_)
+
+
+@op()
+def Select(condition: Mask, x1: Tensor, x2: Tensor) -> Tensor:
+    """x1 where `condition` holds, and x2 elsewhere. A vector `condition` chooses along the first axis."""
+    shape = guards.broadcast_shapes(x1.dims, x2.dims)
+    if condition.ndim == 1 and len(shape) > 1:
+        condition = views.place(p.broadcast(condition, shape[:1]), shape, [0])
+    return p.select(condition, x1, x2)
+
+
+@op()
+def MaskedFill(x: Tensor, mask: Mask, value: Tensor) -> Tensor:
+    """`x` with `value` wherever `mask` holds. All three broadcast."""
+    return p.select(mask, value, x)

@@ -1,0 +1,141 @@
+"""Ops whose steps depend on the data, which run on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ge.errors import ArgumentError
+from ge.graph import dims, dtypes
+from ge.graph.constants import Array
+from ge.graph.dtypes import FLOATS, I64
+from ge.graph.index_maps import AXIS, LOOKUP
+from ge.graph.ir import TensorType
+from ge.ops.arrays.indexing import as_int64
+from ge.ops.core import checks, guards, host, views
+from ge.ops.core import primitives as p
+from ge.ops.core.operands import Index, Other, as_tensor
+from ge.ops.core.precision import in_float32, widen
+from ge.ops.core.registry import op
+from ge.ops.core.tensor import Tensor
+
+_COUNT = TensorType(I64, ())
+
+
+def _lengthened(rows: Array, length: int) -> Array:
+    return np.concatenate([rows, np.zeros((length - len(rows), *rows.shape[1:]), rows.dtype)])
+
+
+def _survivors(low: Array, high: Array, order: Array, limit: int, overlap: Array) -> list[int]:
+    """Of the boxes `order`, those that overlap no earlier survivor by too much. `low` and `high` are corners."""
+    areas = (high - low).prod(1)
+    kept: list[int] = []
+    while order.size and len(kept) < limit:
+        best, order = order[0], order[1:]
+        kept.append(best)
+        shared = np.maximum(np.minimum(high[best], high[order]) - np.maximum(low[best], low[order]), 0).prod(1)
+        order = order[~(shared / (areas[best] + areas[order] - shared) > overlap)]
+    return kept
+
+
+@host.function
+def suppress_boxes(
+    boxes: Array, scores: Array, limit: Array, overlap: Array, *threshold: Array, centered: bool, capacity: int
+) -> tuple[Array, int]:
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if centered:  # a box of negative size overlaps nothing
+        low, high = first - second / 2, first + second / 2
+    else:
+        low, high = np.minimum(first, second), np.maximum(first, second)
+    rows, qualifies = [], scores > threshold[0] if threshold else np.ones(scores.shape, bool)
+    for image, kind in np.ndindex(scores.shape[:2]):
+        candidates = np.flatnonzero(qualifies[image, kind])
+        order = candidates[np.argsort(-scores[image, kind, candidates], kind="stable")]
+        rows += [(image, kind, box) for box in _survivors(low[image], high[image], order, int(limit), overlap)]
+    return _lengthened(np.array(rows, np.int64).reshape(-1, 3), capacity), len(rows)
+
+
+@op(FLOATS)
+def NonMaxSuppressionV6(
+    boxes: Tensor,
+    scores: Tensor,
+    max_output_size: Index | None = None,
+    iou_threshold: Other | None = None,
+    score_threshold: Other | None = None,
+    *,
+    center_point_box: int = 0,
+    max_boxes_size: int = 0,
+) -> Tensor:
+    """int32 rows (image, class, box): for each class, up to `max_output_size` boxes by falling score, on the host.
+
+    `boxes` is [images, boxes, 4]: two opposite corners or, with `center_point_box`, a centre and a size. `scores` is
+    [images, classes, boxes]. A box must score above `score_threshold`, and its intersection over union with each
+    better box that was chosen must be at most `iou_threshold`. `max_boxes_size` changes nothing.
+    """
+    checks.rank_is("scores", scores, 3)
+    images, classes, count = scores.dims
+    guards.require_shape(boxes.dims, (images, count, 4), "boxes must have 4 numbers for each image and box of scores")
+    if center_point_box not in (0, 1):
+        raise ArgumentError(f"center_point_box cannot be {center_point_box}", "Use 0 or 1.")
+    boxes, scores = widen(boxes), widen(scores)
+
+    def given(name: str, x: Tensor | None, default: Any, dtype: dtypes.DType) -> Tensor:
+        return as_tensor(default, dtype) if x is None or x.dims == (0,) else p.astype(checks.scalar(name, x), dtype)
+
+    limit = given("max_output_size", None if max_output_size is None else as_int64(max_output_size), 0, I64)
+    overlap = given("iou_threshold", iou_threshold, 0, boxes.dtype)
+    has_threshold = score_threshold is not None and score_threshold.dims != (0,)
+    threshold = [given("score_threshold", score_threshold, 0, boxes.dtype)] * has_threshold
+    known = limit.value.known
+    capacity = images * classes * (count if known is None else dims.minimum(dims.maximum(known.item(), 0), count))
+    inputs, results = [boxes, scores, limit, overlap, *threshold], [TensorType(dtypes.I32, (capacity, 3)), _COUNT]
+    rows, found = host.call(suppress_boxes, inputs, results, centered=bool(center_point_box), capacity=capacity)
+    return p.narrow(rows, 0, 0, p.size_from(found))
+
+
+@host.function
+def distinct_rows(rows: Array, *, ascending: bool) -> tuple[Array, Array, Array, int]:
+    """The first position of each distinct row, which of them each row is, their counts, and their number."""
+    order = np.lexsort(rows.T[::-1]) if rows.size else np.arange(len(rows))
+    later, earlier = rows[order[1:]], rows[order[:-1]]
+    starts = np.ones(len(rows), bool)
+    starts[1:] = ((later != earlier) & ((later == later) | (earlier == earlier))).any(1)
+    firsts, inverse = order[starts], np.empty_like(order)
+    inverse[order] = np.cumsum(starts) - 1
+    if not ascending:
+        firsts, inverse = np.sort(firsts), np.argsort(np.argsort(firsts))[inverse]
+    return _lengthened(firsts, len(rows)), inverse, np.bincount(inverse, minlength=len(rows)), len(firsts)
+
+
+@op()
+def Unique(x: Tensor, *, axis: int | None = None, sorted: bool = True) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """(y, indices, inverse, counts): the distinct elements of `x`, or slices along `axis`, found on the host.
+
+    They ascend if `sorted`, and otherwise keep their order. `indices` has the first position of each, and `inverse`
+    the place in `y` of each of `x`. NaNs count as equal.
+    """
+    x = views.reshaped(x, [x.value.type.size]) if axis is None else x
+    at = guards.normalize_axis(axis or 0, x.ndim)
+    others, length = views.other_axes(x.ndim, [at]), x.dims[at]
+    rows = views.reshaped(p.transpose(widen(x), (at, *others)), [length, dims.product(x.dims[k] for k in others)])
+    vector = TensorType(I64, (length,))
+    firsts, inverse, counts, found = host.call(distinct_rows, [rows], [vector] * 3 + [_COUNT], ascending=sorted)
+    count = p.size_from(found)
+    firsts, shape = p.narrow(firsts, 0, 0, count), p.replaced(x.dims, at, count)
+    y = p.gather(x, [views.place(firsts, shape, [at])], shape=shape, index=p.replaced(AXIS[: x.ndim], at, LOOKUP[0]))
+    return y, firsts, inverse, p.narrow(counts, 0, 0, count)
+
+
+@host.function
+def determinant(x: Array) -> Array:
+    return np.linalg.det(x)
+
+
+@op(FLOATS)
+@in_float32
+def MatrixDeterminant(x: Tensor) -> Tensor:
+    """The determinant of each square matrix on the last two axes, computed on the host."""
+    checks.rank_at_least("x", x, 2)
+    guards.require_equal(x.dims[-2], x.dims[-1], "the matrices are not square")
+    return host.call(determinant, [x], [TensorType(x.dtype, x.dims[:-2])])[0]

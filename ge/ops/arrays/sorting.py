@@ -1,0 +1,61 @@
+"""Sorting, by way of integer keys that have the elements' order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ge.graph import dtypes
+from ge.graph.dims import Dim
+from ge.graph.dtypes import FLOATS
+from ge.ops.arrays.indexing import take_along
+from ge.ops.core import guards, views
+from ge.ops.core import primitives as p
+from ge.ops.core.operands import Int
+from ge.ops.core.precision import widen
+from ge.ops.core.registry import op
+from ge.ops.core.tensor import Tensor
+
+
+def _keys(x: Tensor) -> Tensor:
+    """int32 or int64 keys that ascend with `x`. The two zeros share a key, and so do all NaNs, above infinity."""
+    if x.dtype in FLOATS:
+        x = widen(x)
+        bits = dtypes.I32 if x.dtype == dtypes.F32 else dtypes.I64
+        infinity = int(np.array(np.inf, x.dtype).view(bits))
+        magnitude = p.min(p.bitcast(p.abs(x), dtype=bits), infinity + 1)
+        return p.select(p.lt(x, 0), p.neg(magnitude), magnitude)
+    if x.dtype in (dtypes.U32, dtypes.U64):
+        bits = dtypes.I32 if x.dtype == dtypes.U32 else dtypes.I64
+        return p.bit_xor(p.bitcast(x, dtype=bits), dtypes.limits(bits)[0])
+    return x if x.dtype == dtypes.I64 else p.astype(x, dtypes.I32)
+
+
+def _first_by(keys: Tensor, x: Tensor, axis: int, count: Dim) -> tuple[Tensor, Tensor]:
+    """The `count` elements of `x` that have the least keys along `axis`, and their positions."""
+    order = p.narrow(views.swap_axes(p.argsort(views.swap_axes(keys, axis, -1)), axis, -1), axis, 0, count)
+    return take_along(x, order, axis), order
+
+
+@op()
+def Sort(x: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """(values, indices): `x` sorted along `axis`, and the int64 positions that the values came from.
+
+    The sort is stable, -0.0 equals 0.0, and NaN comes last in either direction.
+    """
+    axis = guards.normalize_axis(axis, x.ndim)
+    reverse = p.neg if x.dtype in FLOATS else p.invert
+    return _first_by(_keys(reverse(x) if descending else x), x, axis, x.dims[axis])
+
+
+@op(dtypes.NUMBERS)
+def TopKV2(x: Tensor, k: Int, *, sorted: bool = True, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """(values, indices): the `k` largest or smallest elements along `dim`, and their int32 positions.
+
+    They are in order whatever `sorted` says. Equal elements keep their order, and NaN counts as the largest.
+    """
+    axis = guards.normalize_axis(dim, x.ndim)
+    cause, remedy = f"k is {k}, but axis {axis} has size {x.dims[axis]}", "Keep k from 0 to that size."
+    guards.require_at_most(0, k, cause, remedy)
+    guards.require_at_most(k, x.dims[axis], cause, remedy)
+    values, indices = _first_by(p.invert(_keys(x)) if largest else _keys(x), x, axis, k)
+    return values, p.astype(indices, dtypes.I32)

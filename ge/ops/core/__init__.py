@@ -1,0 +1,1 @@
+"""What an op is, the primitives, and all that an op's body is written with."""

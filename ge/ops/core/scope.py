@@ -1,0 +1,181 @@
+"""Scopes: where applied ops go. A scope records them, expands them into primitives, or evaluates them."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+from ge.errors import Source, user_source
+from ge.graph.constants import Array, freeze
+from ge.graph.dims import Dim
+from ge.graph.ir import Graph, Guard, Node, Operand, TensorType, Value
+from ge.graph.operators import CONST, DATA, Operator
+
+
+class Mode(enum.Enum):
+    RECORD = enum.auto()  # a GE op becomes one node
+    EXPAND = enum.auto()  # a GE op runs its body, and each primitive becomes a node
+    EVALUATE = enum.auto()  # as EXPAND, but every value is known, and no node is kept
+
+
+class Site(NamedTuple):
+    """The GE op on whose behalf nodes are being made."""
+
+    name: str
+    source: Source | None
+
+
+class Scope:
+    """A graph under construction. A subgraph's scope has a parent, whose values it can capture."""
+
+    is_untyped = False  # whether it records a pattern or a replacement graph, as `untyped` describes
+
+    def __init__(
+        self, mode: Mode, parent: Scope | None = None, hints: Mapping[str, int] | None = None, stays_open: bool = False
+    ) -> None:
+        """With `stays_open`, its tensors may be used while it is not active, as a GraphBuilder's are."""
+        self.stays_open = stays_open
+        self.mode = mode
+        self.parent = parent
+        self.root: Scope = parent.root if parent else self
+        self.site: Site | None = parent.site if parent else None
+        self.nesting: int = parent.nesting if parent else 0  # the branches and loops around it
+        self.nodes: list[Node] = []
+        self.inputs: list[Value] = []
+        self.captures: dict[Value, Value] = {}  # from the parent's value to the input that stands for it
+        if parent is None:
+            self.hints = dict(hints or {})
+            self.guards: dict[Dim, Guard] = {}
+            self.exposes_sizes = False  # whether Python code has seen a symbolic size
+            self.has_guessed = False  # whether an importer has let sizes choose which nodes there are
+            self.will_run = False  # whether its primitives are for running, not for a type, an estimate or an analysis
+            self.inlines_custom_ops = False  # even while it records
+            # Tried in turn before an op's own body. Each takes the same arguments, and may decline with None.
+            self.other_bodies: Mapping[Operator, Sequence[Callable[..., Any]]] = {}
+            self.late_sizes = itertools.count()
+            self._type_counts: Counter[str] = Counter()
+
+    def child(self) -> Scope:
+        """A scope for a subgraph."""
+        return Scope(self.mode, self)
+
+    def copied(self, old: Value, new: Value) -> None:
+        """A hook: `replay` calls it with each value of the graph, and the value that stands for it here."""
+
+    def __enter__(self) -> Self:
+        _active.stack.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.stack.pop()
+
+    def source(self) -> Source | None:
+        return self.site.source if self.site else user_source()
+
+    def locate(self, name: str) -> Site:
+        return Site(name, self.source())
+
+    @contextmanager
+    def one_layer(self, stem: str) -> Iterator[None]:
+        """Give the nodes that are made within one name, so that a precision mode rounds only around them."""
+        outer, self.site = self.site, self.site or self.locate(self._fresh_name(stem))
+        try:
+            yield
+        finally:
+            self.site = outer
+
+    def add_node(
+        self,
+        op: Operator,
+        operands: tuple[Operand, ...],
+        attrs: Mapping[str, Any],
+        results: Iterable[tuple[TensorType, Array | None]],
+        name: str | None = None,
+    ) -> tuple[Value, ...]:
+        """Append a node, given each output's type and known contents, and return the outputs."""
+        if self.mode is Mode.EVALUATE:
+            node = Node(op, op.name, (), {}, None)
+            return tuple(Value(node, index, *result) for index, result in enumerate(results))
+        if name is None:
+            name = self.site.name if self.site else self._fresh_name(op.name)
+        node = Node(op, name, operands, attrs, self.source())
+        node.outputs = tuple(Value(node, index, *result) for index, result in enumerate(results))
+        self.nodes.append(node)
+        return node.outputs
+
+    def _fresh_name(self, op_type: str) -> str:
+        counts = self.root._type_counts
+        counts[op_type] += 1
+        return f"{op_type}_{counts[op_type] - 1}"
+
+    def add_constant(self, array: Array) -> Value:
+        if self.mode is not Mode.EVALUATE:
+            array = self.root.snapshot(array)
+        return self.add_node(CONST, (), {"value": array}, [(TensorType(array.dtype, array.shape), array)])[0]
+
+    def snapshot(self, array: Array) -> Array:
+        """The frozen array that stands for `array` in this graph."""
+        return freeze(array)
+
+    def add_input(self, name: str, tensor_type: TensorType) -> Value:
+        tensor_type.check_limits()
+        (value,) = self.add_node(DATA, (), {"index": len(self.inputs)}, [(tensor_type, None)], name)
+        self.inputs.append(value)
+        return value
+
+    def capture(self, value: Value, owner: Scope) -> Value | None:
+        """What stands here for a value of `owner`; None unless `owner` is this scope or encloses it."""
+        if owner is self:
+            return value
+        outer = self.parent.capture(value, owner) if self.parent else None
+        if outer is None:
+            return None
+        if outer.known is not None and outer.known.dtype != object:
+            return self.add_constant(outer.known)
+        if outer not in self.captures:
+            self.captures[outer] = self.add_input(outer.node.name, outer.type)
+            self.captures[outer].known = outer.known
+        return self.captures[outer]
+
+    def finish(self, name: str, outputs: Sequence[Value], output_names: Sequence[str] = ()) -> Graph:
+        names = tuple(output_names) or tuple(f"output_{index}" for index in range(len(outputs)))
+        graph = Graph(name, tuple(self.inputs), tuple(self.nodes), tuple(outputs), names)
+        if self.parent is None:
+            graph.guards, graph.hints = tuple(self.guards.values()), self.hints
+            graph.is_replayable = not self.exposes_sizes
+        return graph
+
+
+class _Active(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Scope | None] = [None]
+
+
+_active = _Active()
+
+
+def current() -> Scope | None:
+    """This thread's innermost scope."""
+    return _active.stack[-1]
+
+
+def active() -> Scope:
+    """The innermost scope, for code that only runs within one, such as an op's body."""
+    scope = current()
+    assert scope is not None, "no scope is active"
+    return scope
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Run a user's function on plain arrays, from within an op that is being evaluated."""
+    _active.stack.append(None)
+    try:
+        yield
+    finally:
+        _active.stack.pop()

@@ -1,0 +1,365 @@
+"""The handles that Python code holds while a graph is built: `Tensor`, and `Size` for a symbolic dimension."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ge.errors import DivisionByZeroError, TraceError, UnsupportedError, user_source
+from ge.graph import dims, dtypes
+from ge.graph.dims import Dim, Expr, Shape
+from ge.graph.dtypes import DType
+from ge.graph.ir import Value
+from ge.ops.core import guards
+from ge.ops.core.handle import ELSEWHERE, Handle
+from ge.ops.core.scope import Scope, active
+
+# The methods and properties of arrays, as functions of the handle.
+METHODS: dict[str, Callable[..., Any]] = {}
+PROPERTIES: dict[str, Callable[..., Any]] = {}
+
+_ARRAY_ATTRIBUTES = frozenset(name for name in dir(np.ndarray) if not name.startswith("_"))
+
+
+class UnsupportedAttributeError(UnsupportedError, AttributeError):
+    """An attribute that a traced value does not have."""
+
+
+def is_weak(x: object) -> bool:
+    """Whether `x` is, or stands for, a Python number, which takes the dtype of the arrays that it meets."""
+    return x.weak if isinstance(x, Tensor) else isinstance(x, Size | Expr) or type(x) in (bool, int, float)
+
+
+@dataclass(eq=False)
+class View:
+    """How a tensor that NumPy would make a view depends on its base. Without `read`, NumPy may have copied."""
+
+    base: Tensor
+    read: Callable[[Tensor], Tensor] | None  # from the base to the view
+    write: Callable[[Tensor, Tensor], Tensor] | None  # from the base and the view's new contents to the new base
+    seen: Value  # the base's value when the view's was last worked out
+    key: Any = None  # the index that made it, if one did
+
+
+class Tensor(Handle):
+    """A value of a graph under construction. It behaves as a NumPy array whose contents are not known yet.
+
+    Values never change. An in-place update gives the handle another value, and its bases and views follow.
+    """
+
+    __hash__ = object.__hash__
+
+    read_only: str | None = None  # why it must not be updated in place
+    view_of: View | None = None
+    is_dense = False  # whether NumPy's array is sure to be C-contiguous
+    is_0d_array = False  # as opposed to a scalar, which is immutable
+    _doubt: str | None = None  # the update that may or may not have reached it
+    _updates: list[int] | None = None  # one counter, shared by a base and all its views
+    _updates_seen = 0
+
+    def __init__(self, scope: Scope, value: Value, weak: bool = False) -> None:
+        self.scope = scope
+        self._value = value
+        self.weak = weak
+
+    @property
+    def value(self) -> Value:
+        """The present contents."""
+        if self._updates and self._updates[0] != self._updates_seen:
+            self._catch_up(self._updates[0])
+        return self._value
+
+    @property
+    def is_array(self) -> bool:
+        return not self.weak and (self.ndim > 0 or self.is_0d_array or self.read_only is not None)
+
+    def _lineage(self) -> list[Tensor]:
+        lineage = [self]
+        while lineage[-1].view_of:
+            lineage.append(lineage[-1].view_of.base)
+        return lineage
+
+    def _catch_up(self, updates: int) -> None:
+        for tensor in reversed(self._lineage()):
+            view = tensor.view_of
+            changed = view is not None and view.seen is not view.base._value
+            if tensor._doubt or (view and changed and not view.read):
+                raise TraceError(
+                    f"{self._description()} may or may not share memory with an array that was updated in place"
+                    + (tensor._doubt or ""),
+                    "NumPy's reshape and ravel copy only for some layouts. Use .copy() before the update.",
+                )
+            if view and view.read and changed:
+                with tensor.scope:
+                    tensor._value = view.read(Tensor(view.base.scope, view.base._value)).value_in(tensor.scope)
+                view.seen = view.base._value
+            tensor._updates_seen = updates
+
+    def detached(self) -> Tensor:
+        """A copy: a handle of the active scope that shares nothing with this one."""
+        return Tensor(active(), self.value_in(active()), self.weak)
+
+    def viewed(
+        self,
+        read: Callable[[Tensor], Tensor],
+        write: Callable[[Tensor, Tensor], Tensor] | None = None,
+        *,
+        certain: bool = True,
+        key: Any = None,
+    ) -> Tensor:
+        """`read(self)` as a view, which is read-only without `write`. If not `certain`, NumPy may copy instead."""
+        result = read(Tensor(self.scope, self.value)).detached()
+        if self.is_array:
+            result.view_of = View(self, read if certain else None, write, self._value, key)
+            result._updates = self._updates = self._updates or [0]
+            result._updates_seen = self._updates[0]
+            result.read_only, result.is_0d_array = self.read_only, True
+        if certain and not write:
+            result.read_only = "NumPy makes this view read-only"
+        return result
+
+    def update(self, contents: Tensor) -> None:
+        """Overwrite it in place with `contents`, which has its shape and dtype."""
+        scope, lineage = active(), self._lineage()
+        self.value_in(scope)
+        if not self.is_array:
+            raise TraceError("a scalar cannot be updated in place", "Assign the result to a name instead.")
+        if self.read_only is not None:
+            cause = f"{self._value.type} cannot be updated in place: {self.read_only}"
+            raise TraceError(cause, "Copy it first, or donate it.")
+        if lineage[-1].scope is not scope:
+            raise TraceError(
+                "a branch or a loop's body updates an array from outside it in place",
+                "Copy it first, or pass it as an operand and return the new array.",
+            )
+        for tensor in lineage:
+            tensor._value = contents.value_in(scope)
+            view = tensor.view_of
+            if view and view.write and view.read:
+                contents = view.write(Tensor(scope, view.base._value), Tensor(scope, tensor._value))
+                view.seen = contents.value_in(scope)
+            elif view:
+                lineage[-1]._doubt, tensor.view_of = f" at {user_source()}", None
+                break
+        if self._updates:
+            self._updates[0] += 1
+
+    def value_in(self, scope: Scope) -> Value:
+        """This tensor's value, captured if it belongs to an enclosing scope."""
+        value = scope.capture(self.value, self.scope)
+        if value is None:
+            raise self.escaped()
+        return value
+
+    def _description(self) -> str:
+        made = f", made at {self._value.node.source}," if self._value.node.source else ""
+        return f"the traced value {self._value.type}{made}"
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.type.dtype
+
+    @property
+    def dims(self) -> Shape:
+        """The shape as ints and `Expr`s, for ops' bodies. Users see `shape`."""
+        return self._value.type.shape
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(expose(dim, self.scope) for dim in self.dims)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Any:
+        return expose(self._value.type.size, self.scope)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in PROPERTIES:
+            return self.dispatch(PROPERTIES[name], self)
+        if name in METHODS:
+            return partial(self.dispatch, METHODS[name], self)
+        if name in ("item", "tolist", "tobytes", "tofile"):
+            cause = f".{name}() needs the contents of a traced value, which are not known yet"
+            raise UnsupportedAttributeError(cause, "Return the array, and call it on the result.")
+        remedy = ELSEWHERE if name in _ARRAY_ATTRIBUTES else "Use the attributes of a NumPy array."
+        raise UnsupportedAttributeError(f"a traced value has no attribute {name!r}", remedy)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _ARRAY_ATTRIBUTES:
+            raise UnsupportedAttributeError(
+                f"a traced value's {name} cannot be set", "Use .reshape() or x[...] = value."
+            )
+        object.__setattr__(self, name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._call(operator.getitem, self, key)
+
+    def __setitem__(self, key: Any, update: Any) -> None:
+        self._call(operator.setitem, self, key, update)
+
+    def __copy__(self) -> Tensor:
+        copy: Tensor = self.dispatch(self.detached)
+        copy.is_0d_array = self.is_array
+        return copy
+
+    def __contains__(self, item: Any) -> bool:
+        known = self._call(np.any, self == item).value.known
+        if known is None:
+            raise TraceError(
+                "`in` needs the contents of a traced value, which are not known yet", "Use np.any(x == item)."
+            )
+        return bool(known)
+
+    def __len__(self) -> int:
+        if not self.dims:
+            raise TraceError("a scalar has no length")
+        return operator.index(self.shape[0])
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.dims:
+            raise TraceError("a scalar cannot be iterated over")
+        return self._rows()
+
+    def _rows(self) -> Iterator[Tensor]:
+        for index in range(len(self)):  # NumPy would hide an error that iter() itself raised
+            yield self[index]
+
+    def _contents(self, use: str, remedy: str) -> Any:
+        known = self.value.known
+        if known is None:
+            self.home()  # an escaped value deserves its own error
+        if known is None or known.dtype == object:
+            raise TraceError(f"{use} needs the contents of a traced {self.value.type}, which are not known yet", remedy)
+        return known
+
+    def __bool__(self) -> bool:
+        remedy = "Use np.where, ge.cond or ge.while_loop, or list the argument in static_argnums."
+        remedy += " For np.arange and np.tri, pass like=x." if self.weak else ""
+        known = self._contents("a Python `if`, `while`, `and`, `or` or `not`", remedy)
+        if known.size != 1:
+            raise TraceError(f"the truth of {self._value.type} is ambiguous", "Reduce it with np.any or np.all.")
+        return bool(known)
+
+    def _as_int(self) -> int:
+        remedy = "List the argument in static_argnums, index ge.constant(table), or pass like=x to np.zeros."
+        return operator.index(self._contents("a Python int", remedy))
+
+    def __int__(self) -> int:
+        return int(self._contents("int()", "Use .astype(int), or list the argument in static_argnums."))
+
+    def __float__(self) -> float:
+        remedy = "Use NumPy's functions instead of math's, and np.zeros(..., like=x) for an array to assign into."
+        return float(self._contents("a Python float", remedy))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        remedy = "Write ge.constant(table)[ids] to index a plain array, and pass like=x to np.asarray and np.zeros."
+        remedy += " In place of a MaskedArray, use np.where with its mask."
+        array = np.array(self._contents("a plain NumPy array", remedy), dtype=dtype)
+        array.flags.writeable = bool(copy)  # a write could not reach this tensor
+        return array
+
+    def _text(self) -> str:
+        return f"Tensor({self._value}: {self._value.type})"
+
+
+_SIZE_ARITHMETIC: dict[np.ufunc, Callable[..., Dim]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.negative: operator.neg,
+    np.positive: lambda a: a,
+    np.absolute: lambda a: dims.maximum(a, -a),
+}
+_SIZE_BY_COUNT: dict[np.ufunc, Callable[[Dim, int], Dim]] = {
+    np.power: lambda a, count: dims.product([a] * count),
+    np.left_shift: lambda a, count: a * 2**count,
+    np.right_shift: lambda a, count: a // 2**count,
+}
+_SIZE_QUESTIONS: dict[np.ufunc, Callable[[Dim, Dim], bool]] = {
+    np.equal: guards.decide_equal,
+    np.not_equal: lambda a, b: not guards.decide_equal(a, b),
+    np.less_equal: guards.decide_at_most,
+    np.greater_equal: lambda a, b: guards.decide_at_most(b, a),
+    np.less: lambda a, b: not guards.decide_at_most(b, a),
+    np.greater: lambda a, b: not guards.decide_at_most(a, b),
+}
+
+
+def _require_divisor(dim: Dim) -> None:
+    cause = f"a size is divided by {dim}" + ("" if dim == 0 else ", which is 0")
+    guards.require_at_most(1, dims.maximum(dim, -dim), cause, "Test for that case first.", DivisionByZeroError)
+
+
+class Size(Handle):
+    """A symbolic dimension, as `x.shape` shows it. It acts as a Python int wherever its value can wait."""
+
+    def __init__(self, scope: Scope, dim: Expr) -> None:
+        self.scope = scope
+        self.dim = dim
+
+    def _operate(self, ufunc: np.ufunc, *operands: Any, **out: Handle) -> Any:
+        if all(isinstance(x, Size | int | np.integer) for x in operands):
+            if ufunc in (np.floor_divide, np.remainder) and all(map(is_weak, operands)):
+                self.dispatch(_require_divisor, as_dim(operands[1]))
+            if ufunc in _SIZE_BY_COUNT and isinstance(operands[1], int) and operands[1] >= 0:
+                return self._result(_SIZE_BY_COUNT[ufunc](self.dim, operands[1]))
+            if ufunc in _SIZE_ARITHMETIC and all(map(is_weak, operands)):
+                return self._result(_SIZE_ARITHMETIC[ufunc](*map(as_dim, operands)))
+            if ufunc in _SIZE_QUESTIONS:
+                return self.dispatch(_SIZE_QUESTIONS[ufunc], *map(as_dim, operands))
+        return super()._operate(ufunc, *operands)
+
+    def _result(self, dim: Dim) -> int | Size:
+        if isinstance(dim, Expr):
+            self.dispatch(guards.require_fit, dim, dtypes.I64)
+        return expose(dim, self.scope)
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __hash__(self) -> int:
+        return hash(self.dim)
+
+    def _refuse(self, remedy: str) -> NoReturn:
+        raise TraceError(f"the size {self.dim} is symbolic, but Python or NumPy needs a number here", remedy)
+
+    def _as_int(self) -> int:
+        self._refuse(
+            "Pass like=x to np.zeros and the like, slice ge.constant(table), "
+            "and use x.shape[0] for len(x) and ge.scan for range()."
+        )
+
+    def __int__(self) -> int:
+        self._refuse("Leave out int(), and pass like=x to np.arange and the like.")
+
+    def __float__(self) -> float:
+        self._refuse("Use operators, as in n ** 0.5 for math.sqrt(n), and pass like=x to np.arange and the like.")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        self._refuse("Pass like=x to np.arange and np.array, index ge.constant(table), and use math.prod on a shape.")
+
+    def _text(self) -> str:
+        return str(self.dim)
+
+
+def expose(dim: Dim, scope: Scope) -> int | Size:
+    """`dim` as users see it."""
+    if isinstance(dim, int):
+        return dim
+    scope.root.exposes_sizes = True
+    return Size(scope, dim)
+
+
+def as_dim(x: Any) -> Dim:
+    """The dim that an int, a `Size` or an `Expr` stands for."""
+    return x.dim if isinstance(x, Size) else x if isinstance(x, Expr) else operator.index(x)

@@ -1,0 +1,1 @@
+"""GE ops for branches, loops, assertions, variables and calls of users' code."""

@@ -1,0 +1,1 @@
+"""Functions over GE ops, which the frontends and the NumPy layer share."""

@@ -1,0 +1,243 @@
+"""Python's arithmetic on traced Python numbers, which are int64, float64 or bool.
+
+Each result is Python's. Where Python raises, or gives an int beyond int64 or a complex number, the run raises.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ge.errors import DivisionByZeroError, GEError, RangeError, UnsupportedError
+from ge.graph import dtypes
+from ge.graph.dims import Expr
+from ge.graph.dtypes import BOOL, F64, I64, DType, short_name
+from ge.ops.core import guards
+from ge.ops.core.handle import FUNCTIONS
+from ge.ops.core.operands import OPS, as_tensor
+from ge.ops.core.tensor import Size, Tensor
+from ge.ops.flow.assertions import require
+
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+
+_KEEP_BOOLS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, *COMPARISONS}
+_DIVISIONS = {np.true_divide, np.floor_divide, np.remainder}
+_EXACT = 2**53  # up to it, every int is a float
+_MAX_DIGITS = 290  # a greater power of ten cannot be split into halves
+
+
+def _dtype(x: Any) -> DType:
+    return x.dtype if isinstance(x, Tensor) else {bool: BOOL, float: F64}.get(type(x), I64)
+
+
+def _strong(x: Any, dtype: DType) -> Any:
+    """`x` as a NumPy scalar, whose operators neither raise nor come back here."""
+    return as_tensor(x, dtype)
+
+
+def _known(x: Any) -> Any:
+    """The number or symbolic size that `x` is, or None."""
+    if isinstance(x, Tensor):
+        return None if x.value.known is None else x.value.known.item()
+    return x.dim if isinstance(x, Size) else x
+
+
+def _where(condition: Any, a: Any, b: Any) -> Any:
+    return OPS["SelectV2"](condition, a, b)
+
+
+def _not_all(*conditions: Tensor) -> Tensor:
+    """A constant if one of `conditions` is known to be false, so that nothing is left to run."""
+    if any(_known(condition) == 0 for condition in conditions):
+        return as_tensor(True)
+    return ~reduce(OPS["LogicalAnd"], conditions)
+
+
+def _forbid(error: type[GEError], message: str, *conditions: Tensor) -> None:
+    require(_not_all(*conditions), error, message)
+
+
+# Overflow
+
+
+def _require_no_overflow(fits: Tensor, what: str) -> None:
+    remedy = "make an operand a float, or list the argument in static_argnums"
+    require(fits, RangeError, f"{what} gives a Python int that does not fit int64: {remedy}")
+
+
+def _is_near(estimate: Any, y: Any) -> Any:
+    """An int that has wrapped is at least 2**64 from the true result, which a float's rounding cannot hide."""
+    return abs(estimate - y.astype(F64)) < 2.0**62
+
+
+# For each operator that can overflow, its symbol, and whether the result `y` is right.
+_FITS: dict[np.ufunc, tuple[str, Callable[..., Tensor]]] = {
+    np.add: ("+", lambda y, a, b: (a ^ y) & (b ^ y) >= 0),
+    np.subtract: ("-", lambda y, a, b: (a ^ b) & (a ^ y) >= 0),
+    np.negative: ("-", lambda y, a: a != -(2**63)),
+    np.absolute: ("abs", lambda y, a: y >= 0),
+    np.floor_divide: ("//", lambda y, a, b: _not_all(b == -1, a == -(2**63))),
+    np.left_shift: ("<<", lambda y, a, b: y >> b == a),
+    np.multiply: ("*", lambda y, a, b: _is_near(a.astype(F64) * b.astype(F64), y)),
+    np.power: ("**", lambda y, a, b: _is_near(a.astype(F64) ** b.astype(F64), y)),
+}
+
+
+def require_fit(x: Any, dtype: DType) -> None:
+    """Make the run raise unless the scalar `x`, without its fraction, is a value of the integer `dtype`."""
+    low, high = dtypes.limits(dtype)
+    if x.dtype in dtypes.FLOATS:
+        whole = OPS["Trunc"](x.astype(F64))
+        fits = (whole >= float(low)) & (whole < float(high + 1))
+    elif np.can_cast(x.dtype, dtype):
+        return
+    else:
+        fits = (x >= low) & (x <= high)
+    require(fits, RangeError, f"a number that is NaN, infinite or out of range cannot become {short_name(dtype)}")
+
+
+# Ints that no float equals
+
+
+def _is_float_exactly(x: Any) -> bool:
+    known = _known(x)
+    return _dtype(x) != I64 or (isinstance(known, int) and abs(known) <= _EXACT) or _is_size(known)
+
+
+def _is_size(known: Any) -> bool:
+    return isinstance(known, Expr) and guards.magnitude(known) <= _EXACT
+
+
+def _split(x: Any) -> tuple[Any, Any]:
+    """The float nearest to `x`, and what it lacks."""
+    if type(x) is int:
+        head = float(max(-sys.float_info.max, min(x, sys.float_info.max)))
+        return _strong(head, F64), _strong(float(max(-(2**1000), min(x - int(head), 2**1000))), F64)
+    if _is_float_exactly(x):
+        return _strong(x, F64), _strong(0, F64)
+    whole = _strong(x, I64)
+    high, low = (whole & -(2**32)).astype(F64), (whole & 2**32 - 1).astype(F64)
+    head = high + low
+    return head, (high - head) + low
+
+
+def _product_error(a: Any, b: Any, product: Any) -> Any:
+    """a * b - product, exactly, where `product` is the rounded one: halves of 26 bits multiply without rounding."""
+
+    def halves(x: Any) -> tuple[Any, Any]:
+        scaled = x * (2.0**27 + 1)
+        high = scaled - (scaled - x)
+        return high, x - high
+
+    (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
+    return a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _quotient(dividend: Any, divisor: Any) -> Any:
+    """Of two ints. Python does not round them before it divides."""
+    if any(type(x) is int and abs(x) > sys.float_info.max for x in (dividend, divisor)):
+        raise RangeError("an int in the division is too large for a float", "List the argument in static_argnums.")
+    (a, a_rest), (b, b_rest) = _split(dividend), _split(divisor)
+    estimate = a / b
+    product = estimate * b
+    remainder = a - product - _product_error(estimate, b, product) + a_rest - estimate * b_rest
+    return _where(abs(remainder) > 0, estimate + remainder / b, estimate)  # the halves of a huge constant are NaN
+
+
+def _compare(ufunc: np.ufunc, left: Any, right: Any) -> Any:
+    """An int and a float, by their exact values."""
+    (a, a_rest), (b, b_rest) = _split(left), _split(right)
+    return _where(a == b, ufunc(a_rest, b_rest), ufunc(a, b))
+
+
+# Powers and rounding
+
+
+def _power(base: Any, exponent: Any) -> tuple[Any, Any]:
+    """The operands of `**` in the dtype of its result, once the pairs for which Python has no float are ruled out."""
+    a, b = (_strong(x, F64 if _dtype(x) == F64 or type(x) is int else _dtype(x)) for x in (base, exponent))
+    _forbid(DivisionByZeroError, "zero cannot be raised to a negative power", a == 0, b < 0, b > -math.inf)
+    known = _known(exponent)
+    is_negative = isinstance(known, int | Expr) and not guards.decide_at_most(0, known)
+    if F64 not in (_dtype(base), _dtype(exponent)) and not is_negative:
+        if known is None:
+            cause = "a Python int to a negative power is a float, but the traced result is an int"
+            _forbid(RangeError, f"{cause}: make the base a float", a != 0, b < 0)
+            return _strong(base, I64), OPS["Maximum"](b, 0)
+        return _strong(base, I64), _strong(exponent, I64)
+    x, y = _strong(base, F64), _strong(exponent, F64)
+    if _dtype(exponent) != F64:
+        return x, y
+    is_fraction = abs(y - OPS["Trunc"](y)) > 0
+    cause = "a negative Python number to a fractional power is complex, which cannot be traced"
+    _forbid(UnsupportedError, f"{cause}: use np.power, which gives NaN", is_fraction, a < 0, x > -math.inf)
+    return _where(is_fraction, abs(x), x), y  # a square root would differ at -0.0 and -inf
+
+
+def _forbid_float_overflow(y: Any, base: Any, exponent: Any) -> None:
+    can_grow = (exponent > 1) | (exponent < -0.5)
+    conditions = can_grow, abs(base) < math.inf, abs(exponent) < math.inf, base != 0, abs(y) == math.inf
+    _forbid(RangeError, "the result of ** is too large for a Python float", *conditions)
+
+
+def rounded(x: Any, digits: int) -> Any:
+    """`round(x, digits)`. Unlike NumPy, Python rounds the exact value, and not its rounded product with a power."""
+    if _dtype(x) != F64:
+        if digits >= 0:
+            return +x
+        unit = 10 ** min(-digits, 19)
+        if unit >= 2**63:
+            _require_no_overflow(_strong((-unit // 2 <= x) & (x <= unit // 2), BOOL) | (digits < -19), "round")
+            return x & 0
+        units, rest = divmod(x, unit)
+        return (units + (2 * rest + (units & 1) > unit)) * unit
+    if abs(digits) > _MAX_DIGITS:
+        raise UnsupportedError(f"round() of a Python float cannot be traced with {digits} digits", "Use np.round.")
+    number, scale = _strong(x, F64), _strong(10.0 ** abs(digits), F64)
+    if digits >= 0:
+        scaled = number * scale
+        lost = _product_error(number, scale, scaled)
+    else:
+        scaled = number / scale
+        lost = number - scaled * scale - _product_error(scaled, scale, scaled * scale)
+    whole = OPS["Round"](scaled)
+    whole = OPS["Round"](_where(abs(scaled - whole) == 0.5, scaled + OPS["Sign"](lost) / 2, scaled))
+    result = OPS["CopySign"](whole / scale if digits >= 0 else whole * scale, number)
+    return as_number(_where(abs(scaled) < _EXACT, result, number))
+
+
+def as_number(x: Tensor) -> Tensor:
+    """A scalar as a Python number."""
+    return Tensor(x.scope, x.value, weak=True)
+
+
+def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
+    """The operator that `ufunc` stands for, on Python numbers alone."""
+    given = [_dtype(x) for x in operands]
+    if ufunc not in _KEEP_BOOLS:  # bools count as ints
+        operands = [as_number(_strong(x, I64)) if _dtype(x) == BOOL else x for x in operands]
+    is_exact = all(map(_is_float_exactly, operands))
+    if ufunc in COMPARISONS and F64 in given and not is_exact:
+        return as_number(_compare(ufunc, *operands))
+    if ufunc in _DIVISIONS and (type(operands[1]) not in (int, float) or operands[1] == 0):
+        _forbid(
+            DivisionByZeroError, "a Python number is divided by zero", _strong(operands[1], _dtype(operands[1])) == 0
+        )
+    if ufunc is np.true_divide and F64 not in given and not is_exact:
+        return as_number(_quotient(*operands))
+    if ufunc is np.power:
+        operands = _power(*operands)
+    result = FUNCTIONS[ufunc](*operands)
+    if ufunc in (np.left_shift, np.right_shift):
+        _forbid(RangeError, "a Python int is shifted by a negative count", _strong(operands[1], I64) < 0)
+    if result.dtype == I64 and ufunc in _FITS:
+        symbol, fits = _FITS[ufunc]
+        _require_no_overflow(fits(result, *(_strong(x, I64) for x in operands)), symbol)
+    elif ufunc is np.power:
+        _forbid_float_overflow(result, *operands)
+    return as_number(result)

@@ -1,0 +1,1 @@
+"""GE ops for the layers of neural networks."""

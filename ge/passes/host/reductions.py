@@ -1,0 +1,123 @@
+"""Rewrites that suit reductions and products to the host's cores. They depend on shapes alone, never on the
+number of threads, so that results are bitwise repeatable.
+"""
+
+from __future__ import annotations
+
+from ge.graph import dims
+from ge.graph.dims import Dim
+from ge.graph.dtypes import F32, F64
+from ge.graph.index_maps import AXIS
+from ge.graph.ir import Graph, Node
+from ge.ops.core import primitives as p
+from ge.ops.core.tensor import Tensor
+from ge.passes.engine.matching import Pattern
+from ge.passes.engine.rewriting import Match, rule
+from ge.passes.host.masks import products_under
+from ge.passes.simplify.builtin import simplify
+from ge.passes.simplify.folding import is_constant
+
+_CHUNK_ELEMENTS = 1 << 15
+_CHUNK_ROWS = 16  # a column reduction follows this many rows at once, about as many as the prefetcher can
+_TINY_PRODUCT = 256  # multiplications; below it, a register tile is mostly padding
+_SLIM_COLUMNS, _SLIM_WEIGHTS = 4, 64  # likewise, however many rows there are
+_SMALL_RESULT = 64 * 64  # elements of a product, which are too few to share out
+_DEPTH_PARTS, _LEAST_PART = 8, 1024
+
+
+def starves_threads(rows: Dim, length: Dim) -> bool:
+    """Whether `rows` rows of `length` elements are too few to share out, and long enough for that to matter."""
+    if not isinstance(rows, int):
+        return False
+    if not isinstance(length, int):
+        return rows == 1
+    return length >= 2 * _CHUNK_ELEMENTS if rows == 1 else rows < 8 and length >= 8 * _CHUNK_ELEMENTS
+
+
+def _is_long(node: Node) -> bool:
+    """Whether a reduction is worth splitting into chunks."""
+    shape = node.inputs[0].type.shape
+    axes = [axis for axis in node.attrs["axes"] if shape[axis] != 1]
+    if not axes or node.inputs[0].node.op is p.reduce_chunks:
+        return False
+    length, columns = dims.product(shape[axis] for axis in axes), dims.product(shape[axes[-1] + 1 :])
+    if columns == 1:
+        return starves_threads(node.outputs[0].type.size, length)
+    is_short = dims.is_nonnegative(4 * _CHUNK_ROWS - length)
+    return not is_short and not dims.is_nonnegative(2 * _CHUNK_ELEMENTS - length * columns)
+
+
+@rule(Pattern(p.reduce, "x"))
+def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
+    if not _is_long(match.node):
+        return None
+    combine = match.node.attrs["combine"]
+    axes = tuple(axis for axis in match.node.attrs["axes"] if x.dims[axis] != 1)
+    per_position = dims.maximum(dims.product(x.dims[axes[0] + 1 :]), 1)
+    least = _CHUNK_ROWS if len(axes) == 1 and per_position != 1 else 1
+    if axes[1:2] == (axes[0] + 1,) and len(axes) > 2 and not isinstance(per_position, int):
+        # Chunks are cut along the first axis, which may be a batch of one.
+        first, kept = axes[0], match.node.attrs["axes"]
+        merged = p.reshape(x, shape=(*x.dims[:first], x.dims[first] * x.dims[first + 1], *x.dims[first + 2 :]))
+        return p.reduce(merged, axes=tuple(a - (a > first) for a in kept if a != first + 1), combine=combine)
+    chunk = dims.maximum(_CHUNK_ELEMENTS // per_position, least)
+    squeezed = [a for a in range(x.ndim) if a in axes or a not in match.node.attrs["axes"]]
+    x = p.reshape(x, shape=tuple(x.dims[axis] for axis in squeezed))
+    partial = p.reduce_chunks(x, axes=tuple(map(squeezed.index, axes)), combine=combine, chunk=chunk)
+    return p.reduce(partial, axes=(0,), combine=combine)
+
+
+def _is_thin(node: Node) -> bool:
+    """A product that reuses little is a fused reduction. One row times packed weights still goes to the cube."""
+    a, b = node.inputs
+    (*batch, m, k), n = a.type.shape, b.type.shape[-1]
+    b_is_shared = b.node.op is p.view and not dims.symbols(*b.node.attrs["index"]) & {*AXIS[: len(batch)]}
+    rows = m * dims.product(batch) if b_is_shared else m
+    is_tiny = dims.is_nonnegative(_TINY_PRODUCT - rows * k * n)
+    is_slim = dims.is_nonnegative(_SLIM_COLUMNS - n) and dims.is_nonnegative(_SLIM_WEIGHTS - k * n)
+    return n == 1 or k in (0, 1) or is_tiny or is_slim or (rows == 1 and not is_constant(b))
+
+
+def _as_reduction(a: Tensor, b: Tensor) -> Tensor:
+    (*batch, m, k), n = a.dims, b.dims[-1]
+    *outer, row, inner, column = AXIS[: len(batch) + 3]
+    shape = (*batch, m, k, n)
+    products = p.mul(p.remap(a, shape, (*outer, row, inner)), p.remap(b, shape, (*outer, inner, column)))
+    return p.reduce(products, axes=(len(batch) + 1,), combine="add")
+
+
+def _is_deep(node: Node) -> bool:
+    """Whether a product, such as a tall matrix's x.T @ x, has work to share out only along its depth."""
+    a, b = node.inputs
+    depth, size = a.type.shape[-1], node.outputs[0].type.size
+    is_plain = len(a.type.shape) == 2 and a.type.dtype in (F32, F64) and not is_constant(b)
+    is_long = isinstance(depth, int) and depth >= _DEPTH_PARTS * _LEAST_PART
+    return is_plain and is_long and dims.is_nonnegative(_SMALL_RESULT - size)
+
+
+def _in_parts(a: Tensor, b: Tensor) -> Tensor:
+    (m, k), n, (number, row, column) = a.dims, b.dims[1], AXIS[:3]
+    part, left = k // _DEPTH_PARTS, k % _DEPTH_PARTS
+    parts = p.matmul(
+        p.remap(a, (_DEPTH_PARTS, m, part), (row, number * part + column)),
+        p.remap(b, (_DEPTH_PARTS, part, n), (number * part + row, column)),
+    )
+    total = p.reduce(parts, axes=(0,), combine="add")
+    return (
+        p.add(total, _as_reduction(p.narrow(a, 1, k - left, left), p.narrow(b, 0, k - left, left))) if left else total
+    )
+
+
+def prepare(graph: Graph) -> Graph:
+    """Split long reductions and deep products, and turn thin products into reductions."""
+    scoring = {x.name for node in graph.walk() if node.op is p.attend for x in products_under(node.inputs[0])}
+
+    @rule(Pattern(p.matmul, "a", "b"))
+    def reshape_product(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
+        if match.node.name in scoring:
+            return None
+        return _as_reduction(a, b) if _is_thin(match.node) else _in_parts(a, b) if _is_deep(match.node) else None
+
+    tests = [("matmul", _is_thin), ("matmul", _is_deep), ("reduce", _is_long)]
+    has_work = any(node.type == kind and test(node) for node in graph.walk() for kind, test in tests)
+    return simplify(graph, reshape_product, split_long_reduction) if has_work else graph

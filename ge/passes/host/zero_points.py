@@ -1,0 +1,158 @@
+"""Bringing an int32 product of quantised operands into the form that processors have instructions for.
+
+That form is unsigned bytes times signed bytes. What was subtracted from them is made up for afterwards:
+(a - y) @ (b - z) = a @ b - y * (column sums of b - z) - z * (row sums of a). This holds even where the sums wrap.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ge.graph import dims, index_maps
+from ge.graph.constants import Array, freeze
+from ge.graph.dtypes import BYTES, I8, I32, U8, DType
+from ge.graph.index_maps import AXIS
+from ge.graph.ir import Graph, Value, origin
+from ge.graph.operators import CONST, Trait
+from ge.ops.core import primitives as p
+from ge.ops.core.operands import as_tensor
+from ge.ops.core.registry import has_symbols, primitive_of
+from ge.ops.core.tensor import Tensor
+from ge.passes.engine.matching import Pattern
+from ge.passes.engine.rewriting import Match, rewrite, rule
+from ge.passes.simplify import algebra, views
+
+_MAX_DEPTH = 32  # of the nodes between the bytes and the product
+
+
+class _Quantized(NamedTuple):
+    """`values - zero`. The values fit the byte dtype `kind`, and the zero point is a scalar or has their shape."""
+
+    values: Tensor
+    kind: DType
+    zero: Tensor | None = None
+
+
+def fits(values: Array, dtype: DType) -> bool:
+    return np.iinfo(dtype).min <= values.min(initial=0) and values.max(initial=0) <= np.iinfo(dtype).max
+
+
+def _is_zero(x: Tensor) -> bool:
+    node = origin(x.value, p.cast).node
+    return node.op is CONST and not node.attrs["value"].any()
+
+
+def _quantized(x: Tensor, depth: int = _MAX_DEPTH) -> _Quantized | None:
+    node = x.value.node
+    operands = [Tensor(x.scope, value) for value in node.inputs]
+    if node.op is CONST:
+        return next((_Quantized(x, kind) for kind in (I8, U8) if fits(node.attrs["value"], kind)), None)
+    if node.op is p.cast and operands[0].dtype in BYTES:
+        return _Quantized(operands[0], operands[0].dtype)
+    if node.op is p.concat and depth:
+        return _padded(operands, node.attrs["axis"], depth - 1)
+    inner = _quantized(operands[0], depth - 1) if depth and (node.op is p.sub or node.has(Trait.MOVES_DATA)) else None
+    if inner is None:
+        return None
+    values, kind, zero = inner
+    if node.op is not p.sub:
+        move = primitive_of(node)
+        return _Quantized(
+            move(values, **node.attrs), kind, move(zero, **node.attrs) if zero is not None and zero.ndim else zero
+        )
+    if zero is not None or values.dims != x.dims:
+        return None
+    return inner if _is_zero(operands[1]) else inner._replace(zero=operands[1])
+
+
+def _padded(pieces: list[Tensor], axis: int, depth: int) -> _Quantized | None:
+    """A border of zeros is one of zero points among the bytes."""
+    inside = [piece for piece in pieces if not _is_zero(piece)]
+    inner = _quantized(inside[0], depth) if len(inside) == 1 else None
+    if inner is None:
+        return None
+    values, kind, zero = inner
+    if zero is not None:
+        point = None if zero.ndim else _quantized(zero, 1)
+        is_byte = point is not None and point.zero is None and point.kind == kind
+        if not is_byte and (zero.ndim or zero.value.known is None or not fits(zero.value.known, kind)):
+            return None
+    fill = as_tensor(0, values.dtype) if zero is None else p.astype(zero, values.dtype)
+    padded = [values if piece is inside[0] else p.broadcast(fill, piece.dims) for piece in pieces]
+    return inner._replace(values=p.concat(padded, axis=axis))
+
+
+def _flipped(x: Tensor, depth: int = _MAX_DEPTH) -> Tensor:
+    """Bytes with their top bit inverted, as the other kind. It is done before any view, which may repeat them."""
+    node = x.value.node
+    is_padding = node.op is p.concat and sum(origin(value).type.size != 1 for value in node.inputs) == 1
+    if not depth or not (node.has(Trait.MOVES_DATA) or is_padding):
+        return p.bitcast(p.bit_xor(x, 128 if x.dtype == U8 else -128), dtype=I8 if x.dtype == U8 else U8)
+    operands = [_flipped(Tensor(x.scope, value), depth - 1) for value in node.inputs]
+    return primitive_of(node)(operands if is_padding else operands[0], **node.attrs)
+
+
+def _with_other_sign(x: _Quantized) -> _Quantized:
+    values, shift = _flipped(p.astype(x.values, x.kind)), 128 if x.kind == I8 else -128
+    return _Quantized(values, values.dtype, as_tensor(shift, I32) if x.zero is None else p.add(x.zero, shift))
+
+
+def _unrepeated(x: Tensor, keep: int | None = None) -> Tensor:
+    """`x` with a size of 1 on each axis, but for `keep`, along which it is broadcast."""
+    if x.value.node.op is not p.view:
+        return x
+    used = dims.symbols(*x.value.node.attrs["index"])
+    shape = [size if AXIS[axis] in used or axis == keep or size == 0 else 1 for axis, size in enumerate(x.dims)]
+    return p.remap(x, shape, index_maps.identity(tuple(shape)))
+
+
+def _contents(value: Value) -> Array | None:
+    node = value.node
+    if not node.has(Trait.MOVES_DATA) or has_symbols(node.attrs):
+        return node.attrs["value"] if node.op is CONST else None
+    source = _contents(node.inputs[0])
+    return None if source is None else primitive_of(node).evaluate([source], node.attrs, value.type)
+
+
+def _sums(x: Tensor, axis: int) -> Tensor:
+    """With a size of 1 on that axis. Those of weights are found here, since folding would not widen large ones."""
+    x = _unrepeated(x, keep=axis)
+    if (contents := _contents(x.value)) is not None:
+        return as_tensor(freeze(contents.sum(axis, I32, keepdims=True)))
+    return p.reshape(p.reduce(p.astype(x, I32), axes=(axis,), combine="add"), shape=p.replaced(x.dims, axis, 1))
+
+
+@rule(Pattern(p.matmul, "a", "b"))
+def multiply_bytes(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
+    if a.dtype != I32 or 0 in (*a.dims, *b.dims) or not (left := _quantized(a)) or not (right := _quantized(b)):
+        return None
+    if any(origin(x.values.value).type.size == 1 for x in (left, right)):  # other rules would widen it again
+        return None
+    is_plain = a.value.node.op is p.cast and (b.value.node.op is p.cast or right.values.dtype == I32)
+    if is_plain and right.zero is None and left.kind != right.kind:
+        return None
+    left, right = (x if x.zero is None else x._replace(zero=_unrepeated(x.zero)) for x in (left, right))
+    if left.kind == right.kind:  # weights stay as they are, so that a file holds them once
+        if origin(left.values.value).node.op is CONST:
+            right = _with_other_sign(right)
+        else:
+            left = _with_other_sign(left)
+    y, z, inner_left, inner_right = left.zero, right.zero, a.ndim - 1, a.ndim - 2
+    if any(zero is not None and zero.ndim and zero.dims[k] != 1 for zero, k in ((y, inner_left), (z, inner_right))):
+        return None
+    product = p.matmul(p.astype(p.astype(left.values, left.kind), I32), p.astype(right.values, I32))
+    if y is not None:
+        columns = _sums(right.values, inner_right)
+        if z is not None:
+            columns = p.sub(columns, p.mul(z, p.iota(shape=(), value=a.dims[-1], dtype=I32)))
+        product = p.sub(product, p.mul(y, columns))
+    return product if z is None else p.sub(product, p.mul(z, _sums(left.values, inner_left)))
+
+
+def apply(graph: Graph) -> Graph:
+    """Rewrite the products of bytes among primitives. It must run before zero points are folded into the weights."""
+    if not any(node.op is p.matmul and node.outputs[0].type.dtype == I32 for node in graph.walk()):
+        return graph
+    return rewrite(graph, [algebra.use_scalar_directly, *views.RULES, multiply_bytes])

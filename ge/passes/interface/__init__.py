@@ -1,0 +1,1 @@
+"""Passes that change a graph's inputs and outputs."""

@@ -1,0 +1,1 @@
+"""Passes that change dtypes: the precision modes and int8 weights."""

@@ -1,0 +1,169 @@
+"""Weight-only int8: a product's large constant matrix becomes int8, with a scale for each output.
+
+The scale is applied to the product's result, so a kernel has only to widen the int8 values as it loads them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from ge.graph import dtypes
+from ge.graph.constants import Array, content_key, freeze
+from ge.graph.dtypes import F32, I8, DType
+from ge.graph.ir import Graph, Node, Value
+from ge.graph.operators import CONST
+from ge.ops.core.operands import OPS, constant
+from ge.ops.core.registry import op_of
+from ge.ops.core.scope import Mode
+from ge.ops.core.tensor import Tensor
+from ge.options import Options
+from ge.passes.engine.matching import Pattern
+from ge.passes.engine.rewriting import Match, rewrite, rule
+from ge.passes.precision.narrowing import is_named
+from ge.support.log import log
+
+_PRODUCTS = ("MatMul", "MatMulV2", "BatchMatMul", "BatchMatMulV2")
+_LOOKUPS = ("Gather", "GatherV2")
+_LEAST_SIZE = 4096
+_LEAST_DEPTH = 16  # with fewer weights for each scale little is saved, and the matrix is seldom a layer's
+_PIECE = 1 << 18  # elements quantised at once
+
+
+class _Matrix(NamedTuple):
+    """A constant, read with a row for each output."""
+
+    source: Node
+    is_transposed: bool
+
+    @property
+    def rows(self) -> Array:
+        array: Array = self.source.attrs["value"]
+        return array.T if self.is_transposed else array
+
+    @property
+    def key(self) -> Hashable:
+        return content_key(self.source.attrs["value"]), self.is_transposed
+
+
+class _Quantized(NamedTuple):
+    original: Array
+    values: Array
+    scales: Array
+
+
+def _matrix(value: Value, is_transposed: bool = False) -> _Matrix | None:
+    """The float constant that `value` is, but for casts and transposes."""
+    while value.type.dtype in dtypes.FLOATS and len(value.type.shape) == 2:
+        node = value.node
+        if node.op is CONST:
+            return _Matrix(node, is_transposed)
+        if node.type == "Transpose" and node.inputs[1].known is not None:
+            is_transposed ^= bool(node.inputs[1].known[0] % 2)
+        elif node.type not in ("Cast", "Identity"):
+            break
+        value = node.inputs[0]
+    return None
+
+
+def _transposes(product: Node) -> list[bool]:
+    return [product.attrs.get(f"adj_x{n}") or product.attrs.get(f"transpose_x{n}", False) for n in (1, 2)]
+
+
+def _weight(product: Node) -> tuple[int, _Matrix] | None:
+    """Which operand is a weight that is worth quantising, and its matrix."""
+    first, second = _transposes(product)
+    left, right = _matrix(product.inputs[0], first), _matrix(product.inputs[1], not second)
+    matrix = left or right
+    if not matrix or (left and right) or matrix.rows.size < _LEAST_SIZE or matrix.rows.shape[1] < _LEAST_DEPTH:
+        return None
+    return 0 if left else 1, matrix
+
+
+def _quantize(matrix: _Matrix) -> _Quantized | None:
+    """Each row is rounded to the nearest multiples of 1/127 of its largest magnitude."""
+    rows, name = matrix.rows, matrix.source.name
+    values, scales = np.empty(rows.shape, I8), np.empty(len(rows), F32)
+    step, error, energy, worst = max(_PIECE // rows.shape[1], 1), 0.0, 0.0, 0.0
+    for start in range(0, len(rows), step):
+        with np.errstate(over="ignore"):
+            piece = rows[start : start + step].astype(F32, order="C")
+        scale = np.maximum(np.abs(piece).max(axis=1, keepdims=True) / 127, np.finfo(F32).tiny)
+        if not np.isfinite(scale).all():
+            log.info("weight %s is not quantised, since it is not finite", name)
+            return None
+        exact = piece / scale
+        rounded = np.rint(exact)
+        values[start : start + step], scales[start : start + step] = rounded, scale[:, 0]
+        missed, unit = np.abs(exact - rounded), scale[:, 0].astype(np.float64)
+        error += (np.square(missed).sum(axis=1) * unit**2).sum()
+        energy += (np.square(exact).sum(axis=1) * unit**2).sum()
+        worst = max(worst, (missed.max(axis=1) * unit).max())
+    log.info(
+        "weight %s, %d outputs of %d inputs, is int8: relative RMS error %.2e, largest error %.2e",
+        *(name, *rows.shape, math.sqrt(error / energy) if energy else 0, worst),
+    )
+    return _Quantized(rows, freeze(values), freeze(scales))
+
+
+def _cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else OPS["Cast"](x, dst_type=dtype)
+
+
+def _product(match: Match, side: int, weight: _Quantized) -> Tensor:
+    """Half floats are widened, since the sums are up to 127 times too large until they are scaled."""
+    wide, transposes = dtypes.widened(match.type.dtype), _transposes(match.node)
+    operands, bias = match.inputs[:2], match.inputs[2:]
+    operands[side], transposes[side] = constant(weight.values), side == 1
+    names = [name for name in match.node.attrs if name.startswith(("adj_", "transpose_"))]
+    y = op_of(match.node)(*(_cast(x, wide) for x in operands), **dict(zip(names, transposes, strict=True)))
+    scales = weight.scales[:, None] if side == 0 and operands[1].ndim > 1 else weight.scales
+    y = OPS["Mul"](y, scales.astype(wide))
+    return _cast(OPS["Add"](y, _cast(bias[0], wide)) if bias else y, match.type.dtype)
+
+
+def _lookup(match: Match, table: _Quantized) -> Tensor:
+    wide, rest = dtypes.widened(match.type.dtype), match.inputs[1:]
+    values, scales = (
+        _cast(op_of(match.node)(x, *rest, **match.node.attrs), wide) for x in (table.values, table.scales[:, None])
+    )
+    return _cast(OPS["Mul"](values, scales), match.type.dtype)
+
+
+def _table(lookup: Node) -> _Matrix | None:
+    """The constant whose rows a gather takes."""
+    axis = lookup.inputs[2].known if lookup.type == "GatherV2" else np.zeros((), int)
+    takes_rows = axis is not None and axis.item() in (0, -2) and not lookup.attrs["batch_dims"]
+    return _matrix(lookup.inputs[0]) if takes_rows else None
+
+
+def apply(graph: Graph, options: Options) -> Graph:
+    """Quantise a graph of GE ops. An embedding table is quantised only if it is also a product's weight."""
+    if options.weight_quantization == "none":
+        return graph
+    weights: dict[Hashable, _Quantized | None] = {}
+    for node in graph.walk():
+        found = _weight(node) if node.type in _PRODUCTS and not is_named(node, options) else None
+        if found and found[1].key not in weights:
+            weights[found[1].key] = _quantize(found[1])
+
+    @rule(*map(Pattern, _PRODUCTS))
+    def quantize_product(match: Match) -> Tensor | None:
+        found = None if is_named(match.node, options) else _weight(match.node)
+        return _product(match, found[0], weight) if found and (weight := weights.get(found[1].key)) else None
+
+    @rule(*map(Pattern, _LOOKUPS))
+    def share_with_table(match: Match) -> Tensor | None:
+        table = None if is_named(match.node, options) else _table(match.node)
+        if table is None or table.rows.shape[1] < _LEAST_DEPTH:
+            return None
+        tied = weights.get(table.key)
+        return _lookup(match, tied) if tied else None
+
+    if not any(weights.values()):
+        log.warning("weight_quantization changes nothing: no product of %s has a large constant matrix", graph.name)
+        return graph
+    return rewrite(graph, [quantize_product, share_with_table], Mode.RECORD)

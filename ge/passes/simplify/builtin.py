@@ -1,0 +1,13 @@
+"""The built-in passes over primitives, as one sweep of the rewrite engine."""
+
+from __future__ import annotations
+
+from ge.graph.ir import Graph
+from ge.passes.engine.rewriting import Rule, rewrite
+from ge.passes.simplify import algebra, folding, layout, subgraphs, views
+
+
+def simplify(graph: Graph, *more: Rule) -> Graph:
+    # Duplicates come last, so that only a node in its final form is remembered.
+    rules = (*algebra.RULES, *views.RULES, *layout.RULES, *subgraphs.RULES, *more)
+    return rewrite(graph, (folding.fold_constants, *rules, folding.merge_duplicates))

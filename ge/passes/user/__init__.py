@@ -1,0 +1,1 @@
+"""What users write passes with, and what runs those passes."""

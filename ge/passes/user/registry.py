@@ -1,0 +1,107 @@
+"""Which passes users have registered, and at which stage each runs."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ge.errors import ArgumentError, PluginError
+from ge.support import plugins
+
+
+class PassStage(enum.Enum):
+    BEFORE_INFER_SHAPE = enum.auto()  # on the graph as it was traced or imported
+    AFTER_INFER_SHAPE = enum.auto()  # after the options' changes to inputs and outputs, and after constant folding
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    cls: Any  # a subclass of FusionBasePass
+    name: str
+    stage: PassStage
+    plugin: str | None = None
+    is_implicit: bool = False
+
+
+_registrations: list[Registration] = []
+
+
+def _forget(is_meant: Callable[[Registration], bool]) -> None:
+    with plugins.lock:
+        _registrations[:] = [item for item in _registrations if not is_meant(item)]
+        plugins.invalidate()
+
+
+def _register(new: Registration) -> None:
+    with plugins.lock:
+        # Running a notebook's cell again makes another class of the same name.
+        _forget(lambda old: old.cls is new.cls if old.is_implicit else old.name == new.name and _are_own(old, new))
+        _registrations.append(new)
+        plugins.on_unload(lambda: _forget(lambda item: item is new))
+
+
+def _are_own(*registrations: Registration) -> bool:
+    return all(item.plugin is None for item in registrations)
+
+
+def note_subclass(cls: Any) -> None:
+    """A pass in a plug-in file needs no decorator."""
+    if (plugin := plugins.loading()) is not None and cls._source.file == plugin:
+        _register(Registration(cls, cls.__name__, PassStage.BEFORE_INFER_SHAPE, plugin, is_implicit=True))
+
+
+def check_pass(cls: Any) -> None:
+    if not isinstance(cls, type) or not hasattr(cls, "_lacks"):
+        remedy = "Give a subclass of PatternFusionPass, DecomposePass or FusionBasePass."
+        raise ArgumentError(f"{getattr(cls, '__name__', cls)} is not the class of a pass", remedy)
+    if missing := cls._lacks():
+        source = cls._source  # type: ignore[attr-defined]
+        place = f" ({source.file}, line {source.line})" if source else ""
+        raise ArgumentError(f"pass {cls.__name__}{place} does not define {missing}", "Define it.", source)
+
+
+def register_fusion_pass(name: Any = None, stage: PassStage = PassStage.BEFORE_INFER_SHAPE) -> Any:
+    """A class decorator, after which the pass runs in every compilation. `name` is by default that of the class.
+
+    A pass takes the place of an earlier one of the same name.
+    """
+    if isinstance(name, type):
+        return register_fusion_pass(stage=stage)(name)
+    if name is not None and (not isinstance(name, str) or not name.strip()):
+        raise ArgumentError(f"the name of a pass cannot be {name!r}", "Use a string that is not empty.")
+    if not isinstance(stage, PassStage):
+        raise ArgumentError(f"{stage!r} is not a stage", f"Use {' or '.join(map(str, PassStage))}.")
+
+    def decorate(cls: type) -> type:
+        check_pass(cls)
+        _register(Registration(cls, name or cls.__name__, stage, plugins.loading()))
+        return cls
+
+    return decorate
+
+
+def unregister_fusion_pass(name: str) -> None:
+    """Undo `register_fusion_pass`."""
+    with plugins.lock:
+        if all(item.name != name for item in _registrations):
+            raise ArgumentError(f"no pass named {name!r} is registered")
+        _forget(lambda item: item.name == name)
+
+
+def registered() -> list[Registration]:
+    """The passes, with the plug-ins as they are now, in the order of their registration."""
+    with plugins.lock:
+        plugins.refresh()
+        current = list(_registrations)
+    by_name: dict[str, Registration] = {}
+    for item in current:
+        if item.is_implicit and item.cls._lacks() and any(item.cls in other.cls.__mro__[1:] for other in current):
+            continue  # it only holds what other passes share
+        check_pass(item.cls)
+        if (other := by_name.get(item.name)) and other.plugin and item.plugin:
+            cause = f"two passes are named {item.name}, in {other.plugin} and in {item.plugin}"
+            raise PluginError(cause, "Rename one.", item.cls._source)
+        by_name[item.name] = item
+    return list(by_name.values())

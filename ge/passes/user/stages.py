@@ -1,0 +1,63 @@
+"""Running users' passes at their stages of one compilation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from ge.graph.ir import Graph
+from ge.options import Options
+from ge.passes.engine.rewriting import in_every_variant
+from ge.passes.interface.outputs import cut, output_dtypes
+from ge.passes.user import registry
+from ge.passes.user.editor import Tally
+from ge.passes.user.registry import PassStage, Registration
+from ge.support import plugins
+from ge.support.log import log
+
+
+class UserPasses:
+    """The passes that are registered and switched on when a compilation begins."""
+
+    def __init__(self, options: Options, passes: Sequence[Registration] | None = None) -> None:
+        self._passes = []
+        for item in registry.registered() if passes is None else passes:
+            if options.disabled_passes.enables(item.name):
+                self._passes.append(item)
+            else:
+                log.info("pass %s is switched off", item.name)
+        self.tallies: list[Tally] = []  # of each pass's first run, which is on the graph and not on a variant
+        self.settled = options  # what is left of them for the graph's interface, after `settle_outputs`
+
+    def settle_outputs(self, graph: Graph) -> Graph:
+        """Apply the options that name nodes, since a pass may remove those. `settled` then names only outputs."""
+        options = self.settled
+        if not self._passes or not (options.out_nodes or options.output_type):
+            return graph
+        if options.out_nodes not in ((), graph.output_names):
+            shorten = partial(cut, out_nodes=options.out_nodes)
+            graph = in_every_variant(graph, shorten(graph), shorten)
+        dtypes = zip(graph.output_names, output_dtypes(graph, options), strict=True) if options.output_type else ()
+        self.settled = replace(options, out_nodes=(), output_type=dict(dtypes))
+        return graph
+
+    def has(self, stage: PassStage) -> bool:
+        return any(item.stage is stage for item in self._passes)
+
+    def run(self, stage: PassStage, graph: Graph) -> Graph:
+        """`graph` after the passes of `stage`."""
+        for item in self._passes:
+            if item.stage is stage:
+                tally = Tally(item.name)
+                if all(earlier.name != item.name for earlier in self.tallies):
+                    self.tallies.append(tally)
+                with plugins.blamed(f"pass {item.name}", item.cls._source):
+                    graph = item.cls()._apply(graph, tally)
+                log.info("pass %s: %d matched, %d replaced", item.name, tally.matches, tally.replacements)
+        return graph
+
+    def summarised(self, graph: Graph) -> Graph:
+        """`graph`, with the counts for its report."""
+        counts = {tally.name: {"matches": tally.matches, "replacements": tally.replacements} for tally in self.tallies}
+        return replace(graph, fusion_summary=counts) if counts else graph

@@ -1,0 +1,256 @@
+"""Loading the files of passes and custom ops that ASCEND_GE_PY_PASS_PATH names, and again whenever they change.
+
+Plug-ins may import and use each other, so a change to any of them unloads and runs them all. A registry that is given
+a definition calls `on_unload` with the way to forget it.
+"""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from types import ModuleType
+
+from ge.errors import GEError, MissingFileError, ModelFileError, PluginError, Source, is_library_file
+from ge.support import locks
+from ge.support import log as logging
+from ge.support.log import log
+
+VARIABLE = "ASCEND_GE_PY_PASS_PATH"
+_REMEDY = f"Correct {VARIABLE}."
+
+# Every call of a `ge.jit` function asks whether the variable is set. A miss in `os.environ` itself raises and catches
+# two exceptions, which takes twenty times as long as one in the dict behind it.
+_ENVIRONMENT, _KEY = os.environ._data, os.environ.encodekey(VARIABLE)  # type: ignore[attr-defined]
+
+lock = locks.new()  # held while plug-ins load, so whoever holds it sees all their definitions or none
+_version = 0
+_loaded: _Plugins | None = None
+
+
+def refresh() -> int:
+    """Bring the loaded plug-ins up to date. The result changes whenever what was compiled before may be stale."""
+    if _loaded is not None or _KEY in _ENVIRONMENT:
+        with lock:
+            if loading() is None:  # a plug-in may compile something itself
+                _reload_if_changed()
+    return _version
+
+
+def invalidate() -> None:
+    """Say that a definition has changed, so that `ge.jit` functions compile again."""
+    global _version
+    with lock:
+        _version += 1
+
+
+def loading() -> str | None:
+    """The plug-in file that this thread is running, if it is running one."""
+    with lock:
+        return _loaded.running[-1] if _loaded and _loaded.running else None
+
+
+def on_unload(action: Callable[[], object]) -> None:
+    """Run `action` when the plug-in that is being loaded is edited or removed, or fails. Outside one, do nothing."""
+    with lock:
+        if _loaded and _loaded.running:
+            _loaded.undo.callback(action)
+
+
+@contextmanager
+def blamed(culprit: str, definition: Source | None = None) -> Iterator[None]:
+    """Turn whatever a user's code raises into an error that names `culprit`, and the file and line at fault.
+
+    The fault is put down to `definition` if it shows only once that code has returned.
+    """
+    try:
+        yield
+    except (PluginError, BrokenPipeError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise _failure(culprit, error, definition) from error
+
+
+def _failure(culprit: str, error: BaseException, definition: Source | None) -> PluginError:
+    frames = [
+        Source(frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not is_library_file(frame.f_code.co_filename)
+    ]
+    # The last line of the file that ge called is the one to correct, rather than one of a library that it calls.
+    own = {*(frame.file for frame in frames[:1]), *(_loaded.contents if _loaded else ())}
+    source = next((frame for frame in reversed(frames) if frame.file in own), None)
+    cause, remedy = f"{type(error).__name__}: {error}".removesuffix(": "), ""
+    if isinstance(error, SyntaxError) and error.filename and error.filename in own:
+        source, cause = Source(error.filename, error.lineno or 1, "<module>"), f"{type(error).__name__}: {error.msg}"
+    elif isinstance(error, GEError):
+        cause, remedy = f"{error.subject}: {error.cause}".removeprefix(": "), error.remedy
+        if not source and definition and error.source and error.source.file == definition.file:
+            source = error.source
+    source = source or definition
+    place = f" in {source.file}, line {source.line}" if source else ""
+    return PluginError(f"{culprit} failed{place}: {cause}", remedy, source)
+
+
+def is_loaded(file: str) -> bool:
+    with lock:
+        return _loaded is not None and file in _loaded.contents
+
+
+@contextmanager
+def apart(files: Sequence[str]) -> Iterator[Mapping[str, bytes]]:
+    """Load other plug-ins for a moment, leaving the listed ones as they are. It gives the text of each file run."""
+    global _loaded
+    with lock:
+        listed, _loaded = _loaded, _Plugins(files)
+        own = {id(module) for module in listed._modules.values()} if listed else set()
+        hidden = {name: sys.modules.pop(name) for name, module in list(sys.modules.items()) if id(module) in own}
+        try:
+            _loaded.load()
+            _loaded.running.append("")  # so that nothing refreshes
+            yield _loaded.contents
+        finally:
+            _loaded.undo.close()
+            _loaded = listed
+            sys.modules.update(hidden)
+
+
+def _reload_if_changed() -> None:
+    global _loaded
+    files = listed_files()
+    if _loaded.is_current(files) if _loaded else not files:
+        return
+    _unload()
+    if files:
+        logging.configure()
+        _loaded = _Plugins(files)
+        try:
+            _loaded.load()
+        except BaseException:
+            _unload()
+            raise
+
+
+def _unload() -> None:
+    global _loaded
+    if _loaded:
+        _loaded.undo.close()
+    invalidate()
+    _loaded = None
+
+
+def _forget_interrupted_loading() -> None:
+    """In a forked child, where the thread that was loading is gone."""
+    if _loaded and _loaded.running and not lock._is_owned():  # type: ignore[attr-defined]
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not _loaded]
+        _unload()
+
+
+os.register_at_fork(after_in_child=_forget_interrupted_loading)
+
+
+def listed_files(entries: Sequence[str] = ()) -> list[str]:
+    """The plug-in files that `entries` name, or without any, that the variable does."""
+    files, remedy = [], "Check the path." if entries else _REMEDY
+    for entry in entries or filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(os.pathsep))):
+        path = os.path.abspath(os.path.expanduser(entry))
+        if os.path.isdir(path):
+            files += _files_in(path)
+        elif not os.path.exists(path):
+            raise MissingFileError(f"the plug-in {path} does not exist", remedy)
+        elif not (os.path.isfile(path) and path.lower().endswith(".py")):
+            raise PluginError(f"the plug-in {path} is neither a .py file nor a folder", remedy)
+        else:
+            files.append(path)
+    return files
+
+
+def _files_in(folder: str) -> list[str]:
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise ModelFileError(f"the plug-in folder {folder} cannot be read: {error.strerror}", _REMEDY) from None
+    paths = (os.path.join(folder, name) for name in names if name.lower().endswith(".py") and name[0] not in "._")
+    script = os.path.abspath(getattr(sys.modules.get("__main__"), "__file__", None) or "")  # it is running already
+    return [path for path in paths if path != script and os.path.isfile(path)]
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError as error:
+        raise ModelFileError(f"the plug-in {path} cannot be read: {error.strerror}", _REMEDY) from None
+
+
+class _Plugins(Loader):
+    """One loading of the listed files. It also imports the modules that lie beside them, so as to watch those too.
+
+    Files are run from their text and compared by it. Bytecode caches and timestamps both miss a quick edit.
+    """
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self.files = files
+        self.contents: dict[str, bytes] = {}
+        self.running: list[str] = []
+        self.undo = ExitStack()
+        self._folders = list(dict.fromkeys(map(os.path.dirname, files)))
+        self._modules: dict[str, ModuleType] = {}  # by real path, since a file runs once however it is reached
+
+    def is_current(self, files: Sequence[str]) -> bool:
+        try:
+            return files == self.files and all(_read(path) == text for path, text in self.contents.items())
+        except ModelFileError:
+            return False
+
+    def load(self) -> None:
+        self._thread = threading.get_ident()
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
+        PathFinder.invalidate_caches()
+        try:
+            for position, path in enumerate(self.files):
+                spec = spec_from_file_location(f"_ge_plugin_{position}", path, loader=self)
+                assert spec
+                module = sys.modules[spec.name] = module_from_spec(spec)
+                self.exec_module(module)
+        finally:
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        package = sys.modules.get(name.rpartition(".")[0])
+        if threading.get_ident() != self._thread or (package and package not in self._modules.values()):
+            return None
+        spec = PathFinder.find_spec(name, path or [*sys.path, *self._folders])
+        if spec is None or spec.origin is None or not isinstance(spec.loader, SourceFileLoader):
+            return None
+        home = os.path.dirname(next(iter(spec.submodule_search_locations or ()), spec.origin))
+        if not package and os.path.abspath(home) not in self._folders:
+            return None
+        spec.loader = self
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        self.undo.callback(sys.modules.pop, spec.name, None)
+        return self._modules.get(os.path.realpath(str(spec.origin)))
+
+    def exec_module(self, module: ModuleType) -> None:
+        path = str(module.__file__)
+        if os.path.realpath(path) in self._modules:
+            return
+        self._modules[os.path.realpath(path)] = module
+        self.contents[path] = _read(path)
+        linecache.cache.pop(path, None)
+        log.info("loading the plug-in %s", path)
+        self.running.append(path)
+        try:
+            with blamed(f"the plug-in {os.path.basename(path)}"):
+                exec(compile(self.contents[path], path, "exec", dont_inherit=True), vars(module))
+        finally:
+            self.running.pop()

@@ -1,0 +1,58 @@
+"""Telling whether memory has changed, by a hash of all of it that runs at the speed of reading it."""
+
+from __future__ import annotations
+
+import functools
+import secrets
+
+import numpy as np
+
+from ge.codegen.assembly.assemble import assemble
+from ge.device import host
+from ge.device.runtime.executor import Executable, Launcher, array_at
+from ge.graph.dims import Symbol
+from ge.graph.dtypes import U8, U64
+from ge.graph.ir import TensorType
+from ge.ops.core import primitives as p
+from ge.ops.core.scope import Mode, Scope, suspended
+from ge.ops.core.tensor import Tensor
+from ge.options import Options
+from ge.passes.simplify.builtin import simplify
+
+_BLOCK_WORDS = 1024
+_BLOCK_BYTES = _BLOCK_WORDS * U64.itemsize
+_KEYS = np.frombuffer(secrets.token_bytes(_BLOCK_BYTES), U64)
+
+
+@functools.cache
+def _executable() -> Executable:
+    """UMAC's NH hash of each block: the sum of the products of each word's halves, once a random key is added to it.
+
+    Whatever changes in a block, the chance that its hash stays is about 2**-32.
+    """
+    with suspended(), Scope(Mode.EXPAND) as scope:
+        words = Tensor(scope, scope.add_input("words", TensorType(U64, (Symbol("blocks"), _BLOCK_WORDS))))
+        keyed = p.add(words, Tensor(scope, scope.add_input("keys", TensorType(U64, (_BLOCK_WORDS,)))))
+        products = p.mul(p.bit_and(keyed, 0xFFFF_FFFF), p.shift_right(keyed, 32))
+        graph = scope.finish("digest", [p.reduce(products, axes=(1,), combine="add").value])
+    with suspended():
+        return Executable(assemble(simplify(graph), Options(), host.target()))
+
+
+@functools.lru_cache(maxsize=256)
+def _launcher(blocks: int) -> Launcher:
+    return Launcher(_executable(), {"blocks": blocks})
+
+
+class Region:
+    """A stretch of memory, at any alignment. It must still exist whenever its digest is taken."""
+
+    def __init__(self, address: int, nbytes: int) -> None:
+        blocks, rest = divmod(nbytes, _BLOCK_BYTES)
+        self._hash = _launcher(blocks) if blocks else None
+        self._inputs = [array_at(address, (blocks, _BLOCK_WORDS), U64), _KEYS]
+        self._rest = array_at(address + nbytes - rest, (rest,), U8)
+
+    def digest(self) -> bytes:
+        rest = self._rest.tobytes()
+        return self._hash.run(self._inputs)[0].tobytes() + rest if self._hash else rest

@@ -1,0 +1,63 @@
+"""Compiling on several threads."""
+
+import threading
+from functools import partial
+
+import pytest
+
+from ge.codegen.llvm import cache
+from ge.codegen.llvm.function import Function
+from ge.device import host
+from ge.graph.dtypes import I64
+
+
+def emit_scaling(factor, name, target):
+    f = Function(name, [I64, int], target)
+    data, count = f.parameters
+    with f.loop(0, count) as k:
+        (data + k).store((data + k).load() * factor + k)
+    return f.finish()
+
+
+@pytest.fixture
+def compile_all(monkeypatch, tmp_path_factory):
+    def compile_all(threads, count=12):
+        monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        monkeypatch.setenv("GE_NUM_THREADS", str(threads))
+        with cache.Batch(host.target()) as batch:
+            names = [batch.request(f"times {k}", partial(emit_scaling, k)) for k in range(count)]
+            return [batch.code(name) for name in names]
+
+    return compile_all
+
+
+def compiling_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("ge-compile")]
+
+
+def test_code_does_not_depend_on_the_thread_count(compile_all):
+    alone = compile_all(1)
+    assert len({code.data for code in alone}) == len(alone)
+    assert compile_all(4) == alone
+    assert len(list(cache.folder().glob("*.kernel"))) == len(alone)
+    assert not compiling_threads()
+
+
+def test_compiles_when_no_thread_can_start(compile_all, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    expected = compile_all(1, count=3)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert compile_all(4, count=3) == expected
+
+
+def test_an_interruption_leaves_no_thread_and_no_partial_file(compile_all):
+    expected = compile_all(2, count=2)
+    with pytest.raises(KeyboardInterrupt), cache.Batch(host.target()) as batch:
+        for k in range(100, 106):
+            batch.request(f"times {k}", partial(emit_scaling, k))
+        raise KeyboardInterrupt
+    assert not compiling_threads()
+    assert {path.suffix for path in cache.folder().glob("ge_*")} == {".kernel"}
+    assert compile_all(2, count=2) == expected

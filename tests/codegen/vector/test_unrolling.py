@@ -1,0 +1,71 @@
+"""Kernels whose neighbouring results are computed together, against NumPy."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import ge
+from ge.codegen.loopir import unrolling
+from ge.es_api import es_all as es
+
+rng = np.random.default_rng(0)
+
+
+@pytest.mark.usefixtures("every_target")
+@pytest.mark.parametrize(
+    ("size", "taps", "stride", "channels"),
+    [((9, 13), 3, 1, 40), ((14, 11), 3, 2, 16), ((8, 9), 5, 1, 19), ((9, 7), 7, 1, 32)],
+)
+def test_a_depthwise_convolution_that_adds_to_a_donated_array(size, taps, stride, channels, monkeypatch):
+    x, weights = (rng.integers(-3, 4, (*shape, channels)).astype(np.float32) for shape in [(2, *size), (taps, taps, 1)])
+    padded = np.pad(x, [(0, 0), *[(taps // 2, taps // 2)] * 2, (0, 0)])
+    windows = sliding_window_view(padded, (taps, taps), (1, 2))[:, ::stride, ::stride]
+    expected = np.einsum("nhwcij,ijc->nhwc", windows, weights[:, :, 0])
+    jammed, jam = [], unrolling.unroll_windows
+    monkeypatch.setattr(unrolling, "unroll_windows", lambda *arguments: jammed.append(jam(*arguments)) or jammed[-1])
+
+    def convolve(x):
+        settings = {"strides": [1, stride, stride, 1], "pads": [taps // 2] * 4, "data_format": "NHWC"}
+        return es.Conv2D(x, weights, groups=channels, **settings)
+
+    np.testing.assert_array_equal(ge.jit(convolve)(x), expected, strict=True)
+    assert any(jammed)
+    # Here the last group of neighbours must not overlap the one before, which has been stored already.
+    added = ge.jit(lambda x, total: total + convolve(x), donate_argnums=1)(x, np.ones_like(expected))
+    np.testing.assert_array_equal(added, expected + 1, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_donated"), [((5, 32, 3), True), ((37, 2), False), ((37, 5), True), ((9000, 7), False)]
+)
+def test_short_rows(shape, is_donated):
+    def normalize(x, mean, scale):
+        return (x - mean) * scale[..., None] + np.arange(shape[-1], dtype=np.float32, like=x)
+
+    x, mean, scale = (rng.standard_normal(size, np.float32) for size in (shape, shape[-1], shape[:-1]))
+    expected = normalize(x, mean, scale)
+    np.testing.assert_array_equal(
+        ge.jit(normalize, donate_argnums=[0] * is_donated)(x, mean, scale), expected, strict=True
+    )
+
+
+ROW_REDUCTIONS = {
+    "matrix_vector": lambda a, x: a @ x,
+    "distance": lambda a, x: np.abs(a - x).sum(axis=-1) * 2 + a[..., 0],
+    "maximum": lambda a, x: np.where(a * x == 9, np.nan, a).max(axis=-1),
+    "count": lambda a, x: (a > x).sum(axis=-1),
+    "looked_up": lambda a, x: a[(a[..., 0] > 0).astype(np.int32).ravel()[: len(a)]].sum(axis=-1),
+}
+
+
+@pytest.mark.usefixtures("every_target")
+@pytest.mark.parametrize("shape", [(17, 70_001), (3, 1001, 357), (20_002, 64)])
+@pytest.mark.parametrize("name", ROW_REDUCTIONS)
+def test_rows_of_a_large_array_that_are_reduced_side_by_side(name, shape, monkeypatch):
+    a, x = (rng.integers(-2, 3, size).astype(np.float32) for size in (shape, shape[-1]))
+    a[..., -1, -1] = x[-1] = 3
+    jammed, jam = [], unrolling.interleave_rows
+    monkeypatch.setattr(unrolling, "interleave_rows", lambda kernel: jammed.append(jam(kernel)) or jammed[-1])
+    function = ROW_REDUCTIONS[name]
+    np.testing.assert_array_equal(ge.jit(function)(a, x), function(a, x), strict=True)
+    assert any(jammed)
