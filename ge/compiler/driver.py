@@ -56,7 +56,7 @@ def _run_one(item: Pass, context: Context, graph: Graph) -> Graph:
     start = time.perf_counter()
     with suspended():
         result = item.run(graph, context)
-    if result.nodes is not graph.nodes:
+    if result is not graph:
         seconds = time.perf_counter() - start
         log.debug("%s took %.1f ms, from %d nodes to %d", item.name, seconds * 1e3, len(graph.nodes), len(result.nodes))
         assert not (fault := _fault(result)), f"after the pass {item.name}, {fault}"
@@ -78,5 +78,5 @@ def _fault(graph: Graph) -> str | None:
 
 
 def _interface(graph: Graph) -> object:
-    """It leaves out the sizes, since a replay numbers those that depend on data afresh."""
+    """The dtypes and ranks of the inputs and outputs. A replay renumbers sizes that depend on data."""
     return [[(value.type.dtype, len(value.type.shape)) for value in side] for side in (graph.inputs, graph.outputs)]

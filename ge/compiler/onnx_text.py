@@ -37,7 +37,7 @@ def pieces(graph: Graph, detail: Detail) -> Iterator[str]:
 
 
 def _text(name: object) -> str:
-    """Protobuf refuses the lone surrogates that a name taken from a path may have."""
+    """Text that protobuf takes. It refuses the lone surrogates that a name taken from a path may have."""
     return str(name).encode(errors="backslashreplace").decode()
 
 

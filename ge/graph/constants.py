@@ -53,7 +53,7 @@ def _bytes(dense: Array) -> Array:
 
 
 def _sample(data: Array) -> Array:
-    """Enough to tell most arrays apart. Hashing all of a model's weights would take longer than reading them."""
+    """A sample of the bits that tells most arrays apart. Hashing all weights would take longer than reading them."""
     if data.size <= _SAMPLES * _SMALL_BYTES:
         return data
     runs = data[: data.size // _SAMPLES * _SAMPLES].reshape(_SAMPLES, -1)[:, :_SMALL_BYTES]
@@ -67,7 +67,7 @@ def _are_equal(a: Array, b: Array) -> bool:
 
 
 def release(array: Array) -> None:
-    """If the dense `array` lies in a spill or a read-only mapping, let its pages go until they are next read."""
+    """Give back the pages of a dense `array` that lies in a spill or a read-only mapping, until they are next read."""
     mapping: Any = owner(array)
     if _is_reloadable(mapping):
         start = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
@@ -140,5 +140,5 @@ def freeze(array: Array) -> Array:
 
 
 def content_key(frozen: Array) -> Hashable:
-    """Equal for two live frozen arrays only if their dtypes, shapes and bits are, and then all but always."""
+    """A key for a live frozen array. Equal keys mean equal dtypes, shapes and bits; nearly always the converse too."""
     return (frozen.dtype, frozen.shape, frozen.tobytes()) if frozen.nbytes <= _SMALL_BYTES else id(frozen)

@@ -78,7 +78,7 @@ def as_dtype(spec: Any) -> DType:
 
 
 def short_name(dtype: DType) -> str:
-    """`f32`, `u8`, `bf16`, `bool`."""
+    """A dtype's name in printed graphs: `f32`, `u8`, `bf16`, `bool`."""
     return "bool" if dtype == BOOL else "bf16" if dtype == BF16 else f"{dtype.kind}{8 * dtype.itemsize}"
 
 

@@ -72,6 +72,17 @@ def map_operands(function: Callable[[Value], Any], operands: Iterable[Operand]) 
     return tuple(o if o is None else tuple(map(function, o)) if isinstance(o, tuple) else function(o) for o in operands)
 
 
+def map_subgraphs(function: Callable[[Graph], Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """`attrs` with `function` applied to each subgraph, in order."""
+
+    def mapped(attr: Any) -> Any:
+        if type(attr) is tuple:
+            return tuple(map(mapped, attr))
+        return function(attr) if isinstance(attr, Graph) else attr
+
+    return {name: mapped(attr) for name, attr in attrs.items()}
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
     """One application of an op. The nodes that a node is lowered to carry its name and source line."""

@@ -23,7 +23,7 @@ class Trait(enum.Flag):
 
 
 class Operator:
-    """Compare operators with `is`. Their names are for files, messages and users' passes."""
+    """The identity of an op. Compare operators with `is`: their names are for files, messages and users' passes."""
 
     def __init__(self, name: str, traits: Trait = Trait.NONE) -> None:
         self.name, self.traits = name, traits

@@ -49,7 +49,7 @@ def _needs(graph: Graph) -> Iterator[tuple[Node, list[Node]]]:
 
 
 def _symbols(item: Any) -> Iterator[Symbol]:
-    """Those that a node mentions, in its types, its attributes or its subgraphs."""
+    """The symbols that a node mentions, in its types, its attributes or its subgraphs."""
     if isinstance(item, Expr):
         yield from item.symbols
     elif isinstance(item, Node):

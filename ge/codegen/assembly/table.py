@@ -54,7 +54,7 @@ class Table:
         return max((self.late_sizes.get(symbol.name, 0) for symbol in dims.symbols(*sizes)), default=0)
 
     def lifetimes(self) -> dict[Buffer, Lifetime]:
-        """Of the arena's buffers. Those that trade addresses live as long as any of them."""
+        """The lifetime of each buffer in the arena. Those that trade addresses live as long as any of them."""
         spans = {b: span for b, span in self._lifetimes.items() if b.contents is None and b not in self._arrays}
         while uneven := [(a, b) for a, b in self._swaps if spans[a] != spans[b]]:
             for a, b in uneven:

@@ -314,5 +314,5 @@ class _Attention:
 
 
 def emit(frame: Frame, kernel: Kernel, tiles: str) -> None:
-    """`tiles` names the register tile's function for the scores' dtype."""
+    """Emit the kernel. `tiles` names the register tile's function for the scores' dtype."""
     _Attention(frame, kernel, tiles).emit()

@@ -41,7 +41,7 @@ class Chunk(NamedTuple):
 
 
 class Chunks:
-    """There are `count` chunks. None is deeper than `depth`, nor that than the static `limit`."""
+    """The depth, cut into `count` chunks. None is deeper than `depth`, which is at most the static `limit`."""
 
     def __init__(self, frame: Frame, k: Symbol, segments: Segments, tile: Tile, itemsize: int) -> None:
         self._k, self._segment = k, segments.number

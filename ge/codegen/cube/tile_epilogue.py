@@ -39,7 +39,7 @@ def _is_bound(term: Term) -> bool:
 
 
 def find(kernel: Kernel) -> TileEpilogue | None:
-    """Such an epilogue, if the kernel has one. It must have one product, and loops that end with rows and columns."""
+    """The kernel's epilogue, if the tile can apply it. The kernel has one product, and its loops end with m and n."""
     (product,), (store, *others), (*_, m, n) = kernel.products, kernel.stores, kernel.nest
     term = store.value
     if others or store.lookups or store.combine or product.dtype not in (F32, F64):

@@ -232,7 +232,7 @@ class _Emitter:
                 (self.edge + (r * self.tile.width + v * self.tile.lanes)).store(total, self.lanes)
 
     def _finish_edge(self, row: Val, height: Val, column: Val, count: Val) -> None:
-        """A tile that is low or not full is finished by loops, which all shapes share."""
+        """Finish a tile that has few rows or is not full, by loops that all shapes share."""
         f, width = self.f, self.tile.lanes
         whole = count & -width
         with f.loop(0, height) as r:

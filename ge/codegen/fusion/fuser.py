@@ -320,7 +320,7 @@ class _Fuser:
         return reads
 
     def _pieces(self, result: Value) -> Iterator[tuple[Value, Shape]]:
-        """Those of a concat, and of the concats among them, each with the index at which it starts."""
+        """The pieces of a concat, and of the concats among them, each with the index at which it starts."""
         pending: list[tuple[Value, Shape]] = [(result, (0,) * len(result.type.shape))]
         while pending:
             piece, corner = pending.pop()

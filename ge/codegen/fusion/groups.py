@@ -129,7 +129,7 @@ class Group:
         return offset == dense and step == element.value.type.size and not self.is_among_keys(element.at)
 
     def names(self) -> tuple[str, ...]:
-        """Those of its nodes: a product's or else the root's, and then the others in order."""
+        """The names of its nodes: a product's or else the root's, and then the others in order."""
         nodes = [step.element.value.node for step in self.steps]
         main = next((node for node in nodes if node.has(Trait.PRODUCT)), self.root)
         return tuple(dict.fromkeys(node.name for node in (main, *reversed(nodes))))

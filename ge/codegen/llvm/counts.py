@@ -33,7 +33,7 @@ def choose(condition: Count, a: Count, b: Count) -> Count:
 
 
 def quotient(a: Count, b: Count) -> Count:
-    """For `a` >= 0 and `b` > 0."""
+    """a // b, for `a` >= 0 and `b` > 0."""
     if not isinstance(a, Val) and not isinstance(b, Val):
         return a // b
     model = a if isinstance(a, Val) else b

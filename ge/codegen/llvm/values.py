@@ -75,7 +75,7 @@ class Builder(ir.IRBuilder):
 
 
 def age(x: object) -> int:
-    """It grows from one instruction to the next, and is -1 for a constant."""
+    """The position of the instruction that made a value, or -1 for a constant."""
     return getattr(x.ir, "age", -1) if isinstance(x, Val) else -1
 
 
@@ -109,7 +109,7 @@ def constant(b: Builder, number: float, dtype: DType, width: int = 1) -> Val:
 
 
 def lane_numbers(b: Builder, width: int, dtype: DType = I32) -> Val:
-    """0, 1, 2, ..."""
+    """The vector 0, 1, 2, ..."""
     return Val(b, ir.Constant(llvm_type(dtype, width), list(range(width)) if width > 1 else 0), dtype)
 
 

@@ -135,7 +135,7 @@ class Kernel(Generic[Memory]):
         return replace(self, nest=renest(self.nest), stores=stores)
 
     def __str__(self) -> str:
-        """Everything that decides the kernel's code, so this is its key in the cache too."""
+        """The kernel as text. It has all that decides the kernel's code, and so is its key in the cache too."""
         names = {term: f"t{position}" for position, term in enumerate(self.terms)}
         lines = [f"{'serial' if self.is_serial else 'parallel'} for {_loops(self.nest)}:{' packed' * self.is_packed}"]
         for term, name in names.items():

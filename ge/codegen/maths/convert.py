@@ -104,7 +104,7 @@ def _before_narrowing(x: Val, dtype: DType) -> Val:
 
 
 def _to_integer(given: Val, dtype: DType) -> Val:
-    """As C compilers convert. On x86 they go through a signed type, so that small negative numbers wrap around."""
+    """Convert a float as C compilers do: on x86 through a signed type, so that small negative numbers wrap around."""
     x, signed = widen(given), I64 if dtype.itemsize == 8 else I32
     if given.dtype == BF16:  # ml_dtypes gives zero for all that does not fit
         low, high = limits(dtype)
@@ -128,7 +128,7 @@ def _saturated(x: Val, dtype: DType) -> Val:
 
 
 def _as_on_x86(x: Val, signed: DType) -> Val:
-    """All that does not fit gives the least integer, as the instruction does. LLVM's `fptosi` leaves that open."""
+    """Convert a float as x86 does: what does not fit gives the least integer. LLVM's `fptosi` leaves that open."""
     is_native = x.dtype == F32 and signed == I32 and 4 * x.width <= x.b.target.vector_bytes
     if not is_native or x.width not in _TRUNCATIONS:
         least = limits(signed)[0]

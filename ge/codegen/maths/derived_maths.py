@@ -15,7 +15,7 @@ from ge.codegen.maths.vector_maths import cos, exp, expm1, horner, log1p, sin
 
 
 def _root_of_range(x: Val) -> float:
-    """Squares of numbers up to this, and down to its inverse, are far from the dtype's limits."""
+    """A bound whose square, like that of its inverse, is far from the dtype's limits."""
     return 2.0 ** (np.finfo(x.dtype).maxexp // 2 - 16)
 
 

@@ -125,7 +125,7 @@ def _multiplied_out(base: Val, exponent: int) -> Val:
 
 
 def _integer_power(base: Val, exponent: Val) -> Val:
-    """By repeated squaring. A negative exponent counts as zero."""
+    """An integer power, by repeated squaring. A negative exponent counts as zero."""
     if exponent.known is not None:
         return _multiplied_out(base, int(exponent.known))
     product, square, bits = Variable(base.like(1)), Variable(base), Variable(exponent)

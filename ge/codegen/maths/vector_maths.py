@@ -94,7 +94,7 @@ def exp(x: Val) -> Val:
 
 
 def exp_of_nonpositive(x: Val) -> Val:
-    """In fewer instructions. What would be subnormal is 0, which is quicker to multiply by, too."""
+    """exp(x) for x <= 0, in fewer instructions. What would be subnormal is 0, which is quicker to multiply by, too."""
     bias = _FORMATS[x.dtype].bias
     n, exponent = _nearest_integer(x := x.at_least(-bias * math.log(2)), 1 / math.log(2), bias)
     r = n.fma(-math.log(2), x)  # one piece will do: the result shrinks faster than this error grows

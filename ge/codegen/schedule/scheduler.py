@@ -41,7 +41,7 @@ def _may_overwrite(kernel: Kernel[Buffer], store: Store[Buffer], root: Buffer) -
 
 
 def _recent_ancestors(needs: ordering.Needs) -> Iterator[int]:
-    """For each task, bit k says that it depends on the task k before it, directly or not."""
+    """For each task, a bit mask of what it depends on, directly or not. Bit k stands for the task k before it."""
     found: list[int] = []
     for task, earlier in enumerate(needs):
         bits = 1

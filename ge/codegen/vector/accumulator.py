@@ -23,11 +23,7 @@ def _gathered(vectors: Sequence[Val], merge: Callable[[Val, Val], Val]) -> Val:
 
 
 class Accumulator:
-    """There is a set of lanes for each width that is added.
-
-    A float maximum or minimum notes NaNs on the side. That leaves one instruction between an element and the next,
-    where passing a NaN along would take four.
-    """
+    """A reduction's running result. It keeps a set of lanes for each vector width that is added."""
 
     def __init__(self, b: Builder, combine: str, dtype: DType) -> None:
         self._b, self._combine, self._dtype = b, combine, dtype

@@ -26,7 +26,7 @@ class Parameter(NamedTuple):
 
 
 class Frame:
-    """`first` is where the kernel's arguments start. If `is_whole`, it is not divided into blocks."""
+    """One kernel's view of its function. Its arguments start at `first`. If `is_whole`, it has only one block."""
 
     def __init__(self, f: Function, kernel: Kernel[Parameter], first: int = 0, is_whole: bool = False) -> None:
         self.f, self.target = f, f.target

@@ -127,7 +127,7 @@ def outer_body(kernel: Kernel) -> Body:
 
 
 def work_per_point(kernel: Kernel) -> Dim:
-    """Of the kernel's own nest. Work is counted in instructions for each element; a vector does eight or so at once."""
+    """The instructions for each point of the kernel's own nest, counted for each element rather than each vector."""
     work: Dim = outer_body(kernel).instructions + 1
     for _, nest, body in inner_loops(kernel):
         work = work + volume(nest) * (body.instructions + 1) + 64

@@ -219,7 +219,7 @@ class Point:
                 pointer[offset] = x.lane(lane)
 
     def store(self, stores: Sequence[Store]) -> None:
-        """Everything is read before anything is written, so an output may take an input's place."""
+        """Emit the stores. Everything is read before anything is written, so an output may take an input's place."""
         self.evaluate([root for store in stores for root in store.roots])
         for store in stores:
             x = self.values[store.value]

@@ -21,7 +21,7 @@ _RADIX_LENGTH = 12  # for each byte of a key; in a shorter row, the counters cos
 
 
 def workspace_words(kernel: Kernel) -> Dim:
-    """Two arrays of pairs for each row. A block uses only those of its first row."""
+    """The size of a sort's workspace: two arrays of pairs for each row. A block uses only those of its first row."""
     return 2 * _PAIR * volume(kernel.nest) * volume(kernel.stores[0].nest)
 
 

@@ -29,7 +29,7 @@ def runs_along(term: Term, variable: Symbol) -> bool:
 
 
 def _transposed(rows: list[Val]) -> list[Val]:
-    """A square, by swapping its off-diagonal blocks at each scale."""
+    """Transpose a square of vectors, by swapping its off-diagonal blocks at each scale."""
     size, block = len(rows), 1
     while block < size:
         low = [size + lane - block if lane & block else lane for lane in range(size)]

@@ -9,12 +9,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Graph, Node, TensorType, Value, map_operands, origin
+from ge.graph.ir import Graph, Node, TensorType, Value, map_operands, map_subgraphs, origin
 from ge.graph.operators import CONST, DATA, Trait
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import lower
@@ -22,7 +21,7 @@ from ge.passes.simplify.builtin import simplify
 
 
 def device_form(graph: Graph) -> Graph:
-    """`graph` is one of GE ops."""
+    """The primitives of a graph of GE ops, in the chip's dtypes and without padding."""
     narrow: dict[str, DType | None] = {}
     for node in graph.walk():
         dtype = _narrow_dtype(node)
@@ -65,15 +64,10 @@ def _without_borders(node: Node, result: TensorType) -> Node:
 
 
 def _copy(graph: Graph, narrow: Mapping[str, DType | None]) -> Graph:
-    def copy_attr(attr: Any) -> Any:
-        if type(attr) is tuple:
-            return tuple(map(copy_attr, attr))
-        return _copy(attr, narrow) if isinstance(attr, Graph) else attr
-
     values: dict[Value, Value] = {}
     nodes, results = [], set(graph.outputs)
     for old in graph.nodes:
-        attrs = {name: copy_attr(attr) for name, attr in old.attrs.items()} if old.has(Trait.OPAQUE) else old.attrs
+        attrs = map_subgraphs(lambda subgraph: _copy(subgraph, narrow), old.attrs)
         node = Node(old.op, old.name, map_operands(values.__getitem__, old.operands), attrs, old.source)
         if node.op is p.concat:
             node = _without_borders(node, old.outputs[0].type)

@@ -35,7 +35,7 @@ def length_is(name: str, entries: Sequence[Dim], length: int) -> None:
 
 
 def listed(tensors: Sequence[Tensor], N: int | None) -> None:
-    """A list input is not empty, and is as long as its attribute `N` says."""
+    """Require a list input not to be empty, and to be as long as its attribute `N` says."""
     if not tensors:
         raise ShapeError("the list of tensors is empty", "Pass at least one.")
     if N not in (None, len(tensors)):

@@ -53,7 +53,7 @@ def require_equal(a: Dim, b: Dim, cause: str, remedy: str = "") -> Dim:
 
 
 def require_at_most(a: Dim, b: Dim, cause: str, remedy: str = "", error: type[GEError] = ShapeError) -> None:
-    """`a <= b`, or else an `error` with `cause`."""
+    """Require `a <= b`, or else raise `error` with `cause`."""
     if not _assume(b - a, f"{a} <= {b}", error):
         raise error(_with_values(cause, a, b), remedy)
 
@@ -68,7 +68,7 @@ def magnitude(dim: Dim) -> int:
 
 
 def require_fit(dim: Dim, dtype: dtypes.DType) -> None:
-    """A size that acts as a Python int must be a value of `dtype`, in which kernels compute it."""
+    """Require a size that acts as a Python int to fit `dtype`, in which kernels compute it."""
     low, high = dtypes.limits(dtype)
     if magnitude(dim) > high:
         cause, remedy = f"{dim} does not fit {dtypes.short_name(dtype)}", "Multiply the size by 1.0 first."

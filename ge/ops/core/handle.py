@@ -41,7 +41,7 @@ def _syntax(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Handle:
-    """Every operation goes through `FUNCTIONS`, and an operator through its entry for `operator.call`."""
+    """The base of traced values. NumPy's functions go through `FUNCTIONS`, and operators through `operator.call`."""
 
     scope: Scope
     _refused_at: CallSite | None = None  # where it last failed to act as an int
@@ -162,7 +162,7 @@ class Handle:
 
 
 def function_name(function: Any) -> str:
-    """`np.sum`, `np.linalg.norm` or `scipy.special.erf`."""
+    """A function's name as users write it: `np.sum`, `np.linalg.norm` or `scipy.special.erf`."""
     name: str = function.__name__
     if isinstance(function, np.ufunc):
         homes = (

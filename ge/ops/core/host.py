@@ -31,7 +31,7 @@ def function(reference: Function) -> Function:
 
 
 def run(name: str, arrays: Sequence[Array], settings: Settings, state: dict[str, Any]) -> Sequence[Any]:
-    """A function that has a parameter `state` gets a dict that lasts from one run of its task to the next."""
+    """Call a host function. One with a parameter `state` gets a dict that lasts between the runs of its task."""
     reference = _FUNCTIONS[name]
     extra = {"state": state} if "state" in inspect.signature(reference).parameters else {}
     with np.errstate(all="ignore"):
@@ -48,7 +48,7 @@ def _evaluate(inputs: list[Tensor], *, name: str, settings: Settings, dtypes: An
 def host_call(
     inputs: list[Other], *, name: str, settings: Settings, dtypes: tuple[DType, ...], shapes: tuple[Shape, ...]
 ) -> list[TensorType]:
-    """It may draw random numbers, so it is never folded or merged."""
+    """Calls the host function `name`. That may draw random numbers, so it is never folded or merged."""
     return list(map(TensorType, dtypes, shapes))
 
 

@@ -121,7 +121,7 @@ def broadcast(x: Tensor, shape: Sequence[Dim]) -> Tensor:
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
-    """`order` must be a permutation, counted from the front."""
+    """`x` with its axes in `order`, which is a permutation counted from the front."""
     return remap(x, [x.dims[axis] for axis in order], [AXIS[order.index(axis)] for axis in range(x.ndim)])
 
 

@@ -54,7 +54,7 @@ class Match:
 
 @dataclass(frozen=True)
 class Rule:
-    """`replace` gets the match and the pattern's named values. It returns tensors, or None to decline."""
+    """A local rewrite. `replace` gets the match and the pattern's named values, and returns tensors or None."""
 
     patterns: tuple[Pattern, ...]  # none: every node
     replace: Callable[..., Tensor | Sequence[Tensor] | None]

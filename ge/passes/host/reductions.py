@@ -68,7 +68,7 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
 
 
 def _is_thin(node: Node) -> bool:
-    """A product that reuses little is a fused reduction. One row times packed weights still goes to the cube."""
+    """Whether a product reuses so little that it is better a fused reduction. One row times weights is not."""
     a, b = node.inputs
     (*batch, m, k), n = a.type.shape, b.type.shape[-1]
     b_is_shared = b.node.op is p.view and not dims.symbols(*b.node.attrs["index"]) & {*AXIS[: len(batch)]}

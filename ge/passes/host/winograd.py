@@ -90,7 +90,7 @@ def _lengths(x: Tensor, pads: Sequence[Dim]) -> list[Dim]:
 
 
 def _products(padded: Tensor, matrices: np.ndarray, tile: int) -> Tensor:
-    """[point of a tile, tile, output], with a spare tile where that helps the caches."""
+    """The elementwise products, as [point of a tile, tile, output], with a spare tile where that helps the caches."""
     form, span = _FORMS[tile], tile + 2
     tiles = slide(padded, [Window(span, tile, 1, 0, 0)] * 2, 0)
     inputs = _both_ways(form.inputs, span, lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
@@ -139,7 +139,7 @@ def _in_tiles(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) ->
 
 
 def _cost(tile: int, sizes: Sequence[int], channels: Sequence[int]) -> float:
-    """For one image, since the batch may be symbolic."""
+    """The estimated work for one image, since the batch may be symbolic."""
     transforms = _TRANSFORM_COST * sum(channels) / math.prod(channels)
     return (tile + 2) ** 2 * (math.prod(-(-size // tile) for size in sizes) * (1 + transforms) + _FETCH_COST)
 
@@ -151,7 +151,7 @@ def _best_tile(lengths: Sequence[Dim], channels: Sequence[int]) -> int | None:
 
 
 def convolve(x: Tensor, weights: np.ndarray, pads: Sequence[Dim]) -> Tensor | None:
-    """With stride 1, if that gains. `x` has its channels last, and `weights` is [h, w, inputs, outputs]."""
+    """Convolve with stride 1, or give None if Winograd gains nothing. `x` is NHWC, and `weights` [h, w, in, out]."""
     if weights.shape[:2] != (3, 3) or min(weights.shape[2:]) < _LEAST_CHANNELS:
         return None
     tile = _best_tile(_lengths(x, pads), weights.shape[2:])

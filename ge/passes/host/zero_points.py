@@ -68,7 +68,7 @@ def _quantized(x: Tensor, depth: int = _MAX_DEPTH) -> _Quantized | None:
 
 
 def _padded(pieces: list[Tensor], axis: int, depth: int) -> _Quantized | None:
-    """A border of zeros is one of zero points among the bytes."""
+    """A padded operand as bytes. Its border of zeros becomes a border of zero points."""
     inside = [piece for piece in pieces if not _is_zero(piece)]
     inner = _quantized(inside[0], depth) if len(inside) == 1 else None
     if inner is None:
@@ -117,7 +117,7 @@ def _contents(value: Value) -> Array | None:
 
 
 def _sums(x: Tensor, axis: int) -> Tensor:
-    """With a size of 1 on that axis. Those of weights are found here, since folding would not widen large ones."""
+    """The sums along `axis`, which keeps a size of 1. It sums weights itself, as folding leaves large ones narrow."""
     x = _unrepeated(x, keep=axis)
     if (contents := _contents(x.value)) is not None:
         return as_tensor(freeze(contents.sum(axis, I32, keepdims=True)))

@@ -70,7 +70,7 @@ class _Interface:
         self.sizes = {**{name: dims.substitute(size, sizes) for name, size in self.sizes.items()}, **sizes}
 
     def _share_gear_symbols(self) -> None:
-        """Axes that the same size of a gear fills become one symbol."""
+        """Give one symbol to the axes that the same size of a gear fills."""
         gears = self.options.gears
         first: dict[int, Symbol] = {}
         for (name, axis), column in gears.columns(self.options.input_shape).items() if gears else ():

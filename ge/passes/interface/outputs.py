@@ -33,7 +33,7 @@ def _find(graph: Graph, name: str) -> Value:
 
 
 def _needed(graph: Graph, outputs: Sequence[Value]) -> tuple[Node, ...]:
-    """An assertion stays unless it comes after all of `outputs`."""
+    """The nodes that `outputs` need, and the assertions that come before the last of them."""
     ends = {value.node for value in outputs}
     last = max((place for place, node in enumerate(graph.nodes) if node in ends), default=-1)
     nodes = tuple(node for place, node in enumerate(graph.nodes) if place <= last or node.op is DATA)

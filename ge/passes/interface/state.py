@@ -48,7 +48,7 @@ class PureGraph(NamedTuple):
 
 
 def without_state(graph: Graph) -> Graph:
-    """A graph that is compiled on its own. Its nodes are in order already, so it has no need of its control edges."""
+    """Refuse a graph that has variables, and drop its control edges, which the order of its nodes obeys already."""
     if stateful := next((node for node in graph.nodes if node.has(Trait.STATEFUL)), None):
         raise ArgumentError(
             f"graph {graph.name} has the variable {stateful.name}, and only a session keeps variables",
@@ -78,7 +78,7 @@ def functionalize(graph: Graph) -> PureGraph:
 
 
 class _StateScope(Scope):
-    """A stateful op's result is a placeholder, which is not in the graph. Its users get what it means at that point."""
+    """Replays a graph without its stateful ops. Each gives a placeholder, whose users get the contents by then."""
 
     def __init__(self, hints: Mapping[str, int]) -> None:
         super().__init__(Mode.RECORD, hints=hints)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import difflib
 from dataclasses import replace
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from ge.graph.constants import Array, freeze
 from ge.graph.dtypes import F32, HALVES, DType, short_name
-from ge.graph.ir import Graph, Node, Value, map_operands
+from ge.graph.ir import Graph, Node, Value, map_operands, map_subgraphs
 from ge.graph.operators import CONST
 from ge.ops.arrays.graph_ops import Cast, Shape, Size
 from ge.ops.core.operands import OPS
@@ -110,11 +109,6 @@ class _Copier:
         inputs = tuple(self._values[x] for x in graph.inputs)
         return remove_dead_nodes(replace(graph, inputs=inputs, nodes=tuple(self._nodes), outputs=outputs))
 
-    def _copy_attr(self, attr: Any) -> Any:
-        if isinstance(attr, Graph):
-            return _Copier(self._plan, self._half).copy(attr)
-        return tuple(map(self._copy_attr, attr)) if type(attr) is tuple else attr
-
     def _copy_node(self, old: Node) -> None:
         is_narrowed, reads_halves = old in self._plan.narrowed, iter(self._plan.reads_halves(old))
 
@@ -127,7 +121,7 @@ class _Copier:
             return new if old.op in _READ_ANY_DTYPE else self._cast(new, value.type.dtype)
 
         operands = map_operands(operand, old.operands)
-        attrs = {name: self._copy_attr(attr) for name, attr in old.attrs.items()}
+        attrs = map_subgraphs(lambda subgraph: _Copier(self._plan, self._half).copy(subgraph), old.attrs)
         if is_narrowed and attrs.get("dtype") is not None and attrs["dtype"] == F32:
             attrs["dtype"] = self._half
         node = Node(old.op, old.name, operands, attrs, old.source)

@@ -13,8 +13,13 @@ from ge.graph.constants import Array
 from ge.graph.dtypes import F32
 from ge.graph.ir import Graph, Node, Value, flatten_operands
 from ge.graph.operators import CONST, DATA, Trait
+from ge.ops.algebra.einsum import Einsum
+from ge.ops.arrays.elementwise import ClipByValue, Maximum
+from ge.ops.arrays.graph_ops import Cast, Shape, Size
+from ge.ops.arrays.indexing import ScatterElements
 from ge.ops.core.custom import CustomOp
 from ge.ops.core.registry import op_of
+from ge.ops.flow.control import While
 from ge.options.precision import Mixlist, Reach
 
 _MASK_LIMIT = -1e9
@@ -46,7 +51,7 @@ _KINDS = {name: kind for kind, names in _TABLE.items() for name in names.split()
 def kind_of(node: Node) -> Kind:
     if node.has(Trait.SOURCE) or isinstance(node.op, CustomOp):
         return Kind.FIXED
-    if node.type == "ScatterElements" and node.attrs["reduction"] != "none":
+    if node.op is ScatterElements and node.attrs["reduction"] != "none":
         return Kind.PLAIN
     module = op_of(node).function.__module__
     return _KINDS.get(node.type) or _KINDS.get(module.rpartition(".")[2], Kind.FIXED)
@@ -76,8 +81,8 @@ class Origin(enum.IntEnum):
 
 
 def _is_outer_product(node: Node) -> bool:
-    """As of positions and frequencies. It sums nothing, so it is no work for the cube."""
-    if node.type == "Einsum":
+    """Whether an einsum sums nothing, as of positions and frequencies, and so is no work for the cube."""
+    if node.op is Einsum:
         operands, _, result = node.attrs["equation"].partition("->")
         return set(filter(str.isalpha, operands)) <= set(result)
     transposes = any(node.attrs.get(name) for name in ("transpose_x1", "adj_x1"))
@@ -86,12 +91,12 @@ def _is_outer_product(node: Node) -> bool:
 
 def _applies_mask(node: Node) -> bool:
     constants = (x.node.attrs["value"] for x in _data_operands(node) if x.node.op is CONST and x.type.size == 1)
-    return node.type not in ("ClipByValue", "Maximum") and any(is_mask(array).all() for array in constants)
+    return node.op not in (ClipByValue, Maximum) and any(is_mask(array).all() for array in constants)
 
 
 def _carried(node: Node) -> int:
     """How many of a control op's inputs its body replaces."""
-    return len(node.attrs["body"].outputs) if node.type == "While" else int(node.attrs.get("num_carried", 0))
+    return len(node.attrs["body"].outputs) if node.op is While else int(node.attrs.get("num_carried", 0))
 
 
 def _passed(node: Node) -> tuple[Value, ...]:
@@ -110,14 +115,14 @@ class _Origins(dict[Value, Origin]):
         return [self[value] for value in graph.outputs]
 
     def _of(self, node: Node) -> Origin:
-        if node.type in ("Shape", "Size") or all(value.known is not None for value in node.outputs):
+        if node.op in (Shape, Size) or all(value.known is not None for value in node.outputs):
             return Origin.DATA if _applies_mask(node) else Origin.CONSTANT
         is_product = kind_of(node) is Kind.CUBE and not _is_outer_product(node)
         if is_product or node.type.startswith("Random") or _applies_mask(node):
             return Origin.DATA
         if all(self[value] is Origin.CONSTANT for value in node.inputs):
             return Origin.CONSTANT
-        if node.type == "Cast" and (source := node.inputs[0].type.dtype) not in dtypes.FLOATS:
+        if node.op is Cast and (source := node.inputs[0].type.dtype) not in dtypes.FLOATS:
             return Origin.INDEX if source == dtypes.BOOL or source.itemsize >= 4 else Origin.DATA  # not pixels
         floats = [self[value] for value in node.inputs if value.type.dtype in dtypes.FLOATS]
         # Constants that data chooses among, such as the rows of an embedding, are data.
@@ -212,7 +217,7 @@ class Plan:
                 user in moves or not self._may_narrow(user) or value not in _data_operands(user)
                 for value in node.outputs
                 for user in self._users[value]
-                if user.type not in ("Shape", "Size") and not any(user.subgraphs())
+                if user.op not in (Shape, Size) and not any(user.subgraphs())
             ):
                 moves.add(node)
         return moves

@@ -16,6 +16,9 @@ from ge.graph.constants import Array, content_key, freeze
 from ge.graph.dtypes import F32, I8, DType
 from ge.graph.ir import Graph, Node, Value
 from ge.graph.operators import CONST
+from ge.ops.arrays.graph_ops import Cast, Identity
+from ge.ops.arrays.indexing import GatherV2
+from ge.ops.arrays.shape import Transpose
 from ge.ops.core.operands import OPS, constant
 from ge.ops.core.registry import op_of
 from ge.ops.core.scope import Mode
@@ -61,9 +64,9 @@ def _matrix(value: Value, is_transposed: bool = False) -> _Matrix | None:
         node = value.node
         if node.op is CONST:
             return _Matrix(node, is_transposed)
-        if node.type == "Transpose" and node.inputs[1].known is not None:
+        if node.op is Transpose and node.inputs[1].known is not None:
             is_transposed ^= bool(node.inputs[1].known[0] % 2)
-        elif node.type not in ("Cast", "Identity"):
+        elif node.op not in (Cast, Identity):
             break
         value = node.inputs[0]
     return None
@@ -114,7 +117,7 @@ def _cast(x: Tensor, dtype: DType) -> Tensor:
 
 
 def _product(match: Match, side: int, weight: _Quantized) -> Tensor:
-    """Half floats are widened, since the sums are up to 127 times too large until they are scaled."""
+    """The product with int8 weights. It widens half floats, since sums are up to 127 times too large until scaled."""
     wide, transposes = dtypes.widened(match.type.dtype), _transposes(match.node)
     operands, bias = match.inputs[:2], match.inputs[2:]
     operands[side], transposes[side] = constant(weight.values), side == 1
@@ -135,7 +138,7 @@ def _lookup(match: Match, table: _Quantized) -> Tensor:
 
 def _table(lookup: Node) -> _Matrix | None:
     """The constant whose rows a gather takes."""
-    axis = lookup.inputs[2].known if lookup.type == "GatherV2" else np.zeros((), int)
+    axis = lookup.inputs[2].known if lookup.op is GatherV2 else np.zeros((), int)
     takes_rows = axis is not None and axis.item() in (0, -2) and not lookup.attrs["batch_dims"]
     return _matrix(lookup.inputs[0]) if takes_rows else None
 

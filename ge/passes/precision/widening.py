@@ -11,6 +11,7 @@ from ge.errors import UnsupportedError
 from ge.graph.constants import freeze
 from ge.graph.dtypes import HALVES, widened
 from ge.graph.ir import Graph, Node, TensorType, Value, map_operands
+from ge.ops.arrays.graph_ops import Bitcast
 
 
 def has_halves(graph: Graph) -> bool:
@@ -28,11 +29,11 @@ def _widen_attr(attr: Any) -> Any:
 
 
 def widen(graph: Graph) -> Graph:
-    """The inputs and outputs widen too. No contents are known in the result, which is meant to be replayed."""
+    """`graph` in float32, its inputs and outputs too. No contents are known in the result, so it must be replayed."""
     values: dict[Value, Value] = {}
     nodes = []
     for old in graph.nodes:
-        if old.type == "Bitcast" and any(value.type.dtype in HALVES for value in (*old.inputs, *old.outputs)):
+        if old.op is Bitcast and any(value.type.dtype in HALVES for value in (*old.inputs, *old.outputs)):
             raise UnsupportedError(
                 f"force_fp32 would change the bits that {old.name} reads", "Leave precision_mode out.", old.source
             )

@@ -19,7 +19,7 @@ _MAX_UNROLLED_POWER = 4  # beyond it, the roundings of a chain of products add u
 
 @rule(Pattern(p.mul, "x", 1), Pattern(p.div, "x", 1), Pattern(p.sub, "x", 0.0), Pattern(p.add, "x", -0.0))
 def drop_neutral_operand(match: Match, x: Tensor) -> Tensor:
-    """x + 0.0 is not here: it turns -0.0 into 0.0."""
+    """Drop an operand that changes nothing. x + 0.0 is not among them: it turns -0.0 into 0.0."""
     return x
 
 
@@ -53,7 +53,7 @@ def expand_small_power(match: Match, x: Tensor, exponent: Tensor) -> Tensor | No
 
 @rule(Pattern(p.cast, Pattern(p.cast, "x")))
 def merge_casts(match: Match, x: Tensor) -> Tensor | None:
-    """The first cast goes only if it keeps every value, and stays among the floats or among the integers."""
+    """Make one cast of two, if the first keeps every value and stays among the floats or among the integers."""
     middle = match.inputs[0].dtype
     if x.dtype in dtypes.FLOATS:
         is_exact = middle in dtypes.FLOATS and middle.itemsize > x.dtype.itemsize
@@ -70,7 +70,7 @@ def resolve_select(match: Match, condition: Tensor, a: Tensor, b: Tensor) -> Ten
 
 @rule()
 def use_scalar_directly(match: Match) -> Tensor | None:
-    """An elementwise op takes a scalar as it is, which lets the other rules see it."""
+    """Give an elementwise op a scalar in place of its broadcast, which lets the other rules see it."""
     if not match.node.has(Trait.ELEMENTWISE):
         return None
     values = [v.node.inputs[0] if v.node.op is p.view and not v.node.attrs["index"] else v for v in match.node.inputs]

@@ -88,7 +88,7 @@ def _runs(transposed: Value) -> list[tuple[int, Dim]] | None:
 
 @rule(Pattern(p.reshape, Pattern(p.view, "x")))
 def reshape_before_transposing(match: Match, x: Tensor) -> Tensor | None:
-    """As where an image becomes a sequence of tokens, or a sequence an image."""
+    """Move a reshape before a transpose, as where an image becomes a sequence of tokens, or a sequence an image."""
     shape, runs = match.type.shape, _runs(match.node.inputs[0])
     if not runs or is_constant(x.value):
         return None

@@ -57,7 +57,7 @@ def _branching_under(node: Node) -> Value | None:
 
 @rule()
 def sink_elementwise(match: Match) -> Tensor | None:
-    """An op of a branching's only result and of constants, such as a bias or a clamp, goes into each branch."""
+    """Move an op of a branching's only result and of constants, such as a bias or a clamp, into each branch."""
     node = match.node
     if not node.has(Trait.ELEMENTWISE) or not (result := _branching_under(node)):
         return None

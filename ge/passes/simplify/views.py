@@ -37,7 +37,7 @@ def _keeps_rows(view: Value) -> bool:
 
 @rule(Pattern(p.view, Pattern(p.view, "x")))
 def merge_views(match: Match, x: Tensor) -> Tensor | None:
-    """Overlapping windows stay apart from a view that is better stored than they are, such as a transposed image."""
+    """Make one view of two, unless overlapping windows read a view that is better stored, like a transposed image."""
     inner = match.node.inputs[0]
     if _overlaps(match.node.outputs[0]) and not _keeps_rows(inner):
         return None
@@ -47,7 +47,7 @@ def merge_views(match: Match, x: Tensor) -> Tensor | None:
 
 @rule(Pattern(p.view, "x"))
 def spread_as_scalar(match: Match, x: Tensor) -> Tensor | None:
-    """Exporters write numbers as vectors of one element. As scalars, the other rules see them."""
+    """Turn a broadcast constant of one element, as exporters write numbers, into a scalar that other rules see."""
     node = x.value.node
     if node.op is not CONST or not x.ndim or x.value.type.size != 1:
         return None
@@ -61,7 +61,7 @@ def merge_reshapes(match: Match, x: Tensor) -> Tensor:
 
 @rule(Pattern(p.reshape, "x"))
 def simplify_reshape(match: Match, x: Tensor) -> Tensor | None:
-    """One that only adds or drops axes of size 1 is a view, and so merges with its neighbours."""
+    """Turn a reshape that only adds or drops axes of size 1 into a view, which merges with its neighbours."""
     shape = match.type.shape
     if [size for size in x.dims if size != 1] != [size for size in shape if size != 1]:
         return None
@@ -71,7 +71,7 @@ def simplify_reshape(match: Match, x: Tensor) -> Tensor | None:
 
 @rule(Pattern(p.reshape, Pattern(p.view, "x")))
 def keep_repeats_lazy(match: Match, x: Tensor) -> Tensor | None:
-    """A broadcast that is reshaped, as shared attention heads are, stays one view, which readers see through."""
+    """Keep a reshaped broadcast, such as shared attention heads, as one view, which its readers see through."""
     repeated = match.node.inputs[0]
     index, shape = repeated.node.attrs["index"], repeated.type.shape
     if dims.symbols(*index_maps.identity(shape)) <= dims.symbols(*index):
@@ -87,7 +87,7 @@ def _without_sign(value: Value) -> Value:
 
 @rule(Pattern(p.concat))
 def join_parts_of_one_tensor(match: Match) -> Tensor | None:
-    """Two like slices of a tensor, such as the swapped halves of a rotary embedding, need not be stored side by side.
+    """Turn a concat of two like slices of a tensor, such as a rotary embedding's swapped halves, into a view.
 
     One of them may be negated.
     """

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ge.errors import ArgumentError
 from ge.graph import dims
-from ge.graph.ir import Graph, Node, Value, map_operands
+from ge.graph.ir import Graph, Node, Value, map_operands, map_subgraphs
 from ge.graph.operators import Operator
 from ge.ops.core.interpreter import rebuild
 from ge.ops.core.operands import as_tensor
@@ -270,8 +270,7 @@ class GraphEditor:
         nodes = self.nodes
         for node in nodes:
             if children := self._children.get(node):
-                graphs = (child._commit() for child in children)
-                node.attrs = {name: _with_subgraphs(attr, graphs) for name, attr in node.attrs.items()}
+                node.attrs = _with_edits(node.attrs, children)
         graph = replace(self._original, inputs=self._inputs, nodes=tuple(nodes), outputs=self._exit.inputs)
         if self._root is not self:
             return graph
@@ -285,10 +284,10 @@ class GraphEditor:
         return repr(replace(self._original, inputs=self._inputs, nodes=tuple(self.nodes), outputs=self._exit.inputs))
 
 
-def _with_subgraphs(attr: Any, graphs: Iterator[Graph]) -> Any:
-    if isinstance(attr, tuple):
-        return tuple(_with_subgraphs(item, graphs) for item in attr)
-    return next(graphs) if isinstance(attr, Graph) else attr
+def _with_edits(attrs: Mapping[str, Any], editors: Iterable[GraphEditor]) -> Mapping[str, Any]:
+    """`attrs` with each subgraph as its editor has left it."""
+    remaining = iter(editors)
+    return map_subgraphs(lambda _: next(remaining)._commit(), attrs)
 
 
 def _late_size_count(graph: Graph) -> int:

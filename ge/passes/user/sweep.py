@@ -59,10 +59,7 @@ class Sweep:
             self.run(child)
 
     def _round(self, editor: GraphEditor) -> bool:
-        """New nodes wait for the next round, so that a result that gathers users is not replaced again and again.
-
-        What is made from them does not wait, so that a pass that feeds on itself is stopped before the graph swells.
-        """
+        """Try each node once. New nodes wait for the next round, or one that gains users could be replaced for ever."""
         pending, is_changed = editor.nodes[::-1], False
         while pending:
             node = pending.pop()
@@ -141,7 +138,7 @@ class Sweep:
 
 
 def _may_assume(guard: Guard, graph: Graph) -> bool:
-    """A replacement may assume only that inputs are not empty. A call with empty ones then gets a variant."""
+    """Whether a replacement may add these guards: only that inputs are not empty. An empty call then gets a variant."""
     symbols = dims.symbols(guard.margin)
     if graph.rebuild is None or not symbols <= dims.symbols(*(size for x in graph.inputs for size in x.type.shape)):
         return False

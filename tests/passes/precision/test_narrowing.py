@@ -12,9 +12,10 @@ from ge.frontends.onnx import import_model
 from ge.graph.dtypes import BF16, F16, F32
 from ge.ops.core.interpreter import interpret, rebuild
 from ge.ops.core.operands import leaves
+from ge.ops.core.registry import public_ops
 from ge.ops.core.scope import Mode, Scope
 from ge.options import Options
-from ge.passes.precision import narrowing
+from ge.passes.precision import narrowing, narrowing_plan
 from tests.frontends.models import floats, parse
 from tests.ops.attention_cases import CASES
 from tests.ops.cases import T
@@ -259,3 +260,10 @@ def test_a_kept_type_that_the_model_lacks_is_a_warning(caplog):
     with caplog.at_level(logging.WARNING, "ge"):
         run(root_mean_square, X, keep_dtype=["OpType::Squar"])
     assert "Did you mean Square" in caplog.text
+
+
+def test_the_table_of_classes_names_only_ops_and_their_modules():
+    """Renaming a module would else leave its ops in float32 without a word."""
+    ops = public_ops()
+    modules = {op.function.__module__.rpartition(".")[2] for op in ops.values()}
+    assert narrowing_plan._KINDS.keys() <= ops.keys() | modules
