@@ -116,11 +116,13 @@ class KernelSet:
             return gemm.TileFunctions(self._function(description, emit), "")
         dtype, rows = product.dtype, extent(kernel.nest[-2])
         stored = packing.panel_load(kernel).dtype if kernel.is_packed else dtype
-        is_few = stored != dtype and isinstance(rows, int) and rows <= gemm.FEW_ROWS
-        is_many = stored == dtype or (isinstance(rows, int) and not is_few)
-        return gemm.TileFunctions(
-            "" if is_few else self._tile(dtype, dtype), "" if is_many else self._tile(dtype, stored)
-        )
+        if stored == dtype:
+            return gemm.TileFunctions(self._tile(dtype, dtype), "")
+        # Narrow weights are widened beforehand for many rows, and in registers for few. A symbolic count may be either.
+        may_be_many = not isinstance(rows, int) or rows > gemm.FEW_ROWS
+        may_be_few = not isinstance(rows, int) or rows <= gemm.FEW_ROWS
+        wide = self._tile(dtype, dtype) if may_be_many else ""
+        return gemm.TileFunctions(wide, self._tile(dtype, stored) if may_be_few else "")
 
     def add(self, kernel: Kernel) -> Call:
         kernel, arguments = self._prepare(kernel)
