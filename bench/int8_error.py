@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> int:
     ours = ArrayDecoder(model.run, model.inputs).read_all(tokens)
     exact = ArrayDecoder(lambda feed: session.run(None, feed), model.inputs).read_all(tokens)
     error = ours - exact
-    weight_bytes = sum(x.nbytes for x in model._executable.program.constants.values())
+    weight_bytes = sum(x.nbytes for x in model.program.constants.values())
     print(f"{len(tokens)} tokens; the weights take {size(weight_bytes)}")
     print(f"logit error: RMS {np.sqrt(np.mean(error**2)):.3f}, largest {np.abs(error).max():.2f}")
     print(f"logits: RMS {np.sqrt(np.mean(exact**2)):.1f}, largest {np.abs(exact).max():.1f}")

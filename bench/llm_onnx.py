@@ -84,7 +84,7 @@ def main() -> None:
         tokens = np.random.default_rng(0).integers(int(model.outputs[0].shape[-1]), size=PROMPT + DECODED).tolist()
         turns: dict[str, list[tuple[float, float, Array]]] = {"ORT": [], "ge": [], "acl": []}
         for _ in range(options.rounds):
-            model._launchers.clear()  # each token of a real answer has sizes that are new, as they are after a load
+            model.launchers.clear()  # each token of a real answer has sizes that are new, as they are after a load
             turns["ORT"].append(_turn(ArrayDecoder(lambda feed: session.run(None, feed), model.inputs), tokens))
             turns["ge"].append(_turn(ArrayDecoder(model.run, model.inputs), tokens))
             with generate.Decoder(saved, len(tokens)) as decoder:
@@ -95,7 +95,7 @@ def main() -> None:
     error = max(np.abs(turn[2] - expected).max() for turn in turns["ge"] + turns["acl"]) / np.abs(expected).max()
     report = model.report({"input_ids": (1, 1), "attention_mask": (1, 2), model.inputs[3].name: (1, -1, 1, -1)})
     on_host = sum(task["unit"] == "host" for task in report["tasks"])
-    print(f"logit error {error:.1e} of the largest; {len(model._variants)} variants; {on_host} host tasks")
+    print(f"logit error {error:.1e} of the largest; {len(model.variants)} variants; {on_host} host tasks")
     if not options.int8 and not error <= _TOLERANCE:
         raise SystemExit("the logits differ from ONNX Runtime's")
     print(

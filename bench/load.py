@@ -255,7 +255,7 @@ def _compilation(layers: int, folder: Path) -> tuple[float, float, int]:
         gc.collect()
         start = time.process_time()
         model = ge.jit(lambda x: transformer(x, weights[:count])).compile(x)
-        return time.process_time() - start, len(model._outline.nodes)
+        return time.process_time() - start, len(model.outline.nodes)
 
     compiled(2)
     seconds, nodes = min(compiled(layers) for _ in range(2))

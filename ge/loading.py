@@ -24,10 +24,10 @@ from ge.support import log as logging
 
 
 class _CopyingLauncher(Launcher):
-    """Donation is a promise by the caller of a `ge.jit` function. Whoever loads a file has made none."""
+    """Copies the inputs that the program writes over. A `ge.jit` caller donates them, but a file's user has not."""
 
     def run(self, inputs: Sequence[Any], outputs: list[Array] | None = None) -> list[Array]:
-        donated = self._program.overwritten
+        donated = self.executable.program.overwritten
         return super().run([np.array(x, order="C") if k in donated else x for k, x in enumerate(inputs)], outputs)
 
 
@@ -35,22 +35,21 @@ class _LoadedModel(Model):
     """Runs a file's program. Its graph is rebuilt only if something asks for it, such as a variant."""
 
     def __init__(self, stored: om.Stored, program: Program) -> None:
-        compile_variant = functools.partial(compiler.build, options=stored.options)
         outline = stored.outline()
         outline.rebuild = stored.graph if outline.is_replayable else None
-        super().__init__(outline, program, stored.options, compile_variant)
+        super().__init__(outline, program, stored.options, functools.partial(compiler.build, options=stored.options))
         self._rebuilt = functools.cache(stored.graph)
 
     @property
-    def _graph(self) -> Graph:
+    def graph(self) -> Graph:
         return self._rebuilt()
 
-    def _launcher(self, sizes: Mapping[str, int]) -> Launcher:
-        return (_CopyingLauncher if self._executable.program.overwritten else Launcher)(self._executable, sizes)
+    def new_launcher(self, sizes: Mapping[str, int]) -> Launcher:
+        return (_CopyingLauncher if self.program.overwritten else Launcher)(self.executable, sizes)
 
 
 def _loaders(file: om.File, trust_code: bool | None) -> list[Callable[[], Model]]:
-    """What gives each model. One that must compile no longer holds the file's bytes."""
+    """A function that makes each model. One that must compile does not hold the file's bytes while it does."""
     logging.configure()
     if trust_code not in (None, True, False):
         raise ArgumentError(f"trust_code is {trust_code!r}", "Pass True, False or None.")
@@ -109,7 +108,7 @@ def load_in_place(contents: Array, trust_code: bool | None = True) -> Model:
 
 # A model is pickled and copied as its file. Pickles name `load_bytes`, which must therefore stay in this module.
 for _kind in (Model, _LoadedModel, SpecializingModel):
-    copyreg.pickle(_kind, lambda model: (load_bytes, (om.to_bytes(model._compiled()),)))
+    copyreg.pickle(_kind, lambda model: (load_bytes, (om.to_bytes(model.saved_form()),)))
 
 
 def load_bundle(path: PathLike, trust_code: bool | None = None) -> list[Model]:
@@ -122,13 +121,4 @@ def load_bundle(path: PathLike, trust_code: bool | None = None) -> list[Model]:
 
 def query_size(path: PathLike) -> tuple[int, int]:
     """The `memory_sizes` of the model in a file."""
-    return memory_sizes(load(path))
-
-
-def memory_sizes(model: Model) -> tuple[int, int]:
-    """The bytes of a model's workspace and of its weights.
-
-    The workspace is that of the largest gear, if there are gears, and 0 if it depends on sizes that are not known.
-    """
-    reports = [model._memory(shapes) for shapes in model._gears()] or [model._memory()]
-    return max(report["workspace_bytes"] or 0 for report in reports), reports[0]["weight_bytes"]
+    return load(path).memory_sizes()

@@ -56,6 +56,7 @@ MADE_BY_GE = (ge.Graph, ge.Model, GraphEditor, MatchResult, PassComparison)
 ONLY_MEMBERS = {
     ge.Graph: ["name"],
     ge.GEError: [],
+    ge.Model: ["inputs", "outputs", "report", "run", "save"],
     TensorSpec: ["dtype", "name", "shape"],
     Node: ["get_attr", "name", "type"],
     GraphTensor: ["dtype", "node", "shape"],

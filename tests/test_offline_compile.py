@@ -28,12 +28,12 @@ def test_a_models_options_override_the_global_ones(tmp_path):
     build_finalize()
     save_model(str(tmp_path / "b.om"), build_model(linear_graph(WEIGHT)))
     a, b = ge.load(tmp_path / "a.om"), ge.load(tmp_path / "b.om")
-    assert (a.inputs[0].shape, a._options.soc_version, a._options.disable_reuse_memory) == (
+    assert (a.inputs[0].shape, a.options.soc_version, a.options.disable_reuse_memory) == (
         (3, 20),
         "Ascend310P3",
         True,
     )
-    assert (b.inputs[0].shape, b._options.soc_version) == (("batch", 20), "Ascend910B1")
+    assert (b.inputs[0].shape, b.options.soc_version) == (("batch", 20), "Ascend910B1")
 
 
 @pytest.mark.parametrize("trust_code", [True, False])

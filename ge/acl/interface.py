@@ -68,7 +68,7 @@ class Interface:
     """It holds no reference to the model, so a description does not keep an unloaded one in memory."""
 
     def __init__(self, model: Model) -> None:
-        graph, options = model._outline, model._options
+        graph, options = model.outline, model.options
         names = [spec.name for spec in model.inputs]
         images = {block.input_name(names) for block in options.insert_op_conf}
 
@@ -77,11 +77,11 @@ class Interface:
 
         def at(values: tuple[int, ...], sizes: Mapping[str, int]) -> Gear:
             inputs = (_layout(v.type, format_of(v.node.name, len(v.type.shape)), sizes) for v in graph.inputs)
-            outputs = model._at(sizes)._outline.outputs  # a gear's variant may broadcast to other sizes
+            outputs = model.variant_at(sizes).outline.outputs  # a gear's variant may broadcast to other sizes
             return Gear(values, tuple(inputs), tuple(_layout(v.type, "ND", sizes) for v in outputs))
 
         self.gear_kind = options.gears.kind if options.gears else None
-        pairs = zip(options.gears.values if options.gears else (), model._gears(), strict=True)
+        pairs = zip(options.gears.values if options.gears else (), model.gear_shapes(), strict=True)
         self.gears = [at(values, sizes_from(graph, shapes)) for values, shapes in pairs]
         self.declared = at((), {})
         every = self.gears or [self.declared]

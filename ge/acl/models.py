@@ -16,7 +16,6 @@ from ge.device.runtime.executor import Launcher
 from ge.errors import GEError
 from ge.graph.constants import ALIGNMENT, Array
 from ge.graph.dtypes import I64, U8, DataType
-from ge.loading import memory_sizes
 from ge.model.model import Model
 
 
@@ -101,7 +100,7 @@ class LoadedModel(Resource):
     def __init__(self, model: Model, is_bundled: bool = False) -> None:
         self._model: Model | None = model
         self.interface, self.is_bundled = Interface(model), is_bundled
-        self._workspace_bytes, self._weight_bytes = memory_sizes(model)
+        self._workspace_bytes, self._weight_bytes = model.memory_sizes()
         device.charge(self._workspace_bytes + self._weight_bytes)
         super().__init__()
 
@@ -116,7 +115,7 @@ class LoadedModel(Resource):
     def _admit(self, model: Model, shapes: tuple[tuple[int, ...], ...]) -> Launcher:
         """Refuse sizes that the model does not take, and grow its workspace for those that it does."""
         try:
-            launcher = model._bound(shapes)
+            launcher = model.launcher_for(shapes)
         except GEError as error:
             raise as_acl_error(error, Code.BAD_SHAPE) from None
         with device.lock:

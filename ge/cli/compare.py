@@ -47,16 +47,16 @@ def _models(arguments: argparse.Namespace) -> tuple[Model, Model]:
     shared, precision = (model_flags.given(arguments, names) for names in (SHARED_FLAGS, PRECISION_FLAGS))
     stored = load(arguments.model) if is_om(arguments.model) else None
     if stored:  # its inputs are settled, so input_shape only sizes the generated ones
-        shared = {"soc_version": stored._options.soc_version, **shared}
+        shared = {"soc_version": stored.options.soc_version, **shared}
         shared.pop("input_shape", None)
 
     def built(settings: Mapping[str, Any]) -> Model:
-        if stored and (mode := stored._options.precision_mode) in NARROWINGS:
+        if stored and (mode := stored.options.precision_mode) in NARROWINGS:
             raise ArgumentError(
                 f"{arguments.model} was converted with {mode}, so it cannot be run in another precision",
                 "Give the source model, or only a float32 .om as --reference.",
             )
-        return compiler.compile(stored._graph if stored else arguments.model, **shared, **settings)
+        return compiler.compile(stored.graph if stored else arguments.model, **shared, **settings)
 
     tested = precision if precision.keys() & SPELLINGS.keys() else {"precision_mode": "force_fp16", **precision}
     Options.parse(shared | tested)  # a bad flag is reported before anything is compiled

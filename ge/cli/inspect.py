@@ -50,8 +50,8 @@ def summary(model: Model, input_shape: str | None = None) -> dict[str, Any]:
         [{"name": spec.name, "dtype": spec.dtype.name, "shape": list(spec.shape)} for spec in specs]
         for specs in (model.inputs, model.outputs)
     )
-    options = {"soc_version": model._options.soc_version} | model._options.to_json()
-    described = {"name": model._outline.name, "inputs": inputs, "outputs": outputs, "options": options}
+    options = {"soc_version": model.options.soc_version} | model.options.to_json()
+    described = {"name": model.outline.name, "inputs": inputs, "outputs": outputs, "options": options}
     return described | report
 
 

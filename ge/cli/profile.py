@@ -20,7 +20,6 @@ from ge.cli.report import MEMORY_TITLES, new_console, plain, table
 from ge.cli.run import at_least
 from ge.cli.units import duration, size
 from ge.errors import ArgumentError
-from ge.frontends.specializing import SpecializingModel
 from ge.loading import load
 from ge.model import files
 from ge.model.model import Model
@@ -47,7 +46,6 @@ def run(arguments: argparse.Namespace) -> int:
     folder, source = files.as_path(arguments.output), Path(arguments.model)
     model = _model(arguments)
     inputs = model_flags.inputs(model, arguments)
-    model = model.variant(inputs) if isinstance(model, SpecializingModel) else model
     about = {"name": source.name, "has_random_inputs": bool(inputs) and not model_flags.sources(arguments)}
     profile = about | record(model, inputs, arguments.loop)
 
@@ -76,10 +74,10 @@ def _model(arguments: argparse.Namespace) -> Model:
             f"--{settled[0]} was settled when {arguments.model} was converted", "Give the ONNX model instead."
         )
     stored = load(arguments.model)
-    chip = Options.parse({"soc_version": settings.get("soc_version", stored._options.soc_version)}).soc_version
-    if chip == stored._options.soc_version:
+    chip = Options.parse({"soc_version": settings.get("soc_version", stored.options.soc_version)}).soc_version
+    if chip == stored.options.soc_version:
         return stored
-    return compiler.build(stored._graph, replace(stored._options, soc_version=chip))  # which checks that it fits
+    return compiler.build(stored.graph, replace(stored.options, soc_version=chip))  # which checks that it fits
 
 
 def _summary(profile: Mapping[str, Any], top: int) -> Iterator[RenderableType]:

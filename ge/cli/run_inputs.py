@@ -42,21 +42,21 @@ def chosen_specs(model: Model, arguments: argparse.Namespace) -> list[TensorSpec
         shapes = _gear(model, "--dymHW", "image", arguments.dymHW)
     elif text := arguments.dymDims or arguments.dymShape:
         shapes = parse_input_shape(text, (spec.name for spec in model.inputs))
-    specs = bound(model.inputs, sizes_from(model._outline, shapes))
-    gears = model._gears()
+    specs = bound(model.inputs, sizes_from(model.outline, shapes))
+    gears = model.gear_shapes()
     if arguments.dymDims and gears and not any(all(g.get(n, s) == s for n, s in shapes.items()) for g in gears):
         raise ArgumentError(f"the model has no gear {arguments.dymDims}", "`ge inspect` lists its gears.")
     return specs
 
 
 def _gear(model: Model, flag: str, kind: str, wanted: tuple[int, ...]) -> Mapping[str, Sequence[int]]:
-    gears = model._options.gears
+    gears = model.options.gears
     if gears is None or gears.kind != kind:
         raise ArgumentError(f"{flag} needs a model with {kind} gears", 'For open sizes, use --dymShape "x:1,3".')
     if wanted not in gears.values:
         choices = "; ".join(",".join(map(str, gear)) for gear in gears.values)
         raise ArgumentError(f"the model has no gear {','.join(map(str, wanted))}", f"Its gears are {choices}.")
-    return model._gears()[gears.values.index(wanted)]
+    return model.gear_shapes()[gears.values.index(wanted)]
 
 
 def bound(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> list[TensorSpec]:
@@ -65,14 +65,14 @@ def bound(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> list[TensorS
 
 def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Batch:
     """An open size is that of the largest gear or of the traced call, or else the least in its range above 0."""
-    least, sizes = model._options.least_shapes([spec.name for spec in specs]), dict[str, int]()
+    least, sizes = model.options.least_shapes([spec.name for spec in specs]), dict[str, int]()
     for spec in specs:
         for dim, low in zip(spec.shape, least.get(spec.name, ()), strict=False):
             if isinstance(dim, str):
                 sizes[dim] = max(low, sizes.get(dim, 0))
     random = np.random.default_rng(0)
     arrays = []
-    for name, dtype, declared in bound(specs, {**sizes, **model._outline.hints}):
+    for name, dtype, declared in bound(specs, {**sizes, **model.outline.hints}):
         shape = [1 if isinstance(dim, str) else dim for dim in declared]
         try:
             if is_random:  # integers are 0 or 1, since they may be indices or masks

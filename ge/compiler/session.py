@@ -16,7 +16,7 @@ from ge.device.runtime.failures import never_spoilt
 from ge.errors import ArgumentError, SessionError, ShapeError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph
-from ge.model.inputs import as_input, input_arrays
+from ge.model.inputs import Inputs, as_input, input_arrays
 from ge.model.model import Model
 from ge.options import Options
 from ge.options.names import by_flag_name
@@ -38,7 +38,7 @@ class _Entry:
 
     def __post_init__(self) -> None:
         if self.variables:
-            outline = self.model._outline
+            outline = self.model.outline
             self.visible = replace(outline, inputs=outline.inputs[: -len(self.variables)])
 
 
@@ -99,16 +99,16 @@ class Session:
                 if not variable.name:
                     del self._values[key]
 
-    def run_graph(self, graph_id: int, inputs: Mapping[str, Any] | Sequence[Any] = ()) -> list[Array]:
+    def run_graph(self, graph_id: int, inputs: Inputs = ()) -> list[Array]:
         """The outputs, in order, for inputs given by name or in order. A run makes all its assignments, or none."""
         entry = self._entry(graph_id)
         if not entry.variables:
             return entry.model.run(inputs)
         arrays = input_arrays(entry.visible, inputs)
         shapes = (*(array.shape for array in arrays), *(v.initial.shape for v in entry.variables.values()))
-        launcher = entry.model._launchers.get(shapes) or entry.model._bind(shapes)
-        if (trusted := entry.trusted.get(launcher._executable)) is None:
-            trusted = entry.trusted[launcher._executable] = never_spoilt(launcher._program)
+        launcher = entry.model.launcher_for(shapes)
+        if (trusted := entry.trusted.get(launcher.executable)) is None:
+            trusted = entry.trusted[launcher.executable] = never_spoilt(launcher.executable.program)
         run = partial(self._run_and_commit, graph_id, entry, launcher, arrays, trusted)
         return locks.shielded(run) if trusted else run()
 
@@ -119,7 +119,7 @@ class Session:
             if self._entry(graph_id) is not entry:
                 raise SessionError(f"graph {graph_id} was removed while it waited to run", "Run it again.")
             arrays = [*inputs, *(self._values[key] for key in entry.variables)]
-            for position in set(launcher._program.overwritten) - trusted:
+            for position in set(launcher.executable.program.overwritten) - trusted:
                 arrays[position] = arrays[position].copy()
             outputs = launcher.run(arrays)
             count = len(outputs) - len(entry.assigned)

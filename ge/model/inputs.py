@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from ge.graph.ir import Graph, TensorType
 from ge.graph.signature import check_input_names
 from ge.graph.subclasses import refuse_subclasses
 
+Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any]  # by name, or in order
+
 
 def as_input(given: Any, subject: str, declared: TensorType) -> Array:
+    """`given` as an array of the declared dtype. Only Python numbers are converted. `subject` names it in errors."""
     dtype = declared.dtype
     refuse_subclasses(given, subject)
     try:
@@ -30,7 +33,7 @@ def as_input(given: Any, subject: str, declared: TensorType) -> Array:
     return array.astype(dtype, copy=False)
 
 
-def input_arrays(graph: Graph, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
+def input_arrays(graph: Graph, inputs: Inputs) -> list[Array]:
     """The inputs of `graph`, given by name or in order, as arrays of their dtypes."""
     declared = graph.inputs
     if isinstance(inputs, Mapping):

@@ -1,10 +1,10 @@
-"""A compiled model."""
+"""A compiled model: what users call, and the interface through which the rest of ge looks into one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from ge.device.ascend import soc
 from ge.device.runtime.executor import Executable, Launcher
@@ -17,12 +17,15 @@ from ge.model import om
 from ge.model.estimate.report import build_report, memory_figures
 from ge.model.estimate.workload import Workload
 from ge.model.files import PathLike
-from ge.model.inputs import input_arrays
+from ge.model.inputs import Inputs, input_arrays
 from ge.ops.core.custom import expanded
 from ge.options import Options, parse_input_shape
 from ge.support import locks
 
 MAX_LAUNCHERS = 1024  # sets of sizes that stay bound
+
+Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of the inputs, in order
+InputShape: TypeAlias = Mapping[str, Sequence[int]] | str | None  # as the option `input_shape` takes it
 
 
 def remember(cache: dict[Any, Any], key: Any, entry: Any, limit: int) -> None:
@@ -36,7 +39,8 @@ class Model:
     """A graph compiled for this machine. Get one from `ge.compile`, `ge.load` or the `compile` of a `ge.jit` function.
 
     `inputs` and `outputs` list each one's `name`, `dtype` and `shape`. Any number of threads may call `run`.
-    It is pickled and copied as the bytes of its `.om` file.
+    It is pickled and copied as the bytes of its `.om` file. Those two, `run`, `report` and `save` are public; the other
+    members are for ge's own use.
     """
 
     def __init__(
@@ -46,98 +50,114 @@ class Model:
         self.outputs = [
             TensorSpec.of(name, value.type) for name, value in zip(graph.output_names, graph.outputs, strict=True)
         ]
-        self._outline, self._options = graph, options  # after loading, the outline lacks its constants' contents
+        self.outline = graph  # `graph`, but cheap to ask for, since its constants may lack their contents
+        self.options, self.program, self.executable = options, program, Executable(program)
+        self.variants: list[Model] = []  # compiled so far, for sizes that break a guard of this program
+        self.launchers: dict[Shapes, Launcher] = {}  # the cache of `launcher_for`
         self._portable = expanded(graph)  # now, while custom ops' functions give what the program was made from
-        self._executable = Executable(program)
         self._compile_variant = compile_variant
-        self._variants: list[Model] = []
-        self._launchers: dict[tuple[Any, ...], Launcher] = {}
         self._lock = locks.new()
 
-    @property
-    def _graph(self) -> Graph:
-        """The final graph, whole."""
-        return self._outline
-
-    def run(self, inputs: Mapping[str, Any] | Sequence[Any] = ()) -> list[Array]:
+    def run(self, inputs: Inputs = ()) -> list[Array]:
         """The outputs, in order, for inputs given by name or in order."""
-        arrays = self._arrays(inputs)
-        shapes = tuple([array.shape for array in arrays])
-        return (self._launchers.get(shapes) or self._bind(shapes)).run(arrays)
+        arrays = input_arrays(self.outline, inputs)
+        return self.launcher_for(tuple([array.shape for array in arrays])).run(arrays)
 
-    def _arrays(self, inputs: Mapping[str, Any] | Sequence[Any]) -> list[Array]:
-        return input_arrays(self._outline, inputs)
-
-    def _bind(self, shapes: tuple[Any, ...]) -> Launcher:
-        sizes = bind_sizes([(value.node.name, value.type) for value in self._outline.inputs], shapes)
-        with self._lock:
-            launcher = self._serving(sizes)._launcher(sizes)
-            remember(self._launchers, shapes, launcher, MAX_LAUNCHERS)
-        return launcher
-
-    def _bound(self, shapes: tuple[Any, ...]) -> Launcher:
-        """What runs inputs of these shapes. It checks them too."""
-        return self._launchers.get(shapes) or self._bind(shapes)
-
-    def _objection(self, sizes: Mapping[str, int]) -> GEError | None:
-        guards = self._executable.program.stages[0].guards
-        return next((guard.failure(sizes) for guard in guards if not guard.holds(sizes)), None)
-
-    def _launcher(self, sizes: Mapping[str, int]) -> Launcher:
-        return Launcher(self._executable, sizes)
-
-    def _serving(self, sizes: Mapping[str, int]) -> Model:
-        """This model, or a variant of it if `sizes` are valid but break one of its assumptions."""
-        if (objection := self._objection(sizes)) is None:
-            return self
-        for variant in self._variants:
-            if variant._objection(sizes) is None:
-                return variant
-        if self._outline.rebuild is None or isinstance(objection, RangeError):  # a range is the user's own limit
-            raise objection
-        self._variants.append(self._compile_variant(self._outline.rebuild(sizes)))
-        return self._variants[-1]
-
-    def report(self, input_shape: Mapping[str, Sequence[int]] | str | None = None) -> dict[str, Any]:
+    def report(self, input_shape: InputShape = None) -> dict[str, Any]:
         """The model's ops and memory, and its tasks with their estimated times on the chip, as plain data.
 
         `input_shape` binds symbolic sizes. Those that it leaves out take their values from the call that was traced.
         """
-        model = self._at(sizes := self._sizes(input_shape))
-        chip = soc.lookup(self._options.soc_version)
-        return build_report(model._outline, model._executable.program, model._workload, chip, sizes)
+        sizes = self._sizes_or_hints(input_shape)
+        return self.variant_at(sizes)._report(sizes)
 
-    def _memory(self, input_shape: Mapping[str, Sequence[int]] | str | None = None) -> dict[str, Any]:
-        """The report's memory figures alone, which need no estimate."""
-        sizes = self._sizes(input_shape)
-        return memory_figures(self._at(sizes)._executable.program, sizes)
+    def save(self, path: PathLike) -> None:
+        """Write an `.om` file, which `ge.load` opens on any CPU and in any later release."""
+        om.write(path, [self.saved_form()], is_bundle=False)
 
-    def _sizes(self, input_shape: Mapping[str, Sequence[int]] | str | None) -> dict[str, int]:
-        shapes = parse_input_shape(input_shape or {}, (spec.name for spec in self.inputs))
-        return {**self._outline.hints, **sizes_from(self._outline, shapes)}
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self.outline.inputs)
+        return f"<ge.Model {self.outline.name}({inputs}) -> {', '.join(str(v.type) for v in self.outline.outputs)}>"
 
-    @cached_property
-    def _workload(self) -> Workload:
-        return Workload(self._graph, self._options, self._executable.program.overwritten)
+    # What it is made of
 
-    def _at(self, sizes: Mapping[str, int]) -> Model:
-        """The variant that serves `sizes`, or this model if they leave an input's size open."""
+    @property
+    def graph(self) -> Graph:
+        """The graph of GE ops that was compiled, with its weights. A loaded model has to unpack them."""
+        return self.outline
+
+    def saved_form(self) -> om.Compiled:
+        """What an `.om` file holds of the model."""
+        return om.Compiled(self._portable, self.program, self.options)
+
+    def gear_shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        """The inputs' shapes at each gear."""
+        gears, names = self.options.gears, [spec.name for spec in self.inputs]
+        return [self.options.gear_shapes(gear, names) for gear in range(len(gears.values) if gears else 0)]
+
+    def memory_sizes(self) -> tuple[int, int]:
+        """The bytes of the workspace and of the weights. Unlike `report`, it estimates no times.
+
+        The workspace is that of the largest gear, if there are gears, and 0 if it depends on sizes that are not known.
+        """
+        gears = map(self._sizes_or_hints, self.gear_shapes() or [{}])
+        figures = [memory_figures(self.variant_at(sizes).program, sizes) for sizes in gears]
+        return max(item["workspace_bytes"] or 0 for item in figures), figures[0]["weight_bytes"]
+
+    # From shapes to code: shapes give sizes, sizes choose a variant, and a launcher runs that at those sizes.
+
+    def sizes_of(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+        """The symbolic sizes that inputs of these shapes have. Shapes that do not fit are refused."""
+        return bind_sizes([(value.node.name, value.type) for value in self.outline.inputs], shapes)
+
+    def guard_failure(self, sizes: Mapping[str, int]) -> GEError | None:
+        """The error of the first guard of this program that `sizes` break, if they break any."""
+        return next((guard.failure(sizes) for guard in self.program.stages[0].guards if not guard.holds(sizes)), None)
+
+    def variant_at(self, sizes: Mapping[str, int]) -> Model:
+        """The model whose program serves `sizes`: this one, or a variant, which is compiled if need be.
+
+        It is this one if `sizes` leave an input's size open.
+        """
         is_bound = all(d in sizes for spec in self.inputs for d in spec.shape if isinstance(d, str))
         with self._lock:
             return self._serving(sizes) if is_bound else self
 
-    def _gears(self) -> list[dict[str, tuple[int, ...]]]:
-        """The inputs' shapes at each gear."""
-        gears, names = self._options.gears, [spec.name for spec in self.inputs]
-        return [self._options.gear_shapes(gear, names) for gear in range(len(gears.values) if gears else 0)]
+    def variant_for(self, inputs: Inputs) -> Model:
+        """The model whose program `run` uses for these inputs."""
+        return self.variant_at(self.sizes_of([array.shape for array in input_arrays(self.outline, inputs)]))
 
-    def save(self, path: PathLike) -> None:
-        """Write an `.om` file, which `ge.load` opens on any CPU and in any later release."""
-        om.write(path, [self._compiled()], is_bundle=False)
+    def launcher_for(self, shapes: Shapes) -> Launcher:
+        """The launcher that `run` uses for inputs of these shapes. It takes arrays without checking them."""
+        if (launcher := self.launchers.get(shapes)) is None:
+            sizes = self.sizes_of(shapes)
+            with self._lock:
+                launcher = self._serving(sizes).new_launcher(sizes)
+                remember(self.launchers, shapes, launcher, MAX_LAUNCHERS)
+        return launcher
 
-    def _compiled(self) -> om.Compiled:
-        return om.Compiled(self._portable, self._executable.program, self._options)
+    def new_launcher(self, sizes: Mapping[str, int]) -> Launcher:
+        """A launcher of this very program, for a caller that chooses variants and keeps launchers itself."""
+        return Launcher(self.executable, sizes)
 
-    def __repr__(self) -> str:
-        inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self._outline.inputs)
-        return f"<ge.Model {self._outline.name}({inputs}) -> {', '.join(str(v.type) for v in self._outline.outputs)}>"
+    def _serving(self, sizes: Mapping[str, int]) -> Model:
+        if (failure := self.guard_failure(sizes)) is None:
+            return self
+        for variant in self.variants:
+            if variant.guard_failure(sizes) is None:
+                return variant
+        if self.outline.rebuild is None or isinstance(failure, RangeError):  # a range is the user's own limit
+            raise failure
+        self.variants.append(self._compile_variant(self.outline.rebuild(sizes)))
+        return self.variants[-1]
+
+    def _sizes_or_hints(self, input_shape: InputShape) -> dict[str, int]:
+        shapes = parse_input_shape(input_shape or {}, (spec.name for spec in self.inputs))
+        return {**self.outline.hints, **sizes_from(self.outline, shapes)}
+
+    def _report(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+        return build_report(self.outline, self.program, self._workload, soc.lookup(self.options.soc_version), sizes)
+
+    @cached_property
+    def _workload(self) -> Workload:
+        return Workload(self.graph, self.options, self.program.overwritten)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ge.errors import ArgumentError, GEError
-from ge.frontends.specializing import SpecializingModel
 from ge.graph import dtypes
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, Node, Value
 from ge.graph.operators import CONST, Trait
-from ge.graph.signature import bind_sizes
+from ge.model.inputs import Inputs, input_arrays
 from ge.model.model import Model
 from ge.ops.core.interpreter import call
 from ge.ops.core.scope import Mode, Scope, suspended
@@ -23,7 +22,7 @@ from ge.passes.precision.narrowing import is_inserted_cast
 from ge.passes.precision.narrowing_plan import Kind, is_mask, kind_of
 
 
-def compare(reference: Model, model: Model, inputs: Mapping[str, Any] | Sequence[Any] = ()) -> dict[str, Any]:
+def compare(reference: Model, model: Model, inputs: Inputs = ()) -> dict[str, Any]:
     """How far `model` is from `reference` on `inputs`, as plain data. They are one graph, compiled in two precisions.
 
     `outputs` and `layers` list errors, `first_overflow` names a layer or is None, and `failure` is the error that
@@ -37,7 +36,7 @@ def compare(reference: Model, model: Model, inputs: Mapping[str, Any] | Sequence
             f"{reference} and {model} differ in their inputs or outputs", "Vary only the precision between them."
         )
     with suspended():
-        arrays = reference._arrays(inputs)
+        arrays = input_arrays(reference.outline, inputs)
         wanted = reference.run(arrays)
         expected: dict[str, tuple[Array, bool]] = {}
         _watch(reference, arrays, lambda layer, y, is_masked: expected.update({layer.name: (y, is_masked)}))
@@ -108,9 +107,7 @@ def _has_mask(array: Array) -> bool:
 
 def _watch(model: Model, arrays: Sequence[Array], see: Callable[[_Layer, Array, bool], None]) -> None:
     """Interpret the model. `see` gets each layer, its result, and whether a constant mask went into it."""
-    model = model.variant(arrays) if isinstance(model, SpecializingModel) else model
-    sizes = bind_sizes([(x.node.name, x.type) for x in model._outline.inputs], [x.shape for x in arrays])
-    graph = remove_dead_nodes(model._at(sizes)._graph)
+    graph = remove_dead_nodes(model.variant_for(arrays).graph)
     with _Watcher(graph, see):
         call(graph, *arrays)
 

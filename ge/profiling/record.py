@@ -28,12 +28,11 @@ _SECONDS = 1.0  # after which no further run starts
 
 def record(model: Model, inputs: Sequence[Array], runs: int | None = None) -> dict[str, Any]:
     """Estimate and measure `model` on `inputs`. docs/profiling.md lists the keys."""
-    model.run(inputs)  # checks them, and warms the caches and the threads
+    model = model.variant_for(inputs)
+    model.run(inputs)  # warms the caches and the threads
     shapes = {spec.name: array.shape for spec, array in zip(model.inputs, inputs, strict=True)}
-    sizes = model._sizes(shapes)
-    serving = model._at(sizes)
-    types = {node.name: node.type for node in serving._outline.walk()}
-    program = serving._executable.program
+    program, sizes = model.program, model.sizes_of(list(shapes.values()))
+    types = {node.name: node.type for node in model.outline.walk()}
 
     def whole_run() -> float:
         start = time.perf_counter()
@@ -42,14 +41,14 @@ def record(model: Model, inputs: Sequence[Array], runs: int | None = None) -> di
 
     def stepped_run() -> Timer:
         arrays = [array.copy() if k in program.overwritten else array for k, array in enumerate(inputs)]
-        Launcher(serving._executable, sizes, timer := Timer(program)).run(arrays)
+        Launcher(model.executable, sizes, timer := Timer(program)).run(arrays)
         return timer
 
     seconds, timers = _repeated(whole_run, runs), _repeated(stepped_run, runs)
     rows = [row for row, task in enumerate(program.tasks) if task.unit]
     return {
         "inputs": [{"name": s.name, "dtype": s.dtype.name, "shape": list(shapes[s.name])} for s in model.inputs],
-        "precision_mode": model._options.precision_mode,
+        "precision_mode": model.options.precision_mode,
         "estimated": _estimated(model.report(shapes), types),
         "measured": _measured(program, rows, seconds, timers, types),
         "memory": _memory(program, rows, sizes | timers[-1].sizes),

@@ -12,14 +12,12 @@ from ge.errors import GEError, ShapeError, UnsupportedError
 from ge.graph import dims
 from ge.graph.constants import Array
 from ge.graph.dims import Dim
-from ge.graph.signature import bind_sizes
-from ge.model.model import MAX_LAUNCHERS, Model
+from ge.model.model import MAX_LAUNCHERS, Model, Shapes
 from ge.serving.independence import Dependence, dependence
 from ge.support.log import log
 
 Arrays = list[Array]
 Answer = Arrays | Exception
-Shapes = tuple[tuple[int, ...], ...]
 Result = TypeVar("Result")
 
 
@@ -41,7 +39,7 @@ def attempt(run: Callable[[Arrays], Arrays], inputs: Arrays) -> Answer:
 
 def _batch_size(model: Model) -> Dim:
     """The size that every input and output starts with."""
-    graph = model._outline
+    graph = model.outline
     names = (
         f"{side} {spec.name}" for side, specs in [("input", model.inputs), ("output", model.outputs)] for spec in specs
     )
@@ -73,7 +71,7 @@ def _dependence(model: Model) -> Dependence | None:
         size = _batch_size(model)
     except NoBatchError as error:  # a variant's shapes may differ from its model's
         return Dependence(error.cause, is_seen=True)
-    return dependence(model._graph, size, [value.type.shape[0] for value in model._outline.inputs])
+    return dependence(model.graph, size, [value.type.shape[0] for value in model.outline.inputs])
 
 
 class Batcher:
@@ -89,10 +87,10 @@ class Batcher:
         self._variant = functools.lru_cache(MAX_LAUNCHERS)(self._find_variant)
         batch = _batch_size(model)
         self.is_fixed = isinstance(batch, int)
-        spans: list[tuple[int, int]] = [axes[0] for axes in model._options.input_ranges.values()]
+        spans: list[tuple[int, int]] = [axes[0] for axes in model.options.input_ranges.values()]
         if isinstance(batch, int):
             spans.append((batch, batch))
-        if gears := model._gears():
+        if gears := model.gear_shapes():
             spans.append((1, max(shape[0] for gear in gears for shape in gear.values())))
         self.least = max([1, *(low for low, _ in spans)])
         self.most = min((high for _, high in spans if high >= 0), default=None)
@@ -106,9 +104,8 @@ class Batcher:
     def _find_variant(self, rows: int, row_shapes: Shapes) -> Model | None:
         """What runs `rows` rows, once they are cut and padded; None if the model refuses their shapes."""
         rows = min(max(rows, self.least), self.most or max(rows, self.least))
-        inputs = [(value.node.name, value.type) for value in self._model._outline.inputs]
         try:
-            return self._model._at(bind_sizes(inputs, [(rows, *shape) for shape in row_shapes]))
+            return self._model.variant_at(self._model.sizes_of([(rows, *shape) for shape in row_shapes]))
         except GEError:
             return None
 

@@ -36,7 +36,7 @@ def _batcher(model: Model) -> Batcher | None:
         if found := batcher.dependence():
             raise NoBatchError(found.cause)
     except NoBatchError as error:
-        log.warning("each request to %s runs alone, since %s", model._outline.name, error.cause)
+        log.warning("each request to %s runs alone, since %s", model.outline.name, error.cause)
         return None
     return batcher
 

@@ -139,7 +139,7 @@ class Jitted:
             (model, structure), fixed, sizes = self._compiled(call)
             self._hits += misses == self._misses
             # A model whose inputs the options have changed checks them itself.
-            run = model.run if self._options.changes_interface else model._launcher(sizes).run
+            run = model.run if self._options.changes_interface else model.new_launcher(sizes).run
             nest = operator.itemgetter(0) if structure.is_leaf() else structure.unflatten
             runner = (run, list if self._options.out_nodes else nest)
             if not fixed:
@@ -184,7 +184,7 @@ class Jitted:
         variants = signature.variants.get(values(), [])
         objection = None
         for compiled in variants:
-            if self._options.changes_interface or (objection := compiled.model._objection(sizes)) is None:
+            if self._options.changes_interface or (objection := compiled.model.guard_failure(sizes)) is None:
                 return compiled, signature.deciding, sizes
         logging.configure()
         if self._signatures:

@@ -92,7 +92,7 @@ def test_a_command_in_every_spelling(succeeds):
     assert succeeds(*arguments) == ("", "")
     assert written() == ["out", "out/模型 1.v2.om"]
     check("out/模型 1.v2.om", 2)
-    options = ge.load("out/模型 1.v2.om")._options
+    options = ge.load("out/模型 1.v2.om").options
     assert (options.soc_version, options.enable_single_stream) == ("Ascend310", True)
 
 
@@ -121,7 +121,7 @@ def test_gears_with_aipp_outlive_their_file(succeeds):
 def test_out_nodes_and_types(succeeds):
     succeeds(*STATIC, "--out_nodes=Relu_2:0;Conv_0:0", "--output_type=Relu_2:0:FP16", "--input_fp16_nodes=image")
     model, x = ge.load("net.om"), images(1).astype(np.float16)
-    assert [value.node.name for value in model._outline.outputs] == ["Relu_2", "Conv_0"]
+    assert [value.node.name for value in model.outline.outputs] == ["Relu_2", "Conv_0"]
     scores, features = model.run([x])
     assert (scores.dtype, features.dtype) == (np.float16, np.float32)
     np.testing.assert_allclose(scores, expected(np.float32(x)), rtol=1e-3, atol=1e-5)

@@ -88,7 +88,7 @@ def test_flags(name):
             (output, "float16"),
             (between, "float32"),
         ]
-        assert list(model._options.input_ranges) == [name]
+        assert list(model.options.input_ranges) == [name]
         np.testing.assert_array_equal(model.run({name: X.astype(np.float16)})[1], X * X)
     np.testing.assert_array_equal(convert(f"--out_nodes={node}:0").run([X])[0], X * X)
 
@@ -114,7 +114,7 @@ def test_a_keep_dtype_file(name):
     for line in [json.dumps(node) + " # quoted"] + [node] * ("\n" not in node):
         Path("keep.cfg").write_text(f"# nodes\r\n{line}\r\n  root\r\n", "utf-8-sig")
         model = convert("--precision_mode=force_fp16", "--keep_dtype=keep.cfg")
-        assert model._options.keep_dtype == (node, "root")
+        assert model.options.keep_dtype == (node, "root")
         np.testing.assert_array_equal(model.run([X])[0], X)
 
 
@@ -184,7 +184,7 @@ def test_a_name_that_is_made_up_is_nobody_elses(monkeypatch):
         "m.onnx",
     )
     monkeypatch.setenv("DUMP_GE_GRAPH", "2")
-    assert re.findall(r"(?m)^  %(\S+):", str(convert()._outline)) == ["a.1", '"a#1"', "a", "a.2"]
+    assert re.findall(r"(?m)^  %(\S+):", str(convert().outline)) == ["a.1", '"a#1"', "a", "a.2"]
     assert atc.main(["--mode=1", "--om=m.om", "--json=m.json"]) == 0
     described = [op["name"] for op in json.loads(Path("m.json").read_text())["graph"][0]["op"]]
     dumped = [node.name for node in onnx.load(next(Path().glob("ge_onnx_*_Build.pbtxt"))).graph.node]

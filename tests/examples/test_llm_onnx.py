@@ -68,5 +68,5 @@ def test_one_program_serves_every_batch_and_length(output):
         feed = {spec.name: array for spec, array in zip(model.inputs, arrays, strict=True)}
         for got, want in zip(model.run(feed), session.run(None, feed), strict=True):
             np.testing.assert_allclose(got, want, rtol=0, atol=1e-3 * np.abs(want).max(), strict=True)
-    assert not model._variants
-    assert all(task.unit != "host" for task in model._executable.program.tasks)
+    assert not model.variants
+    assert all(task.unit != "host" for task in model.program.tasks)

@@ -69,7 +69,7 @@ def test_a_function_frees_the_code_of_its_oldest_shapes(monkeypatch):
     function, libraries = ge.jit(lambda x: x + 1), []
     for size in range(1, 8):
         function(np.ones(size))
-        libraries.append(weakref.ref(function.compile(np.ones(size))._executable._library))
+        libraries.append(weakref.ref(function.compile(np.ones(size)).executable._library))
     gc.collect()
     assert [library() is not None for library in libraries] == [False] * 4 + [True] * 3
 

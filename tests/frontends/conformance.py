@@ -119,8 +119,8 @@ def compiled(model, inputs):
     outputs = built.run(inputs)
     specialised = getattr(built, "specialized_on", ())
     if specialised:
-        built = built.variant(inputs)
-    on_host = any(task.unit == "host" for task in built._executable.program.tasks)
+        built = built.variant_for(inputs)
+    on_host = any(task.unit == "host" for task in built.program.tasks)
     return outputs, not on_host and (not specialised or set(specialised) <= settings_of(model))
 
 

@@ -34,8 +34,8 @@ def check(model, *calls, **options):
 
 
 def op_types(compiled):
-    return {node.type for node in compiled._graph.walk()}
+    return {node.type for node in compiled.graph.walk()}
 
 
 def is_one_compilation(compiled):
-    return type(compiled) is ge.Model and not compiled._variants
+    return type(compiled) is ge.Model and not compiled.variants

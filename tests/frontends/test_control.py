@@ -36,7 +36,7 @@ def test_if_on_a_size(then, variants):
     model = model_of("(float[n,2] x) => (float y)", body)
     model.graph.output[0].type.tensor_type.ClearField("shape")
     compiled = check(model, [floats(3, 2)], [floats(1, 2)], [floats(4, 2)])
-    assert len(compiled._variants) == variants and compiled._graph.is_replayable == (not variants)
+    assert len(compiled.variants) == variants and compiled.graph.is_replayable == (not variants)
 
 
 @pytest.mark.parametrize("otherwise", ["v = Concat<axis=0>(x, x)", "p = Less(x, top) v = Compress(x, p)"])

@@ -124,7 +124,7 @@ def test_local_functions():
     )
     compiled = ge.compile(model)
     np.testing.assert_allclose(compiled.run([X])[0], np.where(X < 0, X / 4, 2 * X))
-    assert "first/twice" in {node.name for node in compiled._graph.nodes}
+    assert "first/twice" in {node.name for node in compiled.graph.nodes}
 
 
 def test_out_nodes_cut_off_what_is_not_supported():

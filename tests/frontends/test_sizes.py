@@ -95,10 +95,10 @@ def test_settings_given_as_inputs_are_specialised_on(caplog, monkeypatch, tmp_pa
     calls = [[floats(n, 6), np.int64([-1, k]), np.int64([axis])] for n, k, axis in [(2, 3, 0), (5, 3, 0), (2, 4, 1)]]
     compiled = check(parse(SETTINGS), *calls, [floats(1, 6), np.int64([0, 6]), np.int64([1])])
     assert isinstance(compiled, ge.Model) and compiled.specialized_on == ("shape", "axes")
-    assert [spec.name for spec in compiled.inputs] == ["x", "shape", "axes"] and len(compiled._models) == 2
+    assert [spec.name for spec in compiled.inputs] == ["x", "shape", "axes"] and len(compiled.specializations) == 2
     monkeypatch.setattr(specializing.log, "propagate", True)
     with caplog.at_level(logging.INFO, specializing.log.name):
-        assert compiled.variant(calls[0]) is compiled.variant(calls[1])
+        assert compiled.variant_for(calls[0]) is compiled.variant_for(calls[1])
     assert "specialising g on {'shape': [-1, 3], 'axes': [0]}" in caplog.text
     with pytest.raises(UnsupportedError, match=r"cannot be saved.*input shape"):
         compiled.save(tmp_path / "model.om")
@@ -118,7 +118,7 @@ def test_a_specialising_model_checks_its_inputs():
 def test_a_sequence_as_long_as_a_symbolic_size_is_specialised_on_that_size():
     model = model_of("q = SplitToSequence<axis=1>(x) y = ConcatFromSequence<axis=0>(q)")
     compiled = check(model, [floats(2, 3)], [floats(4, 3)], [floats(2, 2)])
-    assert (compiled.specialized_on, compiled.specialized_sizes, len(compiled._models)) == ((), ("n",), 2)
+    assert (compiled.specialized_on, compiled.specialized_sizes, len(compiled.specializations)) == ((), ("n",), 2)
 
 
 @pytest.mark.parametrize("data", ["float[2]", "int64[100]"])

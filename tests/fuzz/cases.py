@@ -63,7 +63,7 @@ def _check_network(network, settings, options, folder):
     for call in range(network.call_count):
         feed, serving = {value.name: value.arrays[call] for value in network.inputs}, model
         if settings.loading is not None:  # a loaded model compiles no variants, so the right one is saved
-            serving = settings.reloaded(model._at(model._sizes({k: x.shape for k, x in feed.items()})), folder)
+            serving = settings.reloaded(model.variant_for(feed), folder)
         expected = [(value, value.arrays[call], value.bound(call)) for value in network.outputs]
         _check_call(serving.run, list(feed.values()), expected, call)
 

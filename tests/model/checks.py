@@ -50,4 +50,4 @@ def units(function, *arguments, **options):
 
 def host_units(model):
     """Of the kernels that this machine runs, which need not be the chip's tasks."""
-    return [task.unit for task in model._executable.program.tasks if task.unit]
+    return [task.unit for task in model.program.tasks if task.unit]

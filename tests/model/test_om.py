@@ -55,7 +55,7 @@ def test_a_version_1_file_still_opens(trust_code):
     loaded = ge.load(path, trust_code=trust_code)
     assert loaded.inputs == [("x", np.float32, ("batch", 20)), ("shift", np.float32, ("rows", 1))]
     assert [spec.name for spec in loaded.outputs] == ["state", "large"]
-    assert loaded._options.soc_version == "Ascend310P3"
+    assert loaded.options.soc_version == "Ascend310P3"
     for batch, rows in [(3, 3), (0, 0), (17, 17), (4, 1)]:
         check_recurrent(loaded, batch, rows)
 
@@ -65,8 +65,8 @@ def test_a_loaded_model_is_the_model(model, path, trust_code, builds):
     loaded = ge.load(path, trust_code=trust_code)
     assert (loaded.inputs, loaded.outputs, repr(loaded)) == (model.inputs, model.outputs, repr(model))
     assert loaded.report("x:5,20;shift:5,1") == model.report("x:5,20;shift:5,1")
-    assert describe.to_json(loaded._outline) == describe.to_json(model._graph)
-    assert repr(loaded._graph) == repr(model._graph)
+    assert describe.to_json(loaded.outline) == describe.to_json(model.graph)
+    assert repr(loaded.graph) == repr(model.graph)
     check_recurrent(loaded)
     assert builds == ([] if trust_code else ["recurrent"])
     check_recurrent(loaded, rows=1)  # a variant
@@ -78,7 +78,7 @@ def test_loading_running_and_saving_unpack_nothing(path, tmp_path, monkeypatch):
     monkeypatch.delattr(Weight, "unpacked")
     loaded = ge.load(path)
     check_recurrent(loaded)
-    loaded._memory()
+    loaded.memory_sizes()
     loaded.save(tmp_path / "again.om")
     assert (tmp_path / "again.om").read_bytes() == path.read_bytes()
 
@@ -137,7 +137,7 @@ def test_a_packed_weight_is_stored_once(function, x, weight, tmp_path):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.int8, np.int64])
 def test_every_bit_of_a_weight_is_kept(dtype, tmp_path):
     weight = np.frombuffer(np.random.default_rng(0).bytes(64 * 48 * np.dtype(dtype).itemsize), dtype).reshape(64, 48)
-    graph = reloaded(ge.compile(linear_graph(weight)), tmp_path, trust_code=True)._graph
+    graph = reloaded(ge.compile(linear_graph(weight)), tmp_path, trust_code=True).graph
     assert weight.tobytes() in [node.attrs["value"].tobytes() for node in graph.nodes if node.type == "Const"]
 
 
@@ -203,7 +203,7 @@ def test_guards_follow_a_data_dependent_size_that_is_named_anew(tmp_path):
 def test_donated_inputs_are_left_alone(tmp_path, trust_code):
     update = ge.jit(lambda x: es.DynamicUpdateSlice(x, np.ones(2, np.float32), [1]), donate_argnums=0)
     x = np.zeros(4, np.float32)
-    assert update.compile(x)._executable.program.overwritten
+    assert update.compile(x).program.overwritten
     assert reloaded(update.compile(x), tmp_path, trust_code).run([x])[0].tolist() == [0, 1, 1, 0]
     assert not x.any()
 
@@ -314,7 +314,7 @@ def test_a_missing_or_changed_external_weight_is_named(tmp_path):
 
 
 def test_the_description_lists_ops_as_atc_does(model):
-    main, _, body = json.loads(json.dumps(describe.to_json(model._graph), allow_nan=False))["graph"]
+    main, _, body = json.loads(json.dumps(describe.to_json(model.graph), allow_nan=False))["graph"]
     (loop,) = (op for op in main["op"] if op["type"] == "While")
     assert {"key": "body", "value": {"g": body["name"]}} in loop["attr"]
     (product,) = (op for op in body["op"] if op["type"] == "MatMul")

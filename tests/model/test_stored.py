@@ -63,8 +63,8 @@ def test_stored_errors_are_raised():
 
 def test_stored_options_and_the_defaults_that_they_leave_out():
     model = ge.load(path_of("geared"))
-    assert model._gears() == [{"image": (1, 4, 4, 3)}, {"image": (4, 4, 4, 3)}]
-    options = model._options
+    assert model.gear_shapes() == [{"image": (1, 4, 4, 3)}, {"image": (4, 4, 4, 3)}]
+    options = model.options
     assert [block.settings for block in options.insert_op_conf] == [stored.AIPP]
     assert (options.soc_version, options.input_format) == ("Ascend910B1", "NCHW")
     assert (options.precision_mode, options.weight_quantization) == ("origin", "none")

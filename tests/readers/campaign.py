@@ -78,7 +78,7 @@ def _use_om(path):
         model.save("again.om")
         shapes = [[4 if isinstance(size, str) else size for size in spec.shape] for spec in model.inputs]
         # A loop may now be endless, and a custom kernel's code trusts its sizes.
-        is_safe = not {"While", "CustomCall"} & {node.type for node in model._graph.walk()}
+        is_safe = not {"While", "CustomCall"} & {node.type for node in model.graph.walk()}
         if is_safe and all(np.prod(shape, dtype=object) < 10**5 for shape in shapes):
             with contextlib.suppress(OutOfMemoryError):  # a sound model may be that large
                 model.run([np.ones(shape, spec.dtype) for shape, spec in zip(shapes, model.inputs, strict=True)])

@@ -27,10 +27,10 @@ class MortalWorker(ray_data._Worker):
 
     def __call__(self, batch):
         outputs = super().__call__(batch)
-        weights = self._model._executable.program.constants.values()
+        weights = self._model.program.constants.values()
         note = {
             "pid": os.getpid(),
-            "threads": self._model._executable.pool.threads,
+            "threads": self._model.executable.pool.threads,
             "imported": sorted({"numba", "onnx"} & sys.modules.keys()),
             "copied": any(isinstance(ge.graph.constants.owner(x), np.ndarray) for x in weights),
         }

@@ -127,7 +127,7 @@ def _convert(flags: Flags, options: Options) -> None:
         for done, path in enumerate(paths):
             progress.get()("Saving", done, len(paths))
             model.save(path)
-    for name, counts in model._outline.fusion_summary.items():
+    for name, counts in model.outline.fusion_summary.items():
         print(f"Fusion pass {escaped(name)}: {counts['matches']} matched, {counts['replacements']} replaced")
     if flags.get("display_model_info"):
         inspect.show(model)

@@ -164,7 +164,7 @@ class Launcher:
     """An executable with its inputs' sizes bound. `run` is the path of every call, so it does very little."""
 
     def __init__(self, executable: Executable, sizes: Mapping[str, int], native: stepping.Native | None = None) -> None:
-        self._executable = executable
+        self.executable = executable
         self._program = program = executable.program
         self._sizes = sizes
         self._layout = _Layout(executable, 0, sizes)
@@ -181,7 +181,7 @@ class Launcher:
     @property
     def output_shapes(self) -> list[tuple[int, ...]] | None:
         """None unless every output can be allocated before the run, and no input is written to."""
-        is_known = all(self._executable.output_kinds) and not self._program.overwritten
+        is_known = all(self.executable.output_kinds) and not self._program.overwritten
         return [shape for shape, _ in self._outputs] if is_known else None
 
     def run(self, inputs: Sequence[Any], outputs: list[Array] | None = None) -> list[Array]:
@@ -199,7 +199,7 @@ class Launcher:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(self._executable)
+            workspace = _Workspace(self.executable)
         if workspace.layout is not self._layout:
             workspace.arrange(0, self._layout)
         if status := self._native(workspace.address, id(arrays)):
@@ -228,14 +228,14 @@ class Launcher:
             task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
             if status == Status.FAULT:
                 place = int(slots[Slot.FAULT])
-                fault = (self._executable.task_at(place) if task.opcode == Opcode.FORK else task).fault
+                fault = (self.executable.task_at(place) if task.opcode == Opcode.FORK else task).fault
                 fault = fault.by_kernel[place - 1] if isinstance(fault, Faults) else fault
                 assert fault is not None
                 raise fault.failure(int(slots[Slot.VALUE]), sizes)
             if status == Status.NEEDS_WORKERS:
-                self._executable.pool.start()
+                self.executable.pool.start()
             elif status == Status.NEEDS_PYTHON and task.host:
-                state = self._executable.host_states.setdefault(int(slots[Slot.NEXT_TASK]), {})
+                state = self.executable.host_states.setdefault(int(slots[Slot.NEXT_TASK]), {})
                 _call_host(task.host, [int(slots[slot]) for slot in task.operands], sizes, state)
             elif status == Status.NEEDS_PYTHON:
                 stage += 1
@@ -244,7 +244,7 @@ class Launcher:
             status = self._native(workspace.address, 0)
 
     def _enter(self, stage: int, sizes: Mapping[str, int], workspace: _Workspace, outputs: list[Array]) -> None:
-        workspace.arrange(stage, _Layout(self._executable, stage, sizes))
+        workspace.arrange(stage, _Layout(self.executable, stage, sizes))
         for position, output in enumerate(self._program.outputs):
             if output.stage == stage:
                 try:

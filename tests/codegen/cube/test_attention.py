@@ -282,5 +282,5 @@ def test_only_a_query_that_sees_no_key_gives_zeros(heads, rows, keys):
     expected = np.where(mask[..., :1], plain(q, k, v), 0)
     compiled = ge.jit(function)
     np.testing.assert_allclose(compiled(q, k, v, mask), expected, atol=2e-5)
-    graph = attention.apply(simplify(lower(compiled.compile(q, k, v, mask)._graph)))
+    graph = attention.apply(simplify(lower(compiled.compile(q, k, v, mask).graph)))
     assert ("attend" in {node.type for node in graph.nodes}) == (keys > 8)

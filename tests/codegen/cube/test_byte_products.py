@@ -131,10 +131,10 @@ def test_a_file_holds_weights_once_and_in_bytes(op_type, inputs, attrs, tiles, t
     source, feeds = one_node(op_type, inputs, attrs, constants=range(1, len(inputs)), symbolic=[0])
     model = ge.compile(source)
     assert tiles == [(I8 if inputs[1].dtype == U8 else U8, "wide")]
-    (slot,) = model._executable.program.packings
-    packed = model._executable.program.constants[slot]
+    (slot,) = model.program.packings
+    packed = model.program.constants[slot]
     assert packed.itemsize == 1
-    assert Packer(model._executable.program).weight(inputs[1]).stored is packed
+    assert Packer(model.program).weight(inputs[1]).stored is packed
     model.save(tmp_path / "model.om")
     for each in (model, ge.load(tmp_path / "model.om")):
         np.testing.assert_array_equal(each.run(feeds)[0], reference(source, feeds)[0], strict=True)
@@ -155,7 +155,7 @@ def test_windows_of_flipped_bytes_are_not_stored():
     source, feeds = one_node("ConvInteger", inputs, {"pads": [2] * 4}, constants=[1, 2])
     model = ge.compile(source)
     np.testing.assert_array_equal(model.run(feeds)[0], reference(source, feeds)[0], strict=True)
-    assert model._executable.program.stages[0].arena.layout({}).nbytes < 25 * inputs[0].nbytes
+    assert model.program.stages[0].arena.layout({}).nbytes < 25 * inputs[0].nbytes
 
 
 @pytest.mark.parametrize(("left", "name", "feature"), [(U8, "avx512", "avx512vnni"), (I8, "avx2", "avxvnni")])

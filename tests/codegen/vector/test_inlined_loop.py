@@ -48,5 +48,5 @@ def test_a_joined_loop_stops_at_the_first_fault_and_names_it():
         compiled(table, np.int64(0), 1500)
     with pytest.raises(IndexError, match=f"index {2**40}"):
         compiled(table, np.int64(2000), 1500)
-    tasks = compiled.compile(table, np.int64(0), -1)._executable.program.tasks
+    tasks = compiled.compile(table, np.int64(0), -1).program.tasks
     assert sum(bool(task.fault) for task in tasks) == 1

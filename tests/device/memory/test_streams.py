@@ -86,7 +86,7 @@ def test_results_are_the_same_on_any_streams_and_in_any_legal_order(seed, monkey
     assert model.report()["streams"] > 1
     for debug_seed, repeats in [(0, 200), (1, 5)]:
         monkeypatch.setenv("GE_DEBUG_MEMORY", str(debug_seed))
-        launcher = model._launcher({})
+        launcher = model.new_launcher({})
         for _ in range(repeats):
             assert [y.tobytes() for y in launcher.run([X])] == [y.tobytes() for y in expected]
 
@@ -120,7 +120,7 @@ def diamond(x):
 
 def test_a_buffer_is_reused_only_after_its_readers_on_every_stream(monkeypatch):
     model, serial = (ge.jit(diamond, enable_single_stream=single).compile(X) for single in (False, True))
-    program = model._executable.program
+    program = model.program
     assert len({task.stream for task in kernels(program)}) == 2
     assert checker.memory(program, {})[:2] == (3 * X.nbytes, 2 * X.nbytes)
     monkeypatch.setenv("GE_DEBUG_MEMORY", "1")
@@ -128,10 +128,10 @@ def test_a_buffer_is_reused_only_after_its_readers_on_every_stream(monkeypatch):
         assert model.run([X])[0].tobytes() == serial.run([X])[0].tobytes()
 
     # One stream's plan lets the long branch write over what the short one still reads.
-    def renamed(allocation, names=serial._executable.program.names):
+    def renamed(allocation, names=serial.program.names):
         return allocation._replace(slot={name: slot for slot, name in program.names.items()}[names[allocation.slot]])
 
-    tight = serial._executable.program.stages[0].arena
+    tight = serial.program.stages[0].arena
     stage = program.stages[0]._replace(arena=Arena(tuple(map(renamed, tight.allocations)), (), tight.stack))
     unsafe = dataclasses.replace(program, stages=(stage,))
     with pytest.raises(checker.PlanError, match="lies over buffer"):
@@ -238,7 +238,7 @@ def test_a_run_allocates_what_the_report_says():
     model = ge.jit(diamond).compile(x)
     tracemalloc.start()
     (y,) = model.run([x])
-    grown = tracemalloc.get_traced_memory()[1] - y.nbytes - model._executable.program.scratch_bytes
+    grown = tracemalloc.get_traced_memory()[1] - y.nbytes - model.program.scratch_bytes
     tracemalloc.stop()
     assert grown == pytest.approx(model.report()["workspace_bytes"], rel=0.01)
 

@@ -14,7 +14,7 @@ STRAYING = """
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     x, weights = np.ones(37, np.float32), np.arange(37, dtype=np.float32)
-    program = ge.jit(lambda x: np.sort(x * weights) + 1).compile(x)._executable.program
+    program = ge.jit(lambda x: np.sort(x * weights) + 1).compile(x).program
     slots = {{
         "input": Slot.ARRAYS,
         "output": Slot.ARRAYS + 1,

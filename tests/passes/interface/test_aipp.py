@@ -153,7 +153,7 @@ def test_image_gears_with_yuv():
     options = {"input_shape": "x0:1,3,-1,-1", "dynamic_image_size": "2,4;6,2"}
     model = ge.compile(identity([1, 3, -1, -1]), insert_op_conf={"input_format": "YUV420SP_U8"}, **options)
     for gear, (height, width) in enumerate([(2, 4), (6, 2)]):
-        data = image(*model._options.gear_shapes(gear)["x0"])
+        data = image(*model.options.gear_shapes(gear)["x0"])
         assert data.size == height * width * 3 // 2
         np.testing.assert_array_equal(model.run([data])[0], nchw(pixels(data, "YUV420SP_U8", height, width)))
     for shape in [(1, 4, 4, 1), (1, 3, 3, 1)]:

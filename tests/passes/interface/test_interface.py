@@ -52,14 +52,14 @@ def test_static_sizes_may_break_what_the_graph_assumed():
 def test_a_dynamic_batch_is_one_symbol():
     model = ge.compile(added(), input_shape="x:-1,3;y:-1,3", dynamic_batch_size="1,8,2")
     assert model.inputs[0].shape == model.inputs[1].shape == model.outputs[0].shape
-    assert not model._graph.guards
-    assert list(model._graph.hints.values()).count(8) == 1
+    assert not model.graph.guards
+    assert list(model.graph.hints.values()).count(8) == 1
     np.testing.assert_array_equal(model.run([ramp(2, 3)] * 2)[0], np.maximum(2 * ramp(2, 3), 0))
 
 
 def test_dims_gears_may_need_a_variant():
     model = ge.compile(added(), input_shape="x:-1,3;y:-1,3", dynamic_dims="2,2;4,1")
-    x, y = (ramp(*shape) for shape in model._options.gear_shapes(1).values())
+    x, y = (ramp(*shape) for shape in model.options.gear_shapes(1).values())
     np.testing.assert_array_equal(model.run([x, y])[0], np.maximum(x + y, 0))
 
 

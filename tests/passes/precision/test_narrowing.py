@@ -86,7 +86,7 @@ def test_a_saved_model_keeps_its_precision_at_any_size(tmp_path):
     model.save(tmp_path / "layer.om")
     for loaded in (model, ge.load(tmp_path / "layer.om"), ge.load(tmp_path / "layer.om", trust_code=False)):
         assert_same(loaded.run([X[:3]])[0], layer_in("force_fp16", X[:3]))
-        assert {node.outputs[0].type.dtype for node in loaded._graph.nodes if node.type == "Const"} == {F16}
+        assert {node.outputs[0].type.dtype for node in loaded.graph.nodes if node.type == "Const"} == {F16}
 
 
 def test_a_variant_for_other_sizes_is_narrowed_too():

@@ -96,6 +96,6 @@ def test_a_file_keeps_the_weights_and_the_log_gives_their_error(tmp_path, caplog
     error = np.linalg.norm(rounded(W, 0) - W) / np.linalg.norm(W)
     assert f"weight w, 64 outputs of 64 inputs, is int8: relative RMS error {error:.2e}" in caplog.text
     model = ge.load(tmp_path / "g.om", trust_code=False)
-    assert model._options.weight_quantization == "int8"
-    assert matrices(model._graph) == [I8]
+    assert model.options.weight_quantization == "int8"
+    assert matrices(model.graph) == [I8]
     np.testing.assert_allclose(model.run([X])[0], X @ rounded(W, 0), atol=2e-5)
