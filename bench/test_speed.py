@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from bench.suite.cases import Array
-from bench.suite.engines import ENGINES, Call
+from bench.suite.cases import Array, Call
+from bench.suite.engines import ENGINES
 from bench.suite.workloads import StartUp, Workload
 
 IDLE = 0.02  # seconds; longer than a tick of the clock that counts other threads' time

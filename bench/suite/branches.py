@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 import ge
-from bench.suite.cases import Array
-from bench.suite.engines import Call
+from bench.suite.cases import Array, Call
 
 BRANCHES, DEPTH = 16, 4
 SHAPES = [(8, 64), (32, 64), (64, 128)]

@@ -16,6 +16,7 @@ import numpy as np
 Array = Any  # NumPy's, JAX's or a traced one
 Shape = tuple[int, ...]
 Function = Callable[..., Array]
+Call = Callable[[], Array]  # what is timed: it takes nothing, and gives the finished result
 
 
 @dataclass(frozen=True)

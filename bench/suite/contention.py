@@ -12,8 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
 from bench.suite import models
-from bench.suite.cases import Array
-from bench.suite.engines import Call
+from bench.suite.cases import Array, Call
 
 _SPIN = "import os; parent = os.getppid(); print(flush=True)\nwhile os.getppid() == parent: sum(range(100_000))"
 

@@ -1,4 +1,4 @@
-"""How each engine runs a micro-benchmark. Each returns a call that takes nothing and gives the finished result."""
+"""How each engine runs a micro-benchmark."""
 
 from __future__ import annotations
 
@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ge
-from bench.suite.cases import Array, Case
+from bench.suite.cases import Array, Call, Case
 from ge.device import host
-
-Call = Callable[[], Array]
 
 
 class Engine(NamedTuple):

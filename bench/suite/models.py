@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ge
-from bench.suite.cases import Array, Shape
-from bench.suite.engines import Call, onnx_session
+from bench.suite.cases import Array, Call, Shape
+from bench.suite.engines import onnx_session
 from bench.suite.model_files import onnx_file
 from ge.device import host
 

@@ -13,8 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
-from bench.suite import engines
-from bench.suite.cases import TINY_CALL, Case
+from bench.suite.cases import TINY_CALL, Call, Case
 from bench.suite.model_files import onnx_file
 from ge.device import host
 
@@ -27,14 +26,14 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
 
 
 @functools.cache
-def _cache_after_one_compilation(prepare: Callable[[Case], engines.Call]) -> str:
+def _cache_after_one_compilation(prepare: Callable[[Case], Call]) -> str:
     cache = tempfile.mkdtemp(dir=_folder().name)
     with mock.patch.dict(os.environ, GE_CACHE_DIR=cache):
         prepare(TINY_CALL)()
     return cache
 
 
-def seconds_to_compile(prepare: Callable[[Case], engines.Call], case: Case) -> float:
+def seconds_to_compile(prepare: Callable[[Case], Call], case: Case) -> float:
     """The first call less the second. The kernel cache holds only what the compilation of a tiny function left."""
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, GE_CACHE_DIR=cache):
         shutil.copytree(_cache_after_one_compilation(prepare), cache, dirs_exist_ok=True)

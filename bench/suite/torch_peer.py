@@ -8,8 +8,7 @@ from typing import Any
 import torch
 
 from bench.suite import cases
-from bench.suite.cases import Array, Case
-from bench.suite.engines import Call
+from bench.suite.cases import Array, Call, Case
 
 _TORCH = SimpleNamespace(
     **{name: getattr(torch, name) for name in ("abs", "exp", "mean", "sqrt", "square", "sum", "swapaxes", "tanh")},

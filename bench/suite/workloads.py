@@ -9,8 +9,7 @@ from functools import partial
 from typing import Any
 
 from bench.suite import branches, contention, engines, models, start_up
-from bench.suite.cases import CASES, TINY_CALL, Array, Case, Shape
-from bench.suite.engines import Call
+from bench.suite.cases import CASES, TINY_CALL, Array, Call, Case, Shape
 from bench.suite.models import Run
 
 ONE_THREAD = "one-thread"
