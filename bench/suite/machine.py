@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ge.codegen.llvm.function import Function, Variable
-from ge.codegen.llvm.jit import compile_module
+from ge.codegen.llvm.jit import Compilation
 from ge.codegen.llvm.values import full
 from ge.device import host
 from ge.device.runtime.loader import Library
@@ -63,7 +63,7 @@ def _streaming_sum(width: int) -> Function:
 
 def _best_seconds(f: Function, buffers: np.ndarray, count: int, reset: Callable[[], None] = lambda: None) -> float:
     """The shortest time from the first start to the last finish, with one thread on each of `buffers`."""
-    code = compile_module(f.finish(), f.target)
+    code = Compilation(f.finish(), f.target).run()
     library = Library([code])
     kernel = _Kernel(library.addresses[code.name])
     barrier = threading.Barrier(len(buffers))

@@ -11,9 +11,13 @@ from typing import Any
 
 import numpy as np
 
-LIBRARIES = frozenset({"numba", "numpy", *sys.stdlib_module_names})  # Numba has its own forms of their functions
-
+_LIBRARIES = frozenset({"numba", "numpy", *sys.stdlib_module_names})
 _LARGEST_ARRAY = 10**6  # bytes; a kernel that reads a larger one is refused
+
+
+def is_library(module: str | None) -> bool:
+    """Whether Numba has its own forms of a module's functions."""
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def names_in(code: CodeType) -> set[str]:
@@ -37,11 +41,11 @@ def snapshot(loops: Any) -> Hashable:
         if isinstance(x, tuple):
             return tuple(key(item, names) for item in x)
         if isinstance(x, ModuleType):
-            return x, None if x.__name__.partition(".")[0] in LIBRARIES else of_names(vars(x), names)
+            return x, None if is_library(x.__name__) else of_names(vars(x), names)
         x = x.py_func if type(x).__module__.startswith("numba.") and hasattr(x, "py_func") else x
         if not isinstance(x, FunctionType):
             return repr(x) if isinstance(x, int | float | complex | str | bytes) else id(x)
-        if x in seen or str(x.__module__).partition(".")[0] in LIBRARIES:
+        if x in seen or is_library(x.__module__):
             return x
         seen.add(x)
         names, held = frozenset(names_in(x.__code__)), list(x.__defaults__ or ())

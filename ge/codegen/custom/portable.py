@@ -13,7 +13,8 @@ import llvmlite.binding as llvm
 from ge import errors
 from ge.codegen.custom import runtime
 from ge.codegen.custom.code import ENTRY, Argument, Portable
-from ge.codegen.llvm import jit
+from ge.codegen.custom.translation import is_numba_file, translate
+from ge.codegen.llvm import jit, numba_internals
 from ge.device.runtime.program import Raised, Raises
 from ge.errors import GEError, Source, UnsupportedError
 
@@ -42,17 +43,27 @@ _BOXING = re.compile(r'^define [^@\n]*(@"?__excinfo_unwrap_args[\w.]+"?)\(.*?^}'
 
 def portable(loops: Callable[..., None], name: str, arguments: Sequence[Argument]) -> Portable:
     source = Source(loops.__code__.co_filename, loops.__code__.co_firstlineno, loops.__name__)
-    with jit.lock:
-        text = jit.translate(loops, name, arguments, source)
+    with numba_internals.lock:
+        text = translate(loops, name, arguments, source)
         text = _BOXING.sub(r"define internal ptr \1(ptr %arguments) {\n  ret ptr null\n}", text)
         text = text.replace("@llvm.powi.f64.i32", "@powi.double").replace("@llvm.powi.f32.i32", "@powi.float")
         module = llvm.parse_assembly(re.sub(r"^target .*$", "", text, flags=re.MULTILINE))
         module.link_in(llvm.parse_assembly(runtime.TEXT))
         module = llvm.parse_assembly(runtime.releasing(str(module)))
-        jit.prune(module, ENTRY)
+        _prune(module)
         _check_imports(jit.imports_of(module), name, source)
         text, cases = _numbered(str(module), source)
         return Portable(_anonymous(llvm.parse_assembly(text)).as_bitcode(), Raises(name, cases))
+
+
+def _prune(module: llvm.ModuleRef) -> None:
+    """Drop all that `ENTRY` does not need."""
+    jit.internalize(module, keep=ENTRY)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_strip_dead_prototype_pass()
+    passes.run(module, numba_internals.pass_builder(opt=0))
 
 
 def _check_imports(imports: Sequence[str], name: str, source: Source) -> None:
@@ -72,7 +83,7 @@ def _numbered(text: str, default: Source) -> tuple[str, tuple[Raised, ...]]:
     def number(match: re.Match[str]) -> str:
         data = re.sub(rb"\\(\\|..)", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), match[2].encode())
         kind, arguments, place = pickle.loads(data)
-        source = Source(place[1], place[2], place[0]) if place and not jit.is_numbas(place[1]) else default
+        source = Source(place[1], place[2], place[0]) if place and not is_numba_file(place[1]) else default
         raised = _raised(kind or RuntimeError, arguments, source)
         return f"{match[1]} = internal constant i64 {numbers.setdefault(raised, len(numbers) + 1)}"
 

@@ -16,6 +16,7 @@ from llvmlite import ir
 
 from ge.device.host import Target
 from ge.graph.dtypes import BOOL, F32, F64, HALVES, I32, I64, SIGNED, U8, U64, DType
+from ge.support.llvmlite_internals import HookedBuilder, Splat
 
 POINTER = ir.PointerType()
 _LANE = ir.IntType(32)
@@ -23,7 +24,7 @@ _LANE = ir.IntType(32)
 Operand: TypeAlias = "Val | float"
 
 
-class Builder(ir.IRBuilder):
+class Builder(HookedBuilder):
     """llvmlite's builder, with the target that it builds for."""
 
     def __init__(self, block: ir.Block, target: Target) -> None:
@@ -33,9 +34,8 @@ class Builder(ir.IRBuilder):
         self._age: int | None = None  # while instructions are hoisted, that of the place where they go
         self._hoisted: dict[tuple[Any, ...], Any] = {}
 
-    def _insert(self, instruction: ir.Instruction) -> None:
+    def on_insert(self, instruction: ir.Instruction) -> None:
         instruction.age = next(self._ages) if self._age is None else self._age
-        super()._insert(instruction)
 
     def hoisted(self, function: Callable[..., Any], *operands: Any) -> Any:
         """`function(*operands)`, which is pure arithmetic, computed once and in the block of its youngest operand.
@@ -90,22 +90,12 @@ def _suffix(dtype: DType, width: int) -> str:
     return scalar if width == 1 else f"v{width}{scalar}"
 
 
-class _Splat(ir.Constant):
-    """LLVM's short spelling of a uniform vector, which llvmlite lacks."""
-
-    def __init__(self, vector_type: ir.Type, scalar: ir.Constant) -> None:
-        self.type, self.constant = vector_type, scalar
-
-    def _get_reference(self) -> str:
-        return f"splat ({self.constant})"
-
-
 def constant(b: Builder, number: float, dtype: DType, width: int = 1) -> Val:
     """`number` rounded to `dtype`, in every lane."""
     if dtype in HALVES:
         number = int(np.array(number, dtype).view(np.uint16))
     scalar = ir.Constant(llvm_type(dtype), float(number) if dtype in (F32, F64) else int(number))
-    return Val(b, scalar if width == 1 else _Splat(llvm_type(dtype, width), scalar), dtype)
+    return Val(b, scalar if width == 1 else Splat(llvm_type(dtype, width), scalar), dtype)
 
 
 def lane_numbers(b: Builder, width: int, dtype: DType = I32) -> Val:
@@ -129,7 +119,7 @@ class Val:
     @property
     def known(self) -> float | None:
         """The number in every lane, if this is a `constant`. A half float gives its bits."""
-        scalar = self.ir.constant if isinstance(self.ir, _Splat) else self.ir
+        scalar = self.ir.constant if isinstance(self.ir, Splat) else self.ir
         if not isinstance(scalar, ir.Constant) or not isinstance(scalar.constant, int | float):
             return None
         if self.is_float:
@@ -150,7 +140,7 @@ class Val:
             return self
         assert self.width == 1
         if isinstance(self.ir, ir.Constant):
-            return Val(self.b, _Splat(llvm_type(self.dtype, width), self.ir), self.dtype)
+            return Val(self.b, Splat(llvm_type(self.dtype, width), self.ir), self.dtype)
         first = self.b.insert_element(ir.Constant(llvm_type(self.dtype, width), ir.Undefined), self.ir, _LANE(0))
         return Val(self.b, self.b.shuffle_vector(first, first, ir.Constant(llvm_type(I32, width), None)), self.dtype)
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from ge.support import locks
+from ge.support import llvmlite_internals, locks
 
 _lock = locks.new()
-locks.hold_across_fork(llvm.ffi.lib._lock._lock)  # any thread may take it, to free a library
+locks.hold_across_fork(llvmlite_internals.lock)  # any thread may take it, to free a library
 
 
 class ObjectCode(NamedTuple):

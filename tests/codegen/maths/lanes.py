@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ge.codegen.llvm.function import Function
-from ge.codegen.llvm.jit import compile_module
+from ge.codegen.llvm.jit import Compilation
 from ge.codegen.llvm.values import full
 from ge.device import host
 from ge.device.runtime.loader import Library
@@ -30,7 +30,7 @@ def build(body, dtypes, width, target):
         results = body(*((x + i).load(full(width)) for x in inputs))
         for row, y in enumerate(results.values()):
             ((output + count * (8 * row)).view(y.dtype) + i).store(y, full(width))
-    return compile_module(f.finish(), target), {key: y.dtype for key, y in results.items()}
+    return Compilation(f.finish(), target).run(), {key: y.dtype for key, y in results.items()}
 
 
 def run(body, arrays, width, target):
