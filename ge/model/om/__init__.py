@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import UNSET
 
 from ge.codegen.custom.code import Code, Portable
 from ge.device.runtime.program import Program, Raised, Raises
@@ -20,9 +21,11 @@ from ge.graph.dtypes import U8
 from ge.graph.ir import Graph
 from ge.model import files
 from ge.model.om import container, graph_form, manifest, program_form, trust
-from ge.model.om.arrays import FOLDER, ArrayReader, ArrayWriter, Json
+from ge.model.om.arrays import FOLDER, ArrayReader, ArrayWriter
+from ge.model.om.manifest import Json
 from ge.model.om.weights import Packer, Weight
 from ge.options import Options
+from ge.support import limits
 from ge.support.log import log
 
 
@@ -48,25 +51,23 @@ def to_bytes(model: Compiled) -> bytes:
 
 
 def _pieces(models: Sequence[Compiled], is_bundle: bool, arrays: ArrayWriter) -> container.Pieces:
-    durable = _dump({"kind": "bundle" if is_bundle else "model", "models": [_durable(m, arrays) for m in models]})
+    durable = manifest.dumps(
+        manifest.Manifest("bundle" if is_bundle else "model", [_durable(m, arrays) for m in models])
+    )
     programs = [program_form.encode(model.program, arrays, model.options.external_weight) for model in models]
-    cache = trust.sealed(arrays.pieces, durable, _dump(_cache_tag(durable) | {"programs": programs}))
+    cache = trust.sealed(arrays.pieces, durable, manifest.dumps(_cache_tag(durable) | {"programs": programs}))
     return container.join(arrays.pieces, durable, cache)
 
 
 def _cache_tag(durable: bytes) -> Json:
-    """Code is never run under a manifest that was edited since, whose inputs it may not fit."""
+    """What a cache must match to be used. That includes the manifest, since code may not fit an edited one."""
     return program_form.tag() | {"manifest": zlib.crc32(durable)}
 
 
-def _dump(form: Json) -> bytes:
-    return json.dumps(form, separators=(",", ":")).encode()
-
-
-def _durable(model: Compiled, arrays: ArrayWriter) -> Json:
+def _durable(model: Compiled, arrays: ArrayWriter) -> manifest.Model:
     packer = Packer(model.program)
     numbers: dict[Hashable, int] = {}
-    weights: list[Json] = []
+    weights: list[manifest.Weight] = []
     code: dict[Portable, int] = {}
 
     def number_of(constant: Any) -> int:
@@ -77,32 +78,30 @@ def _durable(model: Compiled, arrays: ArrayWriter) -> Json:
         key = constant if isinstance(constant, Weight) else content_key(constant)
         if key not in numbers:
             numbers[key] = len(weights)
-            weights.append(packer.weight(constant).to_json(arrays, model.options.external_weight))
+            weights.append(packer.weight(constant).encode(arrays, model.options.external_weight))
         return numbers[key]
 
-    form = {"options": model.options.to_json(), "graph": graph_form.encode(model.graph, number_of), "weights": weights}
-    return form | {"code": [_encode_code(item, arrays) for item in code]} if code else form
+    graph = graph_form.encode(model.graph, number_of)
+    return manifest.Model(model.options.to_json(), graph, weights, [_encode_code(c, arrays) for c in code] or UNSET)
 
 
-def _encode_code(portable: Portable, arrays: ArrayWriter) -> Json:
+def _encode_code(portable: Portable, arrays: ArrayWriter) -> manifest.Code:
     op, cases = portable.raises
-    raises = [[graph_form.encode_error(error), text, graph_form.encode_source(at)] for error, text, at in cases]
-    return {"op": op, "bitcode": arrays.add(np.frombuffer(portable.bitcode, U8)), "raises": raises}
+    raises = [(graph_form.encode_error(error), text, graph_form.encode_source(at)) for error, text, at in cases]
+    return manifest.Code(op, arrays.add(np.frombuffer(portable.bitcode, U8)), raises)
 
 
-def _decode_code(form: Json, arrays: ArrayReader) -> Code:
-    cases = tuple(
-        Raised(graph_form.decode_error(error), text, graph_form.decode_source(at)) for error, text, at in form["raises"]
-    )
-    if not (bitcode := arrays.get(form["bitcode"]).tobytes()):
-        raise ValueError(f"the code of the custom op {form['op']} is empty")
-    portable = Portable(bitcode, Raises(form["op"], cases))
-    return Code(form["op"], lambda: portable)
+def _decode_code(form: manifest.Code, arrays: ArrayReader) -> Code:
+    cases = tuple(Raised(graph_form.decode_error(error), text, at) for error, text, at in form.raises)
+    if not (bitcode := arrays.get(form.bitcode).tobytes()):
+        raise ValueError(f"the code of the custom op {form.op} is empty")
+    portable = Portable(bitcode, Raises(form.op, cases))
+    return Code(form.op, lambda: portable)
 
 
 @contextlib.contextmanager
-def _understanding(name: str) -> Iterator[None]:
-    """A file with the right checksums may still have been written wrongly."""
+def _format_errors(name: str) -> Iterator[None]:
+    """Turn errors in decoding into a `FormatError`. A file with the right checksums may still be written wrongly."""
 
     def malformed(cause: str) -> FormatError:
         return FormatError(f"{name} is malformed: {cause}", "Convert it again.")
@@ -127,21 +126,22 @@ def _understanding(name: str) -> Iterator[None]:
 class Stored:
     """One model of a file."""
 
-    def __init__(self, name: str, form: Json, arrays: ArrayReader, cached: Json | None) -> None:
-        self._name, self._form = name, form["graph"]
-        self._weights = [Weight.from_json(weight, arrays) for weight in form["weights"]]
-        self._code = [_decode_code(item, arrays) for item in form.get("code", ())]
-        self.options = Options.from_json(form["options"])
+    def __init__(self, name: str, form: manifest.Model, arrays: ArrayReader, cached: Json | None) -> None:
+        self._name, self._form = name, form.graph
+        self._weights = [Weight.decode(weight, arrays) for weight in form.weights]
+        self._code = [_decode_code(item, arrays) for item in form.code or ()]
+        limits.check_nesting(form.options, "an option")
+        self.options = Options.from_json(form.options)
         self.program = None if cached is None else program_form.decode(cached, arrays)
 
     def outline(self) -> Graph:
         """The graph as the file states it, with a `Weight` for each constant's value."""
-        with _understanding(self._name):
+        with _format_errors(self._name):
             return graph_form.decode(self._form, self._weights, self._code)
 
     def graph(self, sizes: Mapping[str, int] | None = None) -> Graph:
         """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
-        with _understanding(self._name):
+        with _format_errors(self._name):
             spiller = Spiller()
             constants = [freeze(spiller.copy(weight.unpacked())) for weight in self._weights]
             stated = graph_form.decode(self._form, constants, self._code)
@@ -159,10 +159,10 @@ class File:
         self._sections = container.split(contents, name)
         self._durable = self._sections.manifest.tobytes()
         self._arrays = ArrayReader(self._sections.data, name, beside)
-        with _understanding(name):
-            manifest.check(form := json.loads(self._durable))
-            self.is_bundle: bool = form["kind"] == "bundle"
-            self._forms = form["models"]
+        with _format_errors(name):
+            form = manifest.loads(self._durable)
+            self.is_bundle = manifest.known({"model": False, "bundle": True}, form.kind, "kind of file")
+            self._forms = form.models
             if not self._forms or (not self.is_bundle and len(self._forms) > 1):
                 raise ValueError(f"it lists {len(self._forms)} models")
 
@@ -175,13 +175,13 @@ class File:
         return cls(contents, str(path), (path.resolve() if is_linked else path).parent)
 
     def models(self, trust_code: bool | None) -> list[Stored]:
-        """Each has a program only if the file's code is trusted, and is for this CPU and this compiler.
+        """The file's models. Each has a program only if the code is trusted, and is for this CPU and this compiler.
 
         With None, the code is trusted if this user saved the file, or if GE_TRUST_CODE says so.
         """
         is_trusted = (trust.is_granted() or trust.is_own(self._sections)) if trust_code is None else trust_code
-        with _understanding(self.name):
-            custom = dict.fromkeys(item["op"] for form in self._forms for item in form.get("code", ()))
+        with _format_errors(self.name):
+            custom = dict.fromkeys(item.op for form in self._forms for item in form.code or ())
             if custom and not is_trusted:
                 reason = "you did not save it here" if trust_code is None else "trust_code=False refuses to run that"
                 raise UnsupportedError(
@@ -196,7 +196,7 @@ class File:
 
     def outlines(self) -> list[Graph]:
         """Each model's graph, to look at. No code is loaded."""
-        with _understanding(self.name):
+        with _format_errors(self.name):
             return [Stored(self.name, form, self._arrays, None).outline() for form in self._forms]
 
     def _programs(self) -> list[Any] | None:

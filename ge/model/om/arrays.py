@@ -7,25 +7,25 @@ import math
 import re
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
 from ge.errors import FormatError, MissingFileError
 from ge.graph import dtypes
 from ge.graph.constants import ALIGNMENT, Array
 from ge.model import files
-
-Json = dict[str, Any]
+from ge.model.om import manifest
+from ge.model.om.manifest import Json
 
 FOLDER = "weight"
-DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 
 _MIN_EXTERNAL_BYTES = 1024  # shapes, axes and scalars stay with the graph
 _FILE_NAME = re.compile("weight_[0-9a-f]{64}")
 
 
 def raw(array: Array) -> memoryview:
+    """An array's bytes, in row-major order."""
     return np.ascontiguousarray(array).reshape(-1).view(dtypes.U8).data
 
 
@@ -58,7 +58,7 @@ class ArrayWriter:
         self._places: dict[tuple[Contents, bool], Json] = {}
         self._external: dict[str, memoryview] = {}
 
-    def add(self, array: Array, external: bool = False) -> Json:
+    def add(self, array: Array, external: bool = False) -> manifest.Array:
         """The reference by which an `ArrayReader` finds `array`."""
         contents = raw(array)
         is_external = external and not self._embedded and array.nbytes >= _MIN_EXTERNAL_BYTES
@@ -72,10 +72,10 @@ class ArrayWriter:
             padding = bytes(-len(contents) % ALIGNMENT)
             self.pieces += [contents, padding]
             self._size += len(contents) + len(padding)
-        return {"dtype": array.dtype.name, "shape": list(array.shape), **self._places[key]}
+        return manifest.Array(array.dtype, array.shape, **self._places[key])
 
     def write_external(self, beside: Path) -> None:
-        """Write the files that are not yet in the folder `beside`, and mend any that are damaged."""
+        """Write the files that are not yet in the folder `beside`, and replace any that are damaged."""
         for name, contents in self._external.items():
             path = beside / FOLDER / name
             with files.file_errors(path, "write"):
@@ -92,16 +92,15 @@ class ArrayReader:
         self._data, self._name, self._beside = data, name, beside
         self._external: dict[str, Array] = {}
 
-    def get(self, reference: Json) -> Array:
-        dtype, shape = DTYPES[reference["dtype"]], reference["shape"]
-        nbytes = math.prod(shape) * dtype.itemsize
-        if "file" in reference:
-            contents = self._read_external(reference["file"], nbytes)
-        elif (offset := reference["offset"]) < 0 or offset % ALIGNMENT:
+    def get(self, reference: manifest.Array) -> Array:
+        nbytes, offset = math.prod(reference.shape) * reference.dtype.itemsize, reference.offset
+        if reference.file is not UNSET:
+            contents = self._read_external(reference.file, nbytes)
+        elif offset is UNSET or offset % ALIGNMENT:
             raise ValueError(f"an array starts at {offset}")
         else:
             contents = self._data[offset : offset + nbytes]
-        return contents.view(dtype).reshape(shape)
+        return contents.view(reference.dtype).reshape(reference.shape)
 
     def _read_external(self, name: str, nbytes: int) -> Array:
         if name in self._external:

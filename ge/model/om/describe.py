@@ -11,7 +11,7 @@ import numpy as np
 from ge.graph.dtypes import GE_NAMES, DType
 from ge.graph.ir import Graph, TensorType, Value
 from ge.graph.names import distinct
-from ge.model.om.arrays import Json
+from ge.model.om.manifest import Json
 from ge.model.om.weights import Weight
 
 _MAX_SHOWN_ELEMENTS = 16  # of a constant

@@ -10,9 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from msgspec import UNSET
+from msgspec.structs import asdict
 
 from ge import errors
 from ge.codegen.custom.code import Code
@@ -21,7 +23,8 @@ from ge.graph import dims
 from ge.graph.dims import Dim, Expr, Symbol
 from ge.graph.ir import Graph, Guard, Node, Operand, TensorType, Value, map_operands
 from ge.graph.operators import CONST, DATA
-from ge.model.om.arrays import DTYPES, Json
+from ge.model.om import manifest
+from ge.model.om.manifest import DTYPES, Count, Json, checked, known
 from ge.ops.core import interpreter
 from ge.ops.core.operands import leaves
 from ge.ops.core.registry import Composite, public_ops
@@ -37,6 +40,7 @@ OPERATORS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
     "min": dims.minimum,
     "max": dims.maximum,
 }
+_FLOATS = {name: float(name) for name in ("inf", "-inf", "nan")}
 
 
 def _stored_ops() -> Mapping[str, Composite]:
@@ -59,58 +63,58 @@ def encode_dim(dim: Dim) -> Any:
     return ["+", *(["*", factor, *map(encode_dim, atoms)] if atoms else factor for atoms, factor in dim.terms)]
 
 
-def as_tuples(form: Any) -> Any:
-    return tuple(map(as_tuples, form)) if isinstance(form, list) else form
-
-
 def decode_dim(form: Any) -> Dim:
-    return form if isinstance(form, int) else _expression(as_tuples(form))
+    size = _as_tuples(form)
+    return size if isinstance(size, int) else _expression(size)
+
+
+def _as_tuples(form: Any) -> Any:
+    """A stored size, checked and made hashable."""
+    if type(form) is str or (type(form) is int and abs(form) < 2**256):
+        return form
+    if type(form) is not list or len(form) < 2:
+        raise ValueError(f"{form!r:.60} is not a size")
+    return known(OPERATORS, form[0], "operator"), *map(_as_tuples, form[1:])
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def _expression(form: Any) -> Dim:
-    if isinstance(form, str):
-        return Symbol(form)
-    return functools.reduce(OPERATORS[form[0]], map(decode_dim, form[1:]))
+    if isinstance(form, tuple):
+        return functools.reduce(form[0], map(_expression, form[1:]))
+    return Symbol(form) if isinstance(form, str) else form
 
 
-def encode_source(source: Source | None) -> Any:
-    """Only the file's base name, so that nothing tells of the machine that saved it."""
-    return source and [ntpath.basename(source.file), source.line, source.function]
-
-
-def decode_source(form: Any) -> Source | None:
-    return form and Source(*form)
+def encode_source(source: Source | None) -> Source | None:
+    """Keep only the file's base name, so that nothing tells of the machine that saved it."""
+    return source and source._replace(file=ntpath.basename(source.file))
 
 
 def encode_error(error: type[GEError]) -> str:
+    """The name of its nearest base class in `ge.errors`."""
     return next(base.__name__ for base in error.__mro__ if getattr(errors, base.__name__, None) is base)
 
 
 def decode_error(name: str) -> type[GEError]:
-    """One from a later release is raised as a plain `GEError`."""
+    """The error class of this name, or `GEError` for one from a later release."""
     error = getattr(errors, name, None)
     return error if isinstance(error, type) and issubclass(error, GEError) else GEError
 
 
-def encode(graph: Graph, number_of: Callable[[Any], int]) -> Json:
-    """`number_of` gives a constant's place in the file's list of weights, and a `Code`'s in that of code."""
+def encode(graph: Graph, number_of: Callable[[Any], int]) -> manifest.Graph:
+    """The graph as a file holds it. `number_of` gives the place of a constant or a `Code` in the file's lists."""
     guards = [
-        {
-            "margin": encode_dim(guard.margin),
-            "claim": guard.claim,
-            "source": encode_source(guard.source),
-            "error": encode_error(guard.error),
-            "implied": guard.is_implied,
-        }
-        for guard in _classified_guards(graph)
+        manifest.Guard(
+            encode_dim(g.margin), g.claim, encode_source(g.source), encode_error(g.error), bool(g.is_implied)
+        )
+        for g in _classified_guards(graph)
     ]
     hints = {name: int(size) for name, size in graph.hints.items()}
-    form = _encode_body(graph, number_of) | {"guards": guards, "hints": hints, "replayable": graph.is_replayable}
-    return form | ({"fusion": graph.fusion_summary} if graph.fusion_summary else {})
+    fusion: Any = graph.fusion_summary or UNSET
+    body = asdict(_encode_body(graph, number_of))
+    return manifest.Graph(**body, guards=guards, hints=hints, replayable=graph.is_replayable, fusion=fusion)
 
 
-def _encode_body(graph: Graph, number_of: Callable[[Any], int]) -> Json:
+def _encode_body(graph: Graph, number_of: Callable[[Any], int]) -> manifest.Subgraph:
     numbers = {value: n for n, value in enumerate(value for node in graph.nodes for value in node.outputs)}
     ops = _stored_ops()
 
@@ -130,41 +134,34 @@ def _encode_body(graph: Graph, number_of: Callable[[Any], int]) -> Json:
             return {"graph": _encode_body(attr, number_of)}
         return {"code" if isinstance(attr, Code) else "weight": number_of(attr)}
 
-    def node_form(node: Node) -> Json:
+    def node_form(node: Node) -> manifest.Node:
         op = ops.get(node.type)
         if node.op is not DATA and op is None:
             raise UnsupportedError(f"node {node.name} cannot be saved: {node.type} is not a public op", "Use es ops.")
         operands = zip(op.inputs if op else (), map_operands(numbers.__getitem__, node.operands), strict=True)
-        return {
-            "op": node.type,
-            "name": node.name,
-            "inputs": {spec.name: operand for spec, operand in operands if operand is not None},
-            "attrs": {name: attribute(attr) for name, attr in node.attrs.items()},
-            "outputs": [[v.type.dtype.name, list(map(encode_dim, v.type.shape))] for v in node.outputs],
-            "source": encode_source(node.source),
-        }
+        return manifest.Node(
+            op=node.type,
+            name=node.name,
+            inputs={spec.name: operand for spec, operand in operands if operand is not None},
+            attrs={name: attribute(attr) for name, attr in node.attrs.items()},
+            outputs=[(value.type.dtype, list(map(encode_dim, value.type.shape))) for value in node.outputs],
+            source=encode_source(node.source),
+        )
 
-    return {
-        "name": graph.name,
-        "nodes": list(map(node_form, graph.nodes)),
-        "inputs": [numbers[value] for value in graph.inputs],
-        "outputs": [numbers[value] for value in graph.outputs],
-        "output_names": graph.output_names,
-    }
+    inputs, outputs = ([numbers[value] for value in side] for side in (graph.inputs, graph.outputs))
+    return manifest.Subgraph(graph.name, list(map(node_form, graph.nodes)), inputs, outputs, graph.output_names)
 
 
-def decode(form: Json, constants: Sequence[Any], code: Sequence[Code] = ()) -> Graph:
+def decode(form: manifest.Graph, constants: Sequence[Any], code: Sequence[Code] = ()) -> Graph:
     """The graph as the file states it, with no op applied. Its constants hold whatever `constants` does."""
     guards = tuple(
-        Guard(
-            decode_dim(g["margin"]), g["claim"], decode_source(g["source"]), decode_error(g["error"]), g.get("implied")
-        )
-        for g in form["guards"]
+        Guard(decode_dim(g.margin), g.claim, g.source, decode_error(g.error), None if g.implied is UNSET else g.implied)
+        for g in form.guards
     )
     body = _decode_body(form, constants, code)
-    body.fusion_summary = {name: dict(counts) for name, counts in dict(form.get("fusion", {})).items()}
+    body.fusion_summary = cast(Json, form.fusion or {})
     _check_interface(body, guards)
-    return replace(body, guards=guards, hints=dict(form["hints"]), is_replayable=form["replayable"])
+    return replace(body, guards=guards, hints=dict(form.hints), is_replayable=form.replayable)
 
 
 def _numbered(items: Sequence[Any], kind: str, number: int) -> Any:
@@ -173,52 +170,60 @@ def _numbered(items: Sequence[Any], kind: str, number: int) -> Any:
     return items[number]
 
 
-def _decode_body(form: Json, constants: Sequence[Any], code: Sequence[Code], nesting: int = 0) -> Graph:
+def _decode_body(form: manifest.Subgraph, constants: Sequence[Any], code: Sequence[Code], nesting: int = 0) -> Graph:
     limits.SUBGRAPH_NESTING.check(nesting, "its graph")
-    limits.NODES.check(len(form["nodes"]), "its graph")
+    limits.NODES.check(len(form.nodes), "its graph")
     values: list[Value] = []
     value, ops = partial(_numbered, values, "value"), _stored_ops()
     kinds: Mapping[str, Callable[[Any], Any]] = {
-        "float": float,
-        "dtype": DTYPES.__getitem__,
+        "float": lambda name: known(_FLOATS, name, "float"),
+        "dtype": lambda name: known(DTYPES, name, "dtype"),
         "size": decode_dim,
-        "graph": partial(_decode_body, constants=constants, code=code, nesting=nesting + 1),
-        "weight": partial(_numbered, constants, "weight"),
-        "code": partial(_numbered, code, "code"),
+        "graph": lambda body: _decode_body(
+            checked(body, manifest.Subgraph, "a subgraph"), constants, code, nesting + 1
+        ),
+        "weight": lambda number: _numbered(constants, "weight", checked(number, Count, "a weight's number")),
+        "code": lambda number: _numbered(code, "code", checked(number, Count, "a code's number")),
     }
 
     def attribute(attr: Any) -> Any:
-        if isinstance(attr, dict):
-            ((kind, content),) = attr.items()
-            return kinds[kind](content)
-        return tuple(map(attribute, attr)) if isinstance(attr, list) else attr
+        if not isinstance(attr, manifest.OBJECTS):
+            return tuple(map(attribute, attr)) if isinstance(attr, list) else attr
+        if len(attr) != 1:
+            raise ValueError(f"{attr!r:.60} is not an attribute")
+        ((kind, content),) = attr.items()
+        return known(kinds, kind, "kind of attribute")(content)
 
     def operand(given: Any) -> Operand:
         return tuple(map(value, given)) if isinstance(given, list) else None if given is None else value(given)
 
     nodes = []
-    for item in form["nodes"]:
-        attrs = {name: attribute(attr) for name, attr in item["attrs"].items()}
-        node = Node(DATA, item["name"], (), attrs, decode_source(item["source"]))
-        types = (TensorType(DTYPES[dtype], tuple(map(decode_dim, shape))) for dtype, shape in item["outputs"])
+    for item in form.nodes:
+        for name, given in item.inputs.items():  # msgspec would not say which input it is
+            if (least := min(given, default=0) if isinstance(given, list) else given) < 0:
+                raise ValueError(f"in node {item.name}, inputs.{name} is {least}, not a number from 0 up")
+        attrs = {name: attribute(attr) for name, attr in item.attrs.items()}
+        node = Node(DATA, item.name, (), attrs, item.source)
+        types = (TensorType(dtype, tuple(map(decode_dim, shape))) for dtype, shape in item.outputs)
         node.outputs = tuple(Value(node, index, tensor_type) for index, tensor_type in enumerate(types))
-        if item["op"] != DATA.name:
-            op = _checked_op(ops, item["op"], node, item["inputs"])
+        if item.op != DATA.name:
+            op = _checked_op(ops, item.op, node, item.inputs)
             node.op = CONST if op.name == CONST.name else op
-            node.operands = tuple(operand(item["inputs"].get(spec.name)) for spec in op.inputs)
+            node.operands = tuple(operand(item.inputs.get(spec.name)) for spec in op.inputs)
             # An attribute that the op has gained since takes its default.
             node.attrs = op._attrs({name: parameter.default for name, parameter in op.attributes.items()} | attrs)
         values += node.outputs
         nodes.append(node)
-    inputs, outputs = (tuple(map(value, form[side])) for side in ("inputs", "outputs"))
+    inputs, outputs = tuple(map(value, form.inputs)), tuple(map(value, form.outputs))
     if Counter(x.node for x in inputs) != Counter(node for node in nodes if node.op is DATA for _ in node.outputs):
-        raise ValueError(f"the inputs of graph {form['name']} are not its Data nodes")
-    if len(form["output_names"]) != len(outputs):
-        raise ValueError(f"graph {form['name']} has {len(outputs)} outputs, and {len(form['output_names'])} names")
-    return Graph(form["name"], inputs, tuple(nodes), outputs, tuple(form["output_names"]))
+        raise ValueError(f"the inputs of graph {form.name} are not its Data nodes")
+    if len(form.output_names) != len(outputs):
+        raise ValueError(f"graph {form.name} has {len(outputs)} outputs, and {len(form.output_names)} names")
+    return Graph(form.name, inputs, tuple(nodes), outputs, form.output_names)
 
 
 def _checked_op(ops: Mapping[str, Composite], op_name: str, node: Node, inputs: Json) -> Composite:
+    """The op called `op_name`, if it takes the arguments that the node gives it."""
     if (op := ops.get(op_name)) is None:
         raise UnsupportedError(f"it uses the op {op_name}, which this release lacks", "Upgrade ge.")
     specs = {spec.name: spec for spec in op.inputs}
@@ -229,7 +234,8 @@ def _checked_op(ops: Mapping[str, Composite], op_name: str, node: Node, inputs: 
         if name not in inputs and name not in node.attrs and parameter.default is parameter.empty:
             raise ValueError(f"node {node.name} has no {name}")
         if name in inputs and isinstance(inputs[name], list) != specs[name].is_list:
-            raise ValueError(f"the input {name} of node {node.name} must {'not ' * (not specs[name].is_list)}be a list")
+            must = "must" if specs[name].is_list else "must not"
+            raise ValueError(f"the input {name} of node {node.name} {must} be a list")
     if op is CustomCall:  # whose attributes no op checks
         code, kinds, shapes = (node.attrs[name] for name in ("code", "dtypes", "shapes"))
         stated = tuple(value.type for value in node.outputs)
@@ -239,7 +245,7 @@ def _checked_op(ops: Mapping[str, Composite], op_name: str, node: Node, inputs: 
 
 
 def _check_interface(graph: Graph, guards: Sequence[Guard]) -> None:
-    """A run finds each input by its name, and reads each size that does not depend on data from an input's axis."""
+    """Check that a run can find each input by name, and each size that does not depend on data in an input's shape."""
     if len({value.node.name for value in graph.inputs}) < len(graph.inputs):
         raise ValueError("two inputs have one name")
     given = {dim for value in graph.inputs for dim in value.type.shape if isinstance(dim, Expr)}
@@ -253,7 +259,10 @@ def _check_interface(graph: Graph, guards: Sequence[Guard]) -> None:
 
 
 def _classified_guards(graph: Graph) -> tuple[Guard, ...]:
-    """Only the release that made a guard can tell that an op implies it: a later one may spell that op's otherwise."""
+    """The guards, each marked with whether an op implies it.
+
+    Only the release that made a guard can tell, since a later one may spell that op's guard otherwise.
+    """
     open_margins = [guard.margin for guard in graph.guards if guard.is_implied is None]
     matters = any(graph.is_replayable or _depends_on_data(margin) for margin in open_margins)
     of_ops = {guard.margin for guard in reapply(replace(graph, guards=())).guards} if matters else set()
@@ -270,13 +279,13 @@ def variant(stated: Graph, sizes: Mapping[str, int]) -> Graph:
 
 
 def check_reapplied(stated: Graph, graph: Graph) -> None:
-    """Applying the ops again must give the outputs that the file promises. Symbolic sizes may be spelt otherwise."""
-    known = dims.symbols(*(dim for value in graph.inputs for dim in value.type.shape))
+    """Check that `graph`, from `reapply`, has the outputs that the file states. Its symbolic sizes may differ."""
+    defined = dims.symbols(*(dim for value in graph.inputs for dim in value.type.shape))
     for node in graph.walk():
-        if early := dims.symbols(*leaves(list(node.attrs.values()))) - known:
+        if early := dims.symbols(*leaves(list(node.attrs.values()))) - defined:
             raise ValueError(f"node {node.name} uses the size {min(early, key=str)} before any output has it")
-        known |= dims.symbols(*(dim for value in node.outputs for dim in value.type.shape))
-    if unknown := dims.symbols(*(guard.margin for guard in graph.guards if guard.is_implied is False)) - known:
+        defined |= dims.symbols(*(dim for value in node.outputs for dim in value.type.shape))
+    if unknown := dims.symbols(*(guard.margin for guard in graph.guards if guard.is_implied is False)) - defined:
         raise ValueError(f"a guard uses the size {min(unknown, key=str)}, which no output has")
     for name, before, after in zip(stated.output_names, stated.outputs, graph.outputs, strict=True):
         (dtype, shape), found = before.type, after.type

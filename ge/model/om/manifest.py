@@ -1,197 +1,159 @@
-"""The shape of an `.om` file's manifest, and the check that one has it. docs/om.md is the specification."""
+"""An `.om` file's manifest as typed records, which msgspec checks. docs/om.md is the specification.
+
+The JSON text is left to `json`, since msgspec's own reader and writer refuse the lone surrogates that a name may hold.
+msgspec has no recursive unions, so the inside of a size or an attribute is checked where it is decoded.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+import json
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Annotated, Any, TypeAlias, TypedDict, TypeVar
 
-from ge.errors import UnsupportedError
-from ge.model.om.arrays import DTYPES
-from ge.model.om.graph_form import OPERATORS
-from ge.model.om.weights import STEPS
-from ge.support import limits
+import msgspec
+import numpy as np
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-Check: TypeAlias = Callable[[Any], None]
+from ge.errors import Source, UnsupportedError
+from ge.graph import dtypes
 
+T = TypeVar("T")
 
-class MisfitError(ValueError):
-    """`path` is filled in on the way out, so that a sound manifest pays nothing for it."""
+Json: TypeAlias = dict[str, Any]
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
-    def __init__(self, fault: str) -> None:
-        self.fault, self.path = fault, ""
-
-    def __str__(self) -> str:
-        return f"{self.path.lstrip('.') or 'the manifest'} {self.fault}"
-
-
-def _misfit(found: Any, expected: str) -> MisfitError:
-    return MisfitError(f"is {found!r:.60}, not {expected}")
+DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+OBJECTS = (dict, MappingProxyType)  # what `loads` makes of a JSON object
 
 
-def _within(key: int | str, check: Check, item: Any) -> None:
+class Array(Struct):
+    """It lies at `offset` in the data section, or else in `file`."""
+
+    dtype: np.dtype
+    shape: tuple[Count, ...]
+    offset: Count | UnsetType = UNSET
+    file: str | UnsetType = UNSET
+    crc32: Count | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if (self.offset if self.file is UNSET else self.crc32) is UNSET:
+            raise ValueError("it needs an offset, or a file and its crc32")
+
+
+class Weight(Struct):
+    dtype: np.dtype
+    shape: tuple[Count, ...]
+    stored: Array
+    steps: tuple[tuple[str, str | list[Count]], ...]
+
+
+class Code(Struct):
+    op: str
+    bitcode: Array
+    raises: list[tuple[str, str, Source | None]]
+
+
+class Node(Struct):
+    op: str
+    name: str
+    inputs: dict[str, int | list[int]]
+    attrs: Json
+    outputs: list[tuple[np.dtype, list[Count | str | list[Any]]]]
+    source: Source | None
+
+
+class Subgraph(Struct):
+    name: str
+    nodes: list[Node]
+    inputs: list[Count]
+    outputs: list[Count]
+    output_names: tuple[str, ...]
+
+
+class Guard(Struct):
+    margin: int | str | list[Any]
+    claim: str
+    source: Source | None
+    error: str
+    implied: bool | UnsetType = UNSET
+
+
+class Tally(TypedDict):
+    matches: Count
+    replacements: Count
+
+
+class Graph(Subgraph):
+    guards: list[Guard]
+    hints: dict[str, Count]
+    replayable: bool
+    fusion: dict[str, Tally] | UnsetType = UNSET
+
+
+class Model(Struct):
+    options: Json
+    graph: Graph
+    weights: list[Weight]
+    code: list[Code] | UnsetType = UNSET
+
+
+class Manifest(Struct):
+    kind: str
+    models: list[Model]
+
+
+def loads(text: bytes) -> Manifest:
     try:
-        check(item)
-    except MisfitError as error:
-        error.path = (f"[{key}]" if isinstance(key, int) else f".{key:.60}") + error.path
-        raise
+        return checked(json.loads(text), Manifest)
+    except UnicodeEncodeError:  # msgspec ignores an unknown key with a lone surrogate only in a mapping that is no dict
+        form = json.loads(text, object_hook=lambda keys: keys if "".join(keys).isascii() else MappingProxyType(keys))
+        return checked(form, Manifest)
 
 
-def _plain(kind: type, expected: str) -> Check:
-    def check(form: Any) -> None:
-        if type(form) is not kind:
-            raise _misfit(form, expected)
-
-    return check
+def dumps(form: Any) -> bytes:
+    """The JSON text of a record, or of plain data that holds some."""
+    return json.dumps(form, separators=(",", ":"), default=as_plain).encode()
 
 
-_boolean, _integer, _string = _plain(bool, "true or false"), _plain(int, "an integer"), _plain(str, "text")
-_is_list, _is_object = _plain(list, "a list"), _plain(dict, "an object")
+def as_plain(item: Struct | np.dtype) -> Any:
+    """What `json` writes for a dtype or a record."""
+    if isinstance(item, np.dtype):
+        return item.name
+    return {key: value for key, value in msgspec.structs.asdict(item).items() if value is not UNSET}
 
 
-def _count(form: Any) -> None:
-    if type(form) is not int or not 0 <= form < 2**63:
-        raise _misfit(form, "a number from 0 up")
+def known(table: Mapping[str, T], name: Any, kind: str) -> T:
+    """`table[name]`. A name that it lacks is taken to come from a later release."""
+    if not isinstance(name, str):
+        raise ValueError(f"the {kind} {name!r:.60} is not text")
+    if name not in table:
+        raise UnsupportedError(f"it uses the {kind} {name!r:.60}, which this release lacks", "Upgrade ge.")
+    return table[name]
 
 
-def _one_of(names: Collection[str], kind: str) -> Check:
-    def check(form: Any) -> None:
-        _string(form)
-        if form not in names:
-            raise UnsupportedError(f"it uses the {kind} {form!r:.60}, which this release lacks", "Upgrade ge.")
-
-    return check
-
-
-def _list_of(item: Check) -> Check:
-    def check(form: Any) -> None:
-        _is_list(form)
-        for position, entry in enumerate(form):
-            _within(position, item, entry)
-
-    return check
+def checked(form: Any, kind: Any, place: str = "") -> Any:
+    """Parsed JSON as the type `kind`, or a ValueError that says where it does not fit. `place` names `form` there."""
+    try:
+        return msgspec.convert(form, kind, dec_hook=lambda _, name: known(DTYPES, name, "dtype"))
+    except msgspec.ValidationError as error:
+        if isinstance(error.__cause__, UnsupportedError):  # for a dtype
+            raise error.__cause__ from None
+        raise ValueError(_explained(str(error), form, place)) from None
 
 
-def _by_name(item: Check) -> Check:
-    def check(form: Any) -> None:
-        _is_object(form)
-        for name, entry in form.items():
-            _within(name, item, entry)
-
-    return check
-
-
-def _row(*items: Check) -> Check:
-    def check(form: Any) -> None:
-        if type(form) is not list or len(form) != len(items):
-            raise _misfit(form, f"a list of {len(items)}")
-        for position, item in enumerate(items):
-            _within(position, item, form[position])
-
-    return check
-
-
-def _record(optional: Collection[str] = (), **fields: Check) -> Check:
-    """Any other key is ignored."""
-
-    def check(form: Any) -> None:
-        _is_object(form)
-        for key, item in fields.items():
-            if key in form:
-                _within(key, item, form[key])
-            elif key not in optional:
-                raise MisfitError(f"has no {key}")
-
-    return check
-
-
-def _size(form: Any) -> None:
-    if type(form) is list and len(form) > 1:
-        _operator(form[0])
-        for operand in form[1:]:
-            _size(operand)
-    elif type(form) is not str and not (type(form) is int and abs(form) < 2**256):
-        raise _misfit(form, "a size")
-
-
-def _extent(form: Any) -> None:
-    (_count if type(form) is int else _size)(form)
-
-
-def _source(form: Any) -> None:
-    if form is not None:
-        _place(form)
-
-
-def _operand(form: Any) -> None:
-    (_counts if type(form) is list else _count)(form)
-
-
-def _attribute(form: Any) -> None:
-    if type(form) is list:
-        _attributes(form)
-    elif type(form) is dict:
-        if len(form) != 1:
-            raise _misfit(form, "an attribute")
-        ((kind, content),) = form.items()
-        _attribute_kind(kind)
-        _within(kind, _TAGGED[kind], content)
-
-
-def _step(form: Any) -> None:
-    _row(_step_name, _dtype if type(form) is list and form[:1] == ["cast"] else _counts)(form)
-
-
-def _array(form: Any) -> None:
-    (_external if type(form) is dict and "file" in form else _internal)(form)
-
-
-def _options(form: Any) -> None:
-    _is_object(form)
-    limits.check_nesting(form, "an option")
-
-
-_dtype, _operator, _step_name = _one_of(DTYPES, "dtype"), _one_of(OPERATORS, "operator"), _one_of(STEPS, "step")
-_counts, _attributes, _place = _list_of(_count), _list_of(_attribute), _row(_string, _integer, _string)
-_internal = _record(dtype=_dtype, shape=_counts, offset=_count)
-_external = _record(dtype=_dtype, shape=_counts, file=_string, crc32=_count)
-_node = _record(
-    op=_string,
-    name=_string,
-    inputs=_by_name(_operand),
-    attrs=_by_name(_attribute),
-    outputs=_list_of(_row(_dtype, _list_of(_extent))),
-    source=_source,
-)
-_BODY: Mapping[str, Any] = {
-    "name": _string,
-    "nodes": _list_of(_node),
-    "inputs": _counts,
-    "outputs": _counts,
-    "output_names": _list_of(_string),
-}
-_TAGGED: Mapping[str, Check] = {
-    "dtype": _dtype,
-    "size": _size,
-    "graph": _record(**_BODY),
-    "weight": _count,
-    "code": _count,
-    "float": _one_of(("inf", "-inf", "nan"), "float"),
-}
-_attribute_kind = _one_of(_TAGGED, "kind of attribute")
-_guard = _record(["implied"], margin=_size, claim=_string, source=_source, error=_string, implied=_boolean)
-_graph = _record(
-    ["fusion"],
-    **_BODY,
-    guards=_list_of(_guard),
-    hints=_by_name(_count),
-    replayable=_boolean,
-    fusion=_by_name(_record(matches=_count, replacements=_count)),
-)
-_model = _record(
-    ["code"],
-    options=_options,
-    graph=_graph,
-    weights=_list_of(_record(dtype=_dtype, shape=_counts, stored=_array, steps=_list_of(_step))),
-    code=_list_of(_record(op=_string, bitcode=_array, raises=_list_of(_row(_string, _string, _source)))),
-)
-check = _record(kind=_one_of(("model", "bundle"), "kind of file"), models=_list_of(_model))
+def _explained(message: str, form: Any, place: str) -> str:
+    """msgspec's message, with the value at fault. It gives only the path, and in that no key of a dict."""
+    fault, _, path = message.partition(" - at `$")
+    path = path.removesuffix("`")
+    place = f"{place}{path}".lstrip(".") or "the manifest"
+    if missing := re.fullmatch("Object missing required field `(.*)`", fault):
+        return f"{place} has no {missing[1]}"
+    expected = re.match("Expected ([^,]*)", fault)
+    if not expected or "[...]" in path:
+        return f"{place} is wrong: {fault}"
+    for key, index in re.findall(r"\.(\w+)|\[(\d+)\]", path):
+        form = form[key or int(index)]
+    wording = {"`str`": "text", "`int` >= 0": "a number from 0 up"}.get(expected[1], expected[1])
+    return f"{place} is {form!r:.60}, not {wording}"

@@ -14,10 +14,12 @@ from ge.codegen.llvm import cache
 from ge.device import host
 from ge.device.runtime.program import Program
 from ge.errors import GEError, Source
+from ge.graph.constants import Array
 from ge.graph.dims import Expr
 from ge.graph.dtypes import U8
-from ge.model.om import graph_form
-from ge.model.om.arrays import DTYPES, ArrayReader, ArrayWriter, Json
+from ge.model.om import graph_form, manifest
+from ge.model.om.arrays import ArrayReader, ArrayWriter
+from ge.model.om.manifest import DTYPES, Json
 
 # What decides a program from a graph of GE ops, stores it, or runs it.
 _SOURCES = ("codegen", "device", "graph", "model", "ops", "passes", "compiler", "errors", "options")
@@ -40,7 +42,7 @@ def _fields(record: Any) -> list[Any]:
 
 
 def encode(program: Program, arrays: ArrayWriter, external: bool) -> Json:
-    """A list is a tuple. Anything else that JSON lacks is an object with one key, which names its kind."""
+    """The program as JSON, with tuples as lists. Anything else that JSON lacks is `{its kind: its contents}`."""
 
     def form(x: Any) -> Any:
         kind = type(x)
@@ -92,6 +94,9 @@ def decode(program: Json, arrays: ArrayReader) -> Program:
         ((kind, content),) = form.items()
         return kinds[kind](content) if kind in kinds else _constructor(kind)(*value(content))
 
+    def array(form: Json) -> Array:
+        return arrays.get(manifest.checked(form, manifest.Array))
+
     kinds: Mapping[str, Callable[[Any], Any]] = {
         "source": lambda content: Source(*content),
         "dict": lambda content: dict(value(content)),
@@ -100,9 +105,9 @@ def decode(program: Json, arrays: ArrayReader) -> Program:
         "frozenset": lambda content: frozenset(value(content)),
         "size": graph_form.decode_dim,
         "dtype": DTYPES.__getitem__,
-        "array": arrays.get,
-        "scalar": lambda content: arrays.get(content)[()],
-        "bytes": lambda content: arrays.get(content).tobytes(),
+        "array": array,
+        "scalar": lambda content: array(content)[()],
+        "bytes": lambda content: array(content).tobytes(),
         "error": graph_form.decode_error,
     }
     return value(program)

@@ -14,7 +14,8 @@ from ge.device.runtime.program import Packing, Program
 from ge.errors import FormatError
 from ge.graph.constants import Array
 from ge.graph.dtypes import U8, DType
-from ge.model.om.arrays import DTYPES, ArrayReader, ArrayWriter, Contents, Json, raw
+from ge.model.om import manifest
+from ge.model.om.arrays import ArrayReader, ArrayWriter, Contents, raw
 
 Step = tuple[str, Any]
 
@@ -23,12 +24,14 @@ STEPS: Mapping[str, Callable[[Array, Any], Array]] = {
     "reshape": np.reshape,
     "transpose": np.transpose,
     "crop": lambda array, shape: array[tuple(map(slice, shape))],
-    "cast": lambda array, dtype: array.astype(DTYPES[dtype]),
+    "cast": lambda array, dtype: array.astype(manifest.DTYPES[dtype]),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Weight:
+    """A constant of `dtype` and `shape`, which `steps` make from the array `stored`."""
+
     dtype: DType
     shape: tuple[int, ...]
     stored: Array
@@ -47,17 +50,22 @@ class Weight:
                 return array
         raise FormatError(f"the steps of a weight do not give {self.dtype}{list(self.shape)}", "Convert it again.")
 
-    def to_json(self, arrays: ArrayWriter, external: bool) -> Json:
-        stored = arrays.add(self.stored, external)
-        return {"dtype": self.dtype.name, "shape": self.shape, "stored": stored, "steps": self.steps}
+    def encode(self, arrays: ArrayWriter, external: bool) -> manifest.Weight:
+        return manifest.Weight(self.dtype, self.shape, arrays.add(self.stored, external), self.steps)
 
     @classmethod
-    def from_json(cls, form: Json, arrays: ArrayReader) -> Weight:
-        steps = tuple((name, argument) for name, argument in form["steps"])
-        return cls(DTYPES[form["dtype"]], tuple(form["shape"]), arrays.get(form["stored"]), steps)
+    def decode(cls, form: manifest.Weight, arrays: ArrayReader) -> Weight:
+        for name, argument in form.steps:
+            manifest.known(STEPS, name, "step")
+            if name == "cast":
+                manifest.known(manifest.DTYPES, argument, "dtype")
+            elif isinstance(argument, str):
+                raise ValueError(f"the step {name} has {argument!r:.60}, not a list")
+        return cls(form.dtype, form.shape, arrays.get(form.stored), form.steps)
 
 
 def _unpacking(packed: Array, packing: Packing, constant: Array) -> tuple[Step, ...]:
+    """The steps that turn the panels `packed` back into `constant`."""
     rank = len(packing.matrices) - 2
     batch, (panels, k, width, *word) = packed.shape[:rank], packed.shape[rank:]
     steps: tuple[Step, ...] = (

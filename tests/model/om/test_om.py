@@ -50,7 +50,7 @@ def reloaded(model, tmp_path, trust_code):
 @both_ways
 def test_a_version_1_file_still_opens(trust_code):
     """The file is never written again: every release must open it as it is."""
-    path = Path(__file__).parent / "files" / "version_1.om"
+    path = Path(__file__).parents[1] / "files" / "version_1.om"
     assert any(weight["steps"] for weight in sections(path)[1]["models"][0]["weights"])
     loaded = ge.load(path, trust_code=trust_code)
     assert loaded.inputs == [("x", np.float32, ("batch", 20)), ("shift", np.float32, ("rows", 1))]
@@ -89,7 +89,7 @@ def test_a_new_process_compiles_nothing(path, tmp_path):
         check_recurrent(ge.load({str(path)!r}))
         print([name for name in ("numba", "onnx") if name in sys.modules])
     """
-    assert output_of(script, GE_CACHE_DIR=tmp_path / "empty", PYTHONPATH=Path(__file__).parents[2]) == "[]"
+    assert output_of(script, GE_CACHE_DIR=tmp_path / "empty", PYTHONPATH=Path(__file__).parents[3]) == "[]"
     assert not (tmp_path / "empty").exists()
 
 
@@ -156,7 +156,7 @@ def test_subgraphs_attributes_and_faults_are_kept(tmp_path, trust_code):
     with pytest.raises(BoundsError, match=r"at test_om\.py:\d+ in mixed"):
         loaded.run([whole(2, 4), np.array([2])])
     contents = (tmp_path / "reloaded.om").read_bytes()
-    assert str(Path(__file__).parents[2]).encode() not in contents
+    assert str(Path(__file__).parents[3]).encode() not in contents
     assert b"Infinity" not in contents  # which is not JSON
 
 
