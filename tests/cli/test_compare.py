@@ -9,7 +9,7 @@ import ge
 from ge.cli import atc
 from ge.cli.main import main
 from ge.es_api import es_all as es
-from tests.frontends.models import floats, parse
+from tests.frontends.onnx.models import floats, parse
 
 NET = """net (float[n, 4] x) => (float[n, 4] y) <float gain = {100.0}> {
     scaled = Mul(x, gain)

@@ -5,7 +5,7 @@ import pytest
 
 import ge
 from ge.cli.main import main
-from tests.frontends.models import parse
+from tests.frontends.onnx.models import parse
 from tests.profiling import models
 
 

@@ -5,7 +5,7 @@ import onnx
 
 import ge
 from ge.profiling.record import record
-from tests.frontends.models import parse
+from tests.frontends.onnx.models import parse
 
 HOSTILE = "</script><b>bold</b><!-- <img src=x onerror=alert(1)> $script [red]\x1b[2J é"
 

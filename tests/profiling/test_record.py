@@ -7,7 +7,7 @@ import pytest
 import ge
 from ge.device.runtime import executor
 from ge.profiling import chrome_trace
-from tests.frontends.models import parse
+from tests.frontends.onnx.models import parse
 from tests.profiling import models
 
 

@@ -16,7 +16,7 @@ from ge.frontends.tensorflow.messages import GraphDef
 from ge.options import Options
 from ge.zoo.checkpoint import Checkpoint, read_safetensors
 from ge.zoo.config import read_config
-from tests.frontends.models import parse
+from tests.frontends.onnx.models import parse
 from tests.model.saved import rewrite
 from tests.model.stored import path_of
 from tests.readers.caps import cap_memory, cap_time

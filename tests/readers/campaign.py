@@ -32,7 +32,7 @@ from ge.model import om
 from ge.model.om import describe
 from ge.zoo.checkpoint import Checkpoint
 from ge.zoo.config import read_config, select_weights
-from tests.frontends.models import parse
+from tests.frontends.onnx.models import parse
 from tests.model import saved
 from tests.model.stored import FILES
 from tests.readers import damage, samples

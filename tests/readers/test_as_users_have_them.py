@@ -19,7 +19,7 @@ from ge.options import Options
 from ge.support import plugins
 from ge.zoo.checkpoint import Checkpoint
 from tests.acl.scripts import ok
-from tests.frontends.models import floats, parse
+from tests.frontends.onnx.models import floats, parse
 from tests.readers import samples
 from tests.zoo import checkpoints
 

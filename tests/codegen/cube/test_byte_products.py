@@ -11,7 +11,7 @@ from ge.codegen.assembly.kernels import KernelSet
 from ge.codegen.cube import byte_products
 from ge.device import host
 from ge.model.om.weights import Packer
-from tests.frontends.test_nn import one_node, reference
+from tests.frontends.onnx.test_nn import one_node, reference
 
 pytestmark = pytest.mark.skipif(not byte_products.is_supported(host.target()), reason="no instructions for bytes")
 rng = np.random.default_rng(0)

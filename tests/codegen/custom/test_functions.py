@@ -13,7 +13,7 @@ from ge.frontends.onnx import import_model
 from ge.ops.core.interpreter import interpret
 from ge.ops.core.registry import public_ops
 from ge.support import plugins
-from tests.frontends.models import expected, floats, parse
+from tests.frontends.onnx.models import expected, floats, parse
 
 X = floats(3, 5)
 DOMAIN = ', "com.example": 1'

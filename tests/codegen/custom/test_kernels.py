@@ -16,7 +16,7 @@ from ge.codegen.llvm import cache
 from ge.device import host
 from ge.es_api import es_all as es
 from ge.model.om import program_form
-from tests.frontends.models import floats
+from tests.frontends.onnx.models import floats
 
 X = floats(3, 5)
 

@@ -16,7 +16,7 @@ from ge.errors import ArgumentError, FormatError, ShapeError, UnsupportedError
 from ge.frontends.choice import open_model
 from ge.ops.core.interpreter import interpret
 from tests.acl.scripts import Net, ok, run_script
-from tests.frontends.models import parse
+from tests.frontends.onnx.models import parse
 
 FILES = Path(__file__).parent / "files"
 CNN, ENCODER = FILES / "tf1_cnn.pb", FILES / "tf2_encoder.pb"

@@ -16,7 +16,7 @@ from ge.ops.core.registry import public_ops
 from ge.ops.core.scope import Mode, Scope
 from ge.options import Options
 from ge.passes.precision import narrowing, narrowing_plan
-from tests.frontends.models import floats, parse
+from tests.frontends.onnx.models import floats, parse
 from tests.ops.attention_cases import CASES
 from tests.ops.cases import T
 from tests.ops.test_cases import draw, fill

@@ -12,7 +12,7 @@ from ge.options import Options
 from ge.passes.precision import quantization
 from ge.passes.simplify import tied_weights
 from ge.passes.simplify.builtin import simplify
-from tests.frontends.models import parse
+from tests.frontends.onnx.models import parse
 
 RNG = np.random.default_rng(0)
 # It is square, and its rows and columns differ in size, so that a scale on the wrong axis shows.

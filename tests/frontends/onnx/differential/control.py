@@ -4,8 +4,8 @@ import numpy as np
 import onnx.parser
 from onnx import TensorProto, helper
 
-from tests.frontends.differential.arithmetic import FLAG
-from tests.frontends.differential.draws import Case, cases, f32, i32, i64
+from tests.frontends.onnx.differential.arithmetic import FLAG
+from tests.frontends.onnx.differential.draws import Case, cases, f32, i32, i64
 
 
 def subgraph(text):

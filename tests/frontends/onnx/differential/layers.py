@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tests.frontends.differential.arithmetic import FLAG, NAN_IS_SKIPPED
-from tests.frontends.differential.draws import Case, cases, f16, f32, f64, i8, i32, i64, u8
+from tests.frontends.onnx.differential.arithmetic import FLAG, NAN_IS_SKIPPED
+from tests.frontends.onnx.differential.draws import Case, cases, f16, f32, f64, i8, i32, i64, u8
 
 
 def image(d, rank, channels=None, dtype=None):

@@ -12,11 +12,11 @@ import pytest
 
 from ge.frontends.onnx.checking import AUDITED_OPSET
 from ge.frontends.onnx.registry import TRANSLATORS, Only
-from tests.frontends.differential.draws import GENERATORS, Draw
-from tests.frontends.differential.judging import compiled, interpreted, judge
+from tests.frontends.onnx.differential.draws import GENERATORS, Draw
+from tests.frontends.onnx.differential.judging import compiled, interpreted, judge
 
 for family in ("arithmetic", "arrays", "control", "images", "layers", "microsoft"):
-    importlib.import_module(f"tests.frontends.differential.{family}")
+    importlib.import_module(f"tests.frontends.onnx.differential.{family}")
 
 OPS = sorted(GENERATORS)
 NAMES = ["::".join(filter(None, op)) for op in OPS]

@@ -1,6 +1,6 @@
 """ONNX's node tests, run through `ge.compile` and judged by the suite's own comparison.
 
-Run `python -m tests.frontends.conformance --help`.
+Run `python -m tests.frontends.onnx.conformance --help`.
 """
 
 import argparse

@@ -7,10 +7,10 @@ from onnx import helper
 import ge
 from ge.frontends.onnx import checking
 from ge.frontends.onnx.registry import TRANSLATORS
-from tests.frontends.differential import test_differential
-from tests.frontends.differential.draws import Draw
-from tests.frontends.differential.judging import interpreted, model_of
-from tests.frontends.models import check, floats, parse
+from tests.frontends.onnx.differential import test_differential
+from tests.frontends.onnx.differential.draws import Draw
+from tests.frontends.onnx.differential.judging import interpreted, model_of
+from tests.frontends.onnx.models import check, floats, parse
 from tests.ops.oracle import one_node
 
 SCHEMALESS = [op for op in test_differential.OPS if op in TRANSLATORS and not onnx.defs.has(op[1], op[0])]

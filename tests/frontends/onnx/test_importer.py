@@ -10,7 +10,7 @@ import ge
 from ge.errors import ShapeError
 from ge.frontends.onnx import import_model
 from ge.ops.core.interpreter import interpret
-from tests.frontends.models import check, expected, floats, op_types, parse
+from tests.frontends.onnx.models import check, expected, floats, op_types, parse
 
 X = floats(2, 3, 4)
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.frontends.conformance import judge, plain_cases
+from tests.frontends.onnx.conformance import judge, plain_cases
 
 PARTS = 32
 REFUSED = r"test_image_decoder|test_dequantizepacked_empty$"

@@ -6,7 +6,7 @@ import pytest
 import ge
 from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError, UnsupportedError
 from ge.frontends import specializing
-from tests.frontends.models import check, floats, is_one_compilation, op_types, parse
+from tests.frontends.onnx.models import check, floats, is_one_compilation, op_types, parse
 
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] at0 = {0}, int64[1] at1 = {1},
     int64[1] minus = {-1}, int64[1] far = {9223372036854775807}, float half = {0.5}, float three = {3}>"""

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import helper
 
-from tests.frontends.differential.draws import Case, cases, f32, f64, i32, i64, special_values, unless_finite
+from tests.frontends.onnx.differential.draws import Case, cases, f32, f64, i32, i64, special_values, unless_finite
 
 FLAG = [0, 1]
 NAN_IS_SKIPPED = "whether a NaN wins a comparison depends on its position"

@@ -4,9 +4,9 @@ from functools import partial
 
 import numpy as np
 
-from tests.frontends.differential import draws
-from tests.frontends.differential.draws import Case, f16, f32, i8, i32, u8
-from tests.frontends.differential.layers import EPSILONS, FLAG, quantized, scales
+from tests.frontends.onnx.differential import draws
+from tests.frontends.onnx.differential.draws import Case, f16, f32, i8, i32, u8
+from tests.frontends.onnx.differential.layers import EPSILONS, FLAG, quantized, scales
 
 cases = partial(draws.cases, domain=draws.MICROSOFT)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.frontends.differential.arithmetic import FLAG
-from tests.frontends.differential.draws import Case, cases, f32, i32, i64, u8
+from tests.frontends.onnx.differential.arithmetic import FLAG
+from tests.frontends.onnx.differential.draws import Case, cases, f32, i32, i64, u8
 
 SCALES = [0.1, 0.3, 1 / 3, 0.5, 0.6, 0.7, 0.9, 1, 1.05, 1.1, 1.2, 1.3, 1.5, 5 / 3, 2, 2.1, 2.3, 3, 4]
 

@@ -3,7 +3,7 @@ import pytest
 
 import ge
 from ge.errors import TraceError
-from tests.frontends.models import check, floats, is_one_compilation, op_types, parse
+from tests.frontends.onnx.models import check, floats, is_one_compilation, op_types, parse
 
 YES, NO = np.array(True), np.array(False)
 CONSTANTS = (

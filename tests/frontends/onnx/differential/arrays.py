@@ -5,8 +5,8 @@ import math
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tests.frontends.differential.arithmetic import FLAG
-from tests.frontends.differential.draws import Case, cases, f32, i32, i64
+from tests.frontends.onnx.differential.arithmetic import FLAG
+from tests.frontends.onnx.differential.draws import Case, cases, f32, i32, i64
 
 
 def data(d, least=0, most=4, empty=0.1):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ge
-from tests.frontends.test_nn import check, interpreted, normal
+from tests.frontends.onnx.test_nn import check, interpreted, normal
 from tests.ops.oracle import one_node, run_model
 
 X, Q, KV = normal(2, 3, 32), normal(2, 3, 64), [normal(2, 3, 32), normal(2, 3, 32)]

@@ -8,8 +8,8 @@ from onnx import TensorProto
 
 import ge
 from ge.errors import ArgumentError, BoundsError, DivisionByZeroError
-from tests.frontends.models import check, is_one_compilation, op_types, parse
-from tests.frontends.test_nn import compiled, interpreted, normal
+from tests.frontends.onnx.models import check, is_one_compilation, op_types, parse
+from tests.frontends.onnx.test_nn import compiled, interpreted, normal
 from tests.ops.oracle import one_node, run_model
 
 f16, f32, f64, i32, i64 = np.float16, np.float32, np.float64, np.int32, np.int64
