@@ -2,10 +2,13 @@ import os
 import sys
 import tempfile
 from types import ModuleType
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
+from ge.ops.core.operands import OPS
+from ge.support import plugins
 from tests.marks import LACKS_ONNXRUNTIME
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
@@ -33,3 +36,13 @@ def private_kernel_cache():
         patch.setenv("GE_CACHE_DIR", os.environ.get("GE_CACHE_DIR") or folder)
         patch.setenv("XDG_STATE_HOME", folder)
         yield
+
+
+@pytest.fixture
+def own_plugins():
+    """The test's plug-ins, passes and custom ops end with it. It starts with the ops that test modules have defined."""
+    plugins.refresh()  # an earlier test may have left its files loaded
+    with pytest.MonkeyPatch.context() as patch, mock.patch.dict(OPS):
+        patch.setattr(plugins, "shared", plugins.Plugins(ops=dict(plugins.shared.ops)))
+        yield
+        plugins.unload()

@@ -110,7 +110,7 @@ class Session:
         if (trusted := entry.trusted.get(launcher.executable)) is None:
             trusted = entry.trusted[launcher.executable] = never_spoilt(launcher.executable.program)
         run = partial(self._run_and_commit, graph_id, entry, launcher, arrays, trusted)
-        return locks.shielded(run) if trusted else run()
+        return locks.uninterrupted(run) if trusted else run()
 
     def _run_and_commit(
         self, graph_id: int, entry: _Entry, launcher: Launcher, inputs: list[Array], trusted: frozenset[int]

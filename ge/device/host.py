@@ -65,9 +65,15 @@ TARGETS = {
 }
 
 
-@functools.cache
-def _native() -> Target:
-    return locks.shielded(_ask_llvm)
+class Cpu:
+    """The processor that this process runs on."""
+
+    @functools.cached_property
+    def native(self) -> Target:
+        return locks.uninterrupted(_ask_llvm)
+
+
+shared = Cpu()
 
 
 def _ask_llvm() -> Target:
@@ -80,7 +86,7 @@ def _ask_llvm() -> Target:
 
 def target() -> Target:
     """This CPU, or the subset of it that GE_CPU_TARGET names."""
-    native, name = _native(), os.environ.get("GE_CPU_TARGET", "").strip().lower()
+    native, name = shared.native, os.environ.get("GE_CPU_TARGET", "").strip().lower()
     if name in ("", "native"):
         return native
     usable = [key for key, item in TARGETS.items() if item.features <= native.features]

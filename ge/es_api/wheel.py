@@ -46,7 +46,7 @@ class Wheel(NamedTuple):
 
 def _read_plugins(files: Sequence[str]) -> tuple[dict[str, CustomOp], Mapping[str, bytes]]:
     """The ops that `files` define, and the text of each file that ran. Neither ops nor passes stay registered."""
-    with suspended(), plugins.apart(files) as sources:
+    with suspended(), plugins.loaded_temporarily(files) as sources:
         return {name: op for name, op in custom.defined().items() if op.plugin in sources}, sources
 
 

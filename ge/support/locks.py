@@ -21,51 +21,75 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-_PATIENCE_SECONDS = 0.1
+from ge.support.llvmlite_internals import lock as _llvm_lock  # any thread may take it, to free a library
+
+_RETRY_SECONDS = 0.1
 
 T = TypeVar("T")
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
-_delays: weakref.WeakSet[Any] = weakref.WeakSet()  # one for each thread
-_foreign: list[Any] = []
-_forking = threading.RLock()
+
+class ForkGuard:
+    """Makes a fork wait for the work that delays it, and frees in the child the locks that other threads held."""
+
+    def __init__(self) -> None:
+        self.locks: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._delays: weakref.WeakSet[Any] = weakref.WeakSet()  # a lock for each thread, held while it delays forks
+        self._forking = threading.RLock()
+        self._thread = threading.local()
+        os.register_at_fork(before=self._before, after_in_parent=self._after, after_in_child=self._after_in_child)
+
+    def delay_lock(self) -> threading.RLock:
+        if not hasattr(self._thread, "delay"):
+            with self._forking:
+                self._delays.add(lock := threading.RLock())
+                self._thread.delay = lock
+        return self._thread.delay
+
+    def _before(self) -> None:
+        """Take every delay lock. A thread that we block may hold what another needs, so on a timeout, start again."""
+        self._thread.held = held = ExitStack()
+        for attempt in itertools.count():
+            held.enter_context(self._forking)
+            for lock in list(self._delays):
+                if not lock.acquire(timeout=_RETRY_SECONDS * 2**attempt):
+                    break
+                held.callback(lock.release)
+            else:
+                break
+            held.close()
+            time.sleep(_RETRY_SECONDS)
+        held.enter_context(_llvm_lock)  # it is only ever held briefly, or while a fork is delayed
+
+    def _after(self) -> None:
+        self._thread.held.close()
+
+    def _after_in_child(self) -> None:
+        self._after()
+        for lock in (*self.locks, *(_property_locks() if sys.version_info < (3, 12) else ())):
+            if not lock._is_owned():
+                lock._at_fork_reinit()
+
+
+shared = ForkGuard()
 
 
 def new() -> threading.RLock:
     """A reentrant lock, which is free in a child if another thread held it. What it guards must bear that."""
-    _locks.add(lock := threading.RLock())
+    shared.locks.add(lock := threading.RLock())
     return lock
-
-
-class _Thread(threading.local):
-    delay: threading.RLock | None = None
-    held: ExitStack
-
-
-_thread = _Thread()
 
 
 def delaying_fork() -> threading.RLock:
     """A context for work that a child must not find half done. It must end by itself, and wait for no user's code."""
-    if _thread.delay is None:
-        with _forking:
-            _delays.add(lock := threading.RLock())
-            _thread.delay = lock
-    return _thread.delay
+    return shared.delay_lock()
 
 
-def hold_across_fork(lock: Any) -> None:
-    """For a library's lock, which is only ever held briefly or while a fork is delayed."""
-    _foreign.append(lock)
-
-
-def shielded(run: Callable[[], T]) -> T:
-    """`run()`, where no signal's handler can raise within it. Python calls those in the main thread alone."""
+def uninterrupted(run: Callable[[], T]) -> T:
+    """Call `run` where Ctrl-C cannot interrupt it: off the main thread, in which Python calls signal handlers."""
     if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
         return run()
-    for lock in _foreign:
-        while lock._is_owned():  # an earlier Ctrl-C, in a finalizer or in other code, has left it held
-            lock.release()
+    while _llvm_lock._is_owned():  # an earlier Ctrl-C, in a finalizer or in other code, has left it held
+        _llvm_lock.release()
     future: Future[T] = Future()
 
     def work() -> None:
@@ -75,7 +99,7 @@ def shielded(run: Callable[[], T]) -> T:
             except BaseException as error:
                 future.set_exception(error)
 
-    thread = threading.Thread(target=work, name="ge-shielded")
+    thread = threading.Thread(target=work, name="ge-uninterrupted")
     try:
         try:
             thread.start()
@@ -87,40 +111,9 @@ def shielded(run: Callable[[], T]) -> T:
             thread.join()  # Ctrl-C takes effect when the work is over
 
 
-def _before() -> None:
-    """A thread that we hold up may have a lock that one we wait for needs. So now and then all are let go."""
-    _thread.held = held = ExitStack()
-    for attempt in itertools.count():
-        held.enter_context(_forking)
-        for lock in list(_delays):
-            if not lock.acquire(timeout=_PATIENCE_SECONDS * 2**attempt):
-                break
-            held.callback(lock.release)
-        else:
-            break
-        held.close()
-        time.sleep(_PATIENCE_SECONDS)
-    for lock in _foreign:
-        held.enter_context(lock)
-
-
-def _after() -> None:
-    _thread.held.close()
-
-
 def _property_locks() -> list[Any]:
-    """Python 3.11 computes each `cached_property` under a lock that all instances share."""
+    """The locks of ge's cached properties. Python 3.11 computes each under one that all instances share."""
     modules = [module for name, module in sys.modules.items() if name.startswith("ge.") and module]
     kinds = {item for module in modules for item in vars(module).values() if issubclass(type(item), type)}
     items = (item for kind in kinds for item in vars(kind).values())
     return [vars(item)["lock"] for item in items if type(item) is functools.cached_property]
-
-
-def _after_in_child() -> None:
-    _after()
-    for lock in (*_locks, *(_property_locks() if sys.version_info < (3, 12) else ())):
-        if not lock._is_owned():
-            lock._at_fork_reinit()
-
-
-os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_after_in_child)

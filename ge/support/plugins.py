@@ -6,6 +6,7 @@ a definition calls `on_unload` with the way to forget it.
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import os
 import sys
@@ -13,10 +14,12 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
+from typing import Any
 
 from ge.errors import GEError, MissingFileError, ModelFileError, PluginError, Source, is_library_file
 from ge.support import locks
@@ -31,37 +34,48 @@ _REMEDY = f"Correct {VARIABLE}."
 _ENVIRONMENT, _KEY = os.environ._data, os.environ.encodekey(VARIABLE)  # type: ignore[attr-defined]
 
 lock = locks.new()  # held while plug-ins load, so whoever holds it sees all their definitions or none
-_version = 0
-_loaded: _Plugins | None = None
+_versions = itertools.count()  # none repeats, even when `shared` is replaced
+
+
+@dataclass
+class Plugins:
+    """All that users have added to this process, from plug-in files or directly. Change it only under `lock`."""
+
+    passes: list[Any] = field(default_factory=list)  # of `ge.passes.user.registry`, oldest first
+    ops: dict[str, Any] = field(default_factory=dict)  # of `ge.ops.core.custom`, oldest first
+    loaded: _Importer | None = None
+    version: int = field(default_factory=lambda: next(_versions))
+
+
+shared = Plugins()
 
 
 def refresh() -> int:
     """Bring the loaded plug-ins up to date. The result changes whenever what was compiled before may be stale."""
-    if _loaded is not None or _KEY in _ENVIRONMENT:
+    if shared.loaded is not None or _KEY in _ENVIRONMENT:
         with lock:
             if loading() is None:  # a plug-in may compile something itself
                 _reload_if_changed()
-    return _version
+    return shared.version
 
 
 def invalidate() -> None:
     """Say that a definition has changed, so that `ge.jit` functions compile again."""
-    global _version
     with lock:
-        _version += 1
+        shared.version = next(_versions)
 
 
 def loading() -> str | None:
     """The plug-in file that this thread is running, if it is running one."""
     with lock:
-        return _loaded.running[-1] if _loaded and _loaded.running else None
+        return shared.loaded.running[-1] if shared.loaded and shared.loaded.running else None
 
 
 def on_unload(action: Callable[[], object]) -> None:
     """Run `action` when the plug-in that is being loaded is edited or removed, or fails. Outside one, do nothing."""
     with lock:
-        if _loaded and _loaded.running:
-            _loaded.undo.callback(action)
+        if shared.loaded and shared.loaded.running:
+            shared.loaded.undo.callback(action)
 
 
 @contextmanager
@@ -85,7 +99,7 @@ def _failure(culprit: str, error: BaseException, definition: Source | None) -> P
         if not is_library_file(frame.f_code.co_filename)
     ]
     # The last line of the file that ge called is the one to correct, rather than one of a library that it calls.
-    own = {*(frame.file for frame in frames[:1]), *(_loaded.contents if _loaded else ())}
+    own = {*(frame.file for frame in frames[:1]), *(shared.loaded.contents if shared.loaded else ())}
     source = next((frame for frame in reversed(frames) if frame.file in own), None)
     cause, remedy = f"{type(error).__name__}: {error}".removesuffix(": "), ""
     if isinstance(error, SyntaxError) and error.filename and error.filename in own:
@@ -101,56 +115,55 @@ def _failure(culprit: str, error: BaseException, definition: Source | None) -> P
 
 def is_loaded(file: str) -> bool:
     with lock:
-        return _loaded is not None and file in _loaded.contents
+        return shared.loaded is not None and file in shared.loaded.contents
 
 
 @contextmanager
-def apart(files: Sequence[str]) -> Iterator[Mapping[str, bytes]]:
+def loaded_temporarily(files: Sequence[str]) -> Iterator[Mapping[str, bytes]]:
     """Load other plug-ins for a moment, leaving the listed ones as they are. It gives the text of each file run."""
-    global _loaded
     with lock:
-        listed, _loaded = _loaded, _Plugins(files)
+        listed, shared.loaded = shared.loaded, _Importer(files)
         own = {id(module) for module in listed._modules.values()} if listed else set()
         hidden = {name: sys.modules.pop(name) for name, module in list(sys.modules.items()) if id(module) in own}
         try:
-            _loaded.load()
-            _loaded.running.append("")  # so that nothing refreshes
-            yield _loaded.contents
+            shared.loaded.load()
+            shared.loaded.running.append("")  # so that nothing refreshes
+            yield shared.loaded.contents
         finally:
-            _loaded.undo.close()
-            _loaded = listed
+            shared.loaded.undo.close()
+            shared.loaded = listed
             sys.modules.update(hidden)
 
 
 def _reload_if_changed() -> None:
-    global _loaded
     files = listed_files()
-    if _loaded.is_current(files) if _loaded else not files:
+    is_current = shared.loaded.is_current(files) if shared.loaded else not files
+    if is_current:
         return
-    _unload()
+    unload()
     if files:
         logging.configure()
-        _loaded = _Plugins(files)
+        shared.loaded = _Importer(files)
         try:
-            _loaded.load()
+            shared.loaded.load()
         except BaseException:
-            _unload()
+            unload()
             raise
 
 
-def _unload() -> None:
-    global _loaded
-    if _loaded:
-        _loaded.undo.close()
+def unload() -> None:
+    """Forget the loaded files, and all that they defined."""
+    if shared.loaded:
+        shared.loaded.undo.close()
     invalidate()
-    _loaded = None
+    shared.loaded = None
 
 
 def _forget_interrupted_loading() -> None:
-    """In a forked child, where the thread that was loading is gone."""
-    if _loaded and _loaded.running and not lock._is_owned():  # type: ignore[attr-defined]
-        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not _loaded]
-        _unload()
+    """Undo a loading whose thread a fork has left behind."""
+    if shared.loaded and shared.loaded.running and not lock._is_owned():  # type: ignore[attr-defined]
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not shared.loaded]
+        unload()
 
 
 os.register_at_fork(after_in_child=_forget_interrupted_loading)
@@ -190,8 +203,8 @@ def _read(path: str) -> bytes:
         raise ModelFileError(f"the plug-in {path} cannot be read: {error.strerror}", _REMEDY) from None
 
 
-class _Plugins(Loader):
-    """One loading of the listed files. It also imports the modules that lie beside them, so as to watch those too.
+class _Importer(Loader):
+    """Runs the listed files once. It also imports the modules that lie beside them, so as to watch those too.
 
     Files are run from their text and compared by it. Bytecode caches and timestamps both miss a quick edit.
     """

@@ -43,7 +43,7 @@ def check_dumps(folder):
 
 
 @pytest.fixture
-def workspace(tmp_path, monkeypatch):
+def workspace(tmp_path, monkeypatch, own_plugins):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(FOLDER / "model.py"), run_name="__main__")
     with pytest.MonkeyPatch.context() as patch:
@@ -51,7 +51,6 @@ def workspace(tmp_path, monkeypatch):
         patch.setenv("DUMP_GE_GRAPH", "2")
         patch.setenv("DUMP_GRAPH_PATH", "dumps")
         yield patch
-    plugins.refresh()
 
 
 def test_pyatc_writes_a_file_that_runs_without_the_plugin(workspace):

@@ -107,7 +107,7 @@ def test_while_llvm_is_locked(knows_the_cpu, tmp_path, monkeypatch):
     monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path))
     host.target()
     if not knows_the_cpu:
-        host._native.cache_clear()
+        monkeypatch.setattr(host, "shared", host.Cpu())
     function, x, pending = ge.jit(lambda x: x * 3), np.arange(3), [signal.SIGINT]
 
     def interrupt():

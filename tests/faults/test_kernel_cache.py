@@ -21,11 +21,14 @@ MIB = 1 << 20
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("GE_CACHE_MAX_MB", "1")
+    monkeypatch.setattr(cache, "shared", cache.KernelCache())
     return cache.folder()
 
 
 def store(name, nbytes=30_000):
-    cache._write(path := cache.folder() / f"ge_{name}.kernel", ObjectCode(path.stem, bytes(nbytes), ()), MIB // 4096)
+    cache.shared.write(
+        path := cache.folder() / f"ge_{name}.kernel", ObjectCode(path.stem, bytes(nbytes), ()), MIB // 4096
+    )
     return path
 
 
@@ -44,7 +47,7 @@ def test_the_least_recently_used_kernels_go(folder):
     os.utime(folder / "ge_killed.tmp", (0, 0))
     for number in range(100):
         os.utime(used, (0, 0))
-        assert cache._read(used)
+        assert cache.shared.read(used)
         paths.append(store(number))
         os.utime(paths[-1], (number + 1, number + 1))
         assert size_of(folder) <= MIB
@@ -71,7 +74,7 @@ def test_a_wrong_tally_is_put_right(folder, tally):
         (folder / "tally").write_bytes(tally)
     code = scaling(3)
     assert MIB // 2 < size_of(folder) <= MIB
-    assert cache._read(folder / f"{code.name}.kernel") == code
+    assert cache.shared.read(folder / f"{code.name}.kernel") == code
 
 
 def test_processes_fill_and_evict_together(folder):
@@ -84,7 +87,7 @@ def test_processes_fill_and_evict_together(folder):
         for number in np.random.default_rng({}).integers(200, size=1500).tolist():
             path = cache.folder() / f"ge_{{number}}.kernel"
             code = ObjectCode(path.stem, bytes([number]) * 12_000, ("expf",))
-            assert (cache._read(path) or cache._write(path, code, 256)) in (code, None)
+            assert (cache.shared.read(path) or cache.shared.write(path, code, 256)) in (code, None)
     """
     with started(script.format(1)) as first, started(script.format(2)) as second, ThreadPoolExecutor(2) as threads:
         first.stdout.readline(), second.stdout.readline()
@@ -124,7 +127,7 @@ def test_whatever_is_in_an_entrys_place_is_a_miss(folder, damage):
     else:
         path.write_bytes(bytes(4096 * (damage == "zeros")))
     assert scaling(3) == code
-    assert cache._read(path) == (None if damage == "folder" else code)
+    assert cache.shared.read(path) == (None if damage == "folder" else code)
 
 
 def test_a_full_disk_and_a_read_only_cache_only_warn(folder):

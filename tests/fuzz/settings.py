@@ -56,4 +56,4 @@ class Settings:
 
 
 def _if_usable(name):
-    return name if name in host.TARGETS and host.TARGETS[name].features <= host._native().features else "native"
+    return name if name in host.TARGETS and host.TARGETS[name].features <= host.shared.native.features else "native"

@@ -80,7 +80,7 @@ NAMES = {"utf-8": "我的 模型 (1)", "gbk": os.fsdecode("我的 模型".encode
 
 
 @pytest.fixture(params=NAMES.values(), ids=NAMES)
-def stem(request, tmp_path, monkeypatch):
+def stem(request, tmp_path, monkeypatch, own_plugins):
     """An odd name in a folder of that name, as are the plug-in, the kernel cache and the dumps."""
     (folder := tmp_path / request.param).mkdir()
     stem = str(folder / request.param)
@@ -92,7 +92,6 @@ def stem(request, tmp_path, monkeypatch):
         patch.setenv("DUMP_GE_GRAPH", "1")
         patch.setenv("DUMP_GRAPH_PATH", f"{stem} dumps")
         yield stem
-    plugins.refresh()
 
 
 def test_odd_paths_work_everywhere(stem, monkeypatch):

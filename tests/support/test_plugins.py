@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import ge
+from ge.ops.core import custom
+from ge.passes import register_fusion_pass
 from ge.support import plugins
+from tests.passes.user.user_passes import fusion
 
 RECORDS = """
 import sys
@@ -94,3 +97,14 @@ def test_threads_wait_for_one_loading(tmp_path, defined):
     for thread in threads:
         thread.join()
     assert seen == [(plugins.refresh(), 1)] * 8
+
+
+def test_replacing_the_owner_hides_passes_and_ops_and_recompiles(own_plugins, monkeypatch):
+    register_fusion_pass("Doubling")(fusion(lambda x: -x[0], lambda x: x[0] * 2))
+    ge.custom_op(lambda x: x, name="Same")
+    function, x = ge.jit(lambda x: -x), np.ones(2, np.float32)
+    assert function(x).tolist() == [2, 2] and "Same" in custom.defined()
+    with monkeypatch.context() as patch:
+        patch.setattr(plugins, "shared", plugins.Plugins())
+        assert function(x).tolist() == [-1, -1] and not custom.defined()
+    assert function(x).tolist() == [2, 2]

@@ -16,7 +16,7 @@ from ge.errors import ArgumentError, GEError
 from ge.graph import dtypes
 from ge.graph.ir import TensorType
 from ge.ops.core import guards
-from ge.ops.core.custom import CustomOp, OnnxTypes, returning, signature_of
+from ge.ops.core.custom import CustomOp, OnnxTypes, return_annotation, signature_of
 from ge.ops.core.operands import OPS, as_tensor, default_dtype
 from ge.ops.core.tensor import Tensor, as_dim
 from ge.ops.flow.custom_call import CustomCall
@@ -92,7 +92,7 @@ class _Body:
         if not self._output_count or not (inputs or outputs):
             remedy = f"It takes its inputs and then the arrays that it fills, as in def {name}(x, y)."
             raise ArgumentError(f"custom kernel {name} has no parameter left for an output", remedy)
-        self.signature = inspect.Signature([*inputs, *others], return_annotation=returning(self._output_count))
+        self.signature = inspect.Signature([*inputs, *others], return_annotation=return_annotation(self._output_count))
 
     def __call__(self, *inputs: Tensor | None, **attrs: Any) -> list[Tensor]:
         types = _output_types(self._describe(*inputs, **{name: attrs[name] for name in self._wanted}))
@@ -128,7 +128,7 @@ class _Body:
             return portable(self._loops, self._name, arguments)
 
         with locks.delaying_fork():
-            return locks.shielded(translate)
+            return locks.uninterrupted(translate)
 
 
 def custom_kernel(

@@ -10,7 +10,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from importlib.metadata import version
 from pathlib import Path
@@ -27,6 +27,12 @@ from ge.support.log import log
 
 Emit = Callable[[str, Target], ir.Module]
 
+# All that decides the code of a kernel, given its description.
+KERNEL_SOURCES = (
+    *("codegen", "graph", "ops/core", "passes/host/zero_points"),
+    *("device/abi", "device/host", "support/llvmlite_internals"),
+)
+
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _MAX_THREADS = 8  # one thread emits IR, and cannot feed more
 
@@ -41,41 +47,22 @@ def folder() -> Path:
 
 
 def _capacity() -> int:
-    """In blocks."""
+    """How many disk blocks the cache may take."""
     setting = os.environ.get("GE_CACHE_MAX_MB", "").strip() or str(_DEFAULT_MIB)
     if not setting.isdecimal():
         raise ArgumentError(f"GE_CACHE_MAX_MB={setting} is not a size", "Use a whole number of MiB.")
     return (int(setting) << 20) // _BLOCK_BYTES
 
 
-@functools.cache
-def fingerprint(parts: tuple[str, ...] = ("codegen", "device/abi", "device/host", "graph")) -> str:
-    """Changes with the code in `parts`, which are modules or packages of ge: by default, all that makes a kernel."""
-    digest = hashlib.sha256(f"{llvmlite.__version__} {version('numba')} {sys.implementation.cache_tag}".encode())
+def source_files(parts: Iterable[str]) -> list[Path]:
+    """The files of some modules and packages, which are given by their paths within ge."""
     package = Path(__file__).parents[2]
     patterns = [pattern for part in parts for pattern in (f"{part}.py", f"{part}/**/*.py")]
-    for path in sorted(path for pattern in patterns for path in package.glob(pattern)):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    return sorted({path for pattern in patterns for path in package.glob(pattern)})
 
 
 def _checksum(name: str, payload: bytes) -> bytes:
     return hashlib.sha256(name.encode() + payload).digest()
-
-
-def _read(path: Path) -> ObjectCode | None:
-    try:
-        contents = path.read_bytes()
-    except OSError:
-        return None
-    checksum, payload = contents[:_DIGEST_BYTES], contents[_DIGEST_BYTES:]
-    if checksum != _checksum(path.stem, payload):
-        log.warning("the cached kernel %s is damaged, and will be compiled again", path)
-        return None
-    with contextlib.suppress(OSError):
-        os.utime(path)  # the time of its last use, which few file systems record themselves
-    imports, _, data = payload.partition(b"\n")
-    return ObjectCode(path.stem, data, tuple(imports.decode().split()))
 
 
 def _blocks(nbytes: int) -> int:
@@ -100,8 +87,9 @@ def _evict(where: Path, room: int) -> int:
 
 
 def _make_room(where: Path, blocks: int, capacity: int) -> None:
-    """The tally has a byte for each block in the cache, so the folder is listed only when it is new or full.
+    """Count `blocks` more as used, and evict old files if the cache is then too large.
 
+    The tally file has a byte for each block in the cache, so the folder is listed only when it is new or full.
     Appending is atomic, so processes need no lock. What they miscount in a race, the next listing puts right.
     """
     with open(where / _TALLY, "ab", buffering=0) as tally:
@@ -111,41 +99,66 @@ def _make_room(where: Path, blocks: int, capacity: int) -> None:
             tally.truncate(used + max(tally.seek(0, os.SEEK_END) - counted, 0))
 
 
-def _write(path: Path, code: ObjectCode, capacity: int) -> None:
-    payload = " ".join(code.imports).encode() + b"\n" + code.data
-    if (blocks := _blocks(_DIGEST_BYTES + len(payload))) > capacity:
-        return
-    temporary = None
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # what is in it gets run
-        _make_room(path.parent, blocks, capacity)
-        descriptor, temporary = tempfile.mkstemp(".tmp", _PREFIX, path.parent)
-        with open(descriptor, "wb") as file:
-            file.write(_checksum(code.name, payload) + payload)
-        os.replace(temporary, path)
-    except OSError as error:
-        _warn_unwritable(path.parent, error.strerror)
-    finally:
+class KernelCache:
+    """Reads and writes cache files, and remembers the hashes of ge's source."""
+
+    def __init__(self) -> None:
+        self._fingerprints: dict[tuple[str, ...], str] = {}
+        self._warned: set[tuple[Path, str | None]] = set()
+
+    def fingerprint(self, more: tuple[str, ...] = ()) -> str:
+        """A hash of the libraries and the source that make a kernel, and of `more` modules and packages of ge."""
+        if more not in self._fingerprints:
+            versions = f"{llvmlite.__version__} {version('numba')} {sys.implementation.cache_tag}"
+            digest = hashlib.sha256(versions.encode())
+            for path in source_files(KERNEL_SOURCES + more):
+                digest.update(path.read_bytes())
+            self._fingerprints[more] = digest.hexdigest()
+        return self._fingerprints[more]
+
+    def read(self, path: Path) -> ObjectCode | None:
+        """The code in a cache file, unless that is missing or damaged."""
+        try:
+            contents = path.read_bytes()
+        except OSError:
+            return None
+        checksum, payload = contents[:_DIGEST_BYTES], contents[_DIGEST_BYTES:]
+        if checksum != _checksum(path.stem, payload):
+            log.warning("the cached kernel %s is damaged, and will be compiled again", path)
+            return None
         with contextlib.suppress(OSError):
-            os.unlink(temporary or "")
+            os.utime(path)  # the time of its last use, which few file systems record themselves
+        imports, _, data = payload.partition(b"\n")
+        return ObjectCode(path.stem, data, tuple(imports.decode().split()))
+
+    def write(self, path: Path, code: ObjectCode, capacity: int) -> None:
+        """Store `code` by an atomic rename, in a folder of at most `capacity` blocks. A failure only warns."""
+        payload = " ".join(code.imports).encode() + b"\n" + code.data
+        if (blocks := _blocks(_DIGEST_BYTES + len(payload))) > capacity:
+            return
+        temporary = None
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # what is in it gets run
+            _make_room(path.parent, blocks, capacity)
+            descriptor, temporary = tempfile.mkstemp(".tmp", _PREFIX, path.parent)
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(code.name, payload) + payload)
+            os.replace(temporary, path)
+        except OSError as error:
+            if (failure := (path.parent, error.strerror)) not in self._warned:
+                self._warned.add(failure)
+                log.warning("kernels cannot be cached in %s (%s); set GE_CACHE_DIR to a writable folder", *failure)
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary or "")
 
 
-@functools.cache
-def _warn_unwritable(where: Path, reason: str | None) -> None:
-    log.warning("kernels cannot be cached in %s (%s); set GE_CACHE_DIR to a writable folder", where, reason)
-
-
-def _compile(run: Callable[[], ObjectCode], path: Path, capacity: int) -> ObjectCode:
-    start = time.perf_counter()
-    code = run()
-    log.info("compiled kernel %s in %.0f ms", code.name, (time.perf_counter() - start) * 1e3)
-    _write(path, code, capacity)
-    return code
+shared = KernelCache()
 
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """IR is thousands of objects in cycles. Kept young until they die, they set off no collection of the whole heap."""
+    """Pause the garbage collector. IR is thousands of objects in cycles, which would set off full collections."""
     with contextlib.ExitStack() as pause:
         if gc.isenabled():
             pause.callback(gc.enable)
@@ -154,7 +167,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 class Batch:
-    """Functions for one target. Those that are not cached compile on other threads, while the caller emits more.
+    """Gets the code of functions for one target. Misses compile on other threads, while the caller emits more.
 
     Its threads end with its `with` block, which a fork waits for.
     """
@@ -177,13 +190,13 @@ class Batch:
         self._exit.close()
 
     def request(self, description: str, emit: Emit, linked: bytes = b"") -> str:
-        """The name of the code that `emit(name, target)` gives, with `linked`. `description` must determine both."""
-        key = hashlib.sha256("\n".join([fingerprint(), self.target.tag, description]).encode()).hexdigest()
+        """Ask for `emit(name, target)` with `linked`, and return its name. `description` must determine both."""
+        key = hashlib.sha256("\n".join([shared.fingerprint(), self.target.tag, description]).encode()).hexdigest()
         path = self._folder / f"{_PREFIX}{key[:40]}.kernel"
         if path.stem not in self._codes:
             # An interruption within llvmlite or Numba would leave their locks held, or an object half freed.
             with _collector_paused():
-                self._codes[path.stem] = _read(path) or locks.shielded(
+                self._codes[path.stem] = shared.read(path) or locks.uninterrupted(
                     functools.partial(self._start, emit(path.stem, self.target), linked, path)
                 )
         return path.stem
@@ -196,21 +209,29 @@ class Batch:
         run = Compilation(module, self.target, linked).run
         if self._threads > 1:
             try:
-                future = self._workers.submit(_compile, run, path, self._capacity)
+                future = self._workers.submit(self._compile, run, path)
             except RuntimeError:  # Python is shutting down, or the system has no more threads
                 self._threads = 1
                 self._workers.shutdown()  # the job may be queued all the same, and must not run twice
                 return self._start(module, linked, path)
             self._pending.add(future)
             return future
-        return _compile(run, path, self._capacity)
+        return self._compile(run, path)
+
+    def _compile(self, run: Callable[[], ObjectCode], path: Path) -> ObjectCode:
+        start = time.perf_counter()
+        code = run()
+        log.info("compiled kernel %s in %.0f ms", code.name, (time.perf_counter() - start) * 1e3)
+        shared.write(path, code, self._capacity)
+        return code
 
     def code(self, name: str) -> ObjectCode:
-        """Waits for it."""
+        """The code that `request` named, once it is compiled."""
         found = self._codes[name]
         return found.result() if isinstance(found, Future) else found
 
 
 def object_code(description: str, target: Target, emit: Emit, linked: bytes = b"") -> ObjectCode:
+    """The code of one function, from the cache or compiled now."""
     with Batch(target) as batch:
         return batch.code(batch.request(description, emit, linked))

@@ -31,7 +31,7 @@ class Executable:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.pool = pool.shared(program.executor)
+        self.pool = pool.shared.pool(program.executor)
         self._library = Library(program.kernels)
         lists = [
             forks.arguments(program.tasks, row) if task.opcode == Opcode.FORK else task.operands
@@ -168,7 +168,7 @@ class Launcher:
         self._program = program = executable.program
         self._sizes = sizes
         self._layout = _Layout(executable, 0, sizes)
-        self._native = native or stepping.as_configured(executable.pool.run, program, sizes)
+        self._native = native or stepping.with_debug_modes(executable.pool, program, sizes)
         self._idle = executable.idle
         kinds = [(0, U8) if item is None else _concrete(item, sizes) for item in executable.output_types]
         self._outputs: list[tuple[Any, Any]] = [kinds[kind] for kind in executable.output_kinds]

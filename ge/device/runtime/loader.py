@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from ge.support import llvmlite_internals, locks
+from ge.support import locks
 
 _lock = locks.new()
-locks.hold_across_fork(llvmlite_internals.lock)  # any thread may take it, to free a library
 
 
 class ObjectCode(NamedTuple):
@@ -26,6 +25,7 @@ class ObjectCode(NamedTuple):
 
 @functools.cache
 def _initialize() -> None:
+    """Set up LLVM, and let it find the functions that kernels call."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     ctypes.CDLL(ctypes.util.find_library("m") if not hasattr(ctypes.CDLL(None), "cbrt") else None, ctypes.RTLD_GLOBAL)
@@ -38,7 +38,7 @@ class Library:
 
     def __init__(self, objects: Iterable[ObjectCode]) -> None:
         with locks.delaying_fork():
-            locks.shielded(functools.partial(self._load, list(objects)))  # llvmlite cannot bear an interruption
+            locks.uninterrupted(functools.partial(self._load, list(objects)))  # Ctrl-C would leave llvmlite locked
 
     def _load(self, objects: list[ObjectCode]) -> None:
         names = {code.name for code in objects}

@@ -22,7 +22,7 @@ _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyTh
 
 
 class ThreadPool:
-    """Workers start with the first task that could use them. They never return to Python."""
+    """The native executor and its threads, which start with the first parallel task and never return to Python."""
 
     def __init__(self, executor: Sequence[ObjectCode]) -> None:
         self._library = Library(executor)
@@ -60,9 +60,16 @@ class ThreadPool:
                 self._words[abi.Pool.IS_STARTED] = 1
 
 
-_pools: dict[str, ThreadPool] = {}
+class Workers:
+    """Owns the process's thread pool, which is made from the executor of the first program to be loaded."""
+
+    def __init__(self) -> None:
+        self._pools: list[ThreadPool] = []  # two threads that race may each make one, but only the first is used
+
+    def pool(self, executor: Sequence[ObjectCode]) -> ThreadPool:
+        if not self._pools:
+            self._pools.append(ThreadPool(executor))
+        return self._pools[0]
 
 
-def shared(executor: Sequence[ObjectCode]) -> ThreadPool:
-    """The one pool. Two threads that race here may each make one, but only one is ever started."""
-    return _pools.get("pool") or _pools.setdefault("pool", ThreadPool(executor))
+shared = Workers()

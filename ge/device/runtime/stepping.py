@@ -20,9 +20,11 @@ Native: TypeAlias = Callable[[int, int], int]  # `run` of ge.codegen.assembly.ex
 
 
 class _Stepper:
-    def __init__(self, program: Program) -> None:
+    """Has the native executor run one task for each call of `_step`."""
+
+    def __init__(self, program: Program, native: Native | None = None) -> None:
         self._program = program
-        self._native: Native = pool.shared(program.executor).run
+        self._native: Native = native or pool.shared.pool(program.executor).run
 
     def __call__(self, address: int, arrays: int) -> int:
         slots = (ctypes.c_int64 * self._program.slot_count).from_address(address)
@@ -91,13 +93,14 @@ class _Run(threading.local):
     unborn: dict[int, list[checker.Block]]  # by their first
 
 
-class Auditor(_Stepper):
+class MemoryDebugger(_Stepper):
     """Verifies the plan, runs each fork in a random legal order, and poisons buffers outside their lives."""
 
-    def __init__(self, program: Program, sizes: Mapping[str, int], seed: int, native: Native) -> None:
-        super().__init__(program)
-        self._native = native
-        self._sizes, self._random, self._run = sizes, random.Random(seed), _Run()
+    def __init__(
+        self, program: Program, sizes: Mapping[str, int], seed: int, native: Native, threads: pool.ThreadPool
+    ) -> None:
+        super().__init__(program, native)
+        self._threads, self._sizes, self._random, self._run = threads, sizes, random.Random(seed), _Run()
 
     def _advance(self, slots: Any, tasks: int, arrays: int = 0) -> int:
         if tasks:  # after a crash, the log's last line names the task
@@ -146,7 +149,7 @@ class Auditor(_Stepper):
             while status == Status.NEEDS_WORKERS:
                 slots[Slot.NEXT_TASK] = row
                 if (status := self._advance(slots, 1)) == Status.NEEDS_WORKERS:
-                    pool.shared(self._program.executor).start()
+                    self._threads.start()
             if status != Status.PAUSED:
                 return status
             del pending[row]
@@ -160,11 +163,10 @@ def _poison(slots: Any, blocks: list[checker.Block]) -> None:
         ctypes.memset(slots[block.slot], guard_pages.POISON, block.nbytes)
 
 
-def as_configured(native: Native, program: Program, sizes: Mapping[str, int]) -> Native:
-    """`native`, within the debug modes that GE_GUARD_PAGES and GE_DEBUG_MEMORY ask for."""
-    if guard_pages.side():
-        native = guard_pages.Guarded(native, program, sizes)
+def with_debug_modes(threads: pool.ThreadPool, program: Program, sizes: Mapping[str, int]) -> Native:
+    """The pool's native executor, within the debug modes that GE_GUARD_PAGES and GE_DEBUG_MEMORY ask for."""
+    native: Native = guard_pages.Guarded(threads.run, program, sizes) if guard_pages.side() else threads.run
     setting = os.environ.get("GE_DEBUG_MEMORY", "").strip() or "0"
     if not setting.isdecimal():
         raise ArgumentError(f"GE_DEBUG_MEMORY={setting} is not a seed", "Use 1 or more, or 0 to switch it off.")
-    return Auditor(program, sizes, int(setting), native) if int(setting) else native
+    return MemoryDebugger(program, sizes, int(setting), native, threads) if int(setting) else native

@@ -30,7 +30,7 @@ def tag() -> Json:
 
     NumPy's version is not: the code reads only an array's data pointer, which NumPy 1 and 2 keep in one place.
     """
-    return {"target": host.target().tag, "compiler": cache.fingerprint(_SOURCES)}
+    return {"target": host.target().tag, "compiler": cache.shared.fingerprint(_SOURCES)}
 
 
 def _is_record(kind: type) -> bool:

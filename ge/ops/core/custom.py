@@ -33,8 +33,6 @@ OnnxTypes = str | Sequence[str]  # each is "Type" or "domain::Type"
 _KINDS = {"int": "Dim", "float": "float", "bool": "bool", "str": "str"}  # from annotations, to those of an `Op`
 _RESERVED = frozenset({"Data", "NetOutput"})  # the types of nodes that are not ops
 
-_defined: dict[str, CustomOp] = {}  # oldest first. Each is in `OPS` too.
-
 
 class CustomOp(Composite):
     """An op whose body is a user's. Its nodes refer to it, so a later op of the same name does not change them."""
@@ -47,7 +45,7 @@ class CustomOp(Composite):
 
         if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
             raise ArgumentError(f"a custom op cannot be called {name!r}", 'Give it a name, as in name="MyOp".')
-        if name in _RESERVED or (name in OPS and name not in _defined):
+        if name in _RESERVED or (name in OPS and name not in plugins.shared.ops):
             raise ArgumentError(f"{name} is the name of a built-in op", 'Give yours another, with name="...".')
         function.__signature__ = _declaration(name, signature)  # type: ignore[attr-defined]
         function.__doc__ = self.__doc__ = body.__doc__
@@ -58,22 +56,22 @@ class CustomOp(Composite):
 
     def register(self) -> None:
         with plugins.lock:
-            previous = _defined.get(self.name)
-            rival = previous.plugin if previous and self.plugin else None
-            if rival and rival != self.plugin and plugins.is_loaded(rival):
-                raise ArgumentError(f"{rival} defines the op {self.name} too", "Rename one of them.")
+            previous = plugins.shared.ops.get(self.name)
+            other_file = previous.plugin if previous and self.plugin else None
+            if other_file and other_file != self.plugin and plugins.is_loaded(other_file):
+                raise ArgumentError(f"{other_file} defines the op {self.name} too", "Rename one of them.")
             _set(self.name, self)
             if self.plugin:
-                plugins.on_unload(partial(self._give_way, previous))
+                plugins.on_unload(partial(self._restore, previous))
             elif previous and current() is None:  # a traced function that defines an op would never be up to date
                 plugins.invalidate()
 
-    def _give_way(self, previous: CustomOp | None) -> None:
-        if _defined.get(self.name) is self:
+    def _restore(self, previous: CustomOp | None) -> None:
+        if plugins.shared.ops.get(self.name) is self:
             _set(self.name, previous)
 
     def _operands(self, scope: Scope, arguments: Mapping[str, Any]) -> Operands:
-        """Python floats take the dtype of the first float array, and Python ints are int64."""
+        """Make tensors of the inputs. Python floats take the dtype of the first float array, and ints are int64."""
         given = {spec.name: x for spec in self.inputs if (x := arguments[spec.name]) is not None}
         floats = next((dtype for x in given.values() if (dtype := strong_dtype(x)) in dtypes.FLOATS), dtypes.F32)
         wanted = {"f": floats, "i": dtypes.I64, "b": dtypes.BOOL}
@@ -155,16 +153,19 @@ def _declaration(name: str, signature: inspect.Signature) -> inspect.Signature:
         else:
             cause = f"the input {parameter.name} of custom op {name} has a default other than None"
             raise ArgumentError(cause, f"Attributes follow a *, as in def {name}(x, *, {parameter}).")
-        declared.append(parameter.replace(annotation=kind + " | None" * is_optional))
-    return inspect.Signature(declared, return_annotation=returning(_declared_count(signature.return_annotation)))
+        declared.append(parameter.replace(annotation=f"{kind} | None" if is_optional else kind))
+    return inspect.Signature(
+        declared, return_annotation=return_annotation(_declared_count(signature.return_annotation))
+    )
 
 
-def returning(count: int) -> str:
+def return_annotation(count: int) -> str:
     """The annotation of `count` outputs. Only a pass's pattern, which has no types to run the op on, relies on it."""
     return f"tuple[{', '.join(['Tensor'] * count)}]" if count > 1 else "Tensor"
 
 
 def _declared_count(annotation: Any) -> int:
+    """The number of outputs that a return annotation promises: the items of a tuple, or else one."""
     text = str(annotation)
     if not re.match(r"(typing\.)?[Tt]uple\[", text):
         return 1
@@ -188,9 +189,10 @@ def _running_plugin() -> str | None:
 
 
 def _set(name: str, op: CustomOp | None) -> None:
-    _defined.pop(name, None)
+    """Define or remove an op, among the custom ones and in the table of all."""
+    plugins.shared.ops.pop(name, None)
     if op:
-        _defined[name] = OPS[name] = op
+        plugins.shared.ops[name] = OPS[name] = op
     else:
         del OPS[name]
 
@@ -199,18 +201,18 @@ def defined() -> dict[str, CustomOp]:
     """The custom ops that there are, with the plug-ins brought up to date."""
     with suspended(), plugins.lock:
         plugins.refresh()
-        return dict(_defined)
+        return dict(plugins.shared.ops)
 
 
 def bound_to(domain: str, op_type: str) -> CustomOp | None:
     """The latest op that stands for an ONNX op type."""
     with plugins.lock:
-        return next((op for op in reversed(_defined.values()) if (domain, op_type) in op.onnx_types), None)
+        return next((op for op in reversed(plugins.shared.ops.values()) if (domain, op_type) in op.onnx_types), None)
 
 
 def named(op_type: str) -> CustomOp | None:
     """The op that stands for a TensorFlow op type, which is the one of that name."""
-    return _defined.get(op_type)
+    return plugins.shared.ops.get(op_type)
 
 
 def signature_of(function: Any, role: str) -> inspect.Signature:

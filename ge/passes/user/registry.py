@@ -21,33 +21,30 @@ class Registration:
     cls: Any  # a subclass of FusionBasePass
     name: str
     stage: PassStage
-    plugin: str | None = None
-    is_implicit: bool = False
+    plugin: str | None = None  # the file that registered it
+    is_implicit: bool = False  # whether it was registered without a decorator
 
 
-_registrations: list[Registration] = []
-
-
-def _forget(is_meant: Callable[[Registration], bool]) -> None:
+def _forget(matches: Callable[[Registration], bool]) -> None:
     with plugins.lock:
-        _registrations[:] = [item for item in _registrations if not is_meant(item)]
+        plugins.shared.passes = [item for item in plugins.shared.passes if not matches(item)]
         plugins.invalidate()
 
 
 def _register(new: Registration) -> None:
+    def is_replaced(old: Registration) -> bool:
+        if old.is_implicit:
+            return old.cls is new.cls
+        return old.name == new.name and not old.plugin and not new.plugin  # as when a notebook's cell runs again
+
     with plugins.lock:
-        # Running a notebook's cell again makes another class of the same name.
-        _forget(lambda old: old.cls is new.cls if old.is_implicit else old.name == new.name and _are_own(old, new))
-        _registrations.append(new)
+        _forget(is_replaced)
+        plugins.shared.passes.append(new)
         plugins.on_unload(lambda: _forget(lambda item: item is new))
 
 
-def _are_own(*registrations: Registration) -> bool:
-    return all(item.plugin is None for item in registrations)
-
-
 def note_subclass(cls: Any) -> None:
-    """A pass in a plug-in file needs no decorator."""
+    """Register a pass that a plug-in file defines, since those need no decorator."""
     if (plugin := plugins.loading()) is not None and cls._source.file == plugin:
         _register(Registration(cls, cls.__name__, PassStage.BEFORE_INFER_SHAPE, plugin, is_implicit=True))
 
@@ -85,7 +82,7 @@ def register_fusion_pass(name: Any = None, stage: PassStage = PassStage.BEFORE_I
 def unregister_fusion_pass(name: str) -> None:
     """Undo `register_fusion_pass`."""
     with plugins.lock:
-        if all(item.name != name for item in _registrations):
+        if all(item.name != name for item in plugins.shared.passes):
             raise ArgumentError(f"no pass named {name!r} is registered")
         _forget(lambda item: item.name == name)
 
@@ -94,7 +91,7 @@ def registered() -> list[Registration]:
     """The passes, with the plug-ins as they are now, in the order of their registration."""
     with plugins.lock:
         plugins.refresh()
-        current = list(_registrations)
+        current = list(plugins.shared.passes)
     by_name: dict[str, Registration] = {}
     for item in current:
         if item.is_implicit and item.cls._lacks() and any(item.cls in other.cls.__mro__[1:] for other in current):

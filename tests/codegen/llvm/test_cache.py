@@ -1,11 +1,12 @@
-"""Compiling on several threads."""
+"""Compiling on several threads, and what the cache's keys cover."""
 
+import ast
 import threading
 from functools import partial
 
 import pytest
 
-from ge.codegen.llvm import cache
+from ge.codegen.llvm import cache, jit
 from ge.codegen.llvm.function import Function
 from ge.device import host
 from ge.graph.dtypes import I64
@@ -61,3 +62,24 @@ def test_an_interruption_leaves_no_thread_and_no_partial_file(compile_all):
     assert not compiling_threads()
     assert {path.suffix for path in cache.folder().glob("ge_*")} == {".kernel"}
     assert compile_all(2, count=2) == expected
+
+
+def test_new_code_generators_give_the_same_code(compile_all, monkeypatch):
+    expected = compile_all(1, count=2)
+    monkeypatch.setattr(jit, "shared", generators := jit.CodeGenerators())
+    assert compile_all(1, count=2) == expected
+    assert len(generators._idle[host.target()]) == 1
+
+
+def test_the_fingerprint_covers_what_the_emitters_import():
+    assert all(cache.source_files([part]) for part in cache.KERNEL_SOURCES)
+    rooms = ["loopir", "llvm", "maths", "vector", "cube", "custom/code", "assembly/kernels", "assembly/executor"]
+    imported = set()
+    for path in cache.source_files(f"codegen/{room}" for room in rooms):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ge."):
+                part = node.module.removeprefix("ge.").replace(".", "/")
+                for alias in node.names:
+                    imported.update(cache.source_files([f"{part}/{alias.name}"]) or cache.source_files([part]))
+    decide_no_code = ["errors", "device/runtime", "support/folders", "support/locks", "support/log", "support/versions"]
+    assert imported and not imported - set(cache.source_files([*cache.KERNEL_SOURCES, *decide_no_code]))

@@ -3,9 +3,12 @@
 import signal
 import time
 
+import numpy as np
 import pytest
 
+import ge
 from ge.device import host
+from ge.device.runtime import pool
 from ge.errors import GEError
 from tests.device.runtime.processes import finished, output_of, started
 
@@ -80,3 +83,14 @@ def test_a_containers_cpu_quota(files, cpus, tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert host._cpu_quota(tmp_path) == cpus
+
+
+def test_a_replaced_pool_has_its_own_thread_count(monkeypatch):
+    x = np.arange(1 << 20)
+    before = ge.jit(lambda x: x * 3).compile(x)
+    monkeypatch.setenv("GE_NUM_THREADS", "1")
+    monkeypatch.setattr(pool, "shared", pool.Workers())
+    after = ge.jit(lambda x: x * 3).compile(x)
+    assert after.executable.pool.threads == 1 and after.executable.pool is not before.executable.pool
+    for model in (before, after):
+        np.testing.assert_array_equal(model.run([x])[0], x * 3)

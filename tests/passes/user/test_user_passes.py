@@ -40,16 +40,11 @@ class Scale(Base):
 
 
 @pytest.fixture
-def register():
-    names = set()
-
+def register(own_plugins):
     def register(cls, name="Test", **keywords):
-        names.add(name)
         return register_fusion_pass(name=name, **keywords)(cls)
 
-    yield register
-    for name in names:
-        unregister_fusion_pass(name)
+    return register
 
 
 def counts(function, *arrays, **options):
