@@ -48,7 +48,7 @@ def tiles(monkeypatch):
 
     def spy(kernels, kernel, original=KernelSet._tiles):
         (product,) = kernel.products
-        in_pairs = "mended" if product.args[2:] else "pairs"
+        in_pairs = "corrected" if product.args[2:] else "pairs"
         found.append((product.args[0].dtype, in_pairs if product.in_pairs else "wide"))
         return original(kernels, kernel)
 
@@ -86,13 +86,13 @@ def test_a_zero_point_that_varies_along_the_depth_stays():
         (I8, (64, 64), "pairs"),
         (I8, (-128, 0), "pairs"),
         (I8, (127, -128), "pairs"),
-        (I8, (64, 65), "mended"),
-        (I8, (-128, -1), "mended"),
+        (I8, (64, 65), "corrected"),
+        (I8, (-128, -1), "corrected"),
         (U8, (128, 128), "pairs"),
-        (U8, (128, 129), "mended"),
+        (U8, (128, 129), "corrected"),
     ],
 )
-def test_pairs_that_can_saturate_are_mended(dtype, pair, adds, tiles):
+def test_pairs_that_can_saturate_are_corrected(dtype, pair, adds, tiles):
     weights = rng.integers(0, 60, (72, 40)).astype(np.int32)
     weights[6:8, 3], weights[1, 0], weights[0, 0] = pair, np.iinfo(dtype).max, 0
     a = extreme(U8, 50, 72)
@@ -106,7 +106,7 @@ def test_pairs_that_can_saturate_are_mended(dtype, pair, adds, tiles):
 def test_deep_weights(depth, tiles):
     weights = wide(with_outliers(depth, 70))
     check(lambda a: (wide(a) - 3) @ weights, extreme(U8, 29, depth))
-    assert tiles == [(U8, way("mended"))]
+    assert tiles == [(U8, way("corrected"))]
 
 
 def test_weights_on_the_left(tiles):
@@ -141,13 +141,13 @@ def test_a_file_holds_weights_once_and_in_bytes(op_type, inputs, attrs, tiles, t
 
 
 @pytest.mark.parametrize(("channels", "groups"), [(64, 1), (50, 2)])
-def test_filters_are_mended(channels, groups, tiles, tmp_path):
+def test_filters_are_corrected(channels, groups, tiles, tmp_path):
     filters = np.moveaxis(with_outliers(channels, 96, 3, 3), 0, 1).copy()
     inputs = [extreme(U8, 1, channels * groups, 6, 7), filters, U8(200)]
     source, feeds = one_node("ConvInteger", inputs, {"pads": [1] * 4, "group": groups}, constants=[1, 2])
     ge.compile(source).save(tmp_path / "model.om")
     np.testing.assert_array_equal(ge.load(tmp_path / "model.om").run(feeds)[0], reference(source, feeds)[0])
-    assert tiles == [(U8, way("mended"))]
+    assert tiles == [(U8, way("corrected"))]
 
 
 def test_windows_of_flipped_bytes_are_not_stored():

@@ -21,15 +21,17 @@ def test_a_depthwise_convolution_that_adds_to_a_donated_array(size, taps, stride
     padded = np.pad(x, [(0, 0), *[(taps // 2, taps // 2)] * 2, (0, 0)])
     windows = sliding_window_view(padded, (taps, taps), (1, 2))[:, ::stride, ::stride]
     expected = np.einsum("nhwcij,ijc->nhwc", windows, weights[:, :, 0])
-    jammed, jam = [], unrolling.unroll_windows
-    monkeypatch.setattr(unrolling, "unroll_windows", lambda *arguments: jammed.append(jam(*arguments)) or jammed[-1])
+    unrolled, unroll = [], unrolling.unroll_windows
+    monkeypatch.setattr(
+        unrolling, "unroll_windows", lambda *arguments: unrolled.append(unroll(*arguments)) or unrolled[-1]
+    )
 
     def convolve(x):
         settings = {"strides": [1, stride, stride, 1], "pads": [taps // 2] * 4, "data_format": "NHWC"}
         return es.Conv2D(x, weights, groups=channels, **settings)
 
     np.testing.assert_array_equal(ge.jit(convolve)(x), expected, strict=True)
-    assert any(jammed)
+    assert any(unrolled)
     # Here the last group of neighbours must not overlap the one before, which has been stored already.
     added = ge.jit(lambda x, total: total + convolve(x), donate_argnums=1)(x, np.ones_like(expected))
     np.testing.assert_array_equal(added, expected + 1, strict=True)
@@ -64,8 +66,8 @@ ROW_REDUCTIONS = {
 def test_rows_of_a_large_array_that_are_reduced_side_by_side(name, shape, monkeypatch):
     a, x = (rng.integers(-2, 3, size).astype(np.float32) for size in (shape, shape[-1]))
     a[..., -1, -1] = x[-1] = 3
-    jammed, jam = [], unrolling.interleave_rows
-    monkeypatch.setattr(unrolling, "interleave_rows", lambda kernel: jammed.append(jam(kernel)) or jammed[-1])
+    unrolled, unroll = [], unrolling.interleave_rows
+    monkeypatch.setattr(unrolling, "interleave_rows", lambda kernel: unrolled.append(unroll(kernel)) or unrolled[-1])
     function = ROW_REDUCTIONS[name]
     np.testing.assert_array_equal(ge.jit(function)(a, x), function(a, x), strict=True)
-    assert any(jammed)
+    assert any(unrolled)
