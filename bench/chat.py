@@ -48,7 +48,7 @@ Engine = Callable[[], dict[str, Any]]  # gives the tokens, and the tokens per se
 
 
 def weight_bytes(decoder: Decoder) -> int:
-    """As in the checkpoint. The embedding is tied, so every step reads them all."""
+    """The size of the checkpoint's weights. The embedding is tied, so every step reads them all."""
     return sum({id(array): array.nbytes for array in decoder._weights.values()}.values())
 
 
@@ -99,7 +99,7 @@ def llama_engines(python: str, decoder: Decoder, prompt: list[int]) -> Iterator[
 
 
 def with_ge(chat: Chat, prompt: list[int], sampler: Sampler | None = None) -> dict[str, Any]:
-    """As `ge chat` does it, with the text decoded as it comes, but past any end token."""
+    """Generate as `ge chat` does, with the text decoded as it comes, but past any end token."""
     chat.decoder.logits([prompt[0] + 1])  # or the cache would still hold the prompt
     tokens: list[int] = []
 

@@ -39,7 +39,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture(scope="session")
 def records(pytestconfig: pytest.Config) -> Iterator[dict[str, dict[str, Record]]]:
-    """By workload and engine. They are saved at the end, even of an interrupted run."""
+    """The records, by workload and engine. They are saved at the end, even of an interrupted run."""
     found: dict[str, dict[str, Record]] = defaultdict(dict)
     # A busy moment would lower the peak and flatter our share of it, so it is measured both before and after.
     first_limits = None if pytestconfig.option.parts == ONE_THREAD else machine.measure()

@@ -17,7 +17,7 @@ import numpy as np
 
 
 def generate(model: Any, prompt: list[int], count: int) -> dict[str, Any]:
-    """Without the sampler and the detokenizer of the Python package, whose time would count against llama.cpp."""
+    """Generate without the Python package's sampler and detokenizer, whose time would count against llama.cpp."""
 
     def following(tokens: list[int]) -> int:
         model.eval(tokens)

@@ -153,7 +153,7 @@ WAYS = ("ge.jit", "ge.load", "acl")
 
 
 def wrong_results(way: str, folder: Path, calls: int) -> int:
-    """Threads start together on something that has never run. Half have rows enough to want the pool's workers."""
+    """Count wrong results when threads start a new model together. Half have rows enough to want the workers."""
     barrier = threading.Barrier(THREADS)
     with ExitStack() as stack:
         if way == "acl":
@@ -244,7 +244,7 @@ def _cycles(way: str, folder: Path) -> list[Row]:
 
 
 def _compilation(layers: int, folder: Path) -> tuple[float, float, int]:
-    """Its least seconds, the peak MiB of Python's and NumPy's memory, and its nodes.
+    """A compilation's least seconds, its peak MiB of Python's and NumPy's memory, and its nodes.
 
     The kernels are cached first. They are the same at any depth, so their time would flatter the ratio.
     """
@@ -265,7 +265,7 @@ def _compilation(layers: int, folder: Path) -> tuple[float, float, int]:
 
 
 def _idle(folder: Path) -> list[Row]:
-    """With the pool's workers started, a stream, and a thread that waits for callbacks."""
+    """Measure an idle process that has the pool's workers, a stream, and a thread that waits for callbacks."""
     with acl_model(saved(folder)) as model, acl_runner(model, sample(20_000), is_async=True) as run:
         thread = _ok(acl.util.start_thread(acl.rt.process_report, -1))
         run()

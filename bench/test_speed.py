@@ -26,7 +26,7 @@ PEER_TOLERANCE = 1e-3  # ONNX Runtime's float32 sum of 4 million terms is off by
 
 @dataclass
 class Record:
-    """Of one engine on one workload, over all rounds."""
+    """The measurements of one engine on one workload, over all rounds."""
 
     samples: list[float] = field(default_factory=list)  # seconds
     error: float | None = None  # the RMS of the difference from the expected result, over the RMS of that result
@@ -39,7 +39,7 @@ def expected(workload: Workload) -> Array:
 
 @functools.lru_cache(maxsize=1)
 def calls(workload: Workload) -> dict[str, tuple[Call, float]]:
-    """By engine. Those of the last workload are freed."""
+    """The prepared calls, by engine. Those of the last workload are freed."""
     return {}
 
 
@@ -55,7 +55,7 @@ def checked_call(workload: Workload, engine: str) -> tuple[Call, float]:
 
 
 def wait_until_idle() -> None:
-    """Until the last engine's threads have stopped spinning. OpenBLAS's take over 0.1 s."""
+    """Wait until the last engine's threads have stopped spinning. OpenBLAS's take over 0.1 s."""
     for _ in range(round(LONGEST_PAUSE / IDLE)):
         start = time.process_time()
         time.sleep(IDLE)
@@ -64,7 +64,7 @@ def wait_until_idle() -> None:
 
 
 def warm_up(call: Call) -> float:
-    """Returns a rough time for one call."""
+    """Make some calls, and return a rough time for one."""
     start, count = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < WARM_UP:
         call()

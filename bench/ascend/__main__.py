@@ -32,7 +32,7 @@ def _summary(errors: Mapping[Timing, float], chosen: Iterable[Timing]) -> list[o
 
 
 def show(cases: Sequence[Case], count: int = _WORST) -> bool:
-    """Returns whether all is well."""
+    """Print the comparison, and return whether all is well."""
     constants, estimates = fit(cases), held_out(cases)
     errors = {timing: estimate / timing.measured_us - 1 for timing, estimate in estimates.items()}
     _table(("Chip", *Calibration._fields), ((name, *values) for name, values in constants.items()))

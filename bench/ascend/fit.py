@@ -38,18 +38,18 @@ class Case(NamedTuple):
         return cls(timing, tasks, cost.Demand(*demands.T), overlap)
 
     def estimated_us(self, calibration: Calibration) -> float:
-        """What the report would say."""
+        """The estimate that the report would give."""
         chip = soc.lookup(self.timing.soc)._replace(calibration=calibration)
         return max(span.end_us for span in timeline.simulate(self.tasks, chip))
 
     def quick_us(self, calibration: Calibration) -> float:
-        """Nearly the same, without a timeline."""
+        """An approximation of `estimated_us` that builds no timeline."""
         busy = cost.overlapped(cost.sustained(self.demands, calibration))
         return float(self.overlap * (calibration.launch_us * self.demands.launches + busy).sum())
 
 
 def group(name: str) -> str:
-    """The chips of the 910B series have one design, and share their constants."""
+    """The name of a chip's set of constants. The 910B series has one design, and so shares a set."""
     return name.rstrip("1234") if name.startswith("Ascend910B") else name
 
 

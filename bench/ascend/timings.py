@@ -43,7 +43,10 @@ class Timing(NamedTuple):
 
     @property
     def is_fitted(self) -> bool:
-        """Not if the chip is a guess, nor for a short eager call, which is mostly the host's time. All are tested."""
+        """Whether the fit uses it: not for a guessed chip, nor a short eager call, which is mostly host time.
+
+        Every timing is tested, fitted or not.
+        """
         return self.is_chip_named and not (self.model.startswith("op:") and self.measured_us < 40)
 
     def __str__(self) -> str:
@@ -51,7 +54,7 @@ class Timing(NamedTuple):
 
 
 def read() -> Iterator[Timing]:
-    """Leaves out other precisions, and the three timings that include the CPU's work on the images."""
+    """The timings, less other precisions and the three that include the CPU's work on the images."""
     with Path(__file__).with_name("measured.csv").open(encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["precision"] in ("fp16", "fp16_assumed")]
     for row in rows:
@@ -69,7 +72,7 @@ def read() -> Iterator[Timing]:
 
 
 def _inputs(timing: Timing) -> tuple[Any, list[tuple[int | str, ...]]]:
-    """Their dtype and shapes. Symbolic sizes let one graph serve many timings."""
+    """The dtype and shapes of the inputs. Symbolic sizes let one graph serve many timings."""
     if timing.family == "MatMul":
         m, k, n = timing.shape
         return np.float16, [(m, k), (k, n)]
@@ -92,7 +95,7 @@ def options(has_aipp: bool) -> dict[str, Any]:
 
 @lru_cache(maxsize=1)
 def _workload(model: str, dtype: Any, shapes: tuple[tuple[int | str, ...], ...], has_aipp: bool) -> Workload:
-    """As `ge.estimate` finds it, without also planning the host's memory."""
+    """The tasks' work as `ge.estimate` finds it, without also planning the host's memory."""
     parsed = Options.parse(options(has_aipp))
     return Workload(compiler.final_form(graph(model, dtype, shapes), parsed, Dumps()), parsed)
 

@@ -25,7 +25,7 @@ class Results:
 
     @staticmethod
     def read(path: Path) -> Results:
-        """Empty, if there is no such file yet."""
+        """The results in a file, which are empty if there is no such file yet."""
         try:
             return Results(**json.loads(path.read_bytes())) if path.exists() else Results()
         except (OSError, ValueError, TypeError) as error:
@@ -40,7 +40,7 @@ class Results:
             sys.exit(f"error: cannot write {path}: {error.strerror}")
 
     def merged(self, later: Results) -> Results:
-        """A workload's row is replaced whole, so that every ratio comes from one run."""
+        """These results with newer ones. A row is replaced whole, so that every ratio comes from one run."""
         machine = self.machine | later.machine
         if self.machine and later.machine:
             if any(self.machine[key] != later.machine[key] for key in ("cpu", "threads")):

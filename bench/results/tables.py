@@ -14,7 +14,7 @@ Rows = Sequence[Workload | StartUp]
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Without its empty columns."""
+    """A Markdown table, without its empty columns."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
     lines = [list(map(str.ljust, cells, widths)) for cells in zip(*columns, strict=True)]
@@ -27,7 +27,7 @@ def _ratio(ratio: float | None) -> str:
 
 
 def of_times(results: Results, rows: Rows, means: Sequence[str] = ()) -> str:
-    """`means` are the endings of the names of rows that get a geometric mean."""
+    """The table of times. `means` are the endings of the names of rows that get a geometric mean."""
     others = [engine for engine in ENGINES if engine != "ge"]
     lines = []
     for row in rows:

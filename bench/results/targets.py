@@ -32,7 +32,7 @@ class Target(NamedTuple):
 
 
 def summary(statistic: Callable[[list[float]], float], ratios: Iterable[float | None]) -> float | None:
-    """None unless every ratio was measured, so that leaving out a hard case meets no target."""
+    """One figure for the ratios, or None if one is missing, so that leaving out a hard case meets no target."""
     ratios = list(ratios)
     return statistic([x for x in ratios if x is not None]) if ratios and None not in ratios else None
 

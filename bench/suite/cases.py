@@ -35,7 +35,7 @@ class Case:
 
     @property
     def flops(self) -> int | None:
-        """For a lone matrix product."""
+        """The count of operations, if the case is a lone matrix product."""
         if not self.is_matmul:
             return None
         left, right = self.shapes

@@ -19,7 +19,7 @@ _SPIN = "import os; parent = os.getppid(); print(flush=True)\nwhile os.getppid()
 
 @contextmanager
 def busy_core(engine: str) -> Iterator[None]:
-    """The time on one thread is that of an idle machine."""
+    """Keep a core busy, except for the engine "one", which is timed on an idle machine."""
     if engine == "one":
         yield
         return
@@ -44,6 +44,6 @@ def _run_on_one_thread(run: models.Run) -> Array:
 
 
 def with_one_thread(run: models.Run) -> Call:
-    """A process has one thread count, so this runs in another. The round trip adds a fraction of a millisecond."""
+    """Run ge on one thread, in another process. The round trip adds a fraction of a millisecond."""
     process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     return lambda: process.submit(_run_on_one_thread, run).result()

@@ -107,7 +107,7 @@ def onnx_session(model: str | bytes) -> Any:
 
 
 def _with_onnx_body(case: Case, body: str) -> Call:
-    """In `body`, `$name` is the last size of that constant."""
+    """Run one ONNX form of a case. In `body`, `$name` is the last size of that constant."""
     import onnx
 
     arguments, constants = case.data()

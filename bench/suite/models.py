@@ -32,7 +32,7 @@ class Run(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def _symbolic(model: str) -> Any:
-    """One compilation serves every shape."""
+    """The model compiled with symbolic sizes, which serves every shape."""
     return ge.compile(onnx_file(model))
 
 

@@ -55,14 +55,14 @@ def seconds_to_convert(model: str) -> float:
 
 
 def seconds_to_load(model: str) -> float:
-    """In a new process, imports aside."""
+    """The time of `ge.load` in a new process, imports aside."""
     if not (path := Path(_folder().name, f"{model}.om")).exists():
         seconds_to_convert(model)
     return float(_python("-c", _TIMED.format("ge", f"ge.load({str(path)!r})")))
 
 
 def seconds_to_start_session(model: str) -> float:
-    """Likewise."""
+    """The time to start an ONNX Runtime session in a new process, imports aside."""
     options = f"options = onnxruntime.SessionOptions(); options.intra_op_num_threads = {host.thread_count()}"
     start = f"{options}; onnxruntime.InferenceSession({onnx_file(model)!r}, options)"
     return float(_python("-c", _TIMED.format("onnxruntime", start)))

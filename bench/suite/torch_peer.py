@@ -18,7 +18,7 @@ _TORCH = SimpleNamespace(
 
 
 def _compile(function: Any) -> Any:
-    """Freezing lets inductor pack constant weights."""
+    """`torch.compile` with freezing, which lets inductor pack constant weights."""
     return torch.compile(function, fullgraph=True, dynamic=False, options={"freezing": True})
 
 
@@ -27,7 +27,7 @@ def _attention(xp: Any, q: Array, k: Array, v: Array) -> Array:
 
 
 class _Module(torch.nn.Module):
-    """Only a module's parameters are frozen."""
+    """A function with its constants as parameters, since only those are frozen."""
 
     def __init__(self, function: cases.Function, xp: Any, constants: dict[str, Array]) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class _Module(torch.nn.Module):
 
 
 def _scanning() -> Any:
-    """Unrolling hundreds of steps takes minutes to compile, so a scan is a Python loop over its compiled step."""
+    """A namespace whose scan is a Python loop over its compiled step. Unrolled, it takes minutes to compile."""
     steps: list[Any] = []
 
     def scan(step: Any, carry: Array, xs: Array) -> tuple[Array, Array]:

@@ -70,7 +70,7 @@ _MODEL_ENGINES: dict[str, Callable[[Run], Call]] = {
 
 
 def _from_run(run: Run, *others: str, suffix: str = "", exact: str = "") -> Workload:
-    """`exact` is the float model of a quantised one."""
+    """The workload of a model's run. `exact` is the float model of a quantised one."""
     prepare = {engine: partial(_MODEL_ENGINES[engine], run) for engine in ("ge", "ort", *others)}
     size = run.shape[0] if run.shape[1:] == _IMAGE else run.shape[1]
 
@@ -87,7 +87,7 @@ def _beside_one_stream(run: Run) -> Workload:
 
 
 def _compilation(case: Case) -> StartUp:
-    """One round, since a second would find the first one's traces."""
+    """The workload of compiling a case. It has one round, since a second would find the first one's traces."""
     timed = partial(start_up.seconds_to_compile, case=case)
     prepare = {"ge": partial(timed, engines.with_ge), "jax": partial(timed, engines.with_jax)}
     return StartUp(f"{case.name}-compile", prepare, rounds=1)
@@ -113,7 +113,8 @@ LOAD = _beside_session_start("load", start_up.seconds_to_load)
 MICRO = [_from_case(case) for case in CASES]
 TINY = _from_case(TINY_CALL, numpy_in_and_out=True)
 BRANCHES = [_from_branches(shape) for shape in branches.SHAPES]
-MODELS = [_from_run(run, "openvino", "static", *["jit"] * (run == Run("minilm", (1, 128)))) for run in _RUNS]
+_MORE_ENGINES = {Run("minilm", (1, 128)): ["jit"]}
+MODELS = [_from_run(run, "openvino", "static", *_MORE_ENGINES.get(run, [])) for run in _RUNS]
 ON_ONE_THREAD = [_from_run(run, "openvino", suffix=f"-{ONE_THREAD}") for run in _RUNS]
 INT8 = [_from_run(Run("minilm_int8", shape), exact="minilm") for shape in _TEXTS]
 BUSY = replace(_from_run(_RUNS[0], "one", suffix="-busy"), surroundings=contention.busy_core)

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from ge import compiler
+from ge.device.runtime.donation import safe_to_donate
 from ge.device.runtime.executor import Launcher
-from ge.device.runtime.failures import never_spoilt
 from ge.errors import ArgumentError, SessionError, ShapeError
 from ge.graph.constants import Array
 from ge.graph.ir import Graph
@@ -34,7 +34,7 @@ class _Entry:
     model: Model
     variables: dict[Hashable, state.Variable] = field(default_factory=dict)  # by name, if they have one
     assigned: Sequence[Hashable] = ()
-    trusted: dict[object, frozenset[int]] = field(default_factory=dict)  # `never_spoilt`, by executable
+    trusted: dict[object, frozenset[int]] = field(default_factory=dict)  # `safe_to_donate`, by executable
 
     def __post_init__(self) -> None:
         if self.variables:
@@ -108,7 +108,7 @@ class Session:
         shapes = (*(array.shape for array in arrays), *(v.initial.shape for v in entry.variables.values()))
         launcher = entry.model.launcher_for(shapes)
         if (trusted := entry.trusted.get(launcher.executable)) is None:
-            trusted = entry.trusted[launcher.executable] = never_spoilt(launcher.executable.program)
+            trusted = entry.trusted[launcher.executable] = safe_to_donate(launcher.executable.program)
         run = partial(self._run_and_commit, graph_id, entry, launcher, arrays, trusted)
         return locks.uninterrupted(run) if trusted else run()
 

@@ -17,7 +17,7 @@ from __future__ import annotations
 import enum
 
 SCRATCH_BYTES = 1 << 20  # the most that a kernel may use for each thread
-BUDGET = 1 << 14  # a small task costs 1 and a parallel block 16; when it is spent, Python gets to handle signals
+BUDGET = 1 << 14  # a small task costs 1 and a parallel block 16; when it runs out, Python gets to handle signals
 ARRAY_DATA = object.__basicsize__  # where an ndarray object has its data pointer, in bytes
 MAX_STREAMS = 16
 STREAM_RUN, STREAM_END = -1, -2

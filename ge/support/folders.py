@@ -10,12 +10,12 @@ import platformdirs
 
 
 def cache() -> Path:
-    """For what can be made again."""
+    """The folder for what can be made again."""
     return _expanded(lambda: os.environ.get("GE_CACHE_DIR") or platformdirs.user_cache_dir("ge"))
 
 
 def state() -> Path:
-    """For what must outlast the cache."""
+    """The folder for what must outlast the cache."""
     return _expanded(lambda: platformdirs.user_state_dir("ge"))
 
 

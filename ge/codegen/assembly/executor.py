@@ -28,22 +28,23 @@ _YIELDS = 3000  # about a millisecond, and then a worker sleeps
 _TUPLE_ITEMS = tuple.__basicsize__ // I64.itemsize
 
 
-def _relax(f: Function, waited: Val) -> None:
+def _back_off(f: Function, waited: Val) -> None:
+    """One turn of a busy wait: a pause instruction at first, and later a yield of the core."""
     with either(waited < _SPINS) as (spin, give_way):
         with spin:
-            f.b.declared(*(("llvm.x86.sse2.pause", ir.VoidType(), []) if f.target.is_x86 else _ARM_YIELD))
+            if f.target.is_x86:
+                f.b.declared("llvm.x86.sse2.pause", ir.VoidType(), [])
+            else:
+                f.b.declared("llvm.aarch64.hint", ir.VoidType(), [ir.IntType(32)(1)])
         with give_way:
             f.call("sched_yield")
-
-
-_ARM_YIELD = ("llvm.aarch64.hint", ir.VoidType(), [ir.IntType(32)(1)])
 
 
 def _wait(f: Function, is_over: Callable[[], Val]) -> None:
     waited = f.variable(0)
     with f.forever() as loop:
         loop.leave_if(is_over())
-        _relax(f, waited.get())
+        _back_off(f, waited.get())
         waited.set(waited.get() + 1)
 
 
@@ -70,7 +71,7 @@ def _run_job(f: Function, pool: Ptr, slots: Ptr, kernel: Val, arguments: Val, bl
         _worker(pool, number)[Worker.END_BLOCK] = (blocks * (number + 1) + threads - 1) // threads
     pool[Pool.BLOCKS_AT_ONCE] = (blocks // (threads * _CLAIMS)).at_least(1)
     pool[Pool.KERNEL], pool[Pool.SLOTS], pool[Pool.ARGUMENTS] = kernel, slots.address, arguments
-    f.update("add", pool + Pool.JOB, 3 * _OPEN)
+    f.update("add", pool + Pool.JOB, 3 * _OPEN)  # the open bit, and the next serial number
     with f.loop(1, threads.at_most(blocks)) as number:
         worker = _worker(pool, number)
         with (
@@ -138,7 +139,7 @@ def emit_run(name: str, target: Target) -> ir.Module:
 
 
 def emit_serve(name: str, target: Target) -> ir.Module:
-    """`serve(pool, number)`: a worker's whole life."""
+    """`serve(pool, number)`: a worker's endless loop, which joins each new job and sleeps when there is none."""
     f = Function(name, [I64, int], target)
     pool, number = f.parameters
     me = _worker(pool, number)
@@ -156,7 +157,7 @@ def emit_serve(name: str, target: Target) -> ir.Module:
                 served.set(job >> 16)
                 waited.set(0)
             with wait:
-                _relax(f, waited.get())
+                _back_off(f, waited.get())
                 waited.set(waited.get() + 1)
         with when(waited.get() > _SPINS + _YIELDS, likely=False):
             waited.set(0)
@@ -203,7 +204,7 @@ class _Fork:
         return self.f.call(row[1], self.slots.address, row[2], block, self.scratch)
 
     def take_blocks(self, state: Ptr, is_owner: bool) -> None:
-        """The owner takes them from the front, and others from the back. A block that is out keeps the cursor still."""
+        """Run a task's open blocks: the owner from the front, others from the back. Its cursor waits for them all."""
         f = self.f
         with f.forever() as loop:
             blocks = f.acquire(state + Stream.OPEN_BLOCKS)
@@ -258,7 +259,7 @@ def emit_fork(name: str, target: Target) -> ir.Module:
         with when(waited.get() > 0):
             with f.loop(home, home + fork.count) as turn:
                 fork.take_blocks(fork.state(turn % fork.count), is_owner=False)
-            _relax(f, waited.get() * fork.count)
+            _back_off(f, waited.get() * fork.count)
     return f.finish()
 
 

@@ -71,7 +71,7 @@ class Code:
         return library, ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.addresses[code.name])
 
     def run(self, arrays: Sequence[Array]) -> None:
-        """`arrays` are the inputs and then the outputs, all row-major."""
+        """Run the loops on `arrays`, which are the inputs and then the outputs, all row-major."""
         words = np.array([word for array in arrays for word in (array.ctypes.data, *array.shape)], I64)
         _library, function = self._loaded  # the machine code lasts as long as its library
         if number := function(words.ctypes.data):

@@ -28,7 +28,7 @@ def _positional(signature: inspect.Signature) -> list[Parameter]:
 
 
 def _computable(x: Tensor) -> Tensor:
-    """Numba has no half floats."""
+    """`x`, as float32 if it is a half float, which Numba lacks."""
     return OPS["Cast"](x, dst_type=dtypes.F32) if x.dtype in dtypes.HALVES else x
 
 
@@ -42,7 +42,7 @@ def _attribute(value: Any) -> Tensor | None:
 
 
 def _output_types(described: Any) -> list[TensorType]:
-    """What an `outputs` function returned: a tensor or a pair of a shape and a dtype, or several of those."""
+    """The types that an `outputs` function describes, each by a tensor or by a pair of a shape and a dtype."""
 
     def is_one(item: Any) -> bool:
         is_pair = isinstance(item, list | tuple) and len(item) == 2

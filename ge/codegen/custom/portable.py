@@ -42,6 +42,7 @@ _BOXING = re.compile(r'^define [^@\n]*(@"?__excinfo_unwrap_args[\w.]+"?)\(.*?^}'
 
 
 def portable(loops: Callable[..., None], name: str, arguments: Sequence[Argument]) -> Portable:
+    """Compile the loops of the op `name` for these arguments."""
     source = Source(loops.__code__.co_filename, loops.__code__.co_firstlineno, loops.__name__)
     with numba_internals.lock:
         text = translate(loops, name, arguments, source)
@@ -49,7 +50,7 @@ def portable(loops: Callable[..., None], name: str, arguments: Sequence[Argument
         text = text.replace("@llvm.powi.f64.i32", "@powi.double").replace("@llvm.powi.f32.i32", "@powi.float")
         module = llvm.parse_assembly(re.sub(r"^target .*$", "", text, flags=re.MULTILINE))
         module.link_in(llvm.parse_assembly(runtime.TEXT))
-        module = llvm.parse_assembly(runtime.releasing(str(module)))
+        module = llvm.parse_assembly(runtime.with_cleanup(str(module)))
         _prune(module)
         _check_imports(jit.imports_of(module), name, source)
         text, cases = _numbered(str(module), source)
@@ -98,7 +99,7 @@ def _raised(kind: type[BaseException], arguments: Sequence[object], source: Sour
 
 
 def _anonymous(module: llvm.ModuleRef) -> llvm.ModuleRef:
-    """Numba's names hold counters and addresses, which would give equal code another digest in each process."""
+    """Replace Numba's names, whose counters and addresses would give equal code another digest in each process."""
     module.name = ENTRY
     own = [item for item in (*module.functions, *module.global_variables) if not item.is_declaration]
     for position, item in enumerate(own):

@@ -3,8 +3,8 @@
 An allocation starts with Numba's header: a reference count, a destructor, its argument, the data and their size. An
 op runs on one thread and keeps nothing, so counts need not be atomic.
 
-Numba's code releases nothing when it raises. So each block of memory is in a ring that belongs to the call, and
-`releasing` frees what is left in it.
+Numba's code releases nothing when it raises. So each block of memory is in a ring (a circular linked list) that
+belongs to the call, and `with_cleanup` frees what is left in it.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ _MEMORY = """
 declare ptr @malloc(i64)
 declare ptr @realloc(ptr, i64)
 declare void @free(ptr)
-declare ptr @call_ring()  ; `releasing` puts a parameter in its place
+declare ptr @call_ring()  ; `with_cleanup` puts a parameter in its place
 
 ; A block starts with the addresses of the next one and of the one before.
 define ptr @enlist(ptr %block) {
@@ -78,7 +78,7 @@ define void @listed_free(ptr %data) {
   ret void
 }
 
-%header = type { i64, ptr, ptr, ptr, i64, ptr }  ; the last field is data that lies apart, if any does
+%header = type { i64, ptr, ptr, ptr, i64, ptr }  ; the last field is separately allocated data, if any
 
 define ptr @NRT_MemInfo_alloc_aligned(i64 %size, i32 %alignment) {
   %room = call i64 @llvm.uadd.sat.i64(i64 %size, i64 112)
@@ -114,14 +114,14 @@ done:
 }
 
 define ptr @NRT_MemInfo_varsize_realloc(ptr %info, i64 %size) {
-  %apart = getelementptr %header, ptr %info, i32 0, i32 5
-  %old = load ptr, ptr %apart
+  %external = getelementptr %header, ptr %info, i32 0, i32 5
+  %old = load ptr, ptr %external
   %room = call i64 @llvm.umax.i64(i64 %size, i64 1)
   %data = call ptr @listed_realloc(ptr %old, i64 %room)
   %failed = icmp eq ptr %data, null
   br i1 %failed, label %done, label %fill
 fill:
-  store ptr %data, ptr %apart
+  store ptr %data, ptr %external
   %field = getelementptr %header, ptr %info, i32 0, i32 3
   store ptr %data, ptr %field
   br label %done
@@ -131,18 +131,18 @@ done:
 
 ; A set moves its entries from the old data to the new, and then frees the old itself.
 define ptr @NRT_MemInfo_varsize_alloc(ptr %info, i64 %size) {
-  %apart = getelementptr %header, ptr %info, i32 0, i32 5
-  store ptr null, ptr %apart
+  %external = getelementptr %header, ptr %info, i32 0, i32 5
+  store ptr null, ptr %external
   %data = call ptr @NRT_MemInfo_varsize_realloc(ptr %info, i64 %size)
   ret ptr %data
 }
 
 define void @NRT_MemInfo_varsize_free(ptr %info, ptr %data) {
-  %apart = getelementptr %header, ptr %info, i32 0, i32 5
-  %own = load ptr, ptr %apart
+  %external = getelementptr %header, ptr %info, i32 0, i32 5
+  %own = load ptr, ptr %external
   %is_own = icmp eq ptr %own, %data
   %left = select i1 %is_own, ptr null, ptr %own
-  store ptr %left, ptr %apart
+  store ptr %left, ptr %external
   call void @listed_free(ptr %data)
   ret void
 }
@@ -178,8 +178,8 @@ destroy:
   call void %destructor(ptr %data, i64 %size, ptr null)
   br label %release
 release:
-  %apart = extractvalue %header %fields, 5
-  call void @listed_free(ptr %apart)
+  %external = extractvalue %header %fields, 5
+  call void @listed_free(ptr %external)
   call void @listed_free(ptr %info)
   ret void
 }
@@ -225,8 +225,12 @@ define void @NRT_Free(ptr %data) {
 """
 
 # Numba's names for functions of the C library, with their parameters. T is the float type.
-_MATHS = {"gamma": ("tgamma", "T"), "nextafter": ("nextafter", "T T"), "ldexp": ("ldexp", "T i32")}
-_MATHS["frexp"] = ("frexp", "T ptr")
+_MATHS = {
+    "gamma": ("tgamma", "T"),
+    "nextafter": ("nextafter", "T T"),
+    "ldexp": ("ldexp", "T i32"),
+    "frexp": ("frexp", "T ptr"),
+}
 
 
 def _maths(real: str, suffix: str) -> str:
@@ -276,7 +280,7 @@ _DEFINITION = re.compile(rf"^define [^@\n]*({_NAME})\(.*?^}}", re.MULTILINE | re
 _CALLEE = re.compile(rf"({_NAME})\((\))?")  # in a call or a definition
 
 
-def releasing(text: str) -> str:
+def with_cleanup(text: str) -> str:
     """The module `text`, whose `ENTRY` now frees all that it allocates, however it ends.
 
     Each function that allocates gets the ring as a further parameter, since threads could not share a global one.

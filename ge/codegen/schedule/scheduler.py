@@ -78,7 +78,7 @@ class Schedule:
 
         results = [self._buffer(value) for value in graph.outputs]
         self._output_positions = {buffer: position for position, buffer in enumerate(results)}
-        units = self._in_frugal_order(
+        units = self._in_low_memory_order(
             [u._replace(kernel=u.kernel and u.kernel.rewritten(relocate=self._locate)) for u in units]
         )
         accesses = [self._access(unit) for unit in units]
@@ -129,7 +129,7 @@ class Schedule:
     def _is_temporary(self, buffer: Buffer) -> bool:
         return buffer.root.contents is None and buffer.root not in self._borrowed
 
-    def _in_frugal_order(self, units: Sequence[Fused]) -> list[Fused]:
+    def _in_low_memory_order(self, units: Sequence[Fused]) -> list[Fused]:
         """An order of the kernels that keeps few bytes live. None crosses a branch, a loop or a call."""
         accesses = [self._access(unit) for unit in units]
         # What may be updated in place is as good as written by its last reader, which so stays the last.
@@ -149,7 +149,7 @@ class Schedule:
                 run = [accesses[turn] for turn in turns]
                 turns = [
                     turns[k]
-                    for k in ordering.frugal_order(ordering.dependences(run), ordering.temporaries(run, nbytes))
+                    for k in ordering.low_memory_order(ordering.dependences(run), ordering.temporaries(run, nbytes))
                 ]
             order += turns
         return [units[turn] for turn in order]

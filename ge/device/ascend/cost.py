@@ -44,7 +44,7 @@ class Cost(NamedTuple):
 
 
 def peak_flops(soc: Soc, itemsize: int = 2) -> float:
-    """Of all the cubes, in a second."""
+    """The operations that all the cube units can do in a second."""
     return 2e6 * _TILE**2 * _tile_depth(itemsize) / _CYCLES_PER_TILE[itemsize] * soc.cube_cores * soc.mhz
 
 
@@ -61,7 +61,7 @@ def _ceildiv(a: int, b: int) -> int:
 
 
 def _dense(product: Product) -> Product:
-    """The cube takes a depthwise convolution a tile of channels at a time, with each tap's weights on a diagonal."""
+    """A depthwise convolution as the cube takes it: a tile of channels at a time, with weights on a diagonal."""
     if not product.is_depthwise:
         return product
     return product._replace(batch=_ceildiv(product.batch, _TILE), n=_TILE, k=product.k * _TILE, channels=_TILE)
@@ -74,7 +74,7 @@ class _Tiling(NamedTuple):
 
 
 def _tiling(product: Product, core: Core, cores: int, sides: tuple[int, ...]) -> _Tiling:
-    """The cores take turns at blocks of the result, of at most `sides` tiles."""
+    """The cost of a product when the cores take turns at blocks of its result, of at most `sides` tiles."""
     depth = _tile_depth(product.itemsize)
     channels = product.channels
     padded = _SMALL_CHANNELS if channels <= _SMALL_CHANNELS else _ceildiv(channels, depth) * depth
@@ -97,7 +97,7 @@ def _tiling(product: Product, core: Core, cores: int, sides: tuple[int, ...]) ->
 
 @lru_cache(maxsize=4096)
 def _best_tiling(product: Product, core: Core, cores: int, l2_bytes_per_cycle: float) -> _Tiling:
-    """Among the blocks whose sums fit L0C. `l2_bytes_per_cycle` is that of one core."""
+    """The quickest tiling whose sums fit L0C. `l2_bytes_per_cycle` is that of one core."""
     fitting = (s for s in itertools.product(_BLOCK_SIDES, repeat=2) if math.prod(s) * _TILE**2 * 4 <= core.l0c)
     tilings = (_tiling(product, core, cores, sides) for sides in fitting)
     return min(tilings, key=lambda tiling: tiling.cycles + tiling.nbytes / tiling.cores / l2_bytes_per_cycle)
@@ -117,7 +117,7 @@ def _retiled(product: Product | None, core: Core) -> list[int]:
 
 
 def demand(task: Work, memory_bytes: int, soc: Soc) -> Demand:
-    """`memory_bytes` is the part of the task's traffic that L2 does not serve."""
+    """What a task asks of each part of the chip. `memory_bytes` is the traffic that L2 does not serve."""
     l2_bytes_per_us, nbytes, cube_us = soc.l2_gb_per_s * 1e3, task.nbytes, 0.0
     if task.product and task.product.flops:
         product = _dense(task.product)
@@ -151,12 +151,12 @@ def sustained(needs: Demand, calibration: Calibration) -> dict[str, Any]:
 
 
 def overlapped(times: dict[str, Any]) -> Any:
-    """The parts work as a pipeline, but stall each other where they are about equally busy."""
+    """The total time. The parts work as a pipeline, but stall each other where they are about equally busy."""
     return sum(time**2 for time in times.values()) ** 0.5
 
 
 def price(task: Work, memory_bytes: int, soc: Soc) -> Cost:
-    """Of running the task once."""
+    """The cost of running the task once."""
     if task.unit == "host":
         return Cost(_HOST_US, task.nbytes / _LINK_BYTES_PER_US, "host", {})
     needs = demand(task, memory_bytes, soc)

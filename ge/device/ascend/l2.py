@@ -20,7 +20,7 @@ class _Cache:
         return max(access.nbytes - self._held.get(access.buffer, 0), 0)
 
     def touch(self, access: Access, is_write: bool) -> int:
-        """Returns the bytes that are written back to make room."""
+        """Bring an access into the cache, and return the bytes that are written back to make room."""
         before = self._held.pop(access.buffer, 0)
         held = min(before + access.nbytes, access.size) if is_write else max(before, access.nbytes)
         self._held[access.buffer] = held

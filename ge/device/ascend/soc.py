@@ -24,7 +24,7 @@ class Core(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    """What no data sheet gives. `python -m bench.ascend` fits these to published timings."""
+    """The constants that no data sheet gives. `python -m bench.ascend` fits them to published timings."""
 
     launch_us: float  # of each task
     # The shares of their peak rates that the units and the paths sustain.

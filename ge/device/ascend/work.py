@@ -24,7 +24,7 @@ class Product(NamedTuple):
 
 
 class Access(NamedTuple):
-    """A task touches `nbytes` of a buffer that has `size`."""
+    """A task's use of `nbytes` of a buffer that has `size`."""
 
     buffer: int
     nbytes: int

@@ -13,7 +13,7 @@ from ge.graph import dims
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dims import Dim
 
-_LOOSE = 1.02
+_TOLERATED_RATIO = 1.02
 _NEGLIGIBLE_BYTES = 4096
 
 
@@ -28,7 +28,7 @@ class Allocation(NamedTuple):
 
 
 class Lifetime(NamedTuple):
-    """`first` and `last` are rows of the task table. A whole fork counts as its own row, and its tasks as bits."""
+    """The rows of the task table in which a buffer is live. A fork counts as one row, and its tasks as bits."""
 
     first: int
     last: int
@@ -44,7 +44,7 @@ class Lifetime(NamedTuple):
 
 
 def _conflicts(lifetimes: Sequence[Lifetime]) -> list[list[int]]:
-    """`lifetimes` are in order of their first rows."""
+    """For each buffer, those that may be live with it. `lifetimes` are in order of their first rows."""
     conflicts: list[list[int]] = [[] for _ in lifetimes]
     alive: list[int] = []
     for item, lifetime in enumerate(lifetimes):
@@ -58,7 +58,7 @@ def _conflicts(lifetimes: Sequence[Lifetime]) -> list[list[int]]:
 
 
 def _changes(lifetimes: Sequence[Lifetime]) -> list[tuple[int, int]]:
-    """Each buffer with 1 where it comes to life, and with -1 where it dies, in the order of time."""
+    """Each buffer with 1 where it becomes live, and with -1 where it dies, in the order of time."""
     changes = []
     for item, (first, last, after, uses) in enumerate(lifetimes):
         end = (last, uses.bit_length()) if uses > 0 else (last + 1, 0)
@@ -66,8 +66,8 @@ def _changes(lifetimes: Sequence[Lifetime]) -> list[tuple[int, int]]:
     return [(item, sign) for _, sign, item in sorted(changes)]
 
 
-def _floor(changes: Sequence[tuple[int, int]], nbytes: Sequence[int]) -> int:
-    """The weight of a heavy set of buffers that all conflict, which no plan can go below."""
+def _lower_bound(changes: Sequence[tuple[int, int]], nbytes: Sequence[int]) -> int:
+    """The bytes of a large set of buffers that all conflict, which no plan can go below."""
     return max(itertools.accumulate([sign * nbytes[item] for item, sign in changes]), default=0)
 
 
@@ -98,7 +98,7 @@ class Stack(NamedTuple):
     @classmethod
     def search(cls, lifetimes: Sequence[Lifetime], nbytes: Sequence[int]) -> Stack:
         nbytes, conflicts = [max(size, 1) for size in nbytes], _conflicts(lifetimes)
-        offsets = place(nbytes, conflicts, _floor(_changes(lifetimes), nbytes))
+        offsets = place(nbytes, conflicts, _lower_bound(_changes(lifetimes), nbytes))
         order = sorted(range(len(offsets)), key=offsets.__getitem__)
         return cls(tuple(order), tuple(tuple(o for o in conflicts[i] if offsets[o] < offsets[i]) for i in order))
 
@@ -115,7 +115,7 @@ class Stack(NamedTuple):
 
 @dataclass(frozen=True)
 class Arena:
-    """`stack` is found at compile time, for typical sizes. Where it wastes room, each magnitude gets its own."""
+    """A memory plan: a `stack` for typical sizes, and another for each magnitude at which that wastes room."""
 
     allocations: tuple[Allocation, ...]
     lifetimes: tuple[Lifetime, ...]  # none if there is no other stack to look for
@@ -150,10 +150,13 @@ class Arena:
         return {}
 
     def layout(self, sizes: Mapping[str, int]) -> Layout:
-        """It depends on `sizes` alone, so that a report and a run agree."""
+        """The buffers' offsets. They depend on `sizes` alone, so that a report and a run agree."""
         nbytes = self._sizer(sizes)
         layout = self.stack.layout(nbytes)
-        if not self.lifetimes or layout.nbytes <= _floor(self._timeline, nbytes) * _LOOSE + _NEGLIGIBLE_BYTES:
+        if (
+            not self.lifetimes
+            or layout.nbytes <= _lower_bound(self._timeline, nbytes) * _TOLERATED_RATIO + _NEGLIGIBLE_BYTES
+        ):
             return layout
         coarse = tuple(_coarse(sizes[name]) for name in self._size_names)
         if coarse not in self._stacks:

@@ -29,7 +29,7 @@ class Access(NamedTuple):
 
 
 class Temporary(NamedTuple):
-    """A buffer that is born and dies within the run."""
+    """A buffer that is live only within the run."""
 
     nbytes: int
     users: list[int]
@@ -53,7 +53,7 @@ def dependences(accesses: Sequence[Access]) -> Needs:
 
 
 def temporaries(accesses: Sequence[Access], nbytes: Callable[[Any], int]) -> list[Temporary]:
-    """`nbytes` gives 0 for a buffer that outlasts the run."""
+    """The buffers that live only within the run. `nbytes` gives 0 for one that outlasts it."""
     users: defaultdict[Hashable, list[int]] = defaultdict(list)
     fillers: defaultdict[Hashable, list[int]] = defaultdict(list)
     for task, access in enumerate(accesses):
@@ -65,6 +65,7 @@ def temporaries(accesses: Sequence[Access], nbytes: Callable[[Any], int]) -> lis
 
 
 def peak(buffers: Sequence[Temporary], order: Sequence[int]) -> int:
+    """The most bytes that are live at once when the tasks run in `order`."""
     turn = {task: position for position, task in enumerate(order)}
     changes = [0] * (len(order) + 1)
     for nbytes, users, _ in buffers:
@@ -74,18 +75,18 @@ def peak(buffers: Sequence[Temporary], order: Sequence[int]) -> int:
     return max(itertools.accumulate(changes))
 
 
-def frugal_order(needs: Needs, buffers: Sequence[Temporary]) -> Sequence[int]:
-    """The given order, or depth first if that lowers the peak. The hungriest operand leads (Sethi and Ullman)."""
-    results, hunger = [0] * len(needs), [0] * len(needs)
+def low_memory_order(needs: Needs, buffers: Sequence[Temporary]) -> Sequence[int]:
+    """The given order, or depth first if that lowers the peak. The operand that needs most leads (Sethi-Ullman)."""
+    result_bytes, peaks = [0] * len(needs), [0] * len(needs)
     for nbytes, users, _ in buffers:
-        results[users[0]] += nbytes
+        result_bytes[users[0]] += nbytes
     operands = []
     for task, earlier in enumerate(needs):
-        operands.append(sorted(earlier, key=lambda other: results[other] - hunger[other]))
+        operands.append(sorted(earlier, key=lambda other: result_bytes[other] - peaks[other]))
         held = 0
         for other in operands[task]:
-            hunger[task], held = max(hunger[task], held + hunger[other]), held + results[other]
-        hunger[task] = max(hunger[task], held + results[task])
+            peaks[task], held = max(peaks[task], held + peaks[other]), held + result_bytes[other]
+        peaks[task] = max(peaks[task], held + result_bytes[task])
 
     order: dict[int, None] = {}
     needed = set().union(*needs)

@@ -32,11 +32,11 @@ _PLACED = 1 << 61  # stands for a placed buffer's bound: above every real one, w
 _MEMBERS_IN_A_STEP = 8000  # a step is one placement, which takes as long as a scan of this many clique members
 
 
-def place(sizes: Sequence[int], conflicts: _Conflicts, floor: int, steps: int | None = None) -> list[int]:
+def place(sizes: Sequence[int], conflicts: _Conflicts, lower_bound: int, steps: int | None = None) -> list[int]:
     """An offset for each buffer. Each is a sum of sizes, and so as aligned as they are.
 
     `conflicts[a]` lists the buffers that `a` may not overlap, and is symmetric. The search does best with buffers
-    numbered in order of first use. It ends on reaching `floor`, a known lower bound on the height, or after `steps`.
+    numbered in order of first use. It ends when the height reaches `lower_bound`, or after `steps`.
     A step is about one placement. The default suits compilation: some thousands, or enough for one attempt.
     """
     count = len(sizes)
@@ -47,7 +47,7 @@ def place(sizes: Sequence[int], conflicts: _Conflicts, floor: int, steps: int | 
         left -= cost
         return left > 0
 
-    return _search(sizes, conflicts, floor, spend)
+    return _search(sizes, conflicts, lower_bound, spend)
 
 
 def plan_offsets(buffers: Iterable[Sequence[int]], seconds: float | None = None) -> list[int]:
@@ -64,18 +64,18 @@ def plan_offsets(buffers: Iterable[Sequence[int]], seconds: float | None = None)
     starts, ends, sizes = ([triples[item][field] for item in order] for field in range(3))
     conflicts: list[list[int]] = []
     live: list[int] = []
-    floor = 0
+    lower_bound = 0
     for item, start in enumerate(starts):
         live = [other for other in live if ends[other] > start]
         conflicts.append(live.copy())
         for other in live:
             conflicts[other].append(item)
         live.append(item)
-        floor = max(floor, sum(sizes[other] for other in live))
+        lower_bound = max(lower_bound, sum(sizes[other] for other in live))
     if seconds is None:
-        found = place(sizes, conflicts, floor)
+        found = place(sizes, conflicts, lower_bound)
     else:
-        found = _search(sizes, conflicts, floor, lambda _: time.monotonic() - began < seconds)
+        found = _search(sizes, conflicts, lower_bound, lambda _: time.monotonic() - began < seconds)
     offsets = dict(zip(order, found, strict=True))
     return [offsets.get(item, 0) for item in range(len(triples))]
 
@@ -101,24 +101,24 @@ def _checked_triples(buffers: Iterable[Sequence[int]]) -> list[tuple[int, int, i
     return triples
 
 
-def _search(sizes: Sequence[int], conflicts: _Conflicts, floor: int, spend: _Spend) -> list[int]:
+def _search(sizes: Sequence[int], conflicts: _Conflicts, lower_bound: int, spend: _Spend) -> list[int]:
     if not all(sizes):
         conflicts = [[b for b in others if sizes[a] and sizes[b]] for a, others in enumerate(conflicts)]
     unit = math.gcd(*sizes) or 1
-    sizes, floor = [int(size) // unit for size in sizes], -(-int(floor) // unit)
+    sizes, lower_bound = [int(size) // unit for size in sizes], -(-int(lower_bound) // unit)
     offsets, height = _first_fit(sizes, conflicts, [-size for size in sizes])
-    if floor < height and sum(sizes) < _PLACED and spend(0):
-        problem, chance = _Problem(sizes, conflicts, _cliques(sizes, conflicts, spend)), random.Random(0)
-        floor = max(floor, int(problem.loads.max()))
+    if lower_bound < height and sum(sizes) < _PLACED and spend(0):
+        problem, generator = _Problem(sizes, conflicts, _cliques(sizes, conflicts, spend)), random.Random(0)
+        lower_bound = max(lower_bound, int(problem.loads.max()))
         patience = 4
-        # The floor may be out of reach, so the ceiling rises by eighths of the gap, and often begins well above it.
+        # The bound may be out of reach, so the ceiling rises by eighths of the gap, and often begins well above it.
         first_eighth = itertools.cycle((0, 4, 0, 6))
-        while floor < height and spend(1 + len(sizes) / 100):
-            ceilings = {floor + (height - floor) * eighth // 8 for eighth in range(next(first_eighth), 8)}
-            if found := _Attempt(problem, chance).run(sorted(ceilings), patience, spend):
+        while lower_bound < height and spend(1 + len(sizes) / 100):
+            ceilings = {lower_bound + (height - lower_bound) * eighth // 8 for eighth in range(next(first_eighth), 8)}
+            if found := _Attempt(problem, generator).run(sorted(ceilings), patience, spend):
                 offsets, height = _first_fit(sizes, conflicts, found)  # in this order, buffers can only sink
             patience = min(2 * patience, 32)  # a short budget needs an early result
-            problem.trouble = 0.7 * problem.trouble + 0.3
+            problem.failures = 0.7 * problem.failures + 0.3
     return [offset * unit for offset in offsets]
 
 
@@ -172,7 +172,7 @@ class _Problem:
         self.members = np.concatenate(cliques)  # those of clique c begin at starts[c]
         self.starts = np.cumsum([0, *map(len, cliques)])
         self.loads = np.add.reduceat(self.sizes[self.members], self.starts[:-1])
-        self.trouble = np.ones(len(cliques))  # 1 more for each dead end, fading between attempts
+        self.failures = np.ones(len(cliques))  # 1 more for each dead end, fading between attempts
         cliques_of: list[list[int]] = [[] for _ in sizes]
         for index, clique in enumerate(cliques):
             for item in clique:
@@ -185,12 +185,12 @@ class _Problem:
 class _Attempt:
     """One try at stacking every buffer under a ceiling. A buffer always goes above its placed neighbours."""
 
-    def __init__(self, problem: _Problem, chance: random.Random) -> None:
-        count, noise = len(problem.sizes), chance.random()
+    def __init__(self, problem: _Problem, generator: random.Random) -> None:
+        count, noise = len(problem.sizes), generator.random()
         self.problem = problem
         self.ceiling = 0
         # Long-lived buffers go first, since they need the widest level ground.
-        self.priority = np.array([len(cliques) * (1 + noise * chance.random()) for cliques in problem.cliques_of])
+        self.priority = np.array([len(cliques) * (1 + noise * generator.random()) for cliques in problem.cliques_of])
         self.clock = itertools.count()
         self.placed: dict[int, int] = {}  # each with its time on the clock
         self.top = np.zeros(count, np.int64)  # 0 until placed
@@ -230,15 +230,15 @@ class _Attempt:
                 lowest = members[lows == lows.min()]
                 self._put(int(lowest[self.priority[lowest].argmax()]))
             else:
-                problem.trouble[clique] += 1
+                problem.failures[clique] += 1
                 dead_ends = 1 if len(self.placed) > furthest else dead_ends + 1
                 furthest = max(furthest, len(self.placed))
-                if dead_ends > patience or not self._back_out(members.tolist(), spend):
+                if dead_ends > patience or not self._backtrack(members.tolist(), spend):
                     return False
         return True
 
     def _rank_cliques(self) -> float:
-        """Lowest first, and among those on one level, the tightest and most troubled. Returns the cost in steps."""
+        """Rank cliques by level, and then by slack and past failures. Returns the cost in steps."""
         problem = self.problem
         first = min(map(problem.first_clique.__getitem__, self.moved))
         end = max(map(problem.last_clique.__getitem__, self.moved)) + 1
@@ -247,8 +247,8 @@ class _Attempt:
         members = problem.members[starts[0] : problem.starts[end]]
         level = np.minimum.reduceat(self.low.take(members), starts - starts[0])
         slack = self.room[first:end] - level
-        ease = (slack / (2 * self.ceiling) + 0.005) / problem.trouble[first:end]  # under 1, so it only breaks ties
-        self.rank[first:end] = np.where(level == _PLACED, np.inf, np.where(slack < 0, -1, level + ease))
+        tie_break = (slack / (2 * self.ceiling) + 0.005) / problem.failures[first:end]  # under 1
+        self.rank[first:end] = np.where(level == _PLACED, np.inf, np.where(slack < 0, -1, level + tie_break))
         return 1 + len(members) / _MEMBERS_IN_A_STEP
 
     def _put(self, item: int) -> None:
@@ -264,45 +264,46 @@ class _Attempt:
         self.room[self.problem.cliques_of[item]] += size
         self.placed[item] = next(self.clock)
 
-    def _back_out(self, members: list[int], spend: _Spend) -> bool:
+    def _backtrack(self, members: list[int], spend: _Spend) -> bool:
         """Takes back the last placement that led a clique to its dead end, and rules out its repetition."""
         sizes = self.problem.sizes
         culprits = {culprit for item in members if item not in self.placed for culprit in self.blame[item]}
         while culprits:
             item = max(culprits, key=self.placed.__getitem__)
-            lifted = self._lift(item)
-            spend(len(lifted) / 2)
-            culprits = (culprits - lifted).union(self.blame[item])
+            removed = self._remove(item)
+            spend(len(removed) / 2)
+            culprits = (culprits - removed).union(self.blame[item])
             # If it cannot lie where it did, it must lie on a neighbour that is yet to be placed.
             others = self.problem.neighbours[item]
             low = int((self.low[others] + sizes[others]).min(initial=_PLACED))
             if low + sizes[item] <= self.ceiling:
-                self.low[item], self.blame[item] = bound = max(low, int(self.low[item])), culprits
+                bound = max(low, int(self.low[item])), culprits
+                self.low[item], self.blame[item] = bound
                 self.learnt.setdefault(item, []).append(bound)
                 return True
         return False
 
-    def _lift(self, item: int) -> set[int]:
+    def _remove(self, item: int) -> set[int]:
         """Removes a buffer and all that lie above it, with the bounds that they caused. Returns those removed."""
         problem = self.problem
-        lifted, pending, affected = {item}, [item], {item, *self.learnt}
+        removed, pending, affected = {item}, [item], {item, *self.learnt}
         while pending:
             item = pending.pop()
             others = problem.neighbours[item]
             affected.update(others.tolist())
-            above = set(others[self.top[others] > self.top[item]].tolist()) - lifted
-            lifted |= above
+            above = set(others[self.top[others] > self.top[item]].tolist()) - removed
+            removed |= above
             pending += above
             self.top[item] = 0
             self.room[problem.cliques_of[item]] -= problem.sizes[item]
             del self.placed[item]
         for bounds in self.learnt.values():
-            bounds[:] = [bound for bound in bounds if lifted.isdisjoint(bound[1])]
+            bounds[:] = [bound for bound in bounds if removed.isdisjoint(bound[1])]
         for item in affected.difference(self.placed):
-            if item in lifted or not lifted.isdisjoint(self.blame[item]):
+            if item in removed or not removed.isdisjoint(self.blame[item]):
                 self.low[item], self.blame[item] = self._bound(item)
                 self.moved.append(item)
-        return lifted
+        return removed
 
     def _bound(self, item: int) -> _Bound:
         bounds: list[_Bound] = [(0, ())]

@@ -25,29 +25,29 @@ class Place(NamedTuple):
     settled: int  # every task below this number has finished when this one starts
 
 
-class _Budget:
-    """Follows the bytes from dead buffers to new ones. A task that finds too few waits for the longest dead."""
+class _MemoryBudget:
+    """Hands the bytes of dead buffers to new ones. A task that finds too few waits for the oldest to be free."""
 
     def __init__(self, buffers: Sequence[Temporary], count: int) -> None:
         serial = peak(buffers, range(count))
         self._spare = serial + max(int(serial * _EXTRA_SHARE), _EXTRA_BYTES)
-        self._born = [0] * count
-        self._dying: defaultdict[int, list[Temporary]] = defaultdict(list)
+        self._allocated = [0] * count
+        self._freed: defaultdict[int, list[Temporary]] = defaultdict(list)
         self._dead: list[Temporary] = []
         self._siblings: defaultdict[int, list[int]] = defaultdict(list)  # fill the rest of what a task starts
         self._inherited: defaultdict[int, list[int]] = defaultdict(list)
         for buffer in buffers:
-            self._born[buffer.users[0]] += buffer.nbytes
+            self._allocated[buffer.users[0]] += buffer.nbytes
             self._siblings[buffer.users[0]] += buffer.fillers[1:]
-            self._dying[buffer.users[-1]].append(buffer)
+            self._freed[buffer.users[-1]].append(buffer)
 
     def join(self) -> None:
         self._spare += sum(buffer.nbytes for buffer in self._dead)
         self._dead = []
 
     def claim(self, task: int, has_finished: Callable[[int], bool]) -> list[int]:
-        """The tasks that used the bytes which `task` gets."""
-        wanted, siblings = self._born[task], self._siblings.pop(task, [])
+        """Take the bytes that `task` allocates, and return the tasks that used them before."""
+        wanted, siblings = self._allocated[task], self._siblings.pop(task, [])
         former: list[int] = []
         for position in reversed(range(len(self._dead))):
             if not wanted or siblings:  # they would have to wait for this task's own predecessors
@@ -58,20 +58,21 @@ class _Budget:
         self._spare, wanted = self._spare - taken, wanted - taken
         while wanted:
             wanted = self._take(0, wanted, former)
-        self._dead += self._dying.pop(task, ())
+        self._dead += self._freed.pop(task, ())
         for sibling in siblings:
             self._inherited[sibling] += former
         return former + self._inherited.pop(task, [])
 
     def _take(self, position: int, wanted: int, former_users: list[int]) -> int:
-        nbytes, users, _ = self._dead[position]
-        self._dead[position : position + 1] = [Temporary(nbytes - wanted, users, [])] * (nbytes > wanted)
+        nbytes, users, _ = self._dead.pop(position)
+        if nbytes > wanted:
+            self._dead.insert(position, Temporary(nbytes - wanted, users, []))
         former_users += users
         return max(wanted - nbytes, 0)
 
 
 class _Assigner:
-    def __init__(self, budget: _Budget) -> None:
+    def __init__(self, budget: _MemoryBudget) -> None:
         self.places: list[Place] = []
         self._budget = budget
         self._tails: list[int] = []  # each stream's last task
@@ -107,25 +108,29 @@ class _Assigner:
         finished = self._closure(needs)
         holders = self._budget.claim(task, lambda other: self._is_among(other, finished))
         needs = [*needs, *(other for other in holders if not self._is_among(other, finished))]
-        needs = sorted({max(other, self._first) for other in needs or [0] * bool(self._first)}, reverse=True)
+        if not needs and self._first:
+            needs = [self._first]
+        needs = sorted({max(other, self._first) for other in needs}, reverse=True)
         stream = self._stream(needs)
         previous = [tail for tail in self._tails[stream : stream + 1] if tail >= self._first]
-        finished, waits = self._through[previous[0] - self._first] if previous else 0, []
+        finished = self._through[previous[0] - self._first] if previous else 0
+        waits = []
         for other in needs:  # the latest first, since it may follow the others already
             if not self._is_among(other, finished):
                 waits.append(other)
                 finished |= self._through[other - self._first]
         self._continued.update(other for other in needs if self.places[other].stream == stream)
         self._tails[stream : stream + 1] = [task]
-        self.places.append(Place(stream, tuple(waits), self._first + (~finished & (finished + 1)).bit_length() - 1))
+        lowest_clear_bit = (~finished & (finished + 1)).bit_length() - 1
+        self.places.append(Place(stream, tuple(waits), self._first + lowest_clear_bit))
         if is_join:
             self._first, self._through, finished = task, [], 0
         self._through.append(finished | 1 << (task - self._first))
 
 
 def assign(needs: Needs, buffers: Sequence[Temporary]) -> list[Place]:
-    """A chain keeps its stream, a stream is taken up again once it is sure to be idle, and no event repeats another."""
-    assigner = _Assigner(_Budget(buffers, len(needs)))
+    """Place each task. Chains keep their streams, idle streams are reused, and no event repeats another."""
+    assigner = _Assigner(_MemoryBudget(buffers, len(needs)))
     for earlier in needs:
         assigner.add(earlier)
     return assigner.places

@@ -1,4 +1,4 @@
-"""An audit of a program's memory, from the task table and the final addresses. It shares no code with the planner."""
+"""Checking a program's memory plan, from the task table and the final addresses. It shares no code with the planner."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def blocks(program: Program, stage: int, sizes: Mapping[str, int]) -> list[Block
 
 
 def memory(program: Program, sizes: Mapping[str, int]) -> Memory:
-    """Buffers are live from their first user to their last, in the table's order, and take whole cache lines."""
+    """The bytes that a run takes, in whole cache lines. A buffer is live from its first row to its last."""
     changes, workspace, total = [0] * (len(program.tasks) + 1), 0, 0
     for stage in range(len(program.stages)):
         top = 0
@@ -94,16 +94,17 @@ class Precedence:
         return [row if stream == self._tasks[row].stream else seen for stream, seen in enumerate(self._clocks[row])]
 
     def holds(self, earlier: int, row: int) -> bool:
+        """Whether the task in row `earlier` is sure to have finished when that in `row` starts."""
         return self._clocks[row][self._tasks[earlier].stream or 0] >= earlier
 
     def require(self, earlier: Sequence[int], row: int, what: str) -> None:
         for other in earlier:
             if not self.holds(other, row):
-                names = (f"{task} ({self._tasks[task].name or self._tasks[task].opcode.name})" for task in (other, row))
-                raise PlanError("nothing makes task {} finish before task {} starts".format(*names) + f", {what}")
+                first, second = (f"{k} ({self._tasks[k].name or self._tasks[k].opcode.name})" for k in (other, row))
+                raise PlanError(f"nothing makes task {first} finish before task {second} starts, {what}")
 
 
-def _check_data(tasks: Sequence[Task], order: Precedence) -> None:
+def _check_dependences(tasks: Sequence[Task], order: Precedence) -> None:
     written: defaultdict[int, list[int]] = defaultdict(list)
     touched: defaultdict[int, list[int]] = defaultdict(list)
     for row, task in enumerate(tasks):
@@ -114,7 +115,8 @@ def _check_data(tasks: Sequence[Task], order: Precedence) -> None:
             written[slot].clear()
         for slot in task.access.buffers:
             touched[slot].append(row)
-            written[slot] += [row] * (slot in task.access.writes + task.access.fills)
+            if slot in task.access.writes + task.access.fills:
+                written[slot].append(row)
 
 
 def _overlapping(found: Sequence[Block]) -> Iterator[tuple[Block, Block]]:
@@ -133,7 +135,7 @@ def verify(program: Program, sizes: Mapping[str, int]) -> None:
     It covers the stages whose sizes are all given.
     """
     order = Precedence(program.tasks)
-    _check_data(program.tasks, order)
+    _check_dependences(program.tasks, order)
     for number, stage in enumerate(program.stages):
         if all(symbol.name in sizes for symbol in dims.symbols(*(a.nbytes for a in stage.arena.allocations))):
             for old, new in _overlapping(blocks(program, number, sizes)):

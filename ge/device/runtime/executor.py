@@ -135,9 +135,8 @@ def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int
     inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
     for array in inputs:
         array.flags.writeable = False
-    for output, result in zip(
-        outputs, host.run(call.function, inputs, substitute_attr(call.settings, sizes), state), strict=True
-    ):
+    results = host.run(call.function, inputs, substitute_attr(call.settings, sizes), state)
+    for output, result in zip(outputs, results, strict=True):
         output[...] = np.reshape(result, output.shape)
 
 
@@ -146,13 +145,15 @@ def _overlapping(arrays: Sequence[Any]) -> set[int]:
     found: set[int] = set()
     reach, furthest = 0, -1
     for (low, high), position in sorted((_bounds(x), k) for k, x in enumerate(arrays) if isinstance(x, np.ndarray)):
-        found.update((position, furthest) if low < reach else ())
-        reach, furthest = max((reach, furthest), (high, position))
+        if low < reach:
+            found.update((position, furthest))
+        if high >= reach:
+            reach, furthest = high, position
     return found
 
 
 def _bounds(array: Array) -> tuple[int, int]:
-    """From below its lowest address to above its highest."""
+    """Two addresses between which all of an array lies."""
     start = ctypes.c_size_t.from_address(id(array) + abi.ARRAY_DATA).value
     if array.flags.c_contiguous:
         return start, start + array.nbytes
@@ -175,22 +176,22 @@ class Launcher:
 
     @property
     def arena_bytes(self) -> int:
-        """The workspace, up to the first size that depends on data."""
+        """The size of the workspace, up to the first size that depends on data."""
         return self._layout.nbytes
 
     @property
     def output_shapes(self) -> list[tuple[int, ...]] | None:
-        """None unless every output can be allocated before the run, and no input is written to."""
+        """The outputs' shapes, if every output can be allocated before the run and no input is written to."""
         is_known = all(self.executable.output_kinds) and not self._program.overwritten
         return [shape for shape, _ in self._outputs] if is_known else None
 
     def run(self, inputs: Sequence[Any], outputs: list[Array] | None = None) -> list[Array]:
-        """`inputs` must have the program's dtypes and the bound shapes.
+        """Run the program on `inputs`, which must have its dtypes and the bound shapes.
 
         `outputs` is memory for results of `output_shapes`: aligned, and shared with no other input or output.
         """
         if self._program.overwritten:
-            inputs = self._own(inputs)
+            inputs = self._writable_inputs(inputs)
         try:
             outputs = outputs or [empty(shape, dtype) for shape, dtype in self._outputs]
         except (MemoryError, ValueError):
@@ -211,18 +212,19 @@ class Launcher:
                     outputs[position] = inputs[output.donor]
         return outputs
 
-    def _own(self, given: Sequence[Any]) -> list[Any]:
+    def _writable_inputs(self, given: Sequence[Any]) -> list[Any]:
         """The inputs, with a copy for each donated one that cannot safely be written to."""
         inputs = list(given)
-        suspects = range(len(inputs)) if len(inputs) <= _FEW_INPUTS else _overlapping(inputs)
+        may_overlap = range(len(inputs)) if len(inputs) <= _FEW_INPUTS else _overlapping(inputs)
         for position in self._program.overwritten:
-            x, others = inputs[position], (inputs[other] for other in suspects if other != position)
+            x, others = inputs[position], (inputs[other] for other in may_overlap if other != position)
             is_usable = isinstance(x, np.ndarray) and x.flags.writeable and x.flags.c_contiguous
             if not is_usable or any(np.may_share_memory(x, other) for other in others):
                 inputs[position] = np.array(x, order="C")
         return inputs
 
     def _resume(self, status: int, workspace: _Workspace, outputs: list[Array]) -> None:
+        """Do what the native executor returned for, and call it again, until the run is done."""
         sizes, slots, stage = dict(self._sizes), workspace.slots, 0
         while status != Status.DONE:
             task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
@@ -239,11 +241,11 @@ class Launcher:
                 _call_host(task.host, [int(slots[slot]) for slot in task.operands], sizes, state)
             elif status == Status.NEEDS_PYTHON:
                 stage += 1
-                sizes[task.name] = int(array_at(int(slots[task.operands[0]]), (), I64))
-                self._enter(stage, sizes, workspace, outputs)
+                sizes[task.name] = task.read_size(slots)
+                self._enter_stage(stage, sizes, workspace, outputs)
             status = self._native(workspace.address, 0)
 
-    def _enter(self, stage: int, sizes: Mapping[str, int], workspace: _Workspace, outputs: list[Array]) -> None:
+    def _enter_stage(self, stage: int, sizes: Mapping[str, int], workspace: _Workspace, outputs: list[Array]) -> None:
         workspace.arrange(stage, _Layout(self.executable, stage, sizes))
         for position, output in enumerate(self._program.outputs):
             if output.stage == stage:

@@ -34,7 +34,7 @@ class _Instruction(NamedTuple):
 
 
 def arguments(tasks: Sequence[Task], fork: int) -> list[int]:
-    """What the native side is told of the fork in row `fork`. `ge.device.abi` describes it."""
+    """The argument list of the fork in row `fork`, as `ge.device.abi` describes it."""
     end, switch = tasks[fork].operands
     members = range(fork + 1, end)
     numbers = {stream: number for number, stream in enumerate(dict.fromkeys(tasks[row].stream for row in members))}

@@ -28,7 +28,7 @@ def side() -> str:
     return setting
 
 
-class _Fenced:
+class _GuardedBuffer:
     """Poisoned memory between two guards. Whole pages leave some slack, which lies opposite `side`."""
 
     def __init__(self, nbytes: int, side: str) -> None:
@@ -36,7 +36,7 @@ class _Fenced:
         try:
             self._mapping = mmap.mmap(-1, self._length + 2 * _GUARD_BYTES, mmap.MAP_PRIVATE)
         except OSError as error:
-            raise _no_room(error.strerror) from None
+            raise _mapping_error(error.strerror) from None
         base = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
         self._start = base + _GUARD_BYTES
         for guard in (base, self._start + self._length):
@@ -50,10 +50,10 @@ class _Fenced:
 
 def _protect(address: int, nbytes: int, access: int) -> None:
     if ctypes.CDLL(None, use_errno=True).mprotect(ctypes.c_void_p(address), ctypes.c_size_t(nbytes), access):
-        raise _no_room(os.strerror(ctypes.get_errno()))
+        raise _mapping_error(os.strerror(ctypes.get_errno()))
 
 
-def _no_room(reason: str | None) -> OutOfMemoryError:
+def _mapping_error(reason: str | None) -> OutOfMemoryError:
     return OutOfMemoryError(f"guard pages cannot be mapped: {reason}", "Use a smaller model, or unset GE_GUARD_PAGES.")
 
 
@@ -61,10 +61,12 @@ class _Run(threading.local):
     sizes: dict[str, int]
     stage: int  # the last whose buffers have been moved
     has_new_size: bool
-    moved: list[tuple[int, int, _Fenced, int]]  # a slot, its own address, its stand-in, and the bytes to copy back
+    moved: list[
+        tuple[int, int, _GuardedBuffer, int]
+    ]  # a slot, its own address, its stand-in, and the bytes to copy back
 
 
-class Guarded:
+class GuardedExecutor:
     """Stands in for the native executor. It moves every buffer for the length of a run, and copies the results back."""
 
     def __init__(self, native: Callable[[int, int], int], program: Program, sizes: Mapping[str, int]) -> None:
@@ -82,11 +84,12 @@ class Guarded:
         status = self._native(address, 0)
         task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
         if status == Status.NEEDS_PYTHON and task.opcode == Opcode.READ_SIZE:
-            run.sizes[task.name], run.has_new_size = ctypes.c_int64.from_address(slots[task.operands[0]]).value, True
+            run.sizes[task.name], run.has_new_size = task.read_size(slots), True
         elif status == Status.DONE:
             while run.moved:
-                slot, slots[slot], fenced, nbytes = run.moved.pop()
-                ctypes.memmove(slots[slot], fenced.address, nbytes)
+                slot, original, guarded, nbytes = run.moved.pop()
+                slots[slot] = original
+                ctypes.memmove(original, guarded.address, nbytes)
         return status
 
     def _begin(self, slots: Any) -> None:
@@ -109,10 +112,10 @@ class Guarded:
 
     def _move(self, slots: Any, slot: int, size: dims.Dim, is_given: bool = False, is_result: bool = False) -> None:
         nbytes = dims.evaluate(size, self._run.sizes)
-        fenced = _Fenced(nbytes, self._side)
+        guarded = _GuardedBuffer(nbytes, self._side)
         if is_given:
-            ctypes.memmove(fenced.address, slots[slot], nbytes)
+            ctypes.memmove(guarded.address, slots[slot], nbytes)
         if is_given and not is_result:
-            fenced.forbid_writes()
-        self._run.moved.append((slot, slots[slot], fenced, nbytes if is_result else 0))
-        slots[slot] = fenced.address
+            guarded.forbid_writes()
+        self._run.moved.append((slot, slots[slot], guarded, nbytes if is_result else 0))
+        slots[slot] = guarded.address

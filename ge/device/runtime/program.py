@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -47,7 +48,7 @@ class Raised(NamedTuple):
 
 
 class Faults(NamedTuple):
-    """Those of a loop's kernels, which run as one task."""
+    """The faults of a loop's kernels, which run as one task."""
 
     by_kernel: tuple[Fault | Raised | None, ...]
 
@@ -64,7 +65,7 @@ class Raises(NamedTuple):
 
 
 class HostCall(NamedTuple):
-    """A function of `ge.ops.core.host`. The task's operands are the slots of its inputs and then of its outputs."""
+    """A call of a function of `ge.ops.core.host`. Its task's operands are its inputs' and outputs' slots."""
 
     function: str
     settings: tuple[tuple[str, Any], ...]
@@ -88,6 +89,10 @@ class Task(NamedTuple):
     access: Access = Access()  # by slot
     swaps: tuple[tuple[int, int], ...] = ()  # slots whose addresses it exchanges
 
+    def read_size(self, slots: Any) -> int:
+        """The size that this READ_SIZE task finds in a run's memory."""
+        return ctypes.c_int64.from_address(int(slots[self.operands[0]])).value
+
 
 class Load(NamedTuple):
     """A task of a fork, as the host's threads see it."""
@@ -98,7 +103,7 @@ class Load(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """What can be settled once some sizes are known: the inputs' sizes first, and then each that depends on data."""
+    """The part of a run that known sizes settle: the inputs' sizes first, and then each that depends on data."""
 
     sizes: Mapping[str, int]  # their slots
     guards: tuple[Guard, ...]

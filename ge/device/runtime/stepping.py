@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from ge.device.abi import BUDGET, Opcode, Slot, Status
 from ge.device.runtime import checker, guard_pages, pool
-from ge.device.runtime.program import Program, Task
+from ge.device.runtime.program import Program
 from ge.errors import ArgumentError
 from ge.support.log import log
 
@@ -54,9 +54,9 @@ class _Stepper:
 
 
 class Timer(_Stepper):
-    """After a run, `seconds` and `runs` have the host's time in each row of the task table, and how often it ran.
+    """Times each row of the task table on the host.
 
-    `sizes` has those that depended on data.
+    After a run, `seconds` and `runs` have each row's time and count, and `sizes` the sizes that depended on data.
     """
 
     def _begin(self) -> None:
@@ -70,7 +70,7 @@ class Timer(_Stepper):
             self.seconds[earlier] += time.perf_counter() - since
         task = self._program.tasks[row]
         if task.opcode == Opcode.READ_SIZE:
-            self.sizes[task.name] = _size_read(slots, task)
+            self.sizes[task.name] = task.read_size(slots)
         start = time.perf_counter()
         status = super()._step(slots, row)
         end = time.perf_counter()
@@ -82,25 +82,22 @@ class Timer(_Stepper):
         return status
 
 
-def _size_read(slots: Any, task: Task) -> int:
-    return ctypes.c_int64.from_address(slots[task.operands[0]]).value
-
-
 class _Run(threading.local):
     sizes: dict[str, int]
     stages: int  # that have been verified
-    dying: dict[int, list[checker.Block]]  # by their last users
-    unborn: dict[int, list[checker.Block]]  # by their first
+    ending: dict[int, list[checker.Block]]  # by their last users
+    starting: dict[int, list[checker.Block]]  # by their first
 
 
 class MemoryDebugger(_Stepper):
-    """Verifies the plan, runs each fork in a random legal order, and poisons buffers outside their lives."""
+    """Verifies the plan, runs each fork in a random legal order, and poisons buffers that are not live."""
 
     def __init__(
         self, program: Program, sizes: Mapping[str, int], seed: int, native: Native, threads: pool.ThreadPool
     ) -> None:
         super().__init__(program, native)
-        self._threads, self._sizes, self._random, self._run = threads, sizes, random.Random(seed), _Run()
+        self._threads, self._sizes = threads, sizes
+        self._random, self._run = random.Random(seed), _Run()
 
     def _advance(self, slots: Any, tasks: int, arrays: int = 0) -> int:
         if tasks:  # after a crash, the log's last line names the task
@@ -109,15 +106,15 @@ class MemoryDebugger(_Stepper):
 
     def _begin(self) -> None:
         run = self._run
-        run.sizes, run.stages, run.dying, run.unborn = dict(self._sizes), 0, {}, {}
+        run.sizes, run.stages, run.ending, run.starting = dict(self._sizes), 0, {}, {}
         self._open_stage()
 
     def _open_stage(self) -> None:
         run = self._run
         checker.verify(self._program, run.sizes)
         for block in checker.blocks(self._program, run.stages, run.sizes):
-            run.unborn.setdefault(block.users[0], []).append(block)
-            run.dying.setdefault(block.users[-1], []).append(block)
+            run.starting.setdefault(block.users[0], []).append(block)
+            run.ending.setdefault(block.users[-1], []).append(block)
         run.stages += 1
 
     def _step(self, slots: Any, row: int) -> int:
@@ -125,26 +122,27 @@ class MemoryDebugger(_Stepper):
         if task.opcode == Opcode.FORK:
             return self._shuffle(slots, range(row + 1, task.operands[0]))
         if row and self._program.tasks[row - 1].opcode in (Opcode.HOST, Opcode.READ_SIZE):
-            _poison(slots, run.dying.get(row - 1, []))  # Python has only now finished with them
+            _poison(slots, run.ending.get(row - 1, []))  # Python has only now finished with them
         if not task.swaps:  # else they may have taken over addresses that hold something
-            _poison(slots, run.unborn.pop(row, []))
+            _poison(slots, run.starting.pop(row, []))
         if task.opcode == Opcode.READ_SIZE:
-            run.sizes[task.name] = _size_read(slots, task)
+            run.sizes[task.name] = task.read_size(slots)
             self._open_stage()
         status = self._advance(slots, 1)
-        for passed in range(row, slots[Slot.NEXT_TASK]) if status == Status.PAUSED else ():
-            _poison(slots, run.dying.get(passed, []))
+        if status == Status.PAUSED:
+            for passed in range(row, slots[Slot.NEXT_TASK]):
+                _poison(slots, run.ending.get(passed, []))
         return status
 
     def _shuffle(self, slots: Any, rows: range) -> int:
         tasks, run, pending = self._program.tasks, self._run, dict.fromkeys(rows)
-        unborn = [block for row in rows for block in run.unborn.pop(row, [])]
-        dying = [block for row in rows for block in run.dying.get(row, [])]
+        starting = [block for row in rows for block in run.starting.pop(row, [])]
+        ending = [block for row in rows for block in run.ending.get(row, [])]
         while pending:
             heads = {tasks[row].stream: row for row in reversed(pending)}.values()
             row = self._random.choice([row for row in heads if pending.keys().isdisjoint(tasks[row].waits)])
-            _poison(slots, [block for block in unborn if row in block.users])
-            unborn = [block for block in unborn if row not in block.users]
+            _poison(slots, [block for block in starting if row in block.users])
+            starting = [block for block in starting if row not in block.users]
             status: int = Status.NEEDS_WORKERS
             while status == Status.NEEDS_WORKERS:
                 slots[Slot.NEXT_TASK] = row
@@ -153,7 +151,7 @@ class MemoryDebugger(_Stepper):
             if status != Status.PAUSED:
                 return status
             del pending[row]
-            _poison(slots, [block for block in dying if row in block.users and pending.keys().isdisjoint(block.users)])
+            _poison(slots, [block for block in ending if row in block.users and pending.keys().isdisjoint(block.users)])
         slots[Slot.NEXT_TASK] = rows.stop
         return Status.PAUSED
 
@@ -165,7 +163,7 @@ def _poison(slots: Any, blocks: list[checker.Block]) -> None:
 
 def with_debug_modes(threads: pool.ThreadPool, program: Program, sizes: Mapping[str, int]) -> Native:
     """The pool's native executor, within the debug modes that GE_GUARD_PAGES and GE_DEBUG_MEMORY ask for."""
-    native: Native = guard_pages.Guarded(threads.run, program, sizes) if guard_pages.side() else threads.run
+    native: Native = guard_pages.GuardedExecutor(threads.run, program, sizes) if guard_pages.side() else threads.run
     setting = os.environ.get("GE_DEBUG_MEMORY", "").strip() or "0"
     if not setting.isdecimal():
         raise ArgumentError(f"GE_DEBUG_MEMORY={setting} is not a seed", "Use 1 or more, or 0 to switch it off.")
