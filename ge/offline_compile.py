@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ge import compiler
@@ -23,7 +24,7 @@ __all__ = [
     "save_model",
 ]
 
-_global_options: dict[str, Any] = {}
+_initialized = SimpleNamespace(options={})  # what `build_initialize` was given
 
 
 class GraphWithOptions(NamedTuple):
@@ -39,10 +40,9 @@ class Bundle(tuple[Model, ...]):
 
 def build_initialize(options: Mapping[str, Any] | None = None) -> None:
     """Set the options of every model that is built until `build_finalize`. A model's own options override them."""
-    global _global_options
     named = by_flag_name(options)
     Options.parse(named)
-    _global_options = named
+    _initialized.options = named
 
 
 def build_finalize() -> None:
@@ -52,7 +52,7 @@ def build_finalize() -> None:
 
 def build_model(graph: Any, options: Mapping[str, Any] | None = None) -> Model:
     """Compile anything that `ge.compile` takes."""
-    return compiler.compile(graph, **(_global_options | by_flag_name(options)))
+    return compiler.compile(graph, **(_initialized.options | by_flag_name(options)))
 
 
 def bundle_build_model(graphs: Sequence[GraphWithOptions]) -> Bundle:

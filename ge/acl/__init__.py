@@ -1,52 +1,16 @@
-"""pyACL on an emulated device. Scripts import it as `acl`."""
+"""pyACL on an emulated device. Scripts import it as `acl`.
+
+Its state has these owners, which a test can replace: `contexts.runtime`, `device.account`, `handles.table`,
+`memory.heap`, `memory.loans` and `streams.threads`.
+"""
 
 from functools import partial
 
-from ge.acl import mdl, rt, util
-from ge.acl.base import (
-    create_data_buffer,
-    create_tensor_desc,
-    data_type_size,
-    destroy_data_buffer,
-    destroy_tensor_desc,
-    finalize,
-    get_data_buffer_addr,
-    get_data_buffer_size,
-    get_data_buffer_size_v2,
-    get_recent_err_msg,
-    get_soc_name,
-    get_tensor_desc_dim_v2,
-    get_tensor_desc_format,
-    get_tensor_desc_num_dims,
-    get_tensor_desc_size,
-    get_tensor_desc_type,
-    init,
-    update_data_buffer,
-)
+from ge.acl import base, mdl, rt, util
+from ge.acl.base import *  # noqa: F403
 from ge.acl.calls import not_provided
 
-__all__ = [
-    "create_data_buffer",
-    "create_tensor_desc",
-    "data_type_size",
-    "destroy_data_buffer",
-    "destroy_tensor_desc",
-    "finalize",
-    "get_data_buffer_addr",
-    "get_data_buffer_size",
-    "get_data_buffer_size_v2",
-    "get_recent_err_msg",
-    "get_soc_name",
-    "get_tensor_desc_dim_v2",
-    "get_tensor_desc_format",
-    "get_tensor_desc_num_dims",
-    "get_tensor_desc_size",
-    "get_tensor_desc_type",
-    "init",
-    "mdl",
-    "rt",
-    "update_data_buffer",
-    "util",
-]
+__all__ = ["mdl", "rt", "util"]
+__all__ += base.__all__
 
 __getattr__ = partial(not_provided, "acl")

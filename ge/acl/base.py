@@ -11,22 +11,43 @@ from ge.acl.calls import Address, FileName, Sizes, Unsigned, item, returns_code,
 from ge.acl.codes import AclError, Code
 from ge.acl.datasets import UNDEFINED, DataBuffer, Layout, TensorDesc, element_size
 
+__all__ = [
+    "create_data_buffer",
+    "create_tensor_desc",
+    "data_type_size",
+    "destroy_data_buffer",
+    "destroy_tensor_desc",
+    "finalize",
+    "get_data_buffer_addr",
+    "get_data_buffer_size",
+    "get_data_buffer_size_v2",
+    "get_recent_err_msg",
+    "get_soc_name",
+    "get_tensor_desc_dim_v2",
+    "get_tensor_desc_format",
+    "get_tensor_desc_num_dims",
+    "get_tensor_desc_size",
+    "get_tensor_desc_type",
+    "init",
+    "update_data_buffer",
+]
+
 
 @returns_code
 def init(config_path: Any = None) -> None:
-    """The configuration must be JSON, but has no effect."""
+    """Initialise acl. The configuration must be JSON, but has no effect."""
     if config_path is not None and (name := calls.convert(FileName, "config_path", config_path)):
         try:
             json.loads(Path(name).read_bytes().strip() or "{}")
         except (OSError, ValueError) as error:
             raise AclError(f"cannot read {name} as JSON: {error}", Code.BAD_FILE) from None
     device.chip()
-    contexts.initialise()
+    contexts.runtime.initialise()
 
 
 @returns_code
 def finalize() -> None:
-    contexts.finalise()
+    contexts.runtime.finalise()
 
 
 @returns_value("")

@@ -85,6 +85,7 @@ def _refusal(name: str, annotation: Any, given: Any) -> AclError:
 
 
 def _wrap(function: Call, succeed: Call, fail: Call) -> Call:
+    """`function` as a call that gives `succeed(its result)`, or else `fail(the code, its first argument)`."""
     signature = inspect.signature(function, eval_str=True)
     kinds = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     last_resort = fail(int(Code.FAILURE), 0)
@@ -122,17 +123,17 @@ def _wrap(function: Call, succeed: Call, fail: Call) -> Call:
 
 
 def returns_code(function: Call) -> Call:
-    """For a call that returns `ret` alone."""
+    """Decorate a call that returns `ret` alone."""
     return _wrap(function, lambda _: 0, lambda code, _: code)
 
 
 def returns_value(on_failure: Any) -> Callable[[Call], Call]:
-    """For a call that returns a value and no code."""
+    """Decorate a call that returns a value and no code."""
     return lambda function: _wrap(function, lambda value: value, lambda *_: on_failure)
 
 
 def returns_with_code(*on_failure: Any) -> Callable[[Call], Call]:
-    """For a call that returns `(values..., ret)`. The function returns a tuple if there are several values."""
+    """Decorate a call that returns `(values..., ret)`. The function returns a tuple if there are several values."""
 
     def succeed(result: Any) -> tuple[Any, ...]:
         return (*result, 0) if len(on_failure) > 1 else (result, 0)

@@ -8,7 +8,7 @@ from ge.errors import FormatError, GEError, ModelFileError, ShapeError
 
 
 class Code(enum.IntEnum):
-    """Scripts define these numbers themselves, so they are fixed."""
+    """Return codes. Scripts define these numbers themselves, so they are fixed."""
 
     BAD_PARAMETER = 100000
     NOT_INITIALISED = 100001
@@ -34,7 +34,7 @@ class Code(enum.IntEnum):
 
 
 class AclError(Exception):
-    """Never reaches a script, which gets the code, and the message from `get_recent_err_msg`."""
+    """A failed call. A script never sees it, but gets its code, and its message from `get_recent_err_msg`."""
 
     def __init__(self, message: str, code: Code = Code.BAD_PARAMETER) -> None:
         super().__init__(message)
@@ -50,7 +50,7 @@ _CODES = (
 
 
 def as_acl_error(error: Exception, otherwise: Code = Code.BAD_PARAMETER) -> AclError:
-    """`otherwise` is the code of a `GEError` whose kind has none of its own."""
+    """Any error as an `AclError`. `otherwise` is the code of a `GEError` whose kind has none of its own."""
     if isinstance(error, AclError):
         return error
     if not isinstance(error, GEError | MemoryError):

@@ -32,7 +32,7 @@ class Layout(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """0 if it is unknown."""
+        """The tensor's size, or 0 if that is unknown."""
         return 0 if -1 in self.dims else math.prod(self.dims) * element_size(self.dtype)
 
 
@@ -52,7 +52,7 @@ class DataBuffer(Resource):
         super().__init__()
 
     def point_at(self, address: int, size: int) -> None:
-        self.address, self.size, self._owner = address, size, memory.owner_of(address)
+        self.address, self.size, self._owner = address, size, memory.loans.find(address)
 
 
 class Dataset(Resource):
@@ -70,7 +70,7 @@ class Dataset(Resource):
             desc.layout = layout
 
     def desc(self, index: int) -> TensorDesc:
-        """The dataset owns it, though some scripts destroy it themselves."""
+        """The description of a buffer. The dataset owns it, though some scripts destroy it themselves."""
         if index not in self.layouts:
             raise AclError(f"buffer {index} has no tensor description: none was set, and no run has filled it")
         if index not in self._descs or not self._descs[index].is_live:

@@ -12,8 +12,6 @@ from ge.support import locks
 
 COUNT = 1
 
-lock = locks.new()  # a script's __del__ may free memory on a thread that is allocating
-_used = 0
 _lookup = functools.cache(soc.lookup)  # so that it warns of a stand-in only once
 
 
@@ -29,23 +27,29 @@ def chip() -> soc.Soc:
         raise AclError(f"GE_SOC_VERSION: {error}") from None
 
 
-def free_bytes() -> int:
-    return max(chip().memory_bytes - _used, 0)
+class MemoryAccount:
+    """How much of the device's memory is in use."""
+
+    def __init__(self) -> None:
+        self.lock = locks.new()  # reentrant, since a script's __del__ may free memory on a thread that is allocating
+        self._used = 0
+
+    def free_bytes(self) -> int:
+        return max(chip().memory_bytes - self._used, 0)
+
+    def charge(self, nbytes: int) -> None:
+        with self.lock:
+            if nbytes > (free := self.free_bytes()):
+                raise AclError(
+                    f"out of device memory: {nbytes:,} bytes are needed, but {free:,} of the {chip().name}'s "
+                    f"{chip().memory_bytes:,} are free",
+                    Code.OUT_OF_MEMORY,
+                )
+            self._used += nbytes
+
+    def refund(self, nbytes: int) -> None:
+        with self.lock:
+            self._used -= nbytes
 
 
-def charge(nbytes: int) -> None:
-    global _used
-    with lock:
-        if nbytes > (free := free_bytes()):
-            raise AclError(
-                f"out of device memory: {nbytes:,} bytes are needed, but {free:,} of the {chip().name}'s "
-                f"{chip().memory_bytes:,} are free",
-                Code.OUT_OF_MEMORY,
-            )
-        _used += nbytes
-
-
-def refund(nbytes: int) -> None:
-    global _used
-    with lock:
-        _used -= nbytes
+account = MemoryAccount()

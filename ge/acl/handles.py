@@ -7,8 +7,16 @@ from typing import ClassVar, Self
 
 from ge.acl.codes import AclError, Code
 
-_numbers = itertools.count(0x10000)  # far from any index or count that is passed by mistake
-_live: dict[int, Resource] = {}
+
+class HandleTable:
+    """The objects that have handles."""
+
+    def __init__(self) -> None:
+        self.numbers = itertools.count(0x10000)  # far from any index or count that is passed by mistake
+        self.live: dict[int, Resource] = {}
+
+
+table = HandleTable()
 
 
 class Resource:
@@ -18,19 +26,19 @@ class Resource:
     bad_handle: ClassVar[Code] = Code.BAD_PARAMETER
 
     def __init__(self) -> None:
-        self.handle = next(_numbers)
-        _live[self.handle] = self
+        self.handle = next(table.numbers)
+        table.live[self.handle] = self
 
     @property
     def is_live(self) -> bool:
-        return self.handle in _live
+        return self.handle in table.live
 
     def release(self) -> None:
-        _live.pop(self.handle, None)
+        table.live.pop(self.handle, None)
 
     @classmethod
     def find(cls, handle: int) -> Self:
-        found = _live.get(handle)
+        found = table.live.get(handle)
         if isinstance(found, cls):
             return found
         if found is not None:
@@ -40,4 +48,4 @@ class Resource:
 
     @classmethod
     def all(cls) -> list[Self]:
-        return [resource for resource in _live.copy().values() if isinstance(resource, cls)]
+        return [resource for resource in table.live.copy().values() if isinstance(resource, cls)]

@@ -50,7 +50,7 @@ def _layout(tensor_type: TensorType, format_name: str, sizes: Mapping[str, int])
 
 
 def _output_names(value: Value, tensor_name: str, out_node: str) -> tuple[str, ...]:
-    """`out_node` is the entry of `out_nodes` that asked for it, if any did."""
+    """The names that an output answers to. `out_node` is the entry of `out_nodes` that asked for it, if any did."""
     if re.fullmatch(r".+:[0-9]+", out_node, re.DOTALL):
         return out_node, tensor_name
     # The ops that only change a result's dtype carry its node's name, but not its index.
@@ -65,7 +65,7 @@ def _largest(layouts: list[Layout]) -> Layout:
 
 
 class Interface:
-    """It holds no reference to the model, so a description does not keep an unloaded one in memory."""
+    """A model's ports and gears. It does not refer to the model, so a description keeps no unloaded one in memory."""
 
     def __init__(self, model: Model) -> None:
         graph, options = model.outline, model.options

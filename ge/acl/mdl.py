@@ -33,14 +33,14 @@ _NO_DIMS = dims_dict("", ())
 
 @returns_with_code(0)
 def load_from_file(path: FileName) -> int:
-    contexts.current()
+    contexts.runtime.current()
     return LoadedModel(loading.load(path)).handle
 
 
 @returns_with_code(0)
 def load_from_mem(pointer: Address, size: Unsigned) -> int:
-    """The memory is copied, so it may be freed at once."""
-    contexts.current()
+    """Load a model from memory, which is copied, so it may be freed at once."""
+    contexts.runtime.current()
     return LoadedModel(loading.load_bytes(memory.view(pointer, size, "the model"), trust_code=None)).handle
 
 
@@ -59,7 +59,7 @@ def query_size(path: FileName) -> tuple[int, int]:
 
 @returns_with_code(0)
 def bundle_load_from_file(path: FileName) -> int:
-    contexts.current()
+    contexts.runtime.current()
     return Bundle(loading.load_bundle(path)).handle
 
 
@@ -102,9 +102,9 @@ def _output(desc: Description, index: int) -> Port:
 
 
 def _index_of(name: str, ports: Sequence[Port], side: str) -> int:
-    for rank in (0, -1, 1):  # a port's own names come before another's `node:index`
+    for position in (0, -1, 1):  # a port's shown name and its tensor's name come before another's `node:index`
         for index, port in enumerate(ports):
-            if name in port.names[rank:][:1]:
+            if position < len(port.names) and port.names[position] == name:
                 return index
     raise AclError(f"the model has no {side} {name!r}. Its {side}s are {', '.join(port.names[0] for port in ports)}.")
 
@@ -260,7 +260,7 @@ def get_dataset_buffer(dataset: Dataset, index: Unsigned) -> int:
 
 @returns_with_code(FIRST_ARGUMENT)
 def set_dataset_tensor_desc(dataset: Dataset, desc: TensorDesc, index: Unsigned) -> int:
-    """The description is copied, so it may be destroyed at once."""
+    """Describe a buffer. The description is copied, so it may be destroyed at once."""
     item(dataset.buffers, index, "buffer")
     dataset.describe(index, desc.layout)
     return dataset.handle
@@ -274,10 +274,10 @@ def get_dataset_tensor_desc(dataset: Dataset, index: Unsigned) -> int:
 
 @returns_code
 def execute(model: LoadedModel, inputs: Dataset, outputs: Dataset) -> None:
-    contexts.current()
+    contexts.runtime.current()
     model.prepare(inputs, outputs)()
 
 
 @returns_code
 def execute_async(model: LoadedModel, inputs: Dataset, outputs: Dataset, stream: Address) -> None:
-    contexts.stream(stream).submit(model.prepare(inputs, outputs))
+    contexts.runtime.stream(stream).submit(model.prepare(inputs, outputs))

@@ -56,12 +56,6 @@ class _Loan(NamedTuple):
     is_whole: bool
 
 
-_lock = locks.new()  # a script's __del__ may free memory on a thread that is allocating
-_blocks: list[_Block] = []  # by address
-_starts: dict[int, _Block] = {}  # the same blocks, since most pointers are to a start
-_freed: deque[_Block] = deque()
-_loans: OrderedDict[int, _Loan] = OrderedDict()
-_loaned_bytes = 0
 _address_of = operator.attrgetter("address")
 
 
@@ -69,76 +63,96 @@ def _bad(message: str) -> AclError:
     return AclError(message, Code.BAD_RUNTIME_PARAMETER)
 
 
-def _block_at(address: int) -> _Block | None:
-    if block := _starts.get(address):
-        return block
-    with _lock:
-        position = bisect.bisect_right(_blocks, address, key=_address_of)
-        block = _blocks[position - 1] if position else None
-    return block if block and address < block.address + len(block.mapping) else None
+class Heap:
+    """The blocks from `malloc` and `malloc_host`."""
+
+    def __init__(self) -> None:
+        self._lock = locks.new()  # reentrant, since a script's __del__ may free memory on a thread that is allocating
+        self._blocks: list[_Block] = []  # by address
+        self._starts: dict[int, _Block] = {}  # the same blocks, since most pointers are to a start
+        self._freed: deque[_Block] = deque()
+
+    def block_at(self, address: int) -> _Block | None:
+        if block := self._starts.get(address):
+            return block
+        with self._lock:
+            position = bisect.bisect_right(self._blocks, address, key=_address_of)
+            block = self._blocks[position - 1] if position else None
+        return block if block and address < block.address + len(block.mapping) else None
+
+    def is_allocated(self, address: int) -> bool:
+        """Whether it lies in one of our blocks, which are writable."""
+        return address in self._starts or self.block_at(address) is not None
+
+    def allocate(self, size: int, is_device: bool) -> int:
+        if size == 0:
+            raise AclError("the size is 0. Where a model gives 0 for a size that it does not know, choose a capacity.")
+        charged = size if is_device else 0
+        device.account.charge(charged)
+        try:
+            block = _Block(size, is_device)
+        except AclError:
+            device.account.refund(charged)
+            raise
+        with self._lock:
+            bisect.insort(self._blocks, block, key=_address_of)
+            self._starts[block.address] = block
+        return block.address
+
+    def free(self, address: int, is_device: bool) -> None:
+        if not address:
+            raise AclError("the pointer is null")
+        with self._lock:
+            block = self.block_at(address)
+            if block is None or block.address != address:
+                raise _bad(f"{address:#x} is not the start of a block from malloc or malloc_host")
+            if block.pages is None:
+                raise _bad(f"the block at {address:#x} was already freed")
+            if block.is_device != is_device:
+                origin, remedy = ("malloc", "free") if block.is_device else ("malloc_host", "free_host")
+                raise _bad(f"the block at {address:#x} came from {origin}, so it needs {remedy}")
+            block.pages = None
+            self._freed.append(block)
+            if len(self._freed) > QUARANTINE:
+                self._blocks.remove(self._starts.pop(self._freed.popleft().address))
+        device.account.refund(block.size if is_device else 0)
+
+    def whole_block(self, address: int, size: int) -> Array | None:
+        """The pages of the live block that starts at `address` and has `size` bytes: the usual, quick case."""
+        block = self._starts.get(address)
+        return block.pages if block and size <= block.size else None
 
 
-def is_allocated(address: int) -> bool:
-    """Whether it lies in one of our blocks, which are writable."""
-    return address in _starts or _block_at(address) is not None
+class Loans:
+    """The Python objects whose addresses a script has taken most recently."""
+
+    def __init__(self) -> None:
+        self._lock = locks.new()
+        self._loans: OrderedDict[int, _Loan] = OrderedDict()
+        self._nbytes = 0
+
+    def lend(self, array: Array, is_whole: bool) -> int:
+        """The address of a contiguous array. Scripts pass temporaries, so the most recent ones are kept alive."""
+        address = array.ctypes.data
+        with self._lock:
+            if earlier := self._loans.pop(address, None):
+                self._nbytes -= earlier.size
+            self._loans[address] = _Loan(array, array.nbytes, is_whole)
+            self._nbytes += array.nbytes
+            while len(self._loans) > (LOAN_COUNTS.start if self._nbytes > LOAN_BYTES else LOAN_COUNTS.stop):
+                self._nbytes -= self._loans.popitem(last=False)[1].size
+        return address
+
+    def find(self, address: int) -> _Loan | None:
+        """The loan at `address`. Holding it keeps its memory alive after newer loans have displaced it."""
+        return self._loans.get(address)
 
 
-def allocate(size: int, is_device: bool) -> int:
-    if size == 0:
-        raise AclError("the size is 0. Where a model gives 0 for a size that it does not know, choose a capacity.")
-    charged = size if is_device else 0
-    device.charge(charged)
-    try:
-        block = _Block(size, is_device)
-    except AclError:
-        device.refund(charged)
-        raise
-    with _lock:
-        bisect.insort(_blocks, block, key=_address_of)
-        _starts[block.address] = block
-    return block.address
-
-
-def free(address: int, is_device: bool) -> None:
-    if not address:
-        raise AclError("the pointer is null")
-    with _lock:
-        block = _block_at(address)
-        if block is None or block.address != address:
-            raise _bad(f"{address:#x} is not the start of a block from malloc or malloc_host")
-        if block.pages is None:
-            raise _bad(f"the block at {address:#x} was already freed")
-        if block.is_device != is_device:
-            origin, remedy = ("malloc", "free") if block.is_device else ("malloc_host", "free_host")
-            raise _bad(f"the block at {address:#x} came from {origin}, so it needs {remedy}")
-        block.pages = None
-        _freed.append(block)
-        if len(_freed) > QUARANTINE:
-            _blocks.remove(_starts.pop(_freed.popleft().address))
-    device.refund(block.size if is_device else 0)
-
-
-def lend(array: Array, is_whole: bool) -> int:
-    """The address of a contiguous array. Scripts pass temporaries, so the most recent ones are kept alive."""
-    global _loaned_bytes
-    address = array.ctypes.data
-    with _lock:
-        if earlier := _loans.pop(address, None):
-            _loaned_bytes -= earlier.size
-        _loans[address] = _Loan(array, array.nbytes, is_whole)
-        _loaned_bytes += array.nbytes
-        while len(_loans) > (LOAN_COUNTS.start if _loaned_bytes > LOAN_BYTES else LOAN_COUNTS.stop):
-            _loaned_bytes -= _loans.popitem(last=False)[1].size
-    return address
-
-
-def owner_of(address: int) -> Any:
-    """What to hold so that memory from `lend` outlives its turn among the recent objects."""
-    return _loans.get(address)
+heap, loans = Heap(), Loans()
 
 
 def _is_accessible(address: int, size: int, for_writing: bool) -> bool:
-    """Pass a byte of each page through a pipe. The kernel gives an error where a load or a store would end us."""
+    """Whether the bytes can be used. One of each page goes through a pipe, which fails where a load would crash."""
     first_page = address - address % mmap.PAGESIZE
     if address + size >= 2**63 or _libc.msync(first_page, address + size - first_page, _MS_ASYNC):
         return False
@@ -159,26 +173,20 @@ def _is_accessible(address: int, size: int, for_writing: bool) -> bool:
         os.close(writer)
 
 
-def whole_block(address: int, size: int) -> Array | None:
-    """The pages of the live block that starts at `address` and has `size` bytes: the usual case, and a quick one."""
-    block = _starts.get(address)
-    return block.pages if block and size <= block.size else None
-
-
 def view(address: int, size: int, role: str) -> Array:
     """The bytes at `address`, which the view keeps alive if it can. `role` names them in errors."""
     if size == 0:
         return np.empty(0, U8)
     if not address:
         raise AclError(f"{role} is a null pointer")
-    if block := _block_at(address):
+    if block := heap.block_at(address):
         pages, offset = block.pages, address - block.address
         if pages is None:
             raise _bad(f"{role} is at {address:#x}, in a block that was freed")
         if offset + size > block.size:
             raise _bad(f"{role} runs past the end of its block: {size:,} bytes at offset {offset:,} of {block.size:,}")
         return pages[offset : offset + size]
-    loan = _loans.get(address)
+    loan = loans.find(address)
     if loan and loan.is_whole and size > loan.size:
         raise _bad(f"{role} runs past the end of its object: {size:,} bytes of {loan.size:,}")
     if not (loan and size <= loan.size) and not _is_accessible(address, size, for_writing=False):
@@ -190,6 +198,6 @@ def view(address: int, size: int, role: str) -> Array:
 def write(target: Array, source: Array | int) -> None:
     """Fill a view. Write access is tested only now, as the test stores to bytes that a stream may yet be writing."""
     address = target.ctypes.data
-    if target.size and not _block_at(address) and not _is_accessible(address, target.size, for_writing=True):
+    if target.size and not heap.block_at(address) and not _is_accessible(address, target.size, for_writing=True):
         raise _bad(f"the destination at {address:#x} is not writable")
     target[...] = source

@@ -57,7 +57,7 @@ def _views(side: str, dataset: Dataset, ports: Sequence[Port], layouts: Sequence
         if layout != last:
             last, nbytes = layout, None if -1 in layout.dims else layout.nbytes
         needed = buffer.size if nbytes is None else nbytes
-        pages = memory.whole_block(buffer.address, needed) if needed <= buffer.size and buffer.is_live else None
+        pages = memory.heap.whole_block(buffer.address, needed) if needed <= buffer.size and buffer.is_live else None
         views.append(_bytes_of(side, dataset, index, ports[index], layout) if pages is None else pages[:needed])
     return views
 
@@ -69,7 +69,7 @@ def _can_take_results(inputs: Dataset, arrays: Sequence[Array], outputs: Dataset
     for buffer, layout in zip(outputs.buffers, layouts, strict=True):
         if layout != last:
             last, nbytes = layout, layout.nbytes
-        if nbytes > buffer.size or buffer.address % ALIGNMENT or not memory.is_allocated(buffer.address):
+        if nbytes > buffer.size or buffer.address % ALIGNMENT or not memory.heap.is_allocated(buffer.address):
             return False
         spans.append((buffer.address, buffer.address + nbytes))
     edges = list(itertools.chain.from_iterable(sorted(spans)))
@@ -101,16 +101,16 @@ class LoadedModel(Resource):
         self._model: Model | None = model
         self.interface, self.is_bundled = Interface(model), is_bundled
         self._workspace_bytes, self._weight_bytes = model.memory_sizes()
-        device.charge(self._workspace_bytes + self._weight_bytes)
+        device.account.charge(self._workspace_bytes + self._weight_bytes)
         super().__init__()
 
     def release(self) -> None:
-        """Runs that are already queued keep the model."""
+        """Unload the model. Runs that are already queued keep it."""
         super().release()
-        with device.lock:
+        with device.account.lock:
             model, self._model = self._model, None
             if model:  # two threads may both have found it loaded
-                device.refund(self._workspace_bytes + self._weight_bytes)
+                device.account.refund(self._workspace_bytes + self._weight_bytes)
 
     def _admit(self, model: Model, shapes: tuple[tuple[int, ...], ...]) -> Launcher:
         """Refuse sizes that the model does not take, and grow its workspace for those that it does."""
@@ -118,9 +118,9 @@ class LoadedModel(Resource):
             launcher = model.launcher_for(shapes)
         except GEError as error:
             raise as_acl_error(error, Code.BAD_SHAPE) from None
-        with device.lock:
+        with device.account.lock:
             if (needed := launcher.arena_bytes) > self._workspace_bytes and self._model:
-                device.charge(needed - self._workspace_bytes)
+                device.account.charge(needed - self._workspace_bytes)
                 self._workspace_bytes = needed
         return launcher
 
@@ -132,7 +132,7 @@ class LoadedModel(Resource):
         return _bytes_of("input", inputs, index, port, port.layout)
 
     def set_gear(self, inputs: Dataset, index: int, kind: str, given: tuple[int, ...]) -> None:
-        """The choice is kept in the extra input's buffer, so each dataset may have its own."""
+        """Choose a gear. The choice is kept in the extra input's buffer, so each dataset may have its own."""
         gear = self.interface.find_gear(kind, given)
         if index != (expected := len(self.interface.inputs) - 1):
             raise AclError(f"the index is {index}, but {GEAR_INPUT} is input {expected}")
@@ -140,7 +140,7 @@ class LoadedModel(Resource):
         self.interface.current_outputs = gear.outputs
 
     def _chosen_gear(self, inputs: Dataset) -> Gear:
-        """The largest serves until one is set."""
+        """The gear that was set for `inputs`, or else the largest."""
         interface = self.interface
         if not interface.gears or not any(values := tuple(self._selector(inputs).view(I64).tolist())):
             return interface.largest

@@ -23,18 +23,18 @@ _COPY_KINDS, _MALLOC_POLICIES, _MEMORY_ATTRIBUTES = 4, 6, 2
 @returns_code
 def set_device(device_id: int) -> None:
     device.check_id(device_id)
-    contexts.open_device()
+    contexts.runtime.open_device()
 
 
 @returns_code
 def reset_device(device_id: int) -> None:
     device.check_id(device_id)
-    contexts.close_device()
+    contexts.runtime.close_device()
 
 
 @returns_with_code(0)
 def get_device() -> int:
-    contexts.current()
+    contexts.runtime.current()
     return 0
 
 
@@ -52,59 +52,59 @@ def get_run_mode() -> int:
 def synchronize_device(device_id: int = 0) -> None:
     """Wait for the streams of this thread's context."""
     device.check_id(device_id)
-    contexts.current().synchronize()
+    contexts.runtime.current().synchronize()
 
 
 @returns_with_code(0)
 def create_context(device_id: int) -> int:
     device.check_id(device_id)
-    contexts.choose(context := Context())
+    contexts.runtime.choose(context := Context())
     return context.handle
 
 
 @returns_with_code(0)
 def get_context() -> int:
-    return contexts.current().handle
+    return contexts.runtime.current().handle
 
 
 @returns_code
 def set_context(context: Context) -> None:
-    contexts.choose(context)
+    contexts.runtime.choose(context)
 
 
 @returns_code
 def destroy_context(context: Context) -> None:
-    contexts.destroy(context)
+    contexts.runtime.destroy(context)
 
 
 @returns_with_code(0)
 def malloc(size: Unsigned, policy: int) -> int:
-    contexts.current()
+    contexts.runtime.current()
     check_choice("the policy", policy, _MALLOC_POLICIES)
-    return memory.allocate(size, is_device=True)
+    return memory.heap.allocate(size, is_device=True)
 
 
 @returns_with_code(0)
 def malloc_host(size: Unsigned) -> int:
-    return memory.allocate(size, is_device=False)
+    return memory.heap.allocate(size, is_device=False)
 
 
 @returns_code
 def free(pointer: Address) -> None:
-    memory.free(pointer, is_device=True)
+    memory.heap.free(pointer, is_device=True)
 
 
 @returns_code
 def free_host(pointer: Address) -> None:
-    memory.free(pointer, is_device=False)
+    memory.heap.free(pointer, is_device=False)
 
 
 @returns_with_code(0, 0)
 def get_mem_info(attribute: int) -> tuple[int, int]:
     """The free and the total bytes. DDR and HBM are the one memory."""
-    contexts.current()
+    contexts.runtime.current()
     check_choice("the attribute", attribute, _MEMORY_ATTRIBUTES)
-    return device.free_bytes(), device.chip().memory_bytes
+    return device.account.free_bytes(), device.chip().memory_bytes
 
 
 def _destination(address: int, capacity: int, count: int) -> Array:
@@ -131,7 +131,7 @@ def memcpy(destination: Address, capacity: Unsigned, source: Address, count: Uns
 def memcpy_async(
     destination: Address, capacity: Unsigned, source: Address, count: Unsigned, kind: int, stream: Address
 ) -> None:
-    contexts.stream(stream).submit(_copying(destination, capacity, source, count, kind))
+    contexts.runtime.stream(stream).submit(_copying(destination, capacity, source, count, kind))
 
 
 @returns_code
@@ -141,18 +141,18 @@ def memset(pointer: Address, capacity: Unsigned, value: int, count: Unsigned) ->
 
 @returns_code
 def memset_async(pointer: Address, capacity: Unsigned, value: int, count: Unsigned, stream: Address) -> None:
-    contexts.stream(stream).submit(_filling(pointer, capacity, value, count))
+    contexts.runtime.stream(stream).submit(_filling(pointer, capacity, value, count))
 
 
 @returns_with_code(0)
 def create_stream() -> int:
-    return Stream(contexts.current()).handle
+    return Stream(contexts.runtime.current()).handle
 
 
 @returns_code
 def synchronize_stream(stream: Address) -> None:
     """Wait for the stream's work, and return its first failure since the last synchronisation."""
-    contexts.stream(stream).synchronize()
+    contexts.runtime.stream(stream).synchronize()
 
 
 @returns_code
@@ -162,8 +162,8 @@ def destroy_stream(stream: Stream) -> None:
 
 @returns_code
 def subscribe_report(thread_id: Unsigned, stream: Address) -> None:
-    """`thread_id` is from `acl.util.start_thread`, or is the `ident` of any thread."""
-    found = contexts.stream(stream)
+    """Give a stream's callbacks to a thread: one from `acl.util.start_thread`, or any other by its `ident`."""
+    found = contexts.runtime.stream(stream)
     if found.subscriber:
         raise AclError(f"thread {found.subscriber.ident} already takes this stream's callbacks")
     found.subscriber = next((thread for thread in threading.enumerate() if thread.ident == thread_id), None)
@@ -173,7 +173,7 @@ def subscribe_report(thread_id: Unsigned, stream: Address) -> None:
 
 @returns_code
 def unsubscribe_report(thread_id: Unsigned, stream: Address) -> None:
-    found = Stream.find(stream) if stream else contexts.current().default_stream
+    found = Stream.find(stream) if stream else contexts.runtime.current().default_stream
     if found.subscriber is None or found.subscriber.ident != thread_id:
         raise AclError(f"thread {thread_id} is not subscribed to this stream")
     found.subscriber = None
@@ -185,7 +185,7 @@ def launch_callback(function: Any, arguments: Any, block: int, stream: Address) 
     if not callable(function):
         raise AclError(f"the callback must be a function, not a {type(function).__name__}")
     check_choice("block", block, 2)
-    contexts.stream(stream).call_back(function, arguments, bool(block))
+    contexts.runtime.stream(stream).call_back(function, arguments, bool(block))
 
 
 @returns_code
@@ -198,8 +198,8 @@ def process_report(timeout_ms: int) -> None:
 
 @returns_with_code(0)
 def create_event(flag: int = 0) -> int:
-    """Every event can both synchronise and time, whatever its flag."""
-    contexts.current()
+    """Create an event. Each can both synchronise and time, whatever its flag."""
+    contexts.runtime.current()
     return Event().handle
 
 
@@ -208,7 +208,7 @@ create_event_with_flag = create_event
 
 @returns_code
 def record_event(event: Event, stream: Address) -> None:
-    event.mark = contexts.stream(stream).mark()
+    event.mark = contexts.runtime.stream(stream).mark()
 
 
 @returns_code
@@ -219,13 +219,13 @@ def reset_event(event: Event, stream: Address) -> None:
         if event.mark is recording:
             event.mark = None
 
-    contexts.stream(stream).submit(reset)
+    contexts.runtime.stream(stream).submit(reset)
 
 
 @returns_code
 def stream_wait_event(stream: Address, event: Event) -> None:
     """Hold the stream's later work until the event's latest recording, if it has one, is reached."""
-    waiting = contexts.stream(stream)
+    waiting = contexts.runtime.stream(stream)
     if mark := event.mark:
         waiting.submit(mark.wait)
 

@@ -22,60 +22,18 @@ from ge.support import locks
 _POLL_SECONDS = 0.1  # a thread that ends notifies nobody
 _GRACE_SECONDS = 1.0
 
-_lock = locks.new()  # entered directly, so that the SystemExit of stop_thread cannot leave it held
-_progress = threading.Condition(_lock)
-_exiting = threading.Event()
-_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
-_workers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-
-
-def _announce() -> None:
-    with _lock:
-        _progress.notify_all()
-
-
-def _wait_until(is_over: Callable[[], Any], seconds: float = float("inf")) -> None:
-    deadline = time.monotonic() + seconds
-    if _exiting.is_set():  # a stopped thread may hold the lock for ever
-        return
-    with _lock:
-        while not is_over() and not _exiting.is_set() and (left := deadline - time.monotonic()) > 0:
-            _progress.wait(min(left, _POLL_SECONDS))
-
 
 def end(thread: threading.Thread) -> None:
-    """Give it a moment to end by itself, and then raise SystemExit in it."""
+    """End a thread: give it a moment to end by itself, and then raise SystemExit in it."""
     thread.join(_GRACE_SECONDS)
     if thread.is_alive():
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit))
         thread.join(_GRACE_SECONDS)
 
 
-@atexit.register
-def _abandon_work() -> None:
-    """Drop what is queued, and end what is running before the interpreter frees its code and memory."""
-    _exiting.set()
-    _announce()
-    for stream in Stream.all():
-        stream.stop()
-    for worker in list(_workers):
-        end(worker)  # it may be in an endless loop
-        worker.join()
-
-
-def _disown_work() -> None:
-    """A forked child has none of the threads, and what was queued is its parent's to do."""
-    _inboxes.clear()
-    for stream in list(_streams):
-        stream.disown_work()
-
-
-os.register_at_fork(after_in_child=_disown_work)
-
-
 @dataclass
 class Mark:
-    """A place in a stream, and what was so when the stream reached it."""
+    """A place in a stream. Once the stream reaches it, it has the time, and any failure not yet reported."""
 
     stream: Stream
     time: float | None = None
@@ -84,8 +42,8 @@ class Mark:
     def wait(self) -> None:
         """Return once it is reached, or raise the first failure before it that no synchronisation had reported."""
         me = threading.current_thread()
-        _wait_until(lambda: self.time is not None or self.stream.is_held_by(me))
-        if self.time is None and not _exiting.is_set():
+        threads.wait_until(lambda: self.time is not None or self.stream.is_held_by(me))
+        if self.time is None and not threads.exiting.is_set():
             raise AclError("the stream waits for this thread to finish a callback, so this thread cannot wait for it")
         if self.error:
             raise self.error
@@ -112,26 +70,68 @@ class _Inbox:
     is_woken: bool = False
 
 
-_inboxes: weakref.WeakKeyDictionary[threading.Thread, _Inbox] = weakref.WeakKeyDictionary()
+class Threads:
+    """What the threads of streams and callbacks share. It ends them at exit, and forgets them after a fork."""
+
+    def __init__(self) -> None:
+        self.exiting = threading.Event()
+        self.streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+        self.workers: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self.started: dict[int, list[threading.Thread]] = {}  # from start_thread, by an id that may be used again
+        self._inboxes: weakref.WeakKeyDictionary[threading.Thread, _Inbox] = weakref.WeakKeyDictionary()
+        self._lock = locks.new()  # entered directly, so that the SystemExit of stop_thread cannot leave it held
+        self._progress = threading.Condition(self._lock)
+        atexit.register(self._abandon_work)
+        os.register_at_fork(after_in_child=self._disown_work)
+
+    def announce(self) -> None:
+        """Have every waiting thread test its condition again."""
+        with self._lock:
+            self._progress.notify_all()
+
+    def wait_until(self, is_over: Callable[[], Any], seconds: float = float("inf")) -> None:
+        deadline = time.monotonic() + seconds
+        if self.exiting.is_set():  # a stopped thread may hold the lock for ever
+            return
+        with self._lock:
+            while not is_over() and not self.exiting.is_set() and (left := deadline - time.monotonic()) > 0:
+                self._progress.wait(min(left, _POLL_SECONDS))
+
+    def inbox(self, thread: threading.Thread) -> _Inbox:
+        return self._inboxes.setdefault(thread, _Inbox())
+
+    def wake(self, thread: threading.Thread) -> None:
+        """Make the thread's present or next wait for a callback time out at once."""
+        self.inbox(thread).is_woken = True
+        self.announce()
+
+    def _abandon_work(self) -> None:
+        """Drop what is queued, and end what is running before the interpreter frees its code and memory."""
+        self.exiting.set()
+        self.announce()
+        for stream in Stream.all():
+            stream.stop()
+        for worker in list(self.workers):
+            end(worker)  # it may be in an endless loop
+            worker.join()
+
+    def _disown_work(self) -> None:
+        """Drop the queued work in a forked child, which has none of the threads. It is the parent's to do."""
+        self._inboxes.clear()
+        for stream in list(self.streams):
+            stream.disown_work()
 
 
-def _inbox(thread: threading.Thread) -> _Inbox:
-    return _inboxes.setdefault(thread, _Inbox())
-
-
-def wake(thread: threading.Thread) -> None:
-    """Make the thread's present or next wait for a callback time out at once."""
-    _inbox(thread).is_woken = True
-    _announce()
+threads = Threads()
 
 
 def run_callback(seconds: float) -> None:
     """Run the next callback that is meant for this thread."""
-    inbox = _inbox(threading.current_thread())
-    _wait_until(lambda: inbox.callbacks or inbox.is_woken, seconds)
+    inbox = threads.inbox(threading.current_thread())
+    threads.wait_until(lambda: inbox.callbacks or inbox.is_woken, seconds)
     if not inbox.callbacks:
         inbox.is_woken = False
-        if _exiting.is_set() and threading.current_thread().daemon:
+        if threads.exiting.is_set() and threading.current_thread().daemon:
             raise SystemExit  # or its loop would spin until the process ends
         raise AclError("no callback arrived in time", Code.CALLBACK_TIMEOUT)
     callback = inbox.callbacks.popleft()
@@ -143,11 +143,11 @@ def run_callback(seconds: float) -> None:
         raise callback.error from None
     finally:
         callback.is_done = True
-        _announce()
+        threads.announce()
 
 
 class Stream(Resource):
-    """Work goes on after a failure, and the first failure is kept for the next synchronisation."""
+    """A queue of work. It goes on after a failure, and keeps the first one for the next synchronisation."""
 
     noun = "a stream"
 
@@ -161,11 +161,11 @@ class Stream(Resource):
         self._is_stopped = False
         self._unfinished: deque[Mark | None] = deque()  # for each piece of work, the mark that it reaches
         self._error: AclError | None = None
-        _streams.add(self)
+        threads.streams.add(self)
         super().__init__()
 
     def submit(self, work: Callable[[], Any], mark: Mark | None = None) -> None:
-        if _exiting.is_set():
+        if threads.exiting.is_set():
             raise AclError("the process is exiting, so streams take no more work", Code.FAILURE)
         with self._lock:
             if self._is_stopped:  # by another thread, since this one looked it up
@@ -173,7 +173,7 @@ class Stream(Resource):
             if self._worker is None or not self._worker.is_alive():
                 self._worker = threading.Thread(target=self._serve, name=f"acl-stream-{self.handle}", daemon=True)
                 self._worker.start()
-                _workers.add(self._worker)
+                threads.workers.add(self._worker)
             self._unfinished.append(mark)
             self._work.put(work)
 
@@ -185,7 +185,7 @@ class Stream(Resource):
         self._work, self._unfinished, self._blocker = queue.SimpleQueue(), deque(), None
 
     def _serve(self) -> None:
-        while (work := self._work.get()) and not _exiting.is_set():
+        while (work := self._work.get()) and not threads.exiting.is_set():
             try:
                 work()
             except Exception as error:
@@ -201,13 +201,13 @@ class Stream(Resource):
             if reports_failure:
                 self._error = None
             mark.time = time.perf_counter()
-            _announce()
+            threads.announce()
 
         self.submit(reach, mark)
         return mark
 
     def synchronize(self) -> None:
-        if self._worker and not _exiting.is_set():
+        if self._worker and not threads.exiting.is_set():
             self.mark(reports_failure=True).wait()
 
     def is_held_by(self, thread: threading.Thread) -> bool:
@@ -222,10 +222,10 @@ class Stream(Resource):
 
         def deliver() -> None:
             self._blocker = (thread, callback) if blocks else None
-            _inbox(thread).callbacks.append(callback)
-            _announce()
+            threads.inbox(thread).callbacks.append(callback)
+            threads.announce()
             if blocks:
-                _wait_until(lambda: callback.is_done or not thread.is_alive())
+                threads.wait_until(lambda: callback.is_done or not thread.is_alive())
                 self._blocker = None
             if callback.error and blocks:
                 raise callback.error
@@ -240,9 +240,12 @@ class Stream(Resource):
             self._is_stopped = True
             self._work.put(None)
 
+    def release(self) -> None:
+        super().release()
+        self.stop()
+
     def destroy(self) -> None:
         try:
             self.synchronize()
         finally:
             self.release()
-            self.stop()

@@ -20,13 +20,12 @@ from ge.graph.dtypes import BF16, U8
 __getattr__ = partial(not_provided, "acl.util")
 
 _DTYPES = {dtype.num: dtype for dtype in (*map(np.dtype, "?bBhHiIlLqQefdFD"), BF16)}
-_threads: dict[int, list[threading.Thread]] = {}  # the id of a thread that has ended may be given to another
 
 
 @returns_value(0)
 def bytes_to_ptr(data: Any) -> int:
     try:
-        return memory.lend(np.frombuffer(data, U8), is_whole=isinstance(data, bytes | bytearray))
+        return memory.loans.lend(np.frombuffer(data, U8), is_whole=isinstance(data, bytes | bytearray))
     except (TypeError, ValueError, BufferError):
         raise AclError(f"the argument must be contiguous bytes, not a {type(data).__name__}") from None
 
@@ -35,7 +34,7 @@ def _lend(array: Any) -> tuple[int, Array]:
     if not isinstance(array, np.ndarray | np.generic) or array.dtype.hasobject:
         raise AclError(f"the argument must be a NumPy array of numbers, not this {type(array).__name__}")
     contiguous = np.asarray(array, order="C")
-    return memory.lend(contiguous, is_whole=contiguous.flags.owndata), contiguous
+    return memory.loans.lend(contiguous, is_whole=contiguous.flags.owndata), contiguous
 
 
 @returns_value(0)
@@ -78,19 +77,19 @@ def start_thread(function: Any, arguments: Any) -> int:
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     thread_id = thread.ident or 0
-    _threads.setdefault(thread_id, []).append(thread)
+    streams.threads.started.setdefault(thread_id, []).append(thread)
     return thread_id
 
 
 @returns_code
 def stop_thread(thread_id: Unsigned) -> None:
     """Give the thread a moment to leave its loop and clean up, and then raise SystemExit in it."""
-    if not _threads.get(thread_id):
+    if not streams.threads.started.get(thread_id):
         raise AclError(f"thread {thread_id} is not from start_thread, or was already stopped")
-    thread = _threads[thread_id].pop(0)
+    thread = streams.threads.started[thread_id].pop(0)
     if thread is threading.current_thread():
         raise SystemExit
     if sys.is_finalizing():  # the interpreter has stopped it
         return
-    streams.wake(thread)
+    streams.threads.wake(thread)
     streams.end(thread)

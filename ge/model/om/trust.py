@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import hmac
 import os
@@ -35,20 +34,21 @@ def is_granted() -> bool:
 
 def sealed(data: Pieces, manifest: bytes, cache: bytes) -> bytes:
     """The JSON object `cache`, with the seal of all three sections as its first key."""
-    return _opening(_secret(folders.state(), create=True), data, manifest, cache[1:], map) + cache[1:]
+    return _opening(keyring.secret(create=True), data, manifest, cache[1:], map) + cache[1:]
 
 
 def is_own(sections: Sections) -> bool:
     """Whether the file is, to the last byte, one that this user saved."""
     data, manifest, cache = sections
     opening, rest = cache[:_OPENING_BYTES].tobytes(), cache[_OPENING_BYTES:].tobytes()
-    secret = _secret(folders.state(), create=False)
+    secret = keyring.secret(create=False)
     with ThreadPoolExecutor(host.thread_count()) as pool:
         each = pool.map if data.size > _CHUNK_BYTES else map
         return hmac.compare_digest(opening, _opening(secret, [data.data], manifest.tobytes(), rest, each))
 
 
 def _opening(secret: bytes, data: Pieces, manifest: bytes, rest: bytes, each: Callable[..., Iterable[bytes]]) -> bytes:
+    """The start of a sealed cache, which `rest` follows. `each` is `map`, or a pool's."""
     digests = [_digest([manifest]), _digest([rest]), *each(_digest, _chunks(data))]
     return _OPENING % hmac.digest(secret, b"".join(digests), "sha256").hex().encode()
 
@@ -73,38 +73,45 @@ def _chunks(pieces: Pieces) -> Iterator[Pieces]:
     yield chunk
 
 
-def _secret(folder: Path, create: bool) -> bytes:
-    path = folder / "secret"
-    try:
-        if create and not path.exists():
-            _create(path)
-        with open(path, "rb") as file:
-            status, secret = os.fstat(file.fileno()), file.read(_SECRET_BYTES + 1)
-    except OSError as error:
-        return _stand_in(path, error.strerror) if create else _PROCESS_SECRET
-    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
-        return _stand_in(path, "other users have access to it")
-    return secret if len(secret) == _SECRET_BYTES else _stand_in(path, "it is damaged")
+class Keyring:
+    """Gives the user's secret. Where that cannot be used, it gives one that only this process has."""
+
+    def __init__(self) -> None:
+        self._stand_in = secrets.token_bytes(_SECRET_BYTES)
+        self._warned: set[tuple[Path, str | None]] = set()
+
+    def secret(self, create: bool) -> bytes:
+        path = folders.state() / "secret"
+        try:
+            if create and not path.exists():
+                _create(path)
+            with open(path, "rb") as file:
+                status, secret = os.fstat(file.fileno()), file.read(_SECRET_BYTES + 1)
+        except OSError as error:
+            return self._instead_of(path, error.strerror) if create else self._stand_in
+        if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+            return self._instead_of(path, "other users have access to it")
+        return secret if len(secret) == _SECRET_BYTES else self._instead_of(path, "it is damaged")
+
+    def _instead_of(self, path: Path, reason: str | None) -> bytes:
+        if (path, reason) not in self._warned:
+            self._warned.add((path, reason))
+            log.warning(
+                "the secret %s cannot be used (%s), so other processes will compile saved models again; "
+                "delete it, or set XDG_STATE_HOME to a folder of your own",
+                *(path, reason),
+            )
+        return self._stand_in
+
+
+keyring = Keyring()
 
 
 def _create(path: Path) -> None:
-    """Of processes that race here, all end up with the first one's."""
+    """Write a new secret. Processes that race here all end up with the first one's."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent) as file, contextlib.suppress(FileExistsError):
         file.write(secrets.token_bytes(_SECRET_BYTES))
         file.flush()
         os.fsync(file.fileno())
         os.link(file.name, path)
-
-
-_PROCESS_SECRET = secrets.token_bytes(_SECRET_BYTES)
-
-
-@functools.cache
-def _stand_in(path: Path, reason: str | None) -> bytes:
-    log.warning(
-        "the secret %s cannot be used (%s), so other processes will compile saved models again; "
-        "delete it, or set XDG_STATE_HOME to a folder of your own",
-        *(path, reason),
-    )
-    return _PROCESS_SECRET

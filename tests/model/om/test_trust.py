@@ -167,3 +167,12 @@ def test_processes_that_save_at_once_share_one_secret(tmp_path, become, compiles
     with started(script.format(f"{tmp_path}/a.om")) as a, started(script.format(f"{tmp_path}/b.om")) as b:
         finished(a), finished(b)
     assert not compiles(lambda: [ge.load(tmp_path / name) for name in ("a.om", "b.om")])
+
+
+def test_a_stand_in_secret_belongs_to_its_keyring(tmp_path, become, compiles, monkeypatch):
+    (tmp_path / "blocked").touch()  # so that no folder can be made there
+    become("blocked")
+    path = save_linear(tmp_path / "m.om", WEIGHT)
+    assert not compiles(lambda: ge.load(path))
+    monkeypatch.setattr(trust, "keyring", trust.Keyring())
+    assert compiles(lambda: ge.load(path))
