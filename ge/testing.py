@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from ge.graph import dims, dtypes
 from ge.graph.constants import Array
 from ge.graph.ir import Graph, TensorType
 from ge.graph.signature import bind_sizes
-from ge.model.inputs import input_arrays
+from ge.model.inputs import Inputs, input_arrays, random_input
 from ge.ops.core.interpreter import interpret
 from ge.ops.core.scope import suspended
 from ge.options import Options
@@ -59,7 +59,7 @@ class PassComparison:
 def compare_pass(
     fusion_pass: type | str,
     source: Any,
-    inputs: Mapping[str, Any] | Sequence[Any] | None = None,
+    inputs: Inputs | None = None,
     *,
     tolerance: float | None = None,
 ) -> PassComparison:
@@ -121,10 +121,7 @@ def _random_inputs(graph: Graph) -> list[Array]:
 
     def draw(declared: TensorType) -> Array:
         sizes = {symbol.name: graph.hints.get(symbol.name, _OPEN_SIZE) for symbol in dims.symbols(*declared.shape)}
-        shape = [dims.evaluate(size, sizes) for size in declared.shape]
-        # 0 and 1 are valid as indices, masks and token types alike.
-        numbers = random.standard_normal(shape) if declared.dtype in dtypes.FLOATS else random.integers(2, size=shape)
-        return np.asarray(numbers).astype(declared.dtype)
+        return random_input(random, [dims.evaluate(size, sizes) for size in declared.shape], declared.dtype)
 
     return [draw(value.type) for value in graph.inputs]
 

@@ -78,7 +78,7 @@ def _show(result: Mapping[str, Any], is_random: bool) -> None:
             is_first = title == "layer" and row["name"] == first
             cells = [row[key] for key in ("name", *labels)]
             cells += ["-" if row[key] is None else format(row[key], form) for key, form in _FIGURES.items()]
-            cells.append("FIRST: " * is_first + str(row["overflows"] or ""))
+            cells.append(f"FIRST: {row['overflows']}" if is_first else row["overflows"] or "")
             laid_out.add_row(*map(plain, cells), style="bold red" if is_first else None)
         if laid_out.rows:
             console.print(laid_out)

@@ -58,7 +58,7 @@ def _make_block(random: np.random.Generator) -> Callable[[ndarray], ndarray]:
 
 
 def _median_seconds(*calls: Callable[[], object]) -> list[float]:
-    """The calls take turns, so that a busy machine slows them alike."""
+    """The median time of each call. They take turns, so that a busy machine slows them alike."""
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(_ROUNDS):
         for call, seconds in zip(calls, samples, strict=True):
@@ -68,7 +68,7 @@ def _median_seconds(*calls: Callable[[], object]) -> list[float]:
 
 
 def run() -> int:
-    """Returns the exit status, which is 1 if the compiled block disagrees with NumPy."""
+    """Run the demo, and return the exit status, which is 1 if the compiled block disagrees with NumPy."""
     console, threads = Console(highlight=False), host.thread_count()
     random = np.random.default_rng(0)
     block, x = _make_block(random), random.standard_normal((TOKENS, WIDTH), np.float32)
@@ -90,6 +90,6 @@ def run() -> int:
     ours, numpys = _median_seconds(lambda: compiled(x), lambda: block(x))
     times = report.table("measured on this host", Column("median", justify="right"), Column("speed", justify="right"))
     times.add_row("NumPy", duration(numpys), "1.00x")
-    times.add_row(f"ge.jit, {threads} thread{'s' * (threads > 1)}", duration(ours), f"{numpys / ours:.2f}x")
+    times.add_row(f"ge.jit, {threads} thread{'s' if threads > 1 else ''}", duration(ours), f"{numpys / ours:.2f}x")
     console.print(times)
     return 0

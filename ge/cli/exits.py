@@ -1,4 +1,4 @@
-"""How the commands go on where standard output is narrow, and end when they are cut short."""
+"""Safe output for the commands: in any encoding, without control codes, and after the reader has gone."""
 
 import io
 import os
@@ -10,16 +10,16 @@ INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
 def escape_output() -> None:
-    """A path or a name need not fit the terminal's encoding."""
+    """Have standard output escape what its encoding lacks, as a path or a name may."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def harmless(message: str) -> str:
-    """The names in a message must not command the terminal."""
+    """`message` with control codes escaped, so that the names in it cannot command the terminal."""
     return "\n".join(map(escaped, message.split("\n")))
 
 
 def discard_output() -> None:
-    """Call this once the reader of standard output has gone, or Python's last flush fails again as it exits."""
+    """Send standard output nowhere once its reader has gone, or Python's last flush fails again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

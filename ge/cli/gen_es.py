@@ -21,8 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     folder = files.as_path(arguments.output)
     built = wheel.build(plugins.listed_files(arguments.plugins))
-    with files.file_errors(folder, "write"):
-        folder.mkdir(parents=True, exist_ok=True)
+    files.make_folder(folder)
     files.write_atomically(folder / built.file_name, [built.contents])
     print(f"Custom ops: {', '.join(built.ops) or 'none'}")
     print(f"Install it with: pip install {shlex.quote(str(folder / built.file_name))}")

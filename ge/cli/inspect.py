@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rich.table import Column, Table
 from rich.text import Text
 
 from ge import compiler, loading
-from ge.cli.report import estimate, new_console, plain, table
+from ge.cli.report import estimate, new_console, plain, plain_table, shape_text
 from ge.cli.units import size
 from ge.frontends import choice
 from ge.model import om
@@ -55,17 +53,6 @@ def summary(model: Model, input_shape: str | None = None) -> dict[str, Any]:
     return described | report
 
 
-def plain_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
-    laid_out = table(*(Column(title, overflow="fold") for title in titles))
-    for row in rows:
-        laid_out.add_row(*map(plain, row))
-    return laid_out
-
-
-def shape_text(shape: Iterable[int | str]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
-
-
 def show(model: Model, input_shape: str | None = None) -> None:
     described = summary(model, input_shape)
     console = new_console()
@@ -80,9 +67,6 @@ def show(model: Model, input_shape: str | None = None) -> None:
     console.print(plain_table(("option", "value"), settings))
     console.print(plain_table(("op", "count"), described["op_counts"].items()))
     console.print(estimate(described))
-    console.print(plain_table(("memory", "size"), _memory(described)))
-
-
-def _memory(report: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
-    for title, key in (("weights", "weight_bytes"), ("workspace", "workspace_bytes")):
-        yield title, "depends on the sizes" if report[key] is None else size(report[key])
+    memory = {"weights": described["weight_bytes"], "workspace": described["workspace_bytes"]}
+    sizes = ((title, "depends on the sizes" if count is None else size(count)) for title, count in memory.items())
+    console.print(plain_table(("memory", "size"), sizes))

@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
+    """Run the command, and return its exit status."""
     exits.escape_output()
     options = _parser().parse_args(arguments)
     try:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ge.cli import run_inputs
@@ -18,6 +19,18 @@ from ge.options.precision import SPELLINGS
 
 PRECISION_FLAGS = (*SPELLINGS, "keep_dtype", "modify_mixlist")
 SHARED_FLAGS = ("soc_version", "input_shape", "out_nodes", "fusion_switch_file")
+
+
+def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
+    """The argparse type of a whole number within these bounds."""
+
+    def number(text: str) -> int:
+        if not text.strip().isdecimal() or not least <= int(text) <= most:
+            bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {bounds}")
+        return int(text)
+
+    return number
 
 
 def is_om(path: str) -> bool:

@@ -15,9 +15,8 @@ from rich.text import Text
 
 from ge import compiler
 from ge.cli import model_flags
-from ge.cli.inspect import shape_text
-from ge.cli.report import MEMORY_TITLES, new_console, plain, table
-from ge.cli.run import at_least
+from ge.cli.model_flags import whole_number
+from ge.cli.report import MEMORY_TITLES, new_console, plain, shape_text, table
 from ge.cli.units import duration, size
 from ge.errors import ArgumentError
 from ge.loading import load
@@ -35,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help="an .onnx or .om file")
     model_flags.add_inputs(parser)
     add("--output", "-o", default=".", help="the folder for NAME.profile.html and NAME.trace.json (default: this one)")
-    add("--loop", "-l", type=at_least(1), help="timed runs (default: as many as fit in a second, up to 100)")
-    add("--top", type=at_least(1), default=5, help="rows in each table of the summary (default: 5)")
+    add("--loop", "-l", type=whole_number(1), help="timed runs (default: as many as fit in a second, up to 100)")
+    add("--top", type=whole_number(1), default=5, help="rows in each table of the summary (default: 5)")
     model_flags.add(parser, _FLAGS)
     add("--json", action="store_true", help="print all the figures as JSON, in place of the summary")
     parser.set_defaults(run=run)
@@ -50,8 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
     profile = about | record(model, inputs, arguments.loop)
 
     page_path, trace_path = folder / f"{source.stem}.profile.html", folder / f"{source.stem}.trace.json"
-    with files.file_errors(folder, "write"):
-        folder.mkdir(parents=True, exist_ok=True)
+    files.make_folder(folder)
     files.write_atomically(page_path, [page.render(profile).encode()])
     files.write_atomically(trace_path, [json.dumps(chrome_trace.build(profile)).encode()])
     if arguments.json:
@@ -83,7 +81,7 @@ def _model(arguments: argparse.Namespace) -> Model:
 def _summary(profile: Mapping[str, Any], top: int) -> Iterator[RenderableType]:
     chip, host, memory = profile["estimated"], profile["measured"], profile["memory"]
     inputs = ", ".join(f"{item['name']}: {item['dtype']}{shape_text(item['shape'])}" for item in profile["inputs"])
-    yield plain(f"{profile['name']}({inputs})" + ", on random inputs" * profile["has_random_inputs"])
+    yield plain(f"{profile['name']}({inputs}){', on random inputs' if profile['has_random_inputs'] else ''}")
 
     yield _heading(f"Estimated on {chip['soc']['name']}", f"{_us(chip['us'])}, from a cost model and not measured")
     yield from map(plain, chip["caveats"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
@@ -24,7 +24,7 @@ MEMORY_TITLES = {
 
 
 def new_console() -> Console:
-    """In a file or a pipe nothing is folded, so that names stay whole, to be searched for and copied."""
+    """A console that folds no line in a file or a pipe, so that names stay whole, to be searched for and copied."""
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = _FILE_WIDTH
@@ -38,6 +38,17 @@ def table(*columns: str | Column) -> Table:
 def plain(text: object) -> Text:
     """A user's text, which can hold neither markup nor a terminal's control codes."""
     return Text(escaped(str(text)))
+
+
+def plain_table(titles: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    laid_out = table(*(Column(title, overflow="fold") for title in titles))
+    for row in rows:
+        laid_out.add_row(*map(plain, row))
+    return laid_out
+
+
+def shape_text(shape: Iterable[int | str]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
 
 
 def estimate(report: Mapping[str, Any]) -> Group:
@@ -56,7 +67,7 @@ def estimate(report: Mapping[str, Any]) -> Group:
 
 
 def render(report: Mapping[str, Any]) -> Group:
-    """`report` comes from `Model.report`, with every size bound."""
+    """The ops, tasks and memory of a `Model.report` in which every size is bound."""
     counts = report["op_counts"]
     ops = Text.assemble((f"{sum(counts.values())} ops: ", "bold"), ", ".join(f"{op}={n}" for op, n in counts.items()))
     memory = table("memory", Column("size", justify="right"))

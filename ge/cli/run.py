@@ -9,15 +9,15 @@ import itertools
 import json
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ge.cli import run_inputs
-from ge.cli.inspect import plain_table, shape_text
-from ge.cli.report import new_console, plain
+from ge.cli.model_flags import whole_number
+from ge.cli.report import new_console, plain, plain_table, shape_text
 from ge.cli.run_inputs import Batch
 from ge.cli.units import duration
 from ge.device import host
@@ -31,17 +31,8 @@ from ge.model.model import Model
 from ge.serving.batching import Batcher, NoBatchError
 
 
-def at_least(least: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not text.strip().isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
-        return int(text)
-
-    return number
-
-
 def _numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(at_least(0), text.split(",")))
+    return tuple(map(whole_number(0), text.split(",")))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,12 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", "-o", help="a folder to write the outputs in")
     add("--output_dirname", help="the subfolder of --output (default: the date and time)")
     add("--outfmt", type=str.upper, choices=("NPY", "BIN", "TXT"), default="BIN", help="default: BIN")
-    add("--loop", "-l", type=at_least(1), default=1, help="timed runs of each batch (default: 1)")
-    add("--warmup_count", type=at_least(0), default=1, help="runs before the first timed one (default: 1)")
-    add("--batchsize", type=at_least(1), help="samples in a run, for the throughput (default: the first size)")
+    add("--loop", "-l", type=whole_number(1), default=1, help="timed runs of each batch (default: 1)")
+    add("--warmup_count", type=whole_number(0), default=1, help="runs before the first timed one (default: 1)")
+    add("--batchsize", type=whole_number(1), help="samples in a run, for the throughput (default: the first size)")
     add("--pure_data_type", choices=("zero", "random"), default="zero", help="the inputs, where none are given")
     sizes = parser.add_mutually_exclusive_group().add_argument
-    sizes("--dymBatch", type=at_least(1), metavar="N", help="a batch gear")
+    sizes("--dymBatch", type=whole_number(1), metavar="N", help="a batch gear")
     sizes("--dymHW", type=_numbers, metavar="H,W", help="an image gear")
     sizes("--dymDims", metavar="SHAPES", help='a gear of sizes, as in "x:1,3;y:2"')
     sizes("--dymShape", metavar="SHAPES", help="values for open sizes, in the same form")
@@ -70,22 +61,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    path, *sources = ([arguments.model] if arguments.model else []) + arguments.paths or [None]
-    if path is None:
+    paths = [arguments.model, *arguments.paths] if arguments.model else arguments.paths
+    if not paths:
         raise ArgumentError("no model was given", "Write `ge run model.om`, or use --model.")
     if arguments.output_dirname and not arguments.output:
         raise ArgumentError("--output_dirname needs --output", "Give the folder that it is to be in.")
-    sources += run_inputs.split_paths(arguments.input)
-    model = load(path)
+    model, sources = load(paths[0]), paths[1:] + run_inputs.split_paths(arguments.input)
     specs = run_inputs.chosen_specs(model, arguments)
     if sources:
         batches: Any = run_inputs.batches(specs, sources)
     else:
         batches = [run_inputs.generated(model, specs, arguments.pure_data_type == "random")]
-    folder = None
 
     seconds: list[float] = []
-    samples = 0
+    samples, folder = 0, None
     for batch in batches:
         _check_chosen(specs, batch)
         for _ in range(0 if seconds else arguments.warmup_count):
@@ -127,7 +116,7 @@ def _has_rows(output: Array, batch: Batch) -> bool:
 
 
 def _check_padding(model: Model, batch: Batch, outputs: Sequence[Array]) -> None:
-    """Samples that the user never gave must not change the results of the others."""
+    """Refuse a padded batch if the padding could change the results of the user's samples."""
     if (missing := batch.capacity - len(batch.names)) == 0:
         return
     causes = [
@@ -159,21 +148,23 @@ def _encoded(array: Array, suffix: str) -> bytes:
 
 
 def _make_folder(parent: Path, name: str | None) -> Path:
-    """Without a `name` it is a new one, even if another run has begun in the same second."""
-    folder = parent / (name or time.strftime("%Y_%m_%d-%H_%M_%S"))
+    """Make the outputs' folder. Without a `name` it is a new one, even if another run began in the same second."""
+    if name:
+        files.make_folder(parent / name)
+        return parent / name
+    stem = time.strftime("%Y_%m_%d-%H_%M_%S")
+    folder, counts = parent / stem, itertools.count(2)
     with files.file_errors(folder, "write"):
-        (folder if name else parent).mkdir(parents=True, exist_ok=True)
-        stem = folder.name
-        for count in () if name else itertools.count(2):
+        parent.mkdir(parents=True, exist_ok=True)
+        while True:
             with contextlib.suppress(FileExistsError):
                 folder.mkdir()
-                break
-            folder = parent / f"{stem}-{count}"
-    return folder
+                return folder
+            folder = parent / f"{stem}-{next(counts)}"
 
 
 def _write_outputs(folder: Path, batch: Batch, outputs: Sequence[Array], suffix: str) -> None:
-    """Each sample gets its rows of each output, or all of one that cannot be divided among them."""
+    """Write files for each sample: its rows of each output, or all of one that cannot be divided among them."""
     with files.file_errors(folder, "write"):
         for index, output in enumerate(outputs):
             parts = np.split(output, batch.capacity) if _has_rows(output, batch) else [output] * batch.capacity
@@ -195,4 +186,4 @@ def _show(
 
 def _preview(array: Array, shown: int = 4) -> str:
     values = [f"{float(x):.4g}" if array.dtype in dtypes.FLOATS else str(x) for x in array.flat[:shown]]
-    return " ".join(values + ["..."] * (array.size > shown))
+    return " ".join([*values, "..."] if array.size > shown else values)

@@ -19,6 +19,7 @@ from ge.graph.ir import TensorType
 from ge.graph.names import listed
 from ge.graph.signature import TensorSpec, sizes_from
 from ge.model import files
+from ge.model.inputs import random_input
 from ge.model.model import Model
 from ge.options import parse_input_shape
 
@@ -64,7 +65,10 @@ def bound(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> list[TensorS
 
 
 def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Batch:
-    """An open size is that of the largest gear or of the traced call, or else the least in its range above 0."""
+    """A batch of zeros or of random numbers.
+
+    An open size is that of the largest gear or of the traced call, or else the least in its range above 0.
+    """
     least, sizes = model.options.least_shapes([spec.name for spec in specs]), dict[str, int]()
     for spec in specs:
         for dim, low in zip(spec.shape, least.get(spec.name, ()), strict=False):
@@ -75,9 +79,7 @@ def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Bat
     for name, dtype, declared in bound(specs, {**sizes, **model.outline.hints}):
         shape = [1 if isinstance(dim, str) else dim for dim in declared]
         try:
-            if is_random:  # integers are 0 or 1, since they may be indices or masks
-                values = random.standard_normal(shape) if dtype in dtypes.FLOATS else random.integers(0, 2, shape)
-            arrays.append(np.asarray(values, dtype) if is_random else np.zeros(shape, dtype))
+            arrays.append(random_input(random, shape, dtype) if is_random else np.zeros(shape, dtype))
         except (MemoryError, ValueError):
             raise OutOfMemoryError(f"input {name} cannot have the shape {shape}", "Use smaller sizes.") from None
     return Batch(["pure_infer_data"], arrays)
@@ -85,11 +87,13 @@ def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Bat
 
 def split_paths(text: str | None) -> list[str]:
     """The paths that have commas between them, unless the whole is one."""
-    return [] if not text else [text] if os.path.exists(text) else text.split(",")
+    if not text:
+        return []
+    return [text] if os.path.exists(text) else text.split(",")
 
 
 def batches(specs: Sequence[TensorSpec], sources: Sequence[str]) -> Iterator[Batch]:
-    """`sources` has a file or a folder for each input, or one that gives `.npz` files with them all.
+    """Read batches from `sources`: a file or a folder for each input, or one that gives `.npz` files with them all.
 
     Where the files of a folder each hold a part of a batch, they are stacked, and the last batch is padded.
     """
@@ -139,7 +143,7 @@ def _capacity(specs: Sequence[TensorSpec], arrays: Sequence[Array]) -> int:
     """How many such samples fill a batch; 1 unless the inputs agree on that."""
     counts = set()
     for spec, array in zip(specs, arrays, strict=True):
-        batch, rows = (*spec.shape, 0)[0], (*array.shape, 0)[0]
+        batch, rows = spec.shape[0] if spec.shape else 0, len(array) if array.ndim else 0
         counts.add(batch // rows if isinstance(batch, int) and 0 < rows <= batch and batch % rows == 0 else 1)
     return counts.pop() if len(counts) == 1 else 1
 
@@ -166,7 +170,7 @@ def _read(path: Path, spec: TensorSpec, position: int, may_be_part: bool) -> Arr
 
 
 def _from_raw(path: Path, spec: TensorSpec, may_be_part: bool) -> Array:
-    """A file of bare bytes. Its length may settle one size: an open one, or else its share of the batch."""
+    """Read a file of bare bytes. Its length may settle one size: an open one, or else its share of the batch."""
     contents = files.read(path)
     shape = [-1 if isinstance(dim, str) else dim for dim in spec.shape]
     if shape.count(-1) > 1:

@@ -4,20 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable
 
 from ge import loading
+from ge.cli.model_flags import whole_number
 from ge.graph.names import escaped
 from ge.model import files
-
-
-def _whole(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) < 2**31:
-            raise argparse.ArgumentTypeError(f"{text} is not a whole number from {least} to {2**31 - 1}")
-        return int(text)
-
-    return parse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--max_queue_delay_us", 0, 100, "how long a request waits for others to join it (default: 100)"),
         ("--instances", 1, 1, "processes that run the model, and share the CPUs (default: 1)"),
     ]:
-        adding.add_argument(flag, type=_whole(least), default=default, metavar="N", help=summary)
+        adding.add_argument(flag, type=whole_number(least, 2**31 - 1), default=default, metavar="N", help=summary)
     adding.set_defaults(run=add)
     summary = "start the server of the triton extra, on 127.0.0.1:8000"
     serving = commands.add_parser("serve", help=summary, description=summary)

@@ -34,7 +34,7 @@ class _Entry:
     model: Model
     variables: dict[Hashable, state.Variable] = field(default_factory=dict)  # by name, if they have one
     assigned: Sequence[Hashable] = ()
-    trusted: dict[object, frozenset[int]] = field(default_factory=dict)  # `safe_to_donate`, by executable
+    in_place: dict[object, frozenset[int]] = field(default_factory=dict)  # `safe_to_donate`, by executable
 
     def __post_init__(self) -> None:
         if self.variables:
@@ -107,19 +107,19 @@ class Session:
         arrays = input_arrays(entry.visible, inputs)
         shapes = (*(array.shape for array in arrays), *(v.initial.shape for v in entry.variables.values()))
         launcher = entry.model.launcher_for(shapes)
-        if (trusted := entry.trusted.get(launcher.executable)) is None:
-            trusted = entry.trusted[launcher.executable] = safe_to_donate(launcher.executable.program)
-        run = partial(self._run_and_commit, graph_id, entry, launcher, arrays, trusted)
-        return locks.uninterrupted(run) if trusted else run()
+        if (in_place := entry.in_place.get(launcher.executable)) is None:
+            in_place = entry.in_place[launcher.executable] = safe_to_donate(launcher.executable.program)
+        run = partial(self._run_and_commit, graph_id, entry, launcher, arrays, in_place)
+        return locks.uninterrupted(run) if in_place else run()
 
     def _run_and_commit(
-        self, graph_id: int, entry: _Entry, launcher: Launcher, inputs: list[Array], trusted: frozenset[int]
+        self, graph_id: int, entry: _Entry, launcher: Launcher, inputs: list[Array], in_place: frozenset[int]
     ) -> list[Array]:
-        with self._lock, locks.delaying_fork() if trusted else nullcontext():
+        with self._lock, locks.delaying_fork() if in_place else nullcontext():
             if self._entry(graph_id) is not entry:
                 raise SessionError(f"graph {graph_id} was removed while it waited to run", "Run it again.")
             arrays = [*inputs, *(self._values[key] for key in entry.variables)]
-            for position in set(launcher.executable.program.overwritten) - trusted:
+            for position in set(launcher.executable.program.overwritten) - in_place:
                 arrays[position] = arrays[position].copy()
             outputs = launcher.run(arrays)
             count = len(outputs) - len(entry.assigned)

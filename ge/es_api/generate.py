@@ -166,7 +166,7 @@ def _function(op: Composite) -> str:
 
 
 def _export_order(name: str) -> tuple[bool, str]:
-    """As linters want it: constants' names, which are all capitals, before the others, and Log2 before Log10."""
+    """The key that sorts `__all__` as linters want: names in capitals first, and Log2 before Log10."""
     return not name.isupper(), re.sub(r"\d+", lambda number: number[0].zfill(8), name)
 
 

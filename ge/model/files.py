@@ -45,6 +45,11 @@ def file_errors(path: PathLike, verb: str) -> Iterator[None]:
         raise ModelFileError(cause, "Check the path, its permissions and the disk.") from None
 
 
+def make_folder(folder: Path) -> None:
+    with file_errors(folder, "write"):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[tuple[BinaryIO, int]]:
     with file_errors(path, "read"):
@@ -60,8 +65,8 @@ def peek(path: Path, count: int) -> tuple[bytes, int]:
         return file.read(min(count, size)), size
 
 
-def _room(nbytes: int) -> Array:
-    """NumPy would ask for huge pages, which some virtual machines take several times as long to hand over."""
+def _empty(nbytes: int) -> Array:
+    """Aligned memory in small pages. NumPy would ask for huge ones, which some virtual machines are slow to give."""
     if nbytes < spilling.PIECE_BYTES:
         return aligned_empty((nbytes,), U8)
     return np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), U8)
@@ -74,7 +79,7 @@ def read(path: Path, spiller: Spiller | None = None) -> Array:
     """
     with _opened(path) as (file, size):
         try:
-            contents = spiller.empty(size) if spiller else _room(size)
+            contents = spiller.empty(size) if spiller else _empty(size)
         except (MemoryError, OSError):
             raise OutOfMemoryError(f"cannot read {path}: its {size:,} bytes do not fit in memory") from None
         for start in range(0, size, spilling.PIECE_BYTES):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ge.errors import ArgumentError, DTypeError
 from ge.graph.constants import Array
+from ge.graph.dtypes import FLOATS, DType
 from ge.graph.ir import Graph, TensorType
 from ge.graph.signature import check_input_names
 from ge.graph.subclasses import refuse_subclasses
@@ -50,3 +51,8 @@ def input_arrays(graph: Graph, inputs: Inputs) -> list[Array]:
         x if type(x) is np.ndarray and x.dtype == v.type.dtype else as_input(x, f"input {v.node.name}", v.type)
         for x, v in zip(inputs, declared, strict=True)
     ]
+
+
+def random_input(random: np.random.Generator, shape: Sequence[int], dtype: DType) -> Array:
+    """Normal floats, or else 0 and 1, which are valid as indices, masks and token types alike."""
+    return np.asarray(random.standard_normal(shape) if dtype in FLOATS else random.integers(2, size=shape), dtype)

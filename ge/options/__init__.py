@@ -32,7 +32,7 @@ def _open_sizes(shapes: Mapping[str, Axes]) -> dict[str, tuple[int, ...]]:
 
 
 def parse_input_shape(given: Any, input_names: Iterable[str] = ()) -> InputShapes:
-    """From a dict, or from text such as "x:1,3,224,224;mask:1,-1". A size of -1 stays symbolic."""
+    """Shapes from a dict, or from text such as "x:1,3,224,224;mask:1,-1". A size of -1 stays symbolic."""
     return _renamed(_open_sizes(FLAGS["input_shape"].parse(given)), Names(input_names).find)
 
 
@@ -67,7 +67,7 @@ class Options:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], also_known: tuple[str, ...] = ()) -> Options:
-        """`also_known` are the caller's own keywords, which a misspelt name may have meant."""
+        """Check and read options. `also_known` are the caller's own keywords, which a misspelt name may have meant."""
         read: dict[str, Any] = {}
         for name, value in given.items():
             flag = flags.find(name, also_known)
@@ -104,7 +104,7 @@ class Options:
             insert_op_conf=tuple(block.renamed(rename) for block in self.insert_op_conf),
         )
 
-    def _with_node_names(self, rename: Callable[[str], str]) -> Options:
+    def with_node_names(self, rename: Callable[[str], str]) -> Options:
         return replace(
             self,
             out_nodes=tuple(map(rename, self.out_nodes)),
@@ -113,13 +113,13 @@ class Options:
         )
 
     def spelt_as(self, graph: Graph) -> Options:
-        """With each name as `graph` has it."""
+        """These options, with each name spelt as `graph` spells it."""
         inputs = Names(value.node.name for value in graph.inputs)
         options = replace(self, input_fp16_nodes=inputs.find_all(self.input_fp16_nodes)).with_input_names(inputs.find)
         if not (self.out_nodes or self.output_type or self.keep_dtype):
             return options
         nodes = Names.of_nodes(graph)
-        return replace(options, out_nodes=nodes.find_all(self.out_nodes))._with_node_names(nodes.find)
+        return replace(options, out_nodes=nodes.find_all(self.out_nodes)).with_node_names(nodes.find)
 
     def to_json(self) -> dict[str, Any]:
         """The options that are not at their defaults, as `parse` takes them. Files are replaced by their contents."""
@@ -148,7 +148,7 @@ class Options:
         # A stored model must not make its reader open other files.
         if named := [name for name in stored if FLAGS[name].form == "FILE" and isinstance(stored[name], str)]:
             raise OptionError(f"the stored option {named[0]} names a file", "Convert the model again.")
-        return cls.parse(stored).with_input_names(as_written)._with_node_names(as_written)
+        return cls.parse(stored).with_input_names(as_written).with_node_names(as_written)
 
     def gear_shapes(self, gear_index: int, input_names: Sequence[str] = ()) -> dict[str, tuple[int, ...]]:
         """The shapes at one gear of the inputs in `input_shape`, as they are passed to the model."""
@@ -167,7 +167,7 @@ class Options:
         return self._as_passed(shapes, input_names)
 
     def _as_passed(self, shapes: dict[str, tuple[int, ...]], input_names: Sequence[str]) -> dict[str, tuple[int, ...]]:
-        """AIPP changes the shape of an input, which it finds by position: `input_names` are the model's, in order."""
+        """`shapes` as AIPP changes them. It finds an input by position: `input_names` are the model's, in order."""
         for block in self.insert_op_conf:
             if shape := shapes.get(name := block.input_name(list(input_names or shapes))):
                 sizes = (shape[axis] for axis in (0, *image_axes(self.input_format)))

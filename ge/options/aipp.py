@@ -110,15 +110,14 @@ class Aipp:
     @property
     def borders(self) -> tuple[tuple[int, int], ...]:
         """The padding before and after the rows, and before and after the columns."""
-        on = self["padding"]
-        sides = (("top", "bottom"), ("left", "right"))
-        return tuple(
-            (on * self[f"{before}_padding_size"], on * self[f"{after}_padding_size"]) for before, after in sides
-        )
+        if not self["padding"]:
+            return (0, 0), (0, 0)
+        top, bottom, left, right = (self[f"{side}_padding_size"] for side in ("top", "bottom", "left", "right"))
+        return (top, bottom), (left, right)
 
     def crop(self, axis: str) -> tuple[int, int]:
         """The start and the size of the crop along "h" or "w". A size of 0 means the network's."""
-        return self["crop"] * self[f"load_start_pos_{axis}"], self["crop"] * self[f"crop_size_{axis}"]
+        return (self[f"load_start_pos_{axis}"], self[f"crop_size_{axis}"]) if self["crop"] else (0, 0)
 
     def renamed(self, rename: Callable[[str], str]) -> Aipp:
         name = self["related_input_name"]
@@ -203,7 +202,7 @@ class _Reader:
 
 
 def _unquoted(token: str) -> str:
-    """A string has the escapes of Protocol Buffers' text format, unless the model has its backslashes too."""
+    """A token's text, with Protocol Buffers' escapes undone, unless the model's name has the backslashes too."""
     text = token[1:-1] if token[0] in QUOTES and token[1:].endswith(token[0]) else token.strip(QUOTES)
     if "\\" in text:
         from google.protobuf import text_encoding  # running a stored model needs no protobuf
@@ -232,7 +231,7 @@ def _file_blocks(path: Any) -> Iterator[Aipp]:
 
 
 def aipp_blocks(given: Any) -> tuple[Aipp, ...]:
-    """From the path of a file, or from a dict of keys for each block."""
+    """Read a file, or a dict of keys for each block."""
     if not isinstance(given, Mapping | list | tuple):
         return tuple(_file_blocks(given))
     blocks = [given] if isinstance(given, Mapping) else given

@@ -22,9 +22,8 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*[}}\]])")
 def _decode(data: bytes) -> str:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", "replace")
-    if (
-        data.count(0) > len(data) // 8
-    ):  # UTF-16 without a mark: the zero half of an ASCII character tells the byte order
+    # In UTF-16 without a mark, the zero half of an ASCII character tells the byte order.
+    if data.count(0) > len(data) // 8:
         return data.decode("utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be", "replace")
     try:
         return data.decode("utf-8-sig")
@@ -52,12 +51,12 @@ def read_syntax(path: str | os.PathLike[str], kind: str) -> str:
 
 
 def without_comments(text: str) -> str:
-    """Every line keeps its number."""
+    """`text` without its comments. Every line keeps its number."""
     return _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
 
 
 def parse_json(text: str, path: str | os.PathLike[str]) -> Any:
-    """JSON as people edit it: with comments, and with the comma that deleting a last entry leaves behind."""
+    """Parse JSON as people edit it: with comments, and with the comma that deleting a last entry leaves behind."""
     try:
         parsed = json.loads(_LAST_COMMA.sub(lambda match: match[1] or "", without_comments(text)))
     except json.JSONDecodeError as error:

@@ -85,13 +85,13 @@ def chosen_mode(read: Mapping[str, Any]) -> str:
 
 
 def _speller() -> Callable[[str], str]:
-    """Gives an op type in the case of the op that it names."""
+    """A function that corrects the upper and lower case of an op type."""
     names = {name.lower(): name for name in public_ops()}
     return lambda op_type: op_type if isinstance(OPS.get(op_type), Composite) else names.get(op_type.lower(), op_type)
 
 
 def _kept_line(line: str) -> str:
-    """Empty for a comment. A name in double quotes is a JSON string, and so can hold anything."""
+    """The name on a line, or "" for a comment. One in double quotes is a JSON string, and so can hold anything."""
     with contextlib.suppress(ValueError):
         if line.lstrip().startswith('"'):
             return tidied(line, json.JSONDecoder().raw_decode(line.lstrip())[0])
@@ -100,7 +100,7 @@ def _kept_line(line: str) -> str:
 
 
 def kept_nodes(given: Any) -> tuple[str, ...]:
-    """From the path of a file with a node's name or `OpType::Pow` on each line, or from a list of the same."""
+    """Read a file with a node's name or `OpType::Pow` on each line, or a list of the same."""
     is_file = isinstance(given, str | os.PathLike)
     entries = map(_kept_line, read_text(given, "keep_dtype file").split("\n")) if is_file else map(tidied, given)
     spelt = _speller()
@@ -113,7 +113,7 @@ def kept_nodes(given: Any) -> tuple[str, ...]:
 
 
 def mixlist(given: Any) -> Mixlist:
-    """From the path of a JSON file such as {"black-list": {"to-add": ["Add"]}}, or from the same as a dict."""
+    """Read a JSON file such as {"black-list": {"to-add": ["Add"]}}, or the same as a dict."""
     if not isinstance(given, Mapping):
         given = parse_json(read_syntax(given, "mixlist file"), given)
     lists = {

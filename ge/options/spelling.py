@@ -19,6 +19,7 @@ class Tidied(str):
 
 
 def tidied(written: str, tidy: str | None = None) -> str:
+    """`tidy`, by default `written` stripped, as a name that remembers how it was written."""
     tidy = str.strip(written) if tidy is None else tidy
     if tidy in (written, ""):
         return written
@@ -32,13 +33,13 @@ def as_written(name: str) -> str:
 
 
 def kept_apart(names: Sequence[str]) -> list[str]:
-    """Names that differ only in what was tidied away stay as they were written."""
+    """`names`, with those that differ only in what was tidied away put back as they were written."""
     spellings = Counter(tidy for tidy, _ in {(str(name), as_written(name)) for name in names})
     return [as_written(name) if spellings[name] > 1 else name for name in names]
 
 
 def folded(text: str) -> str:
-    """With ASCII for no-break spaces, and for the full-width letters, digits and signs of a Chinese keyboard."""
+    """`text` with ASCII for no-break spaces, and for a Chinese keyboard's full-width letters, digits and signs."""
     return unicodedata.normalize("NFKC", text)
 
 
@@ -47,14 +48,14 @@ def _loose(name: str) -> str:
 
 
 class Names:
-    """Those that a model has."""
+    """The names that a model has, against which those in options are matched."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._names = set(names)
 
     @classmethod
     def of_nodes(cls, graph: Graph) -> Names:
-        """Its outputs, its nodes, and their results as `node:index`."""
+        """The names of a graph's outputs, its nodes, and their results as `node:index`."""
         nodes = list(graph.walk())
         results = (f"{node.name}:{value.index}" for node in nodes for value in node.outputs)
         return cls([*graph.output_names, *(node.name for node in nodes), *results])

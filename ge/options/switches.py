@@ -46,7 +46,7 @@ def _file_entries(path: Any) -> Iterator[tuple[str, str, Any]]:
 
 
 def pass_switches(given: Any) -> PassSwitches:
-    """From the path of a file, in JSON or with lines of `PassName:off`, or from a dict like the JSON."""
+    """Read a file, in JSON or with lines of `PassName:off`, or a dict like the JSON."""
     if isinstance(given, Mapping):
         return PassSwitches({name: values.switch(setting) for name, setting in _json_entries(given)})
     settings = {}

@@ -73,7 +73,7 @@ def choice(*choices: str) -> Callable[[Any], str]:
 
 
 def _from_json(given: Any, kind: type) -> Any:
-    """Text that is a JSON list or object stands for that Python value, and so can hold any name."""
+    """Parse text that is JSON of the type `kind`, a form that can hold any name. Anything else stays as it is."""
     with contextlib.suppress(TypeError, ValueError, RecursionError):
         if isinstance(parsed := json.loads(given), kind):
             limits.check_nesting(parsed, "an option")
@@ -134,7 +134,7 @@ def _axis(given: Any) -> int | Range:
 
 
 def shapes(given: Any) -> dict[str, Axes]:
-    """From "x:1,3,-1;y:[1~8,4]" or {"x": [1, 3, -1], "y": [(1, 8), 4]}."""
+    """Read "x:1,3,-1;y:[1~8,4]" or {"x": [1, 3, -1], "y": [(1, 8), 4]}."""
     result: dict[str, Axes] = {}
     for name, sizes in _named(given):
         if isinstance(sizes, str):
@@ -170,7 +170,7 @@ def _dtype(given: Any) -> DType:
 
 
 def output_types(given: Any) -> dict[str, DType]:
-    """From "FP16", which is filed under the name "", or from "node:0:FP16;other:1:FP32" or a dict."""
+    """Read "FP16", which is filed under the name "", or "node:0:FP16;other:1:FP32" or a dict."""
     if isinstance(given, Mapping | str):
         return {name: _dtype(item) for name, item in _named(given, lambda piece: _type_name(piece) in _TYPE_NAMES)}
     return {"": _dtype(given)}

@@ -19,7 +19,7 @@ def build(profile: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _nanoseconds(task: Mapping[str, Any]) -> tuple[int, int]:
-    """Viewers round to these. If they rounded a start and a length apart, neighbours could overlap."""
+    """A task's start and end. Viewers round a start and a length to nanoseconds apart, which could overlap tasks."""
     return round(task["start_us"] * 1e3), round((task["start_us"] + task["us"]) * 1e3)
 
 

@@ -113,7 +113,7 @@ def _watch(model: Model, arrays: Sequence[Array], see: Callable[[_Layer, Array, 
 
 
 def _errors(actual: Array, expected: Array, is_masked: bool = False) -> dict[str, Any]:
-    """The figures are over the elements that are finite in both. They are None where there are none to compare."""
+    """How `actual` differs from `expected`, over the elements that are finite in both. With none, figures are None."""
     described = {"dtype": actual.dtype.name, "shape": list(actual.shape), "overflows": 0}
     figures: dict[str, float | None] = dict.fromkeys(("largest", "max_error", "relative_error", "cosine"))
     if actual.shape != expected.shape:  # a size that depends on data

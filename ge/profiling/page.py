@@ -18,7 +18,7 @@ def _asset(name: str) -> str:
 
 
 def render(profile: Mapping[str, Any]) -> str:
-    """The profile goes in only as JSON without a "<", and the script makes text nodes of it, never markup."""
+    """The page's HTML. The profile goes in only as JSON without a "<", and is shown as text, never markup."""
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     return Template(_asset("page.html")).substitute(
         style=_asset("page.css"),

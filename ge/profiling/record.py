@@ -100,7 +100,7 @@ def _estimated(report: Mapping[str, Any], types: Mapping[str, str]) -> dict[str,
 def _measured(
     program: Program, rows: Sequence[int], seconds: Sequence[float], timers: Sequence[Timer], types: Mapping[str, str]
 ) -> dict[str, Any]:
-    """The tasks are laid end to end, each with its median time."""
+    """The host's part of a profile. The tasks are laid end to end, each with its median time."""
     tasks, now = [], 0.0
     for row in rows:
         task, us = program.tasks[row], statistics.median(timer.seconds[row] for timer in timers) * 1e6
@@ -120,7 +120,7 @@ def _measured(
 
 
 def _memory(program: Program, rows: Sequence[int], sizes: Mapping[str, int]) -> dict[str, Any]:
-    """`first` and `last` are positions in `rows`. Each stage's arena is put on top of the one before."""
+    """Each buffer's place, and its lifetime as positions in `rows`. Each stage's arena lies above the one before."""
     buffers: list[dict[str, Any]] = []
     changes, base = [0] * (len(rows) + 1), 0
     for number, stage in enumerate(program.stages):

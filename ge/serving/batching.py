@@ -75,7 +75,7 @@ def _dependence(model: Model) -> Dependence | None:
 
 
 class Batcher:
-    """Rows share a run only where the graph that runs them is proved to keep them apart.
+    """Runs a model on any number of rows. They share a run only where the graph is proved to keep them apart.
 
     `least` and `most` bound the rows of one run: by a fixed size, a range or the gears. `most` may be None.
     `is_proved` says that another process has made the proof for this model.
@@ -110,7 +110,7 @@ class Batcher:
             return None
 
     def _is_proved(self, variants: set[Model | None]) -> bool:
-        """A proof is about one graph, and Python code may have built another for another batch size."""
+        """Whether `variants` is one model, with independent rows. Python code may build another for another batch."""
         return len(variants) == 1 and None not in variants and self.dependence(*variants) is None
 
     def run(self, inputs: Arrays) -> Arrays:
@@ -149,7 +149,7 @@ class Batcher:
 
 
 def _in_groups(requests: Sequence[Arrays], run: Callable[[Sequence[Arrays]], Sequence[Result]]) -> list[Result]:
-    """`run` is given the requests whose rows have the same types, and has a result for each."""
+    """Call `run` on each group of requests whose rows have the same types. The results are in the requests' order."""
     groups: dict[Hashable, list[int]] = {}
     for number, inputs in enumerate(requests):
         key = (*(x.dtype for x in inputs), _row_shapes(inputs)) if _is_regular(inputs) else number
@@ -161,6 +161,7 @@ def _in_groups(requests: Sequence[Arrays], run: Callable[[Sequence[Arrays]], Seq
 
 
 def _is_regular(inputs: Arrays) -> bool:
+    """Whether the inputs have one number of rows."""
     return len({x.shape[:1] for x in inputs}) == 1 and inputs[0].ndim > 0
 
 

@@ -97,7 +97,11 @@ class _Proof:
         yield from ((y, _IN_TURN, y.node, None) for y in self._graph.outputs)
 
     def find_gap(self) -> Dependence | None:
-        """Each claim comes with the node that made it, and the one since which it has not been about single rows."""
+        """Why the proof fails, if it does.
+
+        Each claim comes with its `user`, the node that made it, and its `spreader`, the node since which it has been
+        about the whole batch rather than single rows.
+        """
         pending, seen = list(self._goals()), set()
         while pending:
             value, claim, user, spreader = pending.pop()
@@ -153,7 +157,7 @@ class _Proof:
             yield node.attrs["body"].inputs[value.index], claim
 
     def _bound(self, value: Value, bound: Bound) -> Claims:
-        """Only an assertion asks for a bound, and these are the ways to say that something holds of every row."""
+        """The premises of a bound. Only an assertion asks for one, so these are the ways to speak of every row."""
         node, (x, *others) = value.node, value.node.inputs or (value,)
         is_logical = x.type.dtype == dtypes.BOOL
         if node.op is p.reduce and node.attrs["combine"] == ("min" if bound is Bound.BELOW else "max"):
@@ -211,7 +215,7 @@ class _Proof:
         return [(x, source)]
 
     def _concat(self, node: Node, rows: Rows | None) -> Claims:
-        """Along the rows' own axis too, since a piece fits only if it holds whole rounds of the batch."""
+        # This holds along the rows' own axis too, since a piece fits only if it holds whole rounds of the batch.
         return [(x, rows) for x in node.inputs]
 
     def _check(self, node: Node, rows: Rows | None) -> Claims:

@@ -115,7 +115,7 @@ class Predictor:
 
 
 def _cell(value: Any) -> Array:
-    """Arrow gives a list of lists as an array of arrays."""
+    """One row's value as an array of numbers. Arrow gives a list of lists as an array of arrays."""
     array = np.asarray(value)
     if array.dtype == object and array.ndim == 1 and len({np.shape(item) for item in array}) == 1:
         return np.stack([_cell(item) for item in array])
@@ -123,7 +123,7 @@ def _cell(value: Any) -> Array:
 
 
 class _Worker(Predictor):
-    """The bytes are those of a model that the driver has loaded, so they hold no code that it did not trust."""
+    """A Ray actor. Its bytes are of a model that the driver has loaded, so the driver trusts their code."""
 
     def __init__(self, contents: Any, is_proved: bool) -> None:
         super().__init__(loading.load_in_place(require("ray", "ray").get(contents)), is_proved)

@@ -1,4 +1,4 @@
-"""Tensors as they travel. Neither Triton's Python backend nor Arrow has bfloat16, so float32 stands in for it."""
+"""Tensors as servers send them. Neither Triton's Python backend nor Arrow has bfloat16, so float32 stands in for it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from ge.graph.dtypes import BF16, F32, DType
 from ge.graph.signature import TensorSpec
 
 
-def travelling_dtype(dtype: DType) -> DType:
+def wire_dtype(dtype: DType) -> DType:
     return F32 if dtype == BF16 else dtype
 
 
 def received(array: Array, spec: TensorSpec) -> Array:
-    return array.astype(spec.dtype, copy=False) if array.dtype == travelling_dtype(spec.dtype) else array
+    return array.astype(spec.dtype, copy=False) if array.dtype == wire_dtype(spec.dtype) else array
 
 
 def sent(array: Array) -> Array:
-    return array.astype(travelling_dtype(array.dtype), copy=False)
+    return array.astype(wire_dtype(array.dtype), copy=False)

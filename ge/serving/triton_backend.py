@@ -30,7 +30,7 @@ def check_numpy() -> None:
 
 
 def _batcher(model: Model) -> Batcher | None:
-    """The configuration is shared by all versions, and may have been edited, so it only allows merging."""
+    """A batcher, if the rows are independent. The configuration cannot say: versions share it, and users edit it."""
     try:
         batcher = Batcher(model)
         if found := batcher.dependence():
@@ -42,7 +42,7 @@ def _batcher(model: Model) -> Batcher | None:
 
 
 class TritonPythonModel:
-    """Triton finds this class and its methods by their names."""
+    """One instance of a served model. Triton finds this class and its methods by their names."""
 
     def initialize(self, arguments: Mapping[str, str]) -> None:
         check_numpy()
@@ -57,13 +57,13 @@ class TritonPythonModel:
         self._bare_rank = 1 if config["max_batch_size"] else 0
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
-        """An exception here would fail every request, so each error becomes the response to its own."""
+        """Answer each request with its outputs or its own error. An exception here would fail them all."""
         inputs = list(map(self._inputs, requests))
         answers = self._batcher.run_merged(inputs) if self._batcher else [attempt(self._model.run, x) for x in inputs]
         return list(map(self._response, answers))
 
     def _inputs(self, request: Any) -> Arrays:
-        """Triton has checked the names, dtypes and ranks."""
+        """A request's arrays. Triton has checked the names, dtypes and ranks."""
         arrays = []
         for spec in self._model.inputs:
             array = tensors.received(self._triton.get_input_tensor_by_name(request, spec.name).as_numpy(), spec)

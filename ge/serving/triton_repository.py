@@ -15,7 +15,7 @@ from ge.model import files
 from ge.model.model import Model
 from ge.serving.batching import Batcher, NoBatchError
 from ge.serving.independence import Dependence
-from ge.serving.tensors import travelling_dtype
+from ge.serving.tensors import wire_dtype
 
 MODEL_FILE = "model.om"
 DEFAULT_BATCH_SIZE = 32
@@ -31,6 +31,7 @@ class Batching(NamedTuple):
 
 
 def _objection(model: Model) -> Dependence | None:
+    """Why requests to `model` cannot be merged, if they cannot."""
     try:
         batcher = Batcher(model)
     except NoBatchError as error:
@@ -53,7 +54,7 @@ def _objections(model: Model, others: Iterable[Path]) -> Iterator[Dependence]:
 
 
 def choose_batching(model: Model, asked: int | None, others: Iterable[Path] = ()) -> Batching:
-    """Requests are merged if the rows of `model`, and of the `others` that share its configuration, are independent."""
+    """Merge requests if rows are independent in `model`, and in the `others` that share its configuration."""
     if asked == 0:
         return Batching(0)
     found = max(_objections(model, others), key=lambda item: item.is_seen, default=None)
@@ -68,22 +69,22 @@ def choose_batching(model: Model, asked: int | None, others: Iterable[Path] = ()
 
 
 def _quoted(text: str) -> str:
-    """As a string of Protocol Buffers' text format."""
+    """`text` as a string of Protocol Buffers' text format."""
     escaped = (chr(byte) if 32 <= byte < 127 and chr(byte) not in '"\\' else f"\\{byte:03o}" for byte in text.encode())
     return f'"{"".join(escaped)}"'
 
 
 def _tensors(side: str, specs: list[TensorSpec], is_batched: bool) -> Iterator[str]:
-    names = [spec.name for spec in specs]
+    names, first_axis = [spec.name for spec in specs], 1 if is_batched else 0
     for name, dtype, shape in specs:
         if names.count(name) > 1:
             raise UnsupportedError(f"the model has the {side} {name} twice", "Triton needs a name for each.")
         # Triton has no size of 0, and no tensor or row without an axis.
-        sizes = [size if isinstance(size, int) and size else -1 for size in shape[is_batched:]] or [1]
-        dtype = travelling_dtype(dtype)
+        sizes = [size if isinstance(size, int) and size else -1 for size in shape[first_axis:]] or [1]
+        dtype = wire_dtype(dtype)
         kind = "BOOL" if dtype == dtypes.BOOL else f"{_TYPE_NAMES[dtype.kind]}{8 * dtype.itemsize}"
         # Without it, a request of another shape would end the batch that Triton is gathering.
-        ragged = " allow_ragged_batch: true" * (side == "input" and is_batched and -1 in sizes)
+        ragged = " allow_ragged_batch: true" if side == "input" and is_batched and -1 in sizes else ""
         yield f"{side} {{ name: {_quoted(name)} data_type: TYPE_{kind} dims: {sizes}{ragged} }}"
 
 

@@ -45,7 +45,7 @@ def _installed() -> Path:
 
 
 def _backends(installed: Path) -> Path:
-    """The wheel has a stub for each Python, and the server wants one of them beside its backend."""
+    """Make a folder of links that has this Python's stub beside the backend, where the server wants it."""
     python = sysconfig.get_python_version()
     stub = installed / "python_backend_stubs" / python / "triton_python_backend_stub"
     if not stub.exists():

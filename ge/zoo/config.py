@@ -52,7 +52,9 @@ def read_config(config: Settings) -> Config:
         raise config.invalid("num_key_value_heads", f"a divisor of num_attention_heads, {heads}")
     if head_size % 2:
         raise FormatError(f"{config.source} gives heads of size {head_size}", "Rotary embedding needs an even size.")
-    biased = set("qkv" if family == "qwen2" else "qkvo" if config.flag("attention_bias") else "")
+    biased = {"q", "k", "v"} if family == "qwen2" else set()
+    if family != "qwen2" and config.flag("attention_bias"):
+        biased = {"q", "k", "v", "o"}
     if family == "llama" and config.flag("mlp_bias"):
         biased |= {"gate", "up", "down"}
     context_length = config.count("max_position_embeddings", 2048 if family == "llama" else 32768)
@@ -89,7 +91,7 @@ def _refuse_options(config: Settings, family: str) -> None:
 
 
 def _refuse_sliding_layers(config: Settings, family: str, layers: int, context_length: int) -> None:
-    """A window is harmless if no layer uses it, or if it holds the whole context."""
+    """Refuse a sliding window, unless no layer uses it, or it holds the whole context."""
     kinds = [kind for kind in config.listed("layer_types") if kind not in ("full_attention", "attention")]
     if any(kind != "sliding_attention" for kind in kinds):
         raise config.unsupported("layer_types", "Every layer must be full_attention.")
@@ -106,7 +108,7 @@ def _refuse_sliding_layers(config: Settings, family: str, layers: int, context_l
 
 
 def _cache_window(config: Settings) -> tuple[str, int] | None:
-    """Llama's attention has no window. But transformers' cache has, so it applies from the second generated token."""
+    """The field that gives transformers' cache a window, from the second generated token on. Llama itself has none."""
     keys = ["sliding_window", "attention_chunk_size"]
     if "layer_types" in config.values:
         keys = ["sliding_window"] if "sliding_attention" in config.listed("layer_types") else []
@@ -120,15 +122,13 @@ def _shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
         "self_attn": {"q": (queries, width), "k": (keys, width), "v": (keys, width), "o": (width, queries)},
         "mlp": {"gate": (hidden, width), "up": (hidden, width), "down": (width, hidden)},
     }
-    yield from {
-        EMBEDDING: (config.vocabulary, width),
-        HEAD: (config.vocabulary, width),
-        "norm.weight": (width,),
-    }.items()
+    yield EMBEDDING, (config.vocabulary, width)
+    yield HEAD, (config.vocabulary, width)
+    yield "norm.weight", (width,)
     for layer in range(config.layers):
         for norm in ("input", "post_attention"):
             yield f"layers.{layer}.{norm}_layernorm.weight", (width,)
-        for norm in "qk" if config.normalizes_heads else "":
+        for norm in ("q", "k") if config.normalizes_heads else ():
             yield f"layers.{layer}.self_attn.{norm}_norm.weight", (config.head_size,)
         for block, projections in blocks.items():
             for name, shape in projections.items():

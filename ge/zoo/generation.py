@@ -83,9 +83,8 @@ class Generation:
             shortest = self._settings.count("min_length", 0, least=0)
 
         def choose(logits: Array, earlier: Array) -> int:
-            if forbidden := [
-                token for token in self._forbidden(earlier, prompt_length, shortest) if token < len(logits)
-            ]:
+            forbidden = [token for token in self._forbidden(earlier, prompt_length, shortest) if token < len(logits)]
+            if forbidden:
                 logits = logits.copy()
                 logits[forbidden] = -np.inf
             return self.sampler(logits, earlier)

@@ -20,7 +20,7 @@ class Rope(NamedTuple):
 
 
 def read_rope(config: Settings, head_size: int, context_length: int) -> Rope:
-    """From `rope_parameters`, or from the `rope_scaling` and `rope_theta` that came before it."""
+    """Read `rope_parameters`, or the `rope_scaling` and `rope_theta` that came before it."""
     key = "rope_scaling" if config.values.get("rope_scaling") else "rope_parameters"
     given = config.values.get(key, {})
     if not isinstance(given, dict) or any(isinstance(value, dict) for value in given.values()):

@@ -66,7 +66,7 @@ class Sampler:
         return chosen if tokens is None else int(tokens[chosen])
 
     def _draw(self, weights: Array) -> int:
-        """A block first, and then a token in it, since a running sum over the whole vocabulary is slow."""
+        """Draw a block, and then a token in it, since a running sum over the whole vocabulary is slow."""
         start = _BLOCK * self._pick(np.add.reduceat(weights, np.arange(0, weights.size, _BLOCK)))
         return start + self._pick(weights[start : start + _BLOCK])
 

@@ -28,7 +28,7 @@ class Token(NamedTuple):
 
 
 def read_options(checkpoint: Checkpoint, config: Settings, kind: TokenizerClass, description: Json) -> Settings:
-    """The class's defaults, under `tokenizer_config.json`, under `special_tokens_map.json` if the former is old."""
+    """The class's defaults, overridden by `tokenizer_config.json` and, if that is old, `special_tokens_map.json`."""
     values: Json = dict.fromkeys(config.nulls) | config.values
     for key in ("add_bos_token", "add_eos_token"):  # the post-processor of tokenizer.json decides
         values.pop(key, None)

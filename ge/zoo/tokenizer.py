@@ -107,7 +107,7 @@ class Tokenizer:
 
 
 def _cleaned(pieces: Iterable[str]) -> Iterator[str]:
-    """Without the spaces before punctuation and contractions. Text is held back while one might still follow."""
+    """Drop the spaces before punctuation and contractions. Text is held back while one might still follow."""
     held = ""
     for piece in pieces:
         held += piece

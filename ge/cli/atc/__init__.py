@@ -73,7 +73,7 @@ def _report(arguments: Sequence[str]) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status."""
+    """Run the command, and return its exit status."""
     exits.escape_output()
     if arguments is None:  # the process is ours
         gc.set_threshold(_YOUNG_OBJECTS)

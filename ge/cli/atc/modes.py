@@ -48,7 +48,7 @@ def _path(flags: Flags, name: str) -> Path:
 
 
 def _check_writable(path: Path, source: Path) -> None:
-    """Fail now, rather than after the slow work. A missing folder is made only when there is something to write."""
+    """Refuse a path that cannot be written, before the slow work. It does not yet make a missing folder."""
     with files.file_errors(path, "write"):
         if path.is_dir():
             raise ModelFileError(f"cannot write {path}: it is a folder", "Give the name of a file.")
@@ -74,7 +74,7 @@ def _source(flags: Flags) -> Path:
 
 
 def frontend(flags: Flags) -> choice.Frontend:
-    """That of the model that the command names. Without one, a mode reports what it lacks."""
+    """The frontend of the model that the command names, or else the first, so that the mode reports what it lacks."""
     with suppress(GEError):
         return choice.frontend_for(_source(flags), flags.get("framework"))
     return choice.FRONTENDS[0]

@@ -21,7 +21,7 @@ _FIGURES = ("start_us", "estimated_us", "alone_us", "limit", "runs", "flops", "b
 
 
 def memory_figures(program: Program, sizes: Mapping[str, int]) -> dict[str, Any]:
-    """The arena's figures are None while they depend on a size that is not in `sizes`."""
+    """A program's memory in bytes. The arena's figures are None while they need a size that `sizes` lacks."""
     needed = dims.symbols(*(item.nbytes for stage in program.stages for item in stage.arena.allocations))
     is_bound = all(symbol.name in sizes for symbol in needed)
     memory = checker.memory(program, sizes)._asdict() if is_bound else dict.fromkeys(checker.Memory._fields)
@@ -59,7 +59,7 @@ def _describe_task(task: Work, span: Span | None) -> dict[str, Any]:
 def build_report(
     graph: Graph, program: Program, workload: Workload, soc: Soc, sizes: Mapping[str, int]
 ) -> dict[str, Any]:
-    """Times and amounts of work are None while the size of an input is not in `sizes`."""
+    """What `Model.report` gives. Times and amounts of work are None while `sizes` lacks the size of an input."""
     tasks, assumptions = workload.tasks(sizes, soc)
     is_bound = all(s.name in sizes for value in graph.inputs for s in dims.symbols(*value.type.shape))
     spans = timeline.simulate(tasks, soc) if is_bound else []

@@ -18,7 +18,7 @@ _MAX_SHOWN_ELEMENTS = 16  # of a constant
 
 
 def to_json(graph: Graph) -> Json:
-    """`graph[0].op[]` lists the nodes, each with `name`, `type` and `attr[]`. Subgraphs follow in `graph`."""
+    """The graph as JSON, in which `graph[0].op[]` has each node's `name`, `type` and `attr[]`. Subgraphs follow."""
     return {"name": graph.name, "graph": list(_graphs(graph, graph.name))}
 
 
@@ -72,7 +72,7 @@ def _constant(value: Any) -> Json:
 
 
 def _attribute(attr: Any, titles: dict[Graph, str]) -> Json:
-    """One key, which gives the kind: b, i, f, s, dt, t, g or list."""
+    """An attribute as an object whose one key gives its kind: b, i, f, s, dt, t, g or list."""
     if isinstance(attr, tuple):
         items = [next(iter(_attribute(item, titles).items())) for item in attr]
         if len(kinds := {kind for kind, _ in items}) > 1:  # sizes, some of them symbolic
