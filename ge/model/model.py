@@ -69,7 +69,8 @@ class Model:
         `input_shape` binds symbolic sizes. Those that it leaves out take their values from the call that was traced.
         """
         sizes = self._sizes_or_hints(input_shape)
-        return self.variant_at(sizes)._report(sizes)
+        variant, chip = self.variant_at(sizes), soc.lookup(self.options.soc_version)
+        return build_report(variant.outline, variant.program, variant.workload, chip, sizes)
 
     def save(self, path: PathLike) -> None:
         """Write an `.om` file, which `ge.load` opens on any CPU and in any later release."""
@@ -85,6 +86,11 @@ class Model:
     def graph(self) -> Graph:
         """The graph of GE ops that was compiled, with its weights. A loaded model has to unpack them."""
         return self.outline
+
+    @cached_property
+    def workload(self) -> Workload:
+        """The tasks that the graph would be on the chip."""
+        return Workload(self.graph, self.options, self.program.overwritten)
 
     def saved_form(self) -> om.Compiled:
         """What an `.om` file holds of the model."""
@@ -154,10 +160,3 @@ class Model:
     def _sizes_or_hints(self, input_shape: InputShape) -> dict[str, int]:
         shapes = parse_input_shape(input_shape or {}, (spec.name for spec in self.inputs))
         return {**self.outline.hints, **sizes_from(self.outline, shapes)}
-
-    def _report(self, sizes: Mapping[str, int]) -> dict[str, Any]:
-        return build_report(self.outline, self.program, self._workload, soc.lookup(self.options.soc_version), sizes)
-
-    @cached_property
-    def _workload(self) -> Workload:
-        return Workload(self.graph, self.options, self.program.overwritten)

@@ -175,7 +175,7 @@ class _Proof:
             return [(operand, bound) for operand in node.inputs]
         return [(value, None)]
 
-    def _iota(self, node: Node, rows: Rows | None) -> Claims:
+    def through_iota(self, node: Node, rows: Rows | None) -> Claims:
         (value,) = index_maps.apply([node.attrs["value"]], self._batch.position(node.attrs["shape"], rows))
         if self._batch.varies(value):
             raise _UnprovedError(_COUNTS)
@@ -189,7 +189,7 @@ class _Proof:
         unknown = (x for x, formula in zip(lookups, formulas, strict=True) if formula is None)
         return index_at(node.attrs["index"], position, formulas), [(x, rows if x.type.shape else None) for x in unknown]
 
-    def _gather(self, node: Node, rows: Rows | None) -> Claims:
+    def through_gather(self, node: Node, rows: Rows | None) -> Claims:
         index, claims = self._indexed(node, node.attrs["shape"], rows)
         x, index = within_piece(node.inputs[0], index)
         source = self._batch.rows_at(index, x.type.shape)
@@ -197,7 +197,7 @@ class _Proof:
             raise _UnprovedError("chooses elements by a row's position in its batch")
         return [(x, source), *claims]
 
-    def _scatter(self, node: Node, rows: Rows | None) -> Claims:
+    def through_scatter(self, node: Node, rows: Rows | None) -> Claims:
         x, updates = node.inputs[:2]
         if 0 in (shape := updates.type.shape):
             return [(x, rows)]
@@ -207,61 +207,61 @@ class _Proof:
                 return [(x, rows), (updates, guess), *claims]
         raise _UnprovedError(_ACROSS)
 
-    def _reshape(self, node: Node, rows: Rows | None) -> Claims:
+    def through_reshape(self, node: Node, rows: Rows | None) -> Claims:
         (x,) = node.inputs
         source = rows and self._batch.reshaped(node.attrs["shape"], rows, x.type.shape)
         if rows and source is None:
             raise _UnprovedError("gives a shape in which the rows cannot be followed", is_seen=False)
         return [(x, source)]
 
-    def _concat(self, node: Node, rows: Rows | None) -> Claims:
+    def through_concat(self, node: Node, rows: Rows | None) -> Claims:
         # This holds along the rows' own axis too, since a piece fits only if it holds whole rounds of the batch.
         return [(x, rows) for x in node.inputs]
 
-    def _check(self, node: Node, rows: Rows | None) -> Claims:
+    def through_check(self, node: Node, rows: Rows | None) -> Claims:
         if self._batch.varies(node.attrs["low"], node.attrs["high"]):
             raise _UnprovedError("takes an index into the batch")
         return [(node.inputs[0], rows)]
 
-    def _reduce(self, node: Node, rows: Rows | None) -> Claims:
+    def through_reduce(self, node: Node, rows: Rows | None) -> Claims:
         (x,) = node.inputs
         kept = [axis for axis in range(len(x.type.shape)) if axis not in node.attrs["axes"]]
         return [(x, rows and rows._replace(axis=kept[rows.axis]))]
 
-    def _along_axis(self, node: Node, rows: Rows | None) -> Claims:
+    def through_along_axis(self, node: Node, rows: Rows | None) -> Claims:
         (x,) = node.inputs
         if rows and rows.axis == node.attrs.get("axis", len(x.type.shape) - 1):
             raise _UnprovedError(_ACROSS)
         return [(x, rows)]
 
-    def _matmul(self, node: Node, rows: Rows | None) -> Claims:
+    def through_matmul(self, node: Node, rows: Rows | None) -> Claims:
         a, b = node.inputs
         from_end = rows and len(a.type.shape) - rows.axis
         return [(a, None if from_end == 1 else rows), (b, None if from_end == 2 else rows)]
 
-    def _verify(self, node: Node, rows: Rows | None) -> Claims:
+    def through_verify(self, node: Node, rows: Rows | None) -> Claims:
         return ()  # its result is 1 wherever the run goes on
 
-    def _host_call(self, node: Node, rows: Rows | None) -> Claims:
+    def through_host_call(self, node: Node, rows: Rows | None) -> Claims:
         if node.attrs["name"] == "determinant":  # of each matrix of a stack
             return [(node.inputs[0], rows)]
         raise _UnprovedError("draws random numbers" if node.attrs["name"] == "draw" else "runs on the host", False)
 
 
 _RULES: Mapping[Operator, Callable[[_Proof, Node, Rows | None], Claims]] = {
-    p.iota: _Proof._iota,
-    p.view: _Proof._gather,
-    p.gather: _Proof._gather,
-    p.scatter: _Proof._scatter,
-    p.reshape: _Proof._reshape,
-    p.concat: _Proof._concat,
-    p.check: _Proof._check,
-    p.reduce: _Proof._reduce,
-    p.cumulate: _Proof._along_axis,
-    p.argsort: _Proof._along_axis,
-    p.matmul: _Proof._matmul,
-    verify: _Proof._verify,
-    host_call: _Proof._host_call,
+    p.iota: _Proof.through_iota,
+    p.view: _Proof.through_gather,
+    p.gather: _Proof.through_gather,
+    p.scatter: _Proof.through_scatter,
+    p.reshape: _Proof.through_reshape,
+    p.concat: _Proof.through_concat,
+    p.check: _Proof.through_check,
+    p.reduce: _Proof.through_reduce,
+    p.cumulate: _Proof.through_along_axis,
+    p.argsort: _Proof.through_along_axis,
+    p.matmul: _Proof.through_matmul,
+    verify: _Proof.through_verify,
+    host_call: _Proof.through_host_call,
 }
 _UNKNOWN: Mapping[Operator, str] = {custom_call: "is a custom kernel, which may read any row"}
 _DECISIONS: Mapping[Operator, str] = {

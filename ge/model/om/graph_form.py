@@ -211,7 +211,8 @@ def _decode_body(form: manifest.Subgraph, constants: Sequence[Any], code: Sequen
             node.op = CONST if op.name == CONST.name else op
             node.operands = tuple(operand(item.inputs.get(spec.name)) for spec in op.inputs)
             # An attribute that the op has gained since takes its default.
-            node.attrs = op._attrs({name: parameter.default for name, parameter in op.attributes.items()} | attrs)
+            defaults = {name: parameter.default for name, parameter in op.attributes.items()}
+            node.attrs = op._attrs(defaults | attrs)  # noqa: SLF001
         values += node.outputs
         nodes.append(node)
     inputs, outputs = tuple(map(value, form.inputs)), tuple(map(value, form.outputs))
