@@ -80,7 +80,7 @@ def test_compiling_frees_what_llvm_allocated():
         _fields_ = [("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
 
     statistics, in_use = ctypes.CFUNCTYPE(Statistics)(("mallinfo2", ctypes.CDLL(None))), []
-    for factor in range(12):
+    for factor in range(30):  # the first few also fill malloc's own caches, which count as in use
         Compilation(emit_scaling(factor, "scale", host.target()), host.target()).run()
         gc.collect()  # the IR is in cycles
         in_use.append(statistics().in_use)
