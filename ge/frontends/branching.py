@@ -7,13 +7,14 @@ from typing import Any
 
 from ge.errors import BoundsError, ShapeError
 from ge.es_api import es_all as es
-from ge.frontends.contents import as_scalar, number
 from ge.graph import dims, ir
 from ge.graph.operators import DATA
 from ge.ops.core import guards
 from ge.ops.core.operands import ValueNeededError
 from ge.ops.core.scope import Scope, active
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import as_scalar
+from ge.ops.library.sizes import number
 
 _TYPICAL_SIZE = 64  # stands in for a symbolic size when a branch has to be guessed
 
@@ -28,8 +29,8 @@ def _sizes_in(nodes: Iterable[ir.Node]) -> frozenset[dims.Symbol]:
     return dims.symbols(*(size for node in nodes for value in node.outputs for size in value.type.shape))
 
 
-def _check_no_late_sizes(node: ir.Node) -> None:
-    """A run cannot return to Python for a size from within a branch or a loop."""
+def _check_no_data_sizes(node: ir.Node) -> None:
+    """Refuse a branch or a loop in which a size depends on data, since a run cannot return to Python from there."""
     inner = _sizes_in(inner for graph in node.subgraphs() for inner in graph.walk())
     scope: Scope | None = active()
     while scope and inner:
@@ -42,12 +43,15 @@ def _check_no_late_sizes(node: ir.Node) -> None:
 def rolled_or_inlined(
     rolled: Callable[[], Sequence[Tensor]], inlined: Callable[[], Sequence[Any]], *, may_assume: bool = True
 ) -> tuple[Any, ...]:
-    """The results of `rolled` if its shapes work out. Otherwise it is withdrawn, with its assumptions."""
+    """The results of `rolled`, which records a branch or a loop as one node, if its shapes work out.
+
+    Otherwise that node and its assumptions are withdrawn, and `inlined` translates the paths that are taken.
+    """
     scope = active()
     assumed, count, failure = dict(scope.root.guards), len(scope.nodes), None
     try:
         results = rolled()
-        _check_no_late_sizes(scope.nodes[-1])
+        _check_no_data_sizes(scope.nodes[-1])
         if may_assume or len(scope.root.guards) == len(assumed):
             return tuple(results)
     except (ShapeError, BoundsError, ValueNeededError) as error:
@@ -73,6 +77,7 @@ def _guess(flag: Any) -> bool:
 def branch(
     condition: Tensor, then: Callable[[], Sequence[Any]], otherwise: Callable[[], Sequence[Any]]
 ) -> tuple[Any, ...]:
+    """The results of `then` or of `otherwise`: as an If, or just one of them if the condition is or must be known."""
     condition = as_scalar(condition)
     known = condition.value.known
     flag = known.item() if known is not None and known.dtype == object else None

@@ -73,7 +73,7 @@ def _by_contents(path: Path) -> Frontend:
 
 
 def frontend_for(source: object, framework: Any = None, caller: str = "ge.compile") -> Frontend:
-    """A file goes by `framework`, or else by its suffix, or else by its first bytes."""
+    """The frontend for a model. A file goes by `framework`, or else by its suffix, or else by its first bytes."""
     if isinstance(source, str | os.PathLike):
         if flags.is_unset(framework):
             return by_suffix(source) or _by_contents(Path(source))

@@ -14,7 +14,7 @@ Body = Mapping[Any, int]
 
 
 def check_nodes(model: str, main: Body, functions: Mapping[Any, Body]) -> None:
-    """Count without inlining, since thirty functions that each call the next twice make a billion nodes."""
+    """Refuse too many nodes, without inlining: thirty functions that each call the next twice make a billion."""
     counts: dict[Hashable, int] = {}
 
     def count(body: Body) -> int:
@@ -32,7 +32,7 @@ def check_nodes(model: str, main: Body, functions: Mapping[Any, Body]) -> None:
 
 
 class Filling:
-    """The bytes of a model's constants that its file gives only in part, such as sparse ones."""
+    """Counts and limits the bytes of the constants that a file gives only in part, such as sparse ones."""
 
     def __init__(self, model: str) -> None:
         self._model, self._bytes = model, 0

@@ -5,6 +5,8 @@ from __future__ import annotations
 from ge.errors import UnsupportedError
 from ge.support import plugins
 
+EXPORT_AGAIN = "Export the model again."  # the remedy for a malformed model
+
 
 class Findings:
     binding = 'name="{}"'  # how a custom op is declared to stand for an op type
@@ -34,11 +36,11 @@ class UnsupportedOpsError(UnsupportedError):
             f"\n  {what}: {reason} ({next(iter(names))}{f' and {len(names) - 1} more' if len(names) > 1 else ''})"
             for (what, reason), names in findings.places.items()
         ]
-        hint = "".join(
-            f" To supply an op, declare it with ge.custom_op or ge.custom_kernel and {findings.binding.format(op)}, "
-            f"in a file that {plugins.VARIABLE} names."
-            for op in list(findings.nodes)[:1]
-        )
+        hint = ""
+        if findings.nodes:
+            binding = findings.binding.format(next(iter(findings.nodes)))
+            hint = f" To supply an op, declare it with ge.custom_op or ge.custom_kernel and {binding}, "
+            hint += f"in a file that {plugins.VARIABLE} names."
         super().__init__(
             f"{model} uses what ge does not support:{''.join(lines)}",
             f"Export the model without these, or cut it short with out_nodes.{hint}",

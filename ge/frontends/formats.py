@@ -75,6 +75,5 @@ def mismatch(path: Path, data: bytes, expected: Format) -> FormatError:
         return FormatError(f"{path} is empty", _AGAIN)
     if actual is None or actual is expected:
         return FormatError(f"{path} is truncated or corrupt, or is not {expected.noun}", _AGAIN)
-    return FormatError(
-        f"{path} is {actual.noun}" + f", not {expected.noun}" * (actual is not _SAVED_MODEL), actual.remedy
-    )
+    contrast = "" if actual is _SAVED_MODEL else f", not {expected.noun}"
+    return FormatError(f"{path} is {actual.noun}{contrast}", actual.remedy)

@@ -82,7 +82,7 @@ class BaseImporter(ABC):
         values: Mapping[str, Array] | None = None,
         sizes: Mapping[str, int] | None = None,
     ) -> Graph:
-        """`hints` are typical symbolic sizes. `values` fixes the contents of some inputs, and `sizes` some sizes."""
+        """Translate the model. `hints` are typical sizes, `values` fixes some inputs, and `sizes` some sizes."""
         scopes: set[Scope] = set()
         with Scope(Mode.RECORD, hints=hints) as scope:
             inputs = {
@@ -102,7 +102,7 @@ class BaseImporter(ABC):
         return graph
 
     def _explain(self, error: ValueNeededError, scopes: Iterable[Scope]) -> GEError:
-        """Which inputs and sizes would make the value known, if they are ones that a model may specialise on."""
+        """The error for an unknown value. It names the inputs and sizes to specialise on, if that would help."""
         captured = {inner: outer for scope in scopes for outer, inner in scope.captures.items()}
         declared = dims.symbols(*(size for tensor_type in self.inputs.values() for size in tensor_type.shape))
         names: set[str] = set()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ge.errors import ArgumentError, FormatError, ShapeError
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.graph.dims import RESERVED, Dim, Symbol
 from ge.graph.dtypes import DType
 from ge.graph.ir import TensorType
@@ -20,14 +21,14 @@ class Input(NamedTuple):
     shape: list[int | str | None] | None  # a number, a name or None for each axis; None if the rank is not given
 
 
-def settled_types(inputs: Sequence[Input], options: Options) -> dict[str, TensorType]:
+def resolved_types(inputs: Sequence[Input], options: Options) -> dict[str, TensorType]:
     names = [value.name for value in inputs]
     overrides = options.with_input_names(Names(names).find).input_shape
     has_own_gears = options.gears is not None and options.gears.kind == "dims"  # each open axis has, that is
     if unknown := [name for name in overrides if name not in names]:
         raise ArgumentError(f"the model has no input {unknown[0]!r}", f"Its inputs are {listed(names)}.")
     if len(set(names)) < len(names):
-        raise FormatError("two of the model's inputs have one name", "Export the model again.")
+        raise FormatError("two of the model's inputs have one name", EXPORT_AGAIN)
     shapes = {value.name: _checked_shape(value, overrides.get(value.name)) for value in inputs}
     # A size that the option gives a name in one input holds in the inputs that the option leaves out.
     bound = {d: n for name in overrides for d, n in zip(shapes[name], overrides[name], strict=True) if n >= 0}
@@ -49,17 +50,14 @@ def settled_types(inputs: Sequence[Input], options: Options) -> dict[str, Tensor
         is_own = declared in shapes[name][:axis] or (has_own_gears and name in overrides and declared in symbols)
         if isinstance(declared, str) and not is_own:
             return bound[declared] if declared in bound and name not in overrides else symbol(declared, declared)
-        return (
-            declared if isinstance(declared, int) and name not in overrides else symbol((name, axis), f"{name}_{axis}")
-        )
+        if isinstance(declared, int) and name not in overrides:
+            return declared
+        return symbol((name, axis), f"{name}_{axis}")
 
-    return {
-        value.name: TensorType(
-            value.dtype,
-            tuple(size(value.name, axis, declared) for axis, declared in enumerate(shapes[value.name])),
-        )
-        for value in inputs
-    }
+    def shape_of(name: str) -> tuple[Dim, ...]:
+        return tuple(size(name, axis, declared) for axis, declared in enumerate(shapes[name]))
+
+    return {value.name: TensorType(value.dtype, shape_of(value.name)) for value in inputs}
 
 
 def _checked_shape(value: Input, override: Sequence[int] | None) -> list[int | str | None]:

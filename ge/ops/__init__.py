@@ -19,7 +19,7 @@ from ge.ops.arrays import (
     sorting,
 )
 from ge.ops.flow import assertions, control, custom_call, variables
-from ge.ops.library import promotion
+from ge.ops.library import promotion, subscripts
 from ge.ops.nn import (
     activations,
     attention,

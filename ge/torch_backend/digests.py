@@ -21,27 +21,30 @@ from ge.passes.simplify.builtin import simplify
 
 _BLOCK_WORDS = 1024
 _BLOCK_BYTES = _BLOCK_WORDS * U64.itemsize
-_KEYS = np.frombuffer(secrets.token_bytes(_BLOCK_BYTES), U64)
 
 
-@functools.cache
-def _executable() -> Executable:
+class Hasher:
     """UMAC's NH hash of each block: the sum of the products of each word's halves, once a random key is added to it.
 
     Whatever changes in a block, the chance that its hash stays is about 2**-32.
     """
-    with suspended(), Scope(Mode.EXPAND) as scope:
-        words = Tensor(scope, scope.add_input("words", TensorType(U64, (Symbol("blocks"), _BLOCK_WORDS))))
-        keyed = p.add(words, Tensor(scope, scope.add_input("keys", TensorType(U64, (_BLOCK_WORDS,)))))
-        products = p.mul(p.bit_and(keyed, 0xFFFF_FFFF), p.shift_right(keyed, 32))
-        graph = scope.finish("digest", [p.reduce(products, axes=(1,), combine="add").value])
-    with suspended():
-        return Executable(assemble(simplify(graph), Options(), host.target()))
+
+    def __init__(self) -> None:
+        self.keys = np.frombuffer(secrets.token_bytes(_BLOCK_BYTES), U64)
+        executable = functools.cache(self._compile)
+        self.launcher = functools.lru_cache(maxsize=256)(lambda blocks: Launcher(executable(), {"blocks": blocks}))
+
+    def _compile(self) -> Executable:
+        with suspended(), Scope(Mode.EXPAND) as scope:
+            words = Tensor(scope, scope.add_input("words", TensorType(U64, (Symbol("blocks"), _BLOCK_WORDS))))
+            keyed = p.add(words, Tensor(scope, scope.add_input("keys", TensorType(U64, (_BLOCK_WORDS,)))))
+            products = p.mul(p.bit_and(keyed, 0xFFFF_FFFF), p.shift_right(keyed, 32))
+            graph = scope.finish("digest", [p.reduce(products, axes=(1,), combine="add").value])
+        with suspended():
+            return Executable(assemble(simplify(graph), Options(), host.target()))
 
 
-@functools.lru_cache(maxsize=256)
-def _launcher(blocks: int) -> Launcher:
-    return Launcher(_executable(), {"blocks": blocks})
+hasher = Hasher()  # one for the process, so that its kernel is compiled once
 
 
 class Region:
@@ -49,8 +52,8 @@ class Region:
 
     def __init__(self, address: int, nbytes: int) -> None:
         blocks, rest = divmod(nbytes, _BLOCK_BYTES)
-        self._hash = _launcher(blocks) if blocks else None
-        self._inputs = [array_at(address, (blocks, _BLOCK_WORDS), U64), _KEYS]
+        self._hash = hasher.launcher(blocks) if blocks else None
+        self._inputs = [array_at(address, (blocks, _BLOCK_WORDS), U64), hasher.keys]
         self._rest = array_at(address + nbytes - rest, (rest,), U8)
 
     def digest(self) -> bytes:

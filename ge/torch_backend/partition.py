@@ -17,7 +17,8 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from ge.frontends.torch.conditions import READS_NUMBER, is_assertion
+from ge.frontends.torch import internals
+from ge.frontends.torch.conditions import is_assertion
 from ge.frontends.torch.sizes import lone_symbol, symbols_in
 from ge.frontends.torch.support import describe, objections
 from ge.frontends.torch.tensors import is_dense
@@ -50,7 +51,7 @@ def _base(node: Node) -> Node:
 
 
 def _costs_nothing(node: Node) -> bool:
-    """A view of an input, or one that is only returned, splits no segment."""
+    """Whether leaving `node` to PyTorch splits no segment, as for a view of an input or one that is only returned."""
     is_returned = (user.op == "output" or _costs_nothing(user) for user in node.users)
     return _is_view(node) and (_base(node).op == "placeholder" or all(is_returned))
 
@@ -85,8 +86,8 @@ class _Partition:
             ready = max((self._stages[item] for item in self._needs(node)), default=-1)
             if node.op in ("placeholder", "output") or (node.target is operator.getitem and node.args[0] in kept):
                 self._stages[node] = ready
-            elif node in kept or is_assertion(node) or node.target in READS_NUMBER:
-                self._stages[node] = latest = max(ready | 1, latest)
+            elif node in kept or is_assertion(node) or node.target in internals.READS_NUMBER:
+                self._stages[node] = latest = max(ready if ready % 2 else ready + 1, latest)
             elif node.target is operator.getitem and node.args[0] not in self._free:
                 self._stages[node] = self._stages[node.args[0]]
             elif node.op == "get_attr" or is_number(node) or _is_view(node):

@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from ge import compiler
-from ge.frontends.torch.basics import permuted
+from ge.frontends.torch import internals
 from ge.frontends.torch.sizes import is_size, number_dtype, symbols_in
 from ge.frontends.torch.support import traced_sizes
 from ge.frontends.torch.tensors import as_array, as_torch, is_dense, memory_order
@@ -22,12 +22,13 @@ from ge.graph.index_maps import inverse
 from ge.graph.ir import Graph
 from ge.model.model import Model
 from ge.ops.core.scope import Mode, Scope, suspended
+from ge.ops.library.basics import permuted
 from ge.options import Options
 from ge.torch_backend.weights import PackedModels
 
 
 def _is_worth_packing(weight: Node) -> bool:
-    """A table that is only looked up in is as fast where it is."""
+    """Whether to compile a weight in as a constant. A table that is only looked up in is as fast where it is."""
     is_table = all(user.target is torch.ops.aten.embedding.default for user in weight.users)
     return not is_table and not symbols_in(weight.meta["val"])
 
@@ -43,7 +44,7 @@ def _size_input(size: int) -> Array:
 
 
 class Segment:
-    """It is called with its `weights`, its other `tensors`, and the origin of each symbol that those do not show.
+    """Calls that ge compiles. It takes its `weights`, its other `tensors`, and the origin of each symbol they lack.
 
     Tensors cross with their axes in the order that they have in memory, so a transposed or a channels-last one is
     not copied, and a result has the strides that PyTorch expects.
@@ -63,7 +64,7 @@ class Segment:
         self.outputs = outputs
         self._calls, self._options = calls, options
         self._orders = {node: _order(node) for node in (*inputs, *outputs)}
-        environment = torch._guards.TracingContext.get().fake_mode.shape_env
+        environment = internals.shape_environment()
         self._hints = traced_sizes(environment)
         self._symbols = {symbol: is_size(symbol, environment) for symbol in origins}
         self._weight_readers = [self._tensor_reader(node) for node in self.weights]
@@ -91,7 +92,7 @@ class Segment:
         return as_torch if axes is None else lambda array: as_torch(array.transpose(axes))
 
     def function(self) -> Callable[..., list[torch.Tensor]]:
-        """What an FX graph calls."""
+        """The function that an FX graph calls to run the segment."""
         count = len(self.weights)
 
         def ge_segment(*arguments: Any) -> list[torch.Tensor]:
@@ -103,7 +104,7 @@ class Segment:
         return ge_segment
 
     def _compile(self, packed: Mapping[int, torch.Tensor]) -> Model:
-        """With the weights at some positions as constants."""
+        """Compile the segment, with the weights at the positions of `packed` as constants."""
         constants = {self.weights[k]: freeze(as_array(weight)) for k, weight in packed.items()}
         with suspended():
             return compiler.convert(self._graph(constants, self._hints), self._options)

@@ -92,7 +92,7 @@ class Parameters:
         return {self._named(name): dict(axes) for name, axes in dynamic.items()}
 
     def dynamic_axes(self, leaf_name: str) -> Mapping[int, str]:
-        """Those given for the leaf itself, or for the nearest container of it."""
+        """The symbolic axes that were given for a leaf, or else for the nearest container of it."""
         while leaf_name and leaf_name not in self.dynamic:
             leaf_name = leaf_name.rpartition(".")[0]
         return self.dynamic.get(leaf_name, {})
@@ -109,9 +109,9 @@ class Input(NamedTuple):
     is_donated: bool
 
     def __str__(self) -> str:
-        return {np.ndarray: str(self.type), np.generic: f"a scalar {self.type}"}.get(
-            self.kind, f"a Python {self.kind.__name__}"
-        )
+        if self.kind is np.ndarray:
+            return str(self.type)
+        return f"a scalar {self.type}" if self.kind is np.generic else f"a Python {self.kind.__name__}"
 
 
 class Call:
@@ -156,7 +156,7 @@ class Call:
 
     @property
     def form(self) -> Hashable:
-        """All about the call but its leaves."""
+        """A key for everything about the call but its leaves."""
         return tuple(self.arguments), tuple(self.static.values()), self.structure
 
     def inputs(self) -> tuple[Input, ...]:

@@ -19,8 +19,8 @@ from ge.ops.core.tensor import Size, Tensor, is_weak
 from ge.ops.flow import control
 from ge.ops.flow.assertions import require
 from ge.ops.library.promotion import convert
+from ge.ops.library.subscripts import read_dim
 from ge.trace import trees
-from ge.trace.numpy.basics import read_dim
 from ge.trace.tracing import own_tensor
 from ge.trace.unused import finished
 
@@ -88,7 +88,7 @@ class _Channel:
 
 
 def _join(old: _Kind, new: _Kind) -> _Kind:
-    """A Python number takes an array's dtype. Two arrays' dtypes are left to differ, for the op to report."""
+    """The kind that serves both. A Python number takes an array's dtype; two arrays' are left for the op to refuse."""
     if not old.is_weak:
         return old
     return _Kind(np.result_type(old.dtype, new.dtype), True) if new.is_weak else new
@@ -98,7 +98,8 @@ def _scope_of(*arguments: Any) -> Scope | None:
     return current() or next((x.home() for x in trees.flatten(arguments)[0] if isinstance(x, Handle)), None)
 
 
-def _settled(scope: Scope, record: Callable[[], Any]) -> Any:
+def _recorded(scope: Scope, record: Callable[[], Any]) -> Any:
+    """Call `record` in `scope`, again and again until no Python number changes its dtype."""
     with scope:
         while True:
             recorded = len(scope.nodes)
@@ -161,7 +162,7 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
             outputs = call(not failed.side)
         return results.unpack(outputs)
 
-    return _settled(scope, record)
+    return _recorded(scope, record)
 
 
 def _fail_if(is_taken: Tensor, error: Any) -> None:
@@ -197,7 +198,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     def advance(*carried: Tensor) -> list[Tensor]:
         return finished(state.pack(body_fn(state.unpack(carried))))
 
-    return _settled(scope, lambda: state.unpack(control.While(state.pack(init), cond=holds, body=advance)))
+    return _recorded(scope, lambda: state.unpack(control.While(state.pack(init), cond=holds, body=advance)))
 
 
 def scan(
@@ -236,7 +237,7 @@ def scan(
         results = control.Scan([*initial, *arrays], **counts, reverse=reverse, body=advance)
         return state.unpack(results[: len(initial)]), outputs[0].unflatten(results[len(initial) :])
 
-    return _settled(scope, record)
+    return _recorded(scope, record)
 
 
 def _scan_in_python(step: Callable[..., Any], carry: Any, arrays: Sequence[Any], length: int, reverse: bool) -> Any:

@@ -58,7 +58,7 @@ class _Signature:
 
 
 def _leaf_key(leaves: Sequence[Any]) -> tuple[Any, ...]:
-    """Shapes and dtypes. Anything that is not a plain array stands as its type."""
+    """A key of the leaves' shapes and dtypes. Anything that is not a plain array stands as its type."""
     key: tuple[Any, ...] = ()
     for x in leaves:
         if type(x) is ndarray:
@@ -69,7 +69,7 @@ def _leaf_key(leaves: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _unshared(leaf: Any) -> Any:
-    """A result of a nested call, which is a new array just as that of any other call is."""
+    """A copy of a nested call's result, which is a new array just as that of any other call is."""
     return leaf.copy() if isinstance(leaf, Tensor) and leaf.is_array else leaf
 
 

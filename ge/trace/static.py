@@ -23,7 +23,7 @@ _SMALL_ARRAY = 64  # elements
 
 
 class _Same:
-    """Equal only for one object, which it need not keep alive."""
+    """A key that is equal only for one object, which it need not keep alive."""
 
     __slots__ = ("_id", "_reference")
 
@@ -47,14 +47,16 @@ def _attributes(x: object) -> dict[str, Any]:
 
 
 def static_key(x: Any) -> Hashable:
-    """Containers and objects count by their contents. An array that an object holds counts by identity: it is
-    captured as first seen, like one that the function closes over.
+    """The cache key of a static argument. Containers and objects count by their contents.
+
+    An array that an object holds counts by identity: it is captured as first seen, like one that the function closes
+    over.
     """
     return _key(x, (), {})
 
 
 def _key(x: Any, within: tuple[int, ...], visited: dict[int, tuple[int, object]]) -> Hashable:
-    """`visited` numbers the objects met so far, and keeps their ids taken, so that each is read only once."""
+    """The key of `x`. `visited` numbers the objects met so far and keeps their ids taken, so each is read once."""
     kind: Any = type(x)
     if x is None or kind in (bool, int, str, bytes):
         return kind, x

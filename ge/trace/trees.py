@@ -15,6 +15,7 @@ from ge.support import limits, locks
 Structure = optree.PyTreeSpec
 
 _NAMESPACE = "ge"
+# optree owns the registered dataclasses and this setting, for the whole process, under ge's namespace.
 # A function can see the order of a dict's keys, so that order is part of the structure. This is never undone.
 _ordering = ExitStack()
 _ordering.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
@@ -51,7 +52,7 @@ def _register(kind: Any) -> None:
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    """A dataclass becomes a container when it is first met."""
+    """The leaves and the structure of `tree`. A dataclass is registered as a container when it is first met."""
     while True:
         try:
             leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
@@ -69,11 +70,11 @@ def map_leaves(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
 
 
 def describe(structure: Structure) -> str:
-    """Such as "(*, {'a': *})"."""
+    """The structure as text, such as "(*, {'a': *})"."""
     return str(structure).removeprefix("PyTreeSpec(").removesuffix(")").removesuffix(f", namespace={_NAMESPACE!r}")
 
 
 def leaf_names(structure: Structure, stem: str = "") -> list[str]:
-    """Such as "params.layers.0.bias"."""
+    """The path of each leaf, such as "params.layers.0.bias"."""
     paths = ([str(getattr(step, "field", step.entry)) for step in path] for path in structure.accessors())
     return [".".join([stem, *path] if stem else path) for path in paths]

@@ -1,4 +1,4 @@
-"""NumPy raises for a bad index even if the result is never used, so an op that can fail must outlive its uses."""
+"""Keeping unused ops that can fail, since NumPy raises for a bad index even if the result is never used."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from ge.ops.core.scope import Mode, Scope, Site, active
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import Assert
 from ge.ops.flow.custom_call import custom_call
+from ge.ops.library.basics import filled, flat
 from ge.passes.engine.rewriting import pinned_nodes
-from ge.trace.numpy.basics import filled, flat
 
 
 def _can_fail(scope: Scope, node: Node) -> bool:
@@ -30,7 +30,7 @@ def _can_fail(scope: Scope, node: Node) -> bool:
 
 
 def _sure_inputs(node: Node) -> Iterable[Value]:
-    """Those that the compiler cannot find to be needless."""
+    """The inputs of `node` that the compiler cannot find to be needless."""
     if node.type != "SelectV2":
         return [value for value in node.inputs if value.type.size != 0]
     condition, a, b = node.inputs

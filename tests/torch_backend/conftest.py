@@ -2,6 +2,8 @@ import importlib.util
 
 import pytest
 
+from tests.frontends.layering import numpy_layer_serves_only_users  # noqa: F401
+
 if importlib.util.find_spec("torch") is None:  # `make test` does not install it
     collect_ignore_glob = ["test_*.py"]
 

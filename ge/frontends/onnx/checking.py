@@ -10,12 +10,12 @@ from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
 from ge.errors import FormatError, UnsupportedError
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.onnx import structure
 from ge.frontends.onnx.registry import Only, Translator
 
 AUDITED_OPSET = 29  # the translators know all that the schemas declare, up to this opset
 
-_EXPORT_AGAIN = "Export the model again."
 _EXPORT_WITHOUT = "Export the model without it, or give the op a custom translation."
 _KINDS = {int: AttributeProto.INT, float: AttributeProto.FLOAT, str: AttributeProto.STRING, tuple: AttributeProto.INTS}
 
@@ -23,11 +23,11 @@ Attributes = Mapping[str, AttributeProto]
 
 
 def attributes_of(node: NodeProto) -> dict[str, AttributeProto]:
-    """By name, and without those that a leading underscore marks as a tool's own notes."""
+    """A node's attributes by name, without those that a leading underscore marks as a tool's own notes."""
     given: dict[str, AttributeProto] = {}
     for attribute in node.attribute:
         if given.setdefault(attribute.name, attribute) != attribute:
-            raise FormatError(f"the attribute {attribute.name} has two values", _EXPORT_AGAIN)
+            raise FormatError(f"the attribute {attribute.name} has two values", EXPORT_AGAIN)
     return {name: attribute for name, attribute in given.items() if not name.startswith("_")}
 
 
@@ -39,20 +39,20 @@ def defaults_of(schema: OpSchema | None) -> dict[str, AttributeProto]:
 def _check_kind(attribute: AttributeProto, kind: int) -> None:
     if attribute.type != kind:
         name = AttributeProto.AttributeType.Name(kind)
-        raise FormatError(f"the attribute {attribute.name} must be of type {name}", _EXPORT_AGAIN)
+        raise FormatError(f"the attribute {attribute.name} must be of type {name}", EXPORT_AGAIN)
 
 
 def check_schema(node: NodeProto, schema: OpSchema, opset: int) -> None:
-    """A translator may rely on the number of inputs, and on the names and types of the attributes."""
+    """Check the number of inputs and the attributes' names and types, so that a translator may rely on them."""
     if not schema.min_input <= len(node.input) <= schema.max_input:
-        raise FormatError(f"{node.op_type} cannot have {len(node.input)} inputs in opset {opset}", _EXPORT_AGAIN)
+        raise FormatError(f"{node.op_type} cannot have {len(node.input)} inputs in opset {opset}", EXPORT_AGAIN)
     for name, formal in zip(node.input, schema.inputs, strict=False):
         if not name and formal.option == OpSchema.FormalParameterOption.Single:
-            raise FormatError(f"the input {formal.name} is missing", _EXPORT_AGAIN)
+            raise FormatError(f"the input {formal.name} is missing", EXPORT_AGAIN)
     declared: Mapping[str, Any] = schema.attributes
     for name, attribute in attributes_of(node).items():
         if name not in declared:
-            raise FormatError(f"{node.op_type} has no attribute {name} in opset {opset}", _EXPORT_AGAIN)
+            raise FormatError(f"{node.op_type} has no attribute {name} in opset {opset}", EXPORT_AGAIN)
         _check_kind(attribute, declared[name].type.value)
 
 
@@ -68,7 +68,7 @@ def _value(attribute: AttributeProto) -> Any:
 
 
 def check_known(node: NodeProto, translator: Translator, schema: OpSchema | None) -> None:
-    """New releases of ONNX and of ONNX Runtime add attributes and inputs to their ops."""
+    """Refuse an attribute or an input that the translator does not know. New releases of ONNX add them to old ops."""
     given, most = attributes_of(node), translator.most_inputs
     if schema is None:
         _refuse_others(given, translator.attributes)
@@ -89,7 +89,7 @@ def check_known(node: NodeProto, translator: Translator, schema: OpSchema | None
 
 
 def check_call(given: Attributes, function: onnx.FunctionProto) -> None:
-    """A call of a local function may pass the attributes that the function declares or refers to."""
+    """Refuse an attribute in a call of a local function, unless the function declares it or refers to it."""
     known = {*function.attribute, *(attribute.name for attribute in function.attribute_proto)}
     if not given.keys() <= known:
         nodes = structure.walk(function.node)
@@ -97,7 +97,7 @@ def check_call(given: Attributes, function: onnx.FunctionProto) -> None:
 
 
 def check_outputs(node: NodeProto, results: Sequence[Any]) -> None:
-    """For an op without a schema. Where there is one, a result that is None is an empty optional."""
+    """Refuse a wanted output that an op without a schema lacks. With a schema, None is an empty optional."""
     for position, name in enumerate(node.output):
         if name and (position >= len(results) or results[position] is None):
             raise UnsupportedError(f"output {position}, {name}, is not supported", _EXPORT_WITHOUT)

@@ -81,5 +81,5 @@ def _fields(message: Message) -> Iterator[Message | str | bytes]:
 
 
 def _has_sound_text(model: Message) -> bool:
-    """Protobuf accepts a string that is not UTF-8, and hands it over as bytes."""
+    """Whether every string is UTF-8. Protobuf accepts one that is not, and hands it over as bytes."""
     return not any(isinstance(value, bytes) for value in _fields(model))

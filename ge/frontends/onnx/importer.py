@@ -28,7 +28,7 @@ class Importer(BaseImporter):
         self._functions = {(structure.domain_of(f), f.name, f.overload): f for f in model.proto.functions}
         inputs = [value for value in graph.input if value.name not in model.weights]
         given = {*model.weights, *(value.name for value in inputs)}
-        out_nodes = signature.spelt_out_nodes(graph, given, options.out_nodes)
+        out_nodes = signature.resolved_out_nodes(graph, given, options.out_nodes)
         self._outputs = signature.output_tensors(graph, given, out_nodes)
         self.output_names = out_nodes or self._outputs
         self._nodes = structure.schedule(graph.node, given, self._outputs)
@@ -57,7 +57,7 @@ class Importer(BaseImporter):
         ]
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
-        """Go on past a node that is not supported, to find the others."""
+        """Translate the nodes in order, going on past one that is not supported so as to find the others."""
         frame = Frame(self._model, self._functions, self._opsets, ChainMap(inputs), scopes)
         used = {*self._outputs, *(name for node in self._nodes for name in structure.reads(node))}
         frame.add_constants({name: array for name, array in self._model.weights.items() if name in used})

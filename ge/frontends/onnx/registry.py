@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from ge.errors import FormatError
+from ge.frontends.findings import EXPORT_AGAIN
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,7 +32,7 @@ class Node:
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.attributes:
-            raise FormatError(f"the attribute {name} is missing", "Export the model again.")
+            raise FormatError(f"the attribute {name} is missing", EXPORT_AGAIN)
         return self.attributes[name]
 
     def get(self, name: str, default: Any = None) -> Any:

@@ -8,7 +8,8 @@ from collections.abc import Collection, Sequence
 import onnx
 
 from ge.errors import ArgumentError, FormatError
-from ge.frontends.inputs import Input, settled_types
+from ge.frontends.findings import EXPORT_AGAIN
+from ge.frontends.inputs import Input, resolved_types
 from ge.frontends.onnx.structure import name_of
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.ir import TensorType
@@ -22,22 +23,23 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | str | None] | None:
     """A number, a name or None for each axis; None if the rank is not given."""
     if not value.type.tensor_type.HasField("shape"):
         return None
-    return [
-        dim.dim_value
-        if dim.HasField("dim_value") and dim.dim_value >= 0
-        else (None if dim.dim_param in _NO_NAME else str(dim.dim_param))
-        for dim in value.type.tensor_type.shape.dim
-    ]
+    return [_declared_size(dim) for dim in value.type.tensor_type.shape.dim]
+
+
+def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    return None if dim.dim_param in _NO_NAME else str(dim.dim_param)
 
 
 def input_types(inputs: Sequence[onnx.ValueInfoProto], options: Options) -> dict[str, TensorType]:
     if untyped := [value.name for value in inputs if not value.type.tensor_type.elem_type]:
-        raise FormatError(f"input {untyped[0]} has no type", "Export the model again.")
+        raise FormatError(f"input {untyped[0]} has no type", EXPORT_AGAIN)
     declared = [Input(v.name, dtype_of(v.type.tensor_type.elem_type), declared_shape(v)) for v in inputs]
-    return settled_types(declared, options)
+    return resolved_types(declared, options)
 
 
-def spelt_out_nodes(graph: onnx.GraphProto, given: Collection[str], out_nodes: Sequence[str]) -> tuple[str, ...]:
+def resolved_out_nodes(graph: onnx.GraphProto, given: Collection[str], out_nodes: Sequence[str]) -> tuple[str, ...]:
     """`out_nodes`, with each name as the model has it."""
     results = ((name, f"{name_of(node)}:{k}") for node in graph.node for k, name in enumerate(node.output) if name)
     return Names([*given, *(name for pair in results for name in pair)]).find_all(out_nodes) if out_nodes else ()

@@ -11,6 +11,7 @@ from onnx import NodeProto
 from onnx.defs import OpSchema
 
 from ge.errors import FormatError, UnsupportedError
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.ordering import producers_first
 
 OLDEST_OPSET = 7
@@ -38,7 +39,7 @@ def schema_of(domain: str, op_type: str, opset: int) -> OpSchema | None:
 
 
 def name_of(node: NodeProto) -> str:
-    """A node without a name goes by its first output's."""
+    """The node's name, or else that of its first output."""
     return node.name or next(filter(None, node.output), node.op_type)
 
 
@@ -82,7 +83,7 @@ def schedule(nodes: Sequence[NodeProto], given: Collection[str], outputs: Iterab
     for position, node in enumerate(nodes):
         for name in filter(None, node.output):
             if producers.setdefault(name, position) != position:
-                raise FormatError(f"two nodes write the tensor {name!r}", "Export the model again.")
+                raise FormatError(f"two nodes write the tensor {name!r}", EXPORT_AGAIN)
 
     def sources(names: Iterable[str], reader: str) -> set[int]:
         if missing := [name for name in names if name not in producers and name not in given]:

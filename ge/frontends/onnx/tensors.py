@@ -12,13 +12,13 @@ from onnx import TensorProto, numpy_helper
 
 from ge.errors import FormatError, GEError, MissingFileError, UnsupportedError
 from ge.frontends.expansion import Filling
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.graph import dtypes
 from ge.graph.constants import Array, Spiller
 from ge.graph.dtypes import DType
 from ge.model import files
 
 _DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.ALL}
-_EXPORT_AGAIN = "Export the model again."
 
 
 def is_supported(element_type: int) -> bool:
@@ -55,7 +55,7 @@ class TensorReader:
         except FormatError:
             raise
         except (ValueError, TypeError, KeyError, IndexError, MemoryError) as error:
-            raise FormatError(f"the tensor {name!r} is damaged: {error}", _EXPORT_AGAIN) from None
+            raise FormatError(f"the tensor {name!r} is damaged: {error}", EXPORT_AGAIN) from None
 
     def fetch(self, tensor: TensorProto) -> None:
         """Copy the tensor's external data now, if it has any: the file may have changed by the time it is read."""
@@ -77,9 +77,8 @@ class TensorReader:
             raise ValueError("an index is negative")
         self._filling.add(tensor.dims, values.dtype)
         dense = np.zeros(tuple(tensor.dims), values.dtype)
-        dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
-            values
-        )
+        offsets = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)
+        dense.reshape(-1)[offsets] = values
         return dense
 
     def _external(self, tensor: TensorProto) -> memoryview:

@@ -14,6 +14,7 @@ from onnx import AttributeProto, NodeProto
 from onnx.defs import OpSchema
 
 from ge.errors import FormatError, Source, UnsupportedError
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.importing import site, translating
 from ge.frontends.onnx import checking, structure, support
 from ge.frontends.onnx.files import ModelFile, read_constants
@@ -25,8 +26,6 @@ from ge.ops.core import custom
 from ge.ops.core.scope import Scope, active
 from ge.ops.core.tensor import Tensor
 from ge.support import limits
-
-_EXPORT_AGAIN = "Export the model again."
 
 
 def literal(array: Array) -> Tensor | Array:
@@ -71,7 +70,7 @@ class Frame:
         with translating(name, source, "Check the model with onnx.checker."):
             results = self._translate(self._with_arguments(node), name)
         if any(node.output[len(results) :]):
-            raise FormatError(f"the node has {len(node.output)} outputs, not {len(results)}", _EXPORT_AGAIN, source)
+            raise FormatError(f"the node has {len(node.output)} outputs, not {len(results)}", EXPORT_AGAIN, source)
         self.values.update({output: y for output, y in zip(node.output, results, strict=False) if output})
 
     def _with_arguments(self, node: NodeProto) -> NodeProto:
@@ -121,7 +120,7 @@ class Frame:
         return replace(self, is_inlined=True)._call(_body(schema, node, inputs, opset), node, inputs, given)
 
     def _apply_custom(self, op: custom.CustomOp, node: NodeProto, inputs: list[Any]) -> Sequence[Any]:
-        """Inputs go by position and attributes by name. A standard op's schema supplies defaults."""
+        """Apply a custom op, with inputs by position and attributes by name. A standard op's schema has defaults."""
         schema = structure.schema_of(domain_of(node), node.op_type, self.opsets.get(domain_of(node), 1))
         given = {key: default for key, default in checking.defaults_of(schema).items() if key in op.attributes}
         given |= checking.attributes_of(node)
@@ -145,10 +144,10 @@ class Frame:
         self, function: onnx.FunctionProto, node: NodeProto, inputs: list[Any], arguments: Mapping[str, AttributeProto]
     ) -> list[Any]:
         if any(function is caller for caller in self.calls):
-            raise FormatError(f"the function {function.name} calls itself", _EXPORT_AGAIN)
+            raise FormatError(f"the function {function.name} calls itself", EXPORT_AGAIN)
         limits.CALL_NESTING.check(len(self.calls) + 1, self.model.name)
         if len(inputs) > len(function.input):
-            raise FormatError(f"{function.name} takes {len(function.input)} inputs, not {len(inputs)}", _EXPORT_AGAIN)
+            raise FormatError(f"{function.name} takes {len(function.input)} inputs, not {len(inputs)}", EXPORT_AGAIN)
         frame = replace(
             self,
             opsets={**self.opsets, **structure.opsets_of(function)},
@@ -171,7 +170,7 @@ class Subgraph:
     def __call__(self, *inputs: Any) -> list[Any]:
         names = [value.name for value in self.graph.input if value.name not in self._constants]
         if len(inputs) != len(names):
-            raise FormatError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}", _EXPORT_AGAIN)
+            raise FormatError(f"its subgraph takes {len(names)} inputs, not {len(inputs)}", EXPORT_AGAIN)
         frame = replace(self._frame, values=self._frame.values.new_child(dict(zip(names, inputs, strict=True))))
         frame.scopes.add(active())
         frame.add_constants(self._constants)
@@ -195,7 +194,7 @@ def _body(schema: Any, node: NodeProto, inputs: Sequence[Any], opset: int) -> on
         try:
             data = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
         except Exception as error:  # each class of error in ONNX's C++ becomes one of its own
-            raise FormatError(f"ONNX cannot expand {node.op_type}: {error}", _EXPORT_AGAIN) from None
+            raise FormatError(f"ONNX cannot expand {node.op_type}: {error}", EXPORT_AGAIN) from None
     elif schema and schema.has_function:
         data = schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
     function = onnx.FunctionProto.FromString(data)

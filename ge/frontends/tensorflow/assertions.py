@@ -9,17 +9,17 @@ from typing import Any
 from ge.errors import FailedAssertionError
 from ge.es_api import es_all as es
 from ge.frontends.tensorflow.graphs import Node, Nodes, Text
-from ge.frontends.tensorflow.ops import requirements
 from ge.frontends.tensorflow.registry import translates
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
+from ge.ops.library import requirements
 
 ASSERTIONS = ("Assert", "CheckNumerics", "EnsureShape")
 _MESSAGE = "_message"  # no attribute of a file's keeps a leading underscore
 
 
 def with_messages(nodes: Nodes) -> Nodes:
-    """Each Assert quotes the constant text among its data, and so needs only its condition."""
+    """`nodes`, with the constant text among each Assert's data as its message, so that it needs only its condition."""
 
     def quoting(node: Node) -> Node:
         data = [nodes[ref.node].attributes.get("value") for ref in node.inputs[1:]]
@@ -51,5 +51,5 @@ def ensure_shape(x: Tensor, *, shape: Sequence[int | None] | None) -> Tensor:
 
 @translates("AsString", "StringFormat", "StringJoin", takes_text=True)
 def text(*pieces: Any) -> Text:
-    """It can reach only an assertion's data, which is not shown."""
+    """An empty text. Such ops can reach only an assertion's data, which is not shown."""
     return Text("")

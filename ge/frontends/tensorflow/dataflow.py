@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ge.errors import FormatError
-from ge.frontends.tensorflow.graphs import EXPORT_AGAIN, Block, Node, Nodes, Ref
+from ge.frontends.findings import EXPORT_AGAIN
+from ge.frontends.tensorflow.graphs import Block, Node, Nodes, Ref
 
 SWITCHES = ("Switch", "RefSwitch", "_SwitchN")
 _MERGES = ("Merge", "RefMerge")
@@ -24,7 +25,7 @@ class Dataflow:
         self._nodes = nodes
         self._conditions: dict[str, Conditions] = {}
         has_switches = any(node.op in SWITCHES for node in nodes.all)
-        for node in nodes.ordered([node.name for node in nodes.all] * has_switches, _forward_sources):
+        for node in nodes.ordered([node.name for node in nodes.all] if has_switches else [], _forward_sources):
             conditions: Conditions = {}
             for inherited in (*map(self._of, node.inputs), *(self._conditions.get(name, {}) for name in node.controls)):
                 conditions |= inherited
@@ -41,7 +42,7 @@ class Dataflow:
         return self._nodes[node.inputs[position].node]
 
     def _selector(self, node: Node) -> Ref | None:
-        """That of a branch's Switch."""
+        """The selector of a branch's Switch, or None for any other node."""
         if node.op not in SWITCHES or (source := self._input(node, 1)).op == "LoopCond":
             return None
         selector = node.inputs[1]
@@ -51,15 +52,15 @@ class Dataflow:
 
     def _of(self, ref: Ref) -> Conditions:
         conditions = self._conditions.get(ref.node, {})
-        return (
-            {**conditions, selector: ref.output} if (selector := self._selector(self._nodes[ref.node])) else conditions
-        )
+        selector = self._selector(self._nodes[ref.node])
+        return {**conditions, selector: ref.output} if selector else conditions
 
     def _merged_selector(self, node: Node) -> Ref | None:
         """The selector whose values the inputs of a Merge stand for, one each."""
-        each = [self._of(ref) for ref in node.inputs] if node.op in _MERGES else []
-        cases = set(range(len(each)))
-        return next((key for key in each[0] if {item.get(key) for item in each} == cases), None) if each[1:] else None
+        if node.op not in _MERGES or len(node.inputs) < 2:
+            return None
+        each, cases = [self._of(ref) for ref in node.inputs], set(range(len(node.inputs)))
+        return next((selector for selector in each[0] if {item.get(selector) for item in each} == cases), None)
 
     def structured(self) -> Nodes:
         """The nodes, with a Case in place of each branch's Merge and a While behind each loop's Exits."""
@@ -72,7 +73,7 @@ class Dataflow:
         return Nodes(changed.get(node.name, node) for node in self._nodes.all) if changed else self._nodes
 
     def _case(self, merge: Node, selector: Ref) -> Node:
-        """A control input of the Merge belongs to the branch that it lives in, if to any."""
+        """The Case that replaces a Merge. A control input of the Merge goes to the branch that it lives in, if any."""
         captures, awaited, seen = [], [], set()
         pending = [(ref, False) for ref in merge.inputs] + self._control_edges(merge)
         while pending:

@@ -15,8 +15,8 @@ from google.protobuf.message import DecodeError
 from ge.errors import FormatError
 from ge.frontends import formats
 from ge.frontends.expansion import Filling
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.tensorflow.graphs import (
-    EXPORT_AGAIN,
     Block,
     Foreign,
     FrozenGraph,
@@ -85,7 +85,7 @@ def decode(graph_def: Any, name: str) -> FrozenGraph:
 
 
 def ref_of(text: str) -> Ref:
-    """From "node" or "node:index"."""
+    """The tensor that "node" or "node:index" names."""
     node, colon, index = text.rpartition(":")
     return Ref(node, int(index)) if colon and index.isdecimal() else Ref(text)
 
@@ -94,7 +94,7 @@ def _function(function: Any, output_names: Mapping[str, Sequence[str]], filling:
     ops = {node.name: node.op for node in function.node_def}
 
     def resolve(text: str) -> Ref:
-        """From "parameter" or "node:output:index"."""
+        """The tensor that "parameter" or "node:output:index" names."""
         place, index = ref_of(text)
         node, _, output = place.partition(":")
         names = output_names.get(ops.get(node, ""), ())
@@ -106,7 +106,7 @@ def _function(function: Any, output_names: Mapping[str, Sequence[str]], filling:
     stand_ins = [Node(ref.node, "Placeholder", (), {}) for ref in parameters]
     nodes = Nodes([*stand_ins, *(_node(n, resolve, filling) for n in function.node_def)])
     # A function from before there were control outputs runs every node that has an effect.
-    effects = [node.name for node in nodes.all if node.op == "Assert"] * ("Switch" not in ops.values())
+    effects = [] if "Switch" in ops.values() else [node.name for node in nodes.all if node.op == "Assert"]
     return Function(nodes, Block(parameters, results, (*(entry.value for entry in function.control_ret), *effects)))
 
 

@@ -15,7 +15,7 @@ from ge.support.extras import require
 
 
 def freeze(source: Any, options: Options) -> FrozenGraph:
-    """Variables become constants, with the values that they have now."""
+    """The graph of `source`, in which variables are constants with the values that they have now."""
     tf = require("tensorflow", "tensorflow")
     constants = require("tensorflow.python.framework.convert_to_constants", "tensorflow")
     if isinstance(source, tf.compat.v1.GraphDef):

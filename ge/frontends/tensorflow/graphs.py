@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ge.errors import FormatError
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.ordering import producers_first
-
-EXPORT_AGAIN = "Export the model again."
 
 
 class Ref(NamedTuple):
@@ -70,7 +69,7 @@ def subgraphs(node: Node) -> Iterator[Block | FunctionName]:
 
 
 class Nodes:
-    """Those of a graph or of a function."""
+    """The nodes of a graph or of a function, by name and by position."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.all = list(nodes)

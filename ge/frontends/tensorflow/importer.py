@@ -12,12 +12,12 @@ from ge.es_api import es_all as es
 from ge.frontends import expansion
 from ge.frontends.findings import Findings, UnsupportedOpsError
 from ge.frontends.importing import BaseImporter, site
-from ge.frontends.inputs import settled_types
+from ge.frontends.inputs import resolved_types
 from ge.frontends.tensorflow import files, freezing, signature
 from ge.frontends.tensorflow.assertions import with_messages
 from ge.frontends.tensorflow.attributes import objections
 from ge.frontends.tensorflow.dataflow import Dataflow
-from ge.frontends.tensorflow.graphs import Block, Foreign, Function, Node, Ref
+from ge.frontends.tensorflow.graphs import Block, Foreign, Function, Node, Nodes, Ref
 from ge.frontends.tensorflow.scheduling import Scheduler
 from ge.frontends.tensorflow.translation import Frame, callees, is_known
 from ge.ops.core.scope import Scope
@@ -29,6 +29,10 @@ _FREEZE = (
     "Freeze it with tf.compat.v1.graph_util.convert_variables_to_constants, "
     "or pass ge.compile the tf.function or the Keras model itself."
 )
+
+
+def _structured(nodes: Nodes) -> Nodes:
+    return Dataflow(with_messages(nodes)).structured()
 
 
 class Importer(BaseImporter):
@@ -43,12 +47,8 @@ class Importer(BaseImporter):
         self._outputs = signature.outputs(graph, flow, options.out_nodes)
         self.output_names = list(self._outputs)
         self._nodes = flow.structured()
-        self._scheduler = Scheduler(
-            {
-                name: f._replace(nodes=Dataflow(with_messages(f.nodes)).structured())
-                for name, f in graph.functions.items()
-            }
-        )
+        functions = {name: f._replace(nodes=_structured(f.nodes)) for name, f in graph.functions.items()}
+        self._scheduler = Scheduler(functions)
         fed = {Ref(node.name) for node in signature.overridden(graph, options)}
         needed = self._scheduler.schedule(self._nodes, Block((), tuple(self._outputs.values())), fed)
         self._check_frozen(needed)
@@ -61,7 +61,7 @@ class Importer(BaseImporter):
                 findings.add(f"dtype {dtype.name}", "it is not supported", f"input {node.name}")
         if findings:
             raise self._refusal(findings)
-        self.inputs = settled_types([signature.declared(graph, node, options) for node in inputs], options)
+        self.inputs = resolved_types([signature.declared(graph, node, options) for node in inputs], options)
 
     def _check_frozen(self, needed: list[Node]) -> None:
         for node in needed:
@@ -70,7 +70,7 @@ class Importer(BaseImporter):
                 raise FormatError(f"{self._file} is not frozen: {node.name} is a variable", _FREEZE)
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
-        """Go on past a node that is not supported, to find the others."""
+        """Translate the nodes in order, going on past one that is not supported so as to find the others."""
         frame, findings = Frame(self._file, self._scheduler, self._nodes, scopes), Findings()
         frame.values.update({Ref(name): x for name, x in inputs.items()})
         for node in self._order:
@@ -92,7 +92,7 @@ class Importer(BaseImporter):
         return [self._result(frame, ref) for ref in self._outputs.values()]
 
     def _result(self, frame: Frame, ref: Ref) -> Tensor:
-        """An Identity is kept only here, where options and acl refer to its name."""
+        """An output of the graph. An Identity is kept only here, where options and acl refer to its name."""
         if not isinstance(y := frame.value(ref), Tensor):
             raise UnsupportedError(f"output {ref} of {self._file} is not a tensor", "Choose others with out_nodes.")
         with site(ref.node, None):

@@ -46,7 +46,7 @@ def _declare() -> Any:
         enum.value.add(name=f"DT_{name.upper()}", number=number)
         enum.value.add(name=f"DT_{name.upper()}_REF", number=number + REFERENCE)
     for name, fields in MESSAGES.items():
-        message = file.message_type.add(name=name, oneof_decl=[{"name": "value"}] * ("?" in fields))
+        message = file.message_type.add(name=name, oneof_decl=[{"name": "value"}] if "?" in fields else [])
         for tag, field_name, kind in map(str.split, fields.split(",")):
             label = Field.LABEL_REPEATED if kind[0] == "*" else Field.LABEL_OPTIONAL
             field = message.field.add(name=field_name, number=int(tag), label=label)

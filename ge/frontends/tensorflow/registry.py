@@ -34,6 +34,6 @@ def translates(*op_types: str, takes_text: bool = False) -> Callable[[Function],
 
 
 def table(**translators: Callable[..., Any]) -> None:
-    """An `es` op can be its own translator, if TensorFlow has all its attributes, and they mean the same there."""
+    """Declare translators by op type. An `es` op can be its own, if its attributes mean the same in TensorFlow."""
     for op_type, function in translators.items():
         translates(op_type)(function)

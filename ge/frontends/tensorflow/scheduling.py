@@ -14,7 +14,7 @@ class Scheduler:
         self._verdicts: dict[tuple[Nodes, Block], bool] = {}
 
     def schedule(self, nodes: Nodes, block: Block, given: Container[Ref]) -> list[Node]:
-        """Of the nodes that only control inputs reach, all but the assertions change no result, and are left out."""
+        """The nodes of `block` in order. Of those that only control inputs reach, just the assertions are kept."""
 
         def producers(refs: Iterable[Ref]) -> list[str]:
             return [ref.node for ref in refs if ref not in given]
@@ -23,7 +23,7 @@ class Scheduler:
             return producers((*node.inputs, *node.captures))
 
         def awaited(names: Iterable[str]) -> list[str]:
-            """The body of a TF1 loop is given the second output of each Switch."""
+            """The control inputs that are still to run. The body of a TF1 loop is given each Switch's second output."""
             return [name for name in names if name in nodes and Ref(name) not in given and Ref(name, 1) not in given]
 
         def predecessors(node: Node) -> list[str]:
@@ -48,7 +48,7 @@ class Scheduler:
         return self.schedule(*body, {*body.block.parameters, *around})
 
     def _asserts(self, nodes: Nodes, node: Node) -> bool:
-        """Whether it is an assertion, or runs one."""
+        """Whether `node` is an assertion, or runs one."""
         for body in (bodies := self.bodies(nodes, node)):
             if body not in self._verdicts:
                 self._verdicts[body] = False  # for a function that calls itself, which its translation refuses

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ge.errors import ArgumentError, FormatError
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.inputs import Input
 from ge.frontends.tensorflow.dataflow import Dataflow
 from ge.frontends.tensorflow.files import ref_of
-from ge.frontends.tensorflow.graphs import EXPORT_AGAIN, Foreign, FrozenGraph, Node, Ref
+from ge.frontends.tensorflow.graphs import Foreign, FrozenGraph, Node, Ref
 from ge.options import Options
 from ge.support import limits
 
@@ -23,16 +24,14 @@ _FIRST_WITH_SCALARS = 22  # before this version of GraphDef, an empty shape stoo
 
 
 def outputs(graph: FrozenGraph, flow: Dataflow, out_nodes: Sequence[str]) -> dict[str, Ref]:
-    """By name. Without `out_nodes`, they are those of the nodes that nothing uses."""
+    """The graph's outputs by name. Without `out_nodes`, they are those of the nodes that nothing uses."""
     if out_nodes:
         return {entry: _find(graph, entry) for entry in out_nodes}
     if graph.outputs is not None:
         return dict(graph.outputs)
     used = {name for node in graph.nodes.all for name in (*(ref.node for ref in node.inputs), *node.controls)}
     ends = [n for n in graph.nodes.all if n.name not in used and not flow.is_conditional(n) and n.op not in _NO_RESULTS]
-    if all(
-        re.fullmatch(r"Identity(_\d+)?", node.name) for node in ends
-    ):  # which is how TF2 numbers a function's results
+    if all(re.fullmatch(r"Identity(_\d+)?", node.name) for node in ends):  # as TF2 numbers a function's results
         ends.sort(key=lambda node: (len(node.name), node.name))
     if not ends:
         raise FormatError(f"{graph.name} has no node that could be its output", "Name the outputs with out_nodes.")
@@ -63,7 +62,7 @@ def overridden(graph: FrozenGraph, options: Options) -> list[Node]:
 
 
 def placeholders(graph: FrozenGraph, needed: Sequence[Node], options: Options) -> list[Node]:
-    """Those that the model takes. One that the outputs do not need stays, unless it would be in the way."""
+    """The placeholders that become inputs. One that the outputs do not need stays, unless it would be in the way."""
     used = {node.name for node in needed} | options.input_shape.keys()
 
     def stays(node: Node) -> bool:

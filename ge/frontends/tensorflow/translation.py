@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from ge.errors import FormatError, Source, UnsupportedError
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.importing import translating
 from ge.frontends.tensorflow.attributes import objections
 from ge.frontends.tensorflow.graphs import (
-    EXPORT_AGAIN,
     Block,
     Foreign,
     Function,
@@ -61,9 +61,8 @@ class Frame:
     def apply(self, node: Node) -> None:
         """Translate `node`, and bind its outputs."""
         name = self.prefix + node.name
-        with translating(
-            name, Source(self.file, self.nodes.position(node.name), f"node {name} ({node.op})"), EXPORT_AGAIN
-        ):
+        source = Source(self.file, self.nodes.position(node.name), f"node {name} ({node.op})")
+        with translating(name, source, EXPORT_AGAIN):
             results = self._translate(node, [self.value(ref) for ref in node.inputs])
         results = results if isinstance(results, list | tuple) else [results]
         for index, result in enumerate(results or [None]):  # which marks a node without outputs as done
@@ -97,7 +96,7 @@ class Frame:
         return tuple(self._attribute(node, item) for item in value) if isinstance(value, tuple) else value
 
     def _call(self, node: Node, callee: Block | FunctionName, *arguments: Any) -> Sequence[Any]:
-        """Translate it in the active scope."""
+        """Translate a block or a function in the active scope."""
         limits.CALL_NESTING.check(self.depth + 1, f"a function calls itself, or {self.file}")
         if isinstance(callee, Block):
             block, frame = callee, replace(self, values=self.values.new_child(), depth=self.depth + 1)

@@ -16,14 +16,14 @@ from torch.fx import Node
 
 from ge.errors import FailedAssertionError, UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import as_number, cast, reshaped
+from ge.frontends.torch.basics import as_number, cast
+from ge.frontends.torch.internals import READS_NUMBER
 from ge.frontends.torch.registry import name_of
 from ge.frontends.torch.sizes import computed
 from ge.graph import dtypes
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
-
-READS_NUMBER = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
+from ge.ops.library.basics import reshaped
 
 # The names that each of `computed`'s operations has as a function in a graph, and in Python's syntax tree.
 _SPELLINGS = {
@@ -87,7 +87,7 @@ def translate_assertion(node: Node, value_of: Callable[[Node], Any]) -> None:
 
 
 def require_guard(code: str, arguments: Mapping[str, Any]) -> None:
-    """`code` is a Python expression such as "L['x'].size()[0] % 3 == 0", where `L` holds the program's `arguments`."""
+    """Make the run check a guard such as "L['x'].size()[0] % 3 == 0", where `L` holds the program's `arguments`."""
 
     def number(tree: ast.expr) -> Tensor:
         return as_number(value(tree))

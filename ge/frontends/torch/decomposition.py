@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch._export.utils import _special_op_to_preserve_cia
-from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
-from torch.export.exported_program import _override_composite_implicit_decomp
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
 from ge.errors import UnsupportedError
+from ge.frontends.torch import internals
 
 aten = torch.ops.aten
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 _RESIZING_NAMES = """upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
     upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d _upsample_nearest_exact2d
@@ -37,36 +31,22 @@ _REPLACED = (aten.softshrink, aten.multi_margin_loss, aten.multilabel_margin_los
 
 
 def _checked_quantile(op: Any, x: torch.Tensor, q: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The op's own formula, and the check of `q` that this skips while it is traced."""
-    aten._assert_async.msg(((q >= 0) & (q <= 1)).all(), "q must be in the range [0, 1]")
-    return op._op_dk(_COMPOSITE, x, q, *args, **kwargs)
+    """A quantile by the op's own formula, with the check of `q` that the formula skips while it is traced."""
+    internals.assert_in_graph(((q >= 0) & (q <= 1)).all(), "q must be in the range [0, 1]")
+    return internals.call_composite(op, x, q, *args, **kwargs)
 
 
-@contextmanager
-def without_tracers_formulas() -> Iterator[None]:
-    with ExitStack() as stack:
-        for op in (*(packet.default for packet in _REPLACED), *_QUANTILES):
-            stack.callback(op._dispatch_cache.clear)
-            stack.callback(op.py_kernels.update, op.py_kernels.copy())
-            for key in (torch._C.DispatchKey.Autograd, _COMPOSITE):
-                op.py_kernels.pop(key, None)
-            if op in _QUANTILES:
-                op.py_kernels[_COMPOSITE] = partial(_checked_quantile, op)
-                stack.callback(op.py_kernels.pop, _COMPOSITE)
-            op._dispatch_cache.clear()
-        yield
+def without_tracers_formulas() -> AbstractContextManager[None]:
+    """A context in which the tracer keeps the ops of `_REPLACED`, and checks the argument of a quantile."""
+    removed = dict.fromkeys(packet.default for packet in _REPLACED)
+    return internals.replacing_formulas(removed | {op: partial(_checked_quantile, op) for op in _QUANTILES})
 
 
 @contextmanager
 def keeping_ops_whole() -> Iterator[None]:
-    """The means by which `torch.export` does so. It leaves these ops without gradients while it lasts."""
-    preserved = dict.fromkeys(WHOLE, _special_op_to_preserve_cia)
-    with without_tracers_formulas(), _override_composite_implicit_decomp(preserved):
+    """Keep the tracer from taking the ops of `WHOLE` apart. That leaves them without gradients while it lasts."""
+    with without_tracers_formulas(), internals.preserving(WHOLE):
         yield
-
-
-def is_in_place(op: Any) -> bool:
-    return isinstance(op, torch._ops.OpOverload) and op._schema.is_mutable
 
 
 def decomposed(node: torch.fx.Node) -> torch.fx.GraphModule:
@@ -78,8 +58,8 @@ def decomposed(node: torch.fx.Node) -> torch.fx.GraphModule:
 
 def _trace(node: torch.fx.Node) -> torch.fx.GraphModule:
     op, inputs = node.target, node.all_input_nodes
-    function = decomposition_table.get(op)
-    if function is None and isinstance(op, torch._ops.OpOverload) and op._can_decompose():
+    function = internals.decomposition_table.get(op)
+    if function is None and internals.is_composite(op):
         function = partial(_checked_quantile, op) if op in _QUANTILES else op.decompose
     if function is None:
         raise UnsupportedError("it has no translation")
@@ -90,13 +70,8 @@ def _trace(node: torch.fx.Node) -> torch.fx.GraphModule:
         result = function(*(list(x) if isinstance(x, list) else x for x in args), **kwargs)  # FX's are immutable
         return list(result) if isinstance(result, tuple) else result  # a named tuple would become a node
 
-    examples = [item.meta["val"] for item in inputs]
-    fake_mode = torch._guards.detect_fake_mode([*examples, node.meta["val"]])
     try:
-        with fake_mode, enable_python_dispatcher(), torch.no_grad(), torch._C._DisableAutocast():
-            traced = make_fx(apply)(*examples)
-            if any(is_in_place(item.target) for item in traced.graph.nodes):
-                traced = make_fx(dispatch_functionalize(apply, FunctionalTensorMode()))(*examples)
+        traced = internals.functional_graph(apply, [item.meta["val"] for item in inputs], node.meta["val"])
     except Exception as error:  # a decomposition may refuse its arguments in any way
         raise UnsupportedError("it has no translation for these arguments") from error
     traced.graph.eliminate_dead_code()

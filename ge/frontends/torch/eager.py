@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import Node
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from ge.frontends.torch import internals
+from ge.frontends.torch.internals import pytree
 from ge.frontends.torch.sizes import SYMBOLIC
 from ge.frontends.torch.tensors import is_dense, is_plain, memory_order
 from ge.graph.index_maps import inverse
@@ -42,17 +41,10 @@ def _layout(x: torch.Tensor) -> tuple[Any, ...]:
 
 def _may_run(op: Any, arguments: Any) -> bool:
     """Whether the op makes new tensors and draws no random numbers, and the traced call gives all its sizes."""
-    if (
-        not isinstance(op, torch._ops.OpOverload)
-        or op.namespace != "aten"
-        or any(y.alias_info for y in op._schema.returns)
-    ):
+    if not isinstance(op, internals.OpOverload) or op.namespace != "aten" or internals.returns_alias(op):
         return False
-    if (
-        torch.Tag.nondeterministic_seeded in op.tags
-        or op._opname.endswith(_PRODUCTS)
-        or not all(map(is_plain, _tensors(arguments)))
-    ):
+    is_product = op.overloadpacket.__name__.endswith(_PRODUCTS)
+    if is_product or torch.Tag.nondeterministic_seeded in op.tags or not all(map(is_plain, _tensors(arguments))):
         return False
     leaves = pytree.tree_leaves(arguments)
     numbers = (n for x in leaves for n in ((*x.shape, *x.stride()) if isinstance(x, torch.Tensor) else [x]))
@@ -70,8 +62,7 @@ def _run(op: Any, arguments: Any, fill: int) -> Any:
         memory = torch.from_numpy(np.zeros(span * dtype.itemsize, np.uint8)).view(dtype)  # free until it is written
         return (memory.fill_(fill) if fill else memory).as_strided(shape, strides)
 
-    as_in_eager_mode = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.PythonDispatcher, True)
-    with _disable_current_modes(), as_in_eager_mode, torch._C._DisableAutocast(), warnings.catch_warnings():
+    with internals.as_in_eager_mode(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         args, kwargs = pytree.tree_map(blank, arguments)
         try:
@@ -96,7 +87,7 @@ def refusal(node: Node) -> str | None:
     return str(error).partition("\n")[0] if is_certain else None
 
 
-class EagerLayouts(TorchDispatchMode):
+class EagerLayouts(internals.TorchDispatchMode):
     """Gives each result that is traced the order in memory that it has in eager mode, which `as_strided` can see."""
 
     supports_higher_order_operators = True
@@ -115,7 +106,7 @@ class EagerLayouts(TorchDispatchMode):
         arguments = args, kwargs or {}
         result = op(*args, **arguments[1])
         results = _tensors(result)
-        if not results or not all(isinstance(x, FunctionalTensor) for x in results):
+        if not results or not all(isinstance(x, internals.FunctionalTensor) for x in results):
             return result
         if not _may_run(op, (arguments, results)) or all(map(_is_row_major, (*_tensors(arguments), *results))):
             return result

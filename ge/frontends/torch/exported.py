@@ -11,15 +11,16 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from ge.errors import ArgumentError, GEError, RangeError, UnsupportedError
 from ge.frontends.importing import BaseImporter
-from ge.frontends.inputs import Input, settled_types
+from ge.frontends.inputs import Input, resolved_types
+from ge.frontends.torch import internals
 from ge.frontends.torch.basics import as_number
 from ge.frontends.torch.conditions import require_guard, require_within
 from ge.frontends.torch.decomposition import WHOLE, without_tracers_formulas
 from ge.frontends.torch.eager import EagerLayouts
+from ge.frontends.torch.internals import pytree
 from ge.frontends.torch.sizes import lone_symbol, number_dtype, symbols_in
 from ge.frontends.torch.support import check_runs_in_eager_mode, describe, objections
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of
@@ -33,11 +34,11 @@ _MUTATIONS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputK
 
 
 def _functional(program: ExportedProgram) -> ExportedProgram:
-    """Without in-place ops, and in the ops that `torch.compile` would give a backend."""
+    """`program` without in-place ops, and in the ops that `torch.compile` would give a backend."""
     table = torch.export.default_decompositions()
     shows_layouts = any("as_strided" in str(node.target) for node in program.graph.nodes)
     with without_tracers_formulas(), EagerLayouts() if shows_layouts else nullcontext():
-        table = {op: table[op] for op in table if op._can_decompose() and op not in WHOLE}
+        table = {op: table[op] for op in table if internals.is_composite(op) and op not in WHOLE}
         return program.run_decompositions(table)
 
 
@@ -51,7 +52,7 @@ def _declared(node: Node) -> Input:
 
 
 class Importer(BaseImporter):
-    """A model keeps no state, so a buffer that the program updates is an input, and its new contents are an output."""
+    """Imports an exported program. A buffer that it updates becomes an input, and its new contents an output."""
 
     name = "exported"
 
@@ -62,7 +63,7 @@ class Importer(BaseImporter):
                 'Pass torch.export.export(module, example_inputs), or use torch.compile(module, backend="ge").',
             )
         super().__init__()
-        self._guards = program._guards_code  # decomposing a program that was loaded loses them
+        self._guards = internals.guards_of(program)  # decomposing a program that was loaded loses them
         self._program = program = _functional(program)
         check_runs_in_eager_mode(node for node in program.graph.nodes if node.op == "call_function")
         signature, nodes = program.graph_signature, {node.name: node for node in program.graph.nodes}
@@ -80,7 +81,7 @@ class Importer(BaseImporter):
             elif isinstance(example, torch.Tensor) and node.users:
                 self._weights[node] = stored[spec.target]
         self._inputs = given + state
-        self.inputs = settled_types([_declared(node) for node in self._inputs], options)
+        self.inputs = resolved_types([_declared(node) for node in self._inputs], options)
         placeholders = {spec.target or spec.arg.name: spec.arg.name for spec in signature.input_specs}
         returned = zip(signature.output_specs, program.graph.output_node().args[0], strict=True)
         results = [result for spec, result in returned if spec.kind is OutputKind.USER_OUTPUT and result is not None]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
+from ge.frontends.torch import internals
 from ge.frontends.torch.tensors import dtype_of
 from ge.graph.dims import Shape
 from ge.graph.dtypes import DType
@@ -40,12 +41,12 @@ class Call:
 
     @property
     def dtype(self) -> DType:
-        """That of the first result."""
+        """The dtype of the first result."""
         return dtype_of(self._first_result.dtype)
 
     @property
     def shape(self) -> Shape:
-        """That of the first result."""
+        """The shape of the first result."""
         return self.symbols.shape(self._first_result.shape)
 
     def example(self, position: int) -> Any:
@@ -75,9 +76,9 @@ def translates(names: str) -> Callable[[Function], Function]:
 
 
 def name_of(op: Any) -> str:
-    if isinstance(op, torch._ops.HigherOrderOperator):
+    if isinstance(op, internals.HigherOrderOperator):
         return f"higher_order.{op.name()}"
-    return str(op) if isinstance(op, torch._ops.OpOverload) else getattr(op, "__name__", str(op))
+    return str(op) if isinstance(op, internals.OpOverload) else getattr(op, "__name__", str(op))
 
 
 def translator_of(op: Any) -> Callable[..., Any] | None:

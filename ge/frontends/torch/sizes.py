@@ -9,17 +9,18 @@ from functools import reduce
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.torch.basics import cast, require_divisor
+from ge.frontends.torch.internals import pytree
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim, Shape
 from ge.graph.dtypes import DType
 from ge.ops.core import guards
 from ge.ops.core.scope import active
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import cropped
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -89,7 +90,7 @@ class Symbols:
         return tuple(map(self.size, sizes))
 
     def size(self, number: Any) -> Dim:
-        """One that only a tensor can compute is read when the graph runs."""
+        """A symbolic integer as a size. One that only a tensor can compute is read when the graph runs."""
         if not isinstance(number, SYMBOLIC):
             return number
         expr = number.node.expr
@@ -106,7 +107,7 @@ class Symbols:
         return self.sizes[expr]
 
     def scalar(self, number: Any) -> Any:
-        """A number, a size or a tensor."""
+        """A symbolic number as a Python number or a size if it can be one, and otherwise as a tensor."""
         if not isinstance(number, SYMBOLIC):
             return number
         expr = number.node.expr
@@ -127,7 +128,7 @@ class Symbols:
                 expected = self.sizes[theirs.node.expr] = ours
             guards.require_equal(ours, expected, f"a size is {ours}, where PyTorch has {expected}")
             shape.append(expected)
-        return x if x.dims == tuple(shape) else es.Slice(x, [0] * x.ndim, shape)
+        return x if x.dims == tuple(shape) else cropped(x, shape)
 
     def _as_size(self, expr: Any) -> Dim | None:
         kind = type(expr).__name__

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ge.errors import UnsupportedError
+from ge.frontends.torch import internals
 from ge.graph import dtypes
 from ge.graph.constants import Array
 from ge.graph.dtypes import DType
@@ -76,11 +76,11 @@ def memory_order(example: torch.Tensor) -> tuple[int, ...]:
 
 
 def is_dense(example: torch.Tensor) -> bool:
-    """Whether its elements are known to fill a block of memory, in some order."""
+    """Whether a tensor's elements are known to fill a block of memory, in some order."""
     step = 1
     for axis in reversed(memory_order(example)):
-        if not statically_known_true(example.shape[axis] == 1):
-            if not statically_known_true(example.stride(axis) == step):
+        if not internals.statically_known_true(example.shape[axis] == 1):
+            if not internals.statically_known_true(example.stride(axis) == step):
                 return False
             step = step * example.shape[axis]
     return True

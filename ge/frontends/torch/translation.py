@@ -12,13 +12,14 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils import _pytree as pytree
 
 from ge.errors import GEError, Source, UnsupportedError
 from ge.frontends.importing import site
-from ge.frontends.torch.basics import cast, permuted, reshaped
-from ge.frontends.torch.conditions import READS_NUMBER, is_assertion, translate_assertion
-from ge.frontends.torch.decomposition import decomposed, is_in_place
+from ge.frontends.torch import internals
+from ge.frontends.torch.basics import cast
+from ge.frontends.torch.conditions import is_assertion, translate_assertion
+from ge.frontends.torch.decomposition import decomposed
+from ge.frontends.torch.internals import READS_NUMBER, pytree
 from ge.frontends.torch.registry import Call, translator_of
 from ge.frontends.torch.sizes import SYMBOLIC, Symbols, lone_symbol, number_dtype
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of
@@ -30,6 +31,7 @@ from ge.graph.ir import TensorType
 from ge.ops.core.operands import as_tensor
 from ge.ops.core.scope import active
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import permuted, reshaped
 
 # What these keywords ask for shows in the type of the result, from which translators take it.
 _ABOUT_RESULT = frozenset(
@@ -54,7 +56,7 @@ def _known_keywords(op: Any, translator: Callable[..., Any], args: Sequence[Any]
     """The keywords that the translator takes. Any other argument is refused, unless it changes nothing."""
     signature = _signature(translator)
     keywords = {name for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY}
-    formals = op._schema.arguments if isinstance(op, torch._ops.OpOverload) else ()
+    formals = internals.formals_of(op)
     defaults = {formal.name: formal.default_value for formal in formals if formal.has_default_value()}
     for name in kwargs.keys() - keywords - _ABOUT_RESULT:
         if name not in defaults or isinstance(kwargs[name], Tensor) or kwargs[name] != defaults[name]:
@@ -119,7 +121,7 @@ class Frame:
         if not isinstance(attribute, torch.Tensor):
             raise UnsupportedError(f"it takes a {type(attribute).__name__}")
         check_plain(attribute)
-        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+        with internals.unset_fake_temporarily():
             self.add_constant(node, as_array(getattr(attribute, "constant", attribute)))
         return self.values[node]
 
@@ -157,8 +159,8 @@ class Frame:
         for example in pytree.tree_leaves(node.meta.get("val")):
             if isinstance(example, torch.Tensor):
                 check_plain(example)
-        is_operator = isinstance(op, torch._ops.OpOverload)
-        if "val" not in node.meta or op in self._within or is_in_place(op):
+        is_operator = isinstance(op, internals.OpOverload)
+        if "val" not in node.meta or op in self._within or internals.is_in_place(op):
             raise UnsupportedError("it has no translation")
         if translator := translator_of(op):
             args, kwargs = self._arguments(node) if is_operator else map_arg((node.args, node.kwargs), self.value)
@@ -176,7 +178,7 @@ class Frame:
             return self.symbols.size(item.meta["val"])
 
         args, kwargs = [], {}
-        for position, formal in enumerate(node.target._schema.arguments):
+        for position, formal in enumerate(internals.formals_of(node.target)):
             given = node.args[position] if position < len(node.args) else node.kwargs.get(formal.name)
             if given is None and position >= len(node.args) and formal.name not in node.kwargs:
                 given = formal.default_value

@@ -134,7 +134,7 @@ def _cheapest_pair(terms: Sequence[_Term], sizes: Mapping[str, Dim]) -> tuple[in
 
 
 def _contracted(terms: Sequence[_Term], output: Labels, sizes: Mapping[str, Dim]) -> Tensor:
-    """Each axis is summed as soon as no other term needs it."""
+    """Multiply all the terms, and sum over each axis as soon as no other term needs it."""
 
     def needed_beyond(*positions: int) -> set[str]:
         return set(output).union(*(term.labels for position, term in enumerate(terms) if position not in positions))
@@ -148,8 +148,9 @@ def _contracted(terms: Sequence[_Term], output: Labels, sizes: Mapping[str, Dim]
 
 
 def _as_if_multiplied_first(terms: Sequence[_Term], output: Labels, sizes: Mapping[str, Dim]) -> Tensor:
-    """inf * (2 - 1) is infinite, but inf * 2 - inf * 1 is NaN: the products that are not finite must all have one sign.
+    """The contraction, with the infinities and NaNs that multiplying before any summing would give.
 
+    inf * (2 - 1) is infinite, but inf * 2 - inf * 1 is NaN: the products that are not finite must all have one sign.
     They are counted, by four contractions side by side, since forming them all could take exponentially longer.
     """
 

@@ -8,6 +8,7 @@ from ge.errors import RangeError
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import ALL, BITS, BOOLS, FLOATS, INTEGERS, NUMBERS
 from ge.graph.operators import Trait
+from ge.ops.arrays.indexing import may_be_negative
 from ge.ops.core import checks, guards, views
 from ge.ops.core import primitives as p
 from ge.ops.core.operands import Mask
@@ -252,8 +253,7 @@ def RightShift(x1: Tensor, x2: Tensor) -> Tensor:
 @op(NUMBERS)
 def Pow(x1: Tensor, x2: Tensor) -> Tensor:
     """x1 to the power x2. An integer exponent must not be negative."""
-    known = x2.value.known
-    if x2.dtype in dtypes.SIGNED and (known is None or known.dtype == object or (known < 0).any()):
+    if may_be_negative(x2):
         message = "an integer cannot be raised to the negative power {value}"
         exponent = p.check(p.astype(x2, dtypes.I64), low=0, high=2**63 - 1, message=message, error=RangeError)
         x2 = p.astype(exponent, x2.dtype)

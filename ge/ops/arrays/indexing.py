@@ -22,7 +22,7 @@ def as_int64(index: Tensor) -> Tensor:
     return p.astype(p.min(index, 2**63 - 1) if index.dtype == dtypes.U64 else index, dtypes.I64)
 
 
-def _may_be_negative(index: Tensor) -> bool:
+def may_be_negative(index: Tensor) -> bool:
     known = index.value.known
     return index.dtype in dtypes.SIGNED and (known is None or known.dtype == object or bool((known < 0).any()))
 
@@ -30,7 +30,7 @@ def _may_be_negative(index: Tensor) -> bool:
 def _positions(index: Tensor, x: Tensor, axis: int, wrap: bool) -> Tensor:
     """`index` as checked int64 positions along an axis of `x`. With `wrap`, a negative one counts from the end."""
     size = x.dims[axis]
-    wrap = wrap and _may_be_negative(index)
+    wrap = wrap and may_be_negative(index)
     message = f"index {{value}} is out of range for axis {axis} of size {{size}}"
     checked = p.check(as_int64(index), low=-size if wrap else 0, high=size - 1, message=message, error=BoundsError)
     return p.select(p.lt(checked, 0), p.add(checked, size), checked) if wrap else checked

@@ -28,7 +28,7 @@ def _lengthened(rows: Array, length: int) -> Array:
 
 
 def _survivors(low: Array, high: Array, order: Array, limit: int, overlap: Array) -> list[int]:
-    """Of the boxes `order`, those that overlap no earlier survivor by too much. `low` and `high` are corners."""
+    """The boxes of `order` that overlap no earlier kept box by too much. `low` and `high` are their corners."""
     areas = (high - low).prod(1)
     kept: list[int] = []
     while order.size and len(kept) < limit:
@@ -86,7 +86,7 @@ def NonMaxSuppressionV6(
     limit = given("max_output_size", None if max_output_size is None else as_int64(max_output_size), 0, I64)
     overlap = given("iou_threshold", iou_threshold, 0, boxes.dtype)
     has_threshold = score_threshold is not None and score_threshold.dims != (0,)
-    threshold = [given("score_threshold", score_threshold, 0, boxes.dtype)] * has_threshold
+    threshold = [given("score_threshold", score_threshold, 0, boxes.dtype)] if has_threshold else []
     known = limit.value.known
     capacity = images * classes * (count if known is None else dims.minimum(dims.maximum(known.item(), 0), count))
     inputs, results = [boxes, scores, limit, overlap, *threshold], [TensorType(dtypes.I32, (capacity, 3)), _COUNT]

@@ -49,7 +49,7 @@ def Log(x: Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0
 
 
 def _logarithm(x: Tensor, base: int) -> Tensor:
-    """Exact at the powers of `base`, so that its floor and ceiling are right."""
+    """The logarithm to `base`, exact at its powers so that its floor and ceiling are right."""
     estimate = p.mul(p.log(p.astype(x, dtypes.F64)), 1 / math.log(base))
     if x.dtype != dtypes.F64:
         return p.astype(estimate, x.dtype)

@@ -51,7 +51,7 @@ def step_count(start: Dim, stop: Dim, step: Dim) -> Dim:
 
 
 def _from_front(bound: Dim, size: Dim) -> Dim:
-    """A position in which a negative number counts from the end. It is not clamped."""
+    """`bound`, which counts from the end if it is negative, counted from the front. It is not clamped."""
     if isinstance(bound, int) and abs(bound) >= _BEYOND:
         return size if bound > 0 else -1
     if dims.is_nonnegative(bound) or dims.is_nonnegative(-1 - bound) or guards.hint(bound) is not None:

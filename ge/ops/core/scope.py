@@ -48,10 +48,12 @@ class Scope:
         self.nodes: list[Node] = []
         self.inputs: list[Value] = []
         self.captures: dict[Value, Value] = {}  # from the parent's value to the input that stands for it
+        self.nonzeros: dict[Value, Value] = {}  # from a mask that a subscript has used to its NonZero
         if parent is None:
             self.hints = dict(hints or {})
             self.guards: dict[Dim, Guard] = {}
             self.exposes_sizes = False  # whether Python code has seen a symbolic size
+            self.has_warned_of_float64 = False
             self.has_guessed = False  # whether an importer has let sizes choose which nodes there are
             self.will_run = False  # whether its primitives are for running, not for a type, an estimate or an analysis
             self.inlines_custom_ops = False  # even while it records

@@ -20,7 +20,7 @@ from ge.graph.dims import Dim
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.graph.ir import Graph, TensorType, Value
 from ge.graph.operators import Trait
-from ge.ops.core import guards
+from ge.ops.core import guards, views
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import call
 from ge.ops.core.operands import Index, Other, as_tensor
@@ -45,7 +45,7 @@ def _results(returned: Any) -> list[Tensor]:
 
 
 def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Outside a trace, a user's function gets plain arrays of its own."""
+    """Wrap a user's function so that, outside a trace, it gets plain arrays of its own."""
 
     def run(*tensors: Tensor) -> Any:
         with suspended():
@@ -217,8 +217,8 @@ def Scan(
     if isinstance(body, Graph):
         return _scan_as_loop(step, input, _types(body.outputs[num_carried:]), num_carried, length)
     if length == 0:  # only a call can tell the rows' types
-        rows = _results(body(*(_zeros(item) for item in types)))[num_carried:]
-        return [*input[:num_carried], *(_zeros(TensorType(row.dtype, (0, *row.dims))) for row in rows)]
+        rows = _results(body(*(views.filled(item.shape, 0, item.dtype) for item in types)))[num_carried:]
+        return [*input[:num_carried], *(views.filled((0, *row.dims), 0, row.dtype) for row in rows)]
     history = []
     for count in range(operator.index(length)):  # type: ignore[arg-type]
         _, results = step(as_tensor(count, dtypes.I64), input)
@@ -227,10 +227,6 @@ def Scan(
         history.append([p.reshape(row, shape=(1, *row.dims)) for row in results[num_carried:]])
     stacks = zip(*(history[::-1] if reverse else history), strict=True)
     return [*input[:num_carried], *(p.concat(list(rows), axis=0) for rows in stacks)]
-
-
-def _zeros(tensor_type: TensorType) -> Tensor:
-    return p.broadcast(as_tensor(0, tensor_type.dtype), tensor_type.shape)
 
 
 def _scan_as_loop(
@@ -251,6 +247,6 @@ def _scan_as_loop(
     def unfinished(count: Tensor, *state: Tensor) -> Tensor:
         return p.lt(count, p.iota(shape=(), value=length, dtype=dtypes.I64))
 
-    stacks = [_zeros(TensorType(row.dtype, (length, *row.shape))) for row in rows]
+    stacks = [views.filled((length, *row.shape), 0, row.dtype) for row in rows]
     _, *results = loop([as_tensor(0, dtypes.I64), *stacks, *inputs], cond=unfinished, body=advance)
     return [*results[len(rows) :], *results[: len(rows)]]

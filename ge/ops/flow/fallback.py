@@ -1,4 +1,4 @@
-"""Quick forms that hold only for ordinary numbers, each with a plain form that a run falls back on for any others."""
+"""Choosing at run time between a fast formula, which holds only for finite or small numbers, and a general one."""
 
 from __future__ import annotations
 

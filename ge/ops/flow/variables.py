@@ -49,7 +49,7 @@ class _Reference(Tensor):
     read_only = "it is a variable, which only Assign and its kin change"
 
     def dispatch(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """A function that has nothing to do, such as `copy`, must still give the contents as they are now."""
+        """Apply `function` to the variable's present contents, even one that adds no node, such as `copy`."""
         result = super().dispatch(function, *args, **kwargs)
         for item in leaves(result) if self.home() is self.scope else ():  # within a branch, it cannot change
             if isinstance(item, Tensor) and not isinstance(item, _Reference) and item._value is self._value:
@@ -58,7 +58,7 @@ class _Reference(Tensor):
 
 
 class _Declaration(_Stateful):
-    """Its function gives the initial value."""
+    """An op that declares a variable. Its function gives the initial value."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
         tensor = super().__call__(*args, **kwargs)
@@ -94,7 +94,7 @@ def Variable(
 
 
 class _Assignment(_Stateful):
-    """Its function gives the variable's new contents from the old ones."""
+    """An op that assigns to a variable. Its function gives the new contents from the old ones."""
 
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
         self._check_place(scope)

@@ -1,1 +1,1 @@
-"""Functions over GE ops, which the frontends and the NumPy layer share."""
+"""Functions over GE ops, which the frontends and the NumPy layer share, and Python's operators on tensors."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,20 +13,23 @@ import numpy as np
 
 from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError, UnsupportedError, user_source
 from ge.graph import dtypes
-from ge.graph.dims import Dim, Expr
+from ge.graph.dims import Expr
 from ge.graph.dtypes import DType, as_dtype, short_name
 from ge.graph.subclasses import plain_array
+from ge.ops.arrays.elementwise import Abs, Less, Pow, SelectV2
+from ge.ops.arrays.graph_ops import Cast
+from ge.ops.arrays.mathematics import Reciprocal, Sqrt
+from ge.ops.arrays.shape import Pack
 from ge.ops.core.handle import FUNCTIONS, Handle, function_name
 from ge.ops.core.operands import OPS, as_tensor, constant, leaves
-from ge.ops.core.scope import Scope, active
+from ge.ops.core.scope import active
 from ge.ops.core.tensor import Size, Tensor, is_weak
 from ge.ops.library import python_numbers
+from ge.ops.library.basics import broadcast
 
 Loop = Callable[..., Any]  # a ufunc's work, on tensors of the dtypes that NumPy chose
 
 _POWER_SHORTCUTS = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
-
-_warned: weakref.WeakSet[Scope] = weakref.WeakSet()
 
 
 def own_dtype(x: Any) -> DType:
@@ -56,7 +58,7 @@ def as_array(x: Any) -> Tensor:
     dtype = np.result_type(*map(own_dtype, leaves(x)))
     if all(isinstance(leaf, Size | Expr | int) for leaf in leaves(x)):
         return as_tensor(x, dtype)
-    return OPS["Pack"]([convert(item, dtype) for item in x])
+    return Pack([convert(item, dtype) for item in x])
 
 
 def as_operand(x: Any) -> Any:
@@ -68,12 +70,7 @@ def convert(x: Any, dtype: DType) -> Tensor:
     """An array, tensor or number as a tensor of `dtype`. A Python int must fit."""
     is_truncated = dtype not in dtypes.FLOATS and _promotion_type(x := as_operand(x)) is float
     tensor = as_tensor(x, dtype) if is_weak(x) and not is_truncated else as_array(x)
-    return tensor if tensor.dtype == dtype else OPS["Cast"](tensor, dst_type=dtype)
-
-
-def stretch(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """`x` broadcast to exactly `shape`."""
-    return x if x.dims == tuple(shape) else OPS["BroadcastTo"](x, list(shape))
+    return tensor if tensor.dtype == dtype else Cast(tensor, dst_type=dtype)
 
 
 def _promotion_type(x: Any) -> Any:
@@ -97,8 +94,8 @@ def _warn_of_widening(operands: Sequence[Any], result: DType) -> None:
         return
     arrays = {x.dtype for x in operands if isinstance(x, Tensor) and not x.weak}
     narrow = arrays & (dtypes.FLOATS - {dtypes.F64})
-    if narrow and dtypes.F64 not in arrays and active().root not in _warned and (source := user_source()):
-        _warned.add(active().root)
+    if narrow and dtypes.F64 not in arrays and not active().root.has_warned_of_float64 and (source := user_source()):
+        active().root.has_warned_of_float64 = True
         message = f"a NumPy float64 scalar turns {narrow.pop()} work into float64, which is slower. Wrap it in float()."
         warnings.warn_explicit(message, UserWarning, source.file, source.line)
 
@@ -135,7 +132,7 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
 
 
 def as_target(x: Any) -> Tensor:
-    """`x`, which is about to be updated in place."""
+    """`x`, checked to be a tensor that can be updated in place."""
     if not isinstance(x, Tensor):
         raise TraceError(
             f"a plain {type(x).__name__} cannot be updated in place with a traced value",
@@ -156,26 +153,26 @@ def store(out: Any, result: Tensor, casting: str = "same_kind", where: Any = Tru
     """Write `result` into the array that the user gave as `out`."""
     out = as_target(out)
     check_cast(result.dtype, out.dtype, casting)
-    result = stretch(convert(result, out.dtype), out.dims)
-    out.update(result if where is True else OPS["SelectV2"](stretch(as_mask(where), out.dims), result, out))
+    result = broadcast(convert(result, out.dtype), out.dims)
+    out.update(result if where is True else SelectV2(broadcast(as_mask(where), out.dims), result, out))
     return out
 
 
 def _compare_integers(ufunc: np.ufunc, loop: Loop, operands: list[Any]) -> Tensor:
-    """NumPy compares integers by value, even where no one dtype holds both."""
+    """Compare integers by value, as NumPy does even where no one dtype holds both."""
     for position, (x, other) in enumerate([operands, operands[::-1]]):
         if type(x) is int:
             low, high = dtypes.limits(own_dtype(other))
             if low <= x <= high:
                 return loop(*(convert(item, own_dtype(other)) for item in operands))
             answer = ufunc(0, 1) if (x > high) == (position == 1) else ufunc(1, 0)
-            return stretch(as_array(answer), as_array(other).dims)
+            return broadcast(as_array(answer), as_array(other).dims)
     a, b = map(as_array, operands)
     common = np.result_type(a.dtype, b.dtype)
     if common in dtypes.INTEGERS:
         return loop(convert(a, common), convert(b, common))
     signed, answer = (a, ufunc(0, 1)) if a.dtype in dtypes.SIGNED else (b, ufunc(1, 0))
-    return OPS["SelectV2"](OPS["Less"](signed, 0), answer, loop(convert(a, dtypes.U64), convert(b, dtypes.U64)))
+    return SelectV2(Less(signed, 0), answer, loop(convert(a, dtypes.U64), convert(b, dtypes.U64)))
 
 
 def call_ufunc(
@@ -221,7 +218,7 @@ def _is_sequence_operation(ufunc: np.ufunc, operands: Sequence[Any]) -> bool:
 
 
 def _operate(ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Any:
-    """What a Python operator does."""
+    """Apply the Python operator that `ufunc` stands for."""
     if len(operands) > ufunc.nin:
         raise UnsupportedError("pow() cannot be traced with a modulus", "Write a ** b % m.")
     if _is_sequence_operation(ufunc, operands):
@@ -230,7 +227,7 @@ def _operate(ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Any:
         return python_numbers.operate(ufunc, operands)
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[0].is_array:
         shortcut = _POWER_SHORTCUTS.get((type(operands[1]), operands[1]))
-        if shortcut in FUNCTIONS and (shortcut is np.square or operands[0].dtype in dtypes.FLOATS):
+        if shortcut and (shortcut is np.square or operands[0].dtype in dtypes.FLOATS):
             return FUNCTIONS[shortcut](operands[0], **out)
     if ufunc not in FUNCTIONS:
         raise UnsupportedError(f"{function_name(ufunc)} cannot be traced", "Apply the op by its name.")
@@ -262,10 +259,15 @@ def _power(base: Tensor, exponent: Tensor) -> Tensor:
     known = exponent.value.known
     # NumPy's loop takes the square root here, which differs from pow() at -0.0 and -inf.
     is_root = base.ndim and base.dtype in (dtypes.F32, dtypes.F64) and not exponent.ndim and known == 0.5
-    return OPS["Sqrt"](base) if is_root else OPS["Pow"](base, exponent)
+    return Sqrt(base) if is_root else Pow(base, exponent)
 
 
-_OPERATORS: dict[np.ufunc, Loop] = {
+def _reciprocal(x: Tensor) -> Tensor:
+    return Reciprocal(x) if x.dtype in dtypes.FLOATS else convert(Reciprocal(convert(x, dtypes.F64)), x.dtype)
+
+
+# The ufuncs behind Python's operators. The NumPy layer registers the others.
+OPERATORS: dict[np.ufunc, Loop] = {
     np.add: op_loop("Add", "LogicalOr"),
     np.subtract: op_loop("Sub"),
     np.multiply: op_loop("Mul", "LogicalAnd"),
@@ -273,9 +275,12 @@ _OPERATORS: dict[np.ufunc, Loop] = {
     np.floor_divide: op_loop("FloorDiv"),
     np.remainder: op_loop("FloorMod"),
     np.power: _power,
+    np.square: op_loop("Square"),
+    np.sqrt: op_loop("Sqrt"),
+    np.reciprocal: _reciprocal,
     np.negative: op_loop("Neg"),
     np.positive: lambda x: x,
-    np.absolute: lambda x: x if x.dtype == dtypes.BOOL else OPS["Abs"](x),
+    np.absolute: lambda x: x if x.dtype == dtypes.BOOL else Abs(x),
     np.invert: op_loop("Invert", "LogicalNot"),
     np.bitwise_and: op_loop("BitwiseAnd", "LogicalAnd"),
     np.bitwise_or: op_loop("BitwiseOr", "LogicalOr"),
@@ -289,6 +294,6 @@ _OPERATORS: dict[np.ufunc, Loop] = {
     np.greater: op_loop("Greater"),
     np.greater_equal: op_loop("GreaterEqual"),
 }
-for _ufunc, _loop in _OPERATORS.items():
+for _ufunc, _loop in OPERATORS.items():
     register(_ufunc, _loop)
 FUNCTIONS[operator.call] = _operate

@@ -1,6 +1,7 @@
 """Python's arithmetic on traced Python numbers, which are int64, float64 or bool.
 
-Each result is Python's. Where Python raises, or gives an int beyond int64 or a complex number, the run raises.
+Each result is Python's. Where Python raises, or gives an int beyond int64 or a complex number, the run raises. The
+formulas work on `as_tensor` of a number, which acts as a NumPy scalar: its operators neither raise nor come back here.
 """
 
 from __future__ import annotations
@@ -17,11 +18,14 @@ from ge.errors import DivisionByZeroError, GEError, RangeError, UnsupportedError
 from ge.graph import dtypes
 from ge.graph.dims import Expr
 from ge.graph.dtypes import BOOL, F64, I64, DType, short_name
+from ge.ops.arrays.elementwise import LogicalAnd, Maximum, SelectV2
+from ge.ops.arrays.mathematics import CopySign, Round, Sign, Trunc
 from ge.ops.core import guards
 from ge.ops.core.handle import FUNCTIONS
-from ge.ops.core.operands import OPS, as_tensor
+from ge.ops.core.operands import as_tensor
 from ge.ops.core.tensor import Size, Tensor
 from ge.ops.flow.assertions import require
+from ge.ops.library.basics import cast
 
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 
@@ -35,11 +39,6 @@ def _dtype(x: Any) -> DType:
     return x.dtype if isinstance(x, Tensor) else {bool: BOOL, float: F64}.get(type(x), I64)
 
 
-def _strong(x: Any, dtype: DType) -> Any:
-    """`x` as a NumPy scalar, whose operators neither raise nor come back here."""
-    return as_tensor(x, dtype)
-
-
 def _known(x: Any) -> Any:
     """The number or symbolic size that `x` is, or None."""
     if isinstance(x, Tensor):
@@ -47,15 +46,11 @@ def _known(x: Any) -> Any:
     return x.dim if isinstance(x, Size) else x
 
 
-def _where(condition: Any, a: Any, b: Any) -> Any:
-    return OPS["SelectV2"](condition, a, b)
-
-
 def _not_all(*conditions: Tensor) -> Tensor:
-    """A constant if one of `conditions` is known to be false, so that nothing is left to run."""
+    """Whether any of `conditions` is false. It is a constant if one is known to be, so that nothing is left to run."""
     if any(_known(condition) == 0 for condition in conditions):
         return as_tensor(True)
-    return ~reduce(OPS["LogicalAnd"], conditions)
+    return ~reduce(LogicalAnd, conditions)
 
 
 def _forbid(error: type[GEError], message: str, *conditions: Tensor) -> None:
@@ -71,8 +66,8 @@ def _require_no_overflow(fits: Tensor, what: str) -> None:
 
 
 def _is_near(estimate: Any, y: Any) -> Any:
-    """An int that has wrapped is at least 2**64 from the true result, which a float's rounding cannot hide."""
-    return abs(estimate - y.astype(F64)) < 2.0**62
+    """Whether the int `y` has not wrapped: one that has is 2**64 or more from its `estimate` in floats."""
+    return abs(estimate - cast(y, F64)) < 2.0**62
 
 
 # For each operator that can overflow, its symbol, and whether the result `y` is right.
@@ -83,8 +78,8 @@ _FITS: dict[np.ufunc, tuple[str, Callable[..., Tensor]]] = {
     np.absolute: ("abs", lambda y, a: y >= 0),
     np.floor_divide: ("//", lambda y, a, b: _not_all(b == -1, a == -(2**63))),
     np.left_shift: ("<<", lambda y, a, b: y >> b == a),
-    np.multiply: ("*", lambda y, a, b: _is_near(a.astype(F64) * b.astype(F64), y)),
-    np.power: ("**", lambda y, a, b: _is_near(a.astype(F64) ** b.astype(F64), y)),
+    np.multiply: ("*", lambda y, a, b: _is_near(cast(a, F64) * cast(b, F64), y)),
+    np.power: ("**", lambda y, a, b: _is_near(cast(a, F64) ** cast(b, F64), y)),
 }
 
 
@@ -92,7 +87,7 @@ def require_fit(x: Any, dtype: DType) -> None:
     """Make the run raise unless the scalar `x`, without its fraction, is a value of the integer `dtype`."""
     low, high = dtypes.limits(dtype)
     if x.dtype in dtypes.FLOATS:
-        whole = OPS["Trunc"](x.astype(F64))
+        whole = Trunc(cast(x, F64))
         fits = (whole >= float(low)) & (whole < float(high + 1))
     elif np.can_cast(x.dtype, dtype):
         return
@@ -117,11 +112,11 @@ def _split(x: Any) -> tuple[Any, Any]:
     """The float nearest to `x`, and what it lacks."""
     if type(x) is int:
         head = float(max(-sys.float_info.max, min(x, sys.float_info.max)))
-        return _strong(head, F64), _strong(float(max(-(2**1000), min(x - int(head), 2**1000))), F64)
+        return as_tensor(head, F64), as_tensor(float(max(-(2**1000), min(x - int(head), 2**1000))), F64)
     if _is_float_exactly(x):
-        return _strong(x, F64), _strong(0, F64)
-    whole = _strong(x, I64)
-    high, low = (whole & -(2**32)).astype(F64), (whole & 2**32 - 1).astype(F64)
+        return as_tensor(x, F64), as_tensor(0, F64)
+    whole = as_tensor(x, I64)
+    high, low = cast(whole & -(2**32), F64), cast(whole & 2**32 - 1, F64)
     head = high + low
     return head, (high - head) + low
 
@@ -139,20 +134,20 @@ def _product_error(a: Any, b: Any, product: Any) -> Any:
 
 
 def _quotient(dividend: Any, divisor: Any) -> Any:
-    """Of two ints. Python does not round them before it divides."""
+    """The quotient of two ints, which Python does not round to floats before it divides."""
     if any(type(x) is int and abs(x) > sys.float_info.max for x in (dividend, divisor)):
         raise RangeError("an int in the division is too large for a float", "List the argument in static_argnums.")
     (a, a_rest), (b, b_rest) = _split(dividend), _split(divisor)
     estimate = a / b
     product = estimate * b
     remainder = a - product - _product_error(estimate, b, product) + a_rest - estimate * b_rest
-    return _where(abs(remainder) > 0, estimate + remainder / b, estimate)  # the halves of a huge constant are NaN
+    return SelectV2(abs(remainder) > 0, estimate + remainder / b, estimate)  # the halves of a huge constant are NaN
 
 
 def _compare(ufunc: np.ufunc, left: Any, right: Any) -> Any:
-    """An int and a float, by their exact values."""
+    """Compare an int with a float by their exact values."""
     (a, a_rest), (b, b_rest) = _split(left), _split(right)
-    return _where(a == b, ufunc(a_rest, b_rest), ufunc(a, b))
+    return SelectV2(a == b, ufunc(a_rest, b_rest), ufunc(a, b))
 
 
 # Powers and rounding
@@ -160,7 +155,7 @@ def _compare(ufunc: np.ufunc, left: Any, right: Any) -> Any:
 
 def _power(base: Any, exponent: Any) -> tuple[Any, Any]:
     """The operands of `**` in the dtype of its result, once the pairs for which Python has no float are ruled out."""
-    a, b = (_strong(x, F64 if _dtype(x) == F64 or type(x) is int else _dtype(x)) for x in (base, exponent))
+    a, b = (as_tensor(x, F64 if _dtype(x) == F64 or type(x) is int else _dtype(x)) for x in (base, exponent))
     _forbid(DivisionByZeroError, "zero cannot be raised to a negative power", a == 0, b < 0, b > -math.inf)
     known = _known(exponent)
     is_negative = isinstance(known, int | Expr) and not guards.decide_at_most(0, known)
@@ -168,15 +163,15 @@ def _power(base: Any, exponent: Any) -> tuple[Any, Any]:
         if known is None:
             cause = "a Python int to a negative power is a float, but the traced result is an int"
             _forbid(RangeError, f"{cause}: make the base a float", a != 0, b < 0)
-            return _strong(base, I64), OPS["Maximum"](b, 0)
-        return _strong(base, I64), _strong(exponent, I64)
-    x, y = _strong(base, F64), _strong(exponent, F64)
+            return as_tensor(base, I64), Maximum(b, 0)
+        return as_tensor(base, I64), as_tensor(exponent, I64)
+    x, y = as_tensor(base, F64), as_tensor(exponent, F64)
     if _dtype(exponent) != F64:
         return x, y
-    is_fraction = abs(y - OPS["Trunc"](y)) > 0
+    is_fraction = abs(y - Trunc(y)) > 0
     cause = "a negative Python number to a fractional power is complex, which cannot be traced"
     _forbid(UnsupportedError, f"{cause}: use np.power, which gives NaN", is_fraction, a < 0, x > -math.inf)
-    return _where(is_fraction, abs(x), x), y  # a square root would differ at -0.0 and -inf
+    return SelectV2(is_fraction, abs(x), x), y  # a square root would differ at -0.0 and -inf
 
 
 def _forbid_float_overflow(y: Any, base: Any, exponent: Any) -> None:
@@ -192,23 +187,23 @@ def rounded(x: Any, digits: int) -> Any:
             return +x
         unit = 10 ** min(-digits, 19)
         if unit >= 2**63:
-            _require_no_overflow(_strong((-unit // 2 <= x) & (x <= unit // 2), BOOL) | (digits < -19), "round")
+            _require_no_overflow(as_tensor((-unit // 2 <= x) & (x <= unit // 2), BOOL) | (digits < -19), "round")
             return x & 0
         units, rest = divmod(x, unit)
         return (units + (2 * rest + (units & 1) > unit)) * unit
     if abs(digits) > _MAX_DIGITS:
         raise UnsupportedError(f"round() of a Python float cannot be traced with {digits} digits", "Use np.round.")
-    number, scale = _strong(x, F64), _strong(10.0 ** abs(digits), F64)
+    number, scale = as_tensor(x, F64), as_tensor(10.0 ** abs(digits), F64)
     if digits >= 0:
         scaled = number * scale
         lost = _product_error(number, scale, scaled)
     else:
         scaled = number / scale
         lost = number - scaled * scale - _product_error(scaled, scale, scaled * scale)
-    whole = OPS["Round"](scaled)
-    whole = OPS["Round"](_where(abs(scaled - whole) == 0.5, scaled + OPS["Sign"](lost) / 2, scaled))
-    result = OPS["CopySign"](whole / scale if digits >= 0 else whole * scale, number)
-    return as_number(_where(abs(scaled) < _EXACT, result, number))
+    whole = Round(scaled)
+    whole = Round(SelectV2(abs(scaled - whole) == 0.5, scaled + Sign(lost) / 2, scaled))
+    result = CopySign(whole / scale if digits >= 0 else whole * scale, number)
+    return as_number(SelectV2(abs(scaled) < _EXACT, result, number))
 
 
 def as_number(x: Tensor) -> Tensor:
@@ -220,13 +215,13 @@ def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
     """The operator that `ufunc` stands for, on Python numbers alone."""
     given = [_dtype(x) for x in operands]
     if ufunc not in _KEEP_BOOLS:  # bools count as ints
-        operands = [as_number(_strong(x, I64)) if _dtype(x) == BOOL else x for x in operands]
+        operands = [as_number(as_tensor(x, I64)) if _dtype(x) == BOOL else x for x in operands]
     is_exact = all(map(_is_float_exactly, operands))
     if ufunc in COMPARISONS and F64 in given and not is_exact:
         return as_number(_compare(ufunc, *operands))
     if ufunc in _DIVISIONS and (type(operands[1]) not in (int, float) or operands[1] == 0):
         _forbid(
-            DivisionByZeroError, "a Python number is divided by zero", _strong(operands[1], _dtype(operands[1])) == 0
+            DivisionByZeroError, "a Python number is divided by zero", as_tensor(operands[1], _dtype(operands[1])) == 0
         )
     if ufunc is np.true_divide and F64 not in given and not is_exact:
         return as_number(_quotient(*operands))
@@ -234,10 +229,10 @@ def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
         operands = _power(*operands)
     result = FUNCTIONS[ufunc](*operands)
     if ufunc in (np.left_shift, np.right_shift):
-        _forbid(RangeError, "a Python int is shifted by a negative count", _strong(operands[1], I64) < 0)
+        _forbid(RangeError, "a Python int is shifted by a negative count", as_tensor(operands[1], I64) < 0)
     if result.dtype == I64 and ufunc in _FITS:
         symbol, fits = _FITS[ufunc]
-        _require_no_overflow(fits(result, *(_strong(x, I64) for x in operands)), symbol)
+        _require_no_overflow(fits(result, *(as_tensor(x, I64) for x in operands)), symbol)
     elif ufunc is np.power:
         _forbid_float_overflow(result, *operands)
     return as_number(result)

@@ -117,7 +117,7 @@ def ScaledDotProductAttention(
 
 
 def _is_at_least(x: Tensor, least: int) -> bool:
-    """Whether that is known now."""
+    """Whether every element of `x` is known now to be `least` or more."""
     return x.value.known is not None and all(dims.is_nonnegative(as_dim(n) - least) for n in x.value.known.flat)
 
 
@@ -145,7 +145,7 @@ def _in_layout(x: Tensor, layout: str) -> Tensor:
 
 
 def _corner(x: Tensor, rows: Dim, columns: Dim) -> Tensor:
-    """A mask or a bias may be larger than the scores."""
+    """The first `rows` and `columns` of a mask or a bias, which may be larger than the scores."""
     for axis, size in ((x.ndim - 2, rows), (x.ndim - 1, columns)):
         if x.dims[axis] != 1:
             guards.require_at_most(size, x.dims[axis], "atten_mask or pse_shift is smaller than the scores")

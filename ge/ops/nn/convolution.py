@@ -29,7 +29,7 @@ from ge.support import limits
 
 
 def _correlate(x: Tensor, weights: Tensor, windows: Sequence[Window], groups: int) -> Tensor:
-    """Channels-last `x` and `weights`, to a channels-last result in the dtype of `as_factor`."""
+    """The convolution of channels-last `x` and `weights`, as a channels-last result in the dtype of `as_factor`."""
     *taps, inputs, outputs = weights.dims
     cause = f"x has {x.dims[-1]} channels, but the filter takes {inputs * groups}"
     guards.require_equal(x.dims[-1], inputs * groups, cause, "Check data_format and groups.")
@@ -41,7 +41,7 @@ def _correlate(x: Tensor, weights: Tensor, windows: Sequence[Window], groups: in
         left = p.remap(patches, shape, (*AXIS[: rank + 1], *offsets, channel // per_group))
         products = p.mul(left, p.remap(weights, shape, (*offsets, 0, channel)))
         return p.reduce(products, axes=tuple(range(rank + 2, 2 * rank + 2)), combine="add")
-    depth, group = dims.product(taps) * inputs, [groups] * (groups > 1)
+    depth, group = dims.product(taps) * inputs, [groups] if groups > 1 else []
     left = _by_group(patches, groups, (*places, depth))
     right = _by_group(weights, groups, (*[1] * rank, depth, per_group))
     product = p.matmul(left, p.broadcast(right, (*group, *places[:-1], depth, per_group)))
@@ -171,7 +171,10 @@ class _Phases(NamedTuple):
 
 
 def _phases(w: Window, size: Dim, length: Dim) -> list[_Phases]:
-    """Tap k of element i reaches i * stride + k * dilation, and the phase is that position modulo the stride."""
+    """Split an axis of a transposed convolution's result into phases, which are its positions modulo the stride.
+
+    Tap k of element i reaches the position i * stride + k * dilation.
+    """
     limits.PIECES.check(w.stride, "an axis of the result, split into the phases of its stride,")
     divisor = math.gcd(w.stride, w.dilation)
     tap_step, gap = w.stride // divisor, w.dilation // divisor
@@ -179,7 +182,8 @@ def _phases(w: Window, size: Dim, length: Dim) -> list[_Phases]:
     runs: list[_Phases] = []
     for phase in range(w.stride):
         tap = first_taps.get(phase, 0)
-        taps, lag = dims.ceildiv(w.size - tap, tap_step) * (phase in first_taps), tap * w.dilation // w.stride
+        taps = dims.ceildiv(w.size - tap, tap_step) if phase in first_taps else 0
+        lag = tap * w.dilation // w.stride
         before = (taps - 1) * gap + lag - w.before // w.stride
         window = Window(taps, 1, gap, before, dims.ceildiv(w.before + length, w.stride) - size - lag)
         last_tap = tap + (taps - 1) * tap_step
@@ -208,7 +212,7 @@ def _correlate_phases(x: Tensor, weights: Tensor, runs: Sequence[_Phases], group
 def _correlate_transposed(
     x: Tensor, weights: Tensor, windows: Sequence[Window], lengths: Sequence[Dim], groups: int
 ) -> Tensor:
-    """Each phase of the result is a plain convolution of `x` with just the taps that reach it.
+    """A transposed convolution, as a plain one for each phase of the result, with just the taps that reach it.
 
     A filter filled up with zeros would serve all phases at once, but would carry a NaN to outputs beyond its reach.
     """

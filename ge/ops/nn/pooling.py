@@ -22,7 +22,7 @@ from ge.ops.nn.windows import Window, from_channels_last, slide, spatial, to_cha
 
 
 def _rounded_up(window: Window, length: Dim) -> Window:
-    """With the padding for a last, partial position, unless that would start beyond the axis."""
+    """`window` with the padding for a last, partial position, unless that would start beyond the axis."""
     start = length + window.before
     steps = dims.minimum(dims.ceildiv(start + window.after - window.reach, window.stride), (start - 1) // window.stride)
     return window._replace(after=steps * window.stride + window.reach - start)
@@ -44,7 +44,7 @@ def _pooled(x: Tensor, windows: Sequence[Window], combine: str) -> Tensor:
 
 
 def _floored(values: Tensor, dtype: DType) -> Tensor:
-    """With the least finite number of `dtype` for each NaN and -inf."""
+    """`values` with the least finite number of `dtype` for each NaN and -inf."""
     if dtype not in FLOATS:
         return values
     least = float(ml_dtypes.finfo(dtype).min)

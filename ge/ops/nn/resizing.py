@@ -124,7 +124,7 @@ def _table(shape: tuple[Dim, ...], value: Dim) -> Tensor:
 
 
 def _rounded(position: Tensor, method: _Method) -> Tensor:
-    rounding, half = method.rounding, 0.5 + _NEAR_TIE * method.in_float32
+    rounding, half = method.rounding, 0.5 + _NEAR_TIE if method.in_float32 else 0.5
     if rounding.startswith("round"):
         return p.ceil(p.sub(position, half)) if rounding.endswith("floor") else p.floor(p.add(position, half))
     return p.floor(position) if rounding == "floor" else p.ceil(position)
@@ -147,7 +147,7 @@ def _take(x: Tensor, at: int, positions: Tensor) -> Tensor:
 
 
 def _weighted(x: Tensor, at: int, positions: Tensor, weights: Tensor, *, is_padded: bool) -> Tensor:
-    """If the taps are padded to one number, those without weight must not spread a NaN or an infinity."""
+    """`x` at `positions`, times `weights`. If the taps are padded, those of no weight spread no NaN or infinity."""
     values = _take(x, at, positions)
     placed = views.place(weights, values.dims, [at, x.ndim][: weights.ndim])
     return p.mul(p.select(p.eq(placed, 0), 0, values) if is_padded else values, placed)
@@ -176,9 +176,10 @@ def _resize(x: Tensor, axes: dict[int, _Axis], method: _Method) -> Tensor:
     axes = {at: a for at, a in axes.items() if a.region or (a.size, a.up) != (a.length, a.down)}
     is_image = x.ndim == 4 and bool(axes) and min(axes) >= 2 and max(axes) == 3
     x = x if method.mode == "nearest" else blendable(x)
-    x = to_channels_last(x, "NCHW") if is_image else x
+    if is_image:
+        x, axes = to_channels_last(x, "NCHW"), {at - 1: axis for at, axis in axes.items()}
     outside = []
-    for at, axis in ((at - is_image, axis) for at, axis in axes.items()):
+    for at, axis in axes.items():
         checks.sizes("the result's shape", [axis.size])
         guards.require_at_most(dims.minimum(axis.size, 1), axis.length, "an empty axis cannot be enlarged")
         if _repeats(axis, method):

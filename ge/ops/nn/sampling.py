@@ -175,7 +175,7 @@ def RoiAlign(
     checks.positive("an entry of output_size", min(output_size))
     checks.sizes("sampling_ratio", [sampling_ratio])
     regions, _ = guards.require_shape(rois.dims, (*batch_indices.dims, 4), "rois must have 4 numbers for each index")
-    corners, samples = scaled(widen(rois), spatial_scale, -0.5 * aligned), []
+    corners, samples = scaled(widen(rois), spatial_scale, -0.5 if aligned else 0), []
     for column, bins in zip((1, 0), output_size, strict=True):
         start = views.pick(corners, [1], column)
         extent = p.sub(views.pick(corners, [1], column + 2), start)

@@ -52,14 +52,14 @@ class Window(NamedTuple):
         return (self.size - 1) * self.dilation + 1
 
     def positions(self, length: Dim) -> Dim:
-        """The positions that it takes on an axis of `length`."""
+        """The number of positions that the window takes on an axis of `length`."""
         padded = length + self.before + self.after
         cause = f"a window of {self.reach} does not fit an axis of {padded}, padding included"
         guards.require_at_most(self.reach, padded, cause, "Use a larger input, or more padding.")
         return (padded - self.reach) // self.stride + 1
 
     def padded_to_same(self, length: Dim) -> Window:
-        """With the padding that gives ceil(length / stride) positions, the odd element of it at the end."""
+        """The window with the padding that gives ceil(length / stride) positions. An odd element goes at the end."""
         total = dims.maximum((dims.ceildiv(length, self.stride) - 1) * self.stride + self.reach - length, 0)
         return self._replace(before=total // 2, after=total - total // 2)
 

@@ -6,7 +6,6 @@ from ge.trace.numpy import (
     counting,
     creation,
     elementwise,
-    indexing,
     joining,
     linalg,
     products,

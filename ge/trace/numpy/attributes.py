@@ -11,8 +11,9 @@ from ge.graph.dtypes import DType, as_dtype
 from ge.ops.core.handle import FUNCTIONS, Handle
 from ge.ops.core.tensor import PROPERTIES, Tensor, expose, is_weak
 from ge.ops.library import promotion
+from ge.ops.library.basics import filled
 from ge.ops.library.promotion import as_array
-from ge.trace.numpy.basics import filled, read_axes
+from ge.trace.numpy.basics import read_axes
 from ge.trace.numpy.dispatch import implements
 from ge.trace.numpy.views import matrix_transpose, transpose
 

@@ -1,34 +1,22 @@
-"""Reading NumPy's shape and axis arguments, and applying the commonest ops only where they change something."""
+"""Reading the arguments of NumPy's functions: arrays, shapes and axes."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, DTypeError, ShapeError
-from ge.es_api import es_all as es
+from ge.errors import ShapeError
 from ge.graph import dtypes
-from ge.graph.dims import Dim, Expr, Shape
-from ge.graph.dtypes import DType, short_name
+from ge.graph.dims import Shape
 from ge.ops.core import guards
 from ge.ops.core.operands import static_ints
 from ge.ops.core.scope import active
-from ge.ops.core.tensor import Size, Tensor, as_dim
-from ge.ops.library.promotion import as_array, as_operand, convert, result_type, stretch
-
-
-def read_dim(x: Any) -> Dim:
-    """An integer argument, which may be a symbolic size."""
-    if isinstance(x, Tensor) and not x.ndim:
-        return static_ints(x.value_in(active()))[0]
-    if isinstance(x, Size | Expr):
-        return as_dim(x)
-    if isinstance(x, Tensor) or not isinstance(x, int | np.integer | np.ndarray) or np.ndim(x):
-        raise ArgumentError(f"{x!r} is not an integer", "Pass an integer.")
-    return operator.index(x)
+from ge.ops.core.tensor import Size, Tensor
+from ge.ops.library.basics import flat
+from ge.ops.library.promotion import as_array, as_operand, convert, result_type
+from ge.ops.library.subscripts import read_dim
 
 
 def read_int(x: Any) -> int:
@@ -57,16 +45,6 @@ def read_axes(axis: Any, rank: int) -> tuple[int, ...]:
     return tuple(range(rank)) if axis is None else guards.normalize_axes(read_dims(axis), rank)
 
 
-def read_indices(x: Any) -> Tensor:
-    """An array of positions. An empty list counts as one."""
-    indices = as_array(x)
-    if isinstance(x, list | tuple | range) and indices.value.type.size == 0:
-        return convert(indices, dtypes.I64)
-    if indices.dtype not in dtypes.BITS:
-        raise DTypeError(f"an index cannot be {short_name(indices.dtype)}", "Use integers, as with .astype(int).")
-    return indices
-
-
 def with_rank(x: Any, least: int, name: str) -> Tensor:
     """`x` as an array, which must have at least `least` axes."""
     array = as_array(x)
@@ -87,28 +65,6 @@ def inexact(x: Tensor) -> Tensor:
     return x if x.dtype in dtypes.FLOATS else convert(x, dtypes.F64)
 
 
-def widen(x: Tensor) -> Tensor:
-    return convert(x, dtypes.widened(x.dtype))
-
-
-def filled(shape: Sequence[Dim], value: Any, dtype: DType) -> Tensor:
-    return stretch(convert(value, dtype), shape)
-
-
-def positions(count: Dim) -> Tensor:
-    """0, 1, ... up to `count`, as int64."""
-    return es.Range(*(convert(x, dtypes.I64) for x in (0, count, 1)))
-
-
-def reshaped(x: Tensor, shape: Iterable[Dim]) -> Tensor:
-    shape = tuple(shape)
-    return x if shape == x.dims else es.Reshape(x, list(shape))
-
-
-def flat(x: Tensor) -> Tensor:
-    return reshaped(x, [x.value.type.size])
-
-
 def along(x: Any, axis: Any) -> tuple[Tensor, int]:
     """An array and one of its axes, where None means the flattened array's. A scalar counts as one element."""
     array = as_array(x)
@@ -116,26 +72,5 @@ def along(x: Any, axis: Any) -> tuple[Tensor, int]:
     return array, 0 if axis is None else read_axis(axis, array.ndim)
 
 
-def padded_rank(x: Tensor, rank: int) -> Tensor:
-    """`x` with leading axes of size 1, up to `rank`."""
-    return reshaped(x, [1] * (rank - x.ndim) + list(x.dims))
-
-
-def permuted(x: Tensor, order: Iterable[int]) -> Tensor:
-    order = list(order)
-    return x if order == sorted(order) else es.Transpose(x, order)
-
-
-def moving(rank: int, sources: Iterable[int], destinations: Iterable[int]) -> list[int]:
-    """The permutation that takes the axes `sources` to `destinations` and keeps the others in order."""
-    moves = dict(zip(destinations, sources, strict=True))
-    others = (axis for axis in range(rank) if axis not in moves.values())
-    return [moves[axis] if axis in moves else next(others) for axis in range(rank)]
-
-
 def sliced(x: Tensor, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Tensor:
     return x[(*[slice(None)] * axis, slice(start, stop, step))]
-
-
-def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
-    return pieces[0] if len(pieces) == 1 else es.ConcatV2(list(pieces), axis, N=len(pieces))

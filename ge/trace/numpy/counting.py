@@ -13,17 +13,11 @@ from ge.graph import dims, dtypes
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
+from ge.ops.library import requirements
+from ge.ops.library.basics import filled, moved, reshaped
 from ge.ops.library.promotion import as_array, as_operand, convert, result_type
-from ge.trace.numpy.basics import (
-    filled,
-    inexact,
-    moving,
-    permuted,
-    read_axes,
-    read_dim,
-    read_indices,
-    reshaped,
-)
+from ge.ops.library.subscripts import read_dim, read_indices
+from ge.trace.numpy.basics import inexact, read_axes
 from ge.trace.numpy.dispatch import implements
 from ge.trace.numpy.reductions import max_, reduced_shape
 from ge.trace.numpy.selection import searchsorted, sort, take
@@ -64,7 +58,7 @@ def _quantile(a: Any, fractions: Tensor, axis: Any, keepdims: Any, dtype: Any) -
     axes = read_axes(axis, x.ndim)
     count = dims.product(x.dims[k] for k in axes)
     guards.require_at_most(1, count, "there is no quantile of no values", error=AxisError)  # an IndexError
-    first = permuted(x, moving(x.ndim, axes, range(len(axes))))
+    first = moved(x, axes, range(len(axes)))
     ordered = sort(reshaped(first, (count, *reduced_shape(x, axes, keepdims))), 0)  # NaNs come last
     at: Any = fractions * (ordered.shape[0] - 1)
     below = convert(np.floor(at), dtypes.I64)
@@ -86,7 +80,7 @@ def _register_quantile(function: Any, whole: int) -> None:
         fractions = given if whole == 1 else given / float(whole)
         dtype = result_type(x, fractions) if result_type(fractions) in dtypes.FLOATS else x.dtype
         wide = convert(fractions, dtypes.F64)
-        require((wide >= 0) & (wide <= 1), RangeError, f"q of np.{function.__name__} must lie from 0 to {whole}")
+        requirements.between(wide, 0, 1, RangeError, f"q of np.{function.__name__} must lie from 0 to {whole}")
         return _quantile(x, wide, axis, keepdims, dtype)
 
 

@@ -14,10 +14,11 @@ from ge.graph.dtypes import as_dtype
 from ge.ops.core import guards
 from ge.ops.core.handle import Handle
 from ge.ops.core.tensor import Tensor, expose, is_weak
-from ge.ops.library.promotion import as_array, check_cast, convert, own_dtype, stretch
-from ge.trace.numpy.basics import flat, inexact, padded_rank, positions, read_dim, read_dims, with_rank
+from ge.ops.library.basics import broadcast, flat, padded_rank, positions
+from ge.ops.library.promotion import as_array, check_cast, convert, own_dtype
+from ge.ops.library.subscripts import fit, read_dim
+from ge.trace.numpy.basics import inexact, read_dims, with_rank
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
-from ge.trace.numpy.indexing import fit
 from ge.trace.numpy.views import as_base, copy_of, diagonal
 
 _LONGEST_STORED_RANGE = 1 << 20  # a longer one is computed where it is used
@@ -78,12 +79,9 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
 @implements(np.full, returns="alias")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Tensor:
     sizes = read_dims(shape)
-    value = (
-        as_array(fill_value)
-        if dtype is None
-        else fit(convert(fill_value, as_dtype(dtype)), as_dtype(dtype), len(sizes))
-    )
-    return copy_of(stretch(value, sizes), order == "C")
+    target = None if dtype is None else as_dtype(dtype)
+    value = as_array(fill_value) if target is None else fit(convert(fill_value, target), target, len(sizes))
+    return copy_of(broadcast(value, sizes), order == "C")
 
 
 @implements(np.zeros, np.empty, returns="alias")
@@ -177,7 +175,7 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Tensor:
 
 def _triangle(m: Any, k: Any, op: Callable[..., Tensor]) -> Tensor:
     x = with_rank(m, 1, "a triangle")
-    x = stretch(x, x.dims * 2) if x.ndim == 1 else x
+    x = broadcast(x, x.dims * 2) if x.ndim == 1 else x
     return op(x, diagonal=expose(read_dim(k), x.scope))
 
 

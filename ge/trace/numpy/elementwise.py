@@ -15,6 +15,7 @@ from ge.graph import dtypes
 from ge.ops.core import guards
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.tensor import Tensor, is_weak
+from ge.ops.library.basics import broadcast, filled
 from ge.ops.library.promotion import (
     as_array,
     as_mask,
@@ -24,13 +25,13 @@ from ge.ops.library.promotion import (
     convert,
     own_dtype,
     result_type,
-    stretch,
 )
 from ge.ops.library.python_numbers import as_number, require_fit, rounded
-from ge.trace.numpy.basics import filled, read_int, unify
+from ge.ops.library.subscripts import fit
+from ge.trace.numpy.basics import read_int, unify
 from ge.trace.numpy.dispatch import implements
-from ge.trace.numpy.indexing import fit, nonzero
 from ge.trace.numpy.reductions import all_
+from ge.trace.numpy.selection import nonzero
 
 
 @implements(np.where, returns="array", own_signature=True)
@@ -53,10 +54,10 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
 
 
 def _bound(limit: Any, x: Tensor, is_upper: bool) -> Any:
-    """NumPy lets a Python int lie beyond an integer array's range, on the side where it clips nothing."""
+    """A limit of np.clip. NumPy lets a Python int lie beyond an integer array's range, where it clips nothing."""
     if limit is None or x.dtype not in dtypes.INTEGERS or not is_weak(limit):
         return limit if limit is None else as_operand(limit)
-    edge = dtypes.limits(x.dtype)[is_upper]
+    edge = dtypes.limits(x.dtype)[1 if is_upper else 0]
     if type(limit) is int:
         return min(limit, edge) if is_upper else max(limit, edge)
     if type(limit) is float or own_dtype(limit) != dtypes.I64 or x.dtype == dtypes.I64 or edge >= 2**63:
@@ -176,8 +177,8 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     target, source = as_target(dst), as_operand(src)
     check_cast(result_type(target, source) if is_weak(source) else source.dtype, target.dtype, casting)
-    contents = stretch(fit(convert(source, target.dtype), target.dtype, target.ndim), target.dims)
-    target.update(contents if where is True else es.SelectV2(stretch(as_mask(where), target.dims), contents, target))
+    contents = broadcast(fit(convert(source, target.dtype), target.dtype, target.ndim), target.dims)
+    target.update(contents if where is True else es.SelectV2(broadcast(as_mask(where), target.dims), contents, target))
 
 
 @implements(method="fill")

@@ -13,23 +13,11 @@ from ge.ops.core import guards
 from ge.ops.core.handle import Handle
 from ge.ops.core.operands import leaves
 from ge.ops.core.tensor import Tensor, is_weak
-from ge.ops.library.promotion import as_array, as_operand, check_cast, convert, result_type, stretch
-from ge.trace.numpy.basics import (
-    along,
-    flat,
-    is_sequence,
-    joined,
-    padded_rank,
-    positions,
-    read_axis,
-    read_dim,
-    read_dims,
-    read_int,
-    reshaped,
-    sliced,
-)
+from ge.ops.library.basics import broadcast, flat, joined, padded_rank, positions, repeated, reshaped
+from ge.ops.library.promotion import as_array, as_operand, check_cast, convert, result_type
+from ge.ops.library.subscripts import fit, read_dim
+from ge.trace.numpy.basics import along, is_sequence, read_axis, read_dims, read_int, sliced
 from ge.trace.numpy.dispatch import implements, unsupported
-from ge.trace.numpy.indexing import fit
 from ge.trace.numpy.views import at_least
 
 
@@ -91,12 +79,11 @@ def tile(A: Any, reps: Any) -> Tensor:
 @implements(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
     (x, k), counts = along(a, axis), read_dims(repeats)
-    before, size, after = x.dims[:k], x.dims[k], x.dims[k + 1 :]
+    size = x.dims[k]
     for count in counts:
         guards.require_at_most(0, count, f"an element cannot be repeated {count} times")
     if len(counts) == 1:
-        spread = stretch(reshaped(x, (*before, size, 1, *after)), (*before, size, counts[0], *after))
-        return reshaped(spread, (*before, size * counts[0], *after))
+        return repeated(x, counts[0], k)
     guards.require_equal(len(counts), size, f"{len(counts)} counts do not fit {size} elements", "Give one for each.")
     return es.GatherV2(x, np.repeat(np.arange(len(counts)), [read_int(count) for count in counts]), k)
 
@@ -152,6 +139,6 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any
         return es.PadV3(x, list(leaves(widths)), None if constant_values is None else fit(constant_values, x.dtype, 0))
     for k, (pair, values) in enumerate(zip(widths, _pairs(constant_values, x.ndim), strict=True)):
         shapes = ((*x.dims[:k], width, *x.dims[k + 1 :]) for width in pair)
-        first, last = (stretch(fit(value, x.dtype), shape) for shape, value in zip(shapes, values, strict=True))
+        first, last = (broadcast(fit(value, x.dtype), shape) for shape, value in zip(shapes, values, strict=True))
         x = joined([first, x, last], k)
     return x

@@ -18,11 +18,12 @@ from ge.graph.dtypes import DType, short_name
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow import control
-from ge.ops.library.promotion import as_array, convert, stretch
-from ge.trace.numpy.basics import filled, inexact, joined, positions, with_rank
+from ge.ops.library.basics import broadcast, filled, joined, positions
+from ge.ops.library.promotion import as_array, convert
+from ge.trace.numpy.basics import inexact, with_rank
 from ge.trace.numpy.dispatch import implements
 
-_DOUBT = 1e-9  # a pivot that has shrunk to this share of what it was made from may be nothing but rounding
+_PIVOT_TOLERANCE = 1e-9  # a pivot that has shrunk to this share of what it was made from may be nothing but rounding
 
 
 def _result_dtype(*operands: Any) -> DType:
@@ -62,13 +63,14 @@ def _eliminate(rows: Tensor, size: Dim) -> tuple[Any, Any]:
     return reduced, pivots[..., 0]
 
 
-def _unless_doubtful(is_sure: Any, results: list[Tensor], by_numpy: Callable[[], Any]) -> list[Tensor]:
+def _with_fallback(is_sure: Any, results: list[Tensor], by_numpy: Callable[[], Any]) -> list[Tensor]:
     """`results` if all of `is_sure` holds, which it must not for a NaN or an infinity, and otherwise NumPy's."""
     return control.If(is_sure.all(), [], then_branch=lambda: results, else_branch=by_numpy)
 
 
 def _are_sound(pivots: Any, x: Any) -> Any:
-    return abs(pivots) > _DOUBT * abs(x).max((-2, -1), initial=0)[..., None]
+    """Whether each pivot is large enough, beside the elements of `x`, to be more than rounding."""
+    return abs(pivots) > _PIVOT_TOLERANCE * abs(x).max((-2, -1), initial=0)[..., None]
 
 
 @implements(np.linalg.solve)
@@ -77,11 +79,11 @@ def solve(a: Any, b: Any) -> Tensor:
     sides = given[:, None] if given.ndim == 1 else given
     guards.require_equal(size, sides.dims[-2], f"{size} equations cannot have {sides.dims[-2]} right-hand sides")
     batch = (filled(x.dims[:-2], True, dtypes.BOOL) & filled(sides.dims[:-2], True, dtypes.BOOL)).dims
-    system = [stretch(m, (*batch, size, m.dims[-1])) for m in (x, sides)]
+    system = [broadcast(m, (*batch, size, m.dims[-1])) for m in (x, sides)]
     reduced, pivots = _eliminate(joined(system, -1), size)
     solution = reduced[..., x.shape[-1] :]
     is_sure = _are_sound(pivots, x).all() & np.isfinite(reduced).all()
-    (result,) = _unless_doubtful(is_sure, [solution], lambda: es.MatrixSolve(*system))
+    (result,) = _with_fallback(is_sure, [solution], lambda: es.MatrixSolve(*system))
     return convert(result[..., 0] if given.ndim == 1 else result, _result_dtype(a, b))
 
 
@@ -102,7 +104,7 @@ def det(a: Any) -> Tensor:
         return sign * es.Exp(logarithm)
 
     is_sure = _are_sound(pivots, x).all(-1) & np.isfinite(product) & (product != 0)
-    return convert(_unless_doubtful(is_sure, [product], by_numpy)[0], _result_dtype(a))
+    return convert(_with_fallback(is_sure, [product], by_numpy)[0], _result_dtype(a))
 
 
 @implements(np.linalg.slogdet, returns="alias")
@@ -110,7 +112,7 @@ def slogdet(a: Any) -> Any:
     x, size = _square(a, "np.linalg.slogdet")
     pivots = _eliminate(x, size)[1]
     parts = [np.sign(pivots).prod(-1), np.log(abs(pivots)).sum(-1)]
-    parts = _unless_doubtful(_are_sound(pivots, x), parts, lambda: es.LogMatrixDeterminant(x))
+    parts = _with_fallback(_are_sound(pivots, x), parts, lambda: es.LogMatrixDeterminant(x))
     pair: Any = type(np.linalg.slogdet([[1]]))  # NumPy does not export it
     return pair(*(convert(part, _result_dtype(a)) for part in parts))
 
@@ -126,6 +128,6 @@ def cholesky(a: Any, upper: bool = False) -> Tensor:
         return [np.where(at < k, m, np.where(at == k, column, m - column * column.mT))]
 
     lower: Any = np.tril(_for_each(size, step, x)[0])
-    is_sure = lower.diagonal(0, -2, -1) ** 2 > _DOUBT * abs(x.diagonal(0, -2, -1))
-    (lower,) = _unless_doubtful(is_sure, [lower], lambda: es.Cholesky(x))
+    is_sure = lower.diagonal(0, -2, -1) ** 2 > _PIVOT_TOLERANCE * abs(x.diagonal(0, -2, -1))
+    (lower,) = _with_fallback(is_sure, [lower], lambda: es.Cholesky(x))
     return convert(lower.mT if upper else lower, _result_dtype(a))

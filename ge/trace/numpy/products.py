@@ -14,21 +14,9 @@ from ge.graph.dtypes import as_dtype
 from ge.ops.core import guards
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import flat, moved, padded_rank, reshaped, widened
 from ge.ops.library.promotion import as_array, check_cast, convert, promote, result_type, store
-from ge.trace.numpy.basics import (
-    flat,
-    is_sequence,
-    moving,
-    padded_rank,
-    permuted,
-    read_axes,
-    read_axis,
-    read_int,
-    reshaped,
-    unify,
-    widen,
-    with_rank,
-)
+from ge.trace.numpy.basics import is_sequence, read_axes, read_axis, read_int, unify, with_rank
 from ge.trace.numpy.dispatch import adapt, if_present, implements
 from ge.trace.numpy.reductions import sum_
 
@@ -47,9 +35,9 @@ def matmul(x1: Any, x2: Any, dtype: Any = None, casting: str = "same_kind") -> T
 @implements(*if_present("linalg.vecdot"))
 def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None, casting: str = "same_kind") -> Tensor:
     promoted = promote(np.vecdot, as_array(x1), as_array(x2), dtype=dtype, casting=casting)
-    a, b = (permuted(x, moving(x.ndim, [read_axis(axis, x.ndim)], [x.ndim - 1])) for x in promoted)
+    a, b = (moved(x, read_axis(axis, x.ndim), -1) for x in promoted)
     guards.require_equal(a.dims[-1], b.dims[-1], f"vectors of {a.dims[-1]} and {b.dims[-1]} elements have no product")
-    terms = widen(a) * widen(b)
+    terms = widened(a) * widened(b)
     return convert(sum_(terms, -1, terms.dtype), a.dtype)
 
 
@@ -83,8 +71,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     inner_x, inner_y = read_axes(axes[0], x.ndim), read_axes(axes[1], y.ndim)
     cause = f"axes {list(inner_x)} of {x.value.type} and {list(inner_y)} of {y.value.type} differ in size"
     inner = guards.require_shape(tuple(x.dims[k] for k in inner_x), tuple(y.dims[k] for k in inner_y), cause)
-    x = permuted(x, moving(x.ndim, inner_x, range(x.ndim - len(inner), x.ndim)))
-    y = permuted(y, moving(y.ndim, inner_y, range(len(inner))))
+    x = moved(x, inner_x, range(x.ndim - len(inner), x.ndim))
+    y = moved(y, inner_y, range(len(inner)))
     rows, columns = x.dims[: x.ndim - len(inner)], y.dims[len(inner) :]
     m, k, n = map(dims.product, (rows, inner, columns))
     return reshaped(_product(reshaped(x, [m, k]), reshaped(y, [k, n])), (*rows, *columns))
@@ -148,15 +136,14 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     signal, taps = (x, y) if guards.decide_at_most(y.dims[0], x.dims[0]) else (y, x)
     length, width = signal.dims[0], taps.dims[0]
     guards.require_at_most(1, width, "np.convolve cannot take an empty vector")
-    start, count = {"full": (0, length + width - 1), "same": ((width - 1) // 2, length)}.get(
-        mode, (width - 1, length - width + 1)
-    )
+    start = {"full": 0, "same": (width - 1) // 2, "valid": width - 1}[mode]
+    count = {"full": length + width - 1, "same": length, "valid": length - width + 1}[mode]
 
     def windows(row: Any) -> Any:
         padded = np.pad(row, taps.shape[0] - 1)
         return np.lib.stride_tricks.sliding_window_view(padded, taps.shape[0])[start : start + count, ::-1]
 
-    terms = widen(windows(signal)) * widen(taps)
+    terms = widened(windows(signal)) * widened(taps)
     # The padding is left out, since zero times an infinite tap would be NaN.
     return convert(sum_(terms, -1, terms.dtype, where=windows(np.ones_like(signal, bool))), x.dtype)
 

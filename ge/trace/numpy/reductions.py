@@ -16,10 +16,11 @@ from ge.ops.core import guards
 from ge.ops.core.scope import active
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
-from ge.ops.library.promotion import as_array, as_mask, convert, stretch
-from ge.trace.numpy.basics import along, filled, joined, read_axes, read_axis, reshaped, sliced, with_rank
+from ge.ops.library.basics import broadcast, filled, joined, reshaped
+from ge.ops.library.promotion import as_array, as_mask, convert
+from ge.ops.library.subscripts import fit
+from ge.trace.numpy.basics import along, read_axes, read_axis, sliced, with_rank
 from ge.trace.numpy.dispatch import if_present, implements
-from ge.trace.numpy.indexing import fit
 from ge.trace.numpy.views import diagonal
 
 Op = Callable[..., Tensor]
@@ -38,7 +39,7 @@ def fold(op: Op, x: Tensor, axes: tuple[int, ...], keepdims: Any) -> Tensor:
 
 
 def masked(x: Tensor, where: Any, otherwise: Any) -> Tensor:
-    return x if where is True else es.SelectV2(stretch(as_mask(where), x.dims), x, convert(otherwise, x.dtype))
+    return x if where is True else es.SelectV2(broadcast(as_mask(where), x.dims), x, convert(otherwise, x.dtype))
 
 
 def _accumulated(a: Any, dtype: Any) -> Tensor:
@@ -180,7 +181,7 @@ def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     k = read_axis(axis, x.ndim)
     if prepend is not None or append is not None:
         pieces = [as_array(piece) for piece in (prepend, x, append) if piece is not None]
-        pieces = [piece if piece.ndim else stretch(piece, reduced_shape(x, (k,), True)) for piece in pieces]
+        pieces = [piece if piece.ndim else broadcast(piece, reduced_shape(x, (k,), True)) for piece in pieces]
         dtype = np.result_type(*(piece.dtype for piece in pieces))
         x = joined([convert(piece, dtype) for piece in pieces], k)
     for _ in range(n):

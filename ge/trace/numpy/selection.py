@@ -12,21 +12,12 @@ from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
-from ge.ops.flow import control
 from ge.ops.flow.assertions import require
+from ge.ops.library.basics import flat, positions, reshaped
+from ge.ops.library.indexing import insertion_points
 from ge.ops.library.promotion import as_array, as_target, convert
-from ge.trace.numpy.basics import (
-    along,
-    filled,
-    flat,
-    positions,
-    read_axis,
-    read_dims,
-    read_indices,
-    reshaped,
-    unify,
-    with_rank,
-)
+from ge.ops.library.subscripts import nonzero_columns, nonzero_rows, read_indices
+from ge.trace.numpy.basics import along, read_axis, read_dims, unify, with_rank
 from ge.trace.numpy.dispatch import implements, unsupported
 
 # The sort is always stable, which every kind allows.
@@ -54,7 +45,7 @@ def _sort_method(a: Tensor, axis: Any = -1, kind: Any = None) -> None:
 
 
 def _partitioned(a: Any, kth: Any, axis: Any) -> tuple[Tensor, Tensor]:
-    """A sorted array is partitioned at every position."""
+    """Check `kth` and sort, since a sorted array is partitioned at every position."""
     x, k = along(a, axis)
     for at in read_dims(kth):
         excess = dims.maximum(-x.dims[k] - at, at + 1 - x.dims[k])
@@ -79,7 +70,8 @@ def take(a: Any, indices: Any, axis: Any = None, mode: str = "raise") -> Tensor:
     if mode not in ("raise", "wrap", "clip"):
         raise ArgumentError(f"mode={mode!r} is not known", "Use 'raise', 'wrap' or 'clip'.")
     at = at if mode == "raise" and at.dtype != dtypes.BOOL else convert(at, dtypes.I64)
-    at = at % x.dims[k] if mode == "wrap" else es.ClipByValue(at, 0, x.shape[k] - 1) if mode == "clip" else at
+    if mode != "raise":
+        at = at % x.dims[k] if mode == "wrap" else es.ClipByValue(at, 0, x.shape[k] - 1)
     return es.GatherV2(x, at, k, negative_index_support=True)
 
 
@@ -108,13 +100,8 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
     x[_along_key(x, indices, read_axis(axis, x.ndim))] = values
 
 
-def _sorts_before(a: Tensor, b: Tensor) -> Tensor:
-    return (a < b) | (es.IsNan(b) & ~es.IsNan(a)) if a.dtype in dtypes.FLOATS else a < b
-
-
 @implements(np.searchsorted, method="searchsorted")
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tensor:
-    """A binary search, which is unrolled if the size is fixed."""
     table, wanted = unify(as_array(a), as_array(v))
     if table.ndim != 1 or side not in ("left", "right"):
         raise ArgumentError("np.searchsorted takes a vector, and side 'left' or 'right'", "Call it as in NumPy.")
@@ -124,20 +111,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
         guards.require_shape(order.dims, table.dims, f"the sorter {order.value.type} does not fit {table.value.type}")
         require((order >= 0) & (order < size), RangeError, "an index in the sorter of np.searchsorted is out of range")
         table = take(table, order, mode="clip")
-
-    def halve(found: Any, remaining: Any) -> list[Any]:
-        """The answer lies between `found` and `found + remaining`."""
-        further = found + (remaining + 1) // 2
-        probe = es.GatherV2(table, further - 1, 0)
-        passes = _sorts_before(probe, wanted) if side == "left" else ~_sorts_before(wanted, probe)
-        return [es.SelectV2(passes, further, found), remaining // 2]
-
-    found = filled(wanted.dims, 0, dtypes.I64)
-    if not isinstance(size, int):
-        return control.While([found, filled((), size, dtypes.I64)], cond=lambda _, left: left > 0, body=halve)[0]
-    while size:
-        found, size = halve(found, size)
-    return found
+    return insertion_points(table, wanted, side)
 
 
 @implements(np.interp)
@@ -164,3 +138,19 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
     sizes, at = read_dims(shape), convert(read_indices(indices), dtypes.I64)
     require((at >= 0) & (at < dims.product(sizes)), RangeError, f"an index is out of range for the shape {list(sizes)}")
     return tuple(at // dims.product(sizes[k + 1 :]) % size for k, size in enumerate(sizes))
+
+
+@implements(np.argwhere)
+def argwhere(a: Any) -> Tensor:
+    x = as_array(a)
+    return nonzero_rows(x) if x.ndim else nonzero_rows(flat(x))[:, :0]
+
+
+@implements(np.nonzero, method="nonzero")
+def nonzero(a: Any) -> tuple[Tensor, ...]:
+    return nonzero_columns(with_rank(a, 1, "np.nonzero"))
+
+
+@implements(np.flatnonzero)
+def flatnonzero(a: Any) -> Tensor:
+    return nonzero(flat(as_array(a)))[0]

@@ -17,9 +17,10 @@ from ge.graph.index_maps import inverse
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
-from ge.ops.library.promotion import as_array, as_mask, convert, stretch
+from ge.ops.library.basics import broadcast, filled, joined, moved, permuted, reshaped, widened
+from ge.ops.library.promotion import as_array, as_mask, convert
 from ge.trace.numpy import reductions
-from ge.trace.numpy.basics import filled, inexact, joined, moving, permuted, read_axes, reshaped, widen
+from ge.trace.numpy.basics import inexact, read_axes
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
 from ge.trace.numpy.reductions import fold, masked, max_, min_, reduced_axes, reduced_shape, sum_
 
@@ -27,7 +28,7 @@ from ge.trace.numpy.reductions import fold, masked, max_, min_, reduced_axes, re
 def _count(x: Tensor, axes: tuple[int, ...], keepdims: Any, where: Any) -> Any:
     if where is True:
         return dims.product(x.dims[axis] for axis in axes)
-    return sum_(stretch(as_mask(where), x.dims), axes, keepdims=keepdims)
+    return sum_(broadcast(as_mask(where), x.dims), axes, keepdims=keepdims)
 
 
 def _floats(a: Any, dtype: Any, name: str) -> Tensor:
@@ -43,7 +44,7 @@ def mean_(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, wh
     if where is True:
         return fold(es.ReduceMean, x, axes, keepdims)
     with x.home().one_layer("Mean"):
-        total = sum_(widen(x), axes, keepdims=keepdims, where=where)
+        total = sum_(widened(x), axes, keepdims=keepdims, where=where)
         return convert(total / convert(_count(x, axes, keepdims, where), total.dtype), x.dtype)
 
 
@@ -60,7 +61,7 @@ def _spread(
     correction: Any = None,
 ) -> Tensor:
     given = _floats(a, dtype, "a variance")
-    x, axes = widen(given), read_axes(axis, given.ndim)
+    x, axes = widened(given), read_axes(axis, given.ndim)
     ddof = ddof if correction is None else correction
     skips_nan = skips_nan and _may_hold_nan(as_array(a))
     where = _present(x, where) if skips_nan else where
@@ -106,13 +107,13 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         else:
             guards.require_shape(w.dims, tuple(x.dims[k] for k in axes), cause, remedy)
             w = reshaped(permuted(w, inverse(axes)), [size if k in axes else 1 for k, size in enumerate(x.dims)])
-        dtype = np.result_type(x.dtype, w.dtype, *[dtypes.F64] * (x.dtype not in dtypes.FLOATS))
+        dtype = np.result_type(x.dtype if x.dtype in dtypes.FLOATS else dtypes.F64, w.dtype)
         x, w = convert(x, dtype), convert(w, dtype)
         with x.home().one_layer("Average"):
             scale = sum_(w, axes, keepdims=keepdims)
             result = sum_(x * w, axes, keepdims=keepdims) / scale
             require(scale != 0, DivisionByZeroError, "the weights of np.average sum to zero")
-    return (result, stretch(scale, result.dims)) if returned else result
+    return (result, broadcast(scale, result.dims)) if returned else result
 
 
 def _median(skips_nan: bool, a: Any, axis: Any = None, keepdims: Any = False) -> Tensor:
@@ -121,7 +122,7 @@ def _median(skips_nan: bool, a: Any, axis: Any = None, keepdims: Any = False) ->
     count, shape = _count(x, axes, False, True), reduced_shape(x, axes, keepdims)
     if count == 0:
         return filled(shape, math.nan, x.dtype)
-    last = permuted(x, moving(x.ndim, axes, range(x.ndim - len(axes), x.ndim)))
+    last = moved(x, axes, range(x.ndim - len(axes), x.ndim))
     rows = reshaped(last, (*reduced_shape(x, axes, False), count))
     ordered = es.Sort(rows, axis=-1, descending=False)[0]  # NaNs come last
     if not isinstance(count, int):  # one more, so that an empty row has a middle too
@@ -132,7 +133,7 @@ def _median(skips_nan: bool, a: Any, axis: Any = None, keepdims: Any = False) ->
         low, high = (es.GatherElements(ordered, middle, dim=rows.ndim - 1)[..., k] for k in (0, 1))
     else:
         low, high = ordered[..., dims.maximum(count - 1, 0) // 2], ordered[..., count // 2]
-    result = es.SelectV2(low == high, low, convert((widen(low) + widen(high)) / 2, x.dtype)) + 0  # never -0.0
+    result = es.SelectV2(low == high, low, convert((widened(low) + widened(high)) / 2, x.dtype)) + 0  # never -0.0
     if not skips_nan:
         result = es.SelectV2(es.IsNan(ordered[..., dims.maximum(count - 1, 0)]), math.nan, result)
     return reshaped(result, shape)
@@ -161,14 +162,14 @@ def _matrix_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> T
         return _vector_norm(x, 2, axes, keepdims)
     if ord not in (1, -1, math.inf, -math.inf):
         raise unsupported("a matrix norm", f"ord={ord!r}", "Use 'fro', 1, -1, inf or -inf.")
-    sums = sum_(abs(x), axes[abs(ord) != 1], keepdims=True)
+    sums = sum_(abs(x), axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
     return max_(sums, axes, keepdims, initial=0) if ord > 0 else min_(sums, axes, keepdims)
 
 
 def _measured(measure: Callable[..., Tensor], x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> Tensor:
     x = convert(x, dtypes.F64) if x.dtype == dtypes.BF16 else inexact(x)  # NumPy does not know bfloat16 for a float
     with x.home().one_layer("Norm"):
-        return convert(measure(widen(x), ord, axes, keepdims), x.dtype)
+        return convert(measure(widened(x), ord, axes, keepdims), x.dtype)
 
 
 @implements(np.linalg.norm)

@@ -14,11 +14,12 @@ from ge.graph import dtypes
 from ge.graph.dtypes import as_dtype
 from ge.ops.core.handle import FUNCTIONS, function_name
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import reshaped
 from ge.ops.library.promotion import as_array, as_operand, as_target, convert, result_type
+from ge.ops.library.subscripts import combine_at
 from ge.trace.numpy import reductions, statistics
-from ge.trace.numpy.basics import read_axis, reshaped, with_rank
+from ge.trace.numpy.basics import read_axis, with_rank
 from ge.trace.numpy.dispatch import adapt, unsupported
-from ge.trace.numpy.indexing import combine_at
 
 
 def _parity(a: Tensor, **options: Any) -> Tensor:

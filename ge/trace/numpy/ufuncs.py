@@ -11,13 +11,13 @@ from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import filled, widened
 from ge.ops.library.promotion import Loop, call_ufunc, convert, op_loop, register
-from ge.trace.numpy.basics import filled, widen
 
 
 def _rounded_once(loop: Loop) -> Loop:
     """A loop of several steps, which half floats go through as float32."""
-    return lambda *operands: convert(loop(*map(widen, operands)), operands[0].dtype)
+    return lambda *operands: convert(loop(*map(widened, operands)), operands[0].dtype)
 
 
 def _on_floats(name: str, otherwise: bool | None = None) -> Loop:
@@ -33,10 +33,6 @@ def _on_floats(name: str, otherwise: bool | None = None) -> Loop:
 
 def _logical(name: str) -> Loop:
     return lambda *operands: op_loop(name)(*(convert(x, dtypes.BOOL) for x in operands))
-
-
-def _reciprocal(x: Tensor) -> Tensor:
-    return es.Reciprocal(x) if x.dtype in dtypes.FLOATS else convert(es.Reciprocal(convert(x, dtypes.F64)), x.dtype)
 
 
 def _log_add_exp(log_of_base: float) -> Loop:
@@ -80,9 +76,7 @@ _OPS = {
     np.log2: "Log2",
     np.log10: "Log10",
     np.log1p: "Log1p",
-    np.sqrt: "Sqrt",
     np.cbrt: "Cbrt",
-    np.square: "Square",
     np.sin: "Sin",
     np.cos: "Cos",
     np.tan: "Tan",
@@ -122,7 +116,6 @@ _LOOPS: dict[np.ufunc, Loop] = {
     np.logical_not: _logical("LogicalNot"),
     np.sign: _sign,
     np.conjugate: lambda x: x,
-    np.reciprocal: _reciprocal,
     np.exp2: lambda x: es.Pow(2, x),
     np.logaddexp: _log_add_exp(1),
     np.logaddexp2: _log_add_exp(math.log(2)),

@@ -17,22 +17,10 @@ from ge.graph.index_maps import inverse
 from ge.ops.arrays.slicing import Unfold
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
-from ge.ops.library.promotion import as_array, stretch
-from ge.trace.numpy.basics import (
-    flat,
-    is_sequence,
-    moving,
-    permuted,
-    positions,
-    read_axes,
-    read_axis,
-    read_dim,
-    read_dims,
-    read_int,
-    reshaped,
-    sliced,
-    with_rank,
-)
+from ge.ops.library.basics import broadcast, flat, moving, permuted, positions, reshaped
+from ge.ops.library.promotion import as_array
+from ge.ops.library.subscripts import read_dim
+from ge.trace.numpy.basics import is_sequence, read_axes, read_axis, read_dims, read_int, sliced, with_rank
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
 
 
@@ -190,14 +178,14 @@ def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Tensor:
     plane = read_axes(axes, x.ndim)
     if len(plane) != 2:
         raise ArgumentError(f"np.rot90 turns in a plane, not about axes {list(plane)}", "Give two axes.")
-    flipped = flip(x, [(), plane[1], plane, plane[0]][turns])
+    flipped = flip(x, {0: (), 1: plane[1], 2: plane, 3: plane[0]}[turns])
     return swapaxes(flipped, *plane) if turns % 2 else flipped
 
 
 @implements(np.broadcast_to, returns="alias")
 def broadcast_to(array: Any, shape: Any) -> Tensor:
     sizes = read_dims(shape)
-    return as_base(array).viewed(lambda base: stretch(base, sizes))
+    return as_base(array).viewed(lambda base: broadcast(base, sizes))
 
 
 @implements(np.broadcast_arrays, returns="alias")

@@ -9,24 +9,15 @@ from onnx import TensorProto
 
 from ge.errors import ArgumentError, AxisError, FormatError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.onnx.nn.precision import converted
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims, dtypes
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor, as_dim
-
-
-def split_heads(x: Tensor, heads: int) -> Tensor:
-    """From [batch, length, heads * size] to [batch, heads, length, size]."""
-    checks.positive("the number of heads", heads)
-    checks.rank_is("an operand with its heads merged", x, 3)
-    return es.Transpose(x.reshape(*x.shape[:2], heads, x.shape[2] // heads), [0, 2, 1, 3])
-
-
-def merge_heads(x: Tensor) -> Any:
-    batch, heads, length, size = x.shape
-    return es.Transpose(x, [0, 2, 1, 3]).reshape(batch, length, heads * size)
+from ge.ops.library import requirements
+from ge.ops.library.basics import cast, joined, positions, repeated
+from ge.ops.library.indexing import without_wrapping
+from ge.ops.library.layers import merge_heads, split_heads
 
 
 def appended(past: Tensor | None, new: Tensor) -> Tensor:
@@ -41,7 +32,7 @@ def _window(node: Node, name: str) -> int | None:
 
 
 def padded_mask(mask: Tensor, keys: Tensor) -> Tensor:
-    """Keys beyond the end of a mask are hidden. One of unrelated symbolic length is taken to cover them all."""
+    """`mask`, extended to hide the keys beyond its end. One of unrelated symbolic length is taken to cover them all."""
     missing = keys.dims[2] - mask.dims[-1]
     if missing == 0 or not (dims.is_nonnegative(missing) or (guards.hint(missing) or 0) > 0):
         return mask
@@ -61,12 +52,12 @@ def attention(
     lengths: Tensor | None = None,
 ) -> Any:
     if lengths is not None:
-        sizes.require_within("nonpad_kv_seqlen", lengths, key.shape[-2])
+        requirements.lengths_within("nonpad_kv_seqlen", lengths, key.shape[-2])
     is_narrowed = node.get("softmax_precision", TensorProto.FLOAT) != TensorProto.FLOAT
     if node.wants(3) or is_narrowed or value.dtype != query.dtype:
         return NotImplemented  # the scores are wanted, or their rounding is prescribed
     if (past_key is None) != (past_value is None) or (past_key is not None and lengths is not None):
-        raise FormatError("past_key needs past_value, and excludes nonpad_kv_seqlen", "Export the model again.")
+        raise FormatError("past_key needs past_value, and excludes nonpad_kv_seqlen", EXPORT_AGAIN)
     is_merged = query.ndim == 3
     if is_merged:
         query = split_heads(query, node["q_num_heads"])
@@ -74,9 +65,10 @@ def attention(
     key, value = appended(past_key, key), appended(past_value, value)
     bias = None
     if mask is not None:
-        mask = padded_mask(mask if mask.dtype == dtypes.BOOL else converted(mask, query.dtype), key)
+        mask = padded_mask(mask if mask.dtype == dtypes.BOOL else cast(mask, query.dtype), key)
         bias, mask = (None, mask) if mask.dtype == dtypes.BOOL else (mask, None)
-    start = lengths - query.shape[2] if lengths is not None else None if past_key is None else past_key.shape[2]
+    past_length = None if past_key is None else past_key.shape[2]
+    start = past_length if lengths is None else lengths - query.shape[2]
     y = es.ScaledDotProductAttention(
         *(query, key, value, bias, mask, lengths, start),
         scale=node.get("scale"),
@@ -90,7 +82,7 @@ def attention(
 def rotated(x: Tensor, cos: Any, sin: Any, interleaved: bool) -> Tensor:
     """`x`, [batch, heads, length, size], with its leading pairs turned by angles of shape [batch, length, pairs]."""
     width = 2 * cos.shape[-1]
-    cos, sin = (np.repeat(t, 2, -1) if interleaved else np.concatenate([t, t], -1) for t in (cos, sin))
+    cos, sin = (repeated(t, 2, t.ndim - 1) if interleaved else joined([t, t], t.ndim - 1) for t in (cos, sin))
     mode = "interleave" if interleaved else "half"
     if as_dim(width) == x.dims[-1]:
         return es.RotaryMul(x, cos[:, None], sin[:, None], rotary_mode=mode)
@@ -122,8 +114,7 @@ def tensor_scatter(node: Node, cache: Tensor, update: Tensor, write_indices: Ten
     if write_indices is None:
         return es.DynamicUpdateSlice(cache, update, [0] * cache.ndim)
     checks.channel_vector("write_indices", write_indices, cache.dims[0])
-    steps = es.Unsqueeze(np.arange(update.shape[axis], like=update), axes=range(1, cache.ndim - axis))
+    steps = es.Unsqueeze(positions(update.shape[axis]), axes=range(1, cache.ndim - axis))
     places, capacity = es.Unsqueeze(write_indices, axes=range(1, cache.ndim)) + steps, cache.shape[axis]
-    # A negative place must not count from the end, so it is moved out of range.
-    places = places % capacity if node["mode"] == "circular" else np.where(places < 0, places - capacity, places)
+    places = places % capacity if node["mode"] == "circular" else without_wrapping(places, capacity)
     return es.ScatterElements(cache, es.BroadcastTo(places, update.shape), update, axis=axis)

@@ -1,4 +1,4 @@
-"""Convolutions. One over a single axis runs as one over an image of a single row."""
+"""Convolutions, and Col2Im."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.contents import ints
-from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, per_axis, placement, windows_over
+from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, per_axis, windows_over
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.library.basics import broadcast, cast, filled, moved, positions, reshaped
+from ge.ops.library.layers import convolved
+from ge.ops.library.sizes import ints
 from ge.ops.nn.windows import Window
 
 
@@ -29,25 +29,9 @@ def _kernel(node: Node, x: Tensor, w: Tensor) -> Sequence[Dim]:
     return guards.require_shape(w.dims[2:], declared, f"kernel_shape is {list(declared)}, but W is {w.value.type}")
 
 
-def _convolve(
-    x: Tensor, w: Tensor, bias: Tensor | None, windows: list[Window], groups: int, lengths: Sequence[Dim] = ()
-) -> Tensor:
-    """With `lengths`, the spatial sizes of its result, the convolution is transposed."""
-    if x.ndim == 3:
-        image, weights = es.ExpandDims(x, 2), es.ExpandDims(w, 2)
-        y = _convolve(image, weights, bias, [Window(1), *windows], groups, lengths and [1, *lengths])
-        return es.Squeeze(y, axis=[2])
-    attrs = placement(windows, (1, 1))
-    attrs.update(groups=groups, data_format="NCHW" if x.ndim == 4 else "NCDHW")
-    if not lengths:
-        return (es.Conv2D if x.ndim == 4 else es.Conv3D)(x, w, bias, **attrs)
-    shape: list[Any] = [x.dims[0], w.dims[1] * groups, *lengths]
-    return (es.Conv2DTranspose if x.ndim == 4 else es.Conv3DTranspose)(shape, x, w, bias, **attrs)
-
-
 @translates("Conv")
 def conv(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _convolve(x, w, bias, windows_over(node, x, _kernel(node, x, w)), node.get("group", 1))
+    return convolved(x, w, bias, windows_over(node, x, _kernel(node, x, w)), node.get("group", 1))
 
 
 @translates("ConvTranspose")
@@ -68,17 +52,18 @@ def conv_transpose(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None)
         windows = [window._replace(before=front, after=0) for window, front in zip(windows, fronts, strict=True)]
     else:
         lengths = [span - window.before - window.after for span, window in zip(spans, windows, strict=True)]
-    return _convolve(x, w, bias, windows, node["group"], lengths)
+    return convolved(x, w, bias, windows, node["group"], lengths)
 
 
 def _taps(windows: Sequence[Window], lengths: Sequence[Dim]) -> Sequence[Any]:
     """For each axis, the padded position that is read at [window offsets..., window positions...]."""
     rank, places = len(windows), []
     for axis, (window, length) in enumerate(zip(windows, lengths, strict=True)):
-        offsets, starts = (es.Range(np.int64(0), [count], 1) for count in (window.size, window.positions(length)))
+        offsets, starts = (positions(count) for count in (window.size, window.positions(length)))
         place = offsets[:, None] * window.dilation + starts * window.stride
         places.append(es.Unsqueeze(place, axes=[k for k in range(2 * rank) if k % rank != axis]))
-    return np.broadcast_arrays(*places)
+    shape = guards.broadcast_shapes(*(place.dims for place in places))
+    return [broadcast(place, shape) for place in places]
 
 
 @translates("Col2Im")
@@ -90,11 +75,11 @@ def col2im(node: Node, columns: Tensor, image_shape: Tensor, block_shape: Tensor
     padded = [length + window.before + window.after for length, window in zip(lengths, windows, strict=True)]
     places = _taps(windows, lengths)
     batch, channels = columns.dims[0], columns.dims[1] // dims.product(block)
-    updates = np.moveaxis(es.Reshape(columns, [batch, channels, *places[0].shape]), (0, 1), (-2, -1))
-    zeros = es.Fill([*padded, batch, channels], np.zeros((), columns.dtype))
-    sums = es.TensorScatterAdd(zeros, np.stack(places, -1), updates)
+    updates = moved(es.Reshape(columns, [batch, channels, *places[0].shape]), (0, 1), (-2, -1))
+    zeros = filled([*padded, batch, channels], 0, columns.dtype)
+    sums = es.TensorScatterAdd(zeros, es.Pack(places, axis=-1), updates)
     image = es.Slice(sums, [*(window.before for window in windows), 0, 0], [*lengths, batch, channels])
-    return np.moveaxis(image, (-2, -1), (0, 1))
+    return moved(image, (-2, -1), (0, 1))
 
 
 @translates("DeformConv")
@@ -106,19 +91,18 @@ def deform_conv(
     checks.positive("offset_group", node["offset_group"])
     rank, parts, (batch, channels, *lengths) = len(windows), node["offset_group"], x.shape
     places = _taps(windows, x.dims[2:])
-    taps, positions = math.prod(w.shape[2:]), places[0].shape[rank:]
-    shifts = offset.astype(wide).reshape(batch * parts, taps, rank, *positions)
+    taps, outputs = math.prod(w.shape[2:]), places[0].shape[rank:]
+    shifts = reshaped(cast(offset, wide), [batch * parts, taps, rank, *outputs])
     coordinates = [
-        (place - window.before).reshape(taps, *positions).astype(wide) + shifts[:, :, axis]
+        cast(reshaped(place - window.before, [taps, *outputs]), wide) + shifts[:, :, axis]
         for axis, (place, window) in enumerate(zip(places, windows, strict=True))
     ]
-    grid = np.stack(coordinates[::-1], -1).reshape(batch * parts, taps * positions[0], *positions[1:], rank)
-    images = x.astype(wide).reshape(batch * parts, channels // parts, *lengths)
-    samples = es.GridSamplerND(images, grid, normalized=False).reshape(
-        batch, parts, channels // parts, taps, *positions
-    )
+    grid = reshaped(es.Pack(coordinates[::-1], axis=-1), [batch * parts, taps * outputs[0], *outputs[1:], rank])
+    images = reshaped(cast(x, wide), [batch * parts, channels // parts, *lengths])
+    samples = es.GridSamplerND(images, grid, normalized=False)
+    samples = reshaped(samples, [batch, parts, channels // parts, taps, *outputs])
     if mask is not None:
-        samples = samples * mask.astype(wide).reshape(batch, parts, 1, taps, *positions)
-    weights = w.astype(wide).reshape(w.shape[0], w.shape[1] * taps, *[1] * rank)
-    columns, bias = samples.reshape(batch, channels * taps, *positions), None if bias is None else bias.astype(wide)
-    return _convolve(columns, weights, bias, [Window(1)] * rank, node["group"]).astype(x.dtype)
+        samples = samples * reshaped(cast(mask, wide), [batch, parts, 1, taps, *outputs])
+    weights = reshaped(cast(w, wide), [w.shape[0], w.shape[1] * taps, *[1] * rank])
+    columns, bias = reshaped(samples, [batch, channels * taps, *outputs]), None if bias is None else cast(bias, wide)
+    return cast(convolved(columns, weights, bias, [Window(1)] * rank, node["group"]), x.dtype)

@@ -9,12 +9,13 @@ import numpy as np
 
 from ge.errors import FormatError
 from ge.es_api import es_all as es
-from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph.constants import Array
 from ge.graph.dtypes import I64
 from ge.ops.core import checks
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import cast, int64, reshaped
+from ge.ops.library.indexing import insertion_points
 from ge.support import limits
 
 
@@ -30,8 +31,9 @@ def unique(node: Node, x: Tensor) -> tuple[Tensor, ...]:
 
 def _find(table: Array, keys: Any) -> Tensor:
     """The position of each of `keys` in the ascending `table`, or -1."""
-    positions = np.searchsorted(table, keys)
-    return es.SelectV2(es.Gather(np.append(table, 0), positions) == keys, (positions + 1) % (len(table) + 1) - 1, -1)
+    places = insertion_points(int64(table), keys)
+    is_found = (places < len(table)) & (es.Gather(np.append(table, 0), places) == keys)
+    return es.SelectV2(is_found, places, -1)
 
 
 def _grams(node: Node) -> dict[tuple[int, ...], tuple[int, float]]:
@@ -58,7 +60,7 @@ def tf_idf_vectorizer(node: Node, x: Tensor) -> Tensor:
     reduction = "none" if node["mode"] == "IDF" else "add"
     tokens = np.unique(np.array(node["pool_int64s"], np.int64))
     numbers = {token: number for number, token in enumerate(tokens.tolist())}
-    rows = _find(tokens, converted(x if x.ndim == 2 else x.reshape(1, x.size), I64))
+    rows = _find(tokens, cast(x if x.ndim == 2 else reshaped(x, [1, x.size]), I64))
     counts = es.Fill([rows.shape[0], width + 1], np.float32(0))  # the last column takes whatever is not counted
     limits.PIECES.check(node["max_skip_count"] + 1, "the search for skipped n-grams")
     states = [es.ZerosLike(rows)] * (node["max_skip_count"] + 1)
@@ -71,7 +73,7 @@ def tf_idf_vectorizer(node: Node, x: Tensor) -> Tensor:
         for skip, state in enumerate(states):
             shift = depth * (skip + 1)
             following = es.PadV3(rows, [0, 0, -shift, shift], -1)
-            states[skip] = _find(edges, np.where(following < 0, -1, state * len(tokens) + following))
+            states[skip] = _find(edges, es.SelectV2(following < 0, -1, state * len(tokens) + following))
             if depth or not skip:
                 found, worth = (es.Gather(table, states[skip], negative_index_support=True) for table in tables)
                 counts = es.ScatterElements(counts, found, worth, axis=1, reduction=reduction)

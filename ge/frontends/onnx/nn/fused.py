@@ -10,16 +10,18 @@ import numpy as np
 
 from ge.errors import FormatError, UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.contents import ints
-from ge.frontends.onnx.nn.attention import appended, merge_heads, padded_mask, rotated, split_heads
+from ge.frontends.findings import EXPORT_AGAIN
+from ge.frontends.onnx.nn.attention import appended, padded_mask, rotated
 from ge.frontends.onnx.nn.normalization import rms_normalization
-from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, Only, translates
 from ge.graph import dims
 from ge.graph.dtypes import I64
 from ge.ops.core import checks
 from ge.ops.core.tensor import Tensor, as_dim, expose
+from ge.ops.library import requirements, sizes
+from ge.ops.library.basics import cast, filled, flat, positions, reshaped, widened
+from ge.ops.library.layers import merge_heads, split_heads
+from ge.ops.library.sizes import ints
 
 _translates = partial(translates, domain="com.microsoft")
 
@@ -39,7 +41,7 @@ def _skipped(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
 def skip_rms_normalization(node: Node, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None) -> Any:
     total = _skipped(x, skip, bias)
     y, _ = es.RmsNorm(total, widened(gamma), epsilon=node.get("epsilon", 1e-12))
-    return converted(y, x.dtype), None, None, converted(total, x.dtype) if node.wants(3) else None
+    return cast(y, x.dtype), None, None, cast(total, x.dtype) if node.wants(3) else None
 
 
 @_translates("SkipLayerNormalization", attributes={"epsilon": float})
@@ -48,12 +50,12 @@ def skip_layer_normalization(
 ) -> Any:
     total, shift = _skipped(x, skip, bias), None if beta is None else widened(beta)
     y, *_ = es.LayerNormV4(total, x.shape[-1:], widened(gamma), shift, epsilon=node.get("epsilon", 1e-12))
-    return converted(y, x.dtype), None, None, converted(total, x.dtype) if node.wants(3) else None
+    return cast(y, x.dtype), None, None, cast(total, x.dtype) if node.wants(3) else None
 
 
 def _following(start: Tensor, count: Any) -> Any:
     """`count` positions from each of `start` on, in a row for each."""
-    return converted(start, I64).reshape(-1, 1) + np.arange(count, like=start)
+    return reshaped(cast(start, I64), [start.size, 1]) + positions(count)
 
 
 _ROTARY = {"interleaved": int, "num_heads": int, "rotary_embedding_dim": int}
@@ -65,7 +67,7 @@ def rotary_embedding(node: Node, x: Tensor, positions: Tensor, cos: Tensor, sin:
     heads = split_heads(x, node.get("num_heads") or x.shape[2] // width) if x.ndim == 3 else x
     positions = positions if positions.ndim == 2 else _following(positions, heads.shape[2])
     # ONNX Runtime takes each row to have an entry for each pair, even where the table is declared wider.
-    tables = (table.ravel()[: table.shape[0] * (width // 2)].reshape(-1, width // 2) for table in (cos, sin))
+    tables = (reshaped(flat(table)[: table.shape[0] * (width // 2)], [-1, width // 2]) for table in (cos, sin))
     cos, sin = (es.Gather(table, positions) for table in tables)
     y = rotated(heads, cos, sin, bool(node.get("interleaved")))
     return merge_heads(y) if x.ndim == 3 else y
@@ -98,12 +100,12 @@ def multi_head_attention(
     if key_mask is not None:
         if key_mask.ndim not in (2, 3):
             raise UnsupportedError("a key_padding_mask of lengths is not supported")
-        shown: Any = key_mask[:, None, None] if key_mask.ndim == 2 else key_mask[:, None]
-        penalty: Any = np.where(shown > 0, *np.array([0, node.get("mask_filter_value", -1e4)], query.dtype))
+        shown = key_mask[:, None, None] if key_mask.ndim == 2 else key_mask[:, None]
+        penalty = es.SelectV2(shown > 0, *np.array([0, node.get("mask_filter_value", -1e4)], query.dtype))
         bias = penalty if bias is None else bias + penalty
     start, is_causal, mask = 0 if past_key is None else past_key.shape[2], bool(node.get("unidirectional")), None
     if is_causal and as_dim(start) + query.dims[2] != key.dims[2]:  # the last query sees every key, however many
-        rows, columns = sizes.positions(query.shape[2])[:, None], sizes.positions(key.shape[2])
+        rows, columns = positions(query.shape[2])[:, None], positions(key.shape[2])
         is_causal, mask = False, (columns <= rows + start) | (rows == query.shape[2] - 1)
     y = es.ScaledDotProductAttention(
         *(query, key, value, bias, mask),
@@ -119,7 +121,7 @@ def _written(past: Tensor | None, new: Tensor, places: Tensor, total: Any) -> Te
     if past is None:
         return new
     missing = expose(dims.maximum(as_dim(total) - past.dims[2], 0), past.scope)
-    room = es.Fill([*new.shape[:2], missing, new.shape[3]], np.zeros((), new.dtype))
+    room = filled([*new.shape[:2], missing, new.shape[3]], 0, new.dtype)
     return es.ScatterElements(appended(past, room), es.BroadcastTo(places[:, None, :, None], new.shape), new, axis=2)
 
 
@@ -155,12 +157,12 @@ def group_query_attention(
         query, key, value = packed[:, :heads], packed[:, heads:-key_heads], packed[:, -key_heads:]
     else:
         query, key, value = split_heads(query, heads), split_heads(key, key_heads), split_heads(value, key_heads)
-    lengths = converted(last_positions, I64).ravel() + 1
+    lengths = flat(cast(last_positions, I64)) + 1
     start = es.Maximum(lengths - query.shape[2], 0)  # a first prompt is padded on the right
     places = _following(start, query.shape[2])
     if node.get("do_rotary"):
         if cos is None or sin is None:
-            raise FormatError("do_rotary needs cos_cache and sin_cache", "Export the model again.")
+            raise FormatError("do_rotary needs cos_cache and sin_cache", EXPORT_AGAIN)
         if positions is None:
             positions = places
         else:  # a first prompt counts on from the very first of them
@@ -170,7 +172,7 @@ def group_query_attention(
         checks.rank_is("the cosines of the positions", cos, 3)
         query, key = (rotated(x, cos, sin, bool(node.get("rotary_interleaved"))) for x in (query, key))
     key, value = (_written(*pair, places, *ints(total)) for pair in ((past_key, key), (past_value, value)))
-    sizes.require_within("seqlens_k", last_positions, key.shape[2] - 1)
+    requirements.lengths_within("seqlens_k", last_positions, key.shape[2] - 1)
     bias = None if bias is None else padded_mask(bias, key)  # a cache may have room for more than the sequence
     window = node.get("local_window_size", -1)
     if window != -1 and (window < 1 or not node.get("causal", 1)):

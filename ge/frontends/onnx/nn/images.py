@@ -8,13 +8,13 @@ import numpy as np
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
-from ge.frontends.contents import array, ints
-from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor, as_dim
-from ge.ops.flow.assertions import require
+from ge.ops.library import requirements
+from ge.ops.library.basics import cast, int64, positions, swapped, widened
+from ge.ops.library.sizes import array, ints
 
 _GRID_MODES = {"linear": "bilinear", "cubic": "bicubic"}  # opset 20 renamed them
 _resize = partial(es.Resize, float32_positions=True)
@@ -55,10 +55,10 @@ def affine_grid(node: Node, theta: Tensor, size: Tensor) -> Tensor:
     columns = es.Unsqueeze(matrices, axes=range(1, rank + 1))
     grid = columns[..., rank]
     for axis, length in enumerate(sizes[2:]):
-        steps = np.arange(length, like=theta).astype(matrices.dtype).reshape(length, *[1] * (rank - axis))
-        fractions = steps / np.maximum(steps[-1:], 1) if node["align_corners"] else (steps + 0.5) / length
+        steps = cast(positions(length, 0, rank - axis + 1), matrices.dtype)
+        fractions = steps / es.Maximum(steps[-1:], 1) if node["align_corners"] else (steps + 0.5) / length
         grid = grid + columns[..., rank - 1 - axis] * (2 * fractions - 1)
-    return converted(grid, theta.dtype)
+    return cast(grid, theta.dtype)
 
 
 @translates("RoiAlign")
@@ -72,9 +72,9 @@ def roi_align(node: Node, x: Tensor, rois: Tensor, batch_indices: Tensor) -> Ten
 
 def _bin_members(first: Tensor, last: Tensor, bins: int, length: int) -> Tensor:
     """[regions, bins, length]: whether each pixel of an axis lies in each bin."""
-    width = np.maximum(last - first + 1, 1)[:, None, None] / bins
-    bin, pixels = np.arange(bins, dtype=first.dtype)[:, None], np.arange(length, like=first) - first[:, None, None]
-    return (np.floor(bin * width) <= pixels) & (pixels < np.ceil((bin + 1) * width))
+    width = es.Maximum(last - first + 1, 1)[:, None, None] / bins
+    bin, pixels = np.arange(bins, dtype=first.dtype)[:, None], positions(length) - first[:, None, None]
+    return (es.Floor(bin * width) <= pixels) & (pixels < es.Ceil((bin + 1) * width))
 
 
 @translates("MaxRoiPool")
@@ -83,17 +83,18 @@ def max_roi_pool(node: Node, x: Tensor, rois: Tensor) -> Tensor:
     checks.length_is("pooled_shape", node["pooled_shape"], 2)
     guards.require_shape(rois.dims[1:], (5,), "each of rois must be an image's index and two corners")
     corners = widened(rois)[:, 1:] * node["spatial_scale"]
-    left, top, right, bottom = np.trunc(corners + np.copysign(0.5, corners)).T
+    left, top, right, bottom = swapped(es.Trunc(corners + es.CopySign(0.5, corners)), 0, 1)
     rows, columns = map(_bin_members, (top, left), (bottom, right), node["pooled_shape"], x.shape[2:])
-    images = es.Gather(x, rois[:, 0].astype(np.int64))
-    y = es.ReduceMax(np.where(columns[:, None, None], images[:, :, :, None], -np.inf), [4])
-    y = es.ReduceMax(np.where(rows[:, None, :, :, None], y[:, :, None], -np.inf), [3])
-    return converted(np.where(rows.any(2)[:, None, :, None] & columns.any(2)[:, None, None], y, 0), x.dtype)
+    images = es.Gather(x, int64(rois[:, 0]))
+    y = es.ReduceMax(es.SelectV2(columns[:, None, None], images[:, :, :, None], -np.inf), [4])
+    y = es.ReduceMax(es.SelectV2(rows[:, None, :, :, None], y[:, :, None], -np.inf), [3])
+    has_pixels = es.ReduceAny(rows, [2])[:, None, :, None] & es.ReduceAny(columns, [2])[:, None, None]
+    return cast(es.SelectV2(has_pixels, y, 0), x.dtype)
 
 
 @translates("NonMaxSuppression")
 def non_max_suppression(node: Node, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
     if len(limits) > 1 and (overlap := limits[1]) is not None:
-        require((overlap >= 0) & (overlap <= 1), ArgumentError, "iou_threshold is out of range: keep it from 0 to 1")
+        requirements.between(overlap, 0, 1, ArgumentError, "iou_threshold is out of range: keep it from 0 to 1")
     rows = es.NonMaxSuppressionV6(boxes, scores, *limits, center_point_box=node["center_point_box"])
-    return converted(rows, dtypes.I64)
+    return cast(rows, dtypes.I64)

@@ -5,19 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from ge.errors import FormatError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn import pooling, quantization
-from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.nn.quantization import by_column, centered, rounded
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph.dtypes import F32, DType
 from ge.ops.core import checks
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import as_scalar, cast, moved, swapped
 
 _translates = partial(translates, domain="com.microsoft")
 
@@ -26,25 +23,25 @@ _translates("DequantizeLinear", raw_constants=True, attributes={"axis": int})(qu
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    return converted(centered(x, None if zero is None else zero.reshape(())), F32) * scale.reshape(())
+    return cast(centered(x, None if zero is None else as_scalar(zero)), F32) * as_scalar(scale)
 
 
 def _quantized(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
-    return rounded(y / scale.reshape(()), None if zero is None else zero.reshape(()), dtype)
+    return rounded(y / as_scalar(scale), None if zero is None else as_scalar(zero), dtype)
 
 
 def _shifted_and_rounded(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     """As `_quantized`, but a tie goes to the even result, rather than to an even distance from the zero point."""
-    steps = y / scale.reshape(())
-    return rounded(steps if zero is None else steps + converted(zero.reshape(()), F32), None, dtype)
+    steps = y / as_scalar(scale)
+    return rounded(steps if zero is None else steps + cast(as_scalar(zero), F32), None, dtype)
 
 
-def _average_pool(node: Node, x: Any) -> Tensor:
-    """Unlike in AveragePool, the overhang of `ceil_mode` counts as padding."""
-    image: Any = np.moveaxis(x, -1, 1) if node.get("channels_last") else x
+def _average_pool(node: Node, x: Tensor) -> Tensor:
+    """AveragePool, except that the overhang of `ceil_mode` counts as padding."""
+    image = moved(x, -1, 1) if node.get("channels_last") else x
     whole = math.prod(node["kernel_shape"]) if node.get("count_include_pad") else 0
-    y: Any = pooling.averaged(node, image, divisor_override=whole)
-    return np.moveaxis(y, 1, -1) if node.get("channels_last") else y
+    y = pooling.averaged(node, image, divisor_override=whole)
+    return moved(y, 1, -1) if node.get("channels_last") else y
 
 
 def _softmax(node: Node, x: Tensor) -> Tensor:
@@ -76,12 +73,12 @@ def qlinear_unary(
 def qlinear_global_average_pool(
     node: Node, x: Tensor, scale: Tensor, zero: Tensor, y_scale: Tensor, y_zero: Tensor
 ) -> Tensor:
-    """The integers are summed exactly, and scaled once."""
+    """The mean of each channel. The integers are summed exactly, and scaled once."""
     checks.rank_at_least("X", x, 3)
     axes = range(1, x.ndim - 1) if node.get("channels_last") else range(2, x.ndim)
-    sums = es.ReduceSum(centered(x, zero.reshape(())), list(axes), keep_dims=True)
-    factor = scale.reshape(()) / (y_scale.reshape(()) * math.prod(x.shape[axis] for axis in axes))
-    return rounded(converted(sums, F32) * factor, y_zero.reshape(()), x.dtype)
+    sums = es.ReduceSum(centered(x, as_scalar(zero)), list(axes), keep_dims=True)
+    factor = as_scalar(scale) / (as_scalar(y_scale) * math.prod(x.shape[axis] for axis in axes))
+    return rounded(cast(sums, F32) * factor, as_scalar(y_zero), x.dtype)
 
 
 @_translates("QLinearAdd", "QLinearMul")
@@ -122,11 +119,11 @@ def qgemm(
     y_scale: Tensor | None = None,
     y_zero: Tensor | None = None,
 ) -> Tensor:
-    left, right = a.T if node.get("transA") else a, b.T if node.get("transB") else b
-    sums = es.MatMul(centered(left, a_zero.reshape(())), centered(right, by_column(b_zero)), bias)
-    factor = node.get("alpha", 1.0) * a_scale.reshape(()) * by_column(b_scale)
+    left, right = swapped(a, 0, -1) if node.get("transA") else a, swapped(b, 0, -1) if node.get("transB") else b
+    sums = es.MatMul(centered(left, as_scalar(a_zero)), centered(right, by_column(b_zero)), bias)
+    factor = node.get("alpha", 1.0) * as_scalar(a_scale) * by_column(b_scale)
     if (y_scale is None) != (y_zero is None):
         raise FormatError("y_scale and y_zero_point must be given together", "Quantise the model again.")
     if y_scale is None or y_zero is None:
-        return converted(sums, F32) * factor
-    return rounded(converted(sums, F32) * (factor / y_scale.reshape(())), y_zero.reshape(()), y_zero.dtype)
+        return cast(sums, F32) * factor
+    return rounded(cast(sums, F32) * (factor / as_scalar(y_scale)), as_scalar(y_zero), y_zero.dtype)

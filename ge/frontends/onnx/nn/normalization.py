@@ -12,13 +12,15 @@ from onnx import TensorProto
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
-from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dtypes import F64
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import cast, filled, flat, moved, repeated, reshaped, widened
+from ge.ops.library.layers import average_pooled
+from ge.ops.nn.windows import Window
 
 
 def _stashed(translate: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,7 +30,7 @@ def _stashed(translate: Callable[..., Any]) -> Callable[..., Any]:
     def in_stash_type(node: Node, *inputs: Tensor) -> Tensor:
         if node.get("stash_type") != TensorProto.DOUBLE:
             return translate(node, *inputs)
-        return converted(translate(node, *(converted(x, F64) for x in inputs)), inputs[-1].dtype)
+        return cast(translate(node, *(cast(x, F64) for x in inputs)), inputs[-1].dtype)
 
     return in_stash_type
 
@@ -39,19 +41,19 @@ def batch_normalization(
 ) -> tuple[Tensor, ...]:
     vectors = [scale, bias, mean, variance]
     data = x if all(vector.dtype == x.dtype for vector in vectors) else widened(x)
-    vectors = [converted(vector, data.dtype) for vector in vectors]
+    vectors = [cast(vector, data.dtype) for vector in vectors]
     flattened = x.ndim == 1 or not node.get("spatial", 1)  # every element of a sample is then a channel
     if flattened:
-        data, vectors = es.Flatten(data, axis=1), [vector.ravel() for vector in vectors]
+        data, vectors = es.Flatten(data, axis=1), [flat(vector) for vector in vectors]
     statistics = []
     if node.get("training_mode", node.wants(1)):
         y, _, _, *batch, _ = es.BatchNorm(data, *vectors[:2], epsilon=node["epsilon"], data_format="NCHW")
         momentum = node["momentum"]
         running = [old * momentum + new * (1 - momentum) for old, new in zip(vectors[2:], batch, strict=True)]
-        statistics = [converted(item, mean.dtype).reshape(mean.shape) for item in (*running, *batch)]
+        statistics = [reshaped(cast(item, mean.dtype), mean.dims) for item in (*running, *batch)]
     else:
         y = es.BNInfer(data, *vectors, epsilon=node["epsilon"])
-    return converted(y.reshape(x.shape) if flattened else y, x.dtype), *statistics
+    return cast(reshaped(y, x.dims) if flattened else y, x.dtype), *statistics
 
 
 @translates("LayerNormalization")
@@ -61,9 +63,9 @@ def layer_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor | Non
     if not node.wants(1) and not node.wants(2) and not is_double:
         return es.LayerNormV4(x, sizes, scale, bias, epsilon=node["epsilon"])[:1]
     wide = F64 if is_double else dtypes.widened(x.dtype)
-    gamma, beta = (None if item is None else converted(item, wide) for item in (scale, bias))
-    y, *statistics = es.LayerNormV4(converted(x, wide), sizes, gamma, beta, epsilon=node["epsilon"])
-    return converted(y, x.dtype), *(converted(item, dtype_of(node["stash_type"])) for item in statistics)
+    gamma, beta = (None if item is None else cast(item, wide) for item in (scale, bias))
+    y, *statistics = es.LayerNormV4(cast(x, wide), sizes, gamma, beta, epsilon=node["epsilon"])
+    return cast(y, x.dtype), *(cast(item, dtype_of(node["stash_type"])) for item in statistics)
 
 
 @translates("RMSNormalization")
@@ -72,8 +74,8 @@ def rms_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
     sizes = x.shape[guards.normalize_axis(node["axis"], x.ndim) :]
     if scale.dtype == x.dtype and scale.ndim <= len(sizes):
         return es.RmsNorm(x, es.BroadcastTo(scale, sizes), epsilon=node["epsilon"])[0]
-    y, _ = es.RmsNorm(x, es.Fill(sizes, np.ones((), x.dtype)), epsilon=node["epsilon"])
-    return converted(y, scale.dtype) * es.BroadcastTo(scale, x.shape)
+    y, _ = es.RmsNorm(x, filled(sizes, 1, x.dtype), epsilon=node["epsilon"])
+    return cast(y, scale.dtype) * es.BroadcastTo(scale, x.shape)
 
 
 @translates("InstanceNormalization")
@@ -88,7 +90,7 @@ def group_normalization(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> T
     checks.positive("num_groups", groups)
     checks.rank_at_least("X", x, 2)
     if node.opset < 21:  # there is a scale and a bias for each group, not for each channel
-        scale, bias = (vector.repeat(x.shape[1] // groups) for vector in (scale, bias))
+        scale, bias = (repeated(flat(vector), x.dims[1] // groups, 0) for vector in (scale, bias))
     return es.GroupNorm(x, scale, bias, num_groups=groups, data_format="NCHW", eps=node["epsilon"])[0]
 
 
@@ -99,20 +101,20 @@ def lp_normalization(node: Node, x: Tensor) -> Tensor:
     wide = widened(x)
     total = es.ReduceSum(abs(wide) if node["p"] == 1 else wide * wide, [node["axis"]], keep_dims=True)
     norm = total if node["p"] == 1 else es.Sqrt(total)
-    return converted(np.where(norm == 0, 0, wide / norm), x.dtype)
+    return cast(es.SelectV2(norm == 0, 0, wide / norm), x.dtype)
 
 
 @translates("MeanVarianceNormalization")
 def mean_variance_normalization(node: Node, x: Tensor) -> Tensor:
     """A layer normalisation, but for `epsilon`, which is added to the deviation rather than to the variance."""
-    wide: Any = widened(x)
+    wide = widened(x)
     axes = sorted({guards.normalize_axis(axis, x.ndim) for axis in node["axes"] or range(x.ndim)})
     last = range(x.ndim - len(axes), x.ndim)
     one, zero, least = (np.array(number, wide.dtype) for number in (1, 0, np.finfo(wide.dtype).tiny))
-    rows = np.moveaxis(wide, axes, last)
+    rows = moved(wide, axes, last)
     y, _, variance = es.LayerNorm(rows, one, zero, begin_norm_axis=last.start, epsilon=float(least))
     rows = y / (1 + node.get("epsilon", 1e-9) / es.Sqrt(variance))
-    return converted(np.moveaxis(rows, last, axes), x.dtype)
+    return cast(moved(rows, last, axes), x.dtype)
 
 
 @translates("LRN")
@@ -123,7 +125,7 @@ def local_response_normalization(node: Node, x: Tensor) -> Tensor:
     if x.ndim == 4 and size % 2:
         return es.LRN(x, depth_radius=size // 2, bias=node["bias"], alpha=node["alpha"] / size, beta=node["beta"])
     wide = widened(x)
-    squares = (wide * wide).reshape(x.shape[0], 1, x.shape[1], math.prod(x.shape[2:]))
-    pads = [(size - 1) // 2, size // 2, 0, 0]
-    means = es.AvgPoolV2(squares, ksize=[1, 1, size, 1], strides=[1] * 4, pads=pads, exclusive=False).reshape(x.shape)
-    return converted(wide / (node["bias"] + node["alpha"] * means) ** node["beta"], x.dtype)
+    squares = reshaped(wide * wide, [x.dims[0], 1, x.dims[1], math.prod(x.dims[2:])])
+    across_channels = Window(size, before=(size - 1) // 2, after=size // 2)
+    means = reshaped(average_pooled(squares, [across_channels, Window(1)], exclusive=False), x.dims)
+    return cast(wide / (node["bias"] + node["alpha"] * means) ** node["beta"], x.dtype)

@@ -9,12 +9,12 @@ import numpy as np
 
 from ge.errors import ShapeError, UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.dtypes import F16, F32, I8, U8, U16
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import cast, reshaped
 
 _BLOCK = 32
 _IQ4_LEVELS = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], F32)
@@ -23,8 +23,8 @@ _HALVED_POWERS = np.ldexp(1.0, np.arange(-128, 128)).astype(F32)
 
 
 def _half(blocks: Tensor, at: int) -> Tensor:
-    low, high = (converted(blocks[:, k : k + 1], U16) for k in (at, at + 1))
-    return converted(es.Bitcast(high << 8 | low, type=F16), F32)
+    low, high = (cast(blocks[:, k : k + 1], U16) for k in (at, at + 1))
+    return cast(es.Bitcast(high << 8 | low, type=F16), F32)
 
 
 def _nibbles(blocks: Tensor) -> Tensor:
@@ -32,16 +32,16 @@ def _nibbles(blocks: Tensor) -> Tensor:
 
 
 def _four_bits(blocks: Tensor) -> Tensor:
-    return converted(_nibbles(blocks), F32)
+    return cast(_nibbles(blocks), F32)
 
 
 def _five_bits(blocks: Tensor) -> Tensor:
     fifth = blocks[:, -20:-16, None] >> np.arange(8, dtype=U8) & 1
-    return converted(fifth.reshape(blocks.shape[0], _BLOCK) << 4 | _nibbles(blocks), F32)
+    return cast(reshaped(fifth, [blocks.dims[0], _BLOCK]) << 4 | _nibbles(blocks), F32)
 
 
 def _eight_bits(blocks: Tensor) -> Tensor:
-    return _half(blocks, 0) * converted(es.Bitcast(blocks[:, -_BLOCK:], type=I8), F32)
+    return _half(blocks, 0) * cast(es.Bitcast(blocks[:, -_BLOCK:], type=I8), F32)
 
 
 # The bytes in a block, and the decoder.
@@ -66,4 +66,4 @@ def dequantize_packed(node: Node, x: Tensor) -> Tensor:
         raise ShapeError(f"shape cannot be {list(shape)}", f"Make its last size a multiple of {_BLOCK}.")
     count = math.prod(shape) // _BLOCK
     guards.require_shape(x.dims, (count * size,), f"shape {list(shape)} takes {count * size} bytes")
-    return converted(decode(x.reshape(count, size)).reshape(shape), dtype_of(node["output_dtype"]))
+    return cast(reshaped(decode(reshaped(x, [count, size])), shape), dtype_of(node["output_dtype"]))

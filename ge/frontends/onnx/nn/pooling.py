@@ -5,51 +5,38 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.contents import ints
-from ge.frontends.onnx.nn.precision import widened
-from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, placement, windows_over
+from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, windows_over
 from ge.frontends.onnx.registry import Node, translates
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import requirements
+from ge.ops.library.basics import cast, filled, flat, positions, reshaped, widened
+from ge.ops.library.layers import average_pooled, max_pooled, pool_attributes
+from ge.ops.library.sizes import ints
 
 
-def _attributes(node: Node, x: Tensor) -> dict[str, Any]:
-    windows = windows_over(node, x, node["kernel_shape"])
-    ceil_mode = bool(node.get("ceil_mode")) and auto_pad(node) == "NOTSET"
-    return placement(windows) | {"ksize": node["kernel_shape"], "ceil_mode": ceil_mode}
-
-
-def _for_image(x: Tensor, attrs: dict[str, Any]) -> dict[str, Any] | None:
-    """The attributes of MaxPoolV3 and AvgPoolV2, if those ops can place the windows."""
-    if x.ndim != 4 or set(attrs["dilations"]) != {1}:
-        return None
-    return {name: attrs[name] for name in ("pads", "ceil_mode")} | {k: (1, 1, *attrs[k]) for k in ("ksize", "strides")}
+def _ceil_mode(node: Node) -> bool:
+    return bool(node.get("ceil_mode")) and auto_pad(node) == "NOTSET"
 
 
 @translates("MaxPool")
 def max_pool(node: Node, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-    attrs = _attributes(node, x)
+    windows = windows_over(node, x, node["kernel_shape"])
     if not node.wants(1):
-        image = _for_image(x, attrs)
-        return es.MaxPoolV3(x, **image) if image else es.MaxPoolND(x, **attrs)[0]
-    y, indices = es.MaxPoolND(x, **attrs)
+        return max_pooled(x, windows, ceil_mode=_ceil_mode(node))
+    y, indices = es.MaxPoolND(x, **pool_attributes(windows), ceil_mode=_ceil_mode(node))
     batch, channels, *lengths = x.shape
     if node.get("storage_order"):
         row_major, indices = indices, 0
         for length in reversed(lengths):
             row_major, indices = row_major // length, indices * length + row_major % length
-    planes = np.arange(batch * channels, like=x).reshape(batch, channels, *[1] * len(lengths))
+    planes = reshaped(positions(batch * channels), [batch, channels, *[1] * len(lengths)])
     return y, planes * math.prod(lengths) + indices
 
 
 def averaged(node: Node, x: Tensor, **divisor: Any) -> Tensor:
-    attrs = _attributes(node, x)
-    image = _for_image(x, attrs)
-    return es.AvgPoolV2(x, **image, **divisor) if image else es.AvgPoolND(x, **attrs, **divisor)
+    return average_pooled(x, windows_over(node, x, node["kernel_shape"]), ceil_mode=_ceil_mode(node), **divisor)
 
 
 @translates("AveragePool")
@@ -67,10 +54,11 @@ def lp_pool(node: Node, x: Tensor) -> Tensor:
     checks.positive("p", node["p"])
     powers = abs(widened(x)) ** node["p"]
     if node.op_type == "LpPool":
-        sums = es.AvgPoolND(powers, divisor_override=1, **_attributes(node, x))
+        attrs = pool_attributes(windows_over(node, x, node["kernel_shape"]))
+        sums = es.AvgPoolND(powers, **attrs, ceil_mode=_ceil_mode(node), divisor_override=1)
     else:
         sums = es.ReduceSum(powers, _spatial_axes(x), keep_dims=True)
-    return (sums ** (1 / node["p"])).astype(x.dtype)
+    return cast(sums ** (1 / node["p"]), x.dtype)
 
 
 @translates("GlobalAveragePool")
@@ -89,6 +77,6 @@ def max_unpool(node: Node, x: Tensor, indices: Tensor, output_shape: Tensor | No
     checks.length_is("kernel_shape", node["kernel_shape"], len(_spatial_axes(x)))
     windows = zip(x.dims[2:], declared_windows(node, node["kernel_shape"]), strict=True)
     shape = (*x.dims[:2], *((size - 1) * w.stride + w.reach - w.before - w.after for size, w in windows))
-    zeros = es.Fill(shape if output_shape is None else ints(output_shape), np.zeros((), x.dtype))
-    sizes.require_within("the indices", indices, zeros.size - 1)  # a negative one does not count from the end
-    return es.ScatterElements(zeros.ravel(), indices.ravel(), x.ravel()).reshape(zeros.shape)
+    zeros = filled(shape if output_shape is None else ints(output_shape), 0, x.dtype)
+    requirements.lengths_within("the indices", indices, zeros.size - 1)  # a negative one does not count from the end
+    return reshaped(es.ScatterElements(flat(zeros), flat(indices), flat(x)), zeros.dims)

@@ -7,7 +7,6 @@ import numpy as np
 from ge.errors import DTypeError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.convolution import conv
-from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dims, dtypes
@@ -15,12 +14,13 @@ from ge.graph.constants import Array
 from ge.graph.dtypes import F32, I32, DType
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import as_scalar, cast, cropped, repeated, widened
 
 
 def along(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
     """A scale or a zero point in a shape that broadcasts to `x`. It has one value, or one for each slice or block."""
     if parameter.value.type.size == 1:
-        return parameter.reshape(())
+        return as_scalar(parameter)
     axis, checked = guards.normalize_axis(axis, x.ndim), "a scale or a zero point"
     if not block_size:
         checks.channel_vector(checked, parameter, x.dims[axis])
@@ -28,21 +28,21 @@ def along(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tenso
     checks.positive("block_size", block_size)
     blocks = (*x.dims[:axis], dims.ceildiv(x.dims[axis], block_size), *x.dims[axis + 1 :])
     guards.require_shape(parameter.dims, blocks, f"{checked} has shape {list(parameter.dims)}, not {list(blocks)}")
-    return es.Slice(np.repeat(parameter, block_size, axis), [0] * x.ndim, x.dims)
+    return cropped(repeated(parameter, block_size, axis), x.dims)
 
 
 def centered(x: Tensor, zero: Tensor | None) -> Tensor:
     """Integers less their zero point, as int32."""
-    return converted(x, I32) if zero is None else converted(x, I32) - converted(zero, I32)
+    return cast(x, I32) if zero is None else cast(x, I32) - cast(zero, I32)
 
 
 def rounded(steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
     """The quantised value that lies `steps` from the zero point."""
     whole = es.Round(widened(steps))
-    shifted = whole if zero is None else whole + converted(zero, whole.dtype)
+    shifted = whole if zero is None else whole + cast(zero, whole.dtype)
     least, greatest = dtypes.limits(dtype)
     above = es.SelectV2(shifted > least, shifted, least)  # as in ONNX Runtime, a NaN becomes the least value
-    return converted(es.SelectV2(above < greatest, above, greatest), dtype)
+    return cast(es.SelectV2(above < greatest, above, greatest), dtype)
 
 
 @translates("QuantizeLinear")
@@ -54,7 +54,7 @@ def quantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = 
     precision = dtype_of(node["precision"]) if node.get("precision") else scale.dtype
     precision = precision if precision in dtypes.FLOATS else dtypes.F64
     layout = node.get("axis", 1), node.get("block_size", 0)
-    steps = converted(x, precision) / along(converted(scale, precision), x, *layout)
+    steps = cast(x, precision) / along(cast(scale, precision), x, *layout)
     return rounded(steps, None if zero is None else along(zero, x, *layout), dtype)
 
 
@@ -70,9 +70,9 @@ def _stored(x: Tensor | Array) -> Tensor:
 @translates("DequantizeLinear", raw_constants=True)
 def dequantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     x, scale, layout = _stored(x), _stored(scale), (node.get("axis", 1), node.get("block_size", 0))
-    steps = converted(x, F32) if zero is None else converted(x, F32) - along(converted(_stored(zero), F32), x, *layout)
-    y = steps * along(converted(scale, F32), x, *layout)
-    return converted(y, dtype_of(node["output_dtype"]) if node.get("output_dtype") else scale.dtype)
+    steps = cast(x, F32) if zero is None else cast(x, F32) - along(cast(_stored(zero), F32), x, *layout)
+    y = steps * along(cast(scale, F32), x, *layout)
+    return cast(y, dtype_of(node["output_dtype"]) if node.get("output_dtype") else scale.dtype)
 
 
 @translates("DynamicQuantizeLinear")
@@ -85,12 +85,12 @@ def dynamic_quantize_linear(node: Node, x: Tensor) -> tuple[Tensor, Tensor, Tens
 
 
 def _by_row(parameter: Tensor, a: Tensor) -> Tensor:
-    """A vector has a value for each row of `a`. The parameters of the other factor broadcast as they are."""
+    """A scale or a zero point of the left factor `a`, shaped to broadcast. A vector has a value for each row."""
     return along(parameter, a, -2) if parameter.ndim == 1 else parameter
 
 
 def by_column(parameter: Tensor) -> Tensor:
-    return parameter.reshape(()) if parameter.value.type.size == 1 else parameter
+    return as_scalar(parameter) if parameter.value.type.size == 1 else parameter
 
 
 @translates("MatMulInteger")
@@ -115,7 +115,7 @@ def qlinear_matmul(
 ) -> Tensor:
     sums = matmul_integer(node, a, b, a_zero, b_zero)
     factor = _by_row(widened(a_scale), a) * by_column(widened(b_scale)) / _by_row(widened(y_scale), sums)
-    return rounded(converted(sums, F32) * factor, _by_row(y_zero, sums), y_zero.dtype)
+    return rounded(cast(sums, F32) * factor, _by_row(y_zero, sums), y_zero.dtype)
 
 
 @translates("ConvInteger")
@@ -127,7 +127,7 @@ def conv_integer(
     w_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    image = centered(x, None if x_zero is None else x_zero.reshape(()))
+    image = centered(x, None if x_zero is None else as_scalar(x_zero))
     return conv(node, image, centered(w, None if w_zero is None else along(w_zero, w, 0)), bias)
 
 
@@ -145,5 +145,5 @@ def qlinear_conv(
     bias: Tensor | None = None,
 ) -> Tensor:
     sums = conv_integer(node, x, w, x_zero, w_zero, bias)
-    factor = x_scale.reshape(()) * along(w_scale, sums, 1) / y_scale.reshape(())
-    return rounded(converted(sums, F32) * factor, y_zero.reshape(()), y_zero.dtype)
+    factor = as_scalar(x_scale) * along(w_scale, sums, 1) / as_scalar(y_scale)
+    return rounded(cast(sums, F32) * factor, as_scalar(y_zero), y_zero.dtype)

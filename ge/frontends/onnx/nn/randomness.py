@@ -9,7 +9,6 @@ import numpy as np
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
-from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
@@ -17,6 +16,7 @@ from ge.graph.dtypes import F64, DType
 from ge.ops.core import checks
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
+from ge.ops.library.basics import as_scalar, cast, widened
 
 
 def _seed(node: Node) -> int | None:
@@ -38,28 +38,28 @@ def _chances(node: Node, shape: Any) -> Tensor:
 def random_uniform(node: Node, like: Tensor | None = None) -> Tensor:
     shape, dtype = _shape_and_dtype(node, like)
     draws = widened(es.RandomUniform(shape, dtype=dtype, seed=_seed(node)))
-    return converted(draws * (node["high"] - node["low"]) + node["low"], dtype)
+    return cast(draws * (node["high"] - node["low"]) + node["low"], dtype)
 
 
 @translates("RandomNormal", "RandomNormalLike")
 def random_normal(node: Node, like: Tensor | None = None) -> Tensor:
     shape, dtype = _shape_and_dtype(node, like)
     draws = es.RandomStandardNormal(shape, dtype=dtypes.widened(dtype), seed=_seed(node))
-    return converted(draws * node["scale"] + node["mean"], dtype)
+    return cast(draws * node["scale"] + node["mean"], dtype)
 
 
 @translates("Bernoulli")
 def bernoulli(node: Node, probability: Tensor) -> Tensor:
     shape, dtype = _shape_and_dtype(node, probability)
-    return converted(_chances(node, shape) < converted(probability, F64), dtype)
+    return cast(_chances(node, shape) < cast(probability, F64), dtype)
 
 
 @translates("Multinomial")
 def multinomial(node: Node, logits: Tensor) -> Tensor:
     checks.rank_is("the input", logits, 2)
-    totals = es.Cumsum(es.SoftmaxV2(converted(logits, F64)), 1)[:, None]
+    totals = es.Cumsum(es.SoftmaxV2(cast(logits, F64)), 1)[:, None]
     draws = _chances(node, [logits.dims[0], node["sample_size"], 1]) * totals[..., -1:]
-    return es.ReduceSum(converted(totals[..., :-1] <= draws, dtype_of(node["dtype"])), [2])
+    return es.ReduceSum(cast(totals[..., :-1] <= draws, dtype_of(node["dtype"])), [2])
 
 
 @translates("Dropout")
@@ -68,7 +68,7 @@ def dropout(
 ) -> tuple[Tensor, Tensor | None]:
     if training is None or (training.value.known is not None and not training.value.known.any()):
         return x, es.Fill(x.dims, np.ones((), bool if node.opset >= 10 else x.dtype)) if node.wants(1) else None
-    rate = es.SelectV2(training, np.float64(0.5) if ratio is None else converted(ratio, F64), 0).reshape(())
+    rate = as_scalar(es.SelectV2(training, np.float64(0.5) if ratio is None else cast(ratio, F64), 0))
     require((rate >= 0) & (rate < 1), ArgumentError, "the ratio is out of range: keep it from 0 up to but without 1")
     kept, wide = _chances(node, x.dims) >= rate, widened(x)
-    return converted(wide * converted(kept, wide.dtype) * converted(1 / (1 - rate), wide.dtype), x.dtype), kept
+    return cast(wide * cast(kept, wide.dtype) * cast(1 / (1 - rate), wide.dtype), x.dtype), kept

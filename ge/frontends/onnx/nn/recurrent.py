@@ -6,15 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.onnx.nn.precision import converted, widened
 from ge.frontends.onnx.registry import Node, translates
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import requirements
+from ge.ops.library.basics import cast, filled, moved, positions, swapped, widened
 
 Activation = Callable[[Tensor], Tensor]
 Step = Callable[..., list[Tensor]]  # from the input's share of the gates, and the states, to the next states
@@ -36,6 +34,19 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
+class _Inputs(NamedTuple):
+    """The inputs of an LSTM. Those of an RNN and of a GRU end with `initial_h`."""
+
+    x: Tensor
+    w: Tensor
+    r: Tensor
+    bias: Tensor | None = None
+    lengths: Tensor | None = None
+    initial_h: Tensor | None = None
+    initial_c: Tensor | None = None
+    peepholes: Tensor | None = None
+
+
 class _Direction(NamedTuple):
     number: int
     recurrence: Tensor  # [hidden, gates * hidden]
@@ -46,7 +57,7 @@ class _Direction(NamedTuple):
 
 
 def _activations(node: Node, defaults: list[str], directions: int) -> list[Activation]:
-    """Those of every direction. Each takes the next of the alphas and of the betas, if it has a use for them."""
+    """The activations of every direction. Each takes the next alpha and the next beta, if it has a use for them."""
     names, count = node.get("activations") or defaults * directions, len(defaults) * directions
     if len(names) < count:
         raise ArgumentError(f"there are {len(names)} activations", f"Give {len(defaults)} for each direction.")
@@ -82,112 +93,85 @@ def _over_time(step: Step, states: list[Tensor], shares: Tensor, running: Tensor
 
 
 def _recur(
-    node: Node,
-    cell: Callable[[_Direction], tuple[Tensor, Step]],
-    gates: int,
-    activations: list[str],
-    operands: tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None],
-    initial: Sequence[Tensor | None],
+    node: Node, cell: Callable[[_Direction], tuple[Tensor, Step]], gates: int, activations: list[str], given: _Inputs
 ) -> tuple[Tensor, ...]:
-    """`cell` gives the bias of the input's share, and the step."""
-    x, w, r, bias, lengths = operands
+    """Run a recurrent layer in each of its directions. `cell` gives the bias of the input's share, and the step."""
+    x, w, r, bias, lengths = given[:5]
+    initial = [given.initial_h, given.initial_c] if node.op_type == "LSTM" else [given.initial_h]
     checks.one_of("direction", node["direction"], _REVERSED)
     checks.rank_is("X", x, 3)
     checks.rank_is("R", r, 3)
     reversals, batch_first, hidden = _REVERSED[node["direction"]], node.get("layout"), r.dims[2]
     guards.require_equal(hidden, node.get("hidden_size", hidden), f"R has {hidden} columns, unlike hidden_size")
-    inputs = widened(x).swapaxes(0, 1) if batch_first else widened(x)
+    inputs = swapped(widened(x), 0, 1) if batch_first else widened(x)
     (_, batch, features), directions, width = inputs.dims, len(reversals), gates * hidden
 
     def operand(name: str, given: Tensor | None, *shape: Any) -> Tensor:
         if given is None:
-            return es.Fill(shape, np.zeros((), inputs.dtype))
+            return filled(shape, 0, inputs.dtype)
         guards.require_shape(given.dims, shape, f"{name} has shape {list(given.dims)}, not {list(shape)}")
         return widened(given)
 
     w, r = operand("W", w, directions, width, features), operand("R", r, directions, width, hidden)
     biases = es.Split(1, operand("B", bias, directions, 2 * width), num_split=2)
-    initial = [state.swapaxes(0, 1) if batch_first and state is not None else state for state in initial]
+    initial = [swapped(state, 0, 1) if batch_first and state is not None else state for state in initial]
     states = [operand("an initial state", state, directions, batch, hidden) for state in initial]
     running = None
     if lengths is not None:
         lengths = operand("sequence_lens", lengths, batch)[:, None]
-        sizes.require_within("sequence_lens", lengths, inputs.shape[0])
-        running = np.arange(inputs.shape[0], like=x)[:, None, None] < lengths
+        requirements.lengths_within("sequence_lens", lengths, inputs.shape[0])
+        running = positions(inputs.dims[0], 0, 3) < lengths
     functions, limit, results = _activations(node, activations, directions), node.get("clip"), []
     for k, reverse in enumerate(reversals):
         own = functions[k * len(activations) : (k + 1) * len(activations)]
         clip = (lambda x: x) if limit is None else (lambda x: es.ClipByValue(x, -limit, limit))
-        share_bias, step = cell(_Direction(k, r[k].T, biases[0][k], biases[1][k], own, clip))
+        share_bias, step = cell(_Direction(k, swapped(r[k], 0, 1), biases[0][k], biases[1][k], own, clip))
         shares = es.BatchMatMulV2(inputs, w[k], share_bias, adj_x2=True)
         results.append(_over_time(step, [state[k] for state in states], shares, running, reverse))
-    *last, y = (converted(np.stack(parts, -3), x.dtype) for parts in zip(*results, strict=True))
+    *last, y = (cast(es.Pack(parts, axis=-3), x.dtype) for parts in zip(*results, strict=True))
     if lengths is not None:  # an empty sequence ends in zeros, as in ONNX Runtime
         last = [es.SelectV2(lengths > 0, state, 0) for state in last]
-    return (y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in last)) if batch_first else (y, *last)
+    return (moved(y, 2, 0), *(swapped(state, 0, 1) for state in last)) if batch_first else (y, *last)
 
 
 @translates("RNN")
-def rnn(
-    node: Node,
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    bias: Tensor | None = None,
-    lengths: Tensor | None = None,
-    initial_h: Tensor | None = None,
-) -> tuple[Tensor, ...]:
+def rnn(node: Node, *inputs: Any) -> tuple[Tensor, ...]:
     def cell(d: _Direction) -> tuple[Tensor, Step]:
-        return d.input_bias + d.recurrence_bias, lambda share, h: [d.activations[0](d.clip(share + h @ d.recurrence))]
+        (f,) = d.activations
+        return d.input_bias + d.recurrence_bias, lambda share, h: [f(d.clip(share + es.MatMul(h, d.recurrence)))]
 
-    return _recur(node, cell, 1, ["Tanh"], (x, w, r, bias, lengths), [initial_h])
+    return _recur(node, cell, 1, ["Tanh"], _Inputs(*inputs))
 
 
 @translates("GRU")
-def gru(
-    node: Node,
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    bias: Tensor | None = None,
-    lengths: Tensor | None = None,
-    initial_h: Tensor | None = None,
-) -> tuple[Tensor, ...]:
+def gru(node: Node, *inputs: Any) -> tuple[Tensor, ...]:
     def cell(d: _Direction) -> tuple[Tensor, Step]:
         (f, g), gated = d.activations, 2 * d.recurrence.shape[0]
         weights, biases = ((item[..., :gated], item[..., gated:]) for item in (d.recurrence, d.recurrence_bias))
 
         def step(share: Tensor, h: Tensor) -> list[Tensor]:
-            update, reset = es.Split(1, f(d.clip(share[:, :gated] + (h @ weights[0] + biases[0]))), num_split=2)
+            sums = share[:, :gated] + (es.MatMul(h, weights[0]) + biases[0])
+            update, reset = es.Split(1, f(d.clip(sums)), num_split=2)
             if node.get("linear_before_reset"):
-                memory = reset * (h @ weights[1] + biases[1])
+                memory = reset * (es.MatMul(h, weights[1]) + biases[1])
             else:
-                memory = (reset * h) @ weights[1] + biases[1]
+                memory = es.MatMul(reset * h, weights[1]) + biases[1]
             return [(1 - update) * g(d.clip(share[:, gated:] + memory)) + update * h]
 
         return d.input_bias, step
 
-    return _recur(node, cell, 3, ["Sigmoid", "Tanh"], (x, w, r, bias, lengths), [initial_h])
+    return _recur(node, cell, 3, ["Sigmoid", "Tanh"], _Inputs(*inputs))
 
 
 @translates("LSTM")
-def lstm(
-    node: Node,
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    bias: Tensor | None = None,
-    lengths: Tensor | None = None,
-    initial_h: Tensor | None = None,
-    initial_c: Tensor | None = None,
-    peepholes: Tensor | None = None,
-) -> tuple[Tensor, ...]:
+def lstm(node: Node, *inputs: Any) -> tuple[Tensor, ...]:
     def cell(d: _Direction) -> tuple[Tensor, Step]:
         f, g, squash = d.activations
+        peepholes = _Inputs(*inputs).peepholes
         peeps = None if peepholes is None else es.Split(0, widened(peepholes)[d.number], num_split=3)
 
         def step(share: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            sums = es.Split(1, share + h @ d.recurrence, num_split=4)  # input, output, forget and cell
+            sums = es.Split(1, share + es.MatMul(h, d.recurrence), num_split=4)  # input, output, forget and cell
 
             def gate(k: int, seen: Tensor) -> Tensor:
                 return f(d.clip(sums[k] if peeps is None else sums[k] + peeps[k] * seen))
@@ -198,4 +182,4 @@ def lstm(
 
         return d.input_bias + d.recurrence_bias, step
 
-    return _recur(node, cell, 4, ["Sigmoid", "Tanh", "Tanh"], (x, w, r, bias, lengths), [initial_h, initial_c])
+    return _recur(node, cell, 4, ["Sigmoid", "Tanh", "Tanh"], _Inputs(*inputs))

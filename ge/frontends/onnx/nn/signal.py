@@ -6,18 +6,18 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ge.errors import AxisError, ShapeError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.contents import ints, number
-from ge.frontends.onnx.nn.precision import converted
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.dtypes import F64
+from ge.ops.arrays.slicing import Unfold
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.library import sizes
+from ge.ops.library.basics import as_scalar, cast, moved, positions, reshaped, swapped
+from ge.ops.library.sizes import ints, number
 
 _LONGEST_PRODUCT = 128  # a longer transform is split into two shorter ones, if its length has a factor
 
@@ -33,8 +33,7 @@ def _size(x: Tensor, name: str) -> Any:
 
 def _roots(rows: Any, columns: Any, length: Any, sign: int) -> tuple[Tensor, Tensor]:
     """exp(sign * 2 pi i * row * column / length)."""
-    first, second = (es.Range(np.int64(0), count, 1) for count in (rows, columns))
-    angles = (first[:, None] * second % length).astype(F64) * (sign * 2 * math.pi) / length
+    angles = cast(positions(rows)[:, None] * positions(columns) % length, F64) * (sign * 2 * math.pi) / length
     return es.Cos(angles), es.Sin(angles)
 
 
@@ -57,22 +56,22 @@ def _transform(x: Complex, bins: Any, sign: int) -> tuple[Tensor, Tensor]:
     if rows == 1:
         return _times(x, _roots(length, bins, length, sign), es.BatchMatMul)
     columns = length // rows
-    y = _transform(_each(lambda part: part.reshape(*outer, rows, columns).mT, x), rows, sign)
+    y = _transform(_each(lambda part: swapped(reshaped(part, [*outer, rows, columns]), -1, -2), x), rows, sign)
     y = _times(y, _roots(columns, rows, length, sign), es.Mul)
-    y = _transform(_each(lambda part: part.mT, y), columns, sign)
-    return _each(lambda part: part.mT.reshape(*outer, length)[..., :bins], y)
+    y = _transform(_each(lambda part: swapped(part, -1, -2), y), columns, sign)
+    return _each(lambda part: reshaped(swapped(part, -1, -2), [*outer, length])[..., :bins], y)
 
 
 def _parts(x: Tensor) -> Complex:
     checks.rank_at_least("the signal", x, 2)
     if (count := sizes.fixed(x.shape[-1])) not in (1, 2):
         raise ShapeError(f"the signal's last size is {count}", "Give 1 for real numbers, or 2 for complex ones.")
-    wide = converted(x, F64)
+    wide = cast(x, F64)
     return wide[..., 0], wide[..., 1] if count == 2 else None
 
 
 def _fitted(x: Tensor, length: Any) -> Tensor:
-    """Cut, or padded with zeros, to `length` on the last axis."""
+    """`x` cut, or padded with zeros, to `length` on the last axis."""
     return es.Pad(x, [0] * (2 * x.ndim - 1) + [length - x.shape[-1]])
 
 
@@ -81,18 +80,18 @@ def dft(node: Node, x: Tensor, dft_length: Tensor | None = None, axis: Tensor | 
     at = guards.normalize_axis(node.get("axis", -2) if axis is None else number(axis), x.ndim)
     if at == x.ndim - 1:
         raise AxisError("the last axis holds the parts of a complex number", "Transform another axis.")
-    signal, to_real = _each(lambda part: np.moveaxis(part, at, -1), _parts(x)), node["inverse"] and node["onesided"]
+    signal, to_real = _each(lambda part: moved(part, at, -1), _parts(x)), node["inverse"] and node["onesided"]
     natural = 2 * (x.shape[at] - 1) if to_real else x.shape[at]
     length = natural if dft_length is None else _size(dft_length, "dft_length")
     signal = _each(lambda part: _fitted(part, length), signal)
     if to_real:  # each bin stands for its conjugate as well, unless it is its own
-        twice = 2 * np.arange(length, like=x)
-        shares = np.where(twice > length, 0.0, np.where(twice % length == 0, 1.0, 2.0))
+        twice = 2 * positions(length)
+        shares = es.SelectV2(twice > length, 0, es.SelectV2(twice % length == 0, np.float64(1), 2))
         signal = _each(lambda part: part * shares, signal)
     bins = length // 2 + 1 if node["onesided"] and not to_real else length
     parts = _transform(signal, bins, 1 if node["inverse"] else -1)
-    y = np.moveaxis(np.stack(parts[:1] if to_real else parts, -1), -2, at)
-    return converted(y / length if node["inverse"] else y, x.dtype)
+    y = moved(es.Pack(parts[:1] if to_real else parts, axis=-1), -2, at)
+    return cast(y / length if node["inverse"] else y, x.dtype)
 
 
 @translates("STFT")
@@ -102,11 +101,11 @@ def stft(
     checks.rank_is("the signal", x, 3)
     natural = x.shape[1] if window is None else window.size
     length, step = natural if frame_length is None else _size(frame_length, "frame_length"), _size(frame_step, "step")
-    frames = _each(lambda part: sliding_window_view(part, length, 1)[:, ::step], _parts(x))
+    frames = _each(lambda part: Unfold(part, axis=1, size=length)[:, ::step], _parts(x))
     if window is not None:
         guards.require_shape(window.dims, (as_dim(length),), "the window is not as long as a frame")
-        frames = _each(lambda part: part * converted(window, F64), frames)
-    return converted(np.stack(_transform(frames, length // 2 + 1 if node["onesided"] else length, -1), -1), x.dtype)
+        frames = _each(lambda part: part * cast(window, F64), frames)
+    return cast(es.Pack(_transform(frames, length // 2 + 1 if node["onesided"] else length, -1), axis=-1), x.dtype)
 
 
 @translates("MelWeightMatrix")
@@ -114,9 +113,9 @@ def mel_weight_matrix(
     node: Node, num_mel_bins: Tensor, dft_length: Tensor, sample_rate: Tensor, lower: Tensor, upper: Tensor
 ) -> Tensor:
     count, length = _size(num_mel_bins, "num_mel_bins"), _size(dft_length, "dft_length")
-    low, high = (np.log1p(converted(edge, F64).reshape(()) / 700) for edge in (lower, upper))  # mels, up to a factor
-    hertz = 700 * np.expm1(low + np.arange(count + 2, like=lower) * (high - low) / (count + 2))
-    edges = (length + 1) * hertz // sample_rate.reshape(())
-    left, centre, right, bins = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1, like=lower)[:, None]
-    slope = np.where(bins < centre, (bins - left) / (centre - left), (right - bins) / (right - centre))
-    return converted(np.where(bins == centre, 1, np.maximum(slope, 0)), dtype_of(node["output_datatype"]))
+    low, high = (es.Log1p(as_scalar(cast(edge, F64)) / 700) for edge in (lower, upper))  # mels, up to a factor
+    hertz = 700 * es.Expm1(low + positions(count + 2) * (high - low) / (count + 2))
+    edges = (length + 1) * hertz // as_scalar(sample_rate)
+    left, centre, right, bins = edges[:-2], edges[1:-1], edges[2:], positions(length // 2 + 1)[:, None]
+    slope = es.SelectV2(bins < centre, (bins - left) / (centre - left), (right - bins) / (right - centre))
+    return cast(es.SelectV2(bins == centre, 1, es.Maximum(slope, 0)), dtype_of(node["output_datatype"]))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from ge.errors import FormatError, ShapeError
 from ge.frontends.onnx.registry import Node
@@ -46,12 +45,3 @@ def windows_over(node: Node, x: Tensor, kernel: Sequence[Dim]) -> list[Window]:
     if mode.startswith("SAME"):
         windows = list(map(Window.padded_to_same, windows, x.dims[2:]))
     return [w._replace(before=w.after, after=w.before) for w in windows] if mode == "SAME_LOWER" else windows
-
-
-def placement(windows: Sequence[Window], leading: Sequence[int] = ()) -> dict[str, Any]:
-    """The attributes of a GE op. Its strides and dilations begin with `leading`."""
-    return {
-        "strides": [*leading, *(window.stride for window in windows)],
-        "dilations": [*leading, *(window.dilation for window in windows)],
-        "pads": [amount for window in windows for amount in (window.before, window.after)],
-    }

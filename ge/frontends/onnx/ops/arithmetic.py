@@ -10,16 +10,17 @@ import numpy as np
 
 from ge.errors import ArgumentError, DivisionByZeroError
 from ge.es_api import es_all as es
-from ge.frontends.casts import as_float, cast
-from ge.frontends.contents import as_scalar
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dtypes import DType
+from ge.ops.arrays.indexing import may_be_negative
 from ge.ops.core import checks
 from ge.ops.core.operands import OPS
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
+from ge.ops.library import requirements
+from ge.ops.library.basics import as_float, as_scalar, cast, known_numbers
 
 _SAME_NAMES = (
     "Abs Acos Acosh Add Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Equal Exp Expm1 Floor "
@@ -70,7 +71,7 @@ def extreme(node: Node, *inputs: Tensor) -> Tensor:
 
 @translates("Sum")
 def total(node: Node, *inputs: Tensor) -> Tensor:
-    """Half floats are rounded once, at the end."""
+    """The sum of the inputs. Half floats are rounded once, at the end."""
     return es.AddN(list(inputs)) if len(inputs) > 2 and inputs[0].dtype in dtypes.HALVES else reduce(es.Add, inputs)
 
 
@@ -82,23 +83,23 @@ def mean(node: Node, *inputs: Tensor) -> Tensor:
 @translates("Div", "Mod")
 def divide(node: Node, a: Tensor, b: Tensor) -> Tensor:
     if b.dtype in dtypes.INTEGERS:
-        require(es.NotEqual(b, 0), DivisionByZeroError, "an integer is divided by zero")
-    return es.Div(a, b) if node.op_type == "Div" else es.Mod(a, b) if node["fmod"] else es.FloorMod(a, b)
+        requirements.nonzero_divisor(b, "an integer is divided by zero")
+    if node.op_type == "Div":
+        return es.Div(a, b)
+    return es.Mod(a, b) if node["fmod"] else es.FloorMod(a, b)
 
 
 def _fits(x: Tensor, dtype: DType) -> bool:
     """Whether every value that `x` may have survives a cast to `dtype`."""
-    known = x.value.known
-    if known is None or known.dtype == object:
+    if (known := known_numbers(x)) is None:
         return np.can_cast(x.dtype, dtype) and (x.dtype == dtype or x.dtype.itemsize < dtype.itemsize)
     with np.errstate(all="ignore"):
         return known.astype(dtype).tolist() == known.tolist()
 
 
 def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
-    """A negative power is rounded towards zero, which leaves only those of 1 and -1."""
-    known = exponent.value.known
-    if exponent.dtype in dtypes.SIGNED and (known is None or known.dtype == object or (known < 0).any()):
+    """An integer to an integer power. A negative power is rounded towards zero, which leaves only those of 1 and -1."""
+    if may_be_negative(exponent):
         is_negative = es.Less(exponent, 0)
         is_pole = es.LogicalAnd(is_negative, es.Equal(x, 0))
         require(es.LogicalNot(is_pole), DivisionByZeroError, "the integer 0 is raised to a negative power")
@@ -112,8 +113,7 @@ def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
 def power(node: Node, x: Tensor, exponent: Tensor) -> Tensor:
     if {x.dtype, exponent.dtype} <= dtypes.INTEGERS:
         return _integer_power(x, exponent)
-    known = exponent.value.known
-    if x.dtype in dtypes.FLOATS and known is not None and known.dtype != object and (known == 0.5).all():
+    if x.dtype in dtypes.FLOATS and (known := known_numbers(exponent)) is not None and (known == 0.5).all():
         x = es.SelectV2(es.Equal(x, -np.inf), np.inf, es.Add(x, 0))  # Pow takes a root, which differs at -inf and -0
     if x.dtype == exponent.dtype:
         return es.Pow(x, exponent)
@@ -155,9 +155,9 @@ def clip(node: Node, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     if x.dtype in dtypes.FLOATS:  # a limit that is left out is the last finite number, so it still holds an infinity
         greatest = float(ml_dtypes.finfo(x.dtype).max)
         low, high = -greatest if low is None else low, greatest if high is None else high
-    if low is not None and high is not None:
-        return es.ClipByValue(x, low, high)
-    return es.Maximum(x, low) if low is not None else x if high is None else es.Minimum(x, high)
+    if low is None:
+        return x if high is None else es.Minimum(x, high)
+    return es.Maximum(x, low) if high is None else es.ClipByValue(x, low, high)
 
 
 @translates("LeakyRelu")

@@ -9,17 +9,18 @@ import numpy as np
 
 from ge.errors import FormatError, ShapeError, TraceError, UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
 from ge.frontends.branching import branch, only_tensors, rolled_or_inlined
-from ge.frontends.contents import as_scalar, number
 from ge.frontends.onnx import structure
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.translation import Subgraph
 from ge.graph import dims
-from ge.ops.core import checks, guards
+from ge.ops.core import checks
 from ge.ops.core.operands import as_tensor
 from ge.ops.core.scope import active
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import sizes
+from ge.ops.library.basics import as_scalar, int64, known_numbers, moving
+from ge.ops.library.sizes import number
 
 MAX_UNROLLED = 4096  # iterations
 _RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
@@ -35,7 +36,10 @@ def _stacked(history: Sequence[Sequence[Tensor]]) -> list[Tensor]:
 
 
 class _Loop:
-    """The body takes the iteration's number, the condition and the state, and returns a condition, a state and rows."""
+    """A Loop node, which can be translated as GE's loop or unrolled.
+
+    Its body takes the iteration's number, the condition and the state, and returns a condition, a state and rows.
+    """
 
     def __init__(self, body: Subgraph, limit: Tensor | None, condition: Tensor | None, state: Sequence[Any]) -> None:
         self.body, self.state = body, list(state)
@@ -50,9 +54,9 @@ class _Loop:
     def rolled(self) -> Sequence[Tensor]:
         state = only_tensors(self.state)
         with active().child() as trial:
-            stand_ins = [Tensor(trial, trial.add_input("state", x.value.type)) for x in [sizes.int64(0), *state]]
+            stand_ins = [Tensor(trial, trial.add_input("state", x.value.type)) for x in [int64(0), *state]]
             goes_on, following, rows = self.step(stand_ins[0], stand_ins[1:])
-            known = goes_on.value.known
+            known = known_numbers(goes_on)
         # Symbolic sizes that merely differ are assumed to be equal, if the loop could not be unrolled anyway.
         pairs = zip(state, only_tensors(following), strict=True)
         changes = [new - old for x, y in pairs for old, new in zip(x.dims, y.dims, strict=False) if new != old]
@@ -60,7 +64,7 @@ class _Loop:
             raise ShapeError("the state changes its shape")
         if not rows:
             return self._while()[2:]
-        if self.limit is not None and known is not None and known.dtype != object and known:
+        if self.limit is not None and known is not None and known:
             count = es.SelectV2(self.condition, es.Maximum(self.limit, 0), 0)
         elif any(node.op_type.startswith(_RANDOM_OPS) for node in structure.walk(self.body.graph.node)):
             raise UnsupportedError("a loop cannot have scan outputs, random ops and a condition all at once")
@@ -71,12 +75,12 @@ class _Loop:
             _, following, rows = self.step(iteration, state)
             return [es.Add(iteration, 1), *following, *only_tensors(rows)]
 
-        carried = [sizes.int64(0), *state]
+        carried = [int64(0), *state]
         return es.Scan(carried, num_carried=len(carried), num_scanned=0, length=sizes.read(count), body=advance)[1:]
 
     def _has_fixed_limit(self) -> bool:
-        known = None if self.limit is None else self.limit.value.known
-        return known is not None and known.dtype != object and known.item() <= MAX_UNROLLED
+        known = None if self.limit is None else known_numbers(self.limit)
+        return known is not None and known.item() <= MAX_UNROLLED
 
     def _while(self) -> Sequence[Tensor]:
         def holds(iteration: Tensor, condition: Tensor, *state: Tensor) -> Tensor:
@@ -86,7 +90,7 @@ class _Loop:
             goes_on, following, _ = self.step(iteration, state)
             return [es.Add(iteration, 1), goes_on, *following]
 
-        return es.While([sizes.int64(0), self.condition, *self.state], cond=holds, body=advance)
+        return es.While([int64(0), self.condition, *self.state], cond=holds, body=advance)
 
     def unrolled(self) -> Sequence[Any]:
         limit = np.inf if self.limit is None else number(self.limit)
@@ -95,10 +99,10 @@ class _Loop:
         while len(history) < limit and number(goes_on):
             if len(history) == MAX_UNROLLED:
                 raise TraceError(f"the loop's shapes change, and it runs more than {MAX_UNROLLED} times")
-            goes_on, state, rows = self.step(sizes.int64(len(history)), state)
+            goes_on, state, rows = self.step(int64(len(history)), state)
             history.append(rows)
         if not history and len(self.body.graph.output) > 1 + len(state):  # only the body can tell the rows' types
-            return [*state, *(es.Pack([row])[:0] for row in self.step(sizes.int64(0), state)[2])]
+            return [*state, *(es.Pack([row])[:0] for row in self.step(int64(0), state)[2])]
         return [*state, *_stacked(history)]
 
 
@@ -109,10 +113,8 @@ def loop(node: Node, limit: Tensor | None = None, condition: Tensor | None = Non
 
 
 def _moved(x: Tensor, source: int, target: int) -> Tensor:
-    source, target = (guards.normalize_axis(axis, x.ndim) for axis in (source, target))
-    order = [axis for axis in range(x.ndim) if axis != source]
-    order.insert(target, source)
-    return x if source == target else es.TransposeD(x, perm=order)
+    order = moving(x.ndim, [source], [target])
+    return x if order == sorted(order) else es.TransposeD(x, perm=order)
 
 
 def _oriented(x: Tensor, is_reversed: int) -> Tensor:

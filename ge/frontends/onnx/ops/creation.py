@@ -8,14 +8,16 @@ import numpy as np
 
 from ge.errors import FormatError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.casts import cast
+from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.frontends.onnx.translation import literal
 from ge.graph import dtypes
 from ge.ops.core import checks
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import sizes
+from ge.ops.library.basics import cast, int64, positions
+from ge.ops.library.indexing import from_front
 
 _LITERAL_DTYPES = {"float": dtypes.F32, "int": dtypes.I64, "string": np.dtype(object)}
 
@@ -23,7 +25,7 @@ _LITERAL_DTYPES = {"float": dtypes.F32, "int": dtypes.I64, "string": np.dtype(ob
 @translates("Constant")
 def constant(node: Node) -> Any:
     if len(node.attributes) != 1:
-        raise FormatError(f"a Constant has {len(node.attributes)} values", "Export the model again.")
+        raise FormatError(f"a Constant has {len(node.attributes)} values", EXPORT_AGAIN)
     ((name, value),) = node.attributes.items()
     return literal(np.asarray(value, _LITERAL_DTYPES.get(name.removeprefix("value_").removesuffix("s"))))
 
@@ -46,7 +48,7 @@ def constant_of_shape(node: Node, shape: Tensor) -> Tensor:
 
 @translates("Range")
 def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
-    """Floats are counted in float64, as ONNX Runtime and ONNX's reference do: 0.01 in float32 is below 1 / 100."""
+    """A range. Floats are counted in float64, as in ONNX Runtime and the reference: float32's 0.01 is below 1 / 100."""
     bounds = (cast(x, dtypes.F64) if x.dtype in dtypes.FLOATS else x for x in (start, limit, delta))
     return cast(sizes.arange(*bounds), start.dtype)
 
@@ -54,7 +56,7 @@ def arange(node: Node, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 def _diagonals(x: Tensor) -> Tensor:
     """How far each position of the last two axes lies above the main diagonal."""
     checks.rank_at_least("the input", x, 2)
-    return es.Sub(sizes.positions(x.shape[-1]), es.Unsqueeze(sizes.positions(x.shape[-2]), axes=[1]))
+    return es.Sub(positions(x.shape[-1]), es.Unsqueeze(positions(x.shape[-2]), axes=[1]))
 
 
 @translates("EyeLike")
@@ -75,8 +77,8 @@ def trilu(node: Node, x: Tensor, k: Tensor | None = None) -> Tensor:
 @translates("OneHot")
 def one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor) -> Tensor:
     (count,) = sizes.read_all(cast(depth, dtypes.I64))
-    indices = sizes.int64(indices)
+    indices = int64(indices)
     if node.opset >= 11:
-        indices = es.SelectV2(es.Less(indices, 0), es.Add(indices, count), indices)
+        indices = from_front(indices, count)
     off, on = es.Unpack(values, num=2)
     return es.OneHot(indices, count, on, off, axis=node["axis"])

@@ -8,23 +8,23 @@ from typing import Any
 
 from ge.errors import AxisError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.casts import as_float, cast
-from ge.frontends.contents import ints
 from ge.frontends.onnx.ops.shapes import listed_axes
 from ge.frontends.onnx.registry import Node, translates
-from ge.frontends.sizes import OPEN_END
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.core import checks, guards
 from ge.ops.core.scope import active
 from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.library import requirements, sizes
+from ge.ops.library.basics import along_axis, as_float, cast, int64, positions
+from ge.ops.library.indexing import reversed_sequences
+from ge.ops.library.sizes import OPEN_END, ints
 
 _FAR = 2**31 - 1  # exporters write this, or the greatest int64, for an open end
 
 
 def _bound(entry: Any, size: Any) -> Any:
-    """A bound that is plainly open is left so, which keeps the slice's symbolic length simple."""
+    """A slice's bound, as OPEN_END if it is plainly open, which keeps the slice's symbolic length simple."""
     is_open = isinstance(entry, int) and abs(entry) >= _FAR and not isinstance(size, int)
     return (OPEN_END if entry > 0 else -OPEN_END) if is_open else entry
 
@@ -52,7 +52,7 @@ def slice_(node: Node, x: Tensor, starts: Any = None, ends: Any = None, axes: An
     spans = []
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if isinstance(start, Tensor) or isinstance(end, Tensor):
-            x = sizes.late_slice(x, axis, start, end, step)
+            x = sizes.run_time_slice(x, axis, start, end, step)
             continue
         start, end = _bound(start, x.dims[axis]), _bound(end, x.dims[axis])
         if _is_one_row(start, end, step, x.dims[axis]):
@@ -76,11 +76,6 @@ def gather_elements(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     return es.GatherElements(x, indices, dim=node["axis"])
 
 
-def _along(x: Tensor, axis: int, rank: int) -> Tensor:
-    """A vector, laid along `axis`."""
-    return es.Unsqueeze(x, axes=[other for other in range(rank) if other != axis])
-
-
 @translates("GatherND")
 def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     batch = node.get("batch_dims", 0)
@@ -89,15 +84,15 @@ def gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     if batch:
         guards.require_shape(x.dims[:batch], indices.dims[:batch], "the batch sizes differ", "Check batch_dims.")
         column = (*indices.shape[:-1], 1)
-        leading = [es.BroadcastTo(_along(sizes.positions(x.shape[k]), k, indices.ndim), column) for k in range(batch)]
-        indices = es.ConcatD([*leading, sizes.int64(indices)], concat_dim=-1)
+        leading = [es.BroadcastTo(along_axis(positions(x.shape[k]), k, indices.ndim), column) for k in range(batch)]
+        indices = es.ConcatD([*leading, int64(indices)], concat_dim=-1)
     return es.GatherNd(x, indices, negative_index_support=True)
 
 
 def _scattered_mean(add: Callable[[Tensor, Tensor], Tensor], x: Tensor, updates: Tensor) -> Tensor:
     """The mean of each element and its updates. For integers it is rounded down."""
     divide = es.Div if x.dtype in dtypes.FLOATS else es.FloorDiv
-    wide, more = (as_float(y) if x.dtype in dtypes.FLOATS else sizes.int64(y) for y in (x, updates))
+    wide, more = (as_float(y) if x.dtype in dtypes.FLOATS else int64(y) for y in (x, updates))
     return cast(divide(add(wide, more), add(es.OnesLike(wide), es.OnesLike(more))), x.dtype)
 
 
@@ -145,7 +140,5 @@ def compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
 def reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     time, batch = guards.normalize_axes([node["time_axis"], node["batch_axis"]], x.ndim)
     checks.channel_vector("sequence_lens", lengths, x.dims[batch])
-    sizes.require_within("sequence_lens", lengths, x.shape[time])
-    steps, lengths = _along(sizes.positions(x.shape[time]), time, x.ndim), _along(lengths, batch, x.ndim)
-    sources = es.SelectV2(es.Less(steps, lengths), es.Sub(es.Sub(lengths, 1), steps), steps)
-    return es.GatherElements(x, es.BroadcastTo(sources, x.shape), dim=time)
+    requirements.lengths_within("sequence_lens", lengths, x.shape[time])
+    return reversed_sequences(x, lengths, time, batch)

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.casts import as_float, cast
-from ge.frontends.contents import ints, number
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
 from ge.ops.core import guards
 from ge.ops.core.guards import normalize_axis
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import sizes
+from ge.ops.library.basics import as_float, cast
+from ge.ops.library.sizes import ints, number
 
 
 def _log_sum_exp(x: Tensor, axes: Any, *, keep_dims: bool) -> Tensor:
@@ -74,7 +74,7 @@ def running_total(node: Node, x: Tensor, axis: Tensor) -> Tensor:
 
 
 def _softmax_axes(node: Node, x: Tensor) -> list[int]:
-    """Before opset 13, these ops flatten their input to a matrix at `axis`."""
+    """The axes of a softmax. Before opset 13, these ops flatten their input to a matrix at `axis`."""
     axis = normalize_axis(node["axis"], x.ndim)
     return list(range(axis, x.ndim)) if node.opset < 13 else [axis]
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from ge.errors import BoundsError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.contents import ints, number
 from ge.frontends.onnx.registry import Node, translates
 from ge.ops.core import checks
 from ge.ops.core.guards import normalize_axis
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import sizes
+from ge.ops.library.basics import int64
+from ge.ops.library.sizes import ints, number
 from ge.support import limits
 
 Tensors = list[Tensor]
@@ -33,7 +34,7 @@ def construct(node: Node, *tensors: Tensor) -> Tensors:
 
 @translates("SequenceLength")
 def length(node: Node, sequence: Tensors) -> Tensor:
-    return sizes.int64(len(sequence))
+    return int64(len(sequence))
 
 
 @translates("SequenceAt")

@@ -6,12 +6,12 @@ from typing import Any
 
 from ge.errors import ShapeError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.contents import ints
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims
 from ge.ops.core import checks, guards
 from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.library import sizes
+from ge.ops.library.sizes import ints
 from ge.support import limits
 
 
@@ -45,7 +45,7 @@ def reshape(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     target = sizes.entries(shape, specialize=True)
     if not node.get("allowzero"):
         target[: x.ndim] = map(_unless_zero, target, x.shape)
-    return sizes.reshaped(x, target)
+    return sizes.reshaped_to(x, target)
 
 
 @translates("Flatten")

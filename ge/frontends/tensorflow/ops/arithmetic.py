@@ -10,9 +10,6 @@ import numpy as np
 
 from ge.errors import DivisionByZeroError, UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.casts import cast
-from ge.frontends.tensorflow.ops import requirements
 from ge.frontends.tensorflow.registry import table, translates
 from ge.graph import dtypes
 from ge.graph.dims import Dim
@@ -21,6 +18,8 @@ from ge.ops.core import guards
 from ge.ops.core.operands import as_tensor
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
+from ge.ops.library import requirements, sizes
+from ge.ops.library.basics import cast, known_numbers
 
 _SAME_NAMES = (
     "Abs Acos Acosh Add AddV2 Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Cumprod Cumsum "
@@ -47,7 +46,7 @@ def _reduction(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _position(op: Callable[..., Tensor], beats: Callable[..., Tensor], sign: int) -> Callable[..., Tensor]:
     def translate(x: Tensor, axis: Tensor, *, output_type: DType = dtypes.I64) -> Tensor:
-        """The search starts from the worst finite number, so neither a NaN nor an infinity beyond that is found."""
+        """Search from the worst finite number, so that neither a NaN nor an infinity beyond that is found."""
         if x.dtype in dtypes.FLOATS:
             worst = sign * float(ml_dtypes.finfo(x.dtype).max)
             x = es.SelectV2(beats(x, worst), x, worst)
@@ -60,8 +59,7 @@ def _division(of_integers: Callable[..., Tensor], of_floats: Callable[..., Tenso
     def translate(x: Tensor, y: Tensor) -> Tensor:
         if x.dtype in dtypes.FLOATS:
             return of_floats(x, y)
-        known = y.value.known
-        if known is None or known.dtype == object or not known.all():
+        if (known := known_numbers(y)) is None or not known.all():
             is_defined = es.LogicalOr(es.NotEqual(y, 0), es.Equal(sizes.scalar(x.size), 0))
             require(is_defined, DivisionByZeroError, "integer division by zero")
         return of_integers(x, y)
@@ -70,20 +68,20 @@ def _division(of_integers: Callable[..., Tensor], of_floats: Callable[..., Tenso
 
 
 def _floor_div(x: Tensor, y: Tensor) -> Tensor:
-    """The quotient is rounded first, and one that is subnormal in float32 or float64 becomes 0."""
+    """The floor of the rounded quotient. A quotient that is subnormal in float32 or float64 becomes 0."""
     quotient = es.RealDiv(x, y)
     vanishes = es.Less(es.Abs(quotient), float(np.finfo(dtypes.widened(x.dtype)).tiny))
     return es.SelectV2(vanishes, es.Mul(quotient, 0), es.Floor(quotient))
 
 
 def _floor_mod(x: Tensor, y: Tensor) -> Tensor:
-    """A zero has the sign of `x`."""
+    """FloorMod, in which a zero has the sign of `x`."""
     rest = es.FloorMod(x, y)
     return es.CopySign(rest, es.SelectV2(es.Equal(rest, 0), x, rest))
 
 
 def _clash(a: Tensor, b: Tensor) -> bool:
-    """Whether they do not broadcast. Sizes that are still open are taken to, until a run shows otherwise."""
+    """Whether two shapes do not broadcast. Sizes that are still open are taken to, until a run shows otherwise."""
     for m, n in zip_longest(reversed(a.dims), reversed(b.dims), fillvalue=1):
         values = {guards.hint(m), guards.hint(n)}
         if len(values - {None, 1}) == 2:
@@ -141,7 +139,7 @@ table(
 
 @translates("LeakyRelu")
 def leaky_relu(x: Tensor, *, alpha: float = 0.2) -> Tensor:
-    """A negative slope turns the sign of a zero as well."""
+    """LeakyRelu, in which a negative slope turns the sign of a zero as well."""
     return es.LeakyRelu(x, negative_slope=alpha) if alpha >= 0 else es.SelectV2(es.Less(0, x), x, es.Mul(x, alpha))
 
 
@@ -162,11 +160,11 @@ def select(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
 
 @translates("ClipByValue")
 def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """The lower limit wins if they cross, and a limit that is NaN is none."""
+    """`x` held within limits. The lower one wins if they cross, and one that is NaN is ignored."""
     for limit in (low, high):
         requirements.same_shape(limit.dims, x.dims if limit.ndim else (), "a limit")
-    least, most = low.value.known, high.value.known
-    if least is not None and most is not None and object not in (least.dtype, most.dtype) and (least <= most).all():
+    least, most = known_numbers(low), known_numbers(high)
+    if least is not None and most is not None and (least <= most).all():
         return es.ClipByValue(x, low, high)
     if x.dtype not in dtypes.FLOATS:
         return es.Maximum(es.Minimum(x, high), low)
@@ -213,7 +211,7 @@ def widening_matmul(x: Tensor, y: Tensor, *, Tout: DType, adj_x: bool = False, a
 
 @translates("Einsum")
 def einsum(*factors: Tensor, equation: str) -> Tensor:
-    """Only the axes of an ellipsis broadcast."""
+    """Einsum, in which only the axes of an ellipsis broadcast."""
     y = es.Einsum(factors, equation=equation)
     lengths: dict[str, Dim] = {}
     for labels, x in zip(equation.replace(" ", "").partition("->")[0].split(","), factors, strict=True):

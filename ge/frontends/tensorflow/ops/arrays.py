@@ -4,39 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ge.errors import ArgumentError, ShapeError, UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.casts import as_float, cast
-from ge.frontends.contents import as_scalar, ints
-from ge.frontends.sizes import OPEN_END
 from ge.frontends.tensorflow.graphs import Text
-from ge.frontends.tensorflow.ops import requirements
 from ge.frontends.tensorflow.registry import table, translates
 from ge.graph import dtypes
 from ge.ops.core import checks, guards
 from ge.ops.core.operands import as_tensor, constant
 from ge.ops.core.tensor import Tensor, as_dim
 from ge.ops.flow.assertions import require
+from ge.ops.library import requirements, sizes
+from ge.ops.library.basics import as_float, as_scalar, cast, int64, positions
+from ge.ops.library.indexing import reversed_sequences
+from ge.ops.library.sizes import OPEN_END, ints
 
 _SAME_NAMES = "ExpandDims OnesLike ReverseV2 Split Transpose Unpack ZerosLike"
 _WRONG_WAY = "the delta of a range is zero, or leads away from its limit"
 
 
-def _random(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda shape, *, dtype, seed=0, seed2=0: op(
-        shape, dtype=dtype, seed=abs(hash((seed, seed2))) if seed or seed2 else None
-    )
+def _random(op: Callable[..., Tensor], shape: Tensor, *, dtype: dtypes.DType, seed: int = 0, seed2: int = 0) -> Tensor:
+    return op(shape, dtype=dtype, seed=abs(hash((seed, seed2))) if seed or seed2 else None)
 
 
 table(**{name: getattr(es, name) for name in _SAME_NAMES.split()})
 table(
-    BroadcastArgs=lambda a, b: es.Sizes(values=(s := _broadcast(a, b)), shape=[len(s)], dtype=a.dtype),
     BroadcastTo=lambda x, shape: es.BroadcastTo(x, sizes.read_all(shape)),
     Concat=lambda axis, *pieces: es.ConcatV2(pieces, axis),
     ConcatV2=lambda *inputs: es.ConcatV2(inputs[:-1], inputs[-1]),
@@ -44,8 +40,8 @@ table(
     Fill=lambda shape, value: es.Fill(sizes.read_all(shape), value),
     OneHot=lambda x, depth, on, off, *, axis=-1: es.OneHot(x, sizes.read(depth), on, off, axis=axis),
     Pack=lambda *pieces, axis=0: es.Pack(pieces, axis=axis),
-    RandomStandardNormal=_random(es.RandomStandardNormal),
-    RandomUniform=_random(es.RandomUniform),
+    RandomStandardNormal=partial(_random, es.RandomStandardNormal),
+    RandomUniform=partial(_random, es.RandomUniform),
     Rank=lambda x: constant(np.array(x.ndim, dtypes.I32)),
     Shape=lambda x, *, out_type=dtypes.I32: es.Shape(x, dtype=out_type),
     ShapeN=lambda *inputs, out_type=dtypes.I32: [es.Shape(x, dtype=out_type) for x in inputs],
@@ -57,7 +53,7 @@ table(
 @translates("Identity", "StopGradient", "PreventGradient", "Snapshot", takes_text=True)
 @translates("PlaceholderWithDefault", "Enter", "NextIteration", takes_text=True)
 def identity(x: Any) -> Any:
-    """It leaves no node, so that a weight is a constant to its user, and a pattern matches across it."""
+    """`x` itself. No node is left, so that a weight is a constant to its user, and a pattern matches across it."""
     return x
 
 
@@ -70,8 +66,10 @@ def _is_known(*inputs: Tensor) -> bool:
     return all(x.value.known is not None for x in inputs)
 
 
-def _broadcast(*shapes: Tensor) -> Sequence[Any]:
-    return guards.broadcast_shapes(*(tuple(map(as_dim, ints(shape))) for shape in shapes))
+@translates("BroadcastArgs")
+def broadcast_args(a: Tensor, b: Tensor) -> Tensor:
+    shape: Any = guards.broadcast_shapes(*(tuple(map(as_dim, ints(x))) for x in (a, b)))
+    return es.Sizes(values=shape, shape=[len(shape)], dtype=a.dtype)
 
 
 @translates("Reshape")
@@ -84,7 +82,7 @@ def reshape(x: Tensor, shape: Tensor) -> Tensor:
         target = [size if isinstance(size, int) else sizes.read(size) for size in target]
     wanted = list(map(sizes.scalar, target))
     rest, is_open = _inferred(x, wanted), [es.Equal(size, -1) for size in wanted]
-    require(es.LessEqual(es.AddN(list(map(sizes.int64, is_open))), 1), ShapeError, "a shape has more than one -1")
+    require(es.LessEqual(es.AddN(list(map(int64, is_open))), 1), ShapeError, "a shape has more than one -1")
     for axis, size in enumerate(target):
         if isinstance(size, Tensor):
             target[axis] = es.SelectV2(is_open[axis], rest, wanted[axis])
@@ -97,7 +95,7 @@ def _inferred(x: Tensor, shape: Sequence[Tensor]) -> Tensor:
     """What a -1 in `shape` stands for. Beside a 0, it follows from the sizes that are not 0."""
 
     def product(factors: Iterable[Tensor]) -> Tensor:
-        return reduce(es.Mul, factors, sizes.int64(1))
+        return reduce(es.Mul, factors, int64(1))
 
     old, new = (product(es.Maximum(sizes.scalar(size), 1) for size in each) for each in (x.shape, shape))
     is_left_empty = es.LogicalAnd(es.Equal(sizes.scalar(x.size), 0), es.NotEqual(product(shape), 0))
@@ -193,7 +191,7 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Tensor:
-    """An entry whose bounds depend on data is applied first, and then stands for its whole axis."""
+    """A slice. An entry whose bounds depend on data is applied first, and then stands for its whole axis."""
     starts, stops, steps = sizes.entries(begin), sizes.entries(end), list(ints(strides))
     takes_axis = [not (new_axis_mask | ellipsis_mask) >> bit & 1 for bit in range(len(starts))]
     for bit, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
@@ -204,15 +202,16 @@ def strided_slice(
         starts[bit], stops[bit], steps[bit] = 0, OPEN_END, 1
         if not takes_axis[bit]:
             continue
-        axis = x.ndim - sum(takes_axis[bit:]) if ellipsis_mask % (1 << bit) else sum(takes_axis[:bit])
+        follows_ellipsis = ellipsis_mask % (1 << bit) != 0
+        axis = x.ndim - sum(takes_axis[bit:]) if follows_ellipsis else sum(takes_axis[:bit])
         if shrink_axis_mask >> bit & 1:
             x = es.GatherV2(x, es.Reshape(start, [1]), axis, negative_index_support=True)
         else:
             far = OPEN_END // 2 if step > 0 else -OPEN_END // 2
             start, stop = -far if begin_mask >> bit & 1 else start, far if end_mask >> bit & 1 else stop
-            if step < 0:  # from before the first element there is nothing, but `late_slice` would take that one
+            if step < 0:  # from before the first element there is nothing, but `run_time_slice` would take that one
                 stop = es.SelectV2(es.Less(sizes.scalar(start), -x.shape[axis]), 0, sizes.scalar(stop))
-            x = sizes.late_slice(x, axis, start, stop, step)
+            x = sizes.run_time_slice(x, axis, start, stop, step)
     masks = {"begin_mask": begin_mask, "end_mask": end_mask, "ellipsis_mask": ellipsis_mask}
     bounds = (begin, end, strides) if _is_known(begin, end) else (starts, stops, steps)
     return es.StridedSlice(x, *bounds, **masks, new_axis_mask=new_axis_mask, shrink_axis_mask=shrink_axis_mask)
@@ -222,22 +221,17 @@ def strided_slice(
 def roll(x: Tensor, shifts: Tensor, axes: Tensor) -> Tensor:
     for shift, axis in zip(sizes.entries(shifts), ints(axes), strict=True):
         length = x.shape[axis]
-        x = es.GatherV2(x, es.FloorMod(es.Sub(sizes.positions(length), sizes.scalar(shift)), length), axis)
+        x = es.GatherV2(x, es.FloorMod(es.Sub(positions(length), sizes.scalar(shift)), length), axis)
     return x
 
 
 @translates("ReverseSequence")
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
-    def along(vector: Tensor, axis: int) -> Tensor:
-        return es.Unsqueeze(vector, axes=[other for other in range(x.ndim) if other != axis])
-
     if seq_dim == batch_dim or min(seq_dim, batch_dim) < 0:
         raise ArgumentError(f"seq_dim is {seq_dim} and batch_dim is {batch_dim}", "Name two axes, from the front.")
     requirements.same_shape(lengths.dims, [x.dims[batch_dim]], "seq_lengths")
-    sizes.require_within("seq_lengths", lengths, x.shape[seq_dim])
-    steps, ends = along(sizes.positions(x.shape[seq_dim]), seq_dim), along(sizes.int64(lengths), batch_dim)
-    sources = es.SelectV2(es.Less(steps, ends), es.Sub(es.Sub(ends, 1), steps), steps)
-    return es.GatherElements(x, es.BroadcastTo(sources, x.shape), dim=seq_dim)
+    requirements.lengths_within("seq_lengths", lengths, x.shape[seq_dim])
+    return reversed_sequences(x, lengths, seq_dim, batch_dim)
 
 
 @translates("MatrixBandPart")
@@ -251,11 +245,11 @@ def band_part(x: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
 
 @translates("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def matrix_diagonal(x: Tensor, *settings: Tensor) -> Tensor:
-    """The settings are the diagonal's number, the numbers of rows and of columns, and what fills the rest."""
+    """Matrices with `x` on the diagonal. The settings are its number, the rows, the columns and what fills the rest."""
     if settings and [set(ints(item)) for item in settings[:3]] != [{0}, {-1}, {-1}]:
         raise UnsupportedError("only the main diagonal of a square matrix is supported")
-    positions = sizes.positions(x.shape[-1])
-    is_on = es.Equal(es.ExpandDims(positions, 1), positions)
+    steps = positions(x.shape[-1])
+    is_on = es.Equal(es.ExpandDims(steps, 1), steps)
     return es.SelectV2(is_on, es.ExpandDims(x, -1), settings[3] if settings else np.zeros((), x.dtype))
 
 

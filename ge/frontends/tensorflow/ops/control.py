@@ -11,12 +11,13 @@ import numpy as np
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.branching import branch, only_tensors, rolled_or_inlined
-from ge.frontends.contents import number
 from ge.frontends.tensorflow.ops.lists import Reserved
 from ge.frontends.tensorflow.registry import translates
 from ge.graph import dims, dtypes
 from ge.ops.core.scope import active
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import filled, known_numbers
+from ge.ops.library.sizes import number
 
 Function = Callable[..., Sequence[Any]]
 
@@ -54,13 +55,12 @@ def case(index: Tensor, *inputs: Any, branches: Sequence[Function]) -> Sequence[
     def inlined() -> Sequence[Any]:
         return branches[chosen if 0 <= (chosen := number(index)) < len(branches) else -1](*inputs)
 
-    is_constant = index.value.known is not None and index.value.known.dtype != object
-    return inlined() if is_constant else rolled_or_inlined(rolled, inlined)
+    return rolled_or_inlined(rolled, inlined) if known_numbers(index) is None else inlined()
 
 
 @translates("While", "StatelessWhile", takes_text=True)
 def while_(*inputs: Any, cond: Function, body: Function) -> Sequence[Any]:
-    """What the body only passes on stays outside the loop, so that a weight or an axis is still a constant."""
+    """A loop. What its body only passes on stays outside, so that a weight or an axis is still a constant."""
     carried: dict[int, Tensor] = {}  # initial values, by position
 
     def merged(state: Sequence[Tensor]) -> list[Any]:
@@ -72,7 +72,7 @@ def while_(*inputs: Any, cond: Function, body: Function) -> Sequence[Any]:
         return [results[k] for k in carried]
 
     def newly_changed() -> dict[int, Tensor]:
-        """From a trial of the body, in which everything that is not carried yet has its initial value."""
+        """The further variables that change in a trial of the body, where those not yet carried are as at first."""
         assumed = dict(active().root.guards)
         with active().child() as trial:
             results = body(*merged([Tensor(trial, trial.add_input("state", x.value.type)) for x in carried.values()]))
@@ -87,7 +87,7 @@ def while_(*inputs: Any, cond: Function, body: Function) -> Sequence[Any]:
 
 def _initial(old: Tensor | Reserved, new: Tensor) -> Tensor:
     if isinstance(old, Reserved):
-        return es.Fill(new.dims, np.zeros((), new.dtype))
+        return filled(new.dims, 0, new.dtype)
     if any(b != a and dims.is_nonnegative(b - a) for a, b in zip(old.dims, new.dims, strict=False)):
         raise UnsupportedError("a variable that grows is not supported")
     return old

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ge.errors import BoundsError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.casts import cast
-from ge.frontends.tensorflow.ops import requirements
 from ge.frontends.tensorflow.registry import table, translates
 from ge.graph import dtypes
 from ge.ops.core import checks
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import requirements, sizes
+from ge.ops.library.basics import cast, cropped, filled, int64, positions
 
 Scatter = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 @translates("GatherV2")
 def gather(x: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int = 0) -> Tensor:
-    return es.GatherV2(x, indices, axis, batch_dims=batch_dims + indices.ndim * (batch_dims < 0))
+    return es.GatherV2(x, indices, axis, batch_dims=batch_dims + indices.ndim if batch_dims < 0 else batch_dims)
 
 
 def _ignores(bad_indices_policy: str) -> bool:
@@ -32,9 +30,9 @@ def _ignores(bad_indices_policy: str) -> bool:
 
 def _with_spare_row(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
     """`x` with a further row of zeros, and `indices` with each address that lies outside `x` pointing there."""
-    depth, indices = sizes.fixed(indices.shape[-1]), sizes.int64(indices)
-    is_within = es.LogicalAnd(es.LessEqual(0, indices), es.Less(indices, sizes.int64(list(x.shape[:depth]))))
-    spare = sizes.int64([x.shape[0], *[0] * depth][:depth])
+    depth, indices = sizes.fixed(indices.shape[-1]), int64(indices)
+    is_within = es.LogicalAnd(es.LessEqual(0, indices), es.Less(indices, int64(list(x.shape[:depth]))))
+    spare = int64([x.shape[0], *[0] * depth][:depth])
     padded = es.Pad(x, [0, 1, *[0, 0] * (x.ndim - 1)])
     return padded, es.SelectV2(es.ReduceAll(is_within, [-1], keep_dims=True), indices, spare)
 
@@ -50,7 +48,7 @@ def scatter(op: Scatter, x: Tensor, indices: Tensor, updates: Tensor, drops_bad_
     indices = es.Reshape(indices, [1, 1]) if indices.ndim == 1 else indices  # TensorFlow takes no longer vector
     requirements.same_shape(updates.dims, (*indices.dims[:-1], *x.dims[sizes.fixed(indices.shape[-1]) :]), "updates")
     if drops_bad_indices:
-        return es.Slice(op(*_with_spare_row(x, indices), updates), [0] * x.ndim, x.shape)
+        return cropped(op(*_with_spare_row(x, indices), updates), x.shape)
     requirements.at_most(0, indices, "an index of a scatter is negative", BoundsError)
     return op(x, indices, updates)
 
@@ -63,28 +61,25 @@ def _scattering(op: Scatter) -> Callable[..., Tensor]:
 
 
 def _past_nans(op: Scatter, neutral: float) -> Scatter:
-    """An update that is NaN changes nothing."""
+    """The scatter `op`, with `neutral` for each update that is NaN, so that it changes nothing."""
     return lambda x, at, new: op(x, at, es.SelectV2(es.IsNan(new), neutral, new) if x.dtype in dtypes.FLOATS else new)
-
-
-def _zeros(shape: list[Any], like: Tensor) -> Tensor:
-    return es.Fill(shape, np.zeros((), like.dtype))
 
 
 @translates("ScatterNd")
 def scatter_nd(indices: Tensor, updates: Tensor, shape: Tensor, *, bad_indices_policy: str = "") -> Tensor:
-    zeros = _zeros(sizes.read_all(shape), updates)
+    zeros = filled(sizes.read_all(shape), 0, updates.dtype)
     return scatter(es.TensorScatterAdd, zeros, indices, updates, _ignores(bad_indices_policy))
 
 
 @translates("UnsortedSegmentSum")
 def unsorted_segment_sum(x: Tensor, segments: Tensor, count: Tensor) -> Tensor:
-    """The rows of a negative segment are dropped."""
+    """The sum of each segment's rows. Those of a negative segment are dropped."""
     rows = sizes.read(count)
     requirements.at_most(segments, rows - 1, "a segment's id is not below num_segments", BoundsError)
     places = es.ExpandDims(segments, -1) if segments.ndim else es.Reshape(segments, [1, 1])
     updates = x if segments.ndim else es.ExpandDims(x, 0)
-    return scatter(es.TensorScatterAdd, _zeros([rows, *x.shape[segments.ndim :]], x), places, updates, True)
+    zeros = filled([rows, *x.shape[segments.ndim :]], 0, x.dtype)
+    return scatter(es.TensorScatterAdd, zeros, places, updates, drops_bad_indices=True)
 
 
 @translates("Unique")
@@ -94,7 +89,7 @@ def unique(x: Tensor, *, out_idx: dtypes.DType = dtypes.I32) -> tuple[Tensor, Te
     if x.dtype in dtypes.FLOATS:  # each NaN gets a key of its own, beyond infinity's, and the two zeros share one
         bits = es.Bitcast(es.Add(cast(x, dtypes.F64), 0.0), type=dtypes.I64)
         beyond = int(np.float64(np.inf).view(np.int64)) + 1
-        keys = es.SelectV2(es.IsNan(x), es.Add(sizes.positions(x.shape[0]), beyond), bits)
+        keys = es.SelectV2(es.IsNan(x), es.Add(positions(x.shape[0]), beyond), bits)
     _, firsts, inverse, _ = es.Unique(keys, sorted=False)
     return es.GatherV2(x, firsts, 0), cast(inverse, out_idx)
 

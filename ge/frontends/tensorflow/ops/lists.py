@@ -12,11 +12,11 @@ import numpy as np
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.tensorflow.ops import requirements
 from ge.frontends.tensorflow.ops.indexing import scatter
 from ge.frontends.tensorflow.registry import table, translates
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import requirements, sizes
+from ge.ops.library.basics import filled
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def _length(items: Tensor | Reserved) -> Tensor:
 
 def _written(items: Tensor | Reserved, positions: Tensor, rows: Tensor) -> Tensor:
     if isinstance(items, Reserved):
-        items = es.Fill([items.length, *rows.shape[positions.ndim :]], np.zeros((), rows.dtype))
+        items = filled([items.length, *rows.shape[positions.ndim :]], 0, rows.dtype)
     if positions.ndim:
         return scatter(es.TensorScatterUpdate, items, es.ExpandDims(positions, -1), rows)
     requirements.same_shape(rows.dims, items.dims[1:], "the list's new element")

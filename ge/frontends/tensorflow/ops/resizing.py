@@ -6,13 +6,12 @@ from typing import Any
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
-from ge.frontends import sizes
-from ge.frontends.casts import cast
-from ge.frontends.tensorflow.ops import requirements
 from ge.frontends.tensorflow.registry import translates
 from ge.graph import dims, dtypes
 from ge.ops.core import checks
 from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.library import requirements, sizes
+from ge.ops.library.basics import cast, int64, known_numbers, positions
 
 
 def _new_lengths(x: Tensor, size: Tensor, align_corners: bool, half_pixel_centers: bool) -> list[Any]:
@@ -34,18 +33,18 @@ def _factor(old: Any, new: Any) -> int:
 
 def _sources(old: Any, new: Any, align_corners: bool, half_pixel_centers: bool) -> Tensor:
     """Where each pixel of the result lies in the input, in float32."""
-    steps = cast(sizes.positions(new), dtypes.F32)
+    steps = cast(positions(new), dtypes.F32)
     top, bottom = (es.Sub(sizes.scalar(length), int(align_corners)) for length in (old, new))
     scale = es.RealDiv(cast(top, dtypes.F32), cast(es.Maximum(bottom, 1), dtypes.F32))
     return es.Mul(es.Add(steps, 0.5) if half_pixel_centers else steps, scale)
 
 
 def _take(x: Tensor, axis: int, positions: Tensor) -> Tensor:
-    return es.GatherV2(x, es.ClipByValue(sizes.int64(positions), 0, x.shape[axis] - 1), axis)
+    return es.GatherV2(x, es.ClipByValue(int64(positions), 0, x.shape[axis] - 1), axis)
 
 
 def round_half_up(x: Tensor) -> Tensor:
-    """Exactly, whereas floor(x + 0.5) rounds twice."""
+    """`x` rounded to the nearest whole number, and upwards at a tie. floor(x + 0.5) would round twice."""
     whole = es.Floor(x)
     return es.Add(whole, cast(es.LessEqual(0.5, es.Sub(x, whole)), x.dtype))
 
@@ -65,14 +64,14 @@ def nearest(x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_
 
 @translates("ResizeBilinear")
 def bilinear(x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-    """A position that falls on a pixel reads no neighbour, so a NaN there does not spread."""
+    """Linear interpolation. A position that falls on a pixel reads no neighbour, so a NaN there does not spread."""
     lengths = _new_lengths(x, size, align_corners, half_pixel_centers)
     factors, y = list(map(_factor, x.dims[1:3], lengths)), cast(x, dtypes.F32)
     if factors == [1, 1]:
         return y
     # An image that keeps its size keeps its infinities too, which blending would make NaNs.
-    is_kept = es.ReduceAll(es.Equal(sizes.int64(list(x.shape[1:3])), sizes.int64(lengths)), [0])
-    may_be_kept = max(factors) <= 1 and (is_kept.value.known is None or is_kept.value.known.dtype == object)
+    is_kept = es.ReduceAll(es.Equal(int64(list(x.shape[1:3])), int64(lengths)), [0])
+    may_be_kept = max(factors) <= 1 and known_numbers(is_kept) is None
     for axis in (2, 1):
         sources = _sources(x.shape[axis], lengths[axis - 1], align_corners, half_pixel_centers)
         sources = es.Sub(sources, 0.5) if half_pixel_centers else sources

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import cast, require_divisor, widened
+from ge.frontends.torch.basics import cast, require_divisor
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
 from ge.graph.dims import Expr
 from ge.graph.dtypes import DType
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import widened
 
 
 def _is_exact(x: Any, dtype: DType) -> bool:
@@ -40,7 +41,7 @@ def is_one(x: Any) -> bool:
 
 
 def _elementwise(names: str, op: Callable[..., Tensor], on_bools: Callable[..., Tensor] | None = None) -> None:
-    """An op whose operands take the dtype of its result."""
+    """Declare ops whose operands take the dtype of their result."""
 
     @translates(names)
     def translate(call: Call, *operands: Any) -> Tensor:
@@ -48,7 +49,7 @@ def _elementwise(names: str, op: Callable[..., Tensor], on_bools: Callable[..., 
 
 
 def _in_float32(names: str, formula: Callable[..., Tensor]) -> None:
-    """A formula of a tensor and some settings, which rounds a half float only once."""
+    """Declare ops by a formula of a tensor and some settings, which rounds a half float only once."""
     translates(names)(lambda call, x, *settings: formula(cast(x, dtypes.widened(call.dtype)), *settings))
 
 
@@ -115,7 +116,9 @@ _comparison("gt", es.Greater)
 _comparison("ge", es.GreaterEqual)
 
 
-def _scaled_sum(call: Call, op: Callable[..., Tensor], a: Any, b: Any, alpha: Any) -> Tensor:
+def _scaled_sum(op: Callable[..., Tensor], call: Call, a: Any, b: Any, scale: Any = None, *, alpha: Any = 1) -> Tensor:
+    """`op(a, alpha * b)`. The overloads for a number take `alpha` by position."""
+    alpha = alpha if scale is None else scale
     if call.dtype == dtypes.BOOL:
         return es.LogicalOr(cast(a, dtypes.BOOL), es.LogicalAnd(*promoted(dtypes.BOOL, b, alpha)))
     if is_one(alpha):
@@ -124,19 +127,13 @@ def _scaled_sum(call: Call, op: Callable[..., Tensor], a: Any, b: Any, alpha: An
     return op(a, es.Mul(b, alpha))
 
 
-@translates("add")
-def add(call: Call, a: Any, b: Any, scale: Any = None, *, alpha: Any = 1) -> Tensor:
-    return _scaled_sum(call, es.Add, a, b, alpha if scale is None else scale)
-
-
-@translates("sub")
-def sub(call: Call, a: Any, b: Any, scale: Any = None, *, alpha: Any = 1) -> Tensor:
-    return _scaled_sum(call, es.Sub, a, b, alpha if scale is None else scale)
+translates("add")(partial(_scaled_sum, es.Add))
+translates("sub")(partial(_scaled_sum, es.Sub))
 
 
 @translates("rsub")
 def rsub(call: Call, a: Any, b: Any, scale: Any = None, *, alpha: Any = 1) -> Tensor:
-    return sub(call, b, a, scale, alpha=alpha)
+    return _scaled_sum(es.Sub, call, b, a, scale, alpha=alpha)
 
 
 @translates("mul prims.mul")
@@ -156,9 +153,7 @@ def div(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> Tens
     return es.Trunc(quotient) if rounding_mode == "trunc" and call.dtype in dtypes.FLOATS else quotient
 
 
-@translates("floor_divide")
-def floor_divide(call: Call, a: Any, b: Any) -> Tensor:
-    return div(call, a, b, rounding_mode="floor")
+translates("floor_divide")(partial(div, rounding_mode="floor"))
 
 
 @translates("fmod prims.fmod")
@@ -175,7 +170,7 @@ def remainder(call: Call, a: Any, b: Any) -> Tensor:
 
 @translates("ldexp.Tensor")
 def ldexp(call: Call, x: Tensor, exponent: Tensor) -> Any:
-    """By whole steps that cannot overflow where the result does not."""
+    """x * 2**exponent, in three steps that cannot overflow where the result does not."""
     if exponent.dtype in dtypes.FLOATS or x.dtype not in dtypes.FLOATS:
         return NotImplemented
     exponent = es.ClipByValue(cast(exponent, dtypes.F64), -2200, 2200)
@@ -220,7 +215,7 @@ def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Any) -> Tensor:
 
 @translates("clamp clamp_min")
 def clamp(call: Call, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
-    """Of two zeros, `x` keeps its own."""
+    """`x` held within the limits. Where it is a zero and so is a limit, it keeps its own sign."""
     x = cast(x, call.dtype)
     if isinstance(low, int | float) and low == 0 and x.dtype in dtypes.FLOATS:
         x, low = es.Relu(x), None

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import broadcast, cast, filled, positions, require_indices, widened
+from ge.frontends.torch.basics import cast
 from ge.frontends.torch.ops.arithmetic import is_one
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.core.tensor import Tensor
+from ge.ops.library import requirements
+from ge.ops.library.basics import broadcast, filled, positions, reshaped, widened
 
 
 @translates("zeros zeros_like new_zeros zero")
@@ -27,7 +29,7 @@ def ones(call: Call, *_: Any) -> Tensor:
 
 @translates("full full_like new_full scalar_tensor fill prims.fill")
 def full(call: Call, *arguments: Any) -> Tensor:
-    return filled(call.shape, arguments[-1], call.dtype)
+    return filled(call.shape, cast(arguments[-1], call.dtype), call.dtype)
 
 
 @translates("copy")
@@ -38,21 +40,21 @@ def copy(call: Call, x: Tensor, source: Any, non_blocking: bool) -> Tensor:
 
 @translates("arange")
 def arange(call: Call, *bounds: Any) -> Tensor:
-    start, _, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
     return iota(call, call.shape[0], start=start, step=step)
 
 
 @translates("prims.iota")
 def iota(call: Call, count: Dim, *, start: Any, step: Any) -> Tensor:
     if isinstance(start, int) and start == 0 and is_one(step):
-        return positions(count)
+        return reshaped(positions(count), [count])
     dtype = dtypes.F64 if call.dtype in dtypes.FLOATS else dtypes.I64
     return es.Add(es.Mul(cast(positions(count), dtype), cast(step, dtype)), cast(start, dtype))
 
 
 @translates("linspace")
 def linspace(call: Call, start: Any, end: Any, count: Dim) -> Tensor:
-    """Each half is counted from its own end. The ends of integers are truncated first, and the steps are not."""
+    """Evenly spaced numbers, each half counted from its own end. For integers the ends are truncated, not the step."""
     is_float = call.dtype in dtypes.FLOATS
     dtype = dtypes.widened(call.dtype) if is_float else dtypes.F64
     start, end = (cast(cast(x, call.dtype), dtype) for x in (start, end))
@@ -64,7 +66,7 @@ def linspace(call: Call, start: Any, end: Any, count: Dim) -> Tensor:
 
 @translates("one_hot")
 def one_hot(call: Call, x: Tensor, _: Any) -> Tensor:
-    require_indices(x, call.shape[-1], "a class of one_hot")
+    requirements.indices_below(x, call.shape[-1], "a class of one_hot")
     return es.Equal(es.ExpandDims(x, -1), positions(call.shape[-1]))
 
 

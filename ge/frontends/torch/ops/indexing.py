@@ -8,15 +8,17 @@ from typing import Any
 
 from ge.errors import FailedAssertionError
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import as_vector, broadcast, cast, filled, permuted, positions, require_indices, reshaped
+from ge.frontends.torch.basics import as_vector, cast
 from ge.frontends.torch.ops.arithmetic import is_one
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
-from ge.graph.dims import Dim, Shape
-from ge.graph.index_maps import inverse
+from ge.graph.dims import Dim
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
+from ge.ops.library import requirements
+from ge.ops.library.basics import as_scalar, broadcast, cropped, filled, flat, positions, reshaped
+from ge.ops.library.indexing import common_shape, gathered, scattered, without_wrapping
 
 _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
@@ -25,7 +27,7 @@ _REDUCTIONS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin"
 def embedding(
     call: Call, table: Tensor, indices: Tensor, padding_index: Dim, scales_gradient: bool, is_sparse: bool
 ) -> Tensor:
-    """The settings concern only gradients."""
+    """The rows of `table` at `indices`. The settings concern only gradients."""
     return es.GatherV2(table, indices, 0)
 
 
@@ -35,9 +37,8 @@ def index_select(call: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:
 
 
 def _unwrapped(indices: Tensor, x: Tensor, axis: int) -> Tensor:
-    """PyTorch refuses a negative index here, so one is moved out of the range in which it would wrap."""
-    indices = as_vector(cast(indices, dtypes.I64))
-    return es.SelectV2(es.Less(indices, 0), es.Sub(indices, as_vector(x).dims[axis]), indices)
+    """int64 indices for an op in which PyTorch refuses a negative one."""
+    return without_wrapping(as_vector(cast(indices, dtypes.I64)), as_vector(x).dims[axis])
 
 
 @translates("gather.default")
@@ -52,7 +53,7 @@ def _scatter(x: Tensor, axis: int, indices: Tensor, source: Any, reduction: str)
         return as_vector(x)
     indices, source = _unwrapped(indices, x, axis), cast(source, x.dtype)
     if source.ndim and source.dims != indices.dims:
-        source = es.Slice(source, [0] * source.ndim, list(indices.dims))
+        source = cropped(source, indices.dims)
     return es.ScatterElements(as_vector(x), indices, source, axis=axis, reduction=reduction)
 
 
@@ -94,7 +95,7 @@ def index_copy(call: Call, x: Tensor, axis: int, indices: Tensor, source: Tensor
 
 @translates("index_fill.int_Scalar index_fill.int_Tensor")
 def index_fill(call: Call, x: Tensor, axis: int, indices: Tensor, value: Any) -> Tensor:
-    """Unlike its relatives, it takes negative indices."""
+    """`x` with `value` at `indices`, which may be negative, unlike those of index_copy and index_add."""
     x = as_vector(x)
     axis, indices = guards.normalize_axis(axis, x.ndim), es.ExpandDims(as_vector(indices), 1)
     chosen = es.TensorScatterUpdate(filled([x.dims[axis]], False, dtypes.BOOL), indices, True)
@@ -123,15 +124,9 @@ def _by_axis(indices: Sequence[Tensor | None]) -> dict[int, Tensor]:
     return {axis: column for axis, column in enumerate(columns) if column is not None}
 
 
-def _addresses(x: Tensor, indexed: dict[int, Tensor]) -> tuple[list[int], Tensor, list[int]]:
-    """The order that puts the indexed axes first, the operand of GatherNd, and the order of that op's result's axes."""
-    axes = list(indexed)
-    shape: Shape = guards.broadcast_shapes(*(index.dims for index in indexed.values()))
-    places = es.Pack([broadcast(cast(index, dtypes.I64), shape) for index in indexed.values()], axis=-1)
-    # As in NumPy, the indices' axes come first, unless the indexed axes are adjacent.
-    before = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
-    rank, rest = len(shape), range(len(shape), len(shape) + x.ndim - len(axes))
-    return [*axes, *(k for k in range(x.ndim) if k not in axes)], places, [*rest[:before], *range(rank), *rest[before:]]
+def _position(indexed: dict[int, Tensor]) -> int:
+    """Where the indices' axes go in the result. As in NumPy they come first, unless the indexed axes are adjacent."""
+    return min(indexed) if max(indexed) - min(indexed) == len(indexed) - 1 else 0
 
 
 @translates("index.Tensor _unsafe_index.Tensor")
@@ -140,8 +135,7 @@ def index(call: Call, x: Tensor, indices: list[Tensor | None]) -> Tensor:
     if len(indexed) == 1:
         ((axis, places),) = indexed.items()
         return es.GatherV2(x, places, axis, negative_index_support=True)
-    order, places, result_order = _addresses(x, indexed)
-    return permuted(es.GatherNd(permuted(x, order), places, negative_index_support=True), result_order)
+    return gathered(x, indexed, _position(indexed))
 
 
 @translates("index_put _unsafe_index_put")
@@ -150,12 +144,12 @@ def index_put(call: Call, x: Tensor, indices: list[Tensor | None], values: Tenso
     is_one_mask = last is not None and _is_mask(last) and all(index is None for index in skipped)
     if last is not None and is_one_mask and values.value.type.size == 1 and not accumulate:
         mask = reshaped(cast(last, dtypes.BOOL), [*last.dims, *[1] * (x.ndim - len(skipped) - last.ndim)])
-        return es.MaskedFill(x, mask, reshaped(values, ()))
-    order, places, result_order = _addresses(x, _by_axis(indices))
-    rank = len(result_order)
-    values = permuted(reshaped(values, ((1,) * rank + values.dims)[values.ndim :]), inverse(result_order))
+        return es.MaskedFill(x, mask, as_scalar(values))
+    indexed = _by_axis(indices)
+    rank = x.ndim - len(indexed) + len(common_shape(indexed))
+    values = reshaped(values, ((1,) * rank + values.dims)[values.ndim :])
     write = es.TensorScatterAdd if accumulate else es.TensorScatterUpdate
-    return permuted(write(permuted(x, order), places, values), inverse(order))
+    return scattered(x, indexed, _position(indexed), values, write)
 
 
 @translates("masked_scatter")
@@ -163,7 +157,7 @@ def masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tenso
     shape = call.shape
     chosen = reshaped(broadcast(mask, shape), [dims.product(shape)])
     # A spare element in front is read where the mask is false, so that a source that is too short is an error.
-    spare = es.Pad(reshaped(source, [source.value.type.size]), [[1, 0]])
+    spare = es.Pad(flat(source), [[1, 0]])
     taken = es.GatherV2(spare, es.Cumsum(cast(chosen, dtypes.I64), 0), 0)
     return es.SelectV2(mask, reshaped(taken, shape), x)
 
@@ -193,9 +187,9 @@ def embedding_bag(
     include_last_offset: bool,
     padding_index: int,
 ) -> list[Tensor]:
-    """Only the bags. The other results serve PyTorch's backward pass."""
+    """The sum, mean or maximum of each bag of rows. The op's other results serve PyTorch's backward pass."""
     is_mean, is_max, (bags, width), count = mode == 1, mode == 2, call.shape, indices.dims[0]
-    require_indices(offsets, count + 1, "an offset of embedding_bag")
+    requirements.indices_below(offsets, count + 1, "an offset of embedding_bag")
     first_offset = es.Slice(offsets, [0], [dims.minimum(offsets.dims[0], 1)])
     require(es.Equal(first_offset, 0), FailedAssertionError, "the first offset of embedding_bag must be 0")
     starts = es.TensorScatterAdd(filled([count + 1], 0, dtypes.I64), es.ExpandDims(offsets, 1), 1)
@@ -250,7 +244,7 @@ def bucketize(call: Call, x: Any, edges: Tensor, *, right: bool) -> Tensor:
 
 @translates("take")
 def take(call: Call, x: Tensor, indices: Tensor) -> Tensor:
-    return es.GatherV2(reshaped(x, [x.value.type.size]), indices, 0, negative_index_support=True)
+    return es.GatherV2(flat(x), indices, 0, negative_index_support=True)
 
 
 @translates("repeat_interleave.Tensor")

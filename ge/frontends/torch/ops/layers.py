@@ -9,12 +9,13 @@ from typing import Any
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import alike, as_vector, broadcast, cast, reshaped, widened
+from ge.frontends.torch.basics import as_vector, cast, in_one_dtype
 from ge.frontends.torch.ops.arithmetic import is_one
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import broadcast, reshaped, widened
 
 
 @translates("matmul mm.default bmm.default mv dot")
@@ -79,7 +80,7 @@ def attention(
     scale: float | None,
     enable_gqa: bool,
 ) -> Tensor:
-    """The shapes show whether heads are shared. PyTorch adds even a bool mask, so a NaN that it hides still spreads."""
+    """Attention. The shapes show whether heads are shared. Even a bool mask is added, so a hidden NaN spreads."""
     batch, heads = call.shape[:-3], call.shape[-3:-2] or (1,)
     if dropout:
         raise UnsupportedError("it has dropout")
@@ -89,7 +90,7 @@ def attention(
         key, value = (broadcast(x, [x.dims[0], *heads, *x.dims[2:]]) for x in (key, value))
     if mask is not None:
         mask = es.SelectV2(mask, cast(0, query.dtype), -math.inf) if mask.dtype == dtypes.BOOL else mask
-        query, key, value, mask = alike(query, key, value, _by_head(mask, batch, is_shared=True))
+        query, key, value, mask = in_one_dtype(query, key, value, _by_head(mask, batch, is_shared=True))
     # With a mask, even one that hides nothing, a row whose scores are all -inf gives zeros.
     window, shown = 0 if is_causal else None, True if mask is None else None
     result = es.ScaledDotProductAttention(query, key, value, mask, shown, scale=scale, right_window=window)

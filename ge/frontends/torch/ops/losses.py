@@ -6,18 +6,19 @@ from typing import Any
 
 from ge.errors import FailedAssertionError
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import as_vector, cast, positions, require_indices, reshaped, widened
+from ge.frontends.torch.basics import as_vector, cast
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
 from ge.ops.core.tensor import Tensor
-from ge.ops.flow.assertions import require
+from ge.ops.library import requirements
+from ge.ops.library.basics import positions, reshaped, widened
 
 
 @translates("binary_cross_entropy")
 def binary_cross_entropy(call: Call, x: Tensor, target: Tensor, weight: Any, reduction: int) -> Any:
     for name, chances in (("input", x), ("target", target)):
-        is_chance = es.LogicalAnd(es.GreaterEqual(chances, 0), es.LessEqual(chances, 1))
-        require(is_chance, FailedAssertionError, f"all elements of binary_cross_entropy's {name} must be from 0 to 1")
+        message = f"all elements of binary_cross_entropy's {name} must be from 0 to 1"
+        requirements.between(chances, 0, 1, FailedAssertionError, message)
     return NotImplemented
 
 
@@ -26,14 +27,15 @@ def _samples(x: Tensor) -> Tensor:
 
 
 def _hinge(margins: Tensor, counts: Tensor) -> Tensor:
-    """A margin that is NaN adds nothing."""
+    """The positive margins where `counts` holds, and 0 elsewhere, as for a NaN."""
     return es.SelectV2(es.LogicalAnd(counts, es.Greater(margins, 0)), margins, 0)
 
 
 def _reduced(call: Call, terms: Tensor, reduction: int) -> Tensor:
-    """The loss of a sample is the mean of its row of `terms`."""
+    """The loss, reduced over the samples. That of a sample is the mean of its row of `terms`."""
     losses = es.ReduceMean(terms, [1])
-    return (es.ReduceMean, es.ReduceSum)[reduction - 1](losses, [0]) if reduction else reshaped(losses, call.shape)
+    combine = {1: es.ReduceMean, 2: es.ReduceSum}.get(reduction)  # by PyTorch's numbers, in which 0 is none
+    return combine(losses, [0]) if combine else reshaped(losses, call.shape)
 
 
 @translates("multi_margin_loss")
@@ -42,7 +44,7 @@ def multi_margin_loss(
 ) -> Any:
     x = _samples(widened(x))
     target = reshaped(target, [x.dims[0], 1])
-    require_indices(target, x.dims[1], "a target of multi_margin_loss")
+    requirements.indices_below(target, x.dims[1], "a target of multi_margin_loss")
     margins = es.Add(es.Sub(cast(margin, x.dtype), es.GatherElements(x, target, dim=1)), x)
     terms = es.Pow(_hinge(margins, es.NotEqual(positions(x.dims[1]), target)), cast(power, x.dtype))
     return _reduced(
@@ -52,9 +54,11 @@ def multi_margin_loss(
 
 @translates("multilabel_margin_loss_forward")
 def multilabel_margin_loss(call: Call, x: Tensor, targets: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
-    """A sample's targets end at its first -1."""
+    """The loss, and which classes are targets. A sample's targets end at its first -1."""
     x, labels = _samples(widened(x)), _samples(targets)
-    require_indices(es.SelectV2(es.Equal(labels, -1), 0, labels), x.dims[1], "a target of multilabel_margin_loss")
+    requirements.indices_below(
+        es.SelectV2(es.Equal(labels, -1), 0, labels), x.dims[1], "a target of multilabel_margin_loss"
+    )
     is_listed = es.ExpandDims(es.Cummin(es.GreaterEqual(labels, 0), 1), 2)
     is_target = es.ReduceAny(es.LogicalAnd(is_listed, es.Equal(es.ExpandDims(labels, 2), positions(x.dims[1]))), [1])
     margins = es.Add(es.Sub(1, es.ExpandDims(es.GatherElements(x, labels, dim=1), 2)), es.ExpandDims(x, 1))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import alike, as_vector, cast, filled, permuted, reshaped, widened
+from ge.frontends.torch.basics import as_vector, cast, in_one_dtype
 from ge.frontends.torch.ops.reductions import reduced_axes
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import filled, moved, reshaped, widened
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -24,7 +25,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tens
 
 @translates("native_layer_norm")
 def layer_norm(call: Call, x: Tensor, shape: list[Dim], weight: Any, bias: Any, epsilon: float) -> tuple[Tensor, ...]:
-    x, weight, bias = alike(x, weight, bias)
+    x, weight, bias = in_one_dtype(x, weight, bias)
     return es.LayerNormV4(x, shape, weight, bias, epsilon=epsilon)
 
 
@@ -32,7 +33,7 @@ def layer_norm(call: Call, x: Tensor, shape: list[Dim], weight: Any, bias: Any, 
 def rms_norm(call: Call, x: Tensor, shape: list[Dim], weight: Any, epsilon: float | None) -> Tensor:
     if epsilon is None:
         epsilon = 2.0 ** (-52 if x.dtype == dtypes.F64 else -23)
-    x, weight = alike(x, weight)
+    x, weight = in_one_dtype(x, weight)
     return es.RmsNorm(x, filled(shape, 1, x.dtype) if weight is None else weight, epsilon=epsilon)[0]
 
 
@@ -40,7 +41,7 @@ def rms_norm(call: Call, x: Tensor, shape: list[Dim], weight: Any, epsilon: floa
 def group_norm(
     call: Call, x: Tensor, weight: Any, bias: Any, batch: Dim, channels: Dim, area: Dim, groups: int, epsilon: float
 ) -> list[Tensor | None]:
-    x, weight, bias = alike(x, weight, bias)
+    x, weight, bias = in_one_dtype(x, weight, bias)
     image = x if x.ndim == 4 else reshaped(x, [*x.dims[:2], 1, area])
     y, mean, variance = es.GroupNorm(
         image, *_affine(x, weight, bias), num_groups=groups, data_format="NCHW", eps=epsilon
@@ -52,7 +53,7 @@ def group_norm(
 def infer_batch_norm(
     call: Call, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, epsilon: float
 ) -> list[Tensor | None]:
-    x, weight, bias, mean, variance = alike(x, weight, bias, mean, variance)
+    x, weight, bias, mean, variance = in_one_dtype(x, weight, bias, mean, variance)
     y = es.BNInfer(x, *_affine(x, weight, bias), mean, variance, epsilon=epsilon)
     return [y, *(filled([0], 0, x.dtype) if call.wants(k) else None for k in (1, 2))]
 
@@ -86,7 +87,7 @@ def untracked_batch_norm(
 def var_mean(call: Call, x: Tensor, axes: Any, *, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
     x = as_vector(widened(x))
     axes = sorted(guards.normalize_axes(reduced_axes(x, axes), x.ndim))
-    rows, one = permuted(x, [*(k for k in range(x.ndim) if k not in axes), *axes]), cast(1, x.dtype)
+    rows, one = moved(x, axes, range(-len(axes), 0)), cast(1, x.dtype)
     _, mean, variance = es.LayerNorm(rows, one, one, begin_norm_axis=-len(axes))
     count = cast(dims.product(x.dims[axis] for axis in axes), x.dtype)
     freedom = es.Maximum(es.Sub(count, cast(1 if correction is None else correction, x.dtype)), 0)
@@ -105,7 +106,7 @@ def primitive_var(call: Call, x: Tensor, axes: Any, correction: Any) -> Tensor:
 
 @translates("std_mean.correction")
 def std_mean(call: Call, x: Tensor, axes: Any, *, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
-    """In float64, as in PyTorch: a deviation may fit float32 although its square does not."""
+    """The deviation and the mean, in float64 as in PyTorch: a deviation may fit float32 while its square does not."""
     variance, mean = var_mean(call, cast(x, dtypes.F64), axes, correction=correction, keepdim=keepdim)
     return es.Sqrt(variance), mean
 

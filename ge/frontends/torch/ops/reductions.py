@@ -7,15 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import as_vector, cast, positions, reshaped, widened
+from ge.frontends.torch.basics import as_vector, cast
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
 from ge.graph.dims import Dim
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import filled, flat, positions, reshaped, widened
 
 
 def reduced_axes(x: Tensor, axes: Any) -> list[int]:
-    """None, or an empty list, means all of them."""
+    """The axes to reduce. None, or an empty list, means all of them."""
     if not x.ndim or axes is None or axes == []:
         return list(range(x.ndim))
     return axes if isinstance(axes, list) else [axes]
@@ -29,7 +30,7 @@ def _reduction(names: str, op: Callable[..., Tensor], on_bools: Callable[..., Te
 
 
 def _exact_axes(names: str, op: Callable[..., Tensor], of_bools: bool = False) -> None:
-    """For these, an empty list of axes reduces nothing."""
+    """Declare reductions for which an empty list of axes reduces nothing."""
 
     @translates(names)
     def translate(call: Call, x: Tensor, axes: Any = None, keepdim: bool = False) -> Tensor:
@@ -58,7 +59,7 @@ def _ordered(x: Tensor) -> Tensor:
 def _extreme(name: str, find: Callable[..., Tensor], reduce: Callable[..., Tensor]) -> None:
     @translates(f"arg{name}")
     def position(call: Call, x: Tensor, axis: int | None, keepdim: bool) -> Tensor:
-        x = _ordered(reshaped(x, [x.value.type.size]) if axis is None else x)
+        x = _ordered(flat(x) if axis is None else x)
         return reshaped(find(x, axis or 0), call.shape)
 
     @translates(f"{name}.dim")
@@ -103,9 +104,7 @@ def pdist(call: Call, x: Tensor, order: float) -> Tensor:
     row, column = positions(count, 0, 2), positions(count, 1, 2)
     places = es.SelectV2(es.Less(row, column), _pair_number(row, column, count), pairs)
     spread = es.TensorScatterUpdate(
-        es.Fill([pairs + 1], cast(0, dtypes.widened(x.dtype))),
-        es.ExpandDims(places, -1),
-        _distances(call, x, x, order),
+        filled([pairs + 1], 0, dtypes.widened(x.dtype)), es.ExpandDims(places, -1), _distances(call, x, x, order)
     )
     return es.Slice(spread, [0], [pairs])
 
@@ -118,7 +117,7 @@ def _pair_number(row: Tensor, column: Tensor, count: Dim) -> Tensor:
 def _running_total(name: str, scan: Callable[..., Tensor]) -> None:
     @translates(f"{name}.default")
     def translate(call: Call, x: Tensor, axis: int) -> Tensor:
-        """PyTorch keeps a running total of float32 in float64."""
+        """The running total. As in PyTorch, that of float32 is kept in float64."""
         x = as_vector(cast(x, call.dtype))
         return scan(cast(x, dtypes.F64) if x.dtype == dtypes.F32 else x, axis)
 
@@ -149,7 +148,7 @@ def topk(call: Call, x: Tensor, count: Dim, axis: int, largest: bool, _: bool = 
 def stable_sort(
     call: Call, x: Tensor, *, dim: int, descending: bool, stable: bool | None = True
 ) -> tuple[Tensor, Tensor]:
-    """Always stable. PyTorch counts NaN as the largest, as TopKV2 does and Sort does not."""
+    """A stable sort. PyTorch counts NaN as the largest, as TopKV2 does and Sort does not."""
     return topk(call, x, as_vector(x).dims[dim], dim, True) if descending else es.Sort(_ordered(x), axis=dim)
 
 

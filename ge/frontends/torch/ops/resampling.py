@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.torch.basics import cast, permuted, positions, reshaped, widened
+from ge.frontends.torch.basics import cast
 from ge.frontends.torch.ops.indexing import index
 from ge.frontends.torch.registry import Call, translates
 from ge.frontends.torch.tensors import memory_order
@@ -23,6 +23,7 @@ from ge.graph.dtypes import F32, F64, I64, DType
 from ge.graph.index_maps import inverse
 from ge.ops.core import checks
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import permuted, positions, reshaped, widened
 
 _FEW_CHANNELS = 4
 _MOST_FRACTION_BITS = 22
@@ -79,8 +80,8 @@ class _Axis(NamedTuple):
 
 
 def _axes(call: Call, x: Tensor, scales: Sequence[Any], align_corners: bool, dtype: DType) -> list[_Axis]:
-    """`scales` has one for each spatial axis, or holds the list of the overload `vec`."""
-    if call.node.target._overloadname == "vec":
+    """The spatial axes. `scales` has an entry for each, or holds the list of the overload `vec`."""
+    if str(call.node.target).endswith(".vec"):
         scales = scales[0] or [None] * (x.ndim - 2)
     if any(isinstance(scale, Tensor) for scale in scales):
         raise UnsupportedError("its scale is symbolic")
@@ -94,7 +95,7 @@ def _pixels(call: Call, x: Tensor, places: Sequence[Tensor]) -> Tensor:
 
 
 def _nearest_places(axis: _Axis, centre: float, ignores_scale: Tensor | None) -> Tensor:
-    """Where `ignores_scale` holds, a size that stays or doubles does so exactly, whatever scale was asked for."""
+    """The nearest pixels. Where `ignores_scale` holds, a size that stays or doubles does so whatever the scale is."""
     places = cast(cast(axis.stepped(centre), F32), I64)
     if ignores_scale is not None and axis.scale:
         for factor in (1, 2):
@@ -142,7 +143,7 @@ def _cubic(axis: _Axis) -> _Taps:
 
 
 def _antialiased(axis: _Axis, kernel: Callable[[Tensor], Tensor], radius: int) -> _Taps:
-    """When the axis shrinks, the kernel widens by as much."""
+    """The taps of `kernel`, which widens by as much as the axis shrinks."""
     if axis.align_corners:
         widest = dims.ceildiv(2 * radius * (axis.length - 1), dims.maximum(axis.size - 1, 1))
     else:
@@ -165,7 +166,7 @@ def _weighted_sum(x: Tensor, axis: _Axis, taps: _Taps) -> Tensor:
 
 
 def _fixed_point_sum(x: Tensor, axis: _Axis, taps: _Taps) -> Tensor:
-    """Bytes are weighed with 16-bit integers, one for each pixel even if the edge repeats it, and rounded."""
+    """`_weighted_sum` of bytes, with a 16-bit weight for each pixel even if the edge repeats it, and rounded."""
     weights = taps.weights if taps.inside is None else es.SelectV2(taps.inside, taps.weights, 0)
     places, order = axis.clamped(taps.places), positions(taps.places.dims[1])
     is_same = es.Equal(es.ExpandDims(places, 2), es.ExpandDims(places, 1))
@@ -180,7 +181,7 @@ def _fixed_point_sum(x: Tensor, axis: _Axis, taps: _Taps) -> Tensor:
 
 
 def _axis_by_axis(x: Tensor, axes: Sequence[_Axis], find_taps: Callable[[_Axis], _Taps]) -> Tensor:
-    """An axis whose size stays is left alone. Bytes are rounded after each, so their order is PyTorch's."""
+    """Resize each axis whose size changes, in turn. Bytes are rounded after each, so their order is PyTorch's."""
     is_bytes, is_deep = x.dtype == dtypes.U8, not dims.is_nonnegative(_FEW_CHANNELS - x.dims[1])
     order = [0, *range(2, x.ndim), 1] if is_deep else list(range(x.ndim))  # so that a position fetches whole vectors
     x = permuted(x, order)
@@ -194,7 +195,7 @@ def _axis_by_axis(x: Tensor, axes: Sequence[_Axis], find_taps: Callable[[_Axis],
 
 
 def _written_out(call: Call, x: Tensor, axes: Sequence[_Axis], find_taps: Callable[[_Axis], _Taps]) -> Tensor:
-    """A term for each choice of a tap on every axis."""
+    """Resize all axes at once, with a term for each choice of a tap on every axis."""
 
     def columns(axis: _Axis) -> list[tuple[Tensor, Tensor]]:
         places, weights, _ = find_taps(axis)
@@ -213,9 +214,9 @@ def _written_out(call: Call, x: Tensor, axes: Sequence[_Axis], find_taps: Callab
 
 @translates("upsample_nearest1d upsample_nearest2d upsample_nearest3d")
 def nearest(call: Call, x: Tensor, size: Any, *scales: Any) -> Tensor:
-    """Only PyTorch's channels-last kernel treats a size that stays or doubles apart."""
+    """The nearest pixels. Only PyTorch's channels-last kernel ignores the scale of a size that stays or doubles."""
     is_channels_last = x.ndim > 3 and memory_order(call.example(0))[-1] == 1
-    ignores_scale = es.Greater(cast(x.dims[1] * is_channels_last, I64), 3)
+    ignores_scale = es.Greater(cast(x.dims[1] if is_channels_last else 0, I64), 3)
     if x.ndim == 4:
         ignores_scale = es.LogicalOr(ignores_scale, es.LessEqual(cast(sum(call.shape[2:]), I64), _SMALL_IMAGE))
     return _nearest(call, x, scales, 0.0, ignores_scale)

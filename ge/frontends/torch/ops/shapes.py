@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.sizes import OPEN_END
-from ge.frontends.torch.basics import as_vector, broadcast, cast, permuted, positions, reshaped
+from ge.frontends.torch.basics import as_vector, cast
 from ge.frontends.torch.registry import Call, translates
 from ge.frontends.torch.tensors import is_dense, memory_order
 from ge.graph import dims, dtypes
 from ge.graph.dims import Dim
+from ge.graph.index_maps import inverse
 from ge.ops.arrays.slicing import Unfold
 from ge.ops.core import guards
 from ge.ops.core.tensor import Tensor
+from ge.ops.library.basics import broadcast, flat, moved, moving, permuted, positions, reshaped, swapped
+from ge.ops.library.sizes import OPEN_END
 
 
 @translates("alias alias_copy clone detach detach_copy lift lift_fresh lift_fresh_copy _to_copy _lazy_clone")
@@ -54,10 +56,7 @@ def permute(call: Call, x: Tensor, order: Sequence[int]) -> Tensor:
 
 @translates("transpose.int transpose_copy.int t t_copy")
 def transpose(call: Call, x: Tensor, first: int = 0, second: int = -1) -> Tensor:
-    order = list(range(x.ndim))
-    if order:
-        order[first], order[second] = order[second], order[first]
-    return permuted(x, order)
+    return swapped(x, first, second) if x.ndim else x
 
 
 @translates("flip prims.rev")
@@ -67,7 +66,7 @@ def flip(call: Call, x: Tensor, axes: list[int]) -> Tensor:
 
 @translates("roll")
 def roll(call: Call, x: Tensor, shifts: list[Dim], axes: list[int]) -> Tensor:
-    y = as_vector(x) if axes else reshaped(x, [x.value.type.size])
+    y = as_vector(x) if axes else flat(x)
     for shift, axis in zip(shifts, axes or [0], strict=True):
         if (kept := dims.mod(-shift, y.dims[axis])) != 0:
             y = es.ConcatD([slice_(call, y, axis, kept, None, 1), slice_(call, y, axis, 0, kept, 1)], concat_dim=axis)
@@ -118,7 +117,9 @@ def select(call: Call, x: Tensor, axis: int, index: Dim) -> Tensor:
 def _replaced(x: Tensor, update: Tensor, axis: int, span: tuple[Dim, Dim, Dim], shrinks: bool = False) -> Tensor:
     axis = guards.normalize_axis(axis, x.ndim)
     begin, end, strides = [*[0] * axis, span[0]], [*[OPEN_END] * axis, span[1]], [*[1] * axis, span[2]]
-    return es.StridedSliceUpdate(x, cast(update, x.dtype), begin, end, strides, shrink_axis_mask=shrinks << axis)
+    return es.StridedSliceUpdate(
+        x, cast(update, x.dtype), begin, end, strides, shrink_axis_mask=1 << axis if shrinks else 0
+    )
 
 
 @translates("slice_scatter")
@@ -133,23 +134,22 @@ def select_scatter(call: Call, x: Tensor, update: Tensor, axis: int, index: Dim)
 
 def _diagonal_places(x: Tensor, offset: int, first: int, second: int) -> tuple[list[int], Tensor]:
     """An order of axes that begins with the two given, and the (row, column) pairs of a diagonal of those."""
-    axes = guards.normalize_axes([first, second], x.ndim)
     top, left = max(-offset, 0), max(offset, 0)
     steps = positions(dims.maximum(dims.minimum(x.dims[first] - top, x.dims[second] - left), 0), 0, 2)
-    return [*axes, *(axis for axis in range(x.ndim) if axis not in axes)], es.Add(steps, [top, left])
+    return moving(x.ndim, [first, second], [0, 1]), es.Add(steps, [top, left])
 
 
 @translates("diagonal.default diagonal_copy")
 def diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Tensor:
     order, places = _diagonal_places(x, offset, first, second)
-    return permuted(es.GatherNd(permuted(x, order), places), [*range(1, x.ndim - 1), 0])
+    return moved(es.GatherNd(permuted(x, order), places), 0, -1)
 
 
 @translates("diagonal_scatter")
 def diagonal_scatter(call: Call, x: Tensor, update: Tensor, offset: int, first: int, second: int) -> Tensor:
     order, places = _diagonal_places(x, offset, first, second)
-    rows = permuted(cast(update, x.dtype), [update.ndim - 1, *range(update.ndim - 1)])
-    return permuted(es.TensorScatterUpdate(permuted(x, order), places, rows), [order.index(k) for k in range(x.ndim)])
+    rows = moved(cast(update, x.dtype), -1, 0)
+    return permuted(es.TensorScatterUpdate(permuted(x, order), places, rows), inverse(order))
 
 
 @translates("unfold unfold_copy")
@@ -170,12 +170,11 @@ def as_strided(call: Call, x: Tensor, shape: list[Dim], strides: list[Dim], offs
         if not dims.is_nonnegative(high - low) and (guards.hint(high - low) or 0) < 0:
             raise UnsupportedError("it reads memory outside its operand")
     steps = (es.Mul(positions(shape[k], k, len(shape)), strides[k]) for k in range(len(shape)))
-    flat = reshaped(permuted(x, memory_order(example)), [x.value.type.size])
-    return es.GatherV2(flat, reduce(es.Add, steps, cast(first, dtypes.I64)), 0)
+    return es.GatherV2(flat(permuted(x, memory_order(example))), reduce(es.Add, steps, cast(first, dtypes.I64)), 0)
 
 
 def _pad(x: Tensor, amounts: Sequence[Dim], mode: str, value: Tensor | None = None) -> Tensor:
-    """PyTorch lists (before, after) pairs from the last axis back."""
+    """`x` padded by `amounts`, which are (before, after) pairs from the last axis back."""
     pairs = [list(amounts[k : k + 2]) for k in range(0, len(amounts), 2)]
     return es.PadV3(x, [[0, 0]] * (x.ndim - len(pairs)) + pairs[::-1], value, mode=mode) if pairs else x
 
@@ -185,25 +184,18 @@ def constant_pad(call: Call, x: Tensor, amounts: list[Dim], value: Any) -> Tenso
     return _pad(x, amounts, "constant", cast(value, x.dtype))
 
 
-def _pad_then_crop(x: Tensor, amounts: Sequence[Dim], mode: str) -> Tensor:
+def _pad_then_crop(mode: str, call: Call, x: Tensor, amounts: Sequence[Dim]) -> Tensor:
     padded = _pad(x, [dims.maximum(amount, 0) for amount in amounts], mode)
     crops = [dims.minimum(amount, 0) for amount in amounts]
     return _pad(padded, crops, "constant") if any(crop != 0 for crop in crops) else padded
 
 
-@translates("reflection_pad1d reflection_pad2d reflection_pad3d")
-def reflection_pad(call: Call, x: Tensor, amounts: list[Dim]) -> Tensor:
-    return _pad_then_crop(x, amounts, "reflect")
-
-
-@translates("replication_pad1d replication_pad2d replication_pad3d")
-def replication_pad(call: Call, x: Tensor, amounts: list[Dim]) -> Tensor:
-    return _pad_then_crop(x, amounts, "edge")
+translates("reflection_pad1d reflection_pad2d reflection_pad3d")(partial(_pad_then_crop, "reflect"))
+translates("replication_pad1d replication_pad2d replication_pad3d")(partial(_pad_then_crop, "edge"))
 
 
 @translates("resize")
 def resize(call: Call, x: Tensor, shape: list[Dim]) -> Tensor:
     if not call.example(0).is_contiguous() or not call.node.meta["val"].is_contiguous():
         raise UnsupportedError("its tensors are not contiguous")
-    flat = reshaped(as_vector(x), [x.value.type.size])
-    return reshaped(_pad(flat, [0, dims.product(shape) - flat.dims[0]], "constant"), shape)
+    return reshaped(_pad(flat(x), [0, dims.product(shape) - x.value.type.size], "constant"), shape)

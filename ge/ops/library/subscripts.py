@@ -4,65 +4,77 @@ from __future__ import annotations
 
 import itertools
 import operator
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ge.errors import ArgumentError, BoundsError, DTypeError, RangeError, ShapeError
-from ge.es_api import es_all as es
+from ge.errors import ArgumentError, BoundsError, DTypeError, RangeError
 from ge.graph import dtypes
-from ge.graph.dims import Dim, Expr, Shape
+from ge.graph.dims import Dim, Expr
 from ge.graph.dtypes import DType, short_name
-from ge.graph.index_maps import MAX_RANK, inverse
-from ge.graph.ir import Value
+from ge.graph.index_maps import MAX_RANK
+from ge.ops.arrays.elementwise import Minimum, SelectV2
+from ge.ops.arrays.indexing import GatherV2, NonZero, TensorScatterUpdate
+from ge.ops.arrays.slicing import DynamicUpdateSlice, StridedSlice, StridedSliceUpdate
 from ge.ops.core import guards
 from ge.ops.core.handle import FUNCTIONS, Handle
-from ge.ops.core.operands import leaves
-from ge.ops.core.scope import Scope, active
-from ge.ops.core.tensor import Size, Tensor, is_weak
-from ge.ops.library.promotion import as_array, convert, own_dtype, stretch
+from ge.ops.core.operands import leaves, static_ints
+from ge.ops.core.scope import active
+from ge.ops.core.tensor import Size, Tensor, as_dim, is_weak
+from ge.ops.library.basics import broadcast, flat, known_numbers, moved, reshaped
+from ge.ops.library.indexing import common_shape, from_front, gathered, scattered
+from ge.ops.library.promotion import as_array, convert, own_dtype
 from ge.ops.library.python_numbers import require_fit
-from ge.trace.numpy.basics import flat, moving, permuted, read_dim, read_indices, reshaped, with_rank
-from ge.trace.numpy.dispatch import implements
 
 Basic: TypeAlias = "tuple[Dim | slice | None, ...]"  # an entry for every axis, and None for each new one
 
 _ALL = slice(None)
 _FAR = 2**62  # Python allows any int as a bound, but an op takes int64
-# Reading twice through one mask gives one size, which the results then provably share.
-_found: weakref.WeakKeyDictionary[Scope, dict[Value, Value]] = weakref.WeakKeyDictionary()
 
 
-@implements(np.argwhere)
-def argwhere(a: Any) -> Tensor:
-    x, scope = as_array(a), active()
-    if not x.ndim:
-        return argwhere(flat(x))[:, :0]
-    known, found = x.value.known, _found.setdefault(scope, {})
-    if known is not None and known.dtype != object:
+def read_dim(x: Any) -> Dim:
+    """An integer argument, which may be a symbolic size."""
+    if isinstance(x, Tensor) and not x.ndim:
+        return static_ints(x.value_in(active()))[0]
+    if isinstance(x, Size | Expr):
+        return as_dim(x)
+    if isinstance(x, Tensor) or not isinstance(x, int | np.integer | np.ndarray) or np.ndim(x):
+        raise ArgumentError(f"{x!r} is not an integer", "Pass an integer.")
+    return operator.index(x)
+
+
+def read_indices(x: Any) -> Tensor:
+    """An array of positions. An empty list counts as one."""
+    indices = as_array(x)
+    if isinstance(x, list | tuple | range) and indices.value.type.size == 0:
+        return convert(indices, dtypes.I64)
+    if indices.dtype not in dtypes.BITS:
+        raise DTypeError(f"an index cannot be {short_name(indices.dtype)}", "Use integers, as with .astype(int).")
+    return indices
+
+
+def nonzero_rows(x: Tensor) -> Tensor:
+    """[count, rank]: the positions of the non-zero elements. One mask gives one count, however often it is read."""
+    if (known := known_numbers(x)) is not None:
         return as_array(np.argwhere(known))
-    if x.value not in found:
-        found[x.value] = es.NonZero(x).value
-    return Tensor(scope, found[x.value])
+    scope = active()
+    if x.value not in scope.nonzeros:
+        scope.nonzeros[x.value] = NonZero(x).value
+    return Tensor(scope, scope.nonzeros[x.value])
 
 
-@implements(np.nonzero, method="nonzero")
-def nonzero(a: Any) -> tuple[Tensor, ...]:
-    x = with_rank(a, 1, "np.nonzero")
-    rows = argwhere(x)
+def nonzero_columns(x: Tensor) -> tuple[Tensor, ...]:
+    """The positions of the non-zero elements, as a vector for each axis."""
+    rows = nonzero_rows(x)
     return tuple(rows[:, axis] for axis in range(x.ndim))
-
-
-@implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Tensor:
-    return nonzero(flat(as_array(a)))[0]
 
 
 @dataclass
 class Key:
+    """A subscript, split into its ints and slices, and its arrays."""
+
     basic: Basic
     arrays: dict[int, Tensor]  # index arrays and masks, by the first axis that they take of the basic step's result
     position: int  # where the arrays' axes go in the result
@@ -73,7 +85,7 @@ class Key:
         """One integer array for each axis that an array takes."""
         rows: dict[int, Tensor] = {}
         for axis, array in self.arrays.items():
-            rows.update(enumerate(nonzero(array) if array.dtype == dtypes.BOOL else [array], axis))
+            rows.update(enumerate(nonzero_columns(array) if array.dtype == dtypes.BOOL else [array], axis))
         return rows
 
 
@@ -95,7 +107,7 @@ def _read_entry(entry: Any) -> Any:
 
 
 def _width(entry: Any) -> int:
-    """How many axes it takes."""
+    """How many axes an entry of a subscript takes."""
     if isinstance(entry, Tensor) and entry.dtype == dtypes.BOOL:
         return entry.ndim
     return 0 if entry is None or entry is ... else 1
@@ -153,43 +165,29 @@ def _read_basic(x: Tensor, basic: Basic) -> Tensor:
     if all(entry == _ALL for entry in basic):
         return x
     vectors, masks = _strided(basic)
-    return es.StridedSlice(x, *vectors, **masks)
+    return StridedSlice(x, *vectors, **masks)
 
 
 def _write_basic(x: Tensor, basic: Basic, contents: Tensor) -> Tensor:
     if all(entry is None or entry == _ALL for entry in basic):
         return reshaped(contents, x.dims)
     vectors, masks = _strided(basic)
-    return es.StridedSliceUpdate(x, contents, *vectors, **masks)
-
-
-def _common_shape(rows: dict[int, Tensor]) -> Shape:
-    try:
-        return guards.broadcast_shapes(*(row.dims for row in rows.values()))
-    except ShapeError as error:
-        raise BoundsError(f"the index arrays' {error.cause}", error.remedy) from None
-
-
-def _coordinates(rows: dict[int, Tensor]) -> Tensor:
-    shape = _common_shape(rows)
-    return es.Pack([stretch(convert(row, dtypes.I64), shape) for row in rows.values()], axis=len(shape), N=len(rows))
+    return StridedSliceUpdate(x, contents, *vectors, **masks)
 
 
 def _read(x: Tensor, key: Key) -> Tensor:
     x, rows = _read_basic(x, key.basic), key.rows()
-    rank, start = len(_common_shape(rows)), 0
     if sum(row.ndim > 0 for row in rows.values()) > 1:
-        front = permuted(x, moving(x.ndim, rows, range(len(rows))))
-        x = es.GatherNd(front, _coordinates(rows), negative_index_support=True)
-    else:
-        for axis, row in reversed(rows.items()):
-            x = es.GatherV2(x, row, axis, negative_index_support=True)
-            start = axis if row.ndim else start - 1
-    return permuted(x, moving(x.ndim, range(start, start + rank), range(key.position, key.position + rank)))
+        return gathered(x, rows, key.position)
+    rank, start = len(common_shape(rows)), 0
+    for axis, row in reversed(rows.items()):
+        x = GatherV2(x, row, axis, negative_index_support=True)
+        start = axis if row.ndim else start - 1
+    return moved(x, range(start, start + rank), range(key.position, key.position + rank)) if rank else x
 
 
 def _check_numbers(update: Any, dtype: DType, checks_scalars: bool) -> None:
-    """NumPy casts an array as it is, but refuses to store a number that an integer `dtype` cannot hold."""
+    """Refuse a number that the integer `dtype` cannot hold. NumPy does so too, but casts an array as it is."""
     low, high = dtypes.limits(dtype)
     is_list = isinstance(update, list | tuple)
     for leaf in leaves(update):
@@ -214,7 +212,7 @@ def fit(update: Any, dtype: DType, rank: int = MAX_RANK, checks_scalars: bool = 
 
 
 def _write_mask(part: Tensor, key: Key, update: Tensor) -> Tensor | None:
-    """Through a lone mask, an update that is the same for every position needs no list of positions."""
+    """Write one value, or one row, wherever a lone mask holds, without listing positions. None for any other write."""
     (axis, mask), *others = key.arrays.items()
     trailing = part.ndim - axis - mask.ndim
     if others or mask.dtype != dtypes.BOOL:
@@ -224,19 +222,15 @@ def _write_mask(part: Tensor, key: Key, update: Tensor) -> Tensor | None:
     elif update.ndim > trailing:
         return None
     else:
-        update = stretch(update, part.dims[-trailing:])
-    return es.SelectV2(reshaped(mask, (*mask.dims, *[1] * trailing)), update, part)
+        update = broadcast(update, part.dims[-trailing:])
+    return SelectV2(reshaped(mask, (*mask.dims, *[1] * trailing)), update, part)
 
 
 def _scatter(part: Tensor, key: Key, update: Tensor, combine: Callable[..., Tensor]) -> Tensor:
     rows = key.rows()
-    order, picked = moving(part.ndim, rows, range(len(rows))), _common_shape(rows)
-    front = permuted(part, order)
-    rest, position = front.dims[len(rows) :], key.position
-    shape = (*rest[:position], *picked, *rest[position:])
-    update = stretch(fit(update, part.dtype, len(shape)), shape)
-    update = permuted(update, moving(len(shape), range(position, position + len(picked)), range(len(picked))))
-    return permuted(combine(front, _coordinates(rows), update), inverse(order))
+    rest = [size for axis, size in enumerate(part.dims) if axis not in rows]
+    shape = (*rest[: key.position], *common_shape(rows), *rest[key.position :])
+    return scattered(part, rows, key.position, broadcast(fit(update, part.dtype, len(shape)), shape), combine)
 
 
 def _write_window(x: Tensor, key: Key, update: Any) -> Tensor:
@@ -248,14 +242,15 @@ def _write_window(x: Tensor, key: Key, update: Any) -> Tensor:
     for entry, size in zip(key.basic, x.dims, strict=True):
         start = key.arrays.get(next(axes)) if entry == _ALL else entry
         window.append(size if start is None else 1)
-        kept += [size] * (start is None)
-        if isinstance(start, Tensor):
-            start = convert(es.Minimum(start, _FAR) if start.dtype == dtypes.U64 else start, dtypes.I64)
-            start = es.SelectV2(start < 0, start + size, start)
+        if start is None:
+            kept.append(size)
+        elif isinstance(start, Tensor):
+            start = convert(Minimum(start, _FAR) if start.dtype == dtypes.U64 else start, dtypes.I64)
+            start = from_front(start, size)
         elif isinstance(start, int | Expr) and not guards.decide_at_most(0, start):
             start += size
         starts.append(convert(0 if start is None else start, dtypes.I64))
-    return es.DynamicUpdateSlice(x, reshaped(stretch(fit(update, x.dtype, len(kept)), kept), window), starts)
+    return DynamicUpdateSlice(x, reshaped(broadcast(fit(update, x.dtype, len(kept)), kept), window), starts)
 
 
 def _write(x: Tensor, key: Key, update: Any, combine: Callable[..., Tensor] | None = None) -> Tensor:
@@ -264,11 +259,11 @@ def _write(x: Tensor, key: Key, update: Any, combine: Callable[..., Tensor] | No
         return _write_window(x, key, update)
     part = _read_basic(x, key.basic)
     if not key.arrays:
-        return _write_basic(x, key.basic, stretch(fit(update, x.dtype, part.ndim), part.dims))
+        return _write_basic(x, key.basic, broadcast(fit(update, x.dtype, part.ndim), part.dims))
     update = fit(update, x.dtype, checks_scalars=key.is_view)
     contents = None if combine else _write_mask(part, key, update)
     if contents is None:
-        contents = _scatter(part, key, update, combine or es.TensorScatterUpdate)
+        contents = _scatter(part, key, update, combine or TensorScatterUpdate)
     return _write_basic(x, key.basic, contents)
 
 

@@ -1,22 +1,47 @@
-"""Tensors that give sizes. What is known stays symbolic, and what depends on data is read at run time."""
+"""Tensors that give sizes and settings. What is known stays symbolic, and what depends on data is read at run time.
+
+Where contents are needed but not known, `ValueNeededError` makes the model specialise on the inputs behind them.
+"""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from ge.errors import ArgumentError, BoundsError
-from ge.es_api import es_all as es
-from ge.frontends import fractions
-from ge.frontends.casts import as_float, cast
-from ge.frontends.contents import as_scalar, ints, number
+import numpy as np
+
+from ge.errors import ArgumentError, ShapeError
 from ge.graph import dims, dtypes
+from ge.graph.constants import Array
 from ge.graph.ir import Value, flatten_operands
+from ge.ops.arrays.creation import Range
+from ge.ops.arrays.data_sizes import ReadSize
+from ge.ops.arrays.elementwise import (
+    Abs,
+    Add,
+    ClipByValue,
+    Div,
+    Equal,
+    FloorDiv,
+    Less,
+    Maximum,
+    Mul,
+    Neg,
+    NotEqual,
+    SelectV2,
+    Sub,
+)
+from ge.ops.arrays.indexing import GatherV2
+from ge.ops.arrays.mathematics import Ceil
+from ge.ops.arrays.shape import Reshape
 from ge.ops.core import checks
-from ge.ops.core.operands import ValueNeededError, as_tensor
+from ge.ops.core.operands import ValueNeededError, static_ints
 from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor, as_dim, expose
+from ge.ops.core.tensor import Tensor, expose
 from ge.ops.flow.assertions import require
+from ge.ops.library import fractions
+from ge.ops.library.basics import as_float, as_scalar, cast, int64, known_numbers, positions
+from ge.ops.library.indexing import from_front
 from ge.support import limits
 
 OPEN_END = 2**63 - 1  # as the bound of a slice
@@ -25,25 +50,27 @@ _SAME_ELEMENTS = ("Reshape", "Squeeze", "Unsqueeze", "ExpandDims", "Identity")
 _JOINS = ("ConcatD", "ConcatV2", "Pack")
 
 
-def int64(x: Any) -> Tensor:
-    """A tensor of any dtype, or numbers and sizes, as an int64 tensor."""
-    tensor = as_tensor(x, dtypes.I64)
-    return tensor if tensor.dtype == dtypes.I64 else es.Cast(tensor, dst_type=dtypes.I64)
+def ints(x: Tensor) -> tuple[Any, ...]:
+    """The contents of an integer tensor, flattened. Each is an int or a symbolic size, as in `x.shape`."""
+    return tuple(expose(dim, x.scope) for dim in static_ints(x.value))
 
 
-def positions(count: Any) -> Tensor:
-    return es.Range(int64(0), count, 1)
+def array(x: Tensor) -> Array:
+    """The contents of a tensor of any dtype, which must not depend on symbolic sizes."""
+    if (known := known_numbers(x)) is None:
+        raise ValueNeededError(x.value)
+    return np.asarray(known)
 
 
-def require_within(name: str, lengths: Tensor, most: Any) -> None:
-    """Make the run raise a BoundsError unless all of `lengths` are from 0 to `most`."""
-    counts = int64(lengths)
-    is_within = es.LogicalAnd(es.LessEqual(0, counts), es.LessEqual(counts, most))
-    require(is_within, BoundsError, f"an entry of {name} is out of range: keep it from 0 to {as_dim(most)}")
+def number(x: Tensor) -> Any:
+    """The Python number that a tensor of one element holds."""
+    if x.value.type.size != 1:
+        raise ShapeError(f"{x.value.type} is used as one number", "Pass a scalar.")
+    return array(x).item()
 
 
 def fixed(size: Any) -> int:
-    """A size that must be a number. If it is symbolic, the model specialises on it."""
+    """`size` as an int. If it is symbolic, the model specialises on it."""
     return size if isinstance(size, int) else number(int64(size))
 
 
@@ -64,8 +91,8 @@ def entries(x: Tensor, *, specialize: bool = False) -> list[Any]:
     if value.type.size == 1:
         return [origin]
     limits.PIECES.check(count := fixed(origin.size), "a list of sizes")
-    flat = es.Reshape(origin, [-1])
-    return [flat[k] for k in range(count)]
+    vector = Reshape(origin, [-1])
+    return [vector[k] for k in range(count)]
 
 
 def scalar(entry: Any) -> Tensor:
@@ -85,30 +112,30 @@ def read(entry: Any) -> Any:
     for node in reversed(scope.nodes):
         if node.type == "ReadSize" and node.inputs[0] is entry.value:
             return expose(node.outputs[0].type.shape[0], scope)
-    return es.ReadSize(entry).shape[0]
+    return ReadSize(entry).shape[0]
 
 
 def read_all(x: Tensor, *, specialize: bool = False) -> list[Any]:
     return [read(entry) for entry in entries(x, specialize=specialize)]
 
 
-def reshaped(x: Tensor, target: list[Any]) -> Tensor:
-    """`target` is as `entries` gives it."""
-    late = [axis for axis, size in enumerate(target) if isinstance(size, Tensor)]
-    if late and not any(isinstance(size, int) and size == -1 for size in target):  # so one of those may be the -1
-        rest = es.Div(x.size, es.Abs(math.prod(map(scalar, target))))
-        for axis in late:
-            target[axis] = es.SelectV2(es.Equal(target[axis], -1), rest, target[axis])
-    return es.Reshape(x, [read(size) for size in target])
+def reshaped_to(x: Tensor, target: list[Any]) -> Tensor:
+    """`x` reshaped to a list of `entries`, of which one may be -1."""
+    unknown = [axis for axis, size in enumerate(target) if isinstance(size, Tensor)]
+    if unknown and not any(isinstance(size, int) and size == -1 for size in target):  # so one of those may be the -1
+        rest = Div(x.size, Abs(math.prod(map(scalar, target))))
+        for axis in unknown:
+            target[axis] = SelectV2(Equal(target[axis], -1), rest, target[axis])
+    return Reshape(x, [read(size) for size in target])
 
 
 def _float_count(steps: Tensor) -> Any:
-    """A whole number of `steps` as a size."""
+    """A whole number of `steps`, held in a float, as a size."""
     if (ratios := fractions.ratios(steps.value)) is not None:
         return dims.maximum(ratios.item().top, 0)
-    ends = es.Less(es.Abs(steps), 2.0**62)
+    ends = Less(Abs(steps), 2.0**62)
     require(ends, ArgumentError, "a range never ends: its delta is zero, or a bound is not finite")
-    return read(es.Maximum(int64(es.SelectV2(ends, steps, 0)), 0))
+    return read(Maximum(int64(SelectV2(ends, steps, 0)), 0))
 
 
 def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
@@ -116,15 +143,15 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     dtype = start.dtype
     start, limit, delta = map(as_scalar, (start, limit, delta))
     if all(x.value.known is not None for x in (start, limit, delta)):
-        return es.Range(start, limit, delta)
+        return Range(start, limit, delta)
     if dtype in dtypes.FLOATS:
         start, limit, delta = map(as_float, (start, limit, delta))
-        count = _float_count(es.Ceil(es.Div(es.Sub(limit, start), delta)))
+        count = _float_count(Ceil(Div(Sub(limit, start), delta)))
     else:
         start, limit, delta = map(int64, (start, limit, delta))
-        require(es.NotEqual(delta, 0), ArgumentError, "a range's delta is zero")
-        count = read(es.Maximum(es.Neg(es.FloorDiv(es.Sub(start, limit), delta)), 0))
-    return cast(es.Add(es.Mul(cast(positions(count), start.dtype), delta), start), dtype)
+        require(NotEqual(delta, 0), ArgumentError, "a range's delta is zero")
+        count = read(Maximum(Neg(FloorDiv(Sub(start, limit), delta)), 0))
+    return cast(Add(Mul(cast(positions(count), start.dtype), delta), start), dtype)
 
 
 def _follows(end: Any, start: Any) -> bool:
@@ -138,18 +165,17 @@ def _follows(end: Any, start: Any) -> bool:
     )
 
 
-def late_slice(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
+def run_time_slice(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Tensor:
     """A slice along one axis, whose bounds depend on data."""
     size = x.shape[axis]
     checks.positive("the length of a step", abs(step))
     if step == 1 and active().parent and _follows(end, start):  # no size can be read here, so the row must exist
-        return es.GatherV2(x, es.Reshape(start, [1]), axis)
+        return GatherV2(x, Reshape(start, [1]), axis)
 
     def clamped(bound: Any, low: int, high: Any) -> Tensor:
-        position = scalar(bound)
-        return es.ClipByValue(es.SelectV2(es.Less(position, 0), es.Add(position, size), position), low, high)
+        return ClipByValue(from_front(scalar(bound), size), low, high)
 
     first = clamped(start, 0, size if step > 0 else size - 1)
     stop = clamped(end, 0, size) if step > 0 else clamped(end, -1, size - 1)
-    count = read(es.Maximum(es.Neg(es.FloorDiv(es.Sub(first, stop), step)), 0))
-    return es.GatherV2(x, es.Add(es.Mul(positions(count), step), first), axis)
+    count = read(Maximum(Neg(FloorDiv(Sub(first, stop), step)), 0))
+    return GatherV2(x, Add(Mul(positions(count), step), first), axis)
