@@ -8,6 +8,7 @@ from ge.errors import RangeError
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import ALL, BITS, BOOLS, FLOATS, INTEGERS, NUMBERS
 from ge.graph.operators import Trait
+from ge.ops.arrays.families import Family
 from ge.ops.arrays.indexing import may_be_negative
 from ge.ops.core import checks, guards, views
 from ge.ops.core import primitives as p
@@ -16,17 +17,11 @@ from ge.ops.core.precision import in_float32, widen
 from ge.ops.core.registry import op
 from ge.ops.core.tensor import Tensor
 
-
-@op(NUMBERS)
-def Abs(x: Tensor) -> Tensor:
-    """|x|."""
-    return p.abs(x)
+_unary, _binary = Family(__name__, inputs=1), Family(__name__, inputs=2)
 
 
-@op(NUMBERS)
-def Neg(x: Tensor) -> Tensor:
-    """-x."""
-    return p.neg(x)
+Abs = _unary("Abs", NUMBERS, p.abs, "|x|.")
+Neg = _unary("Neg", NUMBERS, p.neg, "-x.")
 
 
 @op(NUMBERS)
@@ -49,28 +44,10 @@ def Muls(x: Tensor, *, value: float) -> Tensor:
     return p.mul(x, value)
 
 
-@op(BITS)
-def Invert(x: Tensor) -> Tensor:
-    """The bitwise complement."""
-    return p.invert(x)
-
-
-@op(BOOLS)
-def LogicalNot(x: Tensor) -> Tensor:
-    """not x."""
-    return p.invert(x)
-
-
-@op(NUMBERS, traits=Trait.COMMUTATIVE)
-def Add(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 + x2."""
-    return p.add(x1, x2)
-
-
-@op(NUMBERS, traits=Trait.COMMUTATIVE)
-def AddV2(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 + x2, the same as Add."""
-    return p.add(x1, x2)
+Invert = _unary("Invert", BITS, p.invert, "The bitwise complement.")
+LogicalNot = _unary("LogicalNot", BOOLS, p.invert, "not x.")
+Add = _binary("Add", NUMBERS, p.add, "x1 + x2.", Trait.COMMUTATIVE)
+AddV2 = _binary("AddV2", NUMBERS, p.add, "x1 + x2, the same as Add.", Trait.COMMUTATIVE)
 
 
 @op(NUMBERS)
@@ -88,34 +65,11 @@ def BiasAdd(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
     return p.add(x, views.place(bias, x.dims, [axis]))
 
 
-@op(NUMBERS)
-def Sub(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 - x2."""
-    return p.sub(x1, x2)
-
-
-@op(NUMBERS, traits=Trait.COMMUTATIVE)
-def Mul(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 * x2."""
-    return p.mul(x1, x2)
-
-
-@op(FLOATS)
-def RealDiv(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 / x2."""
-    return p.div(x1, x2)
-
-
-@op(NUMBERS)
-def FloorDiv(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 // x2, rounded down. An integer divided by zero is 0."""
-    return p.floordiv(x1, x2)
-
-
-@op(NUMBERS)
-def FloorMod(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 % x2, with the sign of x2."""
-    return p.mod(x1, x2)
+Sub = _binary("Sub", NUMBERS, p.sub, "x1 - x2.")
+Mul = _binary("Mul", NUMBERS, p.mul, "x1 * x2.", Trait.COMMUTATIVE)
+RealDiv = _binary("RealDiv", FLOATS, p.div, "x1 / x2.")
+FloorDiv = _binary("FloorDiv", NUMBERS, p.floordiv, "x1 // x2, rounded down. An integer divided by zero is 0.")
+FloorMod = _binary("FloorMod", NUMBERS, p.mod, "x1 % x2, with the sign of x2.")
 
 
 def _are_sizes(*operands: Tensor) -> bool:
@@ -148,16 +102,8 @@ def SquaredDifference(x1: Tensor, x2: Tensor) -> Tensor:
     return p.mul(difference, difference)
 
 
-@op(ALL)
-def Maximum(x1: Tensor, x2: Tensor) -> Tensor:
-    """The greater of x1 and x2, or NaN if either is."""
-    return p.max(x1, x2)
-
-
-@op(ALL)
-def Minimum(x1: Tensor, x2: Tensor) -> Tensor:
-    """The lesser of x1 and x2, or NaN if either is."""
-    return p.min(x1, x2)
+Maximum = _binary("Maximum", ALL, p.max, "The greater of x1 and x2, or NaN if either is.")
+Minimum = _binary("Minimum", ALL, p.min, "The lesser of x1 and x2, or NaN if either is.")
 
 
 @op(ALL)
@@ -166,28 +112,10 @@ def ClipByValue(x: Tensor, clip_value_min: Tensor, clip_value_max: Tensor) -> Te
     return p.min(p.max(x, clip_value_min), clip_value_max)
 
 
-@op(ALL)
-def Equal(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 == x2."""
-    return p.eq(x1, x2)
-
-
-@op(ALL)
-def NotEqual(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 != x2."""
-    return p.ne(x1, x2)
-
-
-@op(ALL)
-def Less(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 < x2."""
-    return p.lt(x1, x2)
-
-
-@op(ALL)
-def LessEqual(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 <= x2."""
-    return p.le(x1, x2)
+Equal = _binary("Equal", ALL, p.eq, "x1 == x2.")
+NotEqual = _binary("NotEqual", ALL, p.ne, "x1 != x2.")
+Less = _binary("Less", ALL, p.lt, "x1 < x2.")
+LessEqual = _binary("LessEqual", ALL, p.le, "x1 <= x2.")
 
 
 @op(ALL)
@@ -202,52 +130,14 @@ def GreaterEqual(x1: Tensor, x2: Tensor) -> Tensor:
     return p.le(x2, x1)
 
 
-@op(BOOLS)
-def LogicalAnd(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 and x2."""
-    return p.bit_and(x1, x2)
-
-
-@op(BOOLS)
-def LogicalOr(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 or x2."""
-    return p.bit_or(x1, x2)
-
-
-@op(BOOLS)
-def LogicalXor(x1: Tensor, x2: Tensor) -> Tensor:
-    """Whether exactly one of x1 and x2 holds."""
-    return p.bit_xor(x1, x2)
-
-
-@op(BITS)
-def BitwiseAnd(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 & x2."""
-    return p.bit_and(x1, x2)
-
-
-@op(BITS)
-def BitwiseOr(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 | x2."""
-    return p.bit_or(x1, x2)
-
-
-@op(BITS)
-def BitwiseXor(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 ^ x2."""
-    return p.bit_xor(x1, x2)
-
-
-@op(INTEGERS)
-def LeftShift(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 << x2."""
-    return p.shift_left(x1, x2)
-
-
-@op(INTEGERS)
-def RightShift(x1: Tensor, x2: Tensor) -> Tensor:
-    """x1 >> x2, which keeps the sign of a signed x1."""
-    return p.shift_right(x1, x2)
+LogicalAnd = _binary("LogicalAnd", BOOLS, p.bit_and, "x1 and x2.")
+LogicalOr = _binary("LogicalOr", BOOLS, p.bit_or, "x1 or x2.")
+LogicalXor = _binary("LogicalXor", BOOLS, p.bit_xor, "Whether exactly one of x1 and x2 holds.")
+BitwiseAnd = _binary("BitwiseAnd", BITS, p.bit_and, "x1 & x2.")
+BitwiseOr = _binary("BitwiseOr", BITS, p.bit_or, "x1 | x2.")
+BitwiseXor = _binary("BitwiseXor", BITS, p.bit_xor, "x1 ^ x2.")
+LeftShift = _binary("LeftShift", INTEGERS, p.shift_left, "x1 << x2.")
+RightShift = _binary("RightShift", INTEGERS, p.shift_right, "x1 >> x2, which keeps the sign of a signed x1.")
 
 
 @op(NUMBERS)

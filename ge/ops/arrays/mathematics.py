@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
 from ge.errors import ArgumentError
 from ge.graph import dtypes
 from ge.graph.dtypes import ALL, FLOATS, NUMBERS
+from ge.ops.arrays.families import Family
 from ge.ops.core import primitives as p
 from ge.ops.core import views
 from ge.ops.core.precision import in_float32, widen
 from ge.ops.core.registry import op
 from ge.ops.core.tensor import Tensor
+
+_unary, _binary = Family(__name__, inputs=1), Family(__name__, inputs=2)
 
 _NATURAL = -1.0  # the `base` that stands for e
 _ERFC_REACH = 26.5  # beyond it, erfc is not a normal float64
@@ -61,16 +65,8 @@ def _logarithm(x: Tensor, base: int) -> Tensor:
     return p.select(p.eq(whole, 0), estimate, beside_power)
 
 
-@op(FLOATS)
-def Log2(x: Tensor) -> Tensor:
-    """The logarithm to base 2, exact at the powers of 2."""
-    return _logarithm(x, 2)
-
-
-@op(FLOATS)
-def Log10(x: Tensor) -> Tensor:
-    """The logarithm to base 10, exact at the powers of 10."""
-    return _logarithm(x, 10)
+Log2 = _unary("Log2", FLOATS, partial(_logarithm, base=2), "The logarithm to base 2, exact at the powers of 2.")
+Log10 = _unary("Log10", FLOATS, partial(_logarithm, base=10), "The logarithm to base 10, exact at the powers of 10.")
 
 
 @op(FLOATS)
@@ -86,31 +82,13 @@ def Reciprocal(x: Tensor) -> Tensor:
     return p.div(1, x)
 
 
-@op(FLOATS)
-def Sqrt(x: Tensor) -> Tensor:
-    """The square root."""
-    return p.sqrt(x)
+Sqrt = _unary("Sqrt", FLOATS, p.sqrt, "The square root.")
+Expm1 = _unary("Expm1", FLOATS, p.expm1, "exp(x) - 1, accurate near 0.")
+Log1p = _unary("Log1p", FLOATS, p.log1p, "log(1 + x), accurate near 0.")
+Erf = _unary("Erf", FLOATS, p.erf, "The error function.")
 
 
-@op(FLOATS)
-def Expm1(x: Tensor) -> Tensor:
-    """exp(x) - 1, accurate near 0."""
-    return p.expm1(x)
-
-
-@op(FLOATS)
-def Log1p(x: Tensor) -> Tensor:
-    """log(1 + x), accurate near 0."""
-    return p.log1p(x)
-
-
-@op(FLOATS)
-def Erf(x: Tensor) -> Tensor:
-    """The error function."""
-    return p.erf(x)
-
-
-@functools.cache
+@cache
 def _erfc_series(degree: int, reach: float) -> tuple[float, float, list[float]]:
     """The polynomial q for which erfc(z) = exp(-z²) (1 - u) (1 + u q(scale u + offset)), with u = z / (z + knee).
 
@@ -150,118 +128,33 @@ def Erfc(x: Tensor) -> Tensor:
     return p.select(p.lt(x, 0), p.sub(2, tail), tail)
 
 
-@op(FLOATS)
-def Sin(x: Tensor) -> Tensor:
-    """The sine of an angle in radians."""
-    return p.sin(x)
+Sin = _unary("Sin", FLOATS, p.sin, "The sine of an angle in radians.")
+Cos = _unary("Cos", FLOATS, p.cos, "The cosine of an angle in radians.")
+Tanh = _unary("Tanh", FLOATS, p.tanh, "The hyperbolic tangent.")
+Tan = _unary("Tan", FLOATS, p.LIBM["tan"], "The tangent of an angle in radians.")
+Asin = _unary("Asin", FLOATS, p.LIBM["asin"], "The inverse sine, in radians.")
+Acos = _unary("Acos", FLOATS, p.LIBM["acos"], "The inverse cosine, in radians.")
+Atan = _unary("Atan", FLOATS, p.LIBM["atan"], "The inverse tangent, in radians.")
+Sinh = _unary("Sinh", FLOATS, p.LIBM["sinh"], "The hyperbolic sine.")
+Cosh = _unary("Cosh", FLOATS, p.LIBM["cosh"], "The hyperbolic cosine.")
+Asinh = _unary("Asinh", FLOATS, p.LIBM["asinh"], "The inverse hyperbolic sine.")
+Acosh = _unary("Acosh", FLOATS, p.LIBM["acosh"], "The inverse hyperbolic cosine.")
+Atanh = _unary("Atanh", FLOATS, p.LIBM["atanh"], "The inverse hyperbolic tangent.")
+Cbrt = _unary("Cbrt", FLOATS, p.LIBM["cbrt"], "The real cube root.")
+Atan2 = _binary(
+    "Atan2", FLOATS, p.LIBM["atan2"], "The angle of the point with ordinate x1 and abscissa x2, from -pi to pi."
+)
+Hypot = _binary("Hypot", FLOATS, p.LIBM["hypot"], "sqrt(x1 * x1 + x2 * x2), without overflow in the squares.")
+CopySign = _binary("CopySign", FLOATS, p.copysign, "The magnitude of x1 with the sign of x2.")
 
 
-@op(FLOATS)
-def Cos(x: Tensor) -> Tensor:
-    """The cosine of an angle in radians."""
-    return p.cos(x)
+def _rounded(rounding: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return rounding(x) if x.dtype in FLOATS else x
 
 
-@op(FLOATS)
-def Tanh(x: Tensor) -> Tensor:
-    """The hyperbolic tangent."""
-    return p.tanh(x)
-
-
-@op(FLOATS)
-def Tan(x: Tensor) -> Tensor:
-    """The tangent of an angle in radians."""
-    return p.LIBM["tan"](x)
-
-
-@op(FLOATS)
-def Asin(x: Tensor) -> Tensor:
-    """The inverse sine, in radians."""
-    return p.LIBM["asin"](x)
-
-
-@op(FLOATS)
-def Acos(x: Tensor) -> Tensor:
-    """The inverse cosine, in radians."""
-    return p.LIBM["acos"](x)
-
-
-@op(FLOATS)
-def Atan(x: Tensor) -> Tensor:
-    """The inverse tangent, in radians."""
-    return p.LIBM["atan"](x)
-
-
-@op(FLOATS)
-def Sinh(x: Tensor) -> Tensor:
-    """The hyperbolic sine."""
-    return p.LIBM["sinh"](x)
-
-
-@op(FLOATS)
-def Cosh(x: Tensor) -> Tensor:
-    """The hyperbolic cosine."""
-    return p.LIBM["cosh"](x)
-
-
-@op(FLOATS)
-def Asinh(x: Tensor) -> Tensor:
-    """The inverse hyperbolic sine."""
-    return p.LIBM["asinh"](x)
-
-
-@op(FLOATS)
-def Acosh(x: Tensor) -> Tensor:
-    """The inverse hyperbolic cosine."""
-    return p.LIBM["acosh"](x)
-
-
-@op(FLOATS)
-def Atanh(x: Tensor) -> Tensor:
-    """The inverse hyperbolic tangent."""
-    return p.LIBM["atanh"](x)
-
-
-@op(FLOATS)
-def Cbrt(x: Tensor) -> Tensor:
-    """The real cube root."""
-    return p.LIBM["cbrt"](x)
-
-
-@op(FLOATS)
-def Atan2(x1: Tensor, x2: Tensor) -> Tensor:
-    """The angle of the point with ordinate x1 and abscissa x2, from -pi to pi."""
-    return p.LIBM["atan2"](x1, x2)
-
-
-@op(FLOATS)
-def Hypot(x1: Tensor, x2: Tensor) -> Tensor:
-    """sqrt(x1 * x1 + x2 * x2), without overflow in the squares."""
-    return p.LIBM["hypot"](x1, x2)
-
-
-@op(FLOATS)
-def CopySign(x1: Tensor, x2: Tensor) -> Tensor:
-    """The magnitude of x1 with the sign of x2."""
-    return p.copysign(x1, x2)
-
-
-@op(NUMBERS)
-def Floor(x: Tensor) -> Tensor:
-    """`x` rounded down to a whole number."""
-    return p.floor(x) if x.dtype in FLOATS else x
-
-
-@op(NUMBERS)
-def Ceil(x: Tensor) -> Tensor:
-    """`x` rounded up to a whole number."""
-    return p.ceil(x) if x.dtype in FLOATS else x
-
-
-@op(NUMBERS)
-def Trunc(x: Tensor) -> Tensor:
-    """`x` rounded towards zero to a whole number."""
-    return p.trunc(x) if x.dtype in FLOATS else x
+Floor = _unary("Floor", NUMBERS, partial(_rounded, p.floor), "`x` rounded down to a whole number.")
+Ceil = _unary("Ceil", NUMBERS, partial(_rounded, p.ceil), "`x` rounded up to a whole number.")
+Trunc = _unary("Trunc", NUMBERS, partial(_rounded, p.trunc), "`x` rounded towards zero to a whole number.")
 
 
 @op(NUMBERS)

@@ -1,4 +1,4 @@
-"""Unique, TfIdfVectorizer and Det."""
+"""Unique and TfIdfVectorizer."""
 
 from __future__ import annotations
 
@@ -17,11 +17,6 @@ from ge.ops.core.tensor import Tensor
 from ge.ops.library.basics import cast, int64, reshaped
 from ge.ops.library.indexing import insertion_points
 from ge.support import limits
-
-
-@translates("Det")
-def det(node: Node, x: Tensor) -> Tensor:
-    return es.MatrixDeterminant(x)
 
 
 @translates("Unique")

@@ -30,6 +30,7 @@ _SAME_NAMES = (
 _GE_NAMES = {name: name for name in _SAME_NAMES.split()} | {
     "And": "LogicalAnd",
     "BitwiseNot": "Invert",
+    "Det": "MatrixDeterminant",
     "GreaterOrEqual": "GreaterEqual",
     "IsNaN": "IsNan",
     "LessOrEqual": "LessEqual",
@@ -39,11 +40,18 @@ _GE_NAMES = {name: name for name in _SAME_NAMES.split()} | {
     "Where": "SelectV2",
     "Xor": "LogicalXor",
 }
+# The ops that keep their names, and for each of their attributes in GE, its name in ONNX.
+_ATTRIBUTE_NAMES = {
+    "HardSigmoid": {"alpha": "alpha", "beta": "beta"},
+    "LeakyRelu": {"negative_slope": "alpha"},
+    "Swish": {"scale": "alpha"},
+}
 
 
-@translates(*_GE_NAMES)
+@translates(*_GE_NAMES, *_ATTRIBUTE_NAMES)
 def renamed(node: Node, *inputs: Tensor) -> Tensor:
-    return OPS[_GE_NAMES[node.op_type]](*inputs)
+    attrs = {ours: node[theirs] for ours, theirs in _ATTRIBUTE_NAMES.get(node.op_type, {}).items()}
+    return OPS[_GE_NAMES.get(node.op_type, node.op_type)](*inputs, **attrs)
 
 
 @translates("Cast", raw_constants=True)
@@ -160,11 +168,6 @@ def clip(node: Node, x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     return es.Maximum(x, low) if high is None else es.ClipByValue(x, low, high)
 
 
-@translates("LeakyRelu")
-def leaky_relu(node: Node, x: Tensor) -> Tensor:
-    return es.LeakyRelu(x, negative_slope=node["alpha"])
-
-
 @translates("PRelu")
 def p_relu(node: Node, x: Tensor, slope: Tensor) -> Tensor:
     return es.SelectV2(es.Less(x, 0), es.Mul(x, slope), x)  # GE's PRelu lays a vector along axis 1, not the last
@@ -180,19 +183,9 @@ def celu(node: Node, x: Tensor) -> Tensor:
     return es.Elu(x, alpha=node["alpha"], input_scale=1 / node["alpha"])
 
 
-@translates("HardSigmoid")
-def hard_sigmoid(node: Node, x: Tensor) -> Tensor:
-    return es.HardSigmoid(x, alpha=node["alpha"], beta=node["beta"])
-
-
 @translates("Gelu")
 def gelu(node: Node, x: Tensor) -> Tensor:
     return es.Gelu(x) if node["approximate"] == "none" else es.GeluV2(x, approximate=node["approximate"])
-
-
-@translates("Swish")
-def swish(node: Node, x: Tensor) -> Tensor:
-    return es.Swish(x, scale=node["alpha"])
 
 
 @translates("Gemm")
