@@ -6,8 +6,8 @@ from ge.codegen.custom.kernel import custom_kernel
 from ge.compiler import compile, estimate
 from ge.compiler.session import Session
 from ge.errors import GEError, UnsupportedError
+from ge.graph import Graph
 from ge.graph.dtypes import DataType
-from ge.graph.ir import Graph
 from ge.loading import load, load_bundle
 from ge.model.model import Model
 from ge.ops.core.custom import custom_op

@@ -14,9 +14,9 @@ from ge.device.runtime.executor import Launcher
 from ge.device.runtime.program import Program
 from ge.errors import ArgumentError, FormatError
 from ge.frontends.specializing import SpecializingModel
-from ge.graph.constants import ALIGNMENT, Array, aligned_empty
+from ge.graph import Array, Graph
+from ge.graph.constants import ALIGNMENT, aligned_empty
 from ge.graph.dtypes import U8
-from ge.graph.ir import Graph
 from ge.model import om
 from ge.model.files import PathLike
 from ge.model.model import Model

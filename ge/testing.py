@@ -10,13 +10,11 @@ import numpy as np
 
 from ge.errors import ArgumentError, GEError
 from ge.frontends.choice import open_model
-from ge.graph import dims, dtypes
-from ge.graph.constants import Array
-from ge.graph.ir import Graph, TensorType
+from ge.graph import Array, Graph, TensorType, dims, dtypes
 from ge.graph.signature import bind_sizes
 from ge.model.inputs import Inputs, input_arrays, random_input
+from ge.ops.core import suspended
 from ge.ops.core.interpreter import interpret
-from ge.ops.core.scope import suspended
 from ge.options import Options
 from ge.passes import PassStage
 from ge.passes.engine.rewriting import in_every_variant

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from ge.acl.codes import AclError, Code
 from ge.acl.datasets import FORMATS, Layout
 from ge.acl.handles import Resource
-from ge.graph import dims
+from ge.graph import TensorType, Value, dims
 from ge.graph.dtypes import DataType
-from ge.graph.ir import TensorType, Value
 from ge.graph.signature import sizes_from
 from ge.model.model import Model
 

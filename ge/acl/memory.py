@@ -17,7 +17,7 @@ import numpy as np
 
 from ge.acl import device
 from ge.acl.codes import AclError, Code
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.graph.dtypes import U8
 from ge.support import locks
 

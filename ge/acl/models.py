@@ -14,7 +14,8 @@ from ge.acl.handles import Resource
 from ge.acl.interface import GEAR_INPUT, Gear, Interface, Port
 from ge.device.runtime.executor import Launcher
 from ge.errors import GEError
-from ge.graph.constants import ALIGNMENT, Array
+from ge.graph import Array
+from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import I64, U8, DataType
 from ge.model.model import Model
 

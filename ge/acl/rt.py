@@ -12,7 +12,7 @@ from ge.acl.calls import Address, Unsigned, check_choice, not_provided, returns_
 from ge.acl.codes import AclError, Code
 from ge.acl.contexts import Context
 from ge.acl.streams import Event, Stream
-from ge.graph.constants import Array
+from ge.graph import Array
 
 __getattr__ = partial(not_provided, "acl.rt")
 

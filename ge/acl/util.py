@@ -14,7 +14,7 @@ import numpy as np
 from ge.acl import memory, streams
 from ge.acl.calls import Address, Sizes, Unsigned, not_provided, returns_code, returns_value, returns_with_code
 from ge.acl.codes import AclError
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.graph.dtypes import BF16, U8
 
 __getattr__ = partial(not_provided, "acl.util")

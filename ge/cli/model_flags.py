@@ -10,7 +10,7 @@ from pathlib import Path
 from ge.cli import run_inputs
 from ge.errors import ArgumentError
 from ge.frontends.specializing import SpecializingModel
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.graph.signature import sizes_from
 from ge.model.model import Model
 from ge.options import parse_input_shape

@@ -22,8 +22,7 @@ from ge.cli.run_inputs import Batch
 from ge.cli.units import duration
 from ge.device import host
 from ge.errors import ArgumentError, ShapeError
-from ge.graph import dtypes
-from ge.graph.constants import Array
+from ge.graph import Array, dtypes
 from ge.graph.signature import TensorSpec
 from ge.loading import load
 from ge.model import files

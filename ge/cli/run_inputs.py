@@ -13,9 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ge.errors import ArgumentError, FormatError, GEError, OutOfMemoryError, ShapeError
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.graph.ir import TensorType
+from ge.graph import Array, TensorType, dtypes
 from ge.graph.names import listed
 from ge.graph.signature import TensorSpec, sizes_from
 from ge.model import files

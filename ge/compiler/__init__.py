@@ -17,12 +17,11 @@ from ge.device.runtime.program import Program
 from ge.frontends.choice import open_model
 from ge.frontends.importing import BaseImporter
 from ge.frontends.specializing import SpecializingModel, ValuesNeededError
-from ge.graph.constants import Array
-from ge.graph.ir import Graph
+from ge.graph import Array, Graph
 from ge.model.estimate.report import build_report
 from ge.model.estimate.workload import Workload
 from ge.model.model import Model
-from ge.ops.core.scope import suspended
+from ge.ops.core import suspended
 from ge.options import Options
 from ge.passes.interface.state import without_state
 from ge.passes.user.stages import UserPasses

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ge.compiler.dumps import Dumps, Stage
-from ge.graph.ir import Graph, Value
-from ge.ops.core.scope import suspended
+from ge.graph import Graph, Value
+from ge.ops.core import suspended
 from ge.options import Options
 from ge.passes.engine.rewriting import in_every_variant
 from ge.passes.user.stages import UserPasses

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ge.device.runtime.program import Program
 from ge.errors import ModelFileError
-from ge.graph.ir import Graph
+from ge.graph import Graph
 from ge.graph.names import listed
 from ge.model.files import write_atomically
 from ge.support import locks

@@ -12,8 +12,8 @@ import onnx
 from google.protobuf import text_format
 from onnx import helper, numpy_helper
 
+from ge.graph import Graph, Node, Value
 from ge.graph.dtypes import GE_NAMES
-from ge.graph.ir import Graph, Node, Value
 from ge.graph.names import distinct
 
 _IR_VERSION, _OPSET = 8, 17

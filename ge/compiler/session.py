@@ -14,8 +14,7 @@ from ge import compiler
 from ge.device.runtime.donation import safe_to_donate
 from ge.device.runtime.executor import Launcher
 from ge.errors import ArgumentError, SessionError, ShapeError
-from ge.graph.constants import Array
-from ge.graph.ir import Graph
+from ge.graph import Array, Graph
 from ge.model.inputs import Inputs, as_input, input_arrays
 from ge.model.model import Model
 from ge.options import Options

@@ -7,10 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy.typing as npt
 
-from ge.graph.dims import Expr
+from ge.graph import Expr, Graph
 from ge.graph.dtypes import DataType
-from ge.graph.ir import Graph
-from ge.ops.core.tensor import Size, Tensor
+from ge.ops.core import Size, Tensor
 
 TensorLike: TypeAlias = Tensor | Size | Expr | npt.ArrayLike | Sequence[Any]
 SizeLike: TypeAlias = int | Size

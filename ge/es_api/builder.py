@@ -11,17 +11,13 @@ import numpy as np
 
 from ge.errors import ArgumentError, ShapeError
 from ge.es_api.annotations import DTypeLike, TensorLike
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Graph, Symbol, TensorType, Trait, Value
 from ge.graph.dtypes import DataType, as_dtype
-from ge.graph.ir import ControlEdge, Graph, TensorType, Value
-from ge.graph.operators import Trait
+from ge.graph.ir import ControlEdge
 from ge.graph.order import with_control_edges
 from ge.graph.subclasses import plain_array
 from ge.ops.arrays.graph_ops import Const
-from ge.ops.core import checks, interpreter, untyped
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.scope import Mode, Scope
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Mode, Scope, Tensor, as_tensor, checks, interpreter, untyped
 from ge.ops.flow.variables import Variable
 
 _RESERVED_PREFIXES = ("@", "$", "?", "#")  # of the symbols that the compiler makes

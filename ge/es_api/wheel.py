@@ -16,9 +16,8 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from ge.es_api.generate import stub_text
-from ge.ops.core import custom
+from ge.ops.core import custom, suspended
 from ge.ops.core.custom import CustomOp
-from ge.ops.core.scope import suspended
 from ge.support import plugins
 
 _PACKAGE = "es_all"

@@ -7,12 +7,9 @@ from typing import Any
 
 from ge.errors import BoundsError, ShapeError
 from ge.es_api import es_all as es
-from ge.graph import dims, ir
-from ge.graph.operators import DATA
-from ge.ops.core import guards
+from ge.graph import DATA, dims, ir
+from ge.ops.core import Scope, Tensor, active, guards
 from ge.ops.core.operands import ValueNeededError
-from ge.ops.core.scope import Scope, active
-from ge.ops.core.tensor import Tensor
 from ge.ops.library.basics import as_scalar
 from ge.ops.library.sizes import number
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from ge.graph.dtypes import DType
+from ge.graph import DType
 from ge.support import limits
 
 # How many times a graph or a function applies each op or function.

@@ -9,14 +9,12 @@ from functools import partial
 
 from ge.errors import FormatError, GEError, OutOfMemoryError, Source, TraceError
 from ge.frontends.specializing import ValuesNeededError
-from ge.graph import dims, dtypes
-from ge.graph.constants import Array
-from ge.graph.ir import Graph, TensorType, substitute_attr
-from ge.graph.operators import DATA
+from ge.graph import DATA, Array, Graph, TensorType, dims, dtypes
+from ge.graph.ir import substitute_attr
 from ge.graph.signature import TensorSpec
+from ge.ops.core import Mode, Scope, Tensor, active, suspended
 from ge.ops.core.operands import ValueNeededError
-from ge.ops.core.scope import Mode, Scope, Site, active, suspended
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.scope import Site
 from ge.support import plugins
 
 _SETTING_SIZE = 64  # an input with more elements than this is data

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from ge.errors import ArgumentError, FormatError, ShapeError
 from ge.frontends.findings import EXPORT_AGAIN
-from ge.graph.dims import RESERVED, Dim, Symbol
-from ge.graph.dtypes import DType
-from ge.graph.ir import TensorType
+from ge.graph import Dim, DType, Symbol, TensorType
+from ge.graph.dims import RESERVED
 from ge.graph.names import listed
 from ge.options import Options
 from ge.options.spelling import Names

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from ge.errors import Source, TraceError, UnsupportedError
-from ge.graph.constants import Array
-from ge.graph.ir import TensorType
+from ge.graph import Array, TensorType
 from ge.graph.signature import TensorSpec
 from ge.model.inputs import Inputs, input_arrays
 from ge.model.model import InputShape, Model, remember
-from ge.ops.core.scope import Mode, Scope
+from ge.ops.core import Mode, Scope
 from ge.support import locks
 from ge.support.log import log
 

@@ -62,6 +62,8 @@ class Value:
 
 # What fills one of an op's declared inputs: a value, None if it is optional, or a tuple if it is a list.
 Operand: TypeAlias = Value | tuple[Value, ...] | None
+Operands: TypeAlias = tuple[Operand, ...]
+Attrs: TypeAlias = Mapping[str, Any]
 
 
 def flatten_operands(operands: Iterable[Operand]) -> tuple[Value, ...]:
@@ -72,7 +74,7 @@ def map_operands(function: Callable[[Value], Any], operands: Iterable[Operand]) 
     return tuple(o if o is None else tuple(map(function, o)) if isinstance(o, tuple) else function(o) for o in operands)
 
 
-def map_subgraphs(function: Callable[[Graph], Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+def map_subgraphs(function: Callable[[Graph], Any], attrs: Attrs) -> dict[str, Any]:
     """`attrs` with `function` applied to each subgraph, in order."""
 
     def mapped(attr: Any) -> Any:
@@ -89,8 +91,8 @@ class Node:
 
     op: Operator
     name: str
-    operands: tuple[Operand, ...]
-    attrs: Mapping[str, Any]
+    operands: Operands
+    attrs: Attrs
     source: Source | None
     outputs: tuple[Value, ...] = ()
 

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from ge.errors import ArgumentError, GEError, MissingFileError, ModelFileError, OutOfMemoryError
-from ge.graph import spilling
-from ge.graph.constants import Array, Spiller, aligned_empty, release
+from ge.graph import Array, spilling
+from ge.graph.constants import Spiller, aligned_empty, release
 from ge.graph.dtypes import U8
 
 PathLike: TypeAlias = str | os.PathLike[str]

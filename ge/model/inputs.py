@@ -8,9 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError
-from ge.graph.constants import Array
-from ge.graph.dtypes import FLOATS, DType
-from ge.graph.ir import Graph, TensorType
+from ge.graph import Array, DType, Graph, TensorType
+from ge.graph.dtypes import FLOATS
 from ge.graph.signature import check_input_names
 from ge.graph.subclasses import refuse_subclasses
 

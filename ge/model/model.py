@@ -10,8 +10,7 @@ from ge.device.ascend import soc
 from ge.device.runtime.executor import Executable, Launcher
 from ge.device.runtime.program import Program
 from ge.errors import GEError, RangeError
-from ge.graph.constants import Array
-from ge.graph.ir import Graph
+from ge.graph import Array, Graph
 from ge.graph.signature import TensorSpec, bind_sizes, sizes_from
 from ge.model import om
 from ge.model.estimate.report import build_report, memory_figures

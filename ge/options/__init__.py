@@ -8,8 +8,7 @@ from typing import Any, TypeVar, cast
 
 from ge.device.ascend import soc
 from ge.errors import UnsupportedError
-from ge.graph.dtypes import DType
-from ge.graph.ir import Graph
+from ge.graph import DType, Graph
 from ge.graph.names import quoted
 from ge.options import flags
 from ge.options.aipp import Aipp

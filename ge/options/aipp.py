@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ge.errors import FormatError, GEError, UnsupportedError
-from ge.graph.dims import Dim, Shape
+from ge.graph import Dim, Shape
 from ge.graph.names import listed
 from ge.options import values
 from ge.options.files import read_syntax

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from ge.device.ascend import soc
 from ge.errors import UnsupportedError
-from ge.graph.dtypes import BF16, F16, DType
+from ge.graph import DType
+from ge.graph.dtypes import BF16, F16
 from ge.ops.core.operands import OPS
 from ge.ops.core.registry import Composite, public_ops
 from ge.options.files import parse_json, read_syntax, read_text

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from ge.graph.ir import Graph
+from ge.graph import Graph
 
 QUOTES = "\"'"
 

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ge.errors import ArgumentError
-from ge.graph import dtypes
-from ge.graph.dtypes import DType
+from ge.graph import DType, dtypes
 from ge.options.spelling import QUOTES, as_written, folded, kept_apart, tidied
 from ge.support import limits
 

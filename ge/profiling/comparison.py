@@ -9,14 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge.errors import ArgumentError, GEError
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.graph.ir import Graph, Node, Value
-from ge.graph.operators import CONST, Trait
+from ge.graph import CONST, Array, Graph, Node, Trait, Value, dtypes
 from ge.model.inputs import Inputs, input_arrays
 from ge.model.model import Model
+from ge.ops.core import Mode, Scope, suspended
 from ge.ops.core.interpreter import call
-from ge.ops.core.scope import Mode, Scope, suspended
 from ge.passes.engine.rewriting import remove_dead_nodes
 from ge.passes.precision.narrowing import is_inserted_cast
 from ge.passes.precision.narrowing_plan import Kind, is_mask, kind_of

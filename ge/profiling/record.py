@@ -16,7 +16,8 @@ from ge.device.runtime import checker
 from ge.device.runtime.executor import Launcher
 from ge.device.runtime.program import Program
 from ge.device.runtime.stepping import Timer
-from ge.graph.constants import ALIGNMENT, Array
+from ge.graph import Array
+from ge.graph.constants import ALIGNMENT
 from ge.model.estimate.report import caveats, memory_figures
 from ge.model.model import Model
 

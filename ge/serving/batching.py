@@ -9,9 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from ge.errors import GEError, ShapeError, UnsupportedError
-from ge.graph import dims
-from ge.graph.constants import Array
-from ge.graph.dims import Dim
+from ge.graph import Array, Dim, dims
 from ge.model.model import MAX_LAUNCHERS, Model, Shapes
 from ge.serving.independence import Dependence, dependence
 from ge.support.log import log

@@ -6,14 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import dims, dtypes, index_maps
-from ge.graph.constants import Array
-from ge.graph.dims import Dim, Shape
-from ge.graph.ir import Value
-from ge.graph.operators import Trait
+from ge.graph import Array, Dim, Shape, Trait, Value, dims, dtypes, index_maps
+from ge.ops.core import as_dim
 from ge.ops.core import primitives as p
 from ge.ops.core.registry import primitive_of
-from ge.ops.core.tensor import as_dim
 
 _MAX_DEPTH = 40
 

@@ -13,16 +13,28 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ge.graph import dtypes, index_maps
-from ge.graph.constants import Array
-from ge.graph.dims import Dim, Shape, Symbol
-from ge.graph.ir import Graph, Node, TensorType, Value, substitute_attr
-from ge.graph.operators import CONST, DATA, Operator, Trait
+from ge.graph import (
+    CONST,
+    DATA,
+    Array,
+    Dim,
+    Graph,
+    Node,
+    Operator,
+    Shape,
+    Symbol,
+    TensorType,
+    Trait,
+    Value,
+    dtypes,
+    index_maps,
+)
+from ge.graph.ir import substitute_attr
+from ge.ops.core import Mode, Scope, suspended
 from ge.ops.core import primitives as p
 from ge.ops.core.host import host_call
 from ge.ops.core.interpreter import replay
 from ge.ops.core.operands import leaves
-from ge.ops.core.scope import Mode, Scope, suspended
 from ge.ops.flow.assertions import asserts, verify
 from ge.ops.flow.control import case, loop
 from ge.ops.flow.custom_call import custom_call

@@ -11,7 +11,7 @@ import numpy as np
 from ge import loading
 from ge.device.host import MAX_THREADS
 from ge.errors import ArgumentError
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.graph.dtypes import U8
 from ge.model import om
 from ge.model.files import PathLike

@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ge.graph import dims, index_maps
-from ge.graph.dims import Dim, Shape, Symbol
+from ge.graph import Dim, Shape, Symbol, dims, index_maps
 
 
 class Rows(NamedTuple):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ge.graph.constants import Array
-from ge.graph.dtypes import BF16, F32, DType
+from ge.graph import Array, DType
+from ge.graph.dtypes import BF16, F32
 from ge.graph.signature import TensorSpec
 
 

@@ -10,12 +10,10 @@ import numpy as np
 from ge.codegen.assembly.assemble import assemble
 from ge.device import host
 from ge.device.runtime.executor import Executable, Launcher, array_at
-from ge.graph.dims import Symbol
+from ge.graph import Symbol, TensorType
 from ge.graph.dtypes import U8, U64
-from ge.graph.ir import TensorType
+from ge.ops.core import Mode, Scope, Tensor, suspended
 from ge.ops.core import primitives as p
-from ge.ops.core.scope import Mode, Scope, suspended
-from ge.ops.core.tensor import Tensor
 from ge.options import Options
 from ge.passes.simplify.builtin import simplify
 

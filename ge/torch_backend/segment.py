@@ -16,12 +16,11 @@ from ge.frontends.torch.sizes import is_size, number_dtype, symbols_in
 from ge.frontends.torch.support import traced_sizes
 from ge.frontends.torch.tensors import as_array, as_torch, is_dense, memory_order
 from ge.frontends.torch.translation import Frame
-from ge.graph import dtypes
-from ge.graph.constants import Array, freeze
+from ge.graph import Array, Graph, dtypes
+from ge.graph.constants import freeze
 from ge.graph.index_maps import inverse
-from ge.graph.ir import Graph
 from ge.model.model import Model
-from ge.ops.core.scope import Mode, Scope, suspended
+from ge.ops.core import Mode, Scope, suspended
 from ge.ops.library.basics import permuted
 from ge.options import Options
 from ge.torch_backend.weights import PackedModels

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge.errors import ArgumentError, AxisError, DTypeError, RangeError
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, TensorType
 from ge.graph.dtypes import ALL, as_dtype
-from ge.graph.ir import TensorType
 from ge.graph.subclasses import plain_array
-from ge.ops.core.handle import Handle
+from ge.ops.core import Handle
 from ge.support.log import log
 from ge.trace import trees
 from ge.trace.static import static_key

@@ -6,12 +6,10 @@ import weakref
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from ge.graph.constants import Array, content_key, freeze, owner
+from ge.graph import Array
+from ge.graph.constants import content_key, freeze, owner
 from ge.graph.subclasses import plain_array
-from ge.ops.core.handle import Handle
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.scope import Mode, Scope, current
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Handle, Mode, Scope, Tensor, as_tensor, current
 
 # For each stretch of memory, its frozen contents; None if one trace saw them change, as in a scratch array.
 Snapshots = dict[Hashable, Array | None]

@@ -9,13 +9,10 @@ import numpy as np
 
 from ge import errors
 from ge.errors import ArgumentError, GEError, ShapeError, TraceError
-from ge.graph.dims import Symbol
-from ge.graph.dtypes import BOOL, DType
-from ge.graph.operators import DATA
-from ge.ops.core import guards
-from ge.ops.core.handle import Handle
-from ge.ops.core.scope import Scope, active, current
-from ge.ops.core.tensor import Size, Tensor, is_weak
+from ge.graph import DATA, DType, Symbol
+from ge.graph.dtypes import BOOL
+from ge.ops.core import Handle, Scope, Size, Tensor, active, current, guards
+from ge.ops.core.tensor import is_weak
 from ge.ops.flow import control
 from ge.ops.flow.assertions import require
 from ge.ops.library.promotion import convert

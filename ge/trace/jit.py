@@ -16,11 +16,10 @@ from numpy import ndarray
 
 from ge.compiler import convert
 from ge.errors import ArgumentError
-from ge.graph.ir import Graph
+from ge.graph import Graph
 from ge.graph.signature import bind_sizes
 from ge.model.model import MAX_LAUNCHERS, Model, remember
-from ge.ops.core.scope import current, suspended
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, current, suspended
 from ge.options import Options
 from ge.support import locks
 from ge.support import log as logging

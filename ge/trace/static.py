@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError
-from ge.ops.core.handle import Handle
+from ge.ops.core import Handle
 
 _BY_IDENTITY = (type, types.FunctionType, types.ModuleType, enum.Enum, logging.Logger)
 _MAX_DEPTH = 50

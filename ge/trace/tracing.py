@@ -10,14 +10,10 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, GEError, TraceError
-from ge.graph import dtypes
-from ge.graph.ir import Graph, Node, Value
-from ge.graph.operators import DATA
+from ge.graph import DATA, Graph, Node, Value, dtypes
 from ge.graph.subclasses import plain_array
-from ge.ops.core.handle import Handle
-from ge.ops.core.operands import ValueNeededError, as_tensor
-from ge.ops.core.scope import suspended
-from ge.ops.core.tensor import Size, Tensor
+from ge.ops.core import Handle, Size, Tensor, as_tensor, suspended
+from ge.ops.core.operands import ValueNeededError
 from ge.trace import trees
 from ge.trace.arguments import Input, is_number
 from ge.trace.capture import Snapshots, TraceScope

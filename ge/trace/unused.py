@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ge.graph.ir import Graph, Node, Value, map_operands
-from ge.graph.operators import DATA, Trait
-from ge.ops.core.registry import op_of
-from ge.ops.core.scope import Mode, Scope, Site, active
-from ge.ops.core.tensor import Tensor
+from ge.graph import DATA, Graph, Node, Trait, Value
+from ge.graph.ir import map_operands
+from ge.ops.core import Mode, Scope, Tensor, active, op_of
+from ge.ops.core.scope import Site
 from ge.ops.flow.assertions import Assert
 from ge.ops.flow.custom_call import custom_call
 from ge.ops.library.basics import filled, flat

@@ -13,7 +13,8 @@ import ml_dtypes
 import numpy as np
 
 from ge.errors import FormatError, MissingFileError, ModelFileError, UnsupportedError
-from ge.graph.constants import Array, Spiller
+from ge.graph import Array
+from ge.graph.constants import Spiller
 from ge.model import files
 from ge.support import limits
 from ge.support.extras import require

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ge.errors import FormatError, UnsupportedError
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.support import limits
 from ge.zoo.rope import Rope, read_rope
 from ge.zoo.settings import Settings

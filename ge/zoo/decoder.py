@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, BoundsError, OutOfMemoryError, RangeError, UnsupportedError
-from ge.graph.constants import Array, release
+from ge.graph import Array
+from ge.graph.constants import release
 from ge.model.files import PathLike
 from ge.model.model import Model
 from ge.support import locks

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ge.errors import ArgumentError, RangeError
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.zoo.checkpoint import Checkpoint
 from ge.zoo.sampling import Sampler
 from ge.zoo.settings import Settings

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.trace.capture import constant
 from ge.trace.jit import jit
 from ge.zoo.config import EMBEDDING, HEAD, Config

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.zoo.settings import Settings
 
 _ORIGINAL = "original_max_position_embeddings"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, FormatError
-from ge.graph.constants import Array
+from ge.graph import Array
 
 _COLDEST = 1e-30  # a lower temperature would overflow float32, and is greedy anyway
 _BLOCK = 256

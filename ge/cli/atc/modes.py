@@ -16,7 +16,7 @@ from ge.cli import inspect
 from ge.cli.atc.display import progress_bar
 from ge.errors import GEError, ModelFileError, UnsupportedError
 from ge.frontends import choice
-from ge.graph.ir import Graph
+from ge.graph import Graph
 from ge.graph.names import escaped
 from ge.model import files, om
 from ge.model.om import describe

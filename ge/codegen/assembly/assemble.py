@@ -8,7 +8,7 @@ from ge.codegen.assembly import executor
 from ge.codegen.assembly.kernels import KernelSet
 from ge.codegen.assembly.table import Table
 from ge.codegen.llvm import cache
-from ge.codegen.loopir.loops import nominal
+from ge.codegen.loopir import nominal
 from ge.codegen.schedule.scheduler import outermost
 from ge.codegen.schedule.steps import Buffer, runs
 from ge.device.abi import Opcode
@@ -16,9 +16,7 @@ from ge.device.ascend import capacity, soc
 from ge.device.host import Target
 from ge.device.memory.hbm import Allocation, Arena
 from ge.device.runtime.program import Output, Program, Stage, Task
-from ge.graph import dims
-from ge.graph.dims import Symbol
-from ge.graph.ir import Graph
+from ge.graph import Graph, Symbol, dims
 from ge.options import Options
 from ge.support.log import progress
 

@@ -14,8 +14,8 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from ge.codegen.llvm.function import Function, either, kernel_function, when
-from ge.codegen.llvm.values import Ptr, Val
+from ge.codegen.llvm import Function, Ptr, Val, either, when
+from ge.codegen.llvm.function import kernel_function
 from ge.device.abi import ARRAY_DATA, STREAM_END, STREAM_RUN, TASK_WORDS, Opcode, Pool, Slot, Status, Stream, Worker
 from ge.device.host import Target
 from ge.graph.dtypes import BOOL, I32, I64

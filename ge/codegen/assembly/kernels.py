@@ -13,10 +13,8 @@ from ge.codegen.cube import attention, byte_products, gemm, packing, tiles
 from ge.codegen.custom import code
 from ge.codegen.llvm import cache
 from ge.codegen.llvm.function import kernel_function
-from ge.codegen.loopir import nests
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import extent
-from ge.codegen.loopir.terms import Address, Argsort, Attend, Dot
+from ge.codegen.loopir import Address, Kernel, extent, nests
+from ge.codegen.loopir.terms import Argsort, Attend, Dot
 from ge.codegen.schedule.steps import Buffer
 from ge.codegen.vector import emitter, sort
 from ge.codegen.vector.frame import Frame, Parameter
@@ -24,10 +22,8 @@ from ge.codegen.vector.inlined_loop import InlinedLoop
 from ge.device import abi
 from ge.device.host import Target
 from ge.device.runtime.program import Packing, Raises
-from ge.graph import dims
-from ge.graph.constants import Array
-from ge.graph.dtypes import BYTES, I64, DType
-from ge.graph.ir import Node, TensorType
+from ge.graph import Array, DType, Node, TensorType, dims
+from ge.graph.dtypes import BYTES, I64
 from ge.support.log import log
 
 Argument = Buffer | str | int  # for the slot of a buffer or of a size, or a plain number

@@ -15,8 +15,7 @@ from ge.device.memory.hbm import Lifetime
 from ge.device.memory.ordering import Access
 from ge.device.runtime.program import Fault, Faults, HostCall, Load, Raised, Task
 from ge.errors import UnsupportedError
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.ops.core.operands import OPS
 from ge.ops.flow.assertions import verify
 from ge.ops.flow.custom_call import custom_call

@@ -19,21 +19,18 @@ from functools import partial
 from ge.codegen.cube import gemm, panels
 from ge.codegen.cube.blocking import BLOCK_WORK, Range, wanted_blocks
 from ge.codegen.cube.tiles import Operands, Panels, Rows, Tile
+from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.llvm.function import Variable, either, when
-from ge.codegen.llvm.values import Lanes, Ptr, Val, constant, full, select
-from ge.codegen.loopir import nests
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import extent, nominal, volume
-from ge.codegen.loopir.terms import Attend, Dot, Index, Literal, Term, applies, loads_in, walk
+from ge.codegen.loopir import Kernel, Term, applies, extent, loads_in, nests, nominal, volume, walk
+from ge.codegen.loopir.terms import Attend, Dot, Index, Literal
 from ge.codegen.maths.convert import cast
 from ge.codegen.maths.vector_maths import exp, exp_of_nonpositive
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.lanes import Vectorized
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import TILE, Span, copy_rectangle, magnitude, runs_along
+from ge.graph import Symbol
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dims import Symbol
 from ge.graph.dtypes import BOOL, I64
 from ge.ops.core import primitives as p
 from ge.ops.core.primitives import MASKED

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from ge.codegen.cube.tiles import Tile
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up
-from ge.codegen.loopir.loops import extent
+from ge.codegen.loopir import extent
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.staging import Span
-from ge.graph.dims import Symbol
+from ge.graph import Symbol
 
 _DEPTH_BYTES = 8192  # of one row of the left operand at a time
 PANEL_BYTES = 288 * 1024  # of the right operand at a time, unless one panel is more

@@ -21,15 +21,17 @@ from llvmlite import ir
 from ge.codegen.cube import tiles
 from ge.codegen.cube.panels import origin
 from ge.codegen.cube.tiles import Panels
+from ge.codegen.llvm import Function, Ptr, Val, constant, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, lesser, quotient, unflatten
-from ge.codegen.llvm.function import Function, when
-from ge.codegen.llvm.values import Ptr, Val, constant, full, llvm_type
-from ge.codegen.loopir.terms import Load, Term, applies
+from ge.codegen.llvm.values import llvm_type
+from ge.codegen.loopir import Term, applies
+from ge.codegen.loopir.terms import Load
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span
 from ge.device.host import Target
-from ge.graph.constants import Array, aligned_empty, freeze
-from ge.graph.dtypes import BYTES, I8, I16, I32, I64, U8, U16, DType
+from ge.graph import Array, DType
+from ge.graph.constants import aligned_empty, freeze
+from ge.graph.dtypes import BYTES, I8, I16, I32, I64, U8, U16
 from ge.ops.core import primitives as p
 from ge.passes.host.zero_points import fits
 

@@ -23,21 +23,17 @@ from ge.codegen.cube.blocking import (
     wanted_blocks,
 )
 from ge.codegen.cube.tiles import Operands, Panels, Rows, Tile
+from ge.codegen.llvm import Ptr, Val, either, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.llvm.function import either, when
-from ge.codegen.llvm.values import Ptr, Val, full
-from ge.codegen.loopir import segments
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import extent, nominal, variables, volume
+from ge.codegen.loopir import Address, Kernel, extent, loads_in, nominal, segments, variables, volume
 from ge.codegen.loopir.segments import Segments
-from ge.codegen.loopir.terms import Address, Dot, Load, Product, loads_in
+from ge.codegen.loopir.terms import Dot, Load, Product
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.lanes import Body
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import TILE, Span, copy_rectangle
-from ge.graph import dims
-from ge.graph.dims import Symbol
-from ge.graph.dtypes import I64, U8, DType
+from ge.graph import DType, Symbol, dims
+from ge.graph.dtypes import I64, U8
 
 _ROW_BYTES = 1024  # of a block's results in one row, if they wait for an epilogue
 _FINISHED_BYTES = 4096  # likewise, if the tile finishes them

@@ -13,16 +13,13 @@ import numpy as np
 
 from ge.codegen.cube import byte_products
 from ge.codegen.cube.tiles import Tile
-from ge.codegen.loopir import nests
-from ge.codegen.loopir.kernel import Kernel, Store
-from ge.codegen.loopir.loops import Nest, extent, nominal, variables
-from ge.codegen.loopir.terms import Address, Apply, Dot, Load, Term, applies, walk
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, applies, extent, nests, nominal, variables, walk
+from ge.codegen.loopir.terms import Apply, Dot, Load
 from ge.device.host import Target
 from ge.device.runtime.program import Packing
-from ge.graph import dims, index_maps
-from ge.graph.constants import Array, aligned_empty, content_key, freeze, release
-from ge.graph.dims import Dim, Symbol
-from ge.graph.dtypes import BF16, F16, F32, I64, NARROW, U32, DType
+from ge.graph import Array, Dim, DType, Symbol, dims, index_maps
+from ge.graph.constants import aligned_empty, content_key, freeze, release
+from ge.graph.dtypes import BF16, F16, F32, I64, NARROW, U32
 from ge.graph.index_maps import AXIS
 from ge.ops.core import primitives as p
 

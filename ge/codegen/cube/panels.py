@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from ge.codegen.cube.tiles import Panels, Tile
+from ge.codegen.llvm import Ptr, constant, full
 from ge.codegen.llvm.counts import Count, choose, lesser, quotient
-from ge.codegen.llvm.values import Ptr, constant, full
-from ge.codegen.loopir.loops import extent, nominal
-from ge.codegen.loopir.terms import Load, Term
+from ge.codegen.loopir import Term, extent, nominal
+from ge.codegen.loopir.terms import Load
 from ge.codegen.maths.convert import cast
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span, copy_rectangle
-from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, dims
 
 _PACK_AHEAD = 12  # rows
 

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.terms import Address, Literal, Load, Term, applies, walk
+from ge.codegen.loopir import Address, Kernel, Term, applies, walk
+from ge.codegen.loopir.terms import Literal, Load
 from ge.graph import dims
 from ge.graph.dtypes import F32, F64
 from ge.ops.core import primitives as p

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from ge.codegen.llvm import Function, Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient
-from ge.codegen.llvm.function import Function, Variable, either, when
-from ge.codegen.llvm.values import Lanes, Ptr, Val, constant, full, select
 from ge.codegen.maths.convert import cast
 from ge.device.host import Target
+from ge.graph import DType
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dtypes import I64, U8, DType
+from ge.graph.dtypes import I64, U8
 
 Sums = list[list[Val]]  # by row and vector
 

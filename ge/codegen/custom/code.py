@@ -11,19 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from ge.codegen.llvm import cache
+from ge.codegen.llvm import Function, Ptr, cache, when
 from ge.codegen.llvm.counts import evaluate
-from ge.codegen.llvm.function import Function, kernel_function, when
-from ge.codegen.llvm.values import POINTER, Ptr, llvm_type
+from ge.codegen.llvm.function import kernel_function
+from ge.codegen.llvm.values import POINTER, llvm_type
 from ge.device import host
 from ge.device.abi import Slot
 from ge.device.host import Target
 from ge.device.runtime.loader import Library
 from ge.device.runtime.program import Raises
-from ge.graph import dims
-from ge.graph.constants import Array
-from ge.graph.dtypes import I64, DType
-from ge.graph.ir import TensorType
+from ge.graph import Array, DType, TensorType, dims
+from ge.graph.dtypes import I64
 
 # `int64 ENTRY(int64 *words)`. The words are the address and then the sizes of each input, and then of each output.
 # It returns 0, or the number of an exception. `.om` files hold such functions, so this never changes.

@@ -13,12 +13,10 @@ import numpy as np
 from ge.codegen.custom.captured import snapshot
 from ge.codegen.custom.code import Argument, Code, Portable
 from ge.errors import ArgumentError, GEError
-from ge.graph import dtypes
-from ge.graph.ir import TensorType
-from ge.ops.core import guards
+from ge.graph import TensorType, dtypes
+from ge.ops.core import Tensor, as_dim, as_tensor, guards
 from ge.ops.core.custom import CustomOp, OnnxTypes, return_annotation, signature_of
-from ge.ops.core.operands import OPS, as_tensor, default_dtype
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core.operands import OPS, default_dtype
 from ge.ops.flow.custom_call import CustomCall
 from ge.support import locks
 

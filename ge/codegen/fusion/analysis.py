@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 
 from ge.codegen.fusion.elements import owner_of
-from ge.codegen.loopir.loops import nominal
+from ge.codegen.loopir import nominal
 from ge.codegen.maths import elementwise
-from ge.graph.ir import Graph, Node, Value
-from ge.graph.operators import CONST, Trait
+from ge.graph import CONST, Graph, Node, Trait, Value
 from ge.ops.core import primitives as p
 
 _MAX_SEARCHED = 384  # values

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from ge.codegen.fusion.groups import Element, Read
-from ge.codegen.loopir.loops import variables
-from ge.graph import dims, index_maps
-from ge.graph.dims import Dim, Shape, Symbol
-from ge.graph.ir import Node, Value
+from ge.codegen.loopir import variables
+from ge.graph import Dim, Node, Shape, Symbol, Value, dims, index_maps
 from ge.ops.core import primitives as p
 from ge.passes.engine.rewriting import scalar_constant
 

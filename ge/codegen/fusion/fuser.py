@@ -27,16 +27,11 @@ from ge.codegen.fusion.elements import (
     source_of,
 )
 from ge.codegen.fusion.groups import Element, Group, Order, Output, Read, Step, elementwise_op, loops_of
-from ge.codegen.loopir import segments
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import extent, nominal, variables, volume
-from ge.codegen.loopir.terms import Address, Apply, Argsort, Attend, Check, Dot, Index, Reduce, Scan
-from ge.graph import dims, index_maps
-from ge.graph.dims import Dim, Shape
+from ge.codegen.loopir import Address, Kernel, extent, nominal, segments, variables, volume
+from ge.codegen.loopir.terms import Apply, Argsort, Attend, Check, Dot, Index, Reduce, Scan
+from ge.graph import CONST, Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
 from ge.graph.dtypes import BYTES
 from ge.graph.index_maps import LOOKUP
-from ge.graph.ir import Graph, Node, Value
-from ge.graph.operators import CONST, Trait
 from ge.ops.core import primitives as p
 from ge.passes.host.reductions import starves_threads
 from ge.passes.simplify.folding import is_constant

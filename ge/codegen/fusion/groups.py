@@ -7,14 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ge.codegen.loopir.kernel import Kernel, Store
-from ge.codegen.loopir.loops import Nest, extent, nominal, variables, volume
-from ge.codegen.loopir.terms import Address, Apply, Index, Literal, Load, Term, Terms
-from ge.graph import dims
-from ge.graph.dims import Dim, Shape, Symbol
-from ge.graph.dtypes import I64, DType
-from ge.graph.ir import Node, Value
-from ge.graph.operators import CONST, Trait
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, nominal, variables, volume
+from ge.codegen.loopir.terms import Apply, Index, Literal, Load, Terms
+from ge.graph import CONST, Dim, DType, Node, Shape, Symbol, Trait, Value, dims
+from ge.graph.dtypes import I64
 from ge.ops.core import primitives as p
 
 Order = tuple[int, int]  # the root's position in the graph, and a tie-break

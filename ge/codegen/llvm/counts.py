@@ -11,8 +11,8 @@ from functools import partial, reduce
 from typing import Any, TypeAlias
 
 from ge.codegen.llvm.values import Builder, Val, age, select
-from ge.graph import dims
-from ge.graph.dims import Call, Dim, Symbol
+from ge.graph import Dim, Symbol, dims
+from ge.graph.dims import Call
 from ge.graph.dtypes import I64, U64
 
 Count: TypeAlias = Any  # int | Val

@@ -10,8 +10,9 @@ from llvmlite import ir
 
 from ge.codegen.llvm.values import POINTER, Builder, Operand, Ptr, Val, constant, llvm_type
 from ge.device.host import Target
+from ge.graph import DType
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dtypes import BOOL, I64, U8, DType
+from ge.graph.dtypes import BOOL, I64, U8
 
 T = TypeVar("T")
 

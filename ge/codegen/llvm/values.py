@@ -15,7 +15,8 @@ import numpy as np
 from llvmlite import ir
 
 from ge.device.host import Target
-from ge.graph.dtypes import BOOL, F32, F64, HALVES, I32, I64, SIGNED, U8, U64, DType
+from ge.graph import DType
+from ge.graph.dtypes import BOOL, F32, F64, HALVES, I32, I64, SIGNED, U8, U64
 from ge.support.llvmlite_internals import HookedBuilder, Splat
 
 POINTER = ir.PointerType()

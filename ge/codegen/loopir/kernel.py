@@ -10,8 +10,7 @@ from typing import Any, Generic
 from ge.codegen.loopir import terms as t
 from ge.codegen.loopir.loops import Nest, extent, variables, volume
 from ge.codegen.loopir.terms import Address, AnyTerm, Load, Memory, Term, Terms, loads_in, walk
-from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, dims
 from ge.graph.dtypes import short_name
 from ge.graph.index_maps import is_placeholder
 from ge.ops.core.primitives import Elementwise

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import lru_cache
 
-from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, dims
 
 Nest = tuple[Symbol, ...]
 

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from ge.codegen.loopir.kernel import Kernel
 from ge.codegen.loopir.loops import Nest, extent, variables, volume
 from ge.codegen.loopir.terms import Attend, Product, Serial
-from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, dims
 
 
 def simplify(kernel: Kernel) -> Kernel:

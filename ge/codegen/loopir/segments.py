@@ -9,8 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ge.codegen.loopir.loops import extent, nominal, variables
-from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, dims
 
 MAX_COUNT = 4096
 

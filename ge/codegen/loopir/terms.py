@@ -13,8 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
 import numpy as np
 
 from ge.codegen.loopir.loops import Nest, extent, variables
-from ge.graph.dims import Dim, Symbol
-from ge.graph.dtypes import DType
+from ge.graph import Dim, DType, Symbol
 from ge.ops.core.primitives import Elementwise, Softmax
 
 # What stands for memory: a graph's `Value` in fusion, a `Buffer` in a schedule, and a `Parameter` in an emitter.

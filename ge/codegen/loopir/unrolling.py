@@ -15,8 +15,7 @@ from ge.codegen.loopir.kernel import Kernel, Store
 from ge.codegen.loopir.loops import extent, nominal, variables, volume
 from ge.codegen.loopir.terms import Apply, Load, MultiplyAdd, Reduce, Term, Terms, applies, loads_in, walk
 from ge.device.host import Target
-from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, dims
 from ge.graph.dtypes import F32, F64
 from ge.ops.core import primitives as p
 

@@ -5,24 +5,10 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from ge.codegen.llvm.values import Val, constant, extended, llvm_type, select
-from ge.graph.dtypes import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    FLOATS,
-    HALVES,
-    I32,
-    I64,
-    INTEGERS,
-    SIGNED,
-    U16,
-    U32,
-    U64,
-    DType,
-    limits,
-)
+from ge.codegen.llvm import Val, constant, select
+from ge.codegen.llvm.values import extended, llvm_type
+from ge.graph import DType
+from ge.graph.dtypes import BF16, F16, F32, F64, FLOATS, HALVES, I32, I64, INTEGERS, SIGNED, U16, U32, U64, limits
 
 _INFINITY = 0x7F80_0000  # as float32
 _DROPPED = 13  # the bits of float32's fraction that float16 lacks

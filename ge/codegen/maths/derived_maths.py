@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from ge.codegen.llvm.values import Val, select
+from ge.codegen.llvm import Val, select
 from ge.codegen.maths import libm, polynomials
 from ge.codegen.maths.vector_maths import cos, exp, expm1, horner, log1p, sin
 

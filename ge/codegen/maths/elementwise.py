@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.codegen.llvm.function import Variable
-from ge.codegen.llvm.values import Val, select
+from ge.codegen.llvm import Val, Variable, select
 from ge.codegen.maths import convert, derived_maths, libm, vector_maths
-from ge.graph.dtypes import F16, F32, F64, HALVES, I32, SIGNED, U16, DType
+from ge.graph import DType
+from ge.graph.dtypes import F16, F32, F64, HALVES, I32, SIGNED, U16
 from ge.ops.core.primitives import LIBM
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ge.codegen.llvm.function import Variable, when
-from ge.codegen.llvm.values import POINTER, Ptr, Val, constant, full, llvm_type, select
+from ge.codegen.llvm import Ptr, Val, Variable, constant, full, select, when
+from ge.codegen.llvm.values import POINTER, llvm_type
 from ge.graph.dtypes import F32, I64
 
 

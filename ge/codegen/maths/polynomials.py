@@ -6,7 +6,8 @@ function on the interval given. "Fit" is that error before any rounding in evalu
 
 from __future__ import annotations
 
-from ge.graph.dtypes import F32, F64, DType
+from ge.graph import DType
+from ge.graph.dtypes import F32, F64
 
 Coefficients = tuple[float, ...]
 ByDType = dict[DType, Coefficients]

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.codegen.llvm.values import Val, select
+from ge.codegen.llvm import Val, select
 from ge.codegen.maths import libm, polynomials
 from ge.codegen.maths.polynomials import Coefficients
-from ge.graph.dtypes import F32, F64, U32, U64, DType
+from ge.graph import DType
+from ge.graph.dtypes import F32, F64, U32, U64
 
 _LN2 = Fraction("0.6931471805599453094172321214581765680755")
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996876")

@@ -9,16 +9,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ge.codegen.fusion.fuser import Fused, fuse
-from ge.codegen.loopir.kernel import Kernel, Store
-from ge.codegen.loopir.loops import nominal
-from ge.codegen.loopir.terms import Address, Argsort, Load, walk
+from ge.codegen.loopir import Address, Kernel, Store, nominal, walk
+from ge.codegen.loopir.terms import Argsort, Load
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch, runs
 from ge.device.memory import ordering, streams
 from ge.device.memory.ordering import Access
-from ge.graph import dims
-from ge.graph.dims import Symbol
-from ge.graph.ir import Graph, Node, Value
-from ge.graph.operators import CONST
+from ge.graph import CONST, Graph, Node, Symbol, Value, dims
 from ge.ops.core import primitives as p
 from ge.ops.core.host import host_call
 from ge.ops.flow.control import case

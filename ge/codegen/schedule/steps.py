@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TypeAlias
 
-from ge.codegen.loopir.kernel import Kernel
+from ge.codegen.loopir import Kernel
 from ge.device.memory.ordering import Access
-from ge.graph.constants import Array
-from ge.graph.ir import Node, TensorType
+from ge.graph import Array, Node, TensorType
 
 
 @dataclass(eq=False)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ge.codegen.llvm.function import Variable
-from ge.codegen.llvm.values import Builder, Val, constant, select
+from ge.codegen.llvm import Val, Variable, constant, select
+from ge.codegen.llvm.values import Builder
 from ge.codegen.maths import elementwise
-from ge.graph.dtypes import FLOATS, I32, I64, DType
+from ge.graph import DType
+from ge.graph.dtypes import FLOATS, I32, I64
 from ge.ops.core.primitives import identity_of
 
 

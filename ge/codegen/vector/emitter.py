@@ -7,19 +7,29 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from ge.codegen.llvm import Ptr, Val
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.llvm.values import Ptr, Val
-from ge.codegen.loopir import unrolling
-from ge.codegen.loopir.kernel import Kernel, Store
-from ge.codegen.loopir.loops import Nest, extent, nominal, variables, volume
-from ge.codegen.loopir.terms import Address, Argsort, Reduce, Term, loads_in, walk
+from ge.codegen.loopir import (
+    Address,
+    Kernel,
+    Nest,
+    Store,
+    Term,
+    extent,
+    loads_in,
+    nominal,
+    unrolling,
+    variables,
+    volume,
+    walk,
+)
+from ge.codegen.loopir.terms import Argsort, Reduce
 from ge.codegen.vector import lanes, sort
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.lanes import Body, Vectorized
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import TILE, Span, copy_rectangle, runs_along
-from ge.graph import dims
-from ge.graph.dims import Symbol
+from ge.graph import Symbol, dims
 from ge.graph.dtypes import BOOL
 
 _PARALLEL_WORK = 160_000  # less is done sooner by one thread

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ge.codegen.llvm import Function, Ptr, Val, when
 from ge.codegen.llvm.counts import Count, evaluate, round_up
-from ge.codegen.llvm.function import Function, when
-from ge.codegen.llvm.values import Ptr, Val
-from ge.codegen.loopir.kernel import Kernel
+from ge.codegen.loopir import Kernel
 from ge.device.abi import SCRATCH_BYTES, Slot
+from ge.graph import Dim, DType
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dims import Dim
-from ge.graph.dtypes import DType
 
 
 class Parameter(NamedTuple):

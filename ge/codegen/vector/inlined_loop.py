@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from ge.codegen.llvm.function import kernel_function, when
-from ge.codegen.llvm.values import Ptr
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import volume
+from ge.codegen.llvm import Ptr, when
+from ge.codegen.llvm.function import kernel_function
+from ge.codegen.loopir import Kernel, volume
 from ge.codegen.loopir.terms import Argsort, Check, Product
 from ge.codegen.vector import emitter
 from ge.codegen.vector.frame import Frame

@@ -6,26 +6,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ge.codegen.loopir.kernel import Kernel, Store
-from ge.codegen.loopir.loops import Nest, extent, nominal, variables, volume
-from ge.codegen.loopir.terms import (
-    Apply,
-    Argsort,
-    Check,
-    Fold,
-    Index,
-    Literal,
-    Reduce,
-    Scan,
-    Serial,
-    Term,
-    loads_in,
-    walk,
-)
+from ge.codegen.loopir import Kernel, Nest, Store, Term, extent, loads_in, nominal, variables, volume, walk
+from ge.codegen.loopir.terms import Apply, Argsort, Check, Fold, Index, Literal, Reduce, Scan, Serial
 from ge.codegen.maths import elementwise
 from ge.device.host import Target
-from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, dims
 from ge.graph.dtypes import widened
 
 # The strides along the lanes at which whole vectors move.

@@ -8,33 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, full, select, when
 from ge.codegen.llvm.counts import Count, choose, lesser
-from ge.codegen.llvm.function import Variable, when
-from ge.codegen.llvm.values import SCALAR, Lanes, Ptr, Val, constant, full, lane_numbers, select, vector
-from ge.codegen.loopir.kernel import Store
-from ge.codegen.loopir.loops import Nest, extent, variables, volume
-from ge.codegen.loopir.terms import (
-    Address,
-    Apply,
-    Check,
-    Dot,
-    Index,
-    Literal,
-    Load,
-    MultiplyAdd,
-    Reduce,
-    Scan,
-    Term,
-    applies,
-    walk,
-)
+from ge.codegen.llvm.values import SCALAR, lane_numbers, vector
+from ge.codegen.loopir import Address, Nest, Store, Term, applies, extent, variables, volume, walk
+from ge.codegen.loopir.terms import Apply, Check, Dot, Index, Literal, Load, MultiplyAdd, Reduce, Scan
 from ge.codegen.maths import elementwise
 from ge.codegen.vector.accumulator import Accumulator
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, lane_stride
-from ge.graph import dims
+from ge.graph import Dim, Symbol, dims
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import BOOL, FLOATS, HALVES, U16
 from ge.graph.index_maps import LOOKUP
 from ge.ops.core import primitives as p

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ge.codegen.llvm.function import Function, either, when
-from ge.codegen.llvm.values import Ptr, Val, full, select
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import extent, volume
+from ge.codegen.llvm import Function, Ptr, Val, either, full, select, when
+from ge.codegen.loopir import Kernel, extent, volume
 from ge.codegen.loopir.terms import Argsort
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.graph.dtypes import I64
 
 _PAIR = 2

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ge.codegen.llvm import Ptr, Val, Variable, constant, full, select
 from ge.codegen.llvm.counts import Count, lesser
-from ge.codegen.llvm.function import Variable
-from ge.codegen.llvm.values import Ptr, Val, constant, full, select
-from ge.codegen.loopir.terms import Term, loads_in, walk
+from ge.codegen.loopir import Term, loads_in, walk
 from ge.codegen.vector.lanes import Body, Vectorized, lane_stride
 from ge.codegen.vector.point import Point
-from ge.graph.dims import Symbol
+from ge.graph import Symbol
 
 TILE = 8  # the destination must have room for rows and columns up to a multiple of this, or of a vector
 

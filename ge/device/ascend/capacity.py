@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from ge.device.ascend.soc import Soc
 from ge.errors import OutOfMemoryError
-from ge.graph import dims
-from ge.graph.ir import TensorType
+from ge.graph import TensorType, dims
 
 _LISTED = 5
 

@@ -9,9 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ge.device.memory.placement import place
-from ge.graph import dims
+from ge.graph import Dim, dims
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dims import Dim
 
 _TOLERATED_RATIO = 1.02
 _NEGLIGIBLE_BYTES = 4096

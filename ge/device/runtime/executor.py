@@ -17,10 +17,10 @@ from ge.device.runtime import forks, pool, stepping
 from ge.device.runtime.loader import Library
 from ge.device.runtime.program import Faults, HostCall, Program, Task
 from ge.errors import GEError, OutOfMemoryError
-from ge.graph import dims
-from ge.graph.constants import Array, aligned_empty
-from ge.graph.dtypes import I64, U8, DType
-from ge.graph.ir import TensorType, substitute_attr
+from ge.graph import Array, DType, TensorType, dims
+from ge.graph.constants import aligned_empty
+from ge.graph.dtypes import I64, U8
+from ge.graph.ir import substitute_attr
 from ge.ops.core import host
 
 _FEW_INPUTS = 6  # with no more, comparing every pair is quickest

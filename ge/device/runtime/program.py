@@ -12,10 +12,8 @@ from ge.device.memory.hbm import Arena
 from ge.device.memory.ordering import Access
 from ge.device.runtime.loader import ObjectCode
 from ge.errors import GEError, Source
-from ge.graph import dims
-from ge.graph.constants import Array
-from ge.graph.dims import Dim
-from ge.graph.ir import Guard, TensorType
+from ge.graph import Array, Dim, TensorType, dims
+from ge.graph.ir import Guard
 from ge.ops.core.primitives import check_failure
 
 

@@ -15,8 +15,8 @@ from ge.errors import FormatError
 from ge.frontends import formats
 from ge.frontends.onnx import wire
 from ge.frontends.onnx.tensors import TensorReader
-from ge.graph import dtypes
-from ge.graph.constants import Array, freeze
+from ge.graph import Array, dtypes
+from ge.graph.constants import freeze
 from ge.support import limits
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto

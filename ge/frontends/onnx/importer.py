@@ -11,10 +11,9 @@ from ge.frontends.importing import BaseImporter
 from ge.frontends.onnx import files, signature, structure, tensors
 from ge.frontends.onnx.support import OnnxFindings
 from ge.frontends.onnx.translation import Frame
-from ge.graph.ir import Graph
+from ge.graph import Graph
 from ge.graph.signature import TensorSpec
-from ge.ops.core.scope import Scope
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Scope, Tensor
 from ge.options import Options
 
 

@@ -12,7 +12,7 @@ from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.inputs import Input, resolved_types
 from ge.frontends.onnx.structure import name_of
 from ge.frontends.onnx.tensors import dtype_of
-from ge.graph.ir import TensorType
+from ge.graph import TensorType
 from ge.options import Options
 from ge.options.spelling import Names
 

@@ -13,9 +13,8 @@ from onnx import TensorProto, numpy_helper
 from ge.errors import FormatError, GEError, MissingFileError, UnsupportedError
 from ge.frontends.expansion import Filling
 from ge.frontends.findings import EXPORT_AGAIN
-from ge.graph import dtypes
-from ge.graph.constants import Array, Spiller
-from ge.graph.dtypes import DType
+from ge.graph import Array, DType, dtypes
+from ge.graph.constants import Spiller
 from ge.model import files
 
 _DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.ALL}

@@ -20,11 +20,8 @@ from ge.frontends.onnx import checking, structure, support
 from ge.frontends.onnx.files import ModelFile, read_constants
 from ge.frontends.onnx.registry import TRANSLATORS, Node
 from ge.frontends.onnx.structure import Opsets, domain_of, name_of
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.ops.core import custom
-from ge.ops.core.scope import Scope, active
-from ge.ops.core.tensor import Tensor
+from ge.graph import Array, dtypes
+from ge.ops.core import Scope, Tensor, active, custom
 from ge.support import limits
 
 

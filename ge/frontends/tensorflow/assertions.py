@@ -10,7 +10,7 @@ from ge.errors import FailedAssertionError
 from ge.es_api import es_all as es
 from ge.frontends.tensorflow.graphs import Node, Nodes, Text
 from ge.frontends.tensorflow.registry import translates
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor
 from ge.ops.flow.assertions import require
 from ge.ops.library import requirements
 

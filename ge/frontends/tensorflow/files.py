@@ -29,9 +29,8 @@ from ge.frontends.tensorflow.graphs import (
     Text,
 )
 from ge.frontends.tensorflow.messages import DATA_TYPES, REFERENCE, GraphDef
-from ge.graph import dtypes
-from ge.graph.constants import Array, freeze
-from ge.graph.dtypes import DType
+from ge.graph import Array, DType, dtypes
+from ge.graph.constants import freeze
 from ge.support import limits
 
 _DTYPES = {dtype.name: dtype for dtype in dtypes.ALL} | {"half": dtypes.F16, "float": dtypes.F32, "double": dtypes.F64}

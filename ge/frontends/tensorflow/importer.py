@@ -20,8 +20,7 @@ from ge.frontends.tensorflow.dataflow import Dataflow
 from ge.frontends.tensorflow.graphs import Block, Foreign, Function, Node, Nodes, Ref
 from ge.frontends.tensorflow.scheduling import Scheduler
 from ge.frontends.tensorflow.translation import Frame, callees, is_known
-from ge.ops.core.scope import Scope
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Scope, Tensor
 from ge.options import Options
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")

@@ -26,8 +26,7 @@ from ge.frontends.tensorflow.graphs import (
 )
 from ge.frontends.tensorflow.registry import TRANSLATORS
 from ge.frontends.tensorflow.scheduling import Scheduler
-from ge.ops.core import custom
-from ge.ops.core.scope import Scope, active
+from ge.ops.core import Scope, active, custom
 from ge.support import limits
 
 

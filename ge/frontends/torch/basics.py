@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.graph import dtypes
-from ge.graph.dims import Expr
-from ge.graph.dtypes import DType
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Tensor
+from ge.graph import DType, Expr, dtypes
+from ge.ops.core import Tensor, as_tensor
 from ge.ops.library import basics, requirements
 from ge.ops.library.basics import widened
 

@@ -21,7 +21,7 @@ from ge.frontends.torch.internals import READS_NUMBER
 from ge.frontends.torch.registry import name_of
 from ge.frontends.torch.sizes import computed
 from ge.graph import dtypes
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import reshaped
 

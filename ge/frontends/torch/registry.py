@@ -16,8 +16,7 @@ import torch
 
 from ge.frontends.torch import internals
 from ge.frontends.torch.tensors import dtype_of
-from ge.graph.dims import Shape
-from ge.graph.dtypes import DType
+from ge.graph import DType, Shape
 
 if TYPE_CHECKING:
     from ge.frontends.torch.sizes import Symbols

@@ -13,13 +13,8 @@ import torch
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.torch.basics import cast, require_divisor
-from ge.frontends.torch.internals import pytree
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim, Shape
-from ge.graph.dtypes import DType
-from ge.ops.core import guards
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor
+from ge.graph import Dim, DType, Shape, dims, dtypes
+from ge.ops.core import Tensor, active, guards
 from ge.ops.library.basics import cropped
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

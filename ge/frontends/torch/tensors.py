@@ -9,9 +9,7 @@ import torch
 
 from ge.errors import UnsupportedError
 from ge.frontends.torch import internals
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.graph.dtypes import DType
+from ge.graph import Array, DType, dtypes
 
 _DTYPES = {getattr(torch, dtype.name): dtype for dtype in dtypes.ALL}
 _TYPE_STRINGS = {theirs: (dtypes.U16 if ours == dtypes.BF16 else ours).str for theirs, ours in _DTYPES.items()}

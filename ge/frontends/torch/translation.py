@@ -19,18 +19,13 @@ from ge.frontends.torch import internals
 from ge.frontends.torch.basics import cast
 from ge.frontends.torch.conditions import is_assertion, translate_assertion
 from ge.frontends.torch.decomposition import decomposed
-from ge.frontends.torch.internals import READS_NUMBER, pytree
+from ge.frontends.torch.internals import READS_NUMBER
 from ge.frontends.torch.registry import Call, translator_of
 from ge.frontends.torch.sizes import SYMBOLIC, Symbols, lone_symbol, number_dtype
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.graph.dims import Symbol
+from ge.graph import Array, Symbol, TensorType, dtypes
 from ge.graph.index_maps import inverse
-from ge.graph.ir import TensorType
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, active, as_tensor
 from ge.ops.library.basics import permuted, reshaped
 
 # What these keywords ask for shows in the type of the result, from which translators take it.

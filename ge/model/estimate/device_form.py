@@ -10,11 +10,9 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ge.graph import dtypes
-from ge.graph.dtypes import DType
+from ge.graph import CONST, DATA, DType, Graph, Node, TensorType, Trait, Value, dtypes
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Graph, Node, TensorType, Value, map_operands, map_subgraphs, origin
-from ge.graph.operators import CONST, DATA, Trait
+from ge.graph.ir import map_operands, map_subgraphs, origin
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import lower
 from ge.passes.simplify.builtin import simplify

@@ -6,27 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import extent
-from ge.codegen.loopir.terms import (
-    Address,
-    Apply,
-    Argsort,
-    Dot,
-    Fold,
-    Index,
-    Literal,
-    Load,
-    Reduce,
-    Scan,
-    Term,
-    applies,
-    walk,
-)
+from ge.codegen.loopir import Address, Kernel, Term, applies, extent, walk
+from ge.codegen.loopir.terms import Apply, Argsort, Dot, Fold, Index, Literal, Load, Reduce, Scan
 from ge.codegen.schedule.steps import Buffer
 from ge.device.ascend.work import Product
-from ge.graph import dims
-from ge.graph.dims import Dim, Symbol
+from ge.graph import Dim, Symbol, dims
 from ge.ops.core import primitives as p
 
 # Vector instructions for one primitive, where that is not 1. That of exp is published, and the others are assumed.

@@ -13,8 +13,7 @@ from ge.device.ascend.timeline import Span
 from ge.device.ascend.work import Work
 from ge.device.runtime import checker
 from ge.device.runtime.program import Program
-from ge.graph import dims
-from ge.graph.ir import Graph
+from ge.graph import Graph, dims
 from ge.model.estimate.workload import Workload
 
 _FIGURES = ("start_us", "estimated_us", "alone_us", "limit", "runs", "flops", "bytes", "memory_bytes", "product")

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import volume
-from ge.codegen.loopir.terms import Apply, Check, Index, Literal, Load, Term, applies
+from ge.codegen.loopir import Kernel, Term, applies, volume
+from ge.codegen.loopir.terms import Apply, Check, Index, Literal, Load
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, Repeat, Step, Switch
 from ge.graph import dims, dtypes
 from ge.ops.core import primitives as p

@@ -9,13 +9,11 @@ from ge.codegen.schedule.steps import Buffer, CallOut, Launch, Repeat, Step, Swi
 from ge.device.ascend import cost
 from ge.device.ascend.soc import Soc
 from ge.device.ascend.work import Access, Work
-from ge.graph import dims
-from ge.graph.dims import Dim
-from ge.graph.ir import Graph
+from ge.graph import Dim, Graph, dims
 from ge.model.estimate.device_form import device_form
 from ge.model.estimate.kernel_work import KernelWork
 from ge.model.estimate.trip_counts import Scalars
-from ge.ops.core.scope import suspended
+from ge.ops.core import suspended
 from ge.ops.flow.custom_call import custom_call
 from ge.options import Options
 

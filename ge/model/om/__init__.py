@@ -16,9 +16,9 @@ from msgspec import UNSET
 from ge.codegen.custom.code import Code, Portable
 from ge.device.runtime.program import Program, Raised, Raises
 from ge.errors import FormatError, GEError, ModelFileError, UnsupportedError
-from ge.graph.constants import Array, Spiller, content_key, freeze
+from ge.graph import Array, Graph
+from ge.graph.constants import Spiller, content_key, freeze
 from ge.graph.dtypes import U8
-from ge.graph.ir import Graph
 from ge.model import files
 from ge.model.om import container, graph_form, manifest, program_form, trust
 from ge.model.om.arrays import FOLDER, ArrayReader, ArrayWriter

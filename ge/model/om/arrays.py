@@ -12,8 +12,8 @@ import numpy as np
 from msgspec import UNSET
 
 from ge.errors import FormatError, MissingFileError
-from ge.graph import dtypes
-from ge.graph.constants import ALIGNMENT, Array
+from ge.graph import Array, dtypes
+from ge.graph.constants import ALIGNMENT
 from ge.model import files
 from ge.model.om import manifest
 from ge.model.om.manifest import Json

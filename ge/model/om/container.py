@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ge.errors import FormatError
-from ge.graph.constants import Array
+from ge.graph import Array
 
 MAGIC = b"\x89GEOM\r\n\x1a"
 VERSION = 1

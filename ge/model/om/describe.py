@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph.dtypes import GE_NAMES, DType
-from ge.graph.ir import Graph, TensorType, Value
+from ge.graph import DType, Graph, TensorType, Value
+from ge.graph.dtypes import GE_NAMES
 from ge.graph.names import distinct
 from ge.model.om.manifest import Json
 from ge.model.om.weights import Weight

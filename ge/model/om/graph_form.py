@@ -19,16 +19,13 @@ from msgspec.structs import asdict
 from ge import errors
 from ge.codegen.custom.code import Code
 from ge.errors import GEError, Source, UnsupportedError
-from ge.graph import dims
-from ge.graph.dims import Dim, Expr, Symbol
-from ge.graph.ir import Graph, Guard, Node, Operand, TensorType, Value, map_operands
-from ge.graph.operators import CONST, DATA
+from ge.graph import CONST, DATA, Dim, Expr, Graph, Node, Symbol, TensorType, Value, dims
+from ge.graph.ir import Guard, Operand, map_operands
 from ge.model.om import manifest
 from ge.model.om.manifest import DTYPES, Count, Json, checked, known
-from ge.ops.core import interpreter
+from ge.ops.core import Mode, Scope, interpreter, suspended
 from ge.ops.core.operands import leaves
 from ge.ops.core.registry import Composite, public_ops
-from ge.ops.core.scope import Mode, Scope, suspended
 from ge.ops.flow.custom_call import CustomCall
 from ge.support import limits
 

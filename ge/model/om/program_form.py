@@ -14,8 +14,7 @@ from ge.codegen.llvm import cache
 from ge.device import host
 from ge.device.runtime.program import Program
 from ge.errors import GEError, Source
-from ge.graph.constants import Array
-from ge.graph.dims import Expr
+from ge.graph import Array, Expr
 from ge.graph.dtypes import U8
 from ge.model.om import graph_form, manifest
 from ge.model.om.arrays import ArrayReader, ArrayWriter

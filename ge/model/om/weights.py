@@ -12,8 +12,8 @@ import numpy as np
 
 from ge.device.runtime.program import Packing, Program
 from ge.errors import FormatError
-from ge.graph.constants import Array
-from ge.graph.dtypes import U8, DType
+from ge.graph import Array, DType
+from ge.graph.dtypes import U8
 from ge.model.om import manifest
 from ge.model.om.arrays import ArrayReader, ArrayWriter, Contents, raw
 

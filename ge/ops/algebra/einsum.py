@@ -11,18 +11,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ge.errors import ArgumentError, ShapeError
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.graph.dtypes import F64, FLOATS
 from ge.graph.index_maps import AXIS
 from ge.ops.algebra.matrix import as_factor
 from ge.ops.arrays.reduction import combined
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Tensor, as_tensor, checks, guards, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import as_tensor
 from ge.ops.core.precision import is_computed
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 from ge.ops.flow import fallback
 
 Labels = tuple[str, ...]

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 
 from ge.errors import LinAlgError
-from ge.graph.constants import Array
+from ge.graph import Array, TensorType
 from ge.graph.dtypes import BOOL, F32, F64
-from ge.graph.ir import TensorType
-from ge.ops.core import checks, guards, host
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks, guards, host, op
 from ge.ops.flow.assertions import require
 
 _FLAG = TensorType(BOOL, ())

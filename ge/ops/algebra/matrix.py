@@ -5,12 +5,8 @@ from __future__ import annotations
 from ge.errors import UnsupportedError
 from ge.graph import dtypes
 from ge.graph.dtypes import NUMBERS
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Other, Tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Other
-from ge.ops.core.precision import widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 
 def as_factor(x: Tensor) -> Tensor:

@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError
-from ge.graph import dtypes
-from ge.graph.dims import Dim, maximum
+from ge.graph import Dim, dtypes
+from ge.graph.dims import maximum
 from ge.graph.dtypes import FLOATS, NUMBERS
 from ge.graph.index_maps import AXIS
 from ge.ops.arrays.slicing import step_count
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Index, Int, Ints, Tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Index, Int, Ints, ValueNeededError, static_ints
-from ge.ops.core.precision import widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.operands import ValueNeededError, static_ints
 
 
 @op()

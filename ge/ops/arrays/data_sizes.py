@@ -5,11 +5,8 @@ from __future__ import annotations
 from ge.errors import ShapeError
 from ge.graph import dtypes
 from ge.ops.arrays.indexing import as_int64
-from ge.ops.core import checks, views
+from ge.ops.core import Index, Tensor, checks, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Index
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 
 @op()

@@ -5,17 +5,12 @@ from __future__ import annotations
 from functools import reduce
 
 from ge.errors import RangeError
-from ge.graph import dims, dtypes
+from ge.graph import Trait, dims, dtypes
 from ge.graph.dtypes import ALL, BITS, BOOLS, FLOATS, INTEGERS, NUMBERS
-from ge.graph.operators import Trait
 from ge.ops.arrays.families import Family
 from ge.ops.arrays.indexing import may_be_negative
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Mask, Tensor, checks, guards, in_float32, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Mask
-from ge.ops.core.precision import in_float32, widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 _unary, _binary = Family(__name__, inputs=1), Family(__name__, inputs=2)
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from ge.graph.dtypes import DType
-from ge.graph.operators import Trait
-from ge.ops.core.registry import Composite, op
-from ge.ops.core.tensor import Tensor
+from ge.graph import DType, Trait
+from ge.ops.core import Tensor, op
+from ge.ops.core.registry import Composite
 
 
 @dataclass(frozen=True)

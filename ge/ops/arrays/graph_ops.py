@@ -8,18 +8,14 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError, RangeError
-from ge.graph import dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import DType, short_name
-from ge.graph.ir import Value
+from ge.graph import Dim, DType, Value, dtypes
+from ge.graph.dtypes import short_name
+from ge.graph.ir import Attrs, Operands
 from ge.graph.subclasses import plain_array
-from ge.ops.core import checks, views
+from ge.ops.core import Handle, Index, Scope, Tensor, as_tensor, checks, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.handle import Handle
-from ge.ops.core.operands import Index, as_tensor, leaves
-from ge.ops.core.registry import Attrs, Composite, Operands, op
-from ge.ops.core.scope import Scope
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.operands import leaves
+from ge.ops.core.registry import Composite
 
 
 class _Literal(Composite):

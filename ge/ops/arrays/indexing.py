@@ -5,16 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ge.errors import AxisError, BoundsError, ShapeError
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim, Shape
-from ge.graph.dtypes import DType
+from ge.graph import Dim, DType, Shape, dims, dtypes
 from ge.graph.index_maps import AXIS, LOOKUP
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Index, Int, Tensor, as_tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Index, Int, as_tensor
-from ge.ops.core.precision import widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 
 def as_int64(index: Tensor) -> Tensor:

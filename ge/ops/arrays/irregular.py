@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError
-from ge.graph import dims, dtypes
-from ge.graph.constants import Array
+from ge.graph import Array, TensorType, dims, dtypes
 from ge.graph.dtypes import FLOATS, I64
 from ge.graph.index_maps import AXIS, LOOKUP
-from ge.graph.ir import TensorType
 from ge.ops.arrays.indexing import as_int64
-from ge.ops.core import checks, guards, host, views
+from ge.ops.core import Index, Other, Tensor, as_tensor, checks, guards, host, in_float32, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Index, Other, as_tensor
-from ge.ops.core.precision import in_float32, widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 _COUNT = TensorType(I64, ())
 

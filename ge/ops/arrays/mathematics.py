@@ -12,11 +12,8 @@ from ge.errors import ArgumentError
 from ge.graph import dtypes
 from ge.graph.dtypes import ALL, FLOATS, NUMBERS
 from ge.ops.arrays.families import Family
+from ge.ops.core import Tensor, in_float32, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core import views
-from ge.ops.core.precision import in_float32, widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 _unary, _binary = Family(__name__, inputs=1), Family(__name__, inputs=2)
 

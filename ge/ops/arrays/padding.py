@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.graph.index_maps import AXIS
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Ints, Tensor, as_tensor, checks, guards, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Ints, as_tensor
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 
 def _added(amount: Dim) -> Dim:

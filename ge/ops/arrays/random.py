@@ -8,15 +8,10 @@ import ml_dtypes
 import numpy as np
 
 from ge.errors import DTypeError
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.graph.dtypes import DType, short_name
-from ge.graph.ir import TensorType
-from ge.ops.core import checks, host
+from ge.graph import Array, DType, TensorType, dtypes
+from ge.graph.dtypes import short_name
+from ge.ops.core import Ints, Tensor, checks, host, op
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Ints
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 
 @host.function

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import ALL, BOOLS, FLOATS, NUMBERS, DType
+from ge.graph import Dim, DType, dims, dtypes
+from ge.graph.dtypes import ALL, BOOLS, FLOATS, NUMBERS
 from ge.graph.index_maps import AXIS
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Int, Ints, Tensor, checks, guards, in_float32, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Int, Ints
-from ge.ops.core.precision import in_float32, is_computed, widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.precision import is_computed
 
 
 def combined(x: Tensor, axes: Sequence[int], combine: str) -> Tensor:

@@ -6,14 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 from ge.errors import AxisError, ShapeError
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.graph.index_maps import AXIS
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Int, Ints, Tensor, checks, guards, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Int, Ints
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 from ge.support import limits
 
 

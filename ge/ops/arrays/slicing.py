@@ -7,15 +7,11 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from ge.errors import ArgumentError, BoundsError, ShapeError
-from ge.graph import dims, index_maps
-from ge.graph.dims import Dim, Shape
+from ge.graph import Dim, Shape, dims, index_maps
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops.arrays.indexing import as_int64, components
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Index, Ints, Tensor, checks, guards, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Index, Ints
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 _BEYOND = 2**62  # no size comes near this, so such a bound means "to the end"
 

@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ge.graph import dtypes
-from ge.graph.dims import Dim
+from ge.graph import Dim, dtypes
 from ge.graph.dtypes import FLOATS
 from ge.ops.arrays.indexing import take_along
-from ge.ops.core import guards, views
+from ge.ops.core import Int, Tensor, guards, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Int
-from ge.ops.core.precision import widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 
 def _keys(x: Tensor) -> Tensor:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from ge.errors import ArgumentError, DTypeError, ShapeError
-from ge.graph import dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import DType, short_name
+from ge.graph import Dim, DType, dtypes
+from ge.graph.dtypes import short_name
 from ge.ops.core import guards
 from ge.ops.core import primitives as p
 from ge.ops.core.tensor import Tensor

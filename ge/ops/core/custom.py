@@ -16,14 +16,13 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, CustomOpError, GEError, is_library_file
-from ge.graph import dtypes
+from ge.graph import Expr, Graph, Value, dtypes
 from ge.graph.constants import freeze
-from ge.graph.dims import Expr
-from ge.graph.ir import Graph, Value
+from ge.graph.ir import Attrs, Operands
 from ge.graph.subclasses import plain_array
 from ge.ops.core.interpreter import rebuild
 from ge.ops.core.operands import OPS, as_tensor, default_dtype, leaves, strong_dtype
-from ge.ops.core.registry import Attrs, Composite, Operands
+from ge.ops.core.registry import Composite
 from ge.ops.core.scope import Mode, Scope, active, current, suspended
 from ge.ops.core.tensor import Size, Tensor, expose
 from ge.support import plugins

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from ge.errors import AxisError, GEError, RangeError, ShapeError, TraceError
-from ge.graph import dims, dtypes
-from ge.graph.dims import Call, Dim, Shape
+from ge.graph import Dim, Shape, dims, dtypes
+from ge.graph.dims import Call
 from ge.graph.ir import Guard
 from ge.ops.core.scope import active, current
 

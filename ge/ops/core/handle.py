@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ge.errors import GEError, TraceError, UnsupportedError
-from ge.graph.dims import Expr
+from ge.graph import Expr
 from ge.graph.subclasses import refuse_subclasses
 from ge.ops.core.call_sites import CallSite, calling_site, passes_like
 from ge.ops.core.scope import Scope, current

@@ -8,11 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ge.graph.constants import Array
-from ge.graph.dims import Shape
-from ge.graph.dtypes import DType
-from ge.graph.ir import TensorType
-from ge.graph.operators import Trait
+from ge.graph import Array, DType, Shape, TensorType, Trait
 from ge.ops.core.operands import Other
 from ge.ops.core.registry import primitive
 from ge.ops.core.tensor import Tensor

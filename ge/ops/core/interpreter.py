@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError
-from ge.graph.constants import Array
-from ge.graph.dims import Dim, Symbol
-from ge.graph.ir import Graph, Value, map_operands, substitute_attr
-from ge.graph.operators import CONST, DATA
+from ge.graph import CONST, DATA, Array, Dim, Graph, Symbol, Value
+from ge.graph.ir import map_operands, substitute_attr
 from ge.ops.core import guards
 from ge.ops.core.operands import as_tensor
 from ge.ops.core.registry import op_of

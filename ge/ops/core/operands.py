@@ -9,11 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError, RangeError, ShapeError, TraceError
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.graph.dims import Dim, Expr
-from ge.graph.dtypes import DType, as_dtype, short_name
-from ge.graph.ir import Value
+from ge.graph import Array, Dim, DType, Expr, Value, dtypes
+from ge.graph.dtypes import as_dtype, short_name
 from ge.graph.subclasses import refuse_subclasses
 from ge.ops.core import guards
 from ge.ops.core.scope import active

@@ -17,13 +17,9 @@ from typing import Any
 import numpy as np
 
 from ge.errors import GEError, ShapeError
-from ge.graph import dims, dtypes, index_maps
-from ge.graph.constants import Array
-from ge.graph.dims import Dim, Shape, Symbol
-from ge.graph.dtypes import ALL, BITS, FLOATS, INTEGERS, NUMBERS, DType
+from ge.graph import Array, Dim, DType, Shape, Symbol, TensorType, Trait, dims, dtypes, index_maps
+from ge.graph.dtypes import ALL, BITS, FLOATS, INTEGERS, NUMBERS
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import TensorType
-from ge.graph.operators import Trait
 from ge.ops.core import guards
 from ge.ops.core.operands import Index, Mask
 from ge.ops.core.registry import Primitive, primitive

@@ -15,21 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError, GEError, OutOfMemoryError, ShapeError
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.graph.dims import Expr
-from ge.graph.dtypes import DType, as_dtype, short_name
+from ge.graph import Array, DType, Expr, Node, Operator, TensorType, Trait, Value, dtypes
+from ge.graph.dtypes import as_dtype, short_name
 from ge.graph.index_maps import is_placeholder
-from ge.graph.ir import Node, Operand, TensorType, Value, flatten_operands, map_operands
-from ge.graph.operators import Operator, Trait
+from ge.graph.ir import Attrs, Operand, Operands, flatten_operands, map_operands
 from ge.ops.core import untyped
 from ge.ops.core.handle import Handle
 from ge.ops.core.operands import OPS, as_tensor, default_dtype, leaves, static_ints, strong_dtype
 from ge.ops.core.scope import Mode, Scope, current
 from ge.ops.core.tensor import Tensor, as_dim
 
-Operands = tuple[Operand, ...]
-Attrs = Mapping[str, Any]
 Prepare = Callable[[Scope, Operands, Attrs], tuple[Operands, Attrs]]
 
 _KNOWN_LIMIT = 1024  # values of up to this many elements are computed while a graph is built

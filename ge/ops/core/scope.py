@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 from ge.errors import Source, user_source
-from ge.graph.constants import Array, freeze
-from ge.graph.dims import Dim
-from ge.graph.ir import Graph, Guard, Node, Operand, TensorType, Value
-from ge.graph.operators import CONST, DATA, Operator
+from ge.graph import CONST, DATA, Array, Dim, Graph, Node, Operator, TensorType, Value
+from ge.graph.constants import freeze
+from ge.graph.ir import Attrs, Guard, Operands
+
+Results = Iterable[tuple[TensorType, Array | None]]  # the type of each output, and its contents if they are known
 
 
 class Mode(enum.Enum):
@@ -92,14 +93,9 @@ class Scope:
             self.site = outer
 
     def add_node(
-        self,
-        op: Operator,
-        operands: tuple[Operand, ...],
-        attrs: Mapping[str, Any],
-        results: Iterable[tuple[TensorType, Array | None]],
-        name: str | None = None,
+        self, op: Operator, operands: Operands, attrs: Attrs, results: Results, name: str | None = None
     ) -> tuple[Value, ...]:
-        """Append a node, given each output's type and known contents, and return the outputs."""
+        """Append a node, and return its outputs."""
         if self.mode is Mode.EVALUATE:
             node = Node(op, op.name, (), {}, None)
             return tuple(Value(node, index, *result) for index, result in enumerate(results))

@@ -11,10 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ge.errors import DivisionByZeroError, TraceError, UnsupportedError, user_source
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim, Expr, Shape
-from ge.graph.dtypes import DType
-from ge.graph.ir import Value
+from ge.graph import Dim, DType, Expr, Shape, Value, dims, dtypes
 from ge.ops.core import guards
 from ge.ops.core.handle import ELSEWHERE, Handle
 from ge.ops.core.scope import Scope, active

@@ -15,9 +15,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ge.errors import ArgumentError, TraceError, UnsupportedError
-from ge.graph import dtypes
-from ge.graph.ir import Graph, Operand, TensorType, Value, map_operands
-from ge.graph.operators import CONST, DATA, Operator
+from ge.graph import CONST, DATA, Graph, Operator, TensorType, Value, dtypes
+from ge.graph.ir import Operand, map_operands
 from ge.ops.core.handle import Handle, function_name
 from ge.ops.core.operands import leaves
 from ge.ops.core.scope import Scope, current

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from ge.graph import dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import DType
+from ge.graph import Dim, DType, dtypes
 from ge.graph.index_maps import AXIS
 from ge.ops.core import primitives as p
 from ge.ops.core.operands import as_tensor

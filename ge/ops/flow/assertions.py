@@ -6,14 +6,10 @@ from typing import Any
 
 from ge import errors
 from ge.errors import GEError
-from ge.graph import dtypes
-from ge.graph.ir import Node, TensorType
-from ge.graph.operators import Trait
-from ge.ops.core import checks
+from ge.graph import Node, TensorType, Trait, dtypes
+from ge.ops.core import Mask, Tensor, as_tensor, checks, op
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Mask, as_tensor
-from ge.ops.core.registry import op, primitive
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.registry import primitive
 
 
 def _verify(holds: Tensor, *, message: str, error: type[GEError]) -> list[Any]:

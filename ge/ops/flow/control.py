@@ -15,18 +15,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError, ShapeError
-from ge.graph import dtypes
-from ge.graph.dims import Dim
+from ge.graph import Dim, Graph, TensorType, Trait, Value, dtypes
 from ge.graph.index_maps import AXIS, LOOKUP
-from ge.graph.ir import Graph, TensorType, Value
-from ge.graph.operators import Trait
-from ge.ops.core import guards, views
+from ge.graph.ir import Attrs, Operands
+from ge.ops.core import Index, Mode, Other, Scope, Tensor, as_tensor, guards, op, suspended, views
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import call
-from ge.ops.core.operands import Index, Other, as_tensor
-from ge.ops.core.registry import Attrs, Operands, Prepare, op, primitive
-from ge.ops.core.scope import Mode, Scope, suspended
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.registry import Prepare, primitive
 from ge.support import limits
 
 Subgraph: TypeAlias = Any

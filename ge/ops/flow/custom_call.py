@@ -7,14 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ge.graph.constants import Array
-from ge.graph.dims import Shape
-from ge.graph.dtypes import ALL, DType
-from ge.graph.ir import TensorType
-from ge.graph.operators import Trait
-from ge.ops.core.operands import Other
+from ge.graph import Array, DType, Shape, TensorType, Trait
+from ge.graph.dtypes import ALL
+from ge.ops.core import Other, Tensor
 from ge.ops.core.registry import Composite, primitive
-from ge.ops.core.tensor import Tensor
 
 
 class Runnable(Protocol):

@@ -7,9 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ge.graph.dtypes import I64
+from ge.ops.core import Tensor, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.precision import widen
-from ge.ops.core.tensor import Tensor
 from ge.ops.flow import control
 
 

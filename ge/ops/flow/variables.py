@@ -11,21 +11,17 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, UnsupportedError
-from ge.graph import dtypes
-from ge.graph.constants import Array, freeze
-from ge.graph.dtypes import DType
-from ge.graph.ir import TensorType, Value
-from ge.graph.operators import Trait
+from ge.graph import Array, DType, TensorType, Trait, Value, dtypes
+from ge.graph.constants import freeze
+from ge.graph.ir import Attrs, Operands
 from ge.graph.subclasses import plain_array
 from ge.ops.arrays.elementwise import Add, Sub
 from ge.ops.arrays.graph_ops import Const, Identity
 from ge.ops.arrays.indexing import TensorScatterAdd, TensorScatterUpdate
 from ge.ops.arrays.shape import BroadcastTo, Unsqueeze
-from ge.ops.core import guards
-from ge.ops.core.operands import Index, Other, leaves
-from ge.ops.core.registry import Attrs, Composite, Operands
-from ge.ops.core.scope import Mode, Scope, suspended
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Index, Mode, Other, Scope, Tensor, guards, suspended
+from ge.ops.core.operands import leaves
+from ge.ops.core.registry import Composite
 
 
 class _Stateful(Composite):

@@ -5,17 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ge.graph import dtypes
-from ge.graph.constants import Array
-from ge.graph.dims import Dim
-from ge.graph.dtypes import DType
+from ge.graph import Array, Dim, DType, dtypes
 from ge.ops.arrays.creation import Fill, Range
 from ge.ops.arrays.graph_ops import Cast, Sizes
 from ge.ops.arrays.shape import BroadcastTo, ConcatV2, Reshape, Transpose, Unsqueeze
 from ge.ops.arrays.slicing import Slice
-from ge.ops.core import guards
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core import Tensor, as_dim, as_tensor, guards
 from ge.ops.library import fractions
 
 

@@ -14,14 +14,9 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ShapeError
-from ge.graph import dims, dtypes
-from ge.graph.constants import Array
-from ge.graph.dims import Dim
-from ge.graph.ir import Value, map_operands
-from ge.ops.core import guards
-from ge.ops.core.registry import op_of
-from ge.ops.core.scope import suspended
-from ge.ops.core.tensor import as_dim
+from ge.graph import Array, Dim, Value, dims, dtypes
+from ge.graph.ir import map_operands
+from ge.ops.core import as_dim, guards, op_of, suspended
 
 _EXACT_LIMIT = 2**24
 _MAX_DEPTH, _MAX_SIZE, _MAX_DENOMINATOR = 12, 64, 1024

@@ -6,15 +6,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ge.errors import BoundsError, ShapeError
-from ge.graph import dtypes
-from ge.graph.dims import Shape
+from ge.graph import Shape, dtypes
 from ge.graph.index_maps import inverse
 from ge.ops.arrays.elementwise import Add, Less, SelectV2, Sub
 from ge.ops.arrays.indexing import GatherElements, GatherNd, GatherV2
 from ge.ops.arrays.mathematics import IsNan
 from ge.ops.arrays.shape import BroadcastTo, Pack
-from ge.ops.core import guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, guards
 from ge.ops.flow import control
 from ge.ops.library.basics import along_axis, broadcast, filled, int64, moved, moving, permuted, positions
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ge.graph.dims import Dim
+from ge.graph import Dim
 from ge.ops.arrays.shape import ExpandDims, Squeeze
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks
 from ge.ops.library.basics import reshaped, swapped
 from ge.ops.nn.convolution import Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose
 from ge.ops.nn.pooling import AvgPoolND, AvgPoolV2, MaxPoolND, MaxPoolV3

@@ -12,18 +12,17 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError, UnsupportedError, user_source
-from ge.graph import dtypes
-from ge.graph.dims import Expr
-from ge.graph.dtypes import DType, as_dtype, short_name
+from ge.graph import DType, Expr, dtypes
+from ge.graph.dtypes import as_dtype, short_name
 from ge.graph.subclasses import plain_array
 from ge.ops.arrays.elementwise import Abs, Less, Pow, SelectV2
 from ge.ops.arrays.graph_ops import Cast
 from ge.ops.arrays.mathematics import Reciprocal, Sqrt
 from ge.ops.arrays.shape import Pack
-from ge.ops.core.handle import FUNCTIONS, Handle, function_name
-from ge.ops.core.operands import OPS, as_tensor, constant, leaves
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Size, Tensor, is_weak
+from ge.ops.core import Handle, Size, Tensor, active, as_tensor
+from ge.ops.core.handle import FUNCTIONS, function_name
+from ge.ops.core.operands import OPS, constant, leaves
+from ge.ops.core.tensor import is_weak
 from ge.ops.library import python_numbers
 from ge.ops.library.basics import broadcast
 

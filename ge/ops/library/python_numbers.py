@@ -15,15 +15,12 @@ from typing import Any
 import numpy as np
 
 from ge.errors import DivisionByZeroError, GEError, RangeError, UnsupportedError
-from ge.graph import dtypes
-from ge.graph.dims import Expr
-from ge.graph.dtypes import BOOL, F64, I64, DType, short_name
+from ge.graph import DType, Expr, dtypes
+from ge.graph.dtypes import BOOL, F64, I64, short_name
 from ge.ops.arrays.elementwise import LogicalAnd, Maximum, SelectV2
 from ge.ops.arrays.mathematics import CopySign, Round, Sign, Trunc
-from ge.ops.core import guards
+from ge.ops.core import Size, Tensor, as_tensor, guards
 from ge.ops.core.handle import FUNCTIONS
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Size, Tensor
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import cast
 

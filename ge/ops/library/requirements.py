@@ -6,12 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ge.errors import BoundsError, DivisionByZeroError, GEError, ShapeError
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.ops.arrays.elementwise import Equal, GreaterEqual, LessEqual, LogicalAnd, NotEqual
-from ge.ops.core import guards
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core import Tensor, active, as_dim, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import int64, known_numbers
 

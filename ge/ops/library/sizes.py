@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, ShapeError
-from ge.graph import dims, dtypes
-from ge.graph.constants import Array
-from ge.graph.ir import Value, flatten_operands
+from ge.graph import Array, Value, dims, dtypes
+from ge.graph.ir import flatten_operands
 from ge.ops.arrays.creation import Range
 from ge.ops.arrays.data_sizes import ReadSize
 from ge.ops.arrays.elementwise import (
@@ -34,10 +33,9 @@ from ge.ops.arrays.elementwise import (
 from ge.ops.arrays.indexing import GatherV2
 from ge.ops.arrays.mathematics import Ceil
 from ge.ops.arrays.shape import Reshape
-from ge.ops.core import checks
+from ge.ops.core import Tensor, active, checks
 from ge.ops.core.operands import ValueNeededError, static_ints
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor, expose
+from ge.ops.core.tensor import expose
 from ge.ops.flow.assertions import require
 from ge.ops.library import fractions
 from ge.ops.library.basics import as_float, as_scalar, cast, int64, known_numbers, positions

@@ -11,18 +11,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ge.errors import ArgumentError, BoundsError, DTypeError, RangeError
-from ge.graph import dtypes
-from ge.graph.dims import Dim, Expr
-from ge.graph.dtypes import DType, short_name
+from ge.graph import Dim, DType, Expr, dtypes
+from ge.graph.dtypes import short_name
 from ge.graph.index_maps import MAX_RANK
 from ge.ops.arrays.elementwise import Minimum, SelectV2
 from ge.ops.arrays.indexing import GatherV2, NonZero, TensorScatterUpdate
 from ge.ops.arrays.slicing import DynamicUpdateSlice, StridedSlice, StridedSliceUpdate
-from ge.ops.core import guards
-from ge.ops.core.handle import FUNCTIONS, Handle
+from ge.ops.core import Handle, Size, Tensor, active, as_dim, guards
+from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.operands import leaves, static_ints
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Size, Tensor, as_dim, is_weak
+from ge.ops.core.tensor import is_weak
 from ge.ops.library.basics import broadcast, flat, known_numbers, moved, reshaped
 from ge.ops.library.indexing import common_shape, from_front, gathered, scattered
 from ge.ops.library.promotion import as_array, convert, own_dtype

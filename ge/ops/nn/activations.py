@@ -6,11 +6,8 @@ import math
 
 from ge.graph.dtypes import F16, FLOATS, NUMBERS
 from ge.ops.arrays.mathematics import scaled
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Tensor, checks, guards, in_float32, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.precision import in_float32
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 
 def _decay(x: Tensor) -> Tensor:

@@ -7,19 +7,14 @@ import math
 from typing import Any
 
 from ge.errors import ArgumentError, ShapeError, UnsupportedError
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim, Shape
+from ge.graph import Dim, Shape, dims, dtypes
 from ge.graph.dtypes import FLOATS
 from ge.graph.index_maps import AXIS
 from ge.ops.arrays.indexing import as_int64
 from ge.ops.arrays.mathematics import scaled
 from ge.ops.arrays.reduction import combined
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Index, Mask, Other, Tensor, as_dim, as_tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Index, Mask, Other, as_tensor
-from ge.ops.core.precision import widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor, as_dim
 from ge.ops.nn.normalization import SoftmaxV2
 
 # Scores have the axes (batch, key head, query head within that group, query, key).

@@ -13,17 +13,13 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.graph.dtypes import NUMBERS
 from ge.graph.index_maps import AXIS
 from ge.ops.algebra.matrix import as_factor, refuse_offsets
 from ge.ops.arrays.padding import pad_with
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Ints, Other, Tensor, as_tensor, checks, guards, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Ints, Other, as_tensor
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 from ge.ops.nn.windows import Window, from_channels_last, slide, spatial, to_channels_last
 from ge.support import limits
 

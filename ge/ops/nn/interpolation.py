@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from ge.graph import dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import DType
+from ge.graph import Dim, DType, dtypes
 from ge.ops.arrays.mathematics import scaled
+from ge.ops.core import Tensor
 from ge.ops.core import primitives as p
-from ge.ops.core.tensor import Tensor
 
 # How many pixels on each side of a position contribute to it.
 SUPPORT = {"linear": 1, "cubic": 2}

@@ -12,12 +12,9 @@ from ge.graph.index_maps import AXIS
 from ge.ops.arrays.mathematics import Rsqrt, scaled
 from ge.ops.arrays.padding import pad_with
 from ge.ops.arrays.reduction import averaged, combined
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Ints, Tensor, as_tensor, checks, guards, in_float32, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Ints, as_tensor
-from ge.ops.core.precision import in_float32, is_computed, widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.precision import is_computed
 
 
 class _Standardized(NamedTuple):

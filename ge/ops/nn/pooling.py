@@ -7,17 +7,12 @@ from typing import Any
 
 import ml_dtypes
 
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import FLOATS, NUMBERS, DType
+from ge.graph import Dim, DType, dims, dtypes
+from ge.graph.dtypes import FLOATS, NUMBERS
 from ge.graph.index_maps import AXIS
 from ge.ops.arrays.reduction import averaged, combined
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Tensor, as_tensor, checks, guards, in_float32, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.precision import in_float32, widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 from ge.ops.nn.windows import Window, from_channels_last, slide, spatial, to_channels_last
 
 

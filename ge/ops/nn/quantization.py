@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from ge.errors import DTypeError
-from ge.graph import dtypes
-from ge.graph.dtypes import FLOATS, DType, short_name
+from ge.graph import DType, dtypes
+from ge.graph.dtypes import FLOATS, short_name
 from ge.ops.arrays.mathematics import scaled
-from ge.ops.core import checks, views
+from ge.ops.core import Other, Tensor, checks, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Other
-from ge.ops.core.precision import widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 from ge.ops.nn.interpolation import saturated
 
 _ROUNDINGS = {"Round": p.rint, "Floor": p.floor, "Ceil": p.ceil, "Trunc": p.trunc}

@@ -15,16 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ge.errors import ArgumentError
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import F32, F64, NUMBERS, DType
+from ge.graph import Dim, DType, dims, dtypes
+from ge.graph.dtypes import F32, F64, NUMBERS
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops.arrays.reduction import combined
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Ints, Other, Tensor, as_tensor, checks, guards, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Ints, Other, ValueNeededError, as_tensor
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.operands import ValueNeededError
 from ge.ops.nn.interpolation import SUPPORT, blendable, clamped, saturated, weight
 from ge.ops.nn.windows import from_channels_last, to_channels_last
 

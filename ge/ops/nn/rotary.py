@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from ge.errors import ArgumentError
 from ge.graph.dtypes import FLOATS
-from ge.ops.core import checks, views
+from ge.ops.core import Tensor, checks, in_float32, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.precision import in_float32
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 
 
 def _quarter_turn(x: Tensor, rotary_mode: str) -> Tensor:

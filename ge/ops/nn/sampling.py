@@ -9,19 +9,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ge.errors import BoundsError
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim, Shape
+from ge.graph import Dim, Shape, dims, dtypes
 from ge.graph.dtypes import FLOATS
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops.arrays.indexing import as_int64
 from ge.ops.arrays.mathematics import scaled
 from ge.ops.arrays.reduction import combined
-from ge.ops.core import checks, guards, views
+from ge.ops.core import Index, Other, Tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import Index, Other
-from ge.ops.core.precision import widen
-from ge.ops.core.registry import op
-from ge.ops.core.tensor import Tensor
 from ge.ops.nn.interpolation import SUPPORT, blendable, clamped, saturated, weight
 from ge.ops.nn.windows import from_channels_last, to_channels_last
 

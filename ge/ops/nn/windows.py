@@ -10,14 +10,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ge.errors import ArgumentError
-from ge.graph import dims
-from ge.graph.dims import Dim, Shape
+from ge.graph import Dim, Shape, dims
 from ge.graph.index_maps import AXIS
 from ge.ops.arrays.padding import pad_with
-from ge.ops.core import checks, guards
+from ge.ops.core import Tensor, as_tensor, checks, guards
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Tensor
 
 
 def to_channels_last(x: Tensor, data_format: str) -> Tensor:

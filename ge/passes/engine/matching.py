@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ge.graph.constants import Array
-from ge.graph.ir import Node, Operand, flatten_operands
-from ge.graph.operators import CONST, Operator, Trait
+from ge.graph import CONST, Array, Node, Operator, Trait
+from ge.graph.ir import Operand, flatten_operands
 
 # From each name to its value, and from each `Pattern` and `Constant` to its node.
 Bindings: TypeAlias = dict[Any, Any]

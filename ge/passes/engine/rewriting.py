@@ -7,18 +7,15 @@ leaves nothing for the rules to do. Subgraphs are swept as they are copied.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ge.graph import dims
-from ge.graph.constants import Array
-from ge.graph.dims import Symbol
-from ge.graph.ir import Graph, Node, Operand, TensorType, Value
-from ge.graph.operators import CONST, DATA, Operator
+from ge.graph import CONST, DATA, Array, Graph, Node, Operator, Symbol, TensorType, Value, dims
+from ge.graph.ir import Attrs, Operands
+from ge.ops.core import Mode, Scope, Tensor
 from ge.ops.core.interpreter import rebuild
-from ge.ops.core.scope import Mode, Scope
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.scope import Results
 from ge.ops.flow.assertions import asserts
 from ge.passes.engine.matching import Pattern
 from ge.support.log import log
@@ -86,12 +83,7 @@ class _Rewriter(Scope):
         self._uses[new] += self._uses[old]
 
     def add_node(
-        self,
-        op: Operator,
-        operands: tuple[Operand, ...],
-        attrs: Mapping[str, Any],
-        results: Iterable[tuple[TensorType, Array | None]],
-        name: str | None = None,
+        self, op: Operator, operands: Operands, attrs: Attrs, results: Results, name: str | None = None
     ) -> tuple[Value, ...]:
         outputs = super().add_node(op, operands, attrs, results, name)
         if op is DATA:

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import math
 
-from ge.graph import dims, index_maps
+from ge.graph import Graph, Value, dims, index_maps
 from ge.graph.dtypes import F16, F32, F64, FLOATS
-from ge.graph.ir import Graph, Value
+from ge.ops.core import Tensor
 from ge.ops.core import primitives as p
-from ge.ops.core.tensor import Tensor
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rule, scalar_constant
+from ge.passes.engine import Match, Pattern, rule
+from ge.passes.engine.rewriting import scalar_constant
 from ge.passes.host import masks
 from ge.passes.simplify.builtin import simplify
 from ge.passes.simplify.folding import is_constant

@@ -11,14 +11,12 @@ from typing import Any
 import numpy as np
 
 from ge.device.host import Target
+from ge.graph import Graph
 from ge.graph.dtypes import F32
-from ge.graph.ir import Graph
 from ge.ops.arrays.padding import pad_with
+from ge.ops.core import Mode, Scope, Tensor, as_tensor
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import rebuild
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.scope import Mode, Scope
-from ge.ops.core.tensor import Tensor
 from ge.ops.flow.fallback import choose, is_within
 from ge.ops.nn.convolution import Conv2D
 from ge.ops.nn.windows import from_channels_last, spatial, to_channels_last

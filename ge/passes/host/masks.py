@@ -7,17 +7,12 @@ import math
 import ml_dtypes
 import numpy as np
 
-from ge.graph import dims, dtypes, index_maps
-from ge.graph.dims import Dim, Shape
+from ge.graph import CONST, Dim, Node, Shape, Trait, Value, dims, dtypes, index_maps
 from ge.graph.dtypes import I32, I64, widened
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Node, Value
-from ge.graph.operators import CONST, Trait
+from ge.ops.core import Tensor, as_tensor, op_of
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import as_tensor
 from ge.ops.core.primitives import MASKED
-from ge.ops.core.registry import op_of
-from ge.ops.core.tensor import Tensor
 from ge.passes.engine.rewriting import scalar_constant
 
 _MAX_NODES = 32  # between the first product and the softmax

@@ -4,15 +4,12 @@ number of threads, so that results are bitwise repeatable.
 
 from __future__ import annotations
 
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, Graph, Node, dims
 from ge.graph.dtypes import F32, F64
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Graph, Node
+from ge.ops.core import Tensor
 from ge.ops.core import primitives as p
-from ge.ops.core.tensor import Tensor
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rule
+from ge.passes.engine import Match, Pattern, rule
 from ge.passes.host.masks import products_under
 from ge.passes.simplify.builtin import simplify
 from ge.passes.simplify.folding import is_constant

@@ -8,15 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.graph.dtypes import F32
 from ge.graph.index_maps import AXIS
 from ge.ops.arrays.padding import pad_with
+from ge.ops.core import Tensor, as_tensor, views
 from ge.ops.core import primitives as p
-from ge.ops.core import views
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Tensor
 from ge.ops.flow.fallback import choose, is_within
 from ge.ops.nn.convolution import Conv2D
 from ge.ops.nn.windows import Window, slide

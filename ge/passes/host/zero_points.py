@@ -10,18 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.graph import dims, index_maps
-from ge.graph.constants import Array, freeze
-from ge.graph.dtypes import BYTES, I8, I32, U8, DType
+from ge.graph import CONST, Array, DType, Graph, Trait, Value, dims, index_maps
+from ge.graph.constants import freeze
+from ge.graph.dtypes import BYTES, I8, I32, U8
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Graph, Value, origin
-from ge.graph.operators import CONST, Trait
+from ge.graph.ir import origin
+from ge.ops.core import Tensor, as_tensor
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import as_tensor
 from ge.ops.core.registry import has_symbols, primitive_of
-from ge.ops.core.tensor import Tensor
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rewrite, rule
+from ge.passes.engine import Match, Pattern, rewrite, rule
 from ge.passes.simplify import algebra, views
 
 _MAX_DEPTH = 32  # of the nodes between the bytes and the product

@@ -6,16 +6,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 
 from ge.errors import DTypeError, GEError, RangeError
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim, Expr, Symbol
-from ge.graph.dtypes import DType
-from ge.graph.ir import Graph, Guard, TensorType, Value, substitute_attr
+from ge.graph import Dim, DType, Expr, Graph, Symbol, TensorType, Value, dims, dtypes
+from ge.graph.ir import Guard, substitute_attr
 from ge.graph.signature import bind_sizes, check_input_names, sizes_from
 from ge.ops.arrays.elementwise import ClipByValue
 from ge.ops.arrays.graph_ops import Cast
+from ge.ops.core import Mode, Scope, Tensor
 from ge.ops.core.interpreter import replay
-from ge.ops.core.scope import Mode, Scope, Site
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.scope import Site
 from ge.options import Options
 from ge.options.values import OptionError
 from ge.passes.interface.aipp import Preprocessor

@@ -8,18 +8,14 @@ from __future__ import annotations
 import numpy as np
 
 from ge.errors import DTypeError, ShapeError
-from ge.graph import dtypes
-from ge.graph.dims import Dim, Shape, Symbol
-from ge.graph.ir import TensorType
+from ge.graph import Dim, Shape, Symbol, TensorType, dtypes
 from ge.ops.arrays.elementwise import Add, ClipByValue, Mul, RightShift, Sub
 from ge.ops.arrays.graph_ops import Cast
 from ge.ops.arrays.mathematics import Round
 from ge.ops.arrays.padding import PadV3
 from ge.ops.arrays.shape import BroadcastTo, Pack, Reshape
 from ge.ops.arrays.slicing import Slice
-from ge.ops.core import guards
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, as_tensor, guards
 from ge.options.aipp import Aipp
 from ge.options.gears import image_axes
 

@@ -6,9 +6,7 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ge.graph.dtypes import DType
-from ge.graph.ir import Graph, Node, Value
-from ge.graph.operators import DATA
+from ge.graph import DATA, DType, Graph, Node, Value
 from ge.options import Options
 from ge.options.values import OptionError
 from ge.passes.engine.rewriting import remove_dead_nodes

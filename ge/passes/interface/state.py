@@ -5,17 +5,16 @@ Every read and assignment is then ordered by data alone, so no later pass needs 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ge.errors import ArgumentError, DTypeError, ShapeError, Source
-from ge.graph.constants import Array
-from ge.graph.ir import Graph, Node, Operand, TensorType, Value, map_operands
-from ge.graph.operators import Operator, Trait
+from ge.graph import Array, Graph, Node, Operator, TensorType, Trait, Value
+from ge.graph.ir import Attrs, Operands, map_operands
+from ge.ops.core import Mode, Scope, op_of, suspended
 from ge.ops.core.interpreter import rebuild
-from ge.ops.core.registry import op_of
-from ge.ops.core.scope import Mode, Scope, suspended
+from ge.ops.core.scope import Results
 from ge.ops.flow import variables
 
 
@@ -96,12 +95,7 @@ class _StateScope(Scope):
         return self._results.get(value) or self._contents[self._targets[value]]
 
     def add_node(
-        self,
-        op: Operator,
-        operands: tuple[Operand, ...],
-        attrs: Mapping[str, Any],
-        results: Iterable[tuple[TensorType, Array | None]],
-        name: str | None = None,
+        self, op: Operator, operands: Operands, attrs: Attrs, results: Results, name: str | None = None
     ) -> tuple[Value, ...]:
         node = Node(op, name or op.name, operands, attrs, self.source())
         if not node.has(Trait.STATEFUL):

@@ -8,10 +8,10 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 
-from ge.graph.constants import Array, freeze
-from ge.graph.dtypes import F32, HALVES, DType, short_name
-from ge.graph.ir import Graph, Node, Value, map_operands, map_subgraphs
-from ge.graph.operators import CONST
+from ge.graph import CONST, Array, DType, Graph, Node, Value
+from ge.graph.constants import freeze
+from ge.graph.dtypes import F32, HALVES, short_name
+from ge.graph.ir import map_operands, map_subgraphs
 from ge.ops.arrays.graph_ops import Cast, Shape, Size
 from ge.ops.core.operands import OPS
 from ge.ops.nn.normalization import BNInfer

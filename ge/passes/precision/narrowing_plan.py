@@ -8,17 +8,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from ge.graph import dtypes
-from ge.graph.constants import Array
+from ge.graph import CONST, DATA, Array, Graph, Node, Trait, Value, dtypes
 from ge.graph.dtypes import F32
-from ge.graph.ir import Graph, Node, Value, flatten_operands
-from ge.graph.operators import CONST, DATA, Trait
+from ge.graph.ir import flatten_operands
 from ge.ops.algebra.einsum import Einsum
 from ge.ops.arrays.elementwise import ClipByValue, Maximum
 from ge.ops.arrays.graph_ops import Cast, Shape, Size
 from ge.ops.arrays.indexing import ScatterElements
+from ge.ops.core import op_of
 from ge.ops.core.custom import CustomOp
-from ge.ops.core.registry import op_of
 from ge.ops.flow.control import While
 from ge.options.precision import Mixlist, Reach
 

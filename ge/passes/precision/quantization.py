@@ -11,21 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.graph import dtypes
-from ge.graph.constants import Array, content_key, freeze
-from ge.graph.dtypes import F32, I8, DType
-from ge.graph.ir import Graph, Node, Value
-from ge.graph.operators import CONST
+from ge.graph import CONST, Array, DType, Graph, Node, Value, dtypes
+from ge.graph.constants import content_key, freeze
+from ge.graph.dtypes import F32, I8
 from ge.ops.arrays.graph_ops import Cast, Identity
 from ge.ops.arrays.indexing import GatherV2
 from ge.ops.arrays.shape import Transpose
+from ge.ops.core import Mode, Tensor, op_of
 from ge.ops.core.operands import OPS, constant
-from ge.ops.core.registry import op_of
-from ge.ops.core.scope import Mode
-from ge.ops.core.tensor import Tensor
 from ge.options import Options
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rewrite, rule
+from ge.passes.engine import Match, Pattern, rewrite, rule
 from ge.passes.precision.narrowing import is_named
 from ge.support.log import log
 

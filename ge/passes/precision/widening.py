@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ge.errors import UnsupportedError
+from ge.graph import Graph, Node, TensorType, Value
 from ge.graph.constants import freeze
 from ge.graph.dtypes import HALVES, widened
-from ge.graph.ir import Graph, Node, TensorType, Value, map_operands
+from ge.graph.ir import map_operands
 from ge.ops.arrays.graph_ops import Bitcast
 
 

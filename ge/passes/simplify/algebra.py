@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
-from ge.graph import dtypes
-from ge.graph.operators import Trait
+from ge.graph import Trait, dtypes
+from ge.ops.core import Tensor, op_of
 from ge.ops.core import primitives as p
-from ge.ops.core.registry import op_of
-from ge.ops.core.tensor import Tensor
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rule, scalar_constant
+from ge.passes.engine import Match, Pattern, rule
+from ge.passes.engine.rewriting import scalar_constant
 
 _MAX_UNROLLED_POWER = 4  # beyond it, the roundings of a chain of products add up to more than pow's own
 

@@ -6,14 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import dtypes
-from ge.graph.ir import Graph, map_operands
-from ge.ops.core.registry import op_of
-from ge.ops.core.scope import Mode
-from ge.ops.core.tensor import Tensor
+from ge.graph import Graph, dtypes
+from ge.graph.ir import map_operands
+from ge.ops.core import Mode, Tensor, op_of
 from ge.ops.nn.normalization import BNInfer
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rewrite, rule
+from ge.passes.engine import Match, Pattern, rewrite, rule
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2D")
 

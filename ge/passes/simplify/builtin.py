@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ge.graph.ir import Graph
-from ge.passes.engine.rewriting import Rule, rewrite
+from ge.graph import Graph
+from ge.passes.engine import Rule, rewrite
 from ge.passes.simplify import algebra, folding, layout, subgraphs, views
 
 

@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import index_maps
-from ge.graph.constants import Array, content_key
+from ge.graph import CONST, Array, Graph, Node, Trait, Value, index_maps
+from ge.graph.constants import content_key
 from ge.graph.dtypes import BOOL, F32, F64, I32, NARROW
-from ge.graph.ir import Graph, Node, Value, map_operands, origin
-from ge.graph.operators import CONST, Trait
+from ge.graph.ir import map_operands, origin
+from ge.ops.core import Mode, Scope, Tensor, op_of
 from ge.ops.core import primitives as p
-from ge.ops.core.registry import has_symbols, op_of, primitive_of
-from ge.ops.core.scope import Mode, Scope
-from ge.ops.core.tensor import Tensor
-from ge.passes.engine.rewriting import Match, rewrite, rule
+from ge.ops.core.registry import has_symbols, primitive_of
+from ge.passes.engine import Match, rewrite, rule
 
 _GROWTH_LIMIT = 1 << 20  # bytes: a constant larger than its operands is made only up to this size
 _UNFOLDED = Trait.OPAQUE | Trait.ASSERTS

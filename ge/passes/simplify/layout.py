@@ -8,17 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ge.graph import dims, index_maps
-from ge.graph.dims import Dim
+from ge.graph import Dim, Trait, Value, dims, index_maps
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Value
-from ge.graph.operators import Trait
+from ge.ops.core import Tensor, op_of
 from ge.ops.core import primitives as p
-from ge.ops.core.registry import op_of
-from ge.ops.core.tensor import Tensor
 from ge.ops.nn.windows import from_channels_last, to_channels_last
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rule
+from ge.passes.engine import Match, Pattern, rule
 from ge.passes.simplify.folding import is_constant
 
 

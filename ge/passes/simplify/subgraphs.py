@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ge.graph.ir import Graph, Node, Value
-from ge.graph.operators import CONST, Trait
+from ge.graph import CONST, Graph, Node, Trait, Value
+from ge.ops.core import Tensor, as_tensor, op_of
 from ge.ops.core.interpreter import call
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.registry import op_of
-from ge.ops.core.tensor import Tensor
 from ge.ops.flow import control
 from ge.ops.flow.assertions import asserts
 from ge.ops.flow.control import case, loop
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rewrite, rule
+from ge.passes.engine import Match, Pattern, rewrite, rule
 from ge.passes.simplify.folding import is_constant
 
 

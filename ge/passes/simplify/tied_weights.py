@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ge.graph.constants import Array
-from ge.graph.ir import Graph
-from ge.graph.operators import CONST
+from ge.graph import CONST, Array, Graph
 from ge.ops.arrays.shape import Transpose
-from ge.ops.core.scope import Mode
-from ge.ops.core.tensor import Tensor
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rewrite, rule
+from ge.ops.core import Mode, Tensor
+from ge.passes.engine import Match, Pattern, rewrite, rule
 
 _LEAST_BYTES = 4096
 _ROWS_AT_ONCE = 256

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import itertools
 
-from ge.graph import dims, index_maps
+from ge.graph import CONST, Value, dims, index_maps
 from ge.graph.dtypes import I32
 from ge.graph.index_maps import AXIS
-from ge.graph.ir import Value
-from ge.graph.operators import CONST
+from ge.ops.core import Tensor, as_tensor
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Tensor
-from ge.passes.engine.matching import Pattern
-from ge.passes.engine.rewriting import Match, rule
+from ge.passes.engine import Match, Pattern, rule
 
 _LEAST_RUN = 8  # elements: shorter runs would leave most of a vector idle in the kernel that reads them
 

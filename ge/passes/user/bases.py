@@ -9,10 +9,9 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 from ge.errors import ArgumentError, Source, user_source
 from ge.es_api import GraphBuilder
-from ge.graph.ir import Graph, Node, Value
-from ge.ops.core import untyped
+from ge.graph import Graph, Node, Value
+from ge.ops.core import suspended, untyped
 from ge.ops.core.operands import OPS, leaves
-from ge.ops.core.scope import suspended
 from ge.ops.core.untyped import Placeholder
 from ge.passes.engine.matching import Miss
 from ge.passes.user import registry

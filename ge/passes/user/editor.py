@@ -9,13 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ge.errors import ArgumentError
-from ge.graph import dims
-from ge.graph.ir import Graph, Node, Value, map_operands, map_subgraphs
-from ge.graph.operators import Operator
+from ge.graph import Graph, Node, Operator, Value, dims
+from ge.graph.ir import map_operands, map_subgraphs
+from ge.ops.core import Mode, Scope, Tensor, as_tensor
 from ge.ops.core.interpreter import rebuild
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.scope import Mode, Scope, Site
-from ge.ops.core.tensor import Tensor
+from ge.ops.core.scope import Site
 from ge.passes.engine.rewriting import pinned_nodes, remove_dead_nodes
 from ge.support.log import log
 

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge.errors import ArgumentError, UnsupportedError
-from ge.graph import dtypes
-from ge.graph.constants import Array
+from ge.graph import CONST, Array, Graph, Node, Trait, Value, dtypes
 from ge.graph.dtypes import short_name
-from ge.graph.ir import Graph, Node, Value, map_operands
-from ge.graph.operators import CONST, Trait
+from ge.graph.ir import map_operands
+from ge.ops.core import op_of
 from ge.ops.core.operands import OPS, default_dtype
-from ge.ops.core.registry import op_of
 from ge.ops.core.untyped import UfuncOperator
 from ge.ops.library.promotion import UFUNC_OPS
-from ge.passes.engine.matching import Bindings, Constant, Miss, Output, Pattern
+from ge.passes.engine import Pattern
+from ge.passes.engine.matching import Bindings, Constant, Miss, Output
 from ge.passes.user.editor import GraphEditor
 
 # What an operator may have been traced or imported as, besides the ops that tracing its ufunc gives.

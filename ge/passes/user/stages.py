@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from ge.graph.ir import Graph
+from ge.graph import Graph
 from ge.options import Options
 from ge.passes.engine.rewriting import in_every_variant
 from ge.passes.interface.outputs import cut, output_dtypes

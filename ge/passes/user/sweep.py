@@ -17,9 +17,8 @@ from ge.errors import (
     TraceError,
     UnsupportedError,
 )
-from ge.graph import dims
-from ge.graph.ir import Graph, Guard, Node, Value
-from ge.graph.operators import CONST
+from ge.graph import CONST, Graph, Node, Value, dims
+from ge.graph.ir import Guard
 from ge.ops.core.operands import ValueNeededError
 from ge.passes.engine.matching import Miss
 from ge.passes.user.editor import GraphEditor

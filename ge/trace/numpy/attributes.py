@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import dims
-from ge.graph.dtypes import DType, as_dtype
-from ge.ops.core.handle import FUNCTIONS, Handle
-from ge.ops.core.tensor import PROPERTIES, Tensor, expose, is_weak
+from ge.graph import DType, dims
+from ge.graph.dtypes import as_dtype
+from ge.ops.core import Handle, Tensor
+from ge.ops.core.handle import FUNCTIONS
+from ge.ops.core.tensor import PROPERTIES, expose, is_weak
 from ge.ops.library import promotion
 from ge.ops.library.basics import filled
 from ge.ops.library.promotion import as_array

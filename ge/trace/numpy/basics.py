@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ShapeError
-from ge.graph import dtypes
-from ge.graph.dims import Shape
-from ge.ops.core import guards
+from ge.graph import Shape, dtypes
+from ge.ops.core import Size, Tensor, active, guards
 from ge.ops.core.operands import static_ints
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Size, Tensor
 from ge.ops.library.basics import flat
 from ge.ops.library.promotion import as_array, as_operand, convert, result_type
 from ge.ops.library.subscripts import read_dim

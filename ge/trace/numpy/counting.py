@@ -10,8 +10,7 @@ import numpy as np
 from ge.errors import ArgumentError, AxisError, RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
-from ge.ops.core import guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library import requirements
 from ge.ops.library.basics import filled, moved, reshaped

@@ -11,9 +11,8 @@ from ge.errors import ArgumentError, DivisionByZeroError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
-from ge.ops.core import guards
-from ge.ops.core.handle import Handle
-from ge.ops.core.tensor import Tensor, expose, is_weak
+from ge.ops.core import Handle, Tensor, guards
+from ge.ops.core.tensor import expose, is_weak
 from ge.ops.library.basics import broadcast, flat, padded_rank, positions
 from ge.ops.library.promotion import as_array, check_cast, convert, own_dtype
 from ge.ops.library.subscripts import fit, read_dim

@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from ge.errors import ArgumentError, ShapeError, UnsupportedError
-from ge.ops.core import guards
+from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS, function_name
-from ge.ops.core.tensor import METHODS, Tensor
+from ge.ops.core.tensor import METHODS
 from ge.ops.library.promotion import as_target, store
 
 F = TypeVar("F", bound=Callable[..., Any])

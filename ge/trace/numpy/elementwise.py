@@ -12,9 +12,9 @@ import numpy as np
 from ge.errors import ArgumentError, DTypeError
 from ge.es_api import es_all as es
 from ge.graph import dtypes
-from ge.ops.core import guards
+from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS
-from ge.ops.core.tensor import Tensor, is_weak
+from ge.ops.core.tensor import is_weak
 from ge.ops.library.basics import broadcast, filled
 from ge.ops.library.promotion import (
     as_array,

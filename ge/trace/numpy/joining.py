@@ -9,10 +9,9 @@ import numpy as np
 from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph.dtypes import I64, as_dtype
-from ge.ops.core import guards
-from ge.ops.core.handle import Handle
+from ge.ops.core import Handle, Tensor, guards
 from ge.ops.core.operands import leaves
-from ge.ops.core.tensor import Tensor, is_weak
+from ge.ops.core.tensor import is_weak
 from ge.ops.library.basics import broadcast, flat, joined, padded_rank, positions, repeated, reshaped
 from ge.ops.library.promotion import as_array, as_operand, check_cast, convert, result_type
 from ge.ops.library.subscripts import fit, read_dim

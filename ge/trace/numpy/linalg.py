@@ -12,11 +12,9 @@ import numpy as np
 
 from ge.errors import DTypeError
 from ge.es_api import es_all as es
-from ge.graph import dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import DType, short_name
-from ge.ops.core import guards
-from ge.ops.core.tensor import Tensor
+from ge.graph import Dim, DType, dtypes
+from ge.graph.dtypes import short_name
+from ge.ops.core import Tensor, guards
 from ge.ops.flow import control
 from ge.ops.library.basics import broadcast, filled, joined, positions
 from ge.ops.library.promotion import as_array, convert

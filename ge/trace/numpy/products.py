@@ -11,9 +11,8 @@ from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import dims
 from ge.graph.dtypes import as_dtype
-from ge.ops.core import guards
+from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS
-from ge.ops.core.tensor import Tensor
 from ge.ops.library.basics import flat, moved, padded_rank, reshaped, widened
 from ge.ops.library.promotion import as_array, check_cast, convert, promote, result_type, store
 from ge.trace.numpy.basics import is_sequence, read_axes, read_axis, read_int, unify, with_rank

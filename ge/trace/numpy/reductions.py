@@ -9,12 +9,9 @@ import numpy as np
 
 from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
-from ge.graph import dims, dtypes
-from ge.graph.dims import Shape
-from ge.graph.dtypes import DType, as_dtype
-from ge.ops.core import guards
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor
+from ge.graph import DType, Shape, dims, dtypes
+from ge.graph.dtypes import as_dtype
+from ge.ops.core import Tensor, active, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import broadcast, filled, joined, reshaped
 from ge.ops.library.promotion import as_array, as_mask, convert

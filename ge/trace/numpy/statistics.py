@@ -14,8 +14,7 @@ from ge.es_api import es_all as es
 from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
 from ge.graph.index_maps import inverse
-from ge.ops.core import guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import broadcast, filled, joined, moved, permuted, reshaped, widened
 from ge.ops.library.promotion import as_array, as_mask, convert

@@ -12,8 +12,8 @@ from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.graph.dtypes import as_dtype
+from ge.ops.core import Tensor
 from ge.ops.core.handle import FUNCTIONS, function_name
-from ge.ops.core.tensor import Tensor
 from ge.ops.library.basics import reshaped
 from ge.ops.library.promotion import as_array, as_operand, as_target, convert, result_type
 from ge.ops.library.subscripts import combine_at

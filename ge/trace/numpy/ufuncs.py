@@ -9,8 +9,8 @@ import numpy as np
 
 from ge.es_api import es_all as es
 from ge.graph import dtypes
+from ge.ops.core import Tensor
 from ge.ops.core.handle import FUNCTIONS
-from ge.ops.core.tensor import Tensor
 from ge.ops.library.basics import filled, widened
 from ge.ops.library.promotion import Loop, call_ufunc, convert, op_loop, register
 

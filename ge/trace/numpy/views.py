@@ -10,13 +10,11 @@ import numpy as np
 
 from ge.errors import ArgumentError, DivisionByZeroError, ShapeError
 from ge.es_api import es_all as es
-from ge.graph import dims
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims
 from ge.graph.dtypes import BOOL, as_dtype
 from ge.graph.index_maps import inverse
 from ge.ops.arrays.slicing import Unfold
-from ge.ops.core import guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, guards
 from ge.ops.library.basics import broadcast, flat, moving, permuted, positions, reshaped
 from ge.ops.library.promotion import as_array
 from ge.ops.library.subscripts import read_dim

@@ -12,8 +12,7 @@ from ge.es_api import es_all as es
 from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims, dtypes
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core import Tensor, as_dim, checks, guards
 from ge.ops.library import requirements
 from ge.ops.library.basics import cast, joined, positions, repeated
 from ge.ops.library.indexing import without_wrapping

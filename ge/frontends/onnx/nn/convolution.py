@@ -10,10 +10,8 @@ from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, per_axis, windows_over
 from ge.frontends.onnx.registry import Node, translates
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.graph import Dim, dims, dtypes
+from ge.ops.core import Tensor, as_dim, checks, guards
 from ge.ops.library.basics import broadcast, cast, filled, moved, positions, reshaped
 from ge.ops.library.layers import convolved
 from ge.ops.library.sizes import ints

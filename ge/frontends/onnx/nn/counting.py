@@ -10,10 +10,9 @@ import numpy as np
 from ge.errors import FormatError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
-from ge.graph.constants import Array
+from ge.graph import Array
 from ge.graph.dtypes import I64
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks
 from ge.ops.library.basics import cast, int64, reshaped
 from ge.ops.library.indexing import insertion_points
 from ge.support import limits

@@ -16,8 +16,8 @@ from ge.frontends.onnx.nn.normalization import rms_normalization
 from ge.frontends.onnx.registry import Node, Only, translates
 from ge.graph import dims
 from ge.graph.dtypes import I64
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor, as_dim, expose
+from ge.ops.core import Tensor, as_dim, checks
+from ge.ops.core.tensor import expose
 from ge.ops.library import requirements, sizes
 from ge.ops.library.basics import cast, filled, flat, positions, reshaped, widened
 from ge.ops.library.layers import merge_heads, split_heads

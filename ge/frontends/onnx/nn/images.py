@@ -10,8 +10,7 @@ from ge.errors import ArgumentError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core import Tensor, as_dim, checks, guards
 from ge.ops.library import requirements
 from ge.ops.library.basics import cast, int64, positions, swapped, widened
 from ge.ops.library.sizes import array, ints

@@ -11,9 +11,9 @@ from ge.es_api import es_all as es
 from ge.frontends.onnx.nn import pooling, quantization
 from ge.frontends.onnx.nn.quantization import by_column, centered, rounded
 from ge.frontends.onnx.registry import Node, translates
-from ge.graph.dtypes import F32, DType
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor
+from ge.graph import DType
+from ge.graph.dtypes import F32
+from ge.ops.core import Tensor, checks
 from ge.ops.library.basics import as_scalar, cast, moved, swapped
 
 _translates = partial(translates, domain="com.microsoft")

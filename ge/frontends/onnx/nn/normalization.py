@@ -16,8 +16,7 @@ from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import dtypes
 from ge.graph.dtypes import F64
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks, guards
 from ge.ops.library.basics import cast, filled, flat, moved, repeated, reshaped, widened
 from ge.ops.library.layers import average_pooled
 from ge.ops.nn.windows import Window

@@ -12,8 +12,7 @@ from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.dtypes import F16, F32, I8, U8, U16
-from ge.ops.core import guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, guards
 from ge.ops.library.basics import cast, reshaped
 
 _BLOCK = 32

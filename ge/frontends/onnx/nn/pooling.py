@@ -8,8 +8,7 @@ from typing import Any
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.windows import auto_pad, declared_windows, windows_over
 from ge.frontends.onnx.registry import Node, translates
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks, guards
 from ge.ops.library import requirements
 from ge.ops.library.basics import cast, filled, flat, positions, reshaped, widened
 from ge.ops.library.layers import average_pooled, max_pooled, pool_attributes

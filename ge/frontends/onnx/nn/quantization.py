@@ -9,11 +9,9 @@ from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.convolution import conv
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
-from ge.graph import dims, dtypes
-from ge.graph.constants import Array
-from ge.graph.dtypes import F32, I32, DType
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor
+from ge.graph import Array, DType, dims, dtypes
+from ge.graph.dtypes import F32, I32
+from ge.ops.core import Tensor, checks, guards
 from ge.ops.library.basics import as_scalar, cast, cropped, repeated, widened
 
 

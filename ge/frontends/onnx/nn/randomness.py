@@ -11,10 +11,9 @@ from ge.errors import ArgumentError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
-from ge.graph import dtypes
-from ge.graph.dtypes import F64, DType
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor
+from ge.graph import DType, dtypes
+from ge.graph.dtypes import F64
+from ge.ops.core import Tensor, checks
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import as_scalar, cast, widened
 

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks, guards
 from ge.ops.library import requirements
 from ge.ops.library.basics import cast, filled, moved, positions, swapped, widened
 

@@ -13,8 +13,7 @@ from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph.dtypes import F64
 from ge.ops.arrays.slicing import Unfold
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core import Tensor, as_dim, checks, guards
 from ge.ops.library import sizes
 from ge.ops.library.basics import as_scalar, cast, moved, positions, reshaped, swapped
 from ge.ops.library.sizes import ints, number

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 
 from ge.errors import FormatError, ShapeError
 from ge.frontends.onnx.registry import Node
-from ge.graph.dims import Dim
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor
+from ge.graph import Dim
+from ge.ops.core import Tensor, checks
 from ge.ops.nn.windows import Window
 
 

@@ -12,12 +12,10 @@ from ge.errors import ArgumentError, DivisionByZeroError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
-from ge.graph import dtypes
-from ge.graph.dtypes import DType
+from ge.graph import DType, dtypes
 from ge.ops.arrays.indexing import may_be_negative
-from ge.ops.core import checks
+from ge.ops.core import Tensor, checks
 from ge.ops.core.operands import OPS
-from ge.ops.core.tensor import Tensor
 from ge.ops.flow.assertions import require
 from ge.ops.library import requirements
 from ge.ops.library.basics import as_float, as_scalar, cast, known_numbers

@@ -14,10 +14,7 @@ from ge.frontends.onnx import structure
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.translation import Subgraph
 from ge.graph import dims
-from ge.ops.core import checks
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, active, as_tensor, checks
 from ge.ops.library import sizes
 from ge.ops.library.basics import as_scalar, int64, known_numbers, moving
 from ge.ops.library.sizes import number

@@ -13,8 +13,7 @@ from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.frontends.onnx.translation import literal
 from ge.graph import dtypes
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks
 from ge.ops.library import sizes
 from ge.ops.library.basics import cast, int64, positions
 from ge.ops.library.indexing import from_front

@@ -10,11 +10,8 @@ from ge.errors import AxisError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.ops.shapes import listed_axes
 from ge.frontends.onnx.registry import Node, translates
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
-from ge.ops.core import checks, guards
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.graph import Dim, dims, dtypes
+from ge.ops.core import Tensor, active, as_dim, checks, guards
 from ge.ops.library import requirements, sizes
 from ge.ops.library.basics import along_axis, as_float, cast, int64, positions
 from ge.ops.library.indexing import reversed_sequences

@@ -10,9 +10,8 @@ import numpy as np
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dtypes
-from ge.ops.core import guards
+from ge.ops.core import Tensor, guards
 from ge.ops.core.guards import normalize_axis
-from ge.ops.core.tensor import Tensor
 from ge.ops.library import sizes
 from ge.ops.library.basics import as_float, cast
 from ge.ops.library.sizes import ints, number

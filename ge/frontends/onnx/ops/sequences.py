@@ -9,9 +9,8 @@ import numpy as np
 from ge.errors import BoundsError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
-from ge.ops.core import checks
+from ge.ops.core import Tensor, checks
 from ge.ops.core.guards import normalize_axis
-from ge.ops.core.tensor import Tensor
 from ge.ops.library import sizes
 from ge.ops.library.basics import int64
 from ge.ops.library.sizes import ints, number

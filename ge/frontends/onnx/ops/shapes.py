@@ -8,8 +8,7 @@ from ge.errors import ShapeError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
 from ge.graph import dims
-from ge.ops.core import checks, guards
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core import Tensor, as_dim, checks, guards
 from ge.ops.library import sizes
 from ge.ops.library.sizes import ints
 from ge.support import limits

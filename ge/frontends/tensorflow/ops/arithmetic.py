@@ -11,12 +11,8 @@ import numpy as np
 from ge.errors import DivisionByZeroError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.tensorflow.registry import table, translates
-from ge.graph import dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import DType
-from ge.ops.core import guards
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Tensor
+from ge.graph import Dim, DType, dtypes
+from ge.ops.core import Tensor, as_tensor, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library import requirements, sizes
 from ge.ops.library.basics import cast, known_numbers

@@ -14,9 +14,8 @@ from ge.es_api import es_all as es
 from ge.frontends.tensorflow.graphs import Text
 from ge.frontends.tensorflow.registry import table, translates
 from ge.graph import dtypes
-from ge.ops.core import checks, guards
-from ge.ops.core.operands import as_tensor, constant
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core import Tensor, as_dim, as_tensor, checks, guards
+from ge.ops.core.operands import constant
 from ge.ops.flow.assertions import require
 from ge.ops.library import requirements, sizes
 from ge.ops.library.basics import as_float, as_scalar, cast, int64, positions

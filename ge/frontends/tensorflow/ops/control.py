@@ -14,8 +14,7 @@ from ge.frontends.branching import branch, only_tensors, rolled_or_inlined
 from ge.frontends.tensorflow.ops.lists import Reserved
 from ge.frontends.tensorflow.registry import translates
 from ge.graph import dims, dtypes
-from ge.ops.core.scope import active
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, active
 from ge.ops.library.basics import filled, known_numbers
 from ge.ops.library.sizes import number
 

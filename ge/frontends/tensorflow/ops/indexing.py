@@ -10,8 +10,7 @@ from ge.errors import BoundsError
 from ge.es_api import es_all as es
 from ge.frontends.tensorflow.registry import table, translates
 from ge.graph import dtypes
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks
 from ge.ops.library import requirements, sizes
 from ge.ops.library.basics import cast, cropped, filled, int64, positions
 

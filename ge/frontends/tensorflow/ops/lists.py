@@ -14,7 +14,7 @@ from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.tensorflow.ops.indexing import scatter
 from ge.frontends.tensorflow.registry import table, translates
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor
 from ge.ops.library import requirements, sizes
 from ge.ops.library.basics import filled
 

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 from ge.errors import ArgumentError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.tensorflow.registry import table, translates
-from ge.graph.dims import Dim
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.graph import Dim
+from ge.ops.core import Tensor, as_dim, checks
 from ge.ops.library import requirements, sizes
 from ge.ops.library.basics import cast, moved, positions, swapped
 from ge.ops.library.layers import pads_of, pool_attributes, window_attributes

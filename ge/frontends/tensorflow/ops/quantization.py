@@ -10,8 +10,7 @@ from ge.errors import ArgumentError
 from ge.es_api import es_all as es
 from ge.frontends.tensorflow.ops.resizing import round_half_up
 from ge.frontends.tensorflow.registry import table, translates
-from ge.ops.core.operands import as_tensor
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, as_tensor
 from ge.ops.library import requirements
 
 

@@ -8,8 +8,7 @@ from ge.errors import ArgumentError
 from ge.es_api import es_all as es
 from ge.frontends.tensorflow.registry import translates
 from ge.graph import dims, dtypes
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor, as_dim
+from ge.ops.core import Tensor, as_dim, checks
 from ge.ops.library import requirements, sizes
 from ge.ops.library.basics import cast, int64, known_numbers, positions
 

@@ -11,10 +11,8 @@ import numpy as np
 from ge.es_api import es_all as es
 from ge.frontends.torch.basics import cast, require_divisor
 from ge.frontends.torch.registry import Call, translates
-from ge.graph import dtypes
-from ge.graph.dims import Expr
-from ge.graph.dtypes import DType
-from ge.ops.core.tensor import Tensor
+from ge.graph import DType, Expr, dtypes
+from ge.ops.core import Tensor
 from ge.ops.library.basics import widened
 
 

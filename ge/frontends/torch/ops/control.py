@@ -10,7 +10,7 @@ from ge.es_api import es_all as es
 from ge.frontends.torch.basics import cast
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor
 
 
 @translates("higher_order.cond")

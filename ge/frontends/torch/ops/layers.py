@@ -12,9 +12,8 @@ from ge.es_api import es_all as es
 from ge.frontends.torch.basics import as_vector, cast, in_one_dtype
 from ge.frontends.torch.ops.arithmetic import is_one
 from ge.frontends.torch.registry import Call, translates
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
-from ge.ops.core.tensor import Tensor
+from ge.graph import Dim, dims, dtypes
+from ge.ops.core import Tensor
 from ge.ops.library.basics import broadcast, reshaped, widened
 
 

@@ -9,7 +9,7 @@ from ge.es_api import es_all as es
 from ge.frontends.torch.basics import as_vector, cast
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import dtypes
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor
 from ge.ops.library import requirements
 from ge.ops.library.basics import positions, reshaped, widened
 

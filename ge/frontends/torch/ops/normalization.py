@@ -8,10 +8,8 @@ from ge.es_api import es_all as es
 from ge.frontends.torch.basics import as_vector, cast, in_one_dtype
 from ge.frontends.torch.ops.reductions import reduced_axes
 from ge.frontends.torch.registry import Call, translates
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
-from ge.ops.core import guards
-from ge.ops.core.tensor import Tensor
+from ge.graph import Dim, dims, dtypes
+from ge.ops.core import Tensor, guards
 from ge.ops.library.basics import filled, moved, reshaped, widened
 
 

@@ -9,9 +9,8 @@ from typing import Any
 from ge.es_api import es_all as es
 from ge.frontends.torch.basics import as_vector, cast
 from ge.frontends.torch.registry import Call, translates
-from ge.graph import dtypes
-from ge.graph.dims import Dim
-from ge.ops.core.tensor import Tensor
+from ge.graph import Dim, dtypes
+from ge.ops.core import Tensor
 from ge.ops.library.basics import filled, flat, positions, reshaped, widened
 
 

@@ -17,12 +17,10 @@ from ge.frontends.torch.basics import cast
 from ge.frontends.torch.ops.indexing import index
 from ge.frontends.torch.registry import Call, translates
 from ge.frontends.torch.tensors import memory_order
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
-from ge.graph.dtypes import F32, F64, I64, DType
+from ge.graph import Dim, DType, dims, dtypes
+from ge.graph.dtypes import F32, F64, I64
 from ge.graph.index_maps import inverse
-from ge.ops.core import checks
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, checks
 from ge.ops.library.basics import permuted, positions, reshaped, widened
 
 _FEW_CHANNELS = 4

@@ -11,12 +11,10 @@ from ge.es_api import es_all as es
 from ge.frontends.torch.basics import as_vector, cast
 from ge.frontends.torch.registry import Call, translates
 from ge.frontends.torch.tensors import is_dense, memory_order
-from ge.graph import dims, dtypes
-from ge.graph.dims import Dim
+from ge.graph import Dim, dims, dtypes
 from ge.graph.index_maps import inverse
 from ge.ops.arrays.slicing import Unfold
-from ge.ops.core import guards
-from ge.ops.core.tensor import Tensor
+from ge.ops.core import Tensor, guards
 from ge.ops.library.basics import broadcast, flat, moved, moving, permuted, positions, reshaped, swapped
 from ge.ops.library.sizes import OPEN_END
 
