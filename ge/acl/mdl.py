@@ -7,26 +7,14 @@ from functools import partial
 from typing import Any
 
 from ge import loading
-from ge.acl import contexts, memory
-from ge.acl.calls import (
-    FIRST_ARGUMENT,
-    Address,
-    FileName,
-    Sizes,
-    Unsigned,
-    convert,
-    item,
-    not_provided,
-    returns_code,
-    returns_value,
-    returns_with_code,
-)
+from ge.acl import calls, contexts, memory
+from ge.acl.calls import Address, FileName, Sizes, Unsigned, returns_code, returns_value, returns_with_code
 from ge.acl.codes import AclError
 from ge.acl.datasets import UNDEFINED, DataBuffer, Dataset, TensorDesc
 from ge.acl.interface import Description, Port, dims_dict
 from ge.acl.models import Bundle, LoadedModel
 
-__getattr__ = partial(not_provided, "acl.mdl")
+__getattr__ = partial(calls.not_provided, "acl.mdl")
 
 _NO_DIMS = dims_dict("", ())
 
@@ -70,7 +58,7 @@ def bundle_get_model_num(bundle: Bundle) -> int:
 
 @returns_with_code(0)
 def bundle_get_model_id(bundle: Bundle, index: Unsigned) -> int:
-    return item(bundle.models, index, "model").handle
+    return calls.item(bundle.models, index, "model").handle
 
 
 @returns_code
@@ -94,11 +82,11 @@ def destroy_desc(desc: Description) -> None:
 
 
 def _input(desc: Description, index: int) -> Port:
-    return item(desc.interface.inputs, index, "input")
+    return calls.item(desc.interface.inputs, index, "input")
 
 
 def _output(desc: Description, index: int) -> Port:
-    return item(desc.interface.outputs, index, "output")
+    return calls.item(desc.interface.outputs, index, "output")
 
 
 def _index_of(name: str, ports: Sequence[Port], side: str) -> int:
@@ -225,8 +213,8 @@ def set_dynamic_hw_size(model: LoadedModel, inputs: Dataset, index: Unsigned, he
 def set_input_dynamic_dims(model: LoadedModel, inputs: Dataset, index: Unsigned, dims: Any) -> None:
     if not isinstance(dims, Mapping) or "dims" not in dims:
         raise AclError('dims must be a dict such as {"name": "", "dimCount": 2, "dims": [1, 128]}')
-    sizes = convert(Sizes, 'dims["dims"]', dims["dims"])
-    count = convert(Unsigned, 'dims["dimCount"]', dims.get("dimCount", len(sizes)))
+    sizes = calls.convert(Sizes, 'dims["dims"]', dims["dims"])
+    count = calls.convert(Unsigned, 'dims["dimCount"]', dims.get("dimCount", len(sizes)))
     if count > len(sizes):
         raise AclError(f"dimCount is {count}, but there are only {len(sizes)} dims")
     model.set_gear(inputs, index, "dims", sizes[:count])
@@ -242,7 +230,7 @@ def destroy_dataset(dataset: Dataset) -> None:
     dataset.release()
 
 
-@returns_with_code(FIRST_ARGUMENT)
+@returns_with_code(calls.FIRST_ARGUMENT)
 def add_dataset_buffer(dataset: Dataset, buffer: DataBuffer) -> int:
     dataset.buffers.append(buffer)
     return dataset.handle
@@ -255,20 +243,20 @@ def get_dataset_num_buffers(dataset: Dataset) -> int:
 
 @returns_value(0)
 def get_dataset_buffer(dataset: Dataset, index: Unsigned) -> int:
-    return item(dataset.buffers, index, "buffer").handle
+    return calls.item(dataset.buffers, index, "buffer").handle
 
 
-@returns_with_code(FIRST_ARGUMENT)
+@returns_with_code(calls.FIRST_ARGUMENT)
 def set_dataset_tensor_desc(dataset: Dataset, desc: TensorDesc, index: Unsigned) -> int:
     """Describe a buffer. The description is copied, so it may be destroyed at once."""
-    item(dataset.buffers, index, "buffer")
+    calls.item(dataset.buffers, index, "buffer")
     dataset.describe(index, desc.layout)
     return dataset.handle
 
 
 @returns_value(0)
 def get_dataset_tensor_desc(dataset: Dataset, index: Unsigned) -> int:
-    item(dataset.buffers, index, "buffer")
+    calls.item(dataset.buffers, index, "buffer")
     return dataset.desc(index).handle
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ge.errors import FormatError, GEError, MissingFileError, ModelFileError
 from ge.model.om import container
-from ge.support import extras, limits
+from ge.support import imports, limits
 
 
 class Format(NamedTuple):
@@ -17,7 +17,7 @@ class Format(NamedTuple):
 
 
 _AGAIN = "Export or download it again."
-_WITH_TENSORFLOW = f"That needs TensorFlow. {extras.installing('tensorflow')}"
+_WITH_TENSORFLOW = f"That needs TensorFlow. {imports.installing('tensorflow')}"
 
 ONNX = Format("an ONNX model", "Pass framework=5.")
 GRAPH_DEF = Format("a TensorFlow graph", "Pass framework=3.")

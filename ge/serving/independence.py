@@ -13,23 +13,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ge.graph import (
-    CONST,
-    DATA,
-    Array,
-    Dim,
-    Graph,
-    Node,
-    Operator,
-    Shape,
-    Symbol,
-    TensorType,
-    Trait,
-    Value,
-    dtypes,
-    index_maps,
-)
+from ge.graph import Array, Dim, Graph, Node, Shape, Symbol, TensorType, Value, dtypes, index_maps
 from ge.graph.ir import substitute_attr
+from ge.graph.operators import CONST, DATA, Operator, Trait
 from ge.ops.core import Mode, Scope, suspended
 from ge.ops.core import primitives as p
 from ge.ops.core.host import host_call

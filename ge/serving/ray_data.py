@@ -18,7 +18,7 @@ from ge.model.files import PathLike
 from ge.model.model import Model
 from ge.serving import tensors
 from ge.serving.batching import Batcher, NoBatchError
-from ge.support.extras import require
+from ge.support.imports import require
 from ge.support.log import log
 
 Columns = dict[str, Array]

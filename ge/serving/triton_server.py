@@ -16,7 +16,7 @@ from ge.codegen.llvm import cache
 from ge.errors import MissingFileError, UnsupportedError
 from ge.model import files
 from ge.serving.triton_backend import check_numpy
-from ge.support.extras import MissingExtraError
+from ge.support.imports import MissingExtraError
 
 _DEFAULTS = {
     "--http-address": "127.0.0.1",

@@ -1,6 +1,6 @@
 """`torch.compile(model, backend="ge")`. PyTorch finds `backend` by its entry point."""
 
-from ge.support.extras import require
+from ge.support.imports import require
 
 require("torch", extra="torch")
 

@@ -15,6 +15,7 @@ from ge.errors import ArgumentError, GEError
 from ge.frontends.torch import internals
 from ge.frontends.torch.decomposition import keeping_ops_whole
 from ge.frontends.torch.eager import EagerLayouts
+from ge.frontends.torch.internals import pytree
 from ge.ops.core import suspended
 from ge.options import Options
 from ge.torch_backend.partition import partitioned

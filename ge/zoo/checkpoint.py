@@ -17,7 +17,7 @@ from ge.graph import Array
 from ge.graph.constants import Spiller
 from ge.model import files
 from ge.support import limits
-from ge.support.extras import require
+from ge.support.imports import require
 from ge.zoo.settings import Settings
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ge.errors import ArgumentError, FormatError
-from ge.support.extras import require
+from ge.support.imports import require
 from ge.zoo.checkpoint import Checkpoint
 from ge.zoo.settings import Settings
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ge.errors import ArgumentError, FormatError, UnsupportedError
-from ge.support.extras import require
+from ge.support.imports import require
 from ge.zoo.checkpoint import Checkpoint
 from ge.zoo.special_tokens import added_tokens, named_tokens, read_options
 from ge.zoo.tokenizer_classes import choose_class

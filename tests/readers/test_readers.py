@@ -14,7 +14,7 @@ from ge.errors import FormatError, OutOfMemoryError
 from ge.frontends.tensorflow.freezing import freeze
 from ge.options import Options
 from ge.support import limits
-from ge.support.extras import MissingExtraError
+from ge.support.imports import MissingExtraError
 from tests.model.saved import WEIGHT, rewrite, save_linear
 from tests.model.stored import path_of
 from tests.readers import beyond

@@ -58,13 +58,8 @@ def _check_writable(path: Path, source: Path) -> None:
             tempfile.TemporaryFile(dir=next(folder for folder in path.absolute().parents if folder.exists())).close()
 
 
-def _make_folder(path: Path) -> None:
-    with files.file_errors(path, "write"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-
-
 def _write_json(path: Path, contents: Any) -> None:
-    _make_folder(path)
+    files.make_folder(path.parent)
     files.write_atomically(path, [json.dumps(contents, indent=2).encode(), b"\n"])
 
 
@@ -123,7 +118,7 @@ def _convert(flags: Flags, options: Options) -> None:
             # Newer scripts open a dynamic-shape model by this name, and older ones by the plain name.
             paths.append(Path(f"{stem}_linux_{flags.get('host_env_cpu', platform.machine())}.om"))
             _check_writable(paths[-1], source)
-        _make_folder(stem)
+        files.make_folder(stem.parent)
         for done, path in enumerate(paths):
             progress.get()("Saving", done, len(paths))
             model.save(path)

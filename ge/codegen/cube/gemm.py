@@ -10,18 +10,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from ge.codegen.cube import byte_products, packing, panels, tile_epilogue
-from ge.codegen.cube.blocking import (
-    BLOCK_ROWS,
-    BLOCK_WORK,
-    PACKED_ROWS,
-    PANEL_BYTES,
-    Chunk,
-    Chunks,
-    Extents,
-    Range,
-    wanted_blocks,
-)
+from ge.codegen.cube import blocking, byte_products, packing, panels, tile_epilogue
+from ge.codegen.cube.blocking import BLOCK_ROWS, BLOCK_WORK, PACKED_ROWS, PANEL_BYTES
 from ge.codegen.cube.tiles import Operands, Panels, Rows, Tile
 from ge.codegen.llvm import Ptr, Val, either, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
@@ -70,7 +60,7 @@ class _Gemm:
         # Columns are shared out in whole tiles. A low one takes a single panel.
         self.width = self.tile.columns * choose(frame.count(extent(self.m)) < self.tile.rows, 1, self.tile.panels)
 
-        self.chunks = Chunks(frame, self.k, self.segments, self.tile, self.itemsize)
+        self.chunks = blocking.Chunks(frame, self.k, self.segments, self.tile, self.itemsize)
         self.most_columns = (_FINISHED_BYTES if self.in_tile else _ROW_BYTES) // self.dtype.itemsize
         columns = size if isinstance(size := extent(self.n), int) else self.most_columns
         self.c_pitch = min(round_up(max(columns, 1), self.tile.width), self.most_columns)
@@ -97,8 +87,8 @@ class _Gemm:
         batch, rows, columns = (frame.count(volume(nest)) for nest in (self.batch, [self.m], [self.n]))
         strips = ceil_quotient(columns, self.width)
         work = greater(rows, tile.rows) * strips * self.width * (self.depth + 8)
-        wanted = ceil_quotient(greater(wanted_blocks(frame, work * batch), 1), greater(batch, 1))
-        down, across = Extents(rows, self.depth, strips, self.width).pieces(frame, wanted, *self._limits(rows))
+        wanted = ceil_quotient(greater(blocking.wanted_blocks(frame, work * batch), 1), greater(batch, 1))
+        down, across = blocking.Extents(rows, self.depth, strips, self.width).pieces(frame, wanted, *self._limits(rows))
         units = batch * down * across * lesser(rows * columns, 1)
         per_block = greater(quotient(BLOCK_WORK * down * across, greater(work, 1)), 1)
         first = frame.block_of(ceil_quotient(units, per_block)) * per_block
@@ -118,8 +108,8 @@ class _Gemm:
                 point = point.at(variable, at)
             self._block(
                 point,
-                Range(rows, self.unit, down).span(self.m, row_piece),
-                Range(columns, self.width, across).span(self.n, column_piece),
+                blocking.Range(rows, self.unit, down).span(self.m, row_piece),
+                blocking.Range(columns, self.width, across).span(self.n, column_piece),
             )
 
     def _block(self, point: Point, rows: Span, columns: Span) -> None:
@@ -181,7 +171,7 @@ class _Gemm:
             *(Ptr.at(choose(is_first, x.address, y.address), x.dtype) for x, y in zip(addend, c, strict=True))
         )
 
-    def _left(self, point: Point, rows: Span, chunk: Chunk) -> Rows:
+    def _left(self, point: Point, rows: Span, chunk: blocking.Chunk) -> Rows:
         a, padding = self.product.args[0], 2 * TILE  # which also keeps packed rows out of each other's cache sets
         if self.direct and isinstance(a, Load):
             first, offsets = self._rows(point, rows, Address(a.buffer, self.segments.row_offset), self.a_offsets)

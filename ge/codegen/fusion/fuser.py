@@ -15,17 +15,9 @@ from collections.abc import Hashable, Iterator
 from functools import partial
 from typing import NamedTuple, cast
 
+from ge.codegen.fusion import elements
 from ge.codegen.fusion.analysis import anchors, footprints, is_always_stored, is_fold, pinned, recomputation_costs
-from ge.codegen.fusion.elements import (
-    broadcast_operands,
-    divides,
-    is_alias,
-    is_scaling,
-    offset_of,
-    owner_of,
-    regular,
-    source_of,
-)
+from ge.codegen.fusion.elements import broadcast_operands, divides, offset_of, owner_of, source_of
 from ge.codegen.fusion.groups import Element, Group, Order, Output, Read, Step, elementwise_op, loops_of
 from ge.codegen.loopir import Address, Kernel, extent, nominal, segments, variables, volume
 from ge.codegen.loopir.terms import Apply, Argsort, Attend, Check, Dot, Index, Reduce, Scan
@@ -122,7 +114,7 @@ class _Fuser:
         must_store = objection is not None or value in self.first_read or node.has(Trait.ASSERTS)
         if objection:
             log.debug("fusion stores %s of %s: %s", node.type, node.name, objection)
-        if must_store and is_alias(node):
+        if must_store and elements.is_alias(node):
             for group, _ in wanted if objection else ():
                 self._need(value, group.order)
             self.aliases[value] = node.inputs[0]
@@ -269,7 +261,7 @@ class _Fuser:
         k = group.variable(a.type.shape[-1])
         group.has_product = True
 
-        plainest = partial(regular, among=variables(row, column, k))
+        plainest = partial(elements.regular, among=variables(row, column, k))
         is_scoring = group.is_among_keys(element.at)
         left, right = (
             self._reads(x, is_scoring) for x in (Element(a, (*batch, row, k)), Element(b, (*batch, k, column)))
@@ -290,7 +282,7 @@ class _Fuser:
         key, (column,) = group.variable(scores.type.shape[-1]), variables(position)
         group.has_product, group.scored_dtype = True, scores.type.dtype
         group.key_loops = (*(variable for variable in group.loops if variable != column), key)
-        value = regular(self._reads(Element(values, (*batch, key, position)), True), variables(key, column))
+        value = elements.regular(self._reads(Element(values, (*batch, key, position)), True), variables(key, column))
         # A count that is left out is that of all the keys.
         counts = (
             self._reads(Element(count, at))[-1] if count else extent(key)
@@ -306,7 +298,7 @@ class _Fuser:
             value, node = element.value, element.value.node
             # A cast of something costly is better fused into that, unless it widens bytes.
             is_cast = node.op is p.cast and (self.costs[value] <= _TRIVIAL_COST or node.inputs[0].type.dtype in BYTES)
-            is_applied = is_cast or (may_scale and is_scaling(node))
+            is_applied = is_cast or (may_scale and elements.is_scaling(node))
             if not (is_applied or node.has(Trait.MOVES_DATA)) or index_maps.is_tangled(
                 (element := source_of(element)).at
             ):

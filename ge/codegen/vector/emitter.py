@@ -9,21 +9,8 @@ from functools import partial
 
 from ge.codegen.llvm import Ptr, Val
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import (
-    Address,
-    Kernel,
-    Nest,
-    Store,
-    Term,
-    extent,
-    loads_in,
-    nominal,
-    unrolling,
-    variables,
-    volume,
-    walk,
-)
-from ge.codegen.loopir.terms import Argsort, Reduce
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, nominal, unrolling, variables, volume
+from ge.codegen.loopir.terms import Argsort, Reduce, loads_in, walk
 from ge.codegen.vector import lanes, sort
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.lanes import Body, Vectorized

@@ -1,8 +1,8 @@
-"""The ONNX importer. Each module named below registers the translators of one family of ops."""
+"""The ONNX importer."""
 
-# ruff: noqa: F401
-from ge.frontends.onnx import nn
 from ge.frontends.onnx.importer import Importer, import_model
-from ge.frontends.onnx.ops import arithmetic, control, creation, indexing, reductions, sequences, shapes
+from ge.support.imports import import_all
 
 __all__ = ["Importer", "import_model"]
+
+import_all("ge.frontends.onnx.ops", "ge.frontends.onnx.nn")

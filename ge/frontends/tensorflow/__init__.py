@@ -1,8 +1,8 @@
-"""The TensorFlow importer. Each module named below registers the translators of one family of ops."""
+"""The TensorFlow importer."""
 
-# ruff: noqa: F401
-from ge.frontends.tensorflow import assertions
 from ge.frontends.tensorflow.importer import Importer
-from ge.frontends.tensorflow.ops import arithmetic, arrays, control, indexing, lists, nn, quantization, resizing
+from ge.support.imports import import_all
 
 __all__ = ["Importer"]
+
+import_all("ge.frontends.tensorflow.ops")

@@ -16,18 +16,8 @@ from ge.errors import FormatError
 from ge.frontends import formats
 from ge.frontends.expansion import Filling
 from ge.frontends.findings import EXPORT_AGAIN
-from ge.frontends.tensorflow.graphs import (
-    Block,
-    Foreign,
-    FrozenGraph,
-    Function,
-    FunctionName,
-    Inherited,
-    Node,
-    Nodes,
-    Ref,
-    Text,
-)
+from ge.frontends.tensorflow import graphs
+from ge.frontends.tensorflow.graphs import Block, FrozenGraph, Function, Node, Nodes, Ref
 from ge.frontends.tensorflow.messages import DATA_TYPES, REFERENCE, GraphDef
 from ge.graph import Array, DType, dtypes
 from ge.graph.constants import freeze
@@ -138,21 +128,21 @@ def _value(kind: str, value: Any, filling: Filling) -> Any:
         case "tensor":
             return _tensor(value, filling)
         case "func":
-            return FunctionName(value.name)
+            return graphs.FunctionName(value.name)
         case "placeholder":
-            return Inherited(value)
+            return graphs.Inherited(value)
     return value
 
 
-def _dtype(number: int) -> DType | Foreign:
+def _dtype(number: int) -> DType | graphs.Foreign:
     name = DATA_TYPES[number % REFERENCE] if number % REFERENCE < len(DATA_TYPES) else f"number {number}"
-    return _DTYPES.get(name, Foreign(name))
+    return _DTYPES.get(name, graphs.Foreign(name))
 
 
-def _tensor(tensor: Any, filling: Filling) -> Array | Foreign | Text:
+def _tensor(tensor: Any, filling: Filling) -> Array | graphs.Foreign | graphs.Text:
     dtype, shape = _dtype(tensor.dtype), [dim.size for dim in tensor.tensor_shape.dim]
-    if isinstance(dtype, Foreign):
-        return Text(b" ".join(tensor.string_val).decode(errors="replace")) if dtype.name == "string" else dtype
+    if isinstance(dtype, graphs.Foreign):
+        return graphs.Text(b" ".join(tensor.string_val).decode(errors="replace")) if dtype.name == "string" else dtype
     if min(shape, default=0) < 0:
         raise ValueError(f"its shape is {shape}")
     if content := tensor.tensor_content:

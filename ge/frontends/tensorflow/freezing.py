@@ -11,7 +11,7 @@ from ge.frontends.tensorflow import files
 from ge.frontends.tensorflow.graphs import FrozenGraph
 from ge.frontends.tensorflow.messages import GraphDef
 from ge.options import Options
-from ge.support.extras import require
+from ge.support.imports import require
 
 
 def freeze(source: Any, options: Options) -> FrozenGraph:

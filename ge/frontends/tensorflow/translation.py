@@ -11,19 +11,9 @@ from typing import Any
 from ge.errors import FormatError, Source, UnsupportedError
 from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.importing import translating
+from ge.frontends.tensorflow import graphs
 from ge.frontends.tensorflow.attributes import objections
-from ge.frontends.tensorflow.graphs import (
-    Block,
-    Foreign,
-    Function,
-    FunctionName,
-    Inherited,
-    Node,
-    Nodes,
-    Ref,
-    Text,
-    subgraphs,
-)
+from ge.frontends.tensorflow.graphs import Block, Function, Node, Nodes, Ref, subgraphs
 from ge.frontends.tensorflow.registry import TRANSLATORS
 from ge.frontends.tensorflow.scheduling import Scheduler
 from ge.ops.core import Scope, active, custom
@@ -36,7 +26,7 @@ def is_known(op: str, functions: Mapping[str, Function]) -> bool:
 
 def callees(nodes: Nodes) -> Counter[str]:
     """The op of each node, which may be a function, and the functions that its attributes name."""
-    named = (item.name for node in nodes.all for item in subgraphs(node) if isinstance(item, FunctionName))
+    named = (item.name for node in nodes.all for item in subgraphs(node) if isinstance(item, graphs.FunctionName))
     return Counter([*(node.op for node in nodes.all), *named])
 
 
@@ -74,27 +64,27 @@ class Frame:
                 raise UnsupportedError("a custom op within a function must have one output")
             return results
         if node.op in self.scheduler.functions:
-            return self._call(node, FunctionName(node.op), *inputs)
+            return self._call(node, graphs.FunctionName(node.op), *inputs)
         if node.op not in TRANSLATORS:
             raise UnsupportedError("ge has no such op")
         translator = TRANSLATORS[node.op]
         if reasons := objections(node, translator.attributes):
             raise UnsupportedError("; ".join(reasons))
-        if not translator.takes_text and any(isinstance(x, Text) for x in inputs):
+        if not translator.takes_text and any(isinstance(x, graphs.Text) for x in inputs):
             raise UnsupportedError("dtype string is not supported")
         given = {key: self._attribute(node, x) for key, x in node.attributes.items() if key in translator.attributes}
         return translator.function(*inputs, **given)
 
     def _attribute(self, node: Node, value: Any) -> Any:
-        if isinstance(value, Foreign):
+        if isinstance(value, graphs.Foreign):
             raise UnsupportedError(f"dtype {value.name} is not supported")
-        if isinstance(value, Inherited):
+        if isinstance(value, graphs.Inherited):
             raise UnsupportedError(f"an attribute that stands for its function's {value.name} is not supported")
-        if isinstance(value, Block | FunctionName):
+        if isinstance(value, Block | graphs.FunctionName):
             return partial(self._call, node, value)
         return tuple(self._attribute(node, item) for item in value) if isinstance(value, tuple) else value
 
-    def _call(self, node: Node, callee: Block | FunctionName, *arguments: Any) -> Sequence[Any]:
+    def _call(self, node: Node, callee: Block | graphs.FunctionName, *arguments: Any) -> Sequence[Any]:
         """Translate a block or a function in the active scope."""
         limits.CALL_NESTING.check(self.depth + 1, f"a function calls itself, or {self.file}")
         if isinstance(callee, Block):

@@ -1,19 +1,8 @@
-"""The PyTorch importer. Each module named below registers the translators of one family of ATen ops."""
+"""The PyTorch importer."""
 
-# ruff: noqa: F401
 from ge.frontends.torch.exported import Importer
-from ge.frontends.torch.ops import (
-    arithmetic,
-    control,
-    creation,
-    images,
-    indexing,
-    layers,
-    losses,
-    normalization,
-    reductions,
-    resampling,
-    shapes,
-)
+from ge.support.imports import import_all
 
 __all__ = ["Importer"]
+
+import_all("ge.frontends.torch.ops")

@@ -16,6 +16,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from ge.frontends.torch import internals
+from ge.frontends.torch.internals import pytree
 from ge.frontends.torch.sizes import SYMBOLIC
 from ge.frontends.torch.tensors import is_dense, is_plain, memory_order
 from ge.graph.index_maps import inverse

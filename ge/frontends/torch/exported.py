@@ -20,6 +20,7 @@ from ge.frontends.torch.basics import as_number
 from ge.frontends.torch.conditions import require_guard, require_within
 from ge.frontends.torch.decomposition import WHOLE, without_tracers_formulas
 from ge.frontends.torch.eager import EagerLayouts
+from ge.frontends.torch.internals import pytree
 from ge.frontends.torch.sizes import lone_symbol, number_dtype, symbols_in
 from ge.frontends.torch.support import check_runs_in_eager_mode, describe, objections
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of

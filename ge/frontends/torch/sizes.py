@@ -13,6 +13,7 @@ import torch
 from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.torch.basics import cast, require_divisor
+from ge.frontends.torch.internals import pytree
 from ge.graph import Dim, DType, Shape, dims, dtypes
 from ge.ops.core import Tensor, active, guards
 from ge.ops.library.basics import cropped

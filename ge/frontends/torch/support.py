@@ -13,6 +13,7 @@ from torch.fx.node import map_arg
 from ge.errors import FailedAssertionError, GEError
 from ge.frontends.torch.conditions import is_assertion
 from ge.frontends.torch.eager import refusal
+from ge.frontends.torch.internals import pytree
 from ge.frontends.torch.registry import name_of
 from ge.frontends.torch.sizes import SYMBOLIC, is_size, symbols_in
 from ge.frontends.torch.translation import Frame, is_number, source_of

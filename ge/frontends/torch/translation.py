@@ -19,7 +19,7 @@ from ge.frontends.torch import internals
 from ge.frontends.torch.basics import cast
 from ge.frontends.torch.conditions import is_assertion, translate_assertion
 from ge.frontends.torch.decomposition import decomposed
-from ge.frontends.torch.internals import READS_NUMBER
+from ge.frontends.torch.internals import READS_NUMBER, pytree
 from ge.frontends.torch.registry import Call, translator_of
 from ge.frontends.torch.sizes import SYMBOLIC, Symbols, lone_symbol, number_dtype
 from ge.frontends.torch.tensors import as_array, check_plain, dtype_of

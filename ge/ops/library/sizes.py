@@ -13,23 +13,9 @@ import numpy as np
 from ge.errors import ArgumentError, ShapeError
 from ge.graph import Array, Value, dims, dtypes
 from ge.graph.ir import flatten_operands
+from ge.ops.arrays import elementwise
 from ge.ops.arrays.creation import Range
 from ge.ops.arrays.data_sizes import ReadSize
-from ge.ops.arrays.elementwise import (
-    Abs,
-    Add,
-    ClipByValue,
-    Div,
-    Equal,
-    FloorDiv,
-    Less,
-    Maximum,
-    Mul,
-    Neg,
-    NotEqual,
-    SelectV2,
-    Sub,
-)
 from ge.ops.arrays.indexing import GatherV2
 from ge.ops.arrays.mathematics import Ceil
 from ge.ops.arrays.shape import Reshape
@@ -121,9 +107,9 @@ def reshaped_to(x: Tensor, target: list[Any]) -> Tensor:
     """`x` reshaped to a list of `entries`, of which one may be -1."""
     unknown = [axis for axis, size in enumerate(target) if isinstance(size, Tensor)]
     if unknown and not any(isinstance(size, int) and size == -1 for size in target):  # so one of those may be the -1
-        rest = Div(x.size, Abs(math.prod(map(scalar, target))))
+        rest = elementwise.Div(x.size, elementwise.Abs(math.prod(map(scalar, target))))
         for axis in unknown:
-            target[axis] = SelectV2(Equal(target[axis], -1), rest, target[axis])
+            target[axis] = elementwise.SelectV2(elementwise.Equal(target[axis], -1), rest, target[axis])
     return Reshape(x, [read(size) for size in target])
 
 
@@ -131,9 +117,9 @@ def _float_count(steps: Tensor) -> Any:
     """A whole number of `steps`, held in a float, as a size."""
     if (ratios := fractions.ratios(steps.value)) is not None:
         return dims.maximum(ratios.item().top, 0)
-    ends = Less(Abs(steps), 2.0**62)
+    ends = elementwise.Less(elementwise.Abs(steps), 2.0**62)
     require(ends, ArgumentError, "a range never ends: its delta is zero, or a bound is not finite")
-    return read(Maximum(int64(SelectV2(ends, steps, 0)), 0))
+    return read(elementwise.Maximum(int64(elementwise.SelectV2(ends, steps, 0)), 0))
 
 
 def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
@@ -144,12 +130,14 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
         return Range(start, limit, delta)
     if dtype in dtypes.FLOATS:
         start, limit, delta = map(as_float, (start, limit, delta))
-        count = _float_count(Ceil(Div(Sub(limit, start), delta)))
+        count = _float_count(Ceil(elementwise.Div(elementwise.Sub(limit, start), delta)))
     else:
         start, limit, delta = map(int64, (start, limit, delta))
-        require(NotEqual(delta, 0), ArgumentError, "a range's delta is zero")
-        count = read(Maximum(Neg(FloorDiv(Sub(start, limit), delta)), 0))
-    return cast(Add(Mul(cast(positions(count), start.dtype), delta), start), dtype)
+        require(elementwise.NotEqual(delta, 0), ArgumentError, "a range's delta is zero")
+        count = read(
+            elementwise.Maximum(elementwise.Neg(elementwise.FloorDiv(elementwise.Sub(start, limit), delta)), 0)
+        )
+    return cast(elementwise.Add(elementwise.Mul(cast(positions(count), start.dtype), delta), start), dtype)
 
 
 def _follows(end: Any, start: Any) -> bool:
@@ -171,9 +159,9 @@ def run_time_slice(x: Tensor, axis: int, start: Any, end: Any, step: int) -> Ten
         return GatherV2(x, Reshape(start, [1]), axis)
 
     def clamped(bound: Any, low: int, high: Any) -> Tensor:
-        return ClipByValue(from_front(scalar(bound), size), low, high)
+        return elementwise.ClipByValue(from_front(scalar(bound), size), low, high)
 
     first = clamped(start, 0, size if step > 0 else size - 1)
     stop = clamped(end, 0, size) if step > 0 else clamped(end, -1, size - 1)
-    count = read(Maximum(Neg(FloorDiv(Sub(first, stop), step)), 0))
-    return GatherV2(x, Add(Mul(positions(count), step), first), axis)
+    count = read(elementwise.Maximum(elementwise.Neg(elementwise.FloorDiv(elementwise.Sub(first, stop), step)), 0))
+    return GatherV2(x, elementwise.Add(elementwise.Mul(positions(count), step), first), axis)

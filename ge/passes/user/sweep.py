@@ -6,17 +6,8 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ge.errors import (
-    BoundsError,
-    DTypeError,
-    GEError,
-    PluginError,
-    RangeError,
-    ShapeError,
-    Source,
-    TraceError,
-    UnsupportedError,
-)
+from ge import errors
+from ge.errors import GEError, PluginError, Source
 from ge.graph import CONST, Graph, Node, Value, dims
 from ge.graph.ir import Guard
 from ge.ops.core.operands import ValueNeededError
@@ -26,7 +17,7 @@ from ge.passes.user.patterns import Occurrence
 
 MAX_GENERATIONS = 64  # of replacements whose match holds nothing but what the pass itself has made
 
-_TYPE_ERRORS = (ShapeError, DTypeError, RangeError, BoundsError, ValueNeededError)
+_TYPE_ERRORS = (errors.ShapeError, errors.DTypeError, errors.RangeError, errors.BoundsError, ValueNeededError)
 
 
 class Declined(Exception):
@@ -105,8 +96,8 @@ class Sweep:
                 results = self.propose(editor, found)
             news = editor._values(results, found.outputs[: len(results)])
         except GEError as error:
-            needs_a_size = isinstance(error, TraceError) and root.exposes_sizes
-            is_refused = isinstance(error, UnsupportedError) and error.subject
+            needs_a_size = isinstance(error, errors.TraceError) and root.exposes_sizes
+            is_refused = isinstance(error, errors.UnsupportedError) and error.subject
             if not (isinstance(error, _TYPE_ERRORS) or needs_a_size or is_refused):
                 raise
             cause = f"{error.subject}: {error.cause}".removeprefix(": ")

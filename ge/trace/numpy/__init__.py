@@ -1,18 +1,5 @@
 """NumPy's functions, methods and indexing, written with GE ops. Importing this package makes them trace."""
 
-# ruff: noqa: F401
-from ge.trace.numpy import (
-    attributes,
-    counting,
-    creation,
-    elementwise,
-    joining,
-    linalg,
-    products,
-    reductions,
-    selection,
-    statistics,
-    ufunc_methods,
-    ufuncs,
-    views,
-)
+from ge.support.imports import import_all
+
+import_all(__name__)

@@ -15,17 +15,9 @@ from ge.graph import dtypes
 from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.tensor import is_weak
+from ge.ops.library import promotion
 from ge.ops.library.basics import broadcast, filled
-from ge.ops.library.promotion import (
-    as_array,
-    as_mask,
-    as_operand,
-    as_target,
-    check_cast,
-    convert,
-    own_dtype,
-    result_type,
-)
+from ge.ops.library.promotion import as_array, as_mask, as_operand, convert, result_type
 from ge.ops.library.python_numbers import as_number, require_fit, rounded
 from ge.ops.library.subscripts import fit
 from ge.trace.numpy.basics import read_int, unify
@@ -60,7 +52,7 @@ def _bound(limit: Any, x: Tensor, is_upper: bool) -> Any:
     edge = dtypes.limits(x.dtype)[1 if is_upper else 0]
     if type(limit) is int:
         return min(limit, edge) if is_upper else max(limit, edge)
-    if type(limit) is float or own_dtype(limit) != dtypes.I64 or x.dtype == dtypes.I64 or edge >= 2**63:
+    if type(limit) is float or promotion.own_dtype(limit) != dtypes.I64 or x.dtype == dtypes.I64 or edge >= 2**63:
         return limit
     return as_number((es.Minimum if is_upper else es.Maximum)(as_array(limit), edge))
 
@@ -148,14 +140,14 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
             result = es.SelectV2(found, convert(default if given is None else given, array.dtype), result)
     if copy or not array.is_array:
         return result.detached()
-    as_target(x).update(result)
+    promotion.as_target(x).update(result)
     return array
 
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     x, y = (item if is_weak(item) else as_array(item) for item in (a, b))
-    y = y if own_dtype(y) in dtypes.FLOATS else y * 1.0
+    y = y if promotion.own_dtype(y) in dtypes.FLOATS else y * 1.0
     close = (np.less_equal(abs(x - y), atol + rtol * abs(y)) & np.isfinite(y)) | (x == y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
 
@@ -175,8 +167,8 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    target, source = as_target(dst), as_operand(src)
-    check_cast(result_type(target, source) if is_weak(source) else source.dtype, target.dtype, casting)
+    target, source = promotion.as_target(dst), as_operand(src)
+    promotion.check_cast(result_type(target, source) if is_weak(source) else source.dtype, target.dtype, casting)
     contents = broadcast(fit(convert(source, target.dtype), target.dtype, target.ndim), target.dims)
     target.update(contents if where is True else es.SelectV2(broadcast(as_mask(where), target.dims), contents, target))
 

@@ -1,8 +1,9 @@
-"""The packages that only an extra installs."""
+"""Importing by name: the packages that only an extra installs, and modules that register what they define."""
 
 from __future__ import annotations
 
 import importlib
+import pkgutil
 from typing import Any
 
 from ge.errors import GEError
@@ -23,3 +24,10 @@ def require(module: str, extra: str) -> Any:
     except ImportError as error:
         cause = f"this needs the package {module.partition('.')[0]}: {error}"
         raise MissingExtraError(cause, installing(extra)) from None
+
+
+def import_all(*packages: str) -> None:
+    """Import every module of `packages`, so that a new file of ops or translators needs no entry anywhere."""
+    for package in packages:
+        for module in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(module.name)
