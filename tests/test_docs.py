@@ -12,6 +12,7 @@ import onnx.parser
 import pytest
 
 import ge
+from ge.compiler.pipeline import SWITCHES
 from tests import manual
 from tests.manual import PAGES, ROOT
 from tests.marks import heavy
@@ -54,17 +55,29 @@ def test_the_python_runs(page, folder):
     manual.run_python(page)
 
 
-def test_the_architectures_op_needs_nothing_but_its_function():
+def test_the_architectures_op_and_pass_need_nothing_but_their_functions():
     """In a process of its own, since the op cannot be taken back."""
     check = """
 import numpy as np, ge
 x = np.linspace(-3, 3, 20, dtype=np.float32)
 for function in (Softsign, ge.jit(lambda x: Softsign(x))):
     np.testing.assert_allclose(function(x), x / (1 + abs(x)), rtol=1e-6)
+
+from ge.compiler import pipeline
+pipeline.FOR_THE_HOST += (entry,)
+graph = ge.jit(lambda x: abs(-x)).trace(x)
+assert "neg" not in str(entry.run(ge.ops.core.interpreter.lower(graph), None))
+np.testing.assert_array_equal(ge.compile(graph).run([x])[0], abs(x))
 """
-    imports = "from __future__ import annotations\nfrom ge.ops.nn.activations import *\n"
+    modules = ("ops.nn.activations", "passes.engine", "passes.simplify.builtin", "compiler.driver")
+    imports = "from __future__ import annotations\n" + "".join(f"from ge.{module} import *\n" for module in modules)
     script = imports + manual.code("docs/architecture.md", "python") + check
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_architecture_lists_every_built_in_switch():
+    rows = re.findall(r"^\| `(\w+Pass)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    assert sorted(rows) == sorted(SWITCHES)
 
 
 def write_stand_ins(folder):

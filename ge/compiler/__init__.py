@@ -10,7 +10,7 @@ from typing import Any
 
 from ge.codegen.assembly.assemble import assemble
 from ge.compiler import driver, pipeline
-from ge.compiler.dumps import Dumps, Stage
+from ge.compiler.dumps import EVERY_STAGE, Dumps, Stage
 from ge.device import host
 from ge.device.ascend import soc
 from ge.device.runtime.program import Program
@@ -53,6 +53,7 @@ def final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | N
 def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
     logging.configure()
     primitives = driver.run(pipeline.FOR_THE_HOST, graph, driver.Context(options), dumps)
+    dumps.stage(Stage("AfterBuiltinPasses", EVERY_STAGE), primitives)
     log.debug("after the built-in passes:\n%s", primitives)
     with suspended():
         program = assemble(primitives, options, host.target(), donated, with_code, dumps.note_kernel)

@@ -52,9 +52,8 @@ FOR_THE_HOST = (
     Pass("Simplify", lambda graph, _: builtin.simplify(graph)),
     Pass("SinkIntoBranches", lambda graph, _: subgraphs.sink_into_branches(graph)),
     Pass("AttentionFusionPass", lambda graph, _: attention.apply(graph), has_switch=True),
-    Pass(
-        "ShapeReductions",
-        lambda graph, _: reductions.prepare(graph),
-        dump=Stage("AfterBuiltinPasses", EVERY_STAGE),
-    ),
+    Pass("ShapeReductions", lambda graph, _: reductions.prepare(graph)),
 )
+
+# The built-in names that a switch file can turn off. The forms of a convolution are chosen within "Lower".
+SWITCHES = (*(item.name for item in (*OVER_GE_OPS, *FOR_THE_HOST) if item.has_switch), *convolutions.FORMS)

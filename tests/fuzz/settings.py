@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from unittest import mock
 
 import ge
+from ge.compiler.pipeline import SWITCHES
 from ge.device import host
 
 BLOCK = 50  # consecutive seeds with one thread count, which a process cannot change
 
-_PASSES = ["AttentionFusionPass", "ConvBatchnormFusionPass", "WinogradConvPass", "ConvGroupMergePass"]
 _TARGETS = ["native"] * 4 + ["avx2"] * 2 + ["sse4", "avx512"]
 
 
@@ -38,7 +38,7 @@ class Settings:
         return cls(
             {flag: True for flag in flags if draws.random() < 0.2},
             {name: value for name, value in variables.items() if value},
-            [name for name in _PASSES if draws.random() < 0.2],
+            [name for name in SWITCHES if draws.random() < 0.2],
             draws.choice([*[None] * 6, {}, {"trust_code": False}]),
         )
 

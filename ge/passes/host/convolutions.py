@@ -77,12 +77,12 @@ def _by_merging(target: Target, x: Tensor, filter: Tensor, bias: Tensor | None, 
 
 
 # Other bodies for Conv2D, by the names of their switches. They are tried in turn, and the operands were checked before.
-_FORMS = {"WinogradConvPass": _by_winograd, "ConvGroupMergePass": _by_merging}
+FORMS = {"WinogradConvPass": _by_winograd, "ConvGroupMergePass": _by_merging}
 
 
 def lower(graph: Graph, switches: PassSwitches, target: Target) -> Graph:
     """`graph` with every GE op expanded into primitives."""
     scope = Scope(Mode.EXPAND, hints=graph.hints)
     scope.will_run = True
-    scope.other_bodies = {Conv2D: [partial(form, target) for name, form in _FORMS.items() if switches.enables(name)]}
+    scope.other_bodies = {Conv2D: [partial(form, target) for name, form in FORMS.items() if switches.enables(name)]}
     return rebuild(graph, scope)
