@@ -1,4 +1,4 @@
-"""Subclasses of `np.ndarray`. A graph holds only an array's elements, so one that means more than those is refused."""
+"""Subclasses and imitations of `np.ndarray`. A graph holds only elements, so an array that means more is refused."""
 
 from __future__ import annotations
 
@@ -31,6 +31,19 @@ def _changes_meaning(kind: type) -> bool:
     return bool(defined.intersection(dir(np.ndarray)) - _HARMLESS_NAMES)
 
 
+def _refusal(kind: type, subject: str) -> ArgumentError:
+    remedy = "Use .filled(value), and np.where with the mask" if hasattr(kind, "filled") else "Use np.asarray"
+    cause = f"{subject} is a {kind.__name__}, whose arithmetic is not that of a plain array"
+    return ArgumentError(cause, f"{remedy}, and write out what the class would do.")
+
+
+def refuse_foreign_array(x: Any, subject: str = "an operand") -> None:
+    """Raise if traced code would compute with another library's array, such as a pandas Series, by NumPy's rules."""
+    kind = type(x)
+    if not issubclass(kind, np.ndarray | np.generic) and hasattr(kind, "__array__") and hasattr(kind, "__add__"):
+        raise _refusal(kind, subject)
+
+
 def refuse_subclasses(x: Any, subject: str = "an operand") -> None:
     """Raise if `x`, or anything in its nested lists and tuples, is a masked array, a matrix or the like."""
     level = [x]
@@ -38,9 +51,7 @@ def refuse_subclasses(x: Any, subject: str = "an operand") -> None:
     while level:
         kinds: set[Any] = set(map(type, level))
         for kind in filter(_changes_meaning, kinds):
-            remedy = "Use .filled(value), and np.where with the mask" if hasattr(kind, "filled") else "Use np.asarray"
-            cause = f"{subject} is a {kind.__name__}, whose arithmetic is not that of a plain array"
-            raise ArgumentError(cause, f"{remedy}, and write out what the class would do.")
+            raise _refusal(kind, subject)
         if not any(issubclass(kind, list | tuple) for kind in kinds):
             return
         lists = {id(item): item for item in level if isinstance(item, list | tuple) and id(item) not in seen}

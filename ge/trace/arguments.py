@@ -12,7 +12,7 @@ import numpy as np
 from ge.errors import ArgumentError, AxisError, DTypeError, RangeError
 from ge.graph import Dim, Symbol, TensorType
 from ge.graph.dtypes import ALL, as_dtype
-from ge.graph.subclasses import plain_array
+from ge.graph.subclasses import plain_array, refuse_foreign_array
 from ge.ops.core import Handle
 from ge.support.log import log
 from ge.trace import trees
@@ -147,6 +147,7 @@ class Call:
                 "Pass arrays and numbers, in dicts, lists, tuples or dataclasses, or list it in static_argnums.",
             )
         try:
+            refuse_foreign_array(x, "it")
             array = plain_array(x, "it")
             return array.astype(as_dtype(array.dtype), copy=False)
         except (ArgumentError, DTypeError) as error:

@@ -124,3 +124,35 @@ def test_a_compiled_function_still_refuses():
     function(PLAIN)
     with pytest.raises(ge.errors.ArgumentError, match="argument x: it is a matrix"):
         function(PLAIN.view(np.matrix))
+
+
+class Series:
+    """As in pandas, its sum skips NaNs."""
+
+    def __array__(self, dtype=None, copy=None):
+        return PLAIN
+
+    def __add__(self, other):
+        return self
+
+    def sum(self):
+        return np.nansum(PLAIN)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ge.jit(lambda s: s.sum())(Series()),
+        lambda: ge.jit(lambda d: d["s"].sum())({"s": Series()}),
+        lambda: trace(lambda x: (x + Series()).sum()),
+        lambda: trace(lambda x: np.stack([x, Series()])),
+    ],
+)
+def test_another_librarys_array_is_not_computed_with_by_numpys_rules(call):
+    with pytest.raises(ge.GEError, match="is a Series, whose arithmetic"):
+        call()
+
+
+def test_another_librarys_array_is_taken_where_only_its_elements_count():
+    np.testing.assert_array_equal(model().run([Series()])[0], PLAIN + 1)
+    np.testing.assert_array_equal(ge.jit(lambda x: x + np.asarray(Series()))(PLAIN), 2 * PLAIN)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ge.errors import GEError, TraceError, UnsupportedError
 from ge.graph import Expr
-from ge.graph.subclasses import refuse_subclasses
+from ge.graph.subclasses import refuse_foreign_array, refuse_subclasses
 from ge.ops.core.call_sites import CallSite, calling_site, passes_like
 from ge.ops.core.scope import Scope, current
 
@@ -68,7 +68,11 @@ class Handle:
         return f"the symbolic size {self}"
 
     def dispatch(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        refuse_subclasses([*args, *kwargs.values()])
+        refuse_subclasses(operands := [*args, *kwargs.values()])
+        for operand in operands:
+            for item in operand if isinstance(operand, list | tuple) else [operand]:
+                if not isinstance(item, Handle):
+                    refuse_foreign_array(item)
         with self.home():
             return function(*args, **kwargs)
 
