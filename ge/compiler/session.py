@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -108,8 +107,8 @@ class Session:
         launcher = entry.model.launcher_for(shapes)
         if (in_place := entry.in_place.get(launcher.executable)) is None:
             in_place = entry.in_place[launcher.executable] = safe_to_donate(launcher.executable.program)
-        run = partial(self._run_and_commit, graph_id, entry, launcher, arrays, in_place)
-        return locks.uninterrupted(run) if in_place else run()
+        with locks.uninterrupted() if in_place else nullcontext():
+            return self._run_and_commit(graph_id, entry, launcher, arrays, in_place)
 
     def _run_and_commit(
         self, graph_id: int, entry: _Entry, launcher: Launcher, inputs: list[Array], in_place: frozenset[int]

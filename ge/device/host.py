@@ -70,7 +70,8 @@ class Cpu:
 
     @functools.cached_property
     def native(self) -> Target:
-        return locks.uninterrupted(_ask_llvm)
+        with locks.uninterrupted():
+            return _ask_llvm()
 
 
 shared = Cpu()

@@ -12,20 +12,20 @@ import functools
 import itertools
 import logging  # noqa: F401
 import os
+import signal
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import ExitStack
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
 
 from ge.support.llvmlite_internals import lock as _llvm_lock  # any thread may take it, to free a library
 
 _RETRY_SECONDS = 0.1
-
-T = TypeVar("T")
+_SIGNALS = tuple(signal.valid_signals())
 
 
 class ForkGuard:
@@ -84,31 +84,41 @@ def delaying_fork() -> threading.RLock:
     return shared.delay_lock()
 
 
-def uninterrupted(run: Callable[[], T]) -> T:
-    """Call `run` where Ctrl-C cannot interrupt it: off the main thread, in which Python calls signal handlers."""
-    if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
-        return run()
-    while _llvm_lock._is_owned():  # an earlier Ctrl-C, in a finalizer or in other code, has left it held
-        _llvm_lock.release()
-    future: Future[T] = Future()
+@contextmanager
+def uninterrupted() -> Iterator[Callable[[], None]]:
+    """Put off Python's signal handlers, such as Ctrl-C's, until the end, or until the function that it gives is called.
 
-    def work() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(run())
-            except BaseException as error:
-                future.set_exception(error)
+    An exception at an arbitrary line, of a finalizer too, can leave a lock of llvmlite or of `threading` held for ever.
+    """
+    if threading.current_thread() is not threading.main_thread():  # where Python calls the handlers
+        yield lambda: None
+        return
+    handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+    pending: dict[int, FrameType | None] = {}
+    holder: int | None = os.getpid()
 
-    thread = threading.Thread(target=work, name="ge-uninterrupted")
+    def hold(number: int, frame: FrameType | None) -> None:
+        if holder == os.getpid():
+            pending[number] = frame
+        else:  # a fork or an exception has kept the handler from being put back
+            handlers[number](number, frame)
+
+    def deliver() -> None:
+        while pending:
+            number, frame = pending.popitem()
+            handlers[number](number, frame)
+
     try:
-        try:
-            thread.start()
-        except RuntimeError:  # Python is shutting down, or the system has no more threads
-            work()
-        return future.result()
+        for number in handlers:
+            signal.signal(number, hold)
+        while _llvm_lock._is_owned():  # an earlier Ctrl-C, in a finalizer or in other code, has left it held
+            _llvm_lock.release()
+        yield deliver
     finally:
-        if not future.cancel() and thread.ident:
-            thread.join()  # Ctrl-C takes effect when the work is over
+        holder = None
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        deliver()
 
 
 def _property_locks() -> list[Any]:

@@ -101,6 +101,34 @@ def test_anywhere_in_a_compilation(tmp_path):
     assert run(script, GE_CACHE_DIR=tmp_path) == "149"
 
 
+def test_in_a_finalizer_while_kernels_compile(tmp_path):
+    """Python drops an exception in a finalizer, and llvmlite's lock, which the compiling threads need, stayed held."""
+    script = """
+        from llvmlite import binding
+        from ge.codegen.llvm.cache import Batch
+
+        def interrupt():
+            if pending and threading.current_thread() is threading.main_thread():
+                signal.raise_signal(pending.pop())
+
+        def request(*arguments, original=Batch.request):
+            name, doomed = original(*arguments), binding.parse_assembly("")
+            pending.append(signal.SIGALRM)
+            del doomed
+            return name
+
+        pending, original, Batch.request = [], Batch.request, request
+        binding.ffi.register_lock_callback(interrupt, lambda: None)
+        triple = ge.jit(lambda x: np.cumsum(x * 3))
+        try:
+            triple(np.arange(3))
+        except KeyboardInterrupt:
+            Batch.request = original
+            print(triple(np.arange(3)))
+    """
+    assert run(script, GE_CACHE_DIR=tmp_path) == "[0 3 9]"
+
+
 @pytest.mark.parametrize("knows_the_cpu", [False, True])
 def test_while_llvm_is_locked(knows_the_cpu, tmp_path, monkeypatch):
     """llvmlite runs this callback just after it takes its lock, where an exception would leave that held."""

@@ -120,13 +120,10 @@ class _Body:
         ]
 
     def _compile(self, arguments: tuple[Argument, ...]) -> Portable:
-        def translate() -> Portable:
+        with locks.delaying_fork(), locks.uninterrupted():
             from ge.codegen.custom.portable import portable  # it imports Numba
 
             return portable(self._loops, self._name, arguments)
-
-        with locks.delaying_fork():
-            return locks.uninterrupted(translate)
 
 
 def custom_kernel(

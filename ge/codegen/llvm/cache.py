@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import hashlib
 import os
@@ -169,7 +168,7 @@ def _collector_paused() -> Iterator[None]:
 class Batch:
     """Gets the code of functions for one target. Misses compile on other threads, while the caller emits more.
 
-    Its threads end with its `with` block, which a fork waits for.
+    Its threads end with its `with` block, which a fork waits for. Ctrl-C takes effect between functions.
     """
 
     def __init__(self, target: Target) -> None:
@@ -183,6 +182,7 @@ class Batch:
 
     def __enter__(self) -> Batch:
         self._exit.enter_context(locks.delaying_fork())  # LLVM and Numba have locks of their own
+        self._handle_signals = self._exit.enter_context(locks.uninterrupted())
         self._exit.callback(self._workers.shutdown, cancel_futures=True)
         return self
 
@@ -194,11 +194,9 @@ class Batch:
         key = hashlib.sha256("\n".join([shared.fingerprint(), self.target.tag, description]).encode()).hexdigest()
         path = self._folder / f"{_PREFIX}{key[:40]}.kernel"
         if path.stem not in self._codes:
-            # An interruption within llvmlite or Numba would leave their locks held, or an object half freed.
+            self._handle_signals()
             with _collector_paused():
-                self._codes[path.stem] = shared.read(path) or locks.uninterrupted(
-                    functools.partial(self._start, emit(path.stem, self.target), linked, path)
-                )
+                self._codes[path.stem] = shared.read(path) or self._start(emit(path.stem, self.target), linked, path)
         return path.stem
 
     def _start(self, module: ir.Module, linked: bytes, path: Path) -> ObjectCode | Future[ObjectCode]:
@@ -227,6 +225,7 @@ class Batch:
 
     def code(self, name: str) -> ObjectCode:
         """The code that `request` named, once it is compiled."""
+        self._handle_signals()
         found = self._codes[name]
         return found.result() if isinstance(found, Future) else found
 

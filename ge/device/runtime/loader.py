@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -36,13 +36,9 @@ def _initialize() -> None:
 class Library:
     """Objects linked together. Their machine code is freed with the library."""
 
-    def __init__(self, objects: Iterable[ObjectCode]) -> None:
-        with locks.delaying_fork():
-            locks.uninterrupted(functools.partial(self._load, list(objects)))  # Ctrl-C would leave llvmlite locked
-
-    def _load(self, objects: list[ObjectCode]) -> None:
+    def __init__(self, objects: Sequence[ObjectCode]) -> None:
         names = {code.name for code in objects}
-        with _lock:
+        with locks.delaying_fork(), locks.uninterrupted(), _lock:
             _initialize()
             machine = llvm.Target.from_default_triple().create_target_machine()
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
