@@ -10,10 +10,10 @@ from ge.graph import Graph
 from ge.graph.dtypes import DataType
 from ge.loading import load, load_bundle
 from ge.model.model import Model
-from ge.ops.core.custom import custom_op
 from ge.profiling.comparison import compare
-from ge.trace.capture import constant
+from ge.trace.constant import constant
 from ge.trace.control import cond, scan, while_loop
+from ge.trace.custom_op import custom_op
 from ge.trace.jit import jit
 
 __all__ = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
@@ -64,6 +65,10 @@ def user_source() -> Source | None:
     return None
 
 
+# While it is set, each new error is added to the list, so that a trace can tell whether the user's code caught one.
+watched: ContextVar[list[GEError] | None] = ContextVar("watched", default=None)
+
+
 class GEError(Exception):
     """The base of every error that a user can cause."""
 
@@ -73,6 +78,8 @@ class GEError(Exception):
         self.remedy = remedy
         self.source = source or user_source()
         self.subject = ""  # the op and its operands' types, filled in on the way out of the op
+        if (made := watched.get()) is not None:
+            made.append(self)
 
     def __str__(self) -> str:
         head = f"{self.subject}: {self.cause}" if self.subject else self.cause

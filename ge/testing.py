@@ -24,7 +24,6 @@ from ge.passes.user import registry
 from ge.passes.user.stages import UserPasses
 from ge.support import log as logging
 from ge.support import plugins
-from ge.trace.arguments import Call
 from ge.trace.jit import Jitted
 
 __all__ = ["PassComparison", "compare_pass"]
@@ -108,9 +107,7 @@ def _graph_and_inputs(source: Any, inputs: Any) -> tuple[Graph, Any]:
         if not isinstance(source, Jitted) or not isinstance(inputs, Mapping | list | tuple):
             raise ArgumentError("a function must be traced", "Decorate it with ge.jit, and list its arguments.")
         args, kwargs = ((), inputs) if isinstance(inputs, Mapping) else (inputs, {})
-        graph, call = source.trace(*args, **kwargs), Call(source._parameters, args, kwargs, False)
-        leaves = {item.name: leaf for item, leaf in zip(call.inputs(), call.leaves, strict=True)}
-        return graph, [leaves[value.node.name] for value in graph.inputs]
+        return source.trace_with_inputs(args, kwargs)
     return open_model(source, {}, "compare_pass")[0].graph(), inputs
 
 

@@ -9,7 +9,7 @@ from ge.errors import BoundsError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import DATA, dims, ir
 from ge.ops.core import Scope, Tensor, active, guards
-from ge.ops.core.operands import ValueNeededError
+from ge.ops.core.tensor import ValueNeededError
 from ge.ops.library.basics import as_scalar
 from ge.ops.library.sizes import number
 

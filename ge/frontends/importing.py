@@ -13,8 +13,8 @@ from ge.graph import DATA, Array, Graph, TensorType, dims, dtypes
 from ge.graph.ir import substitute_attr
 from ge.graph.signature import TensorSpec
 from ge.ops.core import Mode, Scope, Tensor, active, suspended
-from ge.ops.core.operands import ValueNeededError
 from ge.ops.core.scope import Site
+from ge.ops.core.tensor import ValueNeededError
 from ge.support import plugins
 
 _SETTING_SIZE = 64  # an input with more elements than this is data

@@ -37,11 +37,16 @@ def _refusal(kind: type, subject: str) -> ArgumentError:
     return ArgumentError(cause, f"{remedy}, and write out what the class would do.")
 
 
-def refuse_foreign_array(x: Any, subject: str = "an operand") -> None:
-    """Raise if traced code would compute with another library's array, such as a pandas Series, by NumPy's rules."""
+def is_foreign_array(x: Any) -> bool:
+    """Whether `x` is another library's array, such as a pandas Series."""
     kind = type(x)
-    if not issubclass(kind, np.ndarray | np.generic) and hasattr(kind, "__array__") and hasattr(kind, "__add__"):
-        raise _refusal(kind, subject)
+    return not issubclass(kind, np.ndarray | np.generic) and hasattr(kind, "__array__") and hasattr(kind, "__add__")
+
+
+def refuse_foreign_array(x: Any, subject: str = "an operand") -> None:
+    """Raise if traced code would compute with another library's array by NumPy's rules."""
+    if is_foreign_array(x):
+        raise _refusal(x.__class__, subject)
 
 
 def refuse_subclasses(x: Any, subject: str = "an operand") -> None:

@@ -4,6 +4,6 @@ from ge.support.imports import require
 
 require("torch", extra="torch")
 
-from ge.torch_backend.capture import backend  # noqa: E402
+from ge.torch_backend.capture import backend
 
 __all__ = ["backend"]

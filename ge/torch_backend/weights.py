@@ -11,7 +11,7 @@ import torch
 from ge.model.model import Model
 from ge.support import locks
 from ge.support.log import log
-from ge.torch_backend.digests import Region
+from ge.trace.digests import Region
 
 _FREE_REPACKINGS = 2
 _MOST_MODULES = 64  # beyond this many sets of weights at once, a new one has to show that it lasts

@@ -1,23 +1,24 @@
-"""One call's arguments: named after their parameters, and split into static ones and flat lists of arrays."""
+"""A function's parameters, what `jit` was told about them, and the stand-ins for one call's arguments."""
 
 from __future__ import annotations
 
 import inspect
 import reprlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, AxisError, DTypeError, RangeError
-from ge.graph import Dim, Symbol, TensorType
-from ge.graph.dtypes import ALL, as_dtype
-from ge.graph.subclasses import plain_array, refuse_foreign_array
-from ge.ops.core import Handle
+from ge.errors import ArgumentError
+from ge.graph import TensorType
+from ge.ops.core import Tensor
 from ge.support.log import log
 from ge.trace import trees
-from ge.trace.static import static_key
+from ge.trace.state.recording import Feed, Recording, stand_in
+from ge.trace.state.scalars import is_number
+from ge.trace.state.tape import Ref, Role
 
+MAX_DECIDING_ELEMENTS = 64  # of an argument that may be specialised by value
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
 
@@ -34,8 +35,17 @@ class Parameters:
     """A function's parameters, and what `jit` was told about them."""
 
     def __init__(
-        self, function: Callable[..., Any], static_argnums: Any, static_argnames: Any, donate_argnums: Any, dynamic: Any
+        self,
+        function: Callable[..., Any],
+        static_argnums: Any,
+        static_argnames: Any,
+        donate_argnums: Any,
+        dynamic: Any,
+        is_always_frozen: bool = False,
     ) -> None:
+        self.is_always_frozen = is_always_frozen  # as it is if options change the graph's inputs or outputs
+        self.is_method = False
+        self._is_wrapper = hasattr(function, "__wrapped__")  # it may take other arguments than its signature says
         self.function_name = getattr(function, "__name__", type(function).__name__)
         try:
             self.signature = inspect.signature(function)
@@ -44,8 +54,6 @@ class Parameters:
         parameters = self.signature.parameters.values()
         self.positional = [p.name for p in parameters if p.kind in _POSITIONAL]
         self.rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
-        required = [p for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        self.required_count = 0 if hasattr(function, "__wrapped__") else len(required)  # a wrapper may supply some
         self._takes_any_name = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.static = {*map(self._numbered, _listed(static_argnums)), *map(self._named, _listed(static_argnames))}
         if parts := sorted(name for name in _listed(static_argnames) if "." in name):
@@ -55,11 +63,20 @@ class Parameters:
         if both := self.static & (self.donated | self.dynamic.keys()):
             raise ArgumentError(f"the static argument {min(both)} cannot also be donated or dynamic", "List it once.")
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+    def check(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Raise unless the function takes these arguments."""
         try:
-            return self.signature.bind(*args, **kwargs)
+            self._is_wrapper or self.signature.bind(*args, **kwargs)
         except TypeError as error:
             raise ArgumentError(f"{self.function_name}: {error}", f"It takes {self.signature}.") from None
+
+    def normalised(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The same call, with as many arguments as possible given by position."""
+        for name in () if self._is_wrapper else self.positional[len(args) :]:
+            if name not in kwargs or self.signature.parameters[name].kind is inspect.Parameter.POSITIONAL_ONLY:
+                break
+            args += (kwargs.pop(name),)
+        return args, kwargs
 
     def name_at(self, position: int) -> str:
         extra = position - len(self.positional)
@@ -96,97 +113,87 @@ class Parameters:
             leaf_name = leaf_name.rpartition(".")[0]
         return self.dynamic.get(leaf_name, {})
 
+    def is_donated(self, path: str) -> bool:
+        return any(_is_within(path, stem) for stem in self.donated)
 
-def is_number(x: object) -> bool:
-    return type(x) in (bool, int, float)
+    def _role(self, name: str) -> Role:
+        return (
+            Role.STATIC
+            if name in self.static
+            else Role.STATE
+            if self.is_method and name == self.name_at(0)
+            else Role.ARGUMENT
+        )
 
+    def load(self, recording: Recording) -> tuple[list[Any], dict[str, Any]]:
+        """The stand-ins for the arguments of the call that is being recorded."""
+        tape, recording.declared = recording.tape, self.dynamic_axes
+        args, kwargs = tape.args, tape.kwargs
+        keywords = ("tuple({1}) == {2}", tuple(kwargs.value)) if kwargs.value else ("not {1}",)
+        tape.guard(f"len({{0}}) == {len(args.value)} and {keywords[0]}", args, kwargs, *keywords[1:])
 
-class Input(NamedTuple):
-    name: str
-    type: TensorType
-    kind: Any  # ndarray, np.generic for a NumPy scalar, or the type of a Python number
-    is_donated: bool
-
-    def __str__(self) -> str:
-        if self.kind is np.ndarray:
-            return str(self.type)
-        return f"a scalar {self.type}" if self.kind is np.generic else f"a Python {self.kind.__name__}"
-
-
-class Call:
-    def __init__(self, parameters: Parameters, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> None:
-        self.parameters = parameters
-        if kwargs or not parameters.required_count <= len(args) <= len(parameters.positional):
-            bound = parameters.bind(args, kwargs)
-            args, kwargs = bound.args, bound.kwargs
-        self._positional_count = len(args)
-        self.arguments = {parameters.name_at(position): x for position, x in enumerate(args)} | dict(kwargs)
-        static = parameters.static | {parameters.name_at(0)} if is_method else parameters.static
-        self.static = {name: static_key(x) for name, x in self.arguments.items() if name in static}
-        self._traced = [name for name in self.arguments if name not in static]
-        self.leaves, self.structure = trees.flatten([self.arguments[name] for name in self._traced])
-        for position, leaf in enumerate(self.leaves):
-            if type(leaf) is not np.ndarray or leaf.dtype not in ALL:
-                self.leaves[position] = self._as_leaf(leaf, position)
-
-    @property
-    def names(self) -> list[str]:
-        children = zip(self._traced, self.structure.children(), strict=True)
-        return [name for stem, child in children for name in trees.leaf_names(child, stem)]
-
-    def _as_leaf(self, x: Any, position: int) -> Any:
-        if isinstance(x, Handle):
-            raise x.escaped()
-        if type(x) is int and not -(2**63) <= x < 2**63:
-            raise RangeError(f"argument {self.names[position]} does not fit int64", "List it in static_argnums.")
-        if is_number(x) or (isinstance(x, np.generic) and x.dtype in ALL):
-            return x
-        if not hasattr(x, "__array__") or isinstance(x, type):
-            raise ArgumentError(
-                f"argument {self.names[position]} of {self.parameters.function_name} is a {type(x).__name__}",
-                "Pass arrays and numbers, in dicts, lists, tuples or dataclasses, or list it in static_argnums.",
+        def argument(name: str, template: str, *operands: Any) -> Any:
+            ref = tape.compute(template, *operands, path=name, role=self._role(name))
+            self._check_dynamic(name, ref.value)
+            return (
+                self._flattened(recording, ref)
+                if recording.plan.is_frozen and ref.role is Role.ARGUMENT
+                else recording.load(ref)
             )
-        try:
-            refuse_foreign_array(x, "it")
-            array = plain_array(x, "it")
-            return array.astype(as_dtype(array.dtype), copy=False)
-        except (ArgumentError, DTypeError) as error:
-            error.subject = f"argument {self.names[position]}"
-            raise
 
-    @property
-    def form(self) -> Hashable:
-        """A key for everything about the call but its leaves."""
-        return tuple(self.arguments), tuple(self.static.values()), self.structure
+        positional = [argument(self.name_at(k), f"{{}}[{k}]", args) for k in range(len(args.value))]
+        return positional, {name: argument(name, "{}[{}]", kwargs, name) for name in kwargs.value}
 
-    def inputs(self) -> tuple[Input, ...]:
-        result, names = [], self.names
-        for path in self.parameters.dynamic:
-            stem = path.partition(".")[0]
-            parts = [name for name in names if _is_within(name, stem)]
-            if parts and not any(_is_within(name, path) for name in parts):
-                log.warning("there is no %s to make dynamic: %s holds %s", path, stem, reprlib.repr(parts))
-        for name, leaf in zip(names, self.leaves, strict=True):
-            array = np.asarray(leaf)
-            shape: list[Dim] = list(array.shape)
-            for axis, size in self.parameters.dynamic_axes(name).items():
-                if not -array.ndim <= axis < array.ndim:
-                    raise AxisError(
-                        f"argument {name} has no axis {axis} to make dynamic", f"Its shape is {array.shape}."
-                    )
-                shape[axis] = Symbol(size)
-            is_donated = any(_is_within(name, stem) for stem in self.parameters.donated)
-            kind = np.generic if isinstance(leaf, np.generic) else type(leaf)
-            result.append(Input(name, TensorType(as_dtype(array.dtype), tuple(shape)), kind, is_donated))
-        return tuple(result)
+    def _check_dynamic(self, name: str, value: Any) -> None:
+        for path in (path for path in self.dynamic if path != name and _is_within(path, name)):
+            parts = trees.leaf_names(trees.flatten(value)[1], name)
+            if not any(_is_within(part, path) for part in parts):
+                log.warning("there is no %s to make dynamic: %s holds %s", path, name, reprlib.repr(parts))
 
-    def template(self) -> Callable[[Callable[..., Any], Sequence[Any]], Any]:
-        """A function that repeats this call with other leaves. It keeps none of this call's alive."""
-        fixed = {name: self.arguments[name] if name in self.static else None for name in self.arguments}
-        traced, structure, count = self._traced, self.structure, self._positional_count
+    def _flattened(self, recording: Recording, ref: Ref) -> Any:
+        """A copy of an argument, in which every array and number is an input, whether the function reads it or not."""
+        tape = recording.tape
+        parts = tape.compute("{}({})", trees.flatten, ref)
+        tape.guard("{}[1] == {}", parts, structure := parts.value[1])
+        names = enumerate(trees.leaf_names(structure, ref.path))
+        leaves = (tape.compute(f"{{}}[0][{k}]", parts, path=name, role=ref.role) for k, name in names)
+        return structure.unflatten([self._input(recording, leaf) for leaf in leaves])
 
-        def repeat(function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
-            named = list((fixed | dict(zip(traced, structure.unflatten(leaves), strict=True))).items())
-            return function(*(x for _, x in named[:count]), **dict(named[count:]))
+    def _input(self, recording: Recording, ref: Ref) -> Any:
+        x = ref.value
+        if isinstance(x, np.ndarray):
+            tensor = stand_in(x, recording, ref)  # an input of its own, even if the same array is passed twice
+            if isinstance(tensor, Tensor):
+                tensor.read_only = (
+                    None if self.is_donated(ref.path) else f"a model cannot write to its input {ref.path}"
+                )
+            return tensor
+        if not is_number(x) or ref.path in recording.plan.pinned:
+            return recording.load(ref)
+        recording.tape.guard("type({}) is {}", ref, type(x))
+        value = recording.feed(TensorType(np.asarray(x).dtype, ()), Feed(ref, frozenset([ref.path]), is_data=True))
+        return Tensor(recording, value, weak=not isinstance(x, np.generic))
 
-        return repeat
+    def template(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[Mapping[str, int]], Any]:
+        """A function that gives arguments like these for other symbolic sizes. It keeps no large array alive."""
+
+        def blank(name: str, x: Any) -> Callable[[Mapping[str, int]], Any]:
+            if self._role(name) is not Role.ARGUMENT:
+                return lambda sizes: x
+            leaves, structure = trees.flatten(x)
+            makers = [self._maker(*pair) for pair in zip(trees.leaf_names(structure, name), leaves, strict=True)]
+            return lambda sizes: structure.unflatten(make(sizes) for make in makers)
+
+        positional = [blank(self.name_at(position), x) for position, x in enumerate(args)]
+        named = {name: blank(name, x) for name, x in kwargs.items()}
+        return lambda sizes: (tuple(make(sizes) for make in positional), {k: make(sizes) for k, make in named.items()})
+
+    def _maker(self, path: str, leaf: Any) -> Callable[[Mapping[str, int]], Any]:
+        axes = self.dynamic_axes(path)
+        if not isinstance(leaf, np.ndarray) or (leaf.size <= MAX_DECIDING_ELEMENTS and not axes):
+            kept = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+            return lambda sizes: kept
+        shape, dtype = list(leaf.shape), leaf.dtype
+        for axis, name in axes.items():
+            shape[axis] = name
+        return lambda sizes: np.zeros([sizes.get(size, size) for size in shape], dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from ge.ops.flow.assertions import require
 from ge.ops.library.promotion import convert
 from ge.ops.library.subscripts import read_dim
 from ge.trace import trees
-from ge.trace.tracing import own_tensor
-from ge.trace.unused import finished
+from ge.trace.outputs import finished, own_tensor
+from ge.trace.state.recording import Recording
 
 
 class _Kind(NamedTuple):
@@ -97,7 +98,7 @@ def _scope_of(*arguments: Any) -> Scope | None:
 
 def _recorded(scope: Scope, record: Callable[[], Any]) -> Any:
     """Call `record` in `scope`, again and again until no Python number changes its dtype."""
-    with scope:
+    with scope, scope.root.without_effects() if isinstance(scope.root, Recording) else nullcontext():
         while True:
             recorded = len(scope.nodes)
             try:
@@ -149,8 +150,6 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
             raise _BranchFailed(side) from error
 
     def record() -> Any:
-        if isinstance(pred, bool | np.bool_):  # as from a question about sizes, which the other branch may not suit
-            return results.unpack(call(bool(pred)))
         flag = own_tensor(pred, "the condition")
         try:
             outputs = control.If(flag, [], then_branch=lambda: branch(True), else_branch=lambda: branch(False))
@@ -159,6 +158,9 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
             outputs = call(not failed.side)
         return results.unpack(outputs)
 
+    if isinstance(pred, bool | np.bool_):  # as from a question about sizes, which the other branch may not suit
+        with scope:
+            return results.unpack(call(bool(pred)))
     return _recorded(scope, record)
 
 

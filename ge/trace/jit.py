@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-import operator
-import reprlib
+import pkgutil
 import types
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy import ndarray
-
 from ge.compiler import convert
-from ge.errors import ArgumentError
-from ge.graph import Graph
-from ge.graph.signature import bind_sizes
-from ge.model.model import MAX_LAUNCHERS, Model, remember
-from ge.ops.core import Tensor, current, suspended
+from ge.errors import ArgumentError, TraceError, user_source
+from ge.graph import Array, Graph
+from ge.model.model import Model, remember
+from ge.ops.core import current, suspended
 from ge.options import Options
 from ge.support import locks
 from ge.support import log as logging
 from ge.support.log import log
 from ge.support.plugins import refresh as refresh_plugins
-from ge.trace import trees
-from ge.trace.arguments import Call, Input, Parameters
-from ge.trace.capture import SnapshotTable
-from ge.trace.static import static_key
-from ge.trace.tracing import InputsDecideShapes, Tracer
+from ge.trace.arguments import Parameters
+from ge.trace.programs import Traced, fingerprint
+from ge.trace.state.plan import History, Plan
+from ge.trace.state.recording import Recording, stand_in
+from ge.trace.state.streams import roll_back
+from ge.trace.state.tape import MISS, Ref
+from ge.trace.tracing import Request, trace
 
-_MAX_SIGNATURES = 256  # beyond it, the oldest is dropped, and its machine code freed
+_MAX_FORMS = 256  # beyond it, the one that has gone unused longest is dropped, and its machine code freed
+_TOLERATED_TRACES = 8  # for one cause, before a warning
+_ATTEMPTS = 3  # to trace a call whose state other threads keep changing
 _KEYWORDS = ("static_argnums", "static_argnames", "donate_argnums", "dynamic")
-
-Runner = tuple[Callable[[Sequence[Any]], list[Any]], Callable[[list[Any]], Any]]  # to run, and to nest the outputs
 
 
 class CacheInfo(NamedTuple):
@@ -42,78 +41,84 @@ class CacheInfo(NamedTuple):
     misses: int  # compilations
 
 
-class _Compiled(NamedTuple):
-    model: Model
-    structure: trees.Structure
+class _Form(NamedTuple):
+    """What serves the calls that are like one that was traced."""
+
+    call: Callable[[Any, Any, Any], Any]  # of the arguments and a journal; it gives MISS for any other
+    seen: Mapping[str, str]
 
 
-@dataclass
-class _Signature:
-    """What was compiled for one form of call and one list of input types."""
-
-    described: Mapping[str, tuple[Any, str]]  # for the log: each argument's key and text
-    deciding: set[int] = field(default_factory=set)  # the leaves whose values decide shapes
-    variants: dict[Hashable, list[_Compiled]] = field(default_factory=dict)  # by those values
-
-
-def _leaf_key(leaves: Sequence[Any]) -> tuple[Any, ...]:
-    """A key of the leaves' shapes and dtypes. Anything that is not a plain array stands as its type."""
-    key: tuple[Any, ...] = ()
-    for x in leaves:
-        if type(x) is ndarray:
-            key += (x.shape, x.dtype)
-        else:
-            key += (type(x) if type(x) is not int or -(2**63) <= x < 2**63 else None,)
-    return key
-
-
-def _unshared(leaf: Any) -> Any:
-    """A copy of a nested call's result, which is a new array just as that of any other call is."""
-    return leaf.copy() if isinstance(leaf, Tensor) and leaf.is_array else leaf
+def _miss(args: Any, kwargs: Any, journal: Any) -> Any:
+    return MISS
 
 
 class Jitted:
     """A function compiled by `ge.jit`."""
 
-    def __init__(self, function: Callable[..., Any], parameters: Parameters, options: Options) -> None:
+    def __init__(self, function: Callable[..., Any], settings: dict[str, Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._parameters, self._options = function, parameters, options
+        self._function, self._settings, self._options = function, settings, options
+        declared = (settings[keyword] for keyword in _KEYWORDS)
+        self._parameters = Parameters(function, *declared, is_always_frozen=options.changes_interface)
         self._lock = locks.new()
         self._plugins_version = -1  # that of the passes and custom ops with which the cached models were compiled
+        self._has_warned = False
         self.clear_cache()
 
     def clear_cache(self) -> None:
-        """Forget every compilation, so that the arrays that the function closes over are captured again."""
+        """Forget every compilation, and free its memory."""
         with self._lock:
-            self._signatures: dict[Hashable, _Signature] = {}
-            self._runners: dict[Hashable, Runner] = {}
-            self._snapshots = SnapshotTable()
+            self._forget()
+            self._history, self._causes = History(), Counter[str]()
             self._hits = self._misses = 0
+
+    def _forget(self) -> None:
+        self._forms: list[_Form] = []  # the latest to be used comes first
+        self._latest: Callable[[Any, Any, Any], Any] = _miss
+        self._models: dict[Hashable, tuple[Graph, Model]] = {}
+        self._workspaces: list[Any] = []  # which all its models share
 
     def cache_info(self) -> CacheInfo:
         """`hits` counts the calls that compiled nothing, and `misses` the compilations."""
         return CacheInfo(self._hits, self._misses)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        is_plain = not kwargs and current() is None and refresh_plugins() == self._plugins_version
-        if is_plain and (runner := self._runners.get(_leaf_key(args))):
-            self._hits += 1
-            return runner[1](runner[0](args))
-        return self._call(args, kwargs, is_method=False)
+        if current() is not None:  # within a graph that is being built, it is traced along
+            return self._function(*args, **kwargs)
+        if refresh_plugins() != self._plugins_version:
+            self._drop_stale()
+        if kwargs:
+            args, kwargs = self._parameters.normalised(args, kwargs)
+        journal: dict[Any, Any] = {}
+        if (result := self._latest(args, kwargs, journal)) is MISS:
+            return self._call(Request(self._function, self._parameters, args, kwargs, journal))
+        self._hits += 1
+        return result
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Graph:
-        """The graph that a call with these arguments records."""
-        return self._trace_only(args, kwargs, is_method=False)
+        """The graph of a call with these arguments. What the function closes over is frozen into it."""
+        return self.trace_with_inputs(args, kwargs)[0]
+
+    def trace_with_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Graph, list[Array]]:
+        """As `trace`, and the values of the graph's inputs in that call."""
+        with suspended(), self._lock:
+            traced = self._frozen(args, kwargs)
+        return traced.graph, [ref.value for ref in traced.inputs]
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Model:
-        """The model that a call with these arguments runs. Its inputs are named after the parameters."""
-        return self._compile_only(args, kwargs, is_method=False)
+        """The model of `trace`. Its inputs are named after the parameters."""
+        with suspended(), self._lock:
+            return self._model(self._frozen(args, kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return _Method(self) if instance is None else _Method(self, instance)
+        self._parameters.is_method = True
+        return self if instance is None else _Method(self, instance)
 
-    def __reduce__(self) -> str:
-        return self.__qualname__  # type: ignore[attr-defined]
+    def __reduce__(self) -> Any:
+        with suppress(ValueError, ImportError, AttributeError):
+            if pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self:  # type: ignore[attr-defined]
+                return self.__qualname__  # type: ignore[attr-defined]
+        return functools.partial(jit, **self._settings), (self._function,)
 
     def __repr__(self) -> str:
         return f"<ge.jit {self._parameters.function_name}>"
@@ -122,126 +127,149 @@ class Jitted:
         """Load the plug-ins, and forget what was compiled with other passes or custom ops than there are now."""
         if (version := refresh_plugins()) != self._plugins_version:
             with self._lock:
-                self._signatures, self._runners, self._plugins_version = {}, {}, version
+                self._forget()
+                self._plugins_version = version
 
-    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> Any:
-        if current() is not None:  # within another trace, it is traced along
-            return trees.map_leaves(_unshared, self._function(*args, **kwargs))
-        self._drop_stale()
-        call = Call(self._parameters, args, kwargs, is_method)
-        key = (call.form, _leaf_key(call.leaves))
-        if runner := self._runners.get(key):
-            self._hits += 1
-            return runner[1](runner[0](call.leaves))
+    def _call(self, request: Request) -> Any:
+        """Serve a call that the latest form does not."""
+        for _ in range(_ATTEMPTS):
+            traces = self._history.traces
+            for form in self._forms:
+                roll_back(request.journal)
+                if (result := form.call(*request[2:])) is not MISS:
+                    self._hits += 1
+                    self._promote(form)
+                    return result
+            roll_back(request.journal)
+            with self._lock:
+                form = self._new_form(request) if self._history.traces == traces else None
+            if form is None:  # another thread has traced meanwhile
+                return self._call(request)
+            if (result := form.call(*request[2:])) is not MISS:
+                return result
+        cause = f"what {self._parameters.function_name} reads is different each time that it is read"
+        raise TraceError(cause, "Pass such values as arguments.")
+
+    def _promote(self, form: _Form) -> None:
         with self._lock:
-            misses = self._misses
-            (model, structure), fixed, sizes = self._compiled(call)
-            self._hits += misses == self._misses
-            # A model whose inputs the options have changed checks them itself.
-            run = model.run if self._options.changes_interface else model.new_launcher(sizes).run
-            nest = operator.itemgetter(0) if structure.is_leaf() else structure.unflatten
-            runner = (run, list if self._options.out_nodes else nest)
-            if not fixed:
-                remember(self._runners, key, runner, MAX_LAUNCHERS)
-                is_flat = len(args) == len(call.leaves) and all(map(operator.is_, args, call.leaves))
-                if is_flat and not kwargs and not call.static:
-                    remember(self._runners, key[1], runner, MAX_LAUNCHERS)
-        return runner[1](runner[0]([leaf for position, leaf in enumerate(call.leaves) if position not in fixed]))
+            self._forms = [form, *(other for other in self._forms if other is not form)][:_MAX_FORMS]
+            self._latest = form.call
 
-    def _trace_only(self, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> Graph:
-        call = Call(self._parameters, args, kwargs, is_method)
-        with suspended(), self._lock:
-            self._drop_stale()
-            return self._traced(call, call.inputs(), set())[0]
-
-    def _compile_only(self, args: Sequence[Any], kwargs: Mapping[str, Any], is_method: bool) -> Model:
-        with suspended(), self._lock:
-            self._drop_stale()
-            return self._compiled(Call(self._parameters, args, kwargs, is_method))[0].model
-
-    def _traced(self, call: Call, inputs: Sequence[Input], deciding: set[int]) -> tuple[Graph, trees.Structure]:
-        """Trace the call, adding to `deciding` the leaves whose values turn out to be needed."""
-        repeat = functools.partial(call.template(), self._function)
-        static = {name: call.arguments[name] for name in call.static}
-        while True:
-            fixed = {position: copy.copy(call.leaves[position]) for position in deciding}
-            tracer = Tracer(self._parameters.function_name, repeat, inputs, fixed, self._snapshots, static)
-            try:
-                return tracer.trace(_sizes(call, inputs))
-            except InputsDecideShapes as needed:
-                deciding |= needed.positions
-
-    def _compiled(self, call: Call) -> tuple[_Compiled, set[int], Mapping[str, int]]:
-        """What serves `call`, the leaves that are not its inputs, and the sizes to run it with."""
-        inputs = call.inputs()
-        sizes, key = _sizes(call, inputs), (call.form, inputs)
-        signature = self._signatures.get(key) or _Signature(_describe(call, inputs))
-
-        def values() -> Hashable:
-            return tuple((position, static_key(call.leaves[position])) for position in sorted(signature.deciding))
-
-        variants = signature.variants.get(values(), [])
-        objection = None
-        for compiled in variants:
-            if self._options.changes_interface or (objection := compiled.model.guard_failure(sizes)) is None:
-                return compiled, signature.deciding, sizes
+    def _new_form(self, request: Request) -> _Form:
         logging.configure()
-        if self._signatures:
-            reason = objection.cause if objection else self._explain(signature, inputs)
-            log.info("recompiling %s: %s", self._parameters.function_name, reason)
-        graph, structure = self._traced(call, inputs, signature.deciding)
-        kept = (item for position, item in enumerate(inputs) if position not in signature.deciding)
-        donated = [position for position, item in enumerate(kept) if item.is_donated]
-        compiled = _Compiled(convert(graph, self._options, donated), structure)
-        self._misses += 1
-        remember(signature.variants, values(), [*variants, compiled], _MAX_SIGNATURES)
-        if key not in self._signatures:
-            if len(self._signatures) >= _MAX_SIGNATURES:
-                self._runners.clear()  # some of them hold the code that is about to be dropped
-            remember(self._signatures, key, signature, _MAX_SIGNATURES)
-        return compiled, signature.deciding, sizes
+        self._parameters.check(request.args, request.kwargs)
+        misses = self._misses
+        traced = trace(request, Plan(self._history, is_frozen=self._options.changes_interface))
+        if self._forms and not traced.raises:
+            self._explain(traced.seen)
+        model = self._model(traced) if traced.has_work or traced.structure is not None else None
+        form = _Form(traced.function(model), traced.seen)
+        if not traced.raises:
+            self._history.traces += 1
+            self._misses += model is None
+            self._hits += misses == self._misses
+            self._promote(form)
+        return form
 
-    def _explain(self, new: _Signature, inputs: Sequence[Input]) -> str:
-        if new.variants:
-            return f"the value of argument {', '.join(inputs[k].name for k in sorted(new.deciding))} decides a shape"
-        nearest = min((list(_differences(old, new)) for old in reversed(self._signatures.values())), key=len)
-        return "; ".join(nearest) or "the arguments are nested differently"
+    def _model(self, traced: Traced) -> Model:
+        """The model of the traced graph, which is compiled unless an earlier trace gave the same."""
+        graph = traced.graph
+        key = fingerprint(graph), tuple(traced.donated.items())
+        earlier, model = self._models.get(key, (graph, None))
+        is_shown = traced.structure is not None  # so it must have the right names, and its own way to make variants
+        if model is None or (is_shown and (earlier.output_names != graph.output_names or graph.hints)):
+            model = convert(graph, self._options, traced.donated)
+            model.executable.idle = self._workspaces
+            remember(self._models, key, (graph, model), _MAX_FORMS)
+            self._misses += 1
+        return model
+
+    def _frozen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
+        self._drop_stale()
+        function, parameters, history = self._function, self._parameters, self._history
+        parameters.check(args, kwargs)
+        args, kwargs = parameters.normalised(tuple(args), dict(kwargs))
+        traced = trace(Request(function, parameters, args, kwargs, {}), Plan(history, is_frozen=True))
+        if not traced.graph.hints:
+            return traced
+        resized, hints, structure = parameters.template(args, kwargs), traced.graph.hints, traced.structure
+        is_current = traced.tape.function(["return None"])
+
+        def rebuild(sizes: Mapping[str, int]) -> Graph:
+            """NumPy's functions choose their ops by the sizes too, so only tracing again gives a variant."""
+            outcome = is_current(*resized(hints), journal := {})
+            roll_back(journal)
+            if outcome is MISS:
+                cause = (
+                    f"{parameters.function_name} needs another trace for the sizes {sizes}, but its state has changed"
+                )
+                raise TraceError(cause, "Compile it again.")
+            variant = trace(Request(function, parameters, *resized(sizes), {}), Plan(history, is_frozen=True))
+            if variant.structure != structure:
+                cause = f"{parameters.function_name} returns other outputs for the sizes {sizes}"
+                raise ArgumentError(cause, "Compile it for them.")
+            return replace(variant.graph, rebuild=rebuild)
+
+        return replace(traced, graph=replace(traced.graph, rebuild=rebuild))
+
+    def _explain(self, seen: Mapping[str, str]) -> None:
+        """Log why a call needed another trace, and warn if that keeps happening."""
+        name = self._parameters.function_name
+        differences = min((dict(_differences(form.seen, seen)) for form in self._forms), key=len)
+        reason = "; ".join(list(differences.values())[:3]) or "a test of a size or a number has another outcome"
+        log.info("recompiling %s: %s", name, reason)
+        self._causes.update(differences.keys() or [""])
+        if not self._has_warned and max(self._causes.values()) >= _TOLERATED_TRACES and (source := user_source()):
+            self._has_warned = True
+            message = f"{name} is compiled again and again, which is slow. This time, {reason}."
+            warnings.warn_explicit(message, UserWarning, source.file, source.line)
 
 
-def _sizes(call: Call, inputs: Sequence[Input]) -> dict[str, int]:
-    return bind_sizes([(item.name, item.type) for item in inputs], [np.shape(leaf) for leaf in call.leaves])
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for path in {**old, **new}:
+        if (before := old.get(path, "absent")) != (after := new.get(path, "absent")):
+            yield path, f"{path} was {before} and is {after}"
 
 
-def _describe(call: Call, inputs: Iterable[Input]) -> dict[str, tuple[Any, str]]:
-    static = {name: (key, reprlib.repr(call.arguments[name])) for name, key in call.static.items()}
-    return static | {item.name: (item, str(item)) for item in inputs}
-
-
-def _differences(old: _Signature, new: _Signature) -> Iterator[str]:
-    absent = (None, "absent")
-    for name in {**old.described, **new.described}:
-        (old_key, before), (new_key, after) = (side.described.get(name, absent) for side in (old, new))
-        if old_key != new_key:
-            yield f"argument {name} " + (f"was {before} and is {after}" if before != after else "has changed")
+@stand_in.register(Jitted)
+def _nested(jitted: Jitted, recording: Recording, ref: Ref) -> Any:
+    """A jitted function that another calls is traced along with it."""
+    recording.tape.guard("type({}) is {}", ref, Jitted)
+    return recording.load(recording.tape.compute("{}._function", ref, path=ref.path))
 
 
 class _Method:
-    """A jitted function as an attribute of a class, or bound to an instance. The instance is a static argument."""
+    """A jitted function that is bound to an instance."""
 
-    def __init__(self, jitted: Jitted, *instance: object) -> None:
-        self._jitted, self._instance = jitted, instance
-        self.__wrapped__ = types.MethodType(jitted._function, *instance) if instance else jitted._function
-        self.__name__, self.__doc__ = jitted._parameters.function_name, jitted.__doc__
-        self.cache_info, self.clear_cache = jitted.cache_info, jitted.clear_cache
+    def __init__(self, jitted: Jitted, instance: object) -> None:
+        self.__func__, self.__self__ = jitted, instance
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._jitted._call(self._instance + args, kwargs, is_method=True)
+        return self.__func__(self.__self__, *args, **kwargs)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Graph:
-        return self._jitted._trace_only(self._instance + args, kwargs, is_method=True)
+        return self.__func__.trace(self.__self__, *args, **kwargs)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Model:
-        return self._jitted._compile_only(self._instance + args, kwargs, is_method=True)
+        return self.__func__.compile(self.__self__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return (
+            types.MethodType(self.__func__._function, self.__self__)
+            if name == "__wrapped__"
+            else getattr(self.__func__, name)
+        )
+
+    def __reduce__(self) -> Any:
+        return getattr, (self.__self__, self.__name__)
+
+    __doc__ = property(lambda self: self.__func__.__doc__)  # type: ignore[assignment]
+
+
+@stand_in.register(_Method)
+def _nested_method(method: _Method, recording: Recording, ref: Ref) -> Any:
+    recording.tape.guard("type({}) is {}", ref, _Method)
+    return recording.load(recording.tape.compute("{}.__wrapped__", ref, path=ref.path))
 
 
 def jit(
@@ -253,17 +281,18 @@ def jit(
     dynamic: Mapping[str, Mapping[int, str]] | None = None,
     **options: Any,
 ) -> Any:
-    """Compile `fn`, a function of arrays, when it is first called with each set of shapes and dtypes.
+    """Compile `fn`, which works on NumPy arrays. Each call gives, changes and draws what a call of `fn` would.
 
-    Static arguments are passed as they are, and each value compiles anew. Donated arrays may be overwritten.
-    `dynamic={"x": {0: "batch"}}` makes axes symbolic, so that one compilation serves every size. `options` are
-    those of `ge.compile`. Without `fn`, the result is a decorator.
+    No declaration is needed. Static arguments are constants, so each value compiles anew. Donated arrays may be
+    overwritten. `dynamic={"x": {0: "batch"}}` makes axes symbolic from the first call on. `options` are those of
+    `ge.compile`. Without `fn`, the result is a decorator.
     """
     parsed = Options.parse(options, also_known=_KEYWORDS)
+    settings = dict(zip(_KEYWORDS, (static_argnums, static_argnames, donate_argnums, dynamic), strict=True)) | options
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
             raise ArgumentError(f"ge.jit takes a function, not a {type(function).__name__}", "Give options by keyword.")
-        return Jitted(function, Parameters(function, static_argnums, static_argnames, donate_argnums, dynamic), parsed)
+        return Jitted(function, settings, parsed)
 
     return decorate if fn is None else decorate(fn)

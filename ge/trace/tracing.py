@@ -1,125 +1,155 @@
-"""Turning one call of a Python function into a graph."""
+"""Tracing one call. A trace that cannot go on changes the plan, and starts again: it has changed nothing else."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+import traceback
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge.errors import ArgumentError, GEError, TraceError
-from ge.graph import DATA, Graph, Node, Value, dtypes
-from ge.graph.subclasses import plain_array
-from ge.ops.core import Handle, Size, Tensor, as_tensor, suspended
-from ge.ops.core.operands import ValueNeededError
+from ge import errors
+from ge.errors import GEError
+from ge.graph import Value, dims, dtypes
+from ge.ops.core import suspended
+from ge.ops.core.handle import is_traced
+from ge.ops.core.tensor import PlainArrayError, ValueNeededError
+from ge.support import limits
 from ge.trace import trees
-from ge.trace.arguments import Input, is_number
-from ge.trace.capture import Snapshots, TraceScope
-from ge.trace.static import static_key
-from ge.trace.unused import keep_failures
-
-_MAX_DECIDING_ELEMENTS = 64  # of an input that may be specialised by value
-
-
-class InputsDecideShapes(Exception):
-    """The trace needs the values of the inputs at `positions`."""
-
-    def __init__(self, positions: set[int]) -> None:
-        self.positions = positions
+from ge.trace.arguments import MAX_DECIDING_ELEMENTS, Parameters
+from ge.trace.calls.hooks import Hooks
+from ge.trace.calls.plain_arrays import birthplace
+from ge.trace.calls.refusals import as_refusal, swallowed
+from ge.trace.programs import Traced, finish
+from ge.trace.state.plan import Plan, Retrace
+from ge.trace.state.recording import Recording
+from ge.trace.state.streams import roll_back
+from ge.trace.state.tape import Tape
+from ge.trace.state.values import is_installed
 
 
-def own_tensor(leaf: Any, role: str) -> Tensor:
-    """A leaf of a result, with the dtype that NumPy would give it."""
-    if isinstance(leaf, Tensor):
-        return as_tensor(leaf, leaf.dtype)
-    if isinstance(leaf, Size):
-        return as_tensor(leaf, dtypes.I64)
-    if not is_number(leaf) and not isinstance(leaf, np.ndarray | np.generic | Handle):
-        remedy = "Use arrays and numbers, in dicts, lists, tuples or dataclasses."
-        raise TraceError(f"{role} holds a {type(leaf).__name__}", remedy)
-    return as_tensor(plain_array(leaf, f"a value in {role}"))
+class Request(NamedTuple):
+    """A call of a function that `ge.jit` wraps."""
+
+    function: Callable[..., Any]
+    parameters: Parameters
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    journal: dict[Any, Any]
 
 
-@dataclass(frozen=True)
-class Tracer:
-    """A call whose arrays are left open. `fixed` gives the leaves, by position, that are passed as they are."""
+class _Failure(NamedTuple):
+    recording: Recording
+    error: Exception
+    refusal: GEError | None
 
-    name: str
-    call: Callable[[Sequence[Any]], Any]
-    inputs: Sequence[Input]
-    fixed: Mapping[int, Any]
-    snapshots: Snapshots
-    static: Mapping[str, Any]  # the arguments that `call` holds
 
-    def trace(self, hints: Mapping[str, int]) -> tuple[Graph, trees.Structure]:
-        with suspended(), TraceScope(hints, self.snapshots) as scope:
-            positions: dict[Node, int] = {}
-            leaves = []
-            for position, item in enumerate(self.inputs):
-                if position in self.fixed:
-                    leaves.append(self.fixed[position])
-                    continue
-                tensor = Tensor(scope, scope.add_input(item.name, item.type), weak=item.kind in (bool, int, float))
-                tensor.is_0d_array = item.kind is np.ndarray
-                if tensor.is_0d_array and not item.is_donated:
-                    tensor.read_only = f"it is the caller's argument {item.name}"
-                positions[tensor.value.node] = position
-                leaves.append(tensor)
+def trace(request: Request, plan: Plan) -> Traced:
+    """Trace the call. If the function raises an error of its own, the result does what it did first, and then raises."""
+    first: _Failure | None = None
+    while True:
+        try:
+            outcome = _attempt(request, plan)
+        except Retrace:
+            continue
+        except RecursionError as error:
+            if any(frame.f_code.co_name == "_tuple" for frame, _ in traceback.walk_tb(error.__traceback__)):
+                raise limits.DATA_NESTING.refusal("a list, tuple or dict of arrays") from None
+            raise
+        finally:
+            roll_back(request.journal)
+        if isinstance(outcome, Traced):
+            return outcome
+        if _learn(outcome, plan):
+            continue
+        if first is None and _has_more_to_pin(outcome.recording):
+            first, plan.pins_all = outcome, True
+            continue
+        recording, error, refusal = first or outcome
+        if refusal or plan.is_frozen:
+            raise refusal or error
+        plan.pins_all = plan.pins_all and first is None
+        with suspended(), recording:
+            return finish(recording, request.parameters, None, error)
+
+
+def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
+    recording = Recording(plan, Tape(request.args, request.kwargs, request.journal))
+    recording.hooks, raised = Hooks(recording), []
+    token = errors.watched.set(raised)
+    try:
+        with suspended(), recording:
+            function = recording.load_constant(request.function, request.parameters.function_name)
+            args, kwargs = request.parameters.load(recording)
             try:
-                results, structure = trees.flatten(self.call(leaves))
-            except ValueNeededError as error:
-                if deciding := _deciding_inputs(error.value, positions):
-                    raise InputsDecideShapes(deciding) from None
-                raise
-            except ValueError as error:  # NumPy wraps ours when a traced value is assigned into a plain array
-                if isinstance(error.__cause__, GEError):
-                    raise error.__cause__ from None
-                raise
-            outputs = [own_tensor(leaf, f"the result of {self.name}").value_in(scope) for leaf in results]
-            del results
-            keep_failures(outputs)
-            scope.keep_snapshots()
-        names = [n if n[:1].isalpha() else f"output_{n or 0}" for n in trees.leaf_names(structure)]
-        # NumPy's functions choose their ops by the sizes too, so only tracing again gives a variant.
-        graph = replace(scope.finish(self.name, outputs, names), rebuild=self._retrace(structure), is_replayable=False)
-        return graph, structure
-
-    def _static_keys(self) -> dict[str, Hashable]:
-        keys: dict[str, Hashable] = dict.fromkeys(self.static)
-        for name, x in self.static.items():
-            with suppress(GEError):  # the trace stored a value in it, which the next call reports
-                keys[name] = static_key(x)
-        return keys
-
-    def _retrace(self, expected: trees.Structure) -> Callable[[Mapping[str, int]], Graph]:
-        seen = self._static_keys()
-
-        def retrace(hints: Mapping[str, int]) -> Graph:
-            if changed := [name for name, key in self._static_keys().items() if key != seen[name]]:
-                cause = f"{self.name} needs another trace for the sizes {hints}, but {changed[0]} has changed"
-                raise TraceError(cause, "Compile it again.")
-            graph, structure = self.trace(hints)
-            seen.update(self._static_keys())
-            if structure != expected:
-                raise ArgumentError(f"{self.name} returns other outputs for the sizes {hints}", "Compile it for them.")
-            return graph
-
-        return retrace
+                result = recording.hooks.callee(function)(*args, **kwargs)
+            except Exception as error:
+                refusal = swallowed(recording, raised, but=error)
+                return _Failure(recording, error, refusal or as_refusal(recording, error))
+            if refusal := swallowed(recording, raised):
+                return _Failure(recording, refusal, refusal)
+            return finish(recording, request.parameters, result)
+    finally:
+        errors.watched.reset(token)
 
 
-def _deciding_inputs(value: Value, positions: Mapping[Node, int]) -> set[int]:
-    """The inputs that `value` is computed from, if they are all a few integers."""
-    found, pending, seen = set(), [value], {value}
+def _learn(failure: _Failure, plan: Plan) -> bool:
+    """Change the plan so as to avoid the failure, if there is a way."""
+    recording, error, history = failure.recording, failure.refusal or failure.error, plan.history
+    if isinstance(error, PlainArrayError) and (place := birthplace(recording, error.array)):
+        return _added(history.lifted, {place})
+    numbers, arrays = _deciding(recording, error) if isinstance(error, ValueNeededError) else (set(), set())
+    if not arrays and _added(plan.pinned, numbers):
+        return True
+    entry = next(_library_entries(recording, error), None)
+    return bool(entry and _added(history.opaque, {entry})) or _added(plan.pinned, numbers | arrays)
+
+
+def _added(known: set[Any], found: set[Any]) -> bool:
+    is_new = not found <= known
+    known |= found
+    return is_new
+
+
+def _deciding(recording: Recording, need: ValueNeededError) -> tuple[set[Hashable], set[Hashable]]:
+    """The numbers and sizes, and the arrays, that the needed value comes from. There are none unless all can be pinned."""
+    numbers: set[Hashable] = set()
+    arrays: set[Hashable] = set()
+    updated = {item.initial for item in recording.arrays if item.is_updated}
+    for value in _ancestors(recording, need.value):
+        attributes = (x for x in trees.flatten(list(value.node.attrs.values()))[0] if isinstance(x, dims.Expr))
+        numbers |= recording.size_keys(*value.type.shape, *attributes)
+        if (feed := recording.feeds.get(value)) is None:
+            continue
+        is_array = isinstance(feed.ref.value, np.ndarray)
+        is_small = value.type.dtype in dtypes.INTEGERS and np.size(feed.ref.value) <= MAX_DECIDING_ELEMENTS
+        if value in updated or (is_array and feed.is_data and not (need.decides_shape and is_small)):
+            return set(), set()
+        (arrays if is_array else numbers).update(feed.keys)
+    return numbers, arrays
+
+
+def _ancestors(recording: Recording, value: Value) -> Iterator[Value]:
+    pending, seen = [value], {value}
     while pending:
-        value = pending.pop()
-        if value.node.op is DATA:
-            size = value.type.size
-            is_small = isinstance(size, int) and size <= _MAX_DECIDING_ELEMENTS
-            if value.node not in positions or value.type.dtype not in dtypes.INTEGERS or not is_small:
-                return set()
-            found.add(positions[value.node])
-        pending += (fresh := [v for v in value.node.inputs if v.known is None and v not in seen])
+        yield (value := pending.pop())
+        inputs = [outer for scope in recording.children for outer, inner in scope.captures.items() if inner is value]
+        inputs += value.node.inputs
+        pending += (fresh := [v for v in inputs if v not in seen and (v.known is None or v.known.dtype == object)])
         seen.update(fresh)
-    return found
+
+
+def _library_entries(recording: Recording, error: BaseException) -> Iterator[Any]:
+    """The functions of installed packages that were entered from another package on the way to `error`."""
+    caller = None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if is_traced(frame):
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if caller not in (None, package) and is_installed(frame.f_code.co_filename):
+                yield recording.originals.get(frame.f_code)
+            caller = package
+
+
+def _has_more_to_pin(recording: Recording) -> bool:
+    has_state = any(not feed.is_data for feed in recording.feeds.values())
+    return not recording.plan.pins_all and bool(has_state or recording.has_numbers or recording.symbols)

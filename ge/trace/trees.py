@@ -58,10 +58,13 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
             leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
         except RecursionError:
             raise limits.DATA_NESTING.refusal("a list, tuple or dict of arrays") from None
-        record = next(filter(_is_record, set(map(type, leaves))), None)
-        if record is None:
+        kinds = set(map(type, leaves))
+        if any(hasattr(kind, "_as_tree") for kind in kinds):  # a trace's stand-ins for containers
+            tree = structure.unflatten(getattr(type(leaf), "_as_tree", lambda x: x)(leaf) for leaf in leaves)
+        elif record := next(filter(_is_record, kinds), None):
+            _register(record)
+        else:
             return leaves, structure
-        _register(record)
 
 
 def map_leaves(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ge.es_api import es_all as es
 from ge.graph import Array
-from ge.trace.capture import constant
+from ge.trace.constant import constant
 from ge.trace.jit import jit
 from ge.zoo.config import EMBEDDING, HEAD, Config
 

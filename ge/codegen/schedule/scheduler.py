@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from ge.codegen.fusion.fuser import Fused, fuse
 from ge.codegen.loopir import Address, Kernel, Store, nominal, walk
@@ -245,11 +245,15 @@ def _assign_streams(schedule: Schedule, inputs: Sequence[Buffer]) -> None:
 
 
 def outermost(graph: Graph, options: Options, donated: Collection[int] = ()) -> tuple[list[Buffer], Schedule]:
-    """The inputs' buffers and the schedule of a whole graph of primitives."""
+    """The inputs' buffers and the schedule of a whole graph of primitives.
+
+    If `donated` is a mapping, it gives the one output that each of those inputs may become, or None for any.
+    """
     inputs = [Buffer(value.type, name=value.node.name, is_input=True) for value in graph.inputs]
+    wanted = donated if isinstance(donated, Mapping) else {}
 
     def may_return(position: int, output: int) -> bool:
-        return graph.inputs[position].type == graph.outputs[output].type
+        return wanted.get(position) in (None, output) and graph.inputs[position].type == graph.outputs[output].type
 
     schedule = Schedule(graph, inputs, options, donated, may_return, is_outermost=True)
     if not options.enable_single_stream:

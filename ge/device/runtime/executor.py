@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +15,7 @@ from ge.device import abi
 from ge.device.abi import Opcode, Slot, Status
 from ge.device.runtime import forks, pool, stepping
 from ge.device.runtime.loader import Library
+from ge.device.runtime.overlap import neighbours
 from ge.device.runtime.program import Faults, HostCall, Program, Task
 from ge.errors import GEError, OutOfMemoryError
 from ge.graph import Array, DType, TensorType, dims
@@ -22,8 +23,6 @@ from ge.graph.constants import aligned_empty
 from ge.graph.dtypes import I64, U8
 from ge.graph.ir import substitute_attr
 from ge.ops.core import host
-
-_FEW_INPUTS = 6  # with no more, comparing every pair is quickest
 
 
 class Executable:
@@ -56,7 +55,15 @@ class Executable:
         ]
         self.output_types = list(early)
         self.host_states: dict[int, dict[str, Any]] = {}  # by task
-        self.idle: list[_Workspace] = []  # each concurrent caller takes one
+        self.idle: list[_Workspace] = []  # each concurrent caller takes one; executables may share the list
+        self.slots = np.zeros(program.slot_count, I64)  # as they are in every workspace before a run
+        self.slots[Slot.BUDGET] = abi.BUDGET
+        self.slots[Slot.TASKS] = self.table.ctypes.data
+        self.slots[Slot.POOL] = self.pool.address
+        self.slots[Slot.THREADS] = self.pool.threads
+        self.slots[Slot.ARRAY_COUNT] = len(program.inputs) + len(program.outputs)
+        for slot, array in program.constants.items():
+            self.slots[slot] = array.ctypes.data
 
     def task_at(self, arguments: int) -> Task:
         """The kernel task whose arguments lie at this address."""
@@ -85,37 +92,48 @@ def _no_memory(nbytes: int) -> GEError:
     return OutOfMemoryError(f"the run needs {nbytes:,} bytes, which cannot be allocated", "Use smaller arrays.")
 
 
-class _Workspace:
-    """One caller's slots, HBM arena and scratch memory."""
+class _Memory:
+    """Aligned bytes, as many as were ever asked for."""
 
-    def __init__(self, executable: Executable) -> None:
-        program = executable.program
-        self.slots = aligned_empty((program.slot_count,), I64)
-        self.slots[:] = 0
-        self.address = self.slots.ctypes.data
+    def __init__(self) -> None:
+        self.bytes = aligned_empty((0,), U8)
+        self._address: int = self.bytes.ctypes.data
+
+    def reserve(self, nbytes: int) -> int:
+        """The address of `nbytes` bytes. Earlier contents may be lost."""
+        if self.bytes.nbytes < nbytes:
+            try:
+                self.bytes = aligned_empty((nbytes,), U8)
+            except MemoryError:
+                raise _no_memory(nbytes) from None
+            self._address = self.bytes.ctypes.data
+        return self._address
+
+
+class _Workspace:
+    """One caller's slots, HBM arenas and scratch memory. It serves one program at a time."""
+
+    def __init__(self) -> None:
         self.layout: _Layout | None = None
-        self._arenas = [aligned_empty((0,), U8) for _ in program.stages]
-        self._scratch = aligned_empty((program.scratch_bytes,), U8)
-        self._streams = aligned_empty((abi.MAX_STREAMS, abi.Stream.WORDS), I64)
-        self.slots[Slot.BUDGET], self.slots[Slot.STREAMS] = abi.BUDGET, self._streams.ctypes.data
-        self.slots[Slot.TASKS] = executable.table.ctypes.data
-        self.slots[Slot.POOL] = executable.pool.address
-        self.slots[Slot.THREADS] = executable.pool.threads
-        self.slots[Slot.SCRATCH] = self._scratch.ctypes.data
-        self.slots[Slot.ARRAY_COUNT] = len(program.inputs) + len(program.outputs)
-        for slot, array in program.constants.items():
-            self.slots[slot] = array.ctypes.data
+        self._serving: Array | None = None  # the first slots of the executable that it is set up for
+        self._slots, self._streams, self._scratch = _Memory(), _Memory(), _Memory()
+        self._arenas: defaultdict[int, _Memory] = defaultdict(_Memory)  # by stage
+
+    def prepare(self, executable: Executable, layout: _Layout) -> None:
+        """Set it up for a run whose first stage has `layout`."""
+        if self._serving is not executable.slots:
+            self._serving = first = executable.slots
+            self.address = self._slots.reserve(first.nbytes)
+            self.slots = self._slots.bytes[: first.nbytes].view(I64)
+            self.slots[:] = first
+            self.slots[Slot.STREAMS] = self._streams.reserve(abi.MAX_STREAMS * abi.Stream.WORDS * I64.itemsize)
+            self.slots[Slot.SCRATCH] = self._scratch.reserve(executable.program.scratch_bytes)
+        self.arrange(0, layout)
+        self.layout = layout
 
     def arrange(self, stage: int, layout: _Layout) -> None:
-        if self._arenas[stage].nbytes < layout.nbytes:
-            try:
-                self._arenas[stage] = aligned_empty((layout.nbytes,), U8)
-            except MemoryError:
-                raise _no_memory(layout.nbytes) from None
         self.slots[layout.number_slots] = layout.numbers
-        self.slots[layout.buffer_slots] = layout.offsets + self._arenas[stage].ctypes.data
-        if stage == 0:
-            self.layout = layout
+        self.slots[layout.buffer_slots] = layout.offsets + self._arenas[stage].reserve(layout.nbytes)
 
 
 def _concrete(tensor_type: TensorType, sizes: Mapping[str, int]) -> tuple[Any, Any]:
@@ -138,27 +156,6 @@ def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int
     results = host.run(call.function, inputs, substitute_attr(call.settings, sizes), state)
     for output, result in zip(outputs, results, strict=True):
         output[...] = np.reshape(result, output.shape)
-
-
-def _overlapping(arrays: Sequence[Any]) -> set[int]:
-    """The positions of those arrays whose bounds meet another's."""
-    found: set[int] = set()
-    reach, furthest = 0, -1
-    for (low, high), position in sorted((_bounds(x), k) for k, x in enumerate(arrays) if isinstance(x, np.ndarray)):
-        if low < reach:
-            found.update((position, furthest))
-        if high >= reach:
-            reach, furthest = high, position
-    return found
-
-
-def _bounds(array: Array) -> tuple[int, int]:
-    """Two addresses between which all of an array lies."""
-    start = ctypes.c_size_t.from_address(id(array) + abi.ARRAY_DATA).value
-    if array.flags.c_contiguous:
-        return start, start + array.nbytes
-    span = sum(abs(stride) * size for stride, size in zip(array.strides, array.shape, strict=True)) + array.itemsize
-    return start - span, start + span
 
 
 class Launcher:
@@ -200,9 +197,9 @@ class Launcher:
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = _Workspace(self.executable)
+            workspace = _Workspace()
         if workspace.layout is not self._layout:
-            workspace.arrange(0, self._layout)
+            workspace.prepare(self.executable, self._layout)
         if status := self._native(workspace.address, id(arrays)):
             self._resume(status, workspace, outputs)
         self._idle.append(workspace)  # after an exception it is dropped instead
@@ -215,11 +212,10 @@ class Launcher:
     def _writable_inputs(self, given: Sequence[Any]) -> list[Any]:
         """The inputs, with a copy for each donated one that cannot safely be written to."""
         inputs = list(given)
-        may_overlap = range(len(inputs)) if len(inputs) <= _FEW_INPUTS else _overlapping(inputs)
+        shared = {position for group in neighbours(inputs) for position in group}
         for position in self._program.overwritten:
-            x, others = inputs[position], (inputs[other] for other in may_overlap if other != position)
-            is_usable = isinstance(x, np.ndarray) and x.flags.writeable and x.flags.c_contiguous
-            if not is_usable or any(np.may_share_memory(x, other) for other in others):
+            x = inputs[position]
+            if position in shared or not (isinstance(x, np.ndarray) and x.flags.writeable and x.flags.c_contiguous):
                 inputs[position] = np.array(x, order="C")
         return inputs
 

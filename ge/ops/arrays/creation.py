@@ -15,7 +15,8 @@ from ge.graph.index_maps import AXIS
 from ge.ops.arrays.slicing import step_count
 from ge.ops.core import Index, Int, Ints, Tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import ValueNeededError, static_ints
+from ge.ops.core.operands import static_ints
+from ge.ops.core.tensor import ValueNeededError
 
 
 @op()

@@ -221,24 +221,19 @@ def signature_of(function: Any, role: str) -> inspect.Signature:
         raise ArgumentError(f"{role} must be a Python function, not {function!r}", "Give options by keyword.") from None
 
 
-def custom_op(function: Callable[..., Any] | None = None, *, name: str | None = None, onnx: OnnxTypes = ()) -> Any:
-    """Make an op of a function of `es` ops and NumPy's functions. It is one node to passes, and fuses like any other.
+def from_function(
+    function: Callable[..., Any], traced: Callable[..., Any], name: str | None, onnx: OnnxTypes
+) -> CustomOp:
+    """The op of a user's function. `traced` calls that on tensors."""
 
-    Positional parameters are its inputs, and keyword-only ones its attributes. `onnx` names the ONNX op types that it
-    stands for, as in "com.example::Swish". Without `function`, the result is a decorator.
-    """
+    def body(*inputs: Tensor | None, **attrs: Any) -> Any:
+        if active().mode is not Mode.EVALUATE:
+            return traced(*inputs, **attrs)
+        with suspended():  # outside a trace, it gets plain arrays of its own
+            return function(*(x if x is None else np.array(x.value.known) for x in inputs), **attrs)
 
-    def declare(function: Callable[..., Any]) -> CustomOp:
-        def body(*inputs: Tensor | None, **attrs: Any) -> Any:
-            if active().mode is not Mode.EVALUATE:
-                return function(*inputs, **attrs)
-            with suspended():  # outside a trace, it gets plain arrays of its own
-                return function(*(x if x is None else np.array(x.value.known) for x in inputs), **attrs)
-
-        signature, body.__doc__ = signature_of(function, "a custom op"), function.__doc__
-        return CustomOp(body, name or getattr(function, "__name__", ""), signature, onnx)
-
-    return declare if function is None else declare(function)
+    signature, body.__doc__ = signature_of(function, "a custom op"), function.__doc__
+    return CustomOp(body, name or getattr(function, "__name__", ""), signature, onnx)
 
 
 def expanded(graph: Graph) -> Graph:

@@ -6,14 +6,15 @@ import math
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from types import FrameType
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ge.errors import GEError, TraceError, UnsupportedError
 from ge.graph import Expr
 from ge.graph.subclasses import refuse_foreign_array, refuse_subclasses
-from ge.ops.core.call_sites import CallSite, calling_site, passes_like
 from ge.ops.core.scope import Scope, current
 
 # How NumPy's functions and ufuncs, and the functions of Python's syntax such as `operator.getitem`, apply to handles.
@@ -21,6 +22,25 @@ from ge.ops.core.scope import Scope, current
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 ELSEWHERE = "Write it with other functions, or call it outside."
+HOOKS = "__ge__"  # a global name of the user's functions while they are traced
+
+
+class MissingFunctionError(UnsupportedError):
+    """A function or a method of NumPy's that has no traced form."""
+
+
+class NumpysTypeError(TraceError):
+    """A mistake that NumPy answers with a TypeError too, so that a traced function may catch it."""
+
+
+def missing(name: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    """What stands for the traced form of a function that has none."""
+    raise MissingFunctionError(f"{name} cannot be traced", ELSEWHERE)
+
+
+def is_traced(frame: FrameType) -> bool:
+    """Whether `frame` is of the user's code, under `ge.jit`."""
+    return HOOKS in frame.f_globals
 
 
 def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -44,7 +64,6 @@ class Handle:
     """The base of traced values. NumPy's functions go through `FUNCTIONS`, and operators through `operator.call`."""
 
     scope: Scope
-    _refused_at: CallSite | None = None  # where it last failed to act as an int
 
     @property
     def is_array(self) -> bool:
@@ -76,19 +95,20 @@ class Handle:
         with self.home():
             return function(*args, **kwargs)
 
+    def _apply(self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self.dispatch(partial(self.home().root.apply, function, traced), *args, **kwargs)
+
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if function not in FUNCTIONS:
-            raise UnsupportedError(f"{function_name(function)} cannot be traced", ELSEWHERE)
-        return self.dispatch(FUNCTIONS[function], *args, **kwargs)
+        traced = FUNCTIONS.get(function) or partial(missing, function_name(function))
+        return self._apply(function, traced, *args, **kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            if getattr(np.ufunc, method) not in FUNCTIONS:
-                raise UnsupportedError(f"{function_name(ufunc)}.{method} cannot be traced", ELSEWHERE)
-            return self._call(getattr(np.ufunc, method), ufunc, *inputs, **kwargs)
-        if ufunc not in FUNCTIONS and function_name(ufunc) in FUNCTIONS:
-            return self._call(function_name(ufunc), ufunc, *inputs, **kwargs)
-        return self._call(ufunc, *inputs, **kwargs)
+        if method == "__call__" and ufunc in FUNCTIONS:
+            return self._call(ufunc, *inputs, **kwargs)
+        name = function_name(ufunc) if method == "__call__" else f"{function_name(ufunc)}.{method}"
+        function, key = (ufunc, name) if method == "__call__" else (getattr(ufunc, method), getattr(np.ufunc, method))
+        traced = partial(FUNCTIONS[key], ufunc) if key in FUNCTIONS else partial(missing, name)
+        return self._apply(function, traced, *inputs, **kwargs)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         return self._call(function, *args, **kwargs)
@@ -133,36 +153,36 @@ class Handle:
     def __ne__(self, other: Any) -> Any:
         return self._equality(np.not_equal, other)
 
-    def _as_int(self) -> int:
+    def contents(self, use: str) -> Any:
+        """The array or the number that it stands for, which Python needs for `use`."""
         raise NotImplementedError
 
     def _text(self) -> str:
         raise NotImplementedError
 
     def __index__(self) -> int:
-        try:
-            return self._as_int()
-        except TraceError:
-            if passes_like(site := calling_site()):
-                return -1  # NumPy goes on to dispatch the original arguments, or else refuses this size
-            self._refused_at = site
-            raise
+        return operator.index(self.contents("a Python int"))
+
+    def __int__(self) -> int:
+        return int(self.contents("int()"))
+
+    def __float__(self) -> float:
+        return float(self.contents("a Python float"))
 
     def __repr__(self) -> str:
-        if self._refused_at and self._refused_at == calling_site():
-            self._as_int()  # NumPy is wording an error of its own, which would name no remedy
-        return self._text()
+        return repr(self.contents("repr()")) if is_traced(sys._getframe(1)) else self._text()
+
+    def __str__(self) -> str:
+        return str(self.contents("str()")) if is_traced(sys._getframe(1)) else self._text()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.contents("format()"), spec) if spec or is_traced(sys._getframe(1)) else self._text()
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.__copy__()
 
     def __copy__(self) -> Any:
         return self
-
-    def __format__(self, spec: str) -> str:
-        if spec:
-            raise TraceError(f"{self._description()} has no number to format yet", "Return it, and format the result.")
-        return str(self)
 
 
 def function_name(function: Any) -> str:

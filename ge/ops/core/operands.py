@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ge.errors import ArgumentError, DTypeError, RangeError, ShapeError, TraceError
+from ge.errors import ArgumentError, DTypeError, RangeError, ShapeError
 from ge.graph import Array, Dim, DType, Expr, Value, dtypes
 from ge.graph.dtypes import as_dtype, short_name
 from ge.graph.subclasses import refuse_subclasses
 from ge.ops.core import guards
 from ge.ops.core.scope import active
-from ge.ops.core.tensor import Size, Tensor, as_dim, is_weak
+from ge.ops.core.tensor import Size, Tensor, ValueNeededError, as_dim, is_weak
 
 # An op's signature declares its inputs with these names. `Tensor` inputs all have one dtype, which numbers adopt.
 Index: TypeAlias = Tensor  # any integer dtype
@@ -27,17 +27,6 @@ Int: TypeAlias = Dim  # likewise, of one element
 OPS: dict[str, Any] = {}
 
 _WRAPS_INTEGERS = np.__version__.startswith("1.")  # NumPy 2 refuses a Python int that does not fit
-
-
-class ValueNeededError(TraceError):
-    """A shape or an axis depends on `value`, whose contents are not known while the graph is built."""
-
-    def __init__(self, value: Value) -> None:
-        super().__init__(
-            f"a shape or an axis depends on the contents of a traced {value.type}",
-            "Compute it from shapes and constants, or use es.DynamicSlice for a window at a traced position.",
-        )
-        self.value = value
 
 
 def leaves(x: Any) -> Iterator[Any]:

@@ -35,6 +35,9 @@ class Scope:
     """A graph under construction. A subgraph's scope has a parent, whose values it can capture."""
 
     is_untyped = False  # whether it records a pattern or a replacement graph, as `untyped` describes
+    traces_numpy = False  # whether its handles stand for the values of a program that was written for NumPy
+    # Whether Python may have the value of a symbolic size, which then holds only for calls with that size.
+    specialises_sizes = False
 
     def __init__(
         self, mode: Mode, parent: Scope | None = None, hints: Mapping[str, int] | None = None, stays_open: bool = False
@@ -54,6 +57,7 @@ class Scope:
             self.hints = dict(hints or {})
             self.guards: dict[Dim, Guard] = {}
             self.exposes_sizes = False  # whether Python code has seen a symbolic size
+            self.has_updates = False  # whether a tensor has been updated in place
             self.has_warned_of_float64 = False
             self.has_guessed = False  # whether an importer has let sizes choose which nodes there are
             self.will_run = False  # whether its primitives are for running, not for a type, an estimate or an analysis
@@ -69,6 +73,10 @@ class Scope:
 
     def copied(self, old: Value, new: Value) -> None:
         """A hook: `replay` calls it with each value of the graph, and the value that stands for it here."""
+
+    def apply(self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A hook: a handle calls it with each of NumPy's functions and methods, and with what traces that."""
+        return traced(*args, **kwargs)
 
     def __enter__(self) -> Self:
         _active.stack.append(self)
@@ -113,12 +121,8 @@ class Scope:
 
     def add_constant(self, array: Array) -> Value:
         if self.mode is not Mode.EVALUATE:
-            array = self.root.snapshot(array)
+            array = freeze(array)
         return self.add_node(CONST, (), {"value": array}, [(TensorType(array.dtype, array.shape), array)])[0]
-
-    def snapshot(self, array: Array) -> Array:
-        """The frozen array that stands for `array` in this graph."""
-        return freeze(array)
 
     def add_input(self, name: str, tensor_type: TensorType) -> Value:
         tensor_type.check_limits()

@@ -6,14 +6,14 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from ge.errors import DivisionByZeroError, TraceError, UnsupportedError, user_source
+from ge.errors import ArgumentError, DivisionByZeroError, ShapeError, TraceError, UnsupportedError, user_source
 from ge.graph import Dim, DType, Expr, Shape, Value, dims, dtypes
 from ge.ops.core import guards
-from ge.ops.core.handle import ELSEWHERE, Handle
+from ge.ops.core.handle import ELSEWHERE, Handle, NumpysTypeError, missing
 from ge.ops.core.scope import Scope, active
 
 # The methods and properties of arrays, as functions of the handle.
@@ -21,10 +21,52 @@ METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[..., Any]] = {}
 
 _ARRAY_ATTRIBUTES = frozenset(name for name in dir(np.ndarray) if not name.startswith("_"))
+TRUTH = "a Python `if`, `while`, `and`, `or` or `not`"
+_REMEDIES = {
+    TRUTH: "Use np.where, ge.cond or ge.while_loop.",
+    "`in`": "Use np.any(x == item).",
+    "a Python int": "Index an array with it rather than a list, and use ge.while_loop for range().",
+    "a key of a dict or a set": "Look it up in an array, or return it and look it up afterwards.",
+    "a plain NumPy array": "Write ge.constant(table)[ids] to index one, and use np.where in place of a MaskedArray.",
+}
 
 
 class UnsupportedAttributeError(UnsupportedError, AttributeError):
     """An attribute that a traced value does not have."""
+
+
+class ValueNeededError(TraceError):
+    """A shape, an axis or Python itself needs the contents of `value`, which are not known while the graph is built."""
+
+    def __init__(self, value: Value, use: str | None = None) -> None:
+        if use is None:
+            cause = f"a shape or an axis depends on the contents of a traced {value.type}"
+            remedy = "Compute it from shapes and constants, or use es.DynamicSlice for a window at a traced position."
+        else:
+            cause = f"{use} needs the contents of a traced {value.type}, which are not known yet"
+            remedy = _REMEDIES.get(use, "Return the array, and do that with the result.")
+        super().__init__(cause, remedy)
+        self.value = value
+        self.decides_shape = use in (None, "a Python int")
+
+
+class PlainArrayError(TraceError):
+    """A traced value is written into `array`, which is NumPy's own."""
+
+    def __init__(self, array: Any) -> None:
+        cause = f"a plain {type(array).__name__} cannot be updated in place with a traced value"
+        super().__init__(cause, "Create it with like=x, as in np.zeros(shape, like=x), or write a = a + b.")
+        self.array = array
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method of arrays, as a function."""
+
+    name: str
+
+    def __call__(self, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(x, self.name)(*args, **kwargs)
 
 
 def is_weak(x: object) -> bool:
@@ -41,6 +83,7 @@ class View:
     write: Callable[[Tensor, Tensor], Tensor] | None  # from the base and the view's new contents to the new base
     seen: Value  # the base's value when the view's was last worked out
     key: Any = None  # the index that made it, if one did
+    recipe: Any = None  # the call that made it, for a tracer that has to make it again of real arrays
 
 
 class Tensor(Handle):
@@ -49,10 +92,9 @@ class Tensor(Handle):
     Values never change. An in-place update gives the handle another value, and its bases and views follow.
     """
 
-    __hash__ = object.__hash__
-
     read_only: str | None = None  # why it must not be updated in place
     view_of: View | None = None
+    plain: Any = None  # the plain array whose memory NumPy would share with it
     is_dense = False  # whether NumPy's array is sure to be C-contiguous
     is_0d_array = False  # as opposed to a scalar, which is immutable
     _doubt: str | None = None  # the update that may or may not have reached it
@@ -126,9 +168,11 @@ class Tensor(Handle):
         self.value_in(scope)
         if not self.is_array:
             raise TraceError("a scalar cannot be updated in place", "Assign the result to a name instead.")
+        if lineage[-1].plain is not None:
+            raise PlainArrayError(lineage[-1].plain)
         if self.read_only is not None:
             cause = f"{self._value.type} cannot be updated in place: {self.read_only}"
-            raise TraceError(cause, "Copy it first, or donate it.")
+            raise ArgumentError(cause, "Copy it first.")
         if lineage[-1].scope is not scope:
             raise TraceError(
                 "a branch or a loop's body updates an array from outside it in place",
@@ -145,6 +189,16 @@ class Tensor(Handle):
                 break
         if self._updates:
             self._updates[0] += 1
+        scope.root.has_updates = True
+
+    @property
+    def root(self) -> Tensor:
+        """The array whose memory it is a view of, or itself."""
+        return self._lineage()[-1]
+
+    def settled(self) -> Tensor:
+        """The same value, with its contents known if the trace can have them."""
+        return self
 
     def value_in(self, scope: Scope) -> Value:
         """This tensor's value, captured if it belongs to an enclosing scope."""
@@ -180,14 +234,12 @@ class Tensor(Handle):
 
     def __getattr__(self, name: str) -> Any:
         if name in PROPERTIES:
-            return self.dispatch(PROPERTIES[name], self)
-        if name in METHODS:
-            return partial(self.dispatch, METHODS[name], self)
-        if name in ("item", "tolist", "tobytes", "tofile"):
-            cause = f".{name}() needs the contents of a traced value, which are not known yet"
-            raise UnsupportedAttributeError(cause, "Return the array, and call it on the result.")
-        remedy = ELSEWHERE if name in _ARRAY_ATTRIBUTES else "Use the attributes of a NumPy array."
-        raise UnsupportedAttributeError(f"a traced value has no attribute {name!r}", remedy)
+            return self._apply(operator.attrgetter(name), PROPERTIES[name], self)
+        if name not in _ARRAY_ATTRIBUTES:
+            raise AttributeError(f"a traced array has no attribute {name!r}")
+        if not callable(getattr(np.ndarray, name)):
+            raise UnsupportedAttributeError(f"a traced value has no attribute {name!r}", ELSEWHERE)
+        return partial(self._apply, Method(name), METHODS.get(name) or partial(missing, f".{name}()"), self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _ARRAY_ATTRIBUTES:
@@ -208,58 +260,44 @@ class Tensor(Handle):
         return copy
 
     def __contains__(self, item: Any) -> bool:
-        known = self._call(np.any, self == item).value.known
-        if known is None:
-            raise TraceError(
-                "`in` needs the contents of a traced value, which are not known yet", "Use np.any(x == item)."
-            )
-        return bool(known)
+        return bool(self._call(np.any, self == item).contents("`in`"))
+
+    def __hash__(self) -> int:
+        if not self.scope.root.traces_numpy:
+            return object.__hash__(self)
+        if self.is_array:
+            raise NumpysTypeError("an array cannot be a key of a dict or a set")
+        return hash(self.contents("a key of a dict or a set"))
 
     def __len__(self) -> int:
         if not self.dims:
-            raise TraceError("a scalar has no length")
+            raise NumpysTypeError("a scalar has no length")
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[Tensor]:
         if not self.dims:
-            raise TraceError("a scalar cannot be iterated over")
+            raise NumpysTypeError("a scalar cannot be iterated over")
         return self._rows()
 
     def _rows(self) -> Iterator[Tensor]:
         for index in range(len(self)):  # NumPy would hide an error that iter() itself raised
             yield self[index]
 
-    def _contents(self, use: str, remedy: str) -> Any:
+    def contents(self, use: str) -> Any:
         known = self.value.known
         if known is None:
             self.home()  # an escaped value deserves its own error
         if known is None or known.dtype == object:
-            raise TraceError(f"{use} needs the contents of a traced {self.value.type}, which are not known yet", remedy)
-        return known
+            raise ValueNeededError(self.value, use)
+        return known.item() if self.weak else known if self.is_array else known[()]
 
     def __bool__(self) -> bool:
-        remedy = "Use np.where, ge.cond or ge.while_loop, or list the argument in static_argnums."
-        remedy += " For np.arange and np.tri, pass like=x." if self.weak else ""
-        known = self._contents("a Python `if`, `while`, `and`, `or` or `not`", remedy)
-        if known.size != 1:
-            raise TraceError(f"the truth of {self._value.type} is ambiguous", "Reduce it with np.any or np.all.")
-        return bool(known)
-
-    def _as_int(self) -> int:
-        remedy = "List the argument in static_argnums, index ge.constant(table), or pass like=x to np.zeros."
-        return operator.index(self._contents("a Python int", remedy))
-
-    def __int__(self) -> int:
-        return int(self._contents("int()", "Use .astype(int), or list the argument in static_argnums."))
-
-    def __float__(self) -> float:
-        remedy = "Use NumPy's functions instead of math's, and np.zeros(..., like=x) for an array to assign into."
-        return float(self._contents("a Python float", remedy))
+        if isinstance(size := self._value.type.size, int) and size != 1:
+            raise ShapeError(f"the truth of {self._value.type} is ambiguous", "Reduce it with np.any or np.all.")
+        return bool(self.contents(TRUTH))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        remedy = "Write ge.constant(table)[ids] to index a plain array, and pass like=x to np.asarray and np.zeros."
-        remedy += " In place of a MaskedArray, use np.where with its mask."
-        array = np.array(self._contents("a plain NumPy array", remedy), dtype=dtype)
+        array = np.array(self.contents("a plain NumPy array"), dtype=dtype)
         array.flags.writeable = bool(copy)  # a write could not reach this tensor
         return array
 
@@ -325,25 +363,18 @@ class Size(Handle):
         return bool(self != 0)
 
     def __hash__(self) -> int:
-        return hash(self.dim)
+        return hash(self.contents("a key of a dict or a set") if self.scope.root.traces_numpy else self.dim)
 
-    def _refuse(self, remedy: str) -> NoReturn:
-        raise TraceError(f"the size {self.dim} is symbolic, but Python or NumPy needs a number here", remedy)
-
-    def _as_int(self) -> int:
-        self._refuse(
-            "Pass like=x to np.zeros and the like, slice ge.constant(table), "
-            "and use x.shape[0] for len(x) and ge.scan for range()."
-        )
-
-    def __int__(self) -> int:
-        self._refuse("Leave out int(), and pass like=x to np.arange and the like.")
-
-    def __float__(self) -> float:
-        self._refuse("Use operators, as in n ** 0.5 for math.sqrt(n), and pass like=x to np.arange and the like.")
+    def contents(self, use: str) -> int:
+        size = guards.hint(self.dim)
+        if size is None or not self.scope.root.specialises_sizes:
+            cause = f"the size {self.dim} is symbolic, but {use} needs a number"
+            raise TraceError(cause, "Compute with it as it is, use ge.scan for range(), or leave that axis fixed.")
+        self.dispatch(guards.decide_equal, self.dim, size)
+        return size
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        self._refuse("Pass like=x to np.arange and np.array, index ge.constant(table), and use math.prod on a shape.")
+        return np.array(self.contents("a plain NumPy array"), dtype)
 
     def _text(self) -> str:
         return str(self.dim)

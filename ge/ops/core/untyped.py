@@ -67,10 +67,10 @@ class Placeholder(Handle):
         remedy = "Use the ops of es_all, and look at types and shapes in meet_requirements."
         raise UnsupportedAttributeError(f"a tensor of a pattern or replacement graph has no {name}", remedy)
 
-    def _as_int(self) -> NoReturn:
+    def contents(self, use: str = "") -> NoReturn:
         raise TraceError("a tensor of a pattern or replacement graph has no value", "Test it in meet_requirements.")
 
-    __bool__ = _as_int
+    __bool__ = contents
 
     def _text(self) -> str:
         return str(self.value)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError, UnsupportedError, user_source
+from ge.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError, user_source
 from ge.graph import DType, Expr, dtypes
 from ge.graph.dtypes import as_dtype, short_name
 from ge.graph.subclasses import plain_array
@@ -22,7 +22,7 @@ from ge.ops.arrays.shape import Pack
 from ge.ops.core import Handle, Size, Tensor, active, as_tensor
 from ge.ops.core.handle import FUNCTIONS, function_name
 from ge.ops.core.operands import OPS, constant, leaves
-from ge.ops.core.tensor import is_weak
+from ge.ops.core.tensor import PlainArrayError, is_weak
 from ge.ops.library import python_numbers
 from ge.ops.library.basics import broadcast
 
@@ -133,10 +133,7 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
 def as_target(x: Any) -> Tensor:
     """`x`, checked to be a tensor that can be updated in place."""
     if not isinstance(x, Tensor):
-        raise TraceError(
-            f"a plain {type(x).__name__} cannot be updated in place with a traced value",
-            "Create it with like=x, as in np.zeros(shape, like=x), or write a = a + b.",
-        )
+        raise PlainArrayError(x)
     return x
 
 

@@ -20,8 +20,8 @@ from ge.ops.arrays.indexing import GatherV2
 from ge.ops.arrays.mathematics import Ceil
 from ge.ops.arrays.shape import Reshape
 from ge.ops.core import Tensor, active, checks
-from ge.ops.core.operands import ValueNeededError, static_ints
-from ge.ops.core.tensor import expose
+from ge.ops.core.operands import static_ints
+from ge.ops.core.tensor import ValueNeededError, expose
 from ge.ops.flow.assertions import require
 from ge.ops.library import fractions
 from ge.ops.library.basics import as_float, as_scalar, cast, int64, known_numbers, positions

@@ -35,7 +35,7 @@ _FAR = 2**62  # Python allows any int as a bound, but an op takes int64
 def read_dim(x: Any) -> Dim:
     """An integer argument, which may be a symbolic size."""
     if isinstance(x, Tensor) and not x.ndim:
-        return static_ints(x.value_in(active()))[0]
+        return static_ints(x.settled().value_in(active()))[0]
     if isinstance(x, Size | Expr):
         return as_dim(x)
     if isinstance(x, Tensor) or not isinstance(x, int | np.integer | np.ndarray) or np.ndim(x):

@@ -21,7 +21,7 @@ from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops.arrays.reduction import combined
 from ge.ops.core import Ints, Other, Tensor, as_tensor, checks, guards, op, views
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import ValueNeededError
+from ge.ops.core.tensor import ValueNeededError
 from ge.ops.nn.interpolation import SUPPORT, blendable, clamped, saturated, weight
 from ge.ops.nn.windows import from_channels_last, to_channels_last
 

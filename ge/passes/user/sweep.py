@@ -10,7 +10,7 @@ from ge import errors
 from ge.errors import GEError, PluginError, Source
 from ge.graph import CONST, Graph, Node, Value, dims
 from ge.graph.ir import Guard
-from ge.ops.core.operands import ValueNeededError
+from ge.ops.core.tensor import ValueNeededError
 from ge.passes.engine.matching import Miss
 from ge.passes.user.editor import GraphEditor
 from ge.passes.user.patterns import Occurrence

@@ -29,7 +29,7 @@ def is_sequence(x: Any) -> bool:
 def read_dims(x: Any) -> Shape:
     """One integer, or a sequence of them."""
     if isinstance(x, Tensor):
-        return static_ints(x.value_in(active()))
+        return static_ints(x.settled().value_in(active()))
     return tuple(map(read_dim, x if is_sequence(x) else [x]))
 
 

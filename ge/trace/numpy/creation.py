@@ -13,8 +13,9 @@ from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
 from ge.ops.core import Handle, Tensor, guards
 from ge.ops.core.tensor import expose, is_weak
-from ge.ops.library.basics import broadcast, flat, padded_rank, positions
+from ge.ops.library.basics import broadcast, flat, padded_rank, positions, reshaped
 from ge.ops.library.promotion import as_array, check_cast, convert, own_dtype
+from ge.ops.library.python_numbers import as_number, require_fit
 from ge.ops.library.subscripts import fit, read_dim
 from ge.trace.numpy.basics import inexact, read_dims, with_rank
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
@@ -46,6 +47,28 @@ def _astype_method(
     if not a.is_array:
         return convert(as_array(a), as_dtype(dtype)).detached()
     return array(a, as_dtype(dtype), copy or None, order)
+
+
+@implements(method="item", returns="alias")
+def _item(a: Tensor, *index: Any) -> Tensor:
+    x = as_array(a)
+    element = (
+        x
+        if not index
+        else flat(x)[index[0]]
+        if len(index) == 1 and not isinstance(index[0], tuple)
+        else x[index[0] if len(index) == 1 else index]
+    )
+    guards.require_equal(element.value.type.size, 1, f"{x.value.type} is not one item", "Give an index.")
+    wide = {"b": dtypes.BOOL, "i": dtypes.I64, "u": dtypes.I64}.get(x.dtype.kind, dtypes.F64)
+    if x.dtype == dtypes.U64:
+        require_fit(element := reshaped(element, ()), wide)
+    return as_number(convert(reshaped(element, ()), wide))
+
+
+@implements(method="tolist", returns="alias")
+def _tolist(a: Tensor) -> Any:
+    return [_tolist(row) for row in a] if a.ndim else _item(a)
 
 
 @implements(*if_present("astype"), returns="alias")

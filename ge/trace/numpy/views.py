@@ -29,7 +29,7 @@ def as_base(a: Any) -> Tensor:
         x = x.detached()
         x.is_0d_array = True
     if isinstance(a, np.ndarray):
-        x.read_only = "it shares memory with a plain NumPy array"
+        x.read_only, x.plain = "it shares memory with a plain NumPy array", a
     return x
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ge.errors import BoundsError
-from ge.ops.core.operands import ValueNeededError
+from ge.ops.core.tensor import ValueNeededError
 from tests.trace.numpy.oracle import ARRAYS, check, check_source, interpreted, run_source, table, trace_source
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ge.torch_backend.digests import Region
+from ge.trace.digests import Region
 
 
 @pytest.mark.parametrize(("start", "size"), [(0, 0), (1, 5), (0, 8192), (3, 100_001)])

@@ -1,18 +1,34 @@
-"""Keeping unused ops that can fail, since NumPy raises for a bad index even if the result is never used."""
+"""Ending a graph or a subgraph: its outputs, and the unused ops that can fail, which NumPy would raise for too."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Any
 
-from ge.graph import DATA, Graph, Node, Trait, Value
+import numpy as np
+
+from ge.errors import TraceError
+from ge.graph import DATA, Graph, Node, Trait, Value, dtypes
 from ge.graph.ir import map_operands
-from ge.ops.core import Mode, Scope, Tensor, active, op_of
+from ge.graph.subclasses import plain_array
+from ge.ops.core import Handle, Mode, Scope, Size, Tensor, active, as_tensor, op_of
 from ge.ops.core.scope import Site
 from ge.ops.flow.assertions import Assert
 from ge.ops.flow.custom_call import custom_call
 from ge.ops.library.basics import filled, flat
 from ge.passes.engine.rewriting import pinned_nodes
+
+
+def own_tensor(leaf: Any, role: str) -> Tensor:
+    """A leaf of a result, with the dtype that NumPy would give it."""
+    if isinstance(leaf, Tensor):
+        return as_tensor(leaf, leaf.dtype)
+    if isinstance(leaf, Size):
+        return as_tensor(leaf, dtypes.I64)
+    if type(leaf) not in (bool, int, float) and not isinstance(leaf, np.ndarray | np.generic | Handle):
+        remedy = "Use arrays and numbers, in dicts, lists, tuples or dataclasses."
+        raise TraceError(f"{role} holds a {leaf.__class__.__name__}", remedy)
+    return as_tensor(plain_array(leaf, f"a value in {role}"))
 
 
 def _can_fail(scope: Scope, node: Node) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from ge.codegen.assembly.assemble import assemble
 from ge.device import host
 from ge.device.runtime.executor import Executable, Launcher, array_at
-from ge.graph import Symbol, TensorType
+from ge.graph import Array, Symbol, TensorType
 from ge.graph.dtypes import U8, U64
 from ge.ops.core import Mode, Scope, Tensor, suspended
 from ge.ops.core import primitives as p
@@ -19,6 +19,7 @@ from ge.passes.simplify.builtin import simplify
 
 _BLOCK_WORDS = 1024
 _BLOCK_BYTES = _BLOCK_WORDS * U64.itemsize
+_LEAST_HASHED = 1 << 16  # fewer bytes are quicker to copy
 
 
 class Hasher:
@@ -57,3 +58,12 @@ class Region:
     def digest(self) -> bytes:
         rest = self._rest.tobytes()
         return self._hash.run(self._inputs)[0].tobytes() + rest if self._hash else rest
+
+
+def digest(array: Array) -> bytes:
+    """A digest of all the elements of `array`, in their order."""
+    if array.nbytes < _LEAST_HASHED:
+        return array.tobytes()
+    is_transposed = array.flags.f_contiguous and not array.flags.c_contiguous
+    dense = array.T if is_transposed else np.ascontiguousarray(array)
+    return Region(dense.ctypes.data, dense.nbytes).digest() + bytes([is_transposed])

@@ -1,0 +1,96 @@
+"""Python's own functions of numbers, `float`, `min` and `math.*` among them, on scalars that the graph computes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ge.errors import RangeError
+from ge.es_api import es_all as es
+from ge.graph import dtypes
+from ge.ops.core import Handle, Size, Tensor, active
+from ge.ops.core.tensor import expose, is_weak
+from ge.ops.flow.assertions import require
+from ge.ops.library.basics import reshaped
+from ge.ops.library.promotion import as_array, convert
+from ge.ops.library.python_numbers import as_number
+from ge.trace.numpy.basics import unify
+from ge.trace.state.scalars import is_number
+
+# Each takes scalars of which at least one is traced, or declines with NotImplemented.
+ON_SCALARS: dict[Any, Callable[..., Any]] = {}
+
+
+def _only_element(x: Any, conversion: Callable[[Any], Any]) -> Tensor:
+    array = as_array(x)
+    if array.ndim:  # whether NumPy allows this depends on its release
+        conversion(np.zeros([int(size) for size in array.shape]))
+    return reshaped(array, ())
+
+
+def _float(x: Any) -> Tensor:
+    return as_number(convert(_only_element(x, float), dtypes.F64))
+
+
+def _int(x: Any, *base: Any) -> Any:
+    if isinstance(x, Size):
+        return x
+    number = _only_element(x, int)
+    if (known := number.value.known) is not None and known.dtype == object:
+        return expose(known.item(), active())
+    return math.trunc(as_number(convert(number, dtypes.I64)) if number.dtype == dtypes.BOOL else number)
+
+
+def _bool(x: Any) -> Any:
+    return bool(x) if isinstance(x, Size) else as_number(convert(_only_element(x, bool), dtypes.BOOL))
+
+
+def _extreme(replaces: Callable[[Any, Any], Any], of_array: np.ufunc, *args: Any, **kwargs: Any) -> Any:
+    """`min` or `max`. As in Python, the first stays unless a later one compares as beyond it, so a NaN may be lost."""
+    items = args[0] if len(args) == 1 else args
+    if kwargs:
+        return NotImplemented
+    if isinstance(items, Tensor) and items.ndim == 1:
+        return np.where(items[0] != items[0], items[0], of_array.reduce(items))[()]
+    if not all(is_number(x) or (isinstance(x, Handle) and not x.is_array) for x in items):
+        return NotImplemented
+
+    def choose(best: Any, other: Any) -> Any:
+        if isinstance(is_better := replaces(other, best), bool | np.bool_):
+            return other if is_better else best
+        chosen = es.SelectV2(as_array(is_better), *unify(other, best))
+        return as_number(chosen) if is_weak(best) and is_weak(other) else chosen
+
+    return reduce(choose, items)
+
+
+def _math(name: str, formula: Callable[..., Any], *args: Any) -> Any:
+    """A function of `math`, which computes in float64, and raises where NumPy would give a NaN or an infinity."""
+    if name == "log" and len(args) == 2:
+        return _math(name, formula, args[0]) / _math(name, formula, args[1])
+    if len(args) != getattr(formula, "nin", 1):
+        return NotImplemented
+    operands = [as_array(_float(x)) for x in args]
+    y = formula(*operands)
+    if y.dtype != dtypes.BOOL:
+        had_nan, had_infinity = (reduce(np.logical_or, map(test, operands)) for test in (np.isnan, np.isinf))
+        is_fine = had_nan | np.isfinite(y) | (had_infinity & np.isinf(y))
+        require(is_fine, RangeError, f"math.{name} is given a number outside its domain, or its result is too large")
+    return as_number(y)
+
+
+_UFUNCS = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot copysign fabs fmod"
+_FORMULAS: dict[str, Any] = {
+    **{name: getattr(np, name) for name in f"{_UFUNCS} isnan isinf isfinite degrees radians".split()},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **{"pow": np.power, "erf": es.Erf, "erfc": es.Erfc},
+}
+ON_SCALARS.update({getattr(math, name): partial(_math, name, formula) for name, formula in _FORMULAS.items()})
+ON_SCALARS.update({float: _float, int: _int, bool: _bool})
+ON_SCALARS.update(
+    {min: partial(_extreme, lambda a, b: a < b, np.fmin), max: partial(_extreme, lambda a, b: a > b, np.fmax)}
+)

@@ -1,0 +1,239 @@
+"""The hooks of `ge.trace.source.rewriter`, and the choice of how to make each call."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ge.errors import TraceError, UnsupportedError
+from ge.ops.core import Handle, Size, Tensor
+from ge.ops.core.handle import HOOKS
+from ge.ops.core.tensor import Method
+from ge.trace.calls import natives, plain_arrays, taping
+from ge.trace.calls.host_tasks import call_opaque
+from ge.trace.calls.refusals import must_not_catch
+from ge.trace.calls.special import HANDLERS, as_text, settled, specimen, unwrapped
+from ge.trace.calls.taping import on_tape
+from ge.trace.state.containers import opened
+from ge.trace.state.exports import Wrapper
+from ge.trace.state.objects import Instance, StandIn, View, attributes_of, bind, find, is_fixed, new_object
+from ge.trace.state.recording import Recording
+from ge.trace.state.scalars import Deferred
+from ge.trace.state.tape import Ref
+from ge.trace.state.values import STRUCTURAL, is_compiled, is_native, package_of
+
+_NEED_THEIR_FRAME = (locals, vars, eval, exec)
+_EXTENSIBLE = STRUCTURAL | {"collections"}  # their classes written in C can be the bases of traced ones
+_HARMLESS_OBJECTS = {"builtins", "array", "functools", "types", "_weakref", "weakref", "_contextvars"}
+_INDEXED = (np.ndarray, Tensor, type(np.r_), type(np.c_), type(np.mgrid), type(np.ogrid))
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii, -1: lambda x: x}
+
+
+def _formatted(*parts: Any) -> str:
+    """An f-string, from the parts that the rewriter gives."""
+    return "".join(x if type(x) is str else format(_CONVERSIONS[x[1]](x[0]), x[2]) for x in parts)
+
+
+def _makes_instances(kind: type) -> bool:
+    return isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
+
+
+class Hooked(Wrapper):
+    """A function or a class, for code that has no source and so calls no hooks of its own."""
+
+    def __init__(self, hooks: Hooks, wrapped: Any) -> None:
+        vars(self).update(_hooks=hooks, wrapped=wrapped)
+
+    @property
+    def __call__(self) -> Any:  # no frame of ours comes between the caller and the call
+        return self._hooks.callee(self.wrapped)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._hooks.hooked(getattr(self._hooks.owner(self.wrapped), name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._hooks.owner(self.wrapped), name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.wrapped == unwrapped(other))
+
+    def __hash__(self) -> int:
+        return hash(self.wrapped)
+
+    def __instancecheck__(self, x: object) -> bool:
+        return isinstance(x, self.wrapped)
+
+    def __mro_entries__(self, bases: Any) -> tuple[type]:
+        return (self.wrapped,)
+
+
+class Hooks:
+    """What rewritten code and stand-ins call, for one recording."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self.handled = HANDLERS.keys()
+        self._hooked: dict[int, Hooked] = {}
+        self.early, self.on_tape = partial(taping.early, recording), partial(on_tape, recording)
+        self.once, self.effect = partial(taping.once, recording), partial(taping.effect, recording)
+
+    # The rewriter's
+
+    def callee(self, function: Any) -> Any:
+        """What to call in place of `function`."""
+        recording, kind = self._recording, type(function)
+        if issubclass(kind, Wrapper):
+            return self.callee(function.wrapped)
+        if kind is types.MethodType:
+            return types.MethodType(self.callee(function.__func__), function.__self__)
+        if kind is partial:
+            return partial(self.callee(function.func), *function.args, **function.keywords)
+        if id(function) not in HANDLERS:
+            if issubclass(kind, StandIn) or not callable(function) or any(function is f for f in _NEED_THEIR_FRAME):
+                return function
+            if package_of(function) == "ge" or (kind is types.FunctionType and HOOKS in function.__globals__):
+                return function
+            if kind is types.FunctionType and not is_native(function):
+                return recording.load_constant(function, function.__qualname__)
+            if issubclass(kind, type) and not is_fixed(function):
+                return partial(self._construct, function)
+            if not is_fixed(kind) and not is_compiled(kind):
+                return Instance(recording, function).special("__call__")
+        return partial(natives.call, recording, function)
+
+    def owner(self, x: Any) -> Any:
+        """What to read or write an attribute of `x` through."""
+        return View(_Traced(x)) if isinstance(x, Handle) else attributes_of(self._recording, x)
+
+    def indexed(self, x: Any) -> Any:
+        """What to read or write a subscript of `x` through."""
+        return plain_arrays.Indexed(self._recording, x, sys._getframe(1)) if issubclass(type(x), _INDEXED) else x
+
+    def made(self, x: Any) -> Any:
+        """The result of an operator."""
+        return plain_arrays.made(self._recording, x, sys._getframe(1)) if type(x) is np.ndarray else x
+
+    def modulo(self, a: Any, b: Any) -> Any:
+        return as_text(self._recording, operator.mod, a, b) if type(a) in (str, Deferred) else a % b
+
+    def text(self, *parts: Any) -> Any:
+        return as_text(self._recording, _formatted, *parts)
+
+    def same(self, a: Any, b: Any) -> bool:
+        """`a is b`."""
+        recording, (a, b) = self._recording, map(unwrapped, (a, b))
+        if a is b or a is None or b is None:
+            return a is b
+        if type(specimen(a)) is type(specimen(b)) and isinstance(specimen(a), bool | np.bool_):
+            return bool(a) is bool(b)
+        first, second = recording.origin(a), recording.origin(b)
+        return bool(first and second and recording.pin(recording.tape.compute("{} is {}", first, second)))
+
+    def subject(self, x: Any, tests_classes: bool) -> Any:
+        """The subject of a `match` statement."""
+        if tests_classes and isinstance(x := settled(x), Handle):
+            raise TraceError("a class pattern cannot match a traced value", "Use isinstance().")
+        return opened(x) if tests_classes else settled(x)
+
+    def caught(self) -> None:
+        """Start an `except` block."""
+        if (error := sys.exception()) and (refusal := must_not_catch(self._recording, error)):
+            self._recording.swallowed = self._recording.swallowed or refusal
+            raise refusal
+
+    # The stand-ins'
+
+    def hooked(self, x: Any) -> Any:
+        """`x` for code that has no source. Built-in classes stay as they are, since they also name dtypes."""
+        if isinstance(x, type):
+            is_hooked = x in (type, super, object) or not (is_fixed(x) or issubclass(x, BaseException | enum.Enum))
+        else:
+            is_hooked = (
+                callable(x) and not issubclass(type(x), StandIn | Wrapper) and is_native(x) and package_of(x) != "ge"
+            )
+        if not is_hooked and (isinstance(x, type) or id(x) not in HANDLERS):
+            return x
+        return self._hooked.setdefault(id(x), Hooked(self, x))
+
+    def draw(self, generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return call_opaque(
+            self._recording, Method(name), (generator, *args), kwargs, f"{generator.__class__.__name__}.{name}"
+        )
+
+    def as_host_task(self, function: types.FunctionType) -> Any:
+        """The stand-in for a library's function that could not be traced."""
+        stub = functools.wraps(function)(lambda *args, **kwargs: call_opaque(self._recording, stub, args, kwargs))
+        return stub
+
+    def opaque_attribute(self, stand_in: Any, ref: Ref, name: str) -> Any:
+        """An attribute of an object whose methods are not traced."""
+        recording, kind = self._recording, type(ref.value)
+        if not callable(getattr(kind, name, None)):
+            found = recording.tape.compute("getattr({}, {}, {})", ref, name, AttributeError, path=ref.part(name))
+            if (value := recording.load(found)) is AttributeError:
+                raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
+            return value
+        package, title = package_of(kind), f"{kind.__name__}.{name}"
+        if package in sys.stdlib_module_names and package not in _HARMLESS_OBJECTS and name != "__setattr__":
+            raise UnsupportedError(f"{title} cannot be traced", "Call it outside the function.")
+        return lambda *args, **kwargs: call_opaque(recording, Method(name), (stand_in, *args), kwargs, title)
+
+    def outlives(self, root: Tensor) -> bool:
+        """Whether `root` is the memory of an array from outside the call."""
+        return any(item.tensor is root for item in self._recording.arrays)
+
+    def apply(self, function: Any, traced: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return natives.apply(self._recording, function, traced, args, kwargs)
+
+    # Calls
+
+    def _construct(self, kind: type, /, *args: Any, **kwargs: Any) -> Any:
+        recording, meta = self._recording, type(kind)
+        if issubclass(kind, enum.Enum):
+            return kind(*map(settled, args), **kwargs)
+        if isinstance(call := find(recording, meta.__mro__, "__call__"), types.FunctionType):
+            return call(kind, *args, **kwargs)
+        return self.instantiate(kind, *args, **kwargs)
+
+    def instantiate(self, kind: type, /, *args: Any, **kwargs: Any) -> Any:
+        """`type.__call__`."""
+        recording = self._recording
+        codes = (getattr(getattr(kind, name), "__code__", None) for name in ("__new__", "__init__"))
+        is_extension = any(_makes_instances(base) and package_of(base) not in _EXTENSIBLE for base in kind.__mro__)
+        if is_extension or any(code in recording.plan.history.opaque for code in codes):
+            return call_opaque(recording, kind, args, kwargs)
+        new, init = (
+            bind(recording, find(recording, kind.__mro__, name), None, kind) for name in ("__new__", "__init__")
+        )
+        made = new_object(recording, kind) if new is object.__new__ else self.callee(new)(kind, *args, **kwargs)
+        if isinstance(made, kind) and init is not object.__init__:
+            self.callee(init)(made, *args, **kwargs)
+        return made
+
+
+class _Traced:
+    """The attributes of a traced value: those of the array or the number that it stands for."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+
+    def get(self, name: str) -> Any:
+        handle, real = self._handle, specimen(self._handle)
+        if name == "__class__":
+            return type(real)
+        if name == "__array_namespace__" and hasattr(real, name):
+            return lambda **version: handle.scope.root.load_constant(np, "np")  # type: ignore[attr-defined]
+        if isinstance(handle, Size):
+            return getattr(handle.contents(f".{name}"), name)
+        return getattr(handle, name)
+
+    def set(self, name: str, value: Any = None) -> None:
+        raise UnsupportedError(f"a traced value's {name} cannot be set", "Use .reshape() or x[...] = value.")

@@ -1,0 +1,180 @@
+"""Calling what is not traced into: Python's built-ins, NumPy's functions, and other compiled code."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ge.errors import UnsupportedError
+from ge.graph.dtypes import as_dtype
+from ge.ops.core import Handle, Size, Tensor
+from ge.ops.core.handle import FUNCTIONS, HOOKS, MissingFunctionError
+from ge.ops.core.tensor import Method, PlainArrayError, is_weak
+from ge.ops.library.promotion import as_array, convert
+from ge.trace.calls.arithmetic import ON_SCALARS
+from ge.trace.calls.host_tasks import call_opaque, name_of
+from ge.trace.calls.plain_arrays import as_operand, birthplace, made
+from ge.trace.calls.special import HANDLERS, as_text, settled, unwrapped
+from ge.trace.calls.taping import OPERATORS, is_early, on_tape, traced_in, user_frame
+from ge.trace.numpy.views import as_base
+from ge.trace.state.containers import opened
+from ge.trace.state.exports import Moment, leaves
+from ge.trace.state.objects import StandIn, state_of
+from ge.trace.state.recording import Recording
+from ge.trace.state.scalars import Deferred
+from ge.trace.state.values import PURE, is_native, package_of
+
+Args, Kwargs = tuple[Any, ...], dict[str, Any]
+
+_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_MAKE_TEXT = {"json", "pprint", "reprlib", "textwrap", "string"}
+_CALL_THEIR_FIRST = (map, filter, functools.reduce, itertools.starmap)
+_NEED_ONLY_OPERATORS = ("prod", "floor", "ceil", "trunc")  # of `math`
+
+
+def call(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` in the way that suits its package and its operands."""
+    args, kwargs = tuple(map(unwrapped, args)), {name: unwrapped(x) for name, x in kwargs.items()}
+    handler = HANDLERS.get(id(function))
+    if not handler or (result := handler(recording, *args, **kwargs)) is NotImplemented:
+        result = _by_package(recording, function, args, kwargs)
+    if (
+        type(result) in (types.ModuleType, types.FunctionType)
+        and not is_native(result)
+        and not recording.origin(result)
+    ):
+        return recording.load_constant(result, result.__name__)
+    result = made(recording, result, frame := user_frame())
+    return result if HOOKS in frame.f_code.co_names else recording.hooks.hooked(result)
+
+
+def _by_package(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    package, is_unbound = package_of(function), isinstance(function, _DESCRIPTORS) and bool(args)
+    instance = args[0] if is_unbound else getattr(function, "__self__", None)
+    if function is type.__call__:
+        return recording.hooks.instantiate(*args, **kwargs)
+    if is_unbound and issubclass(type(instance), StandIn) and function.__objclass__ is not object:
+        return call_opaque(recording, function, args, kwargs)
+    if type(instance) is str or package in _MAKE_TEXT:
+        args = tuple(list(x) if isinstance(x, types.GeneratorType | map) else x for x in args)
+        return as_text(recording, function, *args, **kwargs)
+    if not is_native(function) and package not in ("collections", "functools"):
+        if package in sys.stdlib_module_names and package not in ("random", "_random"):
+            raise UnsupportedError(f"{name_of(function)} cannot be traced", "Call it outside the function.")
+        return call_opaque(recording, function, args, kwargs)
+    if package in ("numpy", "ml_dtypes"):
+        if args and function not in (np.zeros, np.ones, np.full):  # these take a shape
+            args = (as_operand(recording, args[0]), *args[1:])
+        result = _call_numpy(recording, function, args, kwargs)
+    elif package in PURE or any(function is known for known in (float, int, bool, min, max)):
+        if len(args) == 1 and function in (min, max) and not isinstance(args[0], Tensor):
+            args = (list(args[0]),)
+        result = _call_python(recording, function, args, kwargs)
+    else:
+        result = NotImplemented
+    if result is not NotImplemented:
+        return result
+    if args and any(function is known for known in _CALL_THEIR_FIRST):
+        args = (recording.hooks.callee(args[0]), *args[1:])
+    if "key" in kwargs and function is not dict:
+        kwargs["key"] = recording.hooks.callee(kwargs["key"])
+    return function(*map(opened, args), **kwargs)
+
+
+def _call_python(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Call one of Python's pure functions on traced values. NotImplemented leaves it to be called as it is."""
+    if "key" in kwargs or getattr(function, "__name__", "") in _NEED_ONLY_OPERATORS:
+        return NotImplemented
+    if not (traced := traced_in(recording, (args, kwargs))):
+        return NotImplemented
+    if all(is_early(recording, x) for x in traced) and not (function is int and isinstance(args[0], Size)):
+        return on_tape(recording, function, *args, **kwargs)
+    if function in ON_SCALARS and (result := ON_SCALARS[function](*args, **kwargs)) is not NotImplemented:
+        return result
+    return NotImplemented if package_of(function) == "builtins" else call_opaque(recording, function, args, kwargs)
+
+
+def _call_numpy(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """As `_call_python`, for NumPy's, which by itself would dispatch only on a traced array in the right place."""
+    args = tuple(settled(x) if type(x) is Deferred else x for x in args)
+    found = list(leaves(recording, (args, kwargs), Moment.NOW))
+    handles = [x for x in found if issubclass(type(x), Handle)]
+    has_foreign = any(issubclass(type(x), StandIn) and state_of(x).is_opaque for x in found)
+    has_foreign |= any(issubclass(type(x), StandIn) and hasattr(type(x), "__array__") for x in found)
+    if has_foreign and (not handles or function in (np.array, np.asarray)):
+        return call_opaque(recording, function, args, kwargs)
+    if not handles:
+        return NotImplemented
+    instance = getattr(function, "__self__", None)
+    if isinstance(instance, np.ndarray | np.generic):
+        traced = as_base(instance) if isinstance(instance, np.ndarray) else as_array(instance)
+        return getattr(traced, function.__name__)(*args, **kwargs)
+    if isinstance(function, _DESCRIPTORS) and isinstance(args[0], Tensor):
+        return getattr(args[0], function.__name__)(*args[1:], **kwargs)
+    if isinstance(function, np.ufunc) or isinstance(instance, np.ufunc):
+        count = function.nin if isinstance(function, np.ufunc) else 2 if function.__name__ == "outer" else 1
+        inputs = (as_array(x) if isinstance(x, list | tuple) and traced_in(recording, x) else x for x in args[:count])
+        return function(*inputs, *args[count:], **kwargs)
+    if function in FUNCTIONS:
+        kwargs.pop("like", None)
+        return handles[0]._call(function, *args, **kwargs)
+    if isinstance(function, type) and not issubclass(function, np.generic):
+        return NotImplemented
+    if all(is_early(recording, x) for x in handles):
+        return on_tape(recording, function, *args, **kwargs)
+    if isinstance(function, type):
+        return convert(args[0], as_dtype(function)).detached()
+    return call_opaque(recording, function, args, kwargs)
+
+
+def apply(recording: Recording, function: Any, traced: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    """Apply one of NumPy's functions or methods, or an operator, that has been dispatched to a handle."""
+    is_operator = function is operator.call
+    operands = args[1:] if is_operator else args
+    if is_operator and any(_takes_over(x, operands) for x in operands):
+        return NotImplemented
+    if not kwargs and _keeps_scalars(function) and all(_is_early_scalar(recording, x) for x in operands):
+        return on_tape(recording, OPERATORS[args[0]] if is_operator else function, *operands)
+    try:
+        result = traced(*args, **kwargs)
+    except MissingFunctionError:
+        result = call_opaque(recording, function, args, kwargs)
+    if not is_operator:
+        _note_views(recording, result, (function, args, kwargs))
+    return result
+
+
+def _takes_over(x: Any, operands: Args) -> bool:
+    """Whether Python would leave an operator to the object `x`, rather than to the array or number that it meets."""
+    if issubclass(kind := type(x), Handle | np.ndarray | np.generic | int | float | complex | list | tuple | range):
+        return False
+    defers = kind.__array_ufunc__ is None if hasattr(kind, "__array_ufunc__") else hasattr(kind, "__array_priority__")
+    return defers or any(map(is_weak, operands))
+
+
+def _keeps_scalars(function: Any) -> bool:
+    if isinstance(function, Method):
+        return function.name in ("item", "astype", "round")
+    return function is operator.call or isinstance(function, np.ufunc) or package_of(function) in ("builtins", "math")
+
+
+def _is_early_scalar(recording: Recording, x: Any) -> bool:
+    return is_early(recording, x) if isinstance(x, Handle) else isinstance(x, int | float | np.generic | type)
+
+
+def _note_views(recording: Recording, result: Any, made_by: tuple[Any, Args, Kwargs]) -> None:
+    """Keep with each new view the call that made it, which the epilogue repeats if the view gets out."""
+    _, args, kwargs = made_by
+    are_several = isinstance(result, list | tuple)
+    for position, x in enumerate(result if are_several else [result]):
+        if isinstance(x, Tensor) and x.view_of and not any(x is operand for operand in (*args, *kwargs.values())):
+            x.view_of.recipe = (*made_by, position if are_several else None)
+            if birthplace(recording, x.root.plain):  # the view must see later writes to it
+                raise PlainArrayError(x.root.plain)

@@ -1,0 +1,175 @@
+"""Plain arrays in a traced function.
+
+They stay NumPy's own, so that anything can be done with them. If a traced value is written into one, the place that made
+it is noted, and the next trace *lifts* what is made there to a traced constant, before it has any views.
+"""
+
+from __future__ import annotations
+
+import operator
+import types
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ge.graph import Array, Expr, dtypes
+from ge.ops.core import Handle, Tensor, active, guards
+from ge.ops.core.tensor import PlainArrayError, expose
+from ge.ops.library.basics import filled
+from ge.ops.library.promotion import as_array
+from ge.trace.calls.host_tasks import call_opaque
+from ge.trace.calls.taping import traced_in
+from ge.trace.numpy.views import as_base, copy_of
+from ge.trace.state.arrays import base_of
+from ge.trace.state.containers import LazyList
+from ge.trace.state.recording import Recording
+from ge.trace.state.scalars import Number, as_size, is_number
+from ge.trace.state.tape import Role
+
+_LARGE_BYTES = 1 << 16
+
+
+def made(recording: Recording, x: Any, frame: types.FrameType) -> Any:
+    """`x`, which `frame` has just computed. New arrays in it are noted, or lifted."""
+    if type(x) in (tuple, list) and x and type(x[0]) is np.ndarray:
+        items = [made(recording, item, frame) for item in x]
+        return x if all(map(operator.is_, items, x)) else type(x)(items)
+    if type(x) is not np.ndarray or not x.flags.writeable or birthplace(recording, x):
+        return x
+    place = frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lasti
+    if place in recording.plan.history.lifted and x.dtype in dtypes.ALL:
+        is_uniform = (
+            x.size > 1
+            and x.dtype.kind in "biuf"
+            and not (x.view(f"u{x.itemsize}") != x.flat[0].view(f"u{x.itemsize}")).any()
+        )
+        return copy_of(filled(x.shape, x.flat[0], x.dtype) if is_uniform else as_array(x), x.flags.c_contiguous)
+    recording.birthplaces[id(base_of(x))] = weakref.ref(base_of(x)), place
+    return x
+
+
+def birthplace(recording: Recording, array: Any) -> Any:
+    """Where the memory of `array` was made, if the trace made it."""
+    if not isinstance(array, np.ndarray):
+        return None
+    reference, place = recording.birthplaces.get(id(base_of(array)), (lambda: None, None))
+    return place if reference() is base_of(array) else None
+
+
+class Range:
+    """A `range` with a symbolic bound. As an index it stays symbolic; anything else takes the bounds' values."""
+
+    def __init__(self, *bounds: Any) -> None:
+        self.bounds = bounds
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(range(*self.bounds), name)
+
+    def __iter__(self) -> Any:
+        return iter(range(*self.bounds))
+
+    def __reversed__(self) -> Any:
+        return reversed(range(*self.bounds))
+
+    def __len__(self) -> int:
+        return len(range(*self.bounds))
+
+    def __getitem__(self, index: Any) -> Any:
+        return range(*self.bounds)[index]
+
+    def __eq__(self, other: object) -> bool:
+        return range(*self.bounds) == other
+
+    def __hash__(self) -> int:
+        return hash(range(*self.bounds))
+
+    def __repr__(self) -> str:
+        return repr(range(*self.bounds))
+
+
+def new_range(recording: Recording, *bounds: Any) -> Any:
+    sizes = [expose(as_size(x), recording) if isinstance(x, Number) and x.dtype.kind in "iu" else x for x in bounds]
+    return Range(*sizes) if any(isinstance(x, Handle) and not isinstance(x, Tensor) for x in sizes) else range(*sizes)
+
+
+def _numbers(items: list[Any]) -> Array:
+    if not all(map(is_number, items)):
+        raise TypeError
+    return np.array(items)
+
+
+def as_operand(recording: Recording, x: Any) -> Any:
+    """`x`, about to be read by NumPy. A range or a list of numbers that changes its length becomes one array."""
+    if type(x) is Range:
+        return x.bounds[0]._call(np.arange, *x.bounds) if isinstance(x.bounds[0], Handle) else _arange(x.bounds)
+    if type(x) is not LazyList or x._contents.is_open or recording.plan.is_frozen or recording.plan.pins_all:
+        return x
+    ref, appended, history = x._contents.ref, x._contents.appended, recording.plan.history
+    is_changing = ref.role is Role.ARGUMENT or appended or history.varies((ref.path, "length"), len(ref.value))
+    are_scalars = all(is_number(item) or (isinstance(item, Tensor) and not item.ndim) for item in appended)
+    if not (is_changing and ref.value and are_scalars and all(map(is_number, ref.value))):
+        return x
+    if appended:
+        history.evolving.add((ref.path, 0))
+    array = recording.load(recording.tape.compute("{}({})", _numbers, ref, path=ref.path, role=Role.DRAWN))
+    return np.concatenate([array, as_array(appended)]) if appended else array
+
+
+def _arange(bounds: tuple[Any, ...]) -> Any:
+    return next(x for x in bounds if isinstance(x, Handle))._call(np.arange, *bounds)
+
+
+class Indexed:
+    """The subscripts of an array, plain or traced, or of `np.r_` and its like."""
+
+    __slots__ = ("_array", "_frame", "_recording")
+
+    def __init__(self, recording: Recording, array: Any, frame: types.FrameType) -> None:
+        self._recording, self._array, self._frame = recording, array, frame
+
+    def _key(self, key: Any) -> Any:
+        parts = [as_operand(self._recording, part) for part in (key if type(key) is tuple else [key])]
+        return tuple(parts) if type(key) is tuple else parts[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        recording, array, key = self._recording, self._array, self._key(key)
+        if isinstance(array, Tensor):
+            return array[key]
+        if not traced_in(recording, key):
+            return made(recording, array[key], self._frame)
+        if isinstance(array, np.ndarray):
+            return as_base(array)[key]
+        parts = key if type(key) is tuple else (key,)
+        if (array is not np.r_ and array is not np.c_) or any(isinstance(part, str | slice) for part in parts):
+            return call_opaque(recording, operator.getitem, (array, key), {}, f"np.{type(array).__name__}")
+        return _joined(parts, as_columns=array is np.c_)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        array, key = self._array, self._key(key)
+        if not isinstance(array, Tensor):
+            if traced_in(self._recording, (key, value)):
+                raise PlainArrayError(array)
+        elif not self._recording.plan.is_frozen and (guards.hint(array.value.type.nbytes) or 0) >= _LARGE_BYTES:
+            # The prologue checks a size. An index that a kernel checks could fail, so the array would be backed up.
+            parts = [_as_position(part) for part in (key if type(key) is tuple else [key])]
+            key = tuple(parts)
+        array[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        raise ValueError("cannot delete array elements")
+
+
+def _as_position(x: Any) -> Any:
+    is_index = isinstance(x, Number) and x.dtype.kind in "iu"
+    return expose(x.size_form(is_wanted=True), active()) if is_index else x
+
+
+def _joined(parts: tuple[Any, ...], as_columns: bool) -> Any:
+    """`np.r_` or `np.c_` of arrays and numbers. Python's numbers take the others' dtype."""
+    operands = [x if isinstance(x, Handle | Expr) or is_number(x) else as_array(x) for x in parts]
+    dtype = np.result_type(*operands)
+    arrays = [as_array(x).astype(dtype) for x in operands]
+    if as_columns:
+        return np.concatenate([x if x.ndim > 1 else x.reshape(-1, 1) for x in arrays], axis=-1)
+    return np.concatenate([np.atleast_1d(x) for x in arrays])

@@ -1,0 +1,279 @@
+"""The functions of Python and its libraries that would see through a stand-in, or that have an effect."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+import importlib
+import logging
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ge.errors import TraceError, UnsupportedError
+from ge.ops.core import Handle, Size, Tensor
+from ge.ops.core.handle import function_name
+from ge.ops.core.tensor import expose
+from ge.trace.calls.host_tasks import call_opaque
+from ge.trace.calls.plain_arrays import Range, new_range
+from ge.trace.calls.taping import effect, on_tape, replay, traced_in, user_frame
+from ge.trace.state.containers import Lazy
+from ge.trace.state.exports import Wrapper
+from ge.trace.state.functions import namespace
+from ge.trace.state.objects import Instance, StandIn, Super, View, attributes_of, new_object, state_of
+from ge.trace.state.recording import Recording
+from ge.trace.state.scalars import Deferred, Number
+from ge.trace.state.streams import Stream
+from ge.trace.state.values import ABSENT
+
+# By the function's id. Each takes the recording first, and may decline with NotImplemented.
+HANDLERS: dict[int, Callable[..., Any]] = {}
+
+
+def handles(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(handler: Callable[..., Any]) -> Callable[..., Any]:
+        HANDLERS.update(dict.fromkeys(map(id, functions), handler))
+        return handler
+
+    return register
+
+
+def unwrapped(x: Any) -> Any:
+    if type(x) is tuple and any(issubclass(type(item), Wrapper | tuple) for item in x):
+        return tuple(map(unwrapped, x))
+    return x.wrapped if issubclass(type(x), Wrapper) else x
+
+
+def specimen(x: Any) -> Any:
+    """A real value of the type that `x` stands for. A stand-in for an object already passes for one."""
+    if isinstance(x, Tensor):
+        return np.empty(0, x.dtype) if x.is_array else x.dtype.type(0).item() if x.weak else x.dtype.type(0)
+    return {Size: 0, Range: range(0)}.get(type(x), x.kind() if type(x) is Deferred else unwrapped(x))
+
+
+def settled(x: Any) -> Any:
+    """`x`, or its value if the prologue knows that."""
+    is_known = isinstance(x, Number | Size) or (type(x) is Deferred and x.ref.is_early)
+    return x.contents("a test") if is_known else x
+
+
+# Types and attributes
+
+
+@handles(isinstance)
+def _isinstance(recording: Recording, x: Any, classes: Any) -> bool:
+    is_ours = isinstance(classes, type) and issubclass(classes, Handle)
+    return isinstance(x if is_ours else specimen(x), classes)
+
+
+@handles(type)
+def _type(recording: Recording, x: Any, *definition: Any) -> Any:
+    if definition:
+        return NotImplemented
+    kind = x.__class__ if issubclass(type(x), StandIn | Lazy | Stream) else type(specimen(x))
+    return type(sys) if issubclass(kind, type(sys)) else kind
+
+
+@handles(np.isscalar)
+def _isscalar(recording: Recording, element: Any) -> bool:
+    return bool(np.isscalar(specimen(element)))
+
+
+@handles(np.iterable)
+def _iterable(recording: Recording, y: Any) -> bool:
+    return y.ndim > 0 if isinstance(y, Tensor) else issubclass(type(y), Lazy) or bool(np.iterable(specimen(y)))
+
+
+@handles(hasattr)
+def _hasattr(recording: Recording, x: Any, name: Any) -> bool:
+    return hasattr(attributes_of(recording, specimen(x)), settled(name))
+
+
+@handles(getattr)
+def _getattr(recording: Recording, x: Any, name: Any, *default: Any) -> Any:
+    if default and isinstance(x, Handle | Deferred) and not _hasattr(recording, x, name):
+        return default[0]
+    return getattr(recording.hooks.owner(x), settled(name), *default)
+
+
+@handles(setattr)
+def _setattr(recording: Recording, x: Any, name: Any, value: Any) -> None:
+    setattr(attributes_of(recording, x), settled(name), value)
+
+
+@handles(delattr)
+def _delattr(recording: Recording, x: Any, name: Any) -> None:
+    delattr(attributes_of(recording, x), settled(name))
+
+
+def _instance(recording: Recording, x: Any) -> Instance:
+    return state_of(x) if issubclass(type(x), StandIn) else Instance(recording, x)
+
+
+def _on_stand_ins(function: Any, method: Callable[..., Any]) -> None:
+    """Handle one of `object`'s methods, for the objects whose real ones it must not touch."""
+
+    @handles(function)
+    def handler(recording: Recording, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return method(state_of(x), *args, **kwargs) if issubclass(type(x), StandIn) else NotImplemented
+
+
+_on_stand_ins(object.__getattribute__, Instance.plain_get)
+_on_stand_ins(object.__setattr__, Instance.plain_set)
+_on_stand_ins(object.__delattr__, Instance.plain_set)
+_on_stand_ins(object.__init__, lambda state: None)
+_on_stand_ins(dir, lambda state: sorted({*dir(state.kind), *state.variables}))
+
+
+@handles(object.__new__)
+def _new(recording: Recording, kind: type) -> Any:
+    return new_object(recording, kind)
+
+
+@handles(super)
+def _super(recording: Recording, *args: Any) -> Any:
+    if not args:
+        frame = user_frame()
+        args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+    return View(Super(recording, *map(unwrapped, args)))
+
+
+@handles(id)
+def _id(recording: Recording, x: Any) -> Any:
+    ref = recording.origin(x)
+    return id(x) if ref is None else recording.pin(recording.tape.compute("id({})", ref, path=f"id({ref.path})"))
+
+
+@handles(copy.copy)
+def _copy(recording: Recording, x: Any) -> Any:
+    if issubclass(type(x), StandIn):
+        return x.__copy__() if hasattr(x, "__copy__") else state_of(x).copy()
+    return x.copy() if issubclass(type(x), Lazy) else _copied(copy.copy, x)
+
+
+def _copied(function: Callable[..., Any], x: Any, *memo: Any) -> Any:
+    if issubclass(type(x), Stream):
+        raise UnsupportedError(f"a {x.__class__.__name__} cannot be copied in a traced function", "Copy it outside.")
+    return x if type(x) is Deferred else function(x, *memo)
+
+
+@handles(copy.deepcopy)
+def _deepcopy(recording: Recording, x: Any, memo: Any = None) -> Any:
+    memo = {} if memo is None else memo
+    part = partial(_deepcopy, recording, memo=memo)
+    if id(x) in memo:
+        return memo[id(x)]
+    if issubclass(type(x), StandIn):
+        if hasattr(x, "__deepcopy__"):
+            return x.__deepcopy__(memo)
+        return state_of(x).copy(part, partial(memo.__setitem__, id(x)))
+    if x.__class__ not in (list, dict, tuple):
+        return _copied(copy.deepcopy, x, memo)
+    memo[id(x)] = x.__class__(map(part, x.items() if isinstance(x, dict) else x))
+    memo.setdefault(id(memo), []).append(x)  # its id must stay taken
+    return memo[id(x)]
+
+
+@handles(importlib.import_module)
+def _import_module(recording: Recording, name: str, package: str | None = None) -> Any:
+    return recording.load_constant(importlib.import_module(name, package), name)
+
+
+@handles(globals)
+def _globals(recording: Recording) -> Any:
+    return user_frame().f_globals.as_dict()  # type: ignore[attr-defined]
+
+
+# Sizes
+
+
+@handles(len)
+def _len(recording: Recording, x: Any) -> Any:
+    if isinstance(x, Tensor) and x.ndim:
+        return expose(x.dims[0], x.scope)
+    if issubclass(type(x), StandIn) and hasattr(type(x), "__len__"):
+        return state_of(x).special("__len__")()
+    return x.__len__() if issubclass(type(x), Lazy) else len(x)
+
+
+handles(range)(new_range)
+
+
+@handles(np.empty)
+def _empty(recording: Recording, *args: Any, **kwargs: Any) -> Any:
+    return recording.hooks.callee(np.zeros)(*args, **kwargs)  # no leftovers of the heap enter a graph
+
+
+@handles(np.empty_like)
+def _empty_like(recording: Recording, prototype: Any, *args: Any, **kwargs: Any) -> Any:
+    return recording.hooks.callee(np.zeros_like)(prototype, *args, **kwargs)
+
+
+# Text and effects
+
+
+def as_text(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that makes text: on the tape, if it is given a traced value."""
+    return (
+        on_tape(recording, function, *args, **kwargs)
+        if traced_in(recording, (args, kwargs))
+        else function(*args, **kwargs)
+    )
+
+
+for _function in (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr):
+    handles(_function)(
+        lambda recording, *args, _function=_function, **kwargs: as_text(recording, _function, *args, **kwargs)
+    )
+
+
+@handles(print)
+def _print(recording: Recording, *args: Any, **kwargs: Any) -> None:
+    if (redirected := dict.get(namespace(recording, vars(sys)), "stdout", ABSENT)) is not ABSENT:
+        kwargs.setdefault("file", redirected)
+    effect(recording, "prints", print, *args, **kwargs)
+
+
+@handles(warnings.warn)
+def _warn(recording: Recording, message: Any, category: Any = None, stacklevel: int = 1, **others: Any) -> None:
+    if recording.plan.is_frozen or warnings.filters is not recording.warning_filters:  # the function filters it itself
+        warnings.warn(message if type(message) is not Deferred else "", category, stacklevel + 2)
+    else:
+        replay(recording, "warns", user_frame(stacklevel), warnings.warn, (message, category), {})
+
+
+def _effect_of(function: Any) -> None:
+    what = f"calls {function_name(function)}"
+    handles(function)(lambda recording, *args, **kwargs: effect(recording, what, function, *args, **kwargs))
+
+
+for _function in (
+    *(time.sleep, np.save, np.savez, np.savez_compressed, np.savetxt, np.set_printoptions),
+    *(logging.debug, logging.info, logging.warning, logging.error, logging.critical, logging.log),
+):
+    _effect_of(_function)
+
+
+def _read_by(function: Any) -> None:
+    handles(function)(lambda recording, *args, **kwargs: call_opaque(recording, function, args, kwargs))
+
+
+for _function in (np.load, np.loadtxt, np.genfromtxt, np.fromfile, np.memmap, logging.getLogger):
+    _read_by(_function)
+
+
+def _refuse(function: Any, why: str, remedy: str) -> None:
+    @handles(function)
+    def handler(recording: Recording, *args: Any, **kwargs: Any) -> Any:
+        raise TraceError(f"{function.__name__}() {why}", remedy)
+
+
+for _function in (np.shares_memory, np.may_share_memory):
+    _refuse(_function, "asks for addresses, which a traced array does not have", "Ask before the call.")
+for _function in (builtins.open, builtins.input):
+    _refuse(_function, "cannot be traced", "Do that outside the function, and pass in the open file or what was read.")

@@ -1,0 +1,235 @@
+"""From a finished recording to a graph, and to the Python function that serves calls with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ge.device.abi import Opcode
+from ge.device.runtime.donation import safe_to_donate
+from ge.graph import DATA, Graph, Symbol, TensorType, Value, dtypes
+from ge.graph.constants import content_key
+from ge.model.model import MAX_LAUNCHERS, Model, remember
+from ge.ops.core import Tensor, guards
+from ge.ops.core.custom import CustomOp
+from ge.support import locks
+from ge.trace import trees
+from ge.trace.arguments import Parameters
+from ge.trace.calls.host_tasks import require_unwritten
+from ge.trace.outputs import keep_failures, own_tensor
+from ge.trace.state.arrays import guard_memory
+from ge.trace.state.exports import Exporter, Moment
+from ge.trace.state.plan import Retrace
+from ge.trace.state.recording import Change, Feed, Recording
+from ge.trace.state.scalars import guard_range, is_number
+from ge.trace.state.tape import Ref, Tape
+from ge.trace.state.values import value_key
+
+_NOTHING = np.empty((0, 0), bool)  # for an input that is only there to name a size
+
+
+@dataclass
+class Traced:
+    graph: Graph
+    donated: dict[int, int | None]  # the inputs that a run may write over, and the output that each must become
+    seen: Mapping[str, str]
+    tape: Tape
+    inputs: list[Ref]
+    outputs: list[Ref]
+    sizes: Mapping[str, Ref]
+    epilogue: list[str]
+    raises: bool = False
+    lock: Ref | None = None
+    structure: trees.Structure | None = None  # of a frozen graph's results
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.graph.outputs) or any(node.type == "Assert" for node in self.graph.walk())
+
+    def function(self, model: Model | None) -> Callable[..., Any]:
+        """The function of the arguments and a journal that runs `model`, or gives MISS."""
+        lines = self.epilogue if model is None else self._statements(model)
+        if self.lock:
+            lines = ["try:", *(f" {line}" for line in lines), "finally:", f" journal.pop({self.lock.name})()"]
+        return self.tape.function(lines)
+
+    def _statements(self, model: Model) -> list[str]:
+        def name(x: Any) -> str:
+            return self.tape.constant(x).name
+
+        arrays = f"({_listed(self.inputs)})"
+        if self.structure is not None:  # options have changed the model's inputs or outputs, which it checks itself
+            nest = list if model.options.out_nodes else self.structure.unflatten
+            return [f"return {name(nest)}({name(model.run)}({arrays}))"]
+        launchers, lines = _Launchers(model, list(self.sizes)), []
+        if self.sizes:
+            lines = [f"run = {name(launchers)}[{_listed(self.sizes.values())}]", "if run is None: return MISS"]
+        run = f"[{_listed(self.outputs)}] = {'run' if self.sizes else name(launchers[()])}({arrays})"
+        if not (at_risk := [ref.name for ref in self._at_risk(model)]):
+            return [*lines, run, *self.epilogue]
+        lines += [*(f"old_{x} = {x}.copy()" for x in at_risk), "try:", f" {run}", "except BaseException:"]
+        return [*lines, *(f" {x}[...] = old_{x}" for x in at_risk), " raise", *self.epilogue]
+
+    def _at_risk(self, model: Model) -> list[Ref]:
+        """The arrays that a run which fails could leave half updated."""
+        program = model.program
+        updated = [position for position in program.overwritten if self.donated[position] is not None]
+        if not updated or not any(
+            task.fault or task.opcode in (Opcode.HOST, Opcode.READ_SIZE) for task in program.tasks
+        ):
+            return []
+        safe = safe_to_donate(program)
+        return [self.inputs[position] for position in updated if position not in safe]
+
+
+def _listed(refs: Any) -> str:
+    return "".join(f"{ref.name}, " for ref in refs)
+
+
+class _Launchers(dict[tuple[int, ...], Any]):
+    """For the values of the symbolic sizes, what runs the model; None if they break one of its guards."""
+
+    def __init__(self, model: Model, names: list[str]) -> None:
+        self._model, self._names, self._lock = model, names, locks.new()
+
+    def __missing__(self, values: tuple[int, ...]) -> Any:
+        sizes = dict(zip(self._names, values, strict=True))
+        run = None if self._model.guard_failure(sizes) else self._model.new_launcher(sizes).run
+        with self._lock:
+            remember(self, values, run, MAX_LAUNCHERS)
+        return run
+
+
+def finish(recording: Recording, parameters: Parameters, result: Any, error: Exception | None = None) -> Traced:
+    """End the trace of a call that returned `result`, or that raised `error`."""
+    changes = recording.changes()
+    if recording.plan.is_frozen:
+        for change in changes:
+            recording.require_effects(f"writes to {change.path}", change.source)
+        return _finish_frozen(recording, parameters, result)
+    if error is None:
+        _note_evolving(recording, changes)
+    for name, objects in recording.passed:
+        require_unwritten(recording, name, objects)
+    tape, result = recording.tape, result if error is None else error.args
+    export = Exporter(recording, Moment.END, [result, *(change.values for change in changes)])
+    returned = export(result)
+    for change in changes:
+        tape.after(change.template, change.target, *map(export, change.values))
+    tape.after(*(("return {}", returned) if error is None else ("{0}.args = {1}; raise {0}", error, returned)))
+    epilogue, homes = tape.take_epilogue(), {}
+    for item in recording.arrays:
+        if item.is_updated:
+            homes[item.initial] = len(recording.outputs)
+            tape.after("if {1} is not {0}: {0}[...] = {1}", item.ref, recording.output(item.tensor.value))
+    outputs = [value for value, _ in recording.outputs]
+    keep_failures(outputs)
+    inputs = _used_inputs(recording, outputs)
+    guard_memory(recording, set(inputs))
+    donated: dict[int, int | None] = {}
+    for position, value in enumerate(inputs):
+        feed = recording.feeds[value]
+        guard_range(recording, feed.ref)
+        if value in homes:
+            donated[position] = homes[value]
+        elif feed.is_data and parameters.is_donated(feed.ref.path) and not export.mentions(value):
+            donated[position] = None
+    graph = replace(recording.finish(parameters.function_name, outputs), is_replayable=False)
+    refs = [recording.feeds[value].ref for value in inputs]
+    sizes = {name: symbol.ref for name, symbol in recording.symbols.items()}
+    statements = [*tape.take_epilogue(), *epilogue]
+    return Traced(
+        graph,
+        donated,
+        recording.seen,
+        tape,
+        refs,
+        [ref for _, ref in recording.outputs],
+        sizes,
+        statements,
+        error is not None,
+        recording.lock,
+    )
+
+
+def _used_inputs(recording: Recording, outputs: Sequence[Value]) -> list[Value]:
+    """Drop the inputs that nothing reads, and add one for each symbolic size that no other has."""
+    used = {value for node in recording.nodes for value in node.inputs}.union(outputs)
+    named = {size for value in recording.inputs if value in used for size in value.type.shape}
+    for name in recording.symbols:
+        if Symbol(name) not in named:
+            feed = Feed(recording.tape.constant(_NOTHING), frozenset())
+            used.add(recording.feed(TensorType(dtypes.BOOL, (Symbol(name), 0)), feed, name))
+    recording.inputs = [value for value in recording.inputs if value in used]
+    recording.nodes = [node for node in recording.nodes if node.op is not DATA or node.outputs[0] in used]
+    for index, value in enumerate(recording.inputs):
+        value.node.attrs = {"index": index}
+    return recording.inputs
+
+
+def _finish_frozen(recording: Recording, parameters: Parameters, result: Any) -> Traced:
+    """A graph that has every array and number of the arguments as an input, and every one of the result as an output."""
+    name, tape = parameters.function_name, recording.tape
+    leaves, structure = trees.flatten(result)
+    outputs = [own_tensor(leaf, f"the result of {name}").value_in(recording) for leaf in leaves]
+    keep_failures(outputs)
+    if recording.symbols or parameters.is_always_frozen:  # otherwise the prologue is never run
+        recording.guard_frozen_arrays()
+    names = [n if n[:1].isalpha() else f"output_{n or 0}" for n in trees.leaf_names(structure)]
+    graph = replace(recording.finish(name, outputs, names), is_replayable=False)
+    refs = [recording.feeds[value].ref for value in graph.inputs]
+    donated = dict.fromkeys(position for position, ref in enumerate(refs) if parameters.is_donated(ref.path))
+    return Traced(graph, donated, recording.seen, tape, refs, [], {}, [], lock=recording.lock, structure=structure)
+
+
+def _note_evolving(recording: Recording, changes: Sequence[Change]) -> None:
+    """Trace again if the function itself changes a number or a size that was taken as fixed, as a counter is."""
+    keys = {
+        key for change in changes if change.values for key in _differences(change.path, change.old, change.values[-1])
+    }
+    keys |= {f"len({change.path})" for change in changes if ".extend(" in change.template}
+    history = recording.plan.history
+    fresh = keys - history.evolving
+    history.evolving |= keys
+    if any(not recording.plan.pins(key) for key in fresh & recording.fixed):
+        raise Retrace
+
+
+def _differences(path: str, old: Any, new: Any) -> Iterator[Hashable]:
+    """The keys of the numbers and sizes within the real value `old` that differ in `new`, which replaces it."""
+    if is_number(old):
+        if not is_number(new) or value_key(old) != value_key(new):
+            yield path
+    elif isinstance(old, np.ndarray) and isinstance(new, Tensor | np.ndarray) and old.ndim == new.ndim:
+        sizes = map(guards.hint, new.dims) if isinstance(new, Tensor) else new.shape
+        yield from ((path, axis) for axis, size in enumerate(sizes) if size != old.shape[axis])
+    elif type(old) in (list, tuple) and type(new) in (list, tuple):
+        for position, pair in enumerate(zip(old, new, strict=False)):
+            yield from _differences(f"{path}.{position}", *pair)
+    elif type(old) is dict and type(new) is dict:
+        for key in old.keys() & new.keys():
+            yield from _differences(f"{path}.{key}", old[key], new[key])
+
+
+def fingerprint(graph: Graph) -> Hashable:
+    """A key that is equal for graphs that compile alike. It holds only while `graph` is alive."""
+    numbers = {value: number for number, value in enumerate(value for node in graph.nodes for value in node.outputs)}
+
+    def key(x: Any) -> Hashable:
+        if isinstance(x, Value):
+            return numbers[x]
+        if isinstance(x, tuple | list):
+            return tuple(map(key, x))
+        if isinstance(x, np.ndarray):
+            return content_key(x)
+        return fingerprint(x) if isinstance(x, Graph) else value_key(x) if isinstance(x, Hashable) else id(x)
+
+    def node_key(node: Any) -> Hashable:
+        types = tuple(value.type for value in node.outputs)
+        op = object() if isinstance(node.op, CustomOp) else node.op  # its body may do something else next time
+        return op, node.name, node.source, key(node.operands), key(list(node.attrs.items())), types
+
+    return tuple(map(node_key, graph.nodes)), key(graph.outputs), tuple(guard.margin for guard in graph.guards)

@@ -1,0 +1,84 @@
+"""Finding a function's source, checking that it is what runs, and compiling it with the hooks."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import operator
+import sys
+import warnings
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+from ge.trace.source.rewriter import rewrite
+
+_FUTURES = functools.reduce(
+    operator.or_, (getattr(__future__, name).compiler_flag for name in ("annotations", "barry_as_FLUFL"))
+)
+
+
+def rewritten(code: CodeType, module_globals: dict[str, Any]) -> CodeType:
+    """`code` with the hooks, or `code` itself if there is no source that compiles to it."""
+    text = "".join(linecache.getlines(code.co_filename, module_globals))
+    if not text and code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
+        text = sys.orig_argv[-len(sys.argv)]
+    for versions in _compilations(code.co_filename, text, code.co_firstlineno, code.co_flags & _FUTURES):
+        if code in versions:
+            return versions[code]
+    return code
+
+
+def _compilations(file: str, text: str, line: int, flags: int) -> Iterator[dict[CodeType, CodeType]]:
+    statements, imports = _parsed(text)
+    for statement in statements:
+        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+        if first <= line <= (statement.end_lineno or first):
+            # Python compiles `a.f()` differently if it sees that `a` is imported. IPython shows it one statement alone.
+            yield _versions(file, statement, imports, flags)
+            yield _versions(file, statement, (), flags)
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed(text: str) -> tuple[list[ast.stmt], tuple[str, ...]]:
+    """The top-level statements of a module, and the names that it imports there."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they were given when it was imported
+            module = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return [], ()
+    return module.body, tuple(sorted(set(_imported(module)) - {"*"}))
+
+
+def _imported(node: ast.AST) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.alias):
+            yield child.asname or child.name.partition(".")[0]
+        elif not isinstance(child, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield from _imported(child)
+
+
+@functools.lru_cache(maxsize=1024)
+def _versions(file: str, statement: ast.stmt, imports: tuple[str, ...], flags: int) -> dict[CodeType, CodeType]:
+    """The code of each function within `statement`, and that of its rewritten form."""
+    prelude = [ast.fix_missing_locations(ast.Import([ast.alias(name)])) for name in imports]
+
+    def functions(tree: ast.stmt) -> list[CodeType]:
+        module = compile(ast.Module([*prelude, tree], []), file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+        return list(_nested(module))
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return dict(zip(functions(statement), functions(rewrite(copy.deepcopy(statement))), strict=True))
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield constant
+            yield from _nested(constant)

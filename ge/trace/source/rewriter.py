@@ -1,0 +1,100 @@
+"""The rewrite of a syntax tree. Each hook is a method of `Hooks`, and does what Python does on plain values.
+
+Most hooks wrap one operand and leave the operation to Python, in the user's own frame. So tracebacks, `super()`,
+private names and the order of evaluation are as they were.
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import TypeVar
+
+from ge.ops.core.handle import HOOKS
+
+Tree = TypeVar("Tree", bound=ast.AST)
+
+_LEFT_ALONE = ("annotation", "returns", "pattern", "type_params")  # they are not evaluated as they are written
+
+
+def _hook(name: str, like: ast.AST, *arguments: ast.expr) -> ast.expr:
+    function = ast.Attribute(ast.Name(HOOKS, ast.Load()), name, ast.Load())
+    return ast.copy_location(ast.Call(function, list(arguments), []), like)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        kept = {field: vars(node).pop(field) for field in _LEFT_ALONE if field in vars(node)}
+        super().generic_visit(node)
+        vars(node).update(kept)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        """`f(x)` is `callee(f)(x)`."""
+        self.generic_visit(node)
+        node.func = _hook("callee", node.func, node.func)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        """`x.a` is `owner(x).a`, whether it is loaded, stored or deleted."""
+        self.generic_visit(node)
+        node.value = _hook("owner", node.value, node.value)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        """`x[i]` is `indexed(x)[i]`, whether it is loaded, stored or deleted."""
+        self.generic_visit(node)
+        node.value = _hook("indexed", node.value, node.value)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        """`a + b` is `made(a + b)`, and `a % b`, which may format text, is `made(modulo(a, b))`."""
+        self.generic_visit(node)
+        is_modulo = isinstance(node.op, ast.Mod)
+        return _hook("made", node, _hook("modulo", node, node.left, node.right) if is_modulo else node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        return (
+            node
+            if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant)
+            else _hook("made", node, node)
+        )
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        """`a is b` is `same(a, b)`."""
+        self.generic_visit(node)
+        if len(node.ops) > 1 or not isinstance(node.ops[0], ast.Is | ast.IsNot):
+            return _hook("made", node, node)
+        same = _hook("same", node, node.left, *node.comparators)
+        return same if isinstance(node.ops[0], ast.Is) else ast.copy_location(ast.UnaryOp(ast.Not(), same), node)
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        """`f"a{x!r:s}"` is `text("a", (x, ord("r"), "s"))`."""
+
+        def part(item: ast.expr) -> ast.expr:
+            if not isinstance(item, ast.FormattedValue):
+                return item
+            spec = self.visit(item.format_spec) if item.format_spec else ast.Constant("")
+            return ast.Tuple([self.visit(item.value), ast.Constant(item.conversion), spec], ast.Load())
+
+        return _hook("text", node, *map(part, node.values))
+
+    def visit_TemplateStr(self, node: ast.expr) -> ast.expr:
+        return node  # its format specifications must stay f-strings
+
+    def visit_Match(self, node: ast.Match) -> ast.stmt:
+        self.generic_visit(node)
+        tests_classes = any(isinstance(part, ast.MatchClass) for case in node.cases for part in ast.walk(case.pattern))
+        node.subject = _hook("subject", node.subject, node.subject, ast.Constant(tests_classes))
+        return node
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        """A handler starts with `caught()`, which raises again what the user's code must not swallow."""
+        self.generic_visit(node)
+        node.body.insert(0, ast.copy_location(ast.Expr(_hook("caught", node)), node))
+        return node
+
+
+def rewrite(tree: Tree) -> Tree:
+    """Put the hooks into `tree`, in place. Every node keeps its line."""
+    return ast.fix_missing_locations(_Rewriter().visit(tree))

@@ -1,0 +1,362 @@
+"""Stand-ins for lists, dicts and their like: real containers of the same kind, which hold stand-ins.
+
+A list, a deque or a dict starts empty, and is filled when code needs all of it. Until then, reading one item guards
+only that, and appending guards nothing, so a history may grow without compiling again.
+"""
+
+from __future__ import annotations
+
+import types
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ge.errors import Source, user_source
+from ge.ops.core import Size
+from ge.trace.state.recording import Change, Recording, stand_in
+from ge.trace.state.scalars import Deferred, Number
+from ge.trace.state.tape import Ref, Role
+from ge.trace.state.values import ABSENT, is_constant
+
+_NEED_NO_ITEMS = ("__new__", "__init__", "__getattribute__", "__sizeof__")
+_LONGEST_TRACED_TUPLE = 16  # a longer one of constants is one constant
+
+
+class _Contents:
+    """What the trace knows of one real container, and has done to it."""
+
+    def __init__(self, recording: Recording, ref: Ref, shadow: Any, base: Any) -> None:
+        self.recording, self.ref, self.shadow = recording, ref, shadow
+        self.base = base  # the built-in class, whose methods reach the shadow's own storage
+        self.is_open = False
+        self.source: Source | None = None  # of the last write that was seen
+        recording.tape.guard("type({}) is {}", ref, type(ref.value))
+        recording.register(ref, shadow, base)
+        recording.watchers.append(self.changes)
+
+    def load(self, template: str, *operands: Any, step: object) -> Any:
+        ref = self.recording.tape.compute(template, *operands, path=self.ref.part(step), role=self.ref.role)
+        return self.recording.load(ref)
+
+    def open(self) -> None:
+        self.source = user_source()
+        if not self.is_open:
+            self.is_open = True
+            self._fill()
+
+    def _fill(self) -> None:
+        raise NotImplementedError
+
+    def changes(self) -> Iterator[Change]:
+        raise NotImplementedError
+
+    def _change(self, template: str, *values: Any, step: object = None, old: Any = ABSENT) -> Change:
+        return Change(
+            template, self.ref, values, self.ref.path if step is None else self.ref.part(step), old, self.source
+        )
+
+
+class Items(_Contents):
+    """Of a list, a deque or a set."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.appended: list[Any] = []
+        self._before: list[Any] = []
+
+    def _fill(self) -> None:
+        tape, real = self.recording.tape, self.ref
+        items = real if self.base is list else tape.compute("list({}.__iter__({}))", self.base, real)
+        self.recording.pin(tape.compute("list.__len__({})", items, path=f"len({real.path})"))
+        self._before = [self.load(f"list.__getitem__({{}}, {k})", items, step=k) for k in range(len(items.value))]
+        (set.update if self.base is set else self.base.extend)(self.shadow, self._before + self.appended)
+        self.appended = []
+
+    def length(self) -> Any:
+        if self.appended and self.base is deque:
+            self.open()
+        if self.is_open:
+            return self.base.__len__(self.shadow)
+        length = self.recording.load(self.recording.tape.compute("len({})", self.ref, path=f"len({self.ref.path})"))
+        return length + len(self.appended) if self.appended else length
+
+    def item(self, index: Any) -> Any:
+        if not self.is_open and type(index) is int and -len(self.appended) <= index < 0 and self.base is list:
+            return self.appended[index]
+        key = None if self.is_open or self.appended else self.recording.hooks.early(index)
+        if key is not None and isinstance(key.value, int | slice):
+            try:
+                if isinstance(key.value, slice):
+                    return self._slice(key)
+                return self.load("{}[{}]", self.ref, key, step=index if type(index) is int else "*")
+            except (IndexError, TypeError):
+                pass
+        self.open()
+        return self.base.__getitem__(self.shadow, index)
+
+    def _slice(self, key: Ref) -> list[Any]:
+        part = self.recording.tape.compute("{}[{}]", self.ref, key)
+        count = self.recording.pin(self.recording.tape.compute("len({})", part))
+        return [self.load(f"{{}}[{k}]", part, step=f"*{k}") for k in range(count)]
+
+    def changes(self) -> Iterator[Change]:
+        before = self._before
+        now = list(self.base.__iter__(self.shadow)) if self.is_open else self.appended
+        if self.base is set:
+            if set(map(id, now)) != set(map(id, before)):
+                yield self._change("{1}.clear({0}); {1}.update({0}, {2})", set, now)
+        elif len(now) >= len(before):
+            for k, (old, new) in enumerate(zip(before, now, strict=False)):
+                if old is not new:
+                    yield self._change(
+                        "{1}.__setitem__({0}, {2}, {3})", self.base, k, new, step=k, old=self.ref.value[k]
+                    )
+            if added := now[len(before) :]:
+                yield self._change("{1}.extend({0}, {2})", self.base, added)
+        else:
+            yield self._change("{1}.clear({0}); {1}.extend({0}, {2})", self.base, now)
+
+
+class Entries(_Contents):
+    """Of a dict, or of another mapping that is built on the tape."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._read: dict[Any, Any] = {}  # the stand-ins of real values, and ABSENT
+        self._written: dict[Any, Any] = {}  # before it is opened; ABSENT for what is deleted
+        self._blind: list[tuple[Any, Any]] = []  # later stores, from the first whose key is not known yet
+        self._real_keys: dict[Any, Any] = {}
+
+    def _original(self, key: Any, ref: Any = None) -> Any:
+        if key not in self._read:
+            step = key if isinstance(key, str | int) else f"#{len(self._read)}"
+            getter = "{}.get({}, {})" if type(self.ref.value) is dict or self.base is None else "dict.get({}, {}, {})"
+            self._real_keys[key] = key if ref is None else ref.value
+            self._read[key] = self.load(getter, self.ref, key if ref is None else ref, ABSENT, step=step)
+        return self._read[key]
+
+    def _fill(self) -> None:
+        tape = self.recording.tape
+        keys = tape.compute("tuple({}.keys({}))", self.base, self.ref, path=f"the keys of {self.ref.path}")
+        if is_constant(keys.value):
+            pairs = [(key, None) for key in self.recording.pin(keys)]
+        else:
+            self.recording.pin(tape.compute("len({})", keys))
+            refs = [tape.compute(f"{{}}[{k}]", keys, role=Role.STATIC) for k in range(len(keys.value))]
+            pairs = [(self.recording.load(ref), ref) for ref in refs]
+        self._before = {key: self._original(key, ref) for key, ref in pairs}
+        for key, value in [*self._before.items(), *self._written.items(), *self._blind]:
+            self.base.__setitem__(self.shadow, key, value)
+        self._written, self._blind = {}, []
+
+    def get(self, key: Any) -> Any:
+        """The value at `key`, or ABSENT."""
+        is_changing = isinstance(key, Number | Size | Deferred)
+        if not self.is_open and not self._blind:
+            if is_changing and not self._written and (ref := self.recording.hooks.early(key)):
+                return self.load("{}.get({}, {})", self.ref, ref, ABSENT, step="*")
+            if is_changing:
+                key = key.contents("a key of a dict")
+            if key in self._written:
+                return self._written[key]
+            if is_constant(key):
+                return self._original(key)
+            if ref := self.recording.origin(key):
+                return self._original(key, ref)
+        self.open()
+        return dict.get(self.shadow, key, ABSENT)
+
+    def set(self, key: Any, value: Any) -> None:
+        self.source = user_source()
+        if self.is_open:
+            self.base.__setitem__(self.shadow, key, value)
+        elif self._blind or not (is_constant(key) or self.recording.origin(key)):
+            self._blind.append((key, value))
+        else:
+            self._written[key] = value
+
+    def changes(self) -> Iterator[Change]:
+        written = self._written
+        if self.is_open:
+            now = dict(self.base.items(self.shadow))
+            kept = [key for key in self._before if key in now]
+            if any(old != new for old, new in zip(kept, now, strict=False)):  # the order has changed
+                yield self._change("{1}.clear({0})", self.base)
+                written = now
+            else:
+                gone = (key for key in self._before if key not in now)
+                yield from (self._change("{1}.__delitem__({0}, {2})", self.base, key, step=key) for key in gone)
+                written = {key: value for key, value in now.items() if value is not self._before.get(key, ABSENT)}
+        elif written:
+            written = {key: value for key, value in written.items() if value is not self._read.get(key, ABSENT)}
+            written.update((key, ABSENT) for key, value in self._written.items() if value is ABSENT)
+        for key, value in written.items():
+            old = self.ref.value.get(self._real_keys[key], ABSENT) if key in self._read else ABSENT
+            yield self._store(key, value, old)
+        yield from (self._store(key, value, ABSENT) for key, value in self._blind)
+
+    def _store(self, key: Any, value: Any, old: Any) -> Change:
+        step = key if isinstance(key, str | int) else "*"
+        if value is ABSENT:
+            return self._change("{0}.pop({1}, None)", key, step=step)
+        if self.base is None or type(self.ref.value) is dict:
+            return self._change("{0}[{1}] = {2}", key, value, step=step, old=old)
+        return self._change("{1}.__setitem__({0}, {2}, {3})", self.base, key, value, step=step, old=old)
+
+
+class Lazy:
+    """The base of the stand-ins that are filled on demand."""
+
+    _contents: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._contents.base
+
+    def _as_tree(self) -> Any:
+        return self.copy()  # type: ignore[attr-defined]
+
+    def __radd__(self, other: Any) -> Any:
+        self._contents.open()  # the left operand reads the storage directly
+        return NotImplemented
+
+
+def opened(x: Any) -> Any:
+    """`x`, filled if it is a lazy container, so that code written in C can read it."""
+    if issubclass(type(x), Lazy):
+        x._contents.open()
+    return x
+
+
+def _opening(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: method(*map(opened, args), **kwargs)
+
+
+def _filled_on_demand(kind: Any) -> Any:
+    """Make each method that `kind` takes from its built-in base fill the container first."""
+    base = kind.__bases__[-1]
+    for name, method in vars(base).items():
+        if callable(method) and getattr(kind, name) is method and name not in _NEED_NO_ITEMS:
+            setattr(kind, name, _opening(method))
+    return kind
+
+
+class _LazySequence(Lazy):
+    _contents: Items
+
+    def append(self, item: Any) -> None:
+        self.extend([item])
+
+    def extend(self, items: Any) -> None:
+        contents, items = self._contents, list(items)
+        contents.source = user_source()
+        if contents.is_open:
+            contents.base.extend(self, items)
+        else:
+            contents.appended += items
+
+    def __iadd__(self, items: Any) -> Any:
+        self.extend(items)
+        return self
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._contents.item(index)
+
+    def __len__(self) -> int:
+        return self._contents.length()
+
+    def __bool__(self) -> bool:
+        contents = self._contents
+        if contents.is_open or contents.appended:
+            return bool(contents.base.__len__(self) or contents.appended)
+        return bool(contents.recording.pin(contents.recording.tape.compute("bool({})", contents.ref)))
+
+
+@_filled_on_demand
+class LazyList(_LazySequence, list[Any]):  # type: ignore[misc]
+    pass
+
+
+@_filled_on_demand
+class _LazyDeque(_LazySequence, deque[Any]):  # type: ignore[misc]
+    def copy(self) -> Any:
+        return deque(self, self.maxlen)
+
+    __copy__ = copy
+
+
+@_filled_on_demand
+class LazyDict(Lazy, dict[Any, Any]):  # type: ignore[misc]
+    _contents: Entries
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return default if (value := self._contents.get(key)) is ABSENT else value
+
+    def __getitem__(self, key: Any) -> Any:
+        if (value := self._contents.get(key)) is ABSENT:
+            raise KeyError(key)
+        return value
+
+    def __contains__(self, key: Any) -> bool:
+        return self._contents.get(key) is not ABSENT
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._contents.set(key, value)
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+
+def _built_in(kind: type, choices: tuple[type, ...]) -> Any:
+    return next(base for base in choices if issubclass(kind, base))
+
+
+@stand_in.register(list)
+@stand_in.register(deque)
+@stand_in.register(set)
+@stand_in.register(dict)
+def _container(real: Any, recording: Recording, ref: Ref) -> Any:
+    kind, tape = type(real), recording.tape
+    base = _built_in(kind, (list, deque, set, OrderedDict, dict))
+    shadow = base.__new__({list: LazyList, deque: _LazyDeque, dict: LazyDict}.get(kind, kind))
+    contents = (Entries if isinstance(real, dict) else Items)(recording, ref, shadow, base)
+    if base is deque:
+        deque.__init__(shadow, (), recording.pin(tape.compute("{}.maxlen", ref)))
+    if isinstance(real, defaultdict):
+        shadow.default_factory = contents.load("{}.default_factory", ref, step="default_factory")
+    if issubclass(type(shadow), Lazy):
+        shadow._contents = contents
+        return shadow
+    contents.open()
+    if hasattr(real, "__dict__"):
+        object.__setattr__(shadow, "__dict__", opened(recording.load(tape.compute("vars({})", ref, path=ref.path))))
+    return shadow
+
+
+@stand_in.register(tuple)
+def _tuple(real: tuple[Any, ...], recording: Recording, ref: Ref) -> Any:
+    tape = recording.tape
+    has_numbers = len(real) <= _LONGEST_TRACED_TUPLE and any(isinstance(x, int | float) for x in real)
+    if is_constant(real) and ref.role is not Role.ARGUMENT and not has_numbers:
+        return recording.pin(ref)
+    tape.guard("type({0}) is {1} and len({0}) == {2}", ref, type(real), len(real))
+    steps = getattr(real, "_fields", range(len(real)))
+    refs = [tape.compute(f"{{}}[{k}]", ref, path=ref.part(step), role=ref.role) for k, step in enumerate(steps)]
+    items = [recording.load(item) for item in refs]
+    return (
+        real if all(x is item.value for x, item in zip(items, refs, strict=True)) else tuple.__new__(type(real), items)
+    )
+
+
+@stand_in.register(slice)
+def _slice(real: slice, recording: Recording, ref: Ref) -> slice:
+    recording.tape.guard("type({}) is slice", ref)
+    return slice(*recording.load(recording.tape.compute("{0}.start, {0}.stop, {0}.step", ref, path=ref.path)))
+
+
+@stand_in.register(types.MappingProxyType)
+def _mapping_proxy(real: Any, recording: Recording, ref: Ref) -> Any:
+    recording.tape.guard("type({}) is {}", ref, type(real))
+    return types.MappingProxyType(recording.load(recording.tape.compute("dict({})", ref, path=ref.path, role=ref.role)))

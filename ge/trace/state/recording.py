@@ -1,0 +1,249 @@
+"""One trace of one call: its graph, its tape, and the stand-ins that the user's code is given."""
+
+from __future__ import annotations
+
+import functools
+import reprlib
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ge.errors import Source, TraceError, user_source
+from ge.graph import Dim, Symbol, TensorType, Value, dims
+from ge.ops.core import Mode, Scope, current
+from ge.trace.state.plan import Plan
+from ge.trace.state.tape import Ref, Tape
+from ge.trace.state.values import guard_value, is_constant
+
+
+class Change(NamedTuple):
+    """A store to something that outlives the call: a statement on `target` and `values`."""
+
+    template: str
+    target: Ref
+    values: tuple[Any, ...]
+    path: str
+    old: Any  # the real value that the last of `values` replaces, if the trace read it
+    source: Source | None
+
+
+class Feed(NamedTuple):
+    """What the prologue passes as an input of the graph."""
+
+    ref: Ref
+    keys: frozenset[Hashable]  # pinning them makes the input a constant
+    is_data: bool = False  # whether it is expected to differ at every call
+
+
+class Symbolic(NamedTuple):
+    """A symbolic size."""
+
+    ref: Ref
+    keys: set[Hashable]  # pinning them makes it a fixed size; there are none if the user asked for it
+
+
+@functools.singledispatch
+def stand_in(value: Any, recording: Recording, ref: Ref) -> Any:
+    """What the user's code gets for `value`, which `ref` holds. It adds the guards that make that right."""
+    raise NotImplementedError
+
+
+class Recording(Scope):
+    """The scope of a `ge.jit` function."""
+
+    traces_numpy = True
+    hooks: Any  # what the rewritten code calls, which knows how to call anything
+
+    def __init__(self, plan: Plan, tape: Tape) -> None:
+        super().__init__(Mode.RECORD)
+        self.plan, self.tape = plan, tape
+        self.specialises_sizes = not plan.is_frozen
+        self.feeds: dict[Value, Feed] = {}
+        self.symbols: dict[str, Symbolic] = {}
+        self.outputs: list[tuple[Value, Ref]] = []
+        self.arrays: list[Any] = []  # an `OuterArray` for each that was read
+        self.watchers: list[Callable[[], Iterable[Change]]] = []  # each lists the stores to one stand-in
+        self.seen: dict[str, str] = {}  # by path, what is assumed of each value, in words for the log
+        self.fixed: set[Hashable] = set()  # the keys that were taken as constants
+        self.declared: Callable[[str], dict[int, str]] = lambda path: {}  # the axes that `dynamic=` names
+        self.namespaces: dict[int, Any] = {}  # by the id of the real globals
+        self.originals: dict[CodeType, CodeType] = {}  # of the rewritten code
+        self.bases: dict[int, tuple[Ref, Any]] = {}  # the memory of arrays that overlap, by its owner's id
+        self.unchecked: list[tuple[Ref, Callable[..., Any]]] = []  # frozen arrays, and what gives their digests
+        self.drawn_sizes: set[int] = set()  # the values of the symbolic sizes that the latest draw was given
+        self.attributes: dict[int, Any] = {}  # by the id of the real object or class
+        self.children: list[Scope] = []
+        self.local_classes: set[type] = set()  # those that the trace has defined
+        self.birthplaces: dict[int, tuple[Any, Hashable]] = {}  # of the plain arrays that it has made, by id
+        self.has_numbers = False
+        self.lock: Ref | None = None  # the user's lock that each call holds
+        self.values: dict[Value, Any] = {}  # the contents in this call, as far as host tasks have needed them
+        self.passed: list[tuple[str, list[Any]]] = []  # each host task's name, and the real objects that it gets
+        self.rehearsed: dict[int, Any] = {}  # by id, a copy of each generator that a host task draws from
+        self.seeded: set[int] = set()  # the ids of the generators that the trace has made from a seed
+        self.fragile: list[BaseException] = []  # errors that other values might not cause
+        self.swallowed: Any = None  # a refusal that an `except` block has met
+        self.warning_filters = warnings.filters
+        self._steps: Counter[str] = Counter()
+        self._guarded_sizes = 0
+        self._stand_ins: dict[int, tuple[Any, Ref]] = {}  # by the real object's id
+        self._origins: dict[int, tuple[Any, Ref]] = {}  # by the stand-in's id
+        self._alike: defaultdict[Hashable, list[Ref]] = defaultdict(list)
+
+    def apply(self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self.hooks.apply(function, traced, args, kwargs)
+
+    def child(self) -> Scope:
+        self.children.append(scope := super().child())
+        return scope
+
+    def step_name(self, stem: Any) -> str:
+        """A name for the next call of a function, which is the same in each trace that gets as far."""
+        stem = stem if isinstance(stem, str) else getattr(stem, "__name__", "a call")
+        self._steps[stem] += 1
+        return stem if self._steps[stem] == 1 else f"{stem} #{self._steps[stem]}"
+
+    # Reading
+
+    def load(self, ref: Ref) -> Any:
+        """The stand-in for the value of `ref`. An object has the same one however it is reached."""
+        if id(ref.value) in self._stand_ins:
+            known, first = self._stand_ins[id(ref.value)]
+            self.tape.guard("{} is {}", ref, first)
+            return known
+        return stand_in.dispatch(type(ref.value))(ref.value, self, ref)
+
+    def load_constant(self, value: Any, path: str) -> Any:
+        """The stand-in for an object that reached the trace in a way that the prologue cannot repeat."""
+        return self.load(self.tape.constant(value, path))
+
+    def pin(self, ref: Ref) -> Any:
+        """The value of `ref`, which is a constant, and must be the same in every call that is served."""
+        assert is_constant(ref.value)
+        guard_value(self.tape, ref)
+        if ref.path:
+            self.seen[ref.path] = reprlib.repr(ref.value)
+        return ref.value
+
+    def register(self, ref: Ref, substitute: Any, kind: Hashable = None) -> Any:
+        """Make `substitute` the stand-in of the value of `ref`. Objects of one `kind` must stay distinct."""
+        self._stand_ins[id(ref.value)] = self._origins[id(substitute)] = substitute, ref
+        if kind is not None:
+            self.keep_distinct(ref, kind)
+        return substitute
+
+    def keep_distinct(self, ref: Ref, kind: Hashable) -> None:
+        alike = self._alike[kind]
+        if len(alike) == 1:
+            alike.append(self.tape.compute("{{id({})}}", alike[0]))
+        if alike:
+            self.tape.guard("id({0}) not in {1} and not {1}.add(id({0}))", ref, alike[1])
+        else:
+            alike.append(ref)
+
+    def is_loaded(self, value: Any) -> bool:
+        return id(value) in self._stand_ins
+
+    def origin(self, substitute: Any) -> Ref | None:
+        """Where the real object is that `substitute` stands for, if it is a stand-in."""
+        return self._origins.get(id(substitute), (None, None))[1]
+
+    def guard_frozen_arrays(self) -> None:
+        for ref, key in self.unchecked:
+            self.tape.guard("{}({}) == {}", key, ref, key(ref.value))
+
+    # The graph's inputs and outputs
+
+    def feed(self, tensor_type: TensorType, feed: Feed, name: str = "") -> Value:
+        """A new input, named after its path."""
+        value = self.add_input(name or feed.ref.path or f"input_{len(self.inputs)}", tensor_type)
+        self.feeds[value] = feed
+        return value
+
+    def output(self, value: Value) -> Ref:
+        """Make `value` an output of the graph. The result is its array, in the epilogue."""
+        self.outputs.append((value, self.tape.variable()))
+        return self.outputs[-1][1]
+
+    def symbol(self, ref: Ref, keys: Iterable[Hashable], name: str | None = None) -> Symbol:
+        """The symbolic size that the int `ref` gives. Without a `name`, sizes that are equal now share one."""
+        if name is None:
+            equal = (known for known in self.symbols if self.hints[known] == ref.value)
+            name = next(equal, f"size{len(self.symbols)}")
+        if name in self.symbols:
+            self.tape.guard("{} == {}", ref, self.symbols[name].ref)
+        else:
+            self.symbols[name], self.hints[name] = Symbolic(ref, set()), int(ref.value)
+        self.symbols[name].keys.update(keys)
+        return Symbol(name)
+
+    def size_ref(self, dim: Dim) -> Ref | None:
+        """The value of a size in the prologue. None if it depends on data."""
+        names = sorted(symbol.name for symbol in dims.symbols(dim))
+        if not self.symbols.keys() >= set(names):
+            return None
+        refs = [self.symbols[name].ref for name in names]
+        if isinstance(dim, Symbol):
+            return refs[0]
+        evaluate = functools.partial(_evaluate, dim, names)
+        return self.tape.compute("{}(" + "{}, " * len(refs) + ")", evaluate, *refs)
+
+    def guard_sizes(self) -> None:
+        """Check here in the prologue what the graph has assumed of its sizes so far."""
+        for margin in list(self.guards)[self._guarded_sizes :]:
+            if ref := self.size_ref(margin):
+                self.tape.guard("{} >= 0", ref)
+        self._guarded_sizes = len(self.guards)
+
+    def size_keys(self, *sizes: Dim) -> frozenset[Hashable]:
+        names = (symbol.name for symbol in dims.symbols(*sizes))
+        return frozenset(key for name in names if name in self.symbols for key in self.symbols[name].keys)
+
+    # Effects
+
+    def require_effects(self, what: str, source: Source | None = None) -> None:
+        """Refuse an effect where it could not happen once for each call."""
+        if self.plan.is_frozen:
+            cause = f"the function {what}, which a model of its own cannot do"
+            raise TraceError(cause, "Pass state in and return the new state, or call the function itself.", source)
+        if current() is not self:
+            cause = f"a branch or a loop's body {what}"
+            raise TraceError(cause, "Return the value from it, and do that afterwards.", source)
+
+    @contextmanager
+    def without_effects(self) -> Iterator[None]:
+        """Refuse the stores to state that are made within, as by a loop's body, which is traced only once."""
+
+        def keyed() -> dict[Hashable, Change]:
+            return {(c.target, c.path, tuple(map(id, _flat(c.values)))): c for c in self.changes()}
+
+        before = keyed()
+        yield
+        for change in (change for key, change in keyed().items() if key not in before):
+            cause = f"a branch or a loop's body writes to {change.path}"
+            raise TraceError(cause, "Return the value from it, and store that afterwards.", change.source)
+
+    def changes(self) -> list[Change]:
+        return [change for watcher in self.watchers for change in watcher()]
+
+
+def _flat(values: Iterable[Any]) -> list[Any]:
+    return [item for value in values for item in (value if type(value) is list else [value]) if type(item) is not int]
+
+
+def _evaluate(dim: Dim, names: Sequence[str], *sizes: int) -> int:
+    return dims.evaluate(dim, dict(zip(names, sizes, strict=True)))
+
+
+def refusal(
+    value: Any, path: str, remedy: str = "Use it outside the function, and pass in what it gives."
+) -> TraceError:
+    kind = value.dtype if isinstance(value, np.ndarray) else ""
+    return TraceError(
+        f"{path} is a {type(value).__name__}{kind and f' of {kind}'}, which cannot be traced", remedy, user_source()
+    )

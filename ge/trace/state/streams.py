@@ -1,0 +1,155 @@
+"""Stand-ins for what gives or takes a sequence of values: random generators, iterators, files, loggers and locks.
+
+A call may be offered to several compiled forms, and traced too, before one serves it. Its *journal* sees to it that it
+has drawn each number and taken each item once in the end.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import logging
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ge.errors import TraceError
+from ge.ops.core.tensor import Method
+from ge.trace.state.recording import Recording, refusal
+from ge.trace.state.tape import Ref
+from ge.trace.state.values import ABSENT, is_compiled
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_WRITES = frozenset(
+    ["write", "writelines", "flush", "debug", "info", "warning", "error", "critical", "exception", "log"]
+)
+_QUESTIONS = frozenset({"isEnabledFor", "getEffectiveLevel", "isatty"})
+
+
+def noted(journal: dict[Any, Any], generator: Any) -> Any:
+    """`generator`, with its state in the journal, so that `roll_back` can undo the draws that follow."""
+    if isinstance(generator, np.random.Generator):
+        bits = generator.bit_generator
+        if bits not in journal:
+            journal[bits] = functools.partial(setattr, bits, "state", bits.state)
+    elif generator not in journal and not isinstance(generator, random.SystemRandom):
+        if isinstance(generator, random.Random):
+            journal[generator] = functools.partial(generator.setstate, generator.getstate())
+        else:
+            journal[generator] = functools.partial(generator.set_state, generator.get_state(legacy=False))
+    return generator
+
+
+def _hold(journal: dict[Any, Any], lock: Any) -> None:
+    lock.acquire()
+    journal[lock] = lock.release
+
+
+def roll_back(journal: dict[Any, Any]) -> None:
+    """Undo this call's draws, and release its lock."""
+    for key in [key for key in reversed(journal) if type(key) is not tuple]:
+        journal.pop(key)()
+
+
+def once(journal: dict[Any, Any], step: tuple[Any, ...], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function` for a `step` that cannot be undone, unless this call has already taken that step."""
+    if step not in journal:
+        try:
+            journal[step] = function(*args, **kwargs), None
+        except Exception as error:
+            journal[step] = None, error
+    result, failure = journal[step]
+    if failure is not None:
+        raise failure
+    return result
+
+
+class Stream:
+    """The base of these stand-ins."""
+
+    def __init__(self, recording: Recording, ref: Ref) -> None:
+        self._recording, self._ref, self._kind = recording, ref, type(ref.value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._kind
+
+
+class Generator(Stream):
+    """A source of random numbers."""
+
+    def __getattr__(self, name: str) -> Any:
+        if not callable(getattr(self._ref.value, name)) or name in ("spawn", "__deepcopy__"):
+            raise refusal(getattr(self._ref.value, name), self._ref.part(name))
+        return functools.partial(self._recording.hooks.draw, self, name)
+
+
+class _Sink(Stream):
+    def __getattr__(self, name: str) -> Any:
+        recording, method = self._recording, getattr(self._kind, name, None)
+        if name in _WRITES and method:
+            return functools.partial(recording.hooks.effect, f"writes to {self._ref.path}", Method(name), self)
+        if name in _QUESTIONS and method:
+            return functools.partial(recording.hooks.on_tape, Method(name), self)
+        getattr(self._ref.value, name)
+        raise TraceError(f"{self._ref.part(name)} cannot be traced", "Only write to it within the function.")
+
+
+class _Iterator(Stream):
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        recording, path = self._recording, self._ref.path
+        recording.require_effects(f"takes items from {path}")
+        if any(type(key) is not tuple for key in recording.tape.journal.value):
+            raise TraceError(
+                f"{path} is advanced after a random draw", "Take its items before the draw, or pass a list."
+            )
+        item = recording.hooks.once(next, self._ref, ABSENT, path=self._ref.part("*"), role=self._ref.role)
+        if isinstance(item.value, np.ndarray):
+            if recording.is_loaded(item.value):
+                raise TraceError(f"{path} gives one array twice, maybe with new contents", "Yield copies.")
+            recording.keep_distinct(item, Iterator)
+        if (found := recording.load(item)) is ABSENT:
+            raise StopIteration
+        return found
+
+
+class _Lock(Stream):
+    """A call holds it from its first use to the end, since that is when its stores are made."""
+
+    def acquire(self) -> bool:
+        recording = self._recording
+        if recording.lock is None:
+            recording.lock = self._ref
+            recording.tape.before("{}({}, {})", _hold, recording.tape.journal, self._ref)
+        elif recording.lock is not self._ref:  # to hold both to the end could deadlock
+            raise TraceError(f"{self._ref.path} is a second lock", "Take it around the call.")
+        return True
+
+    def release(self, *exception: object) -> None:
+        pass
+
+    __enter__, __exit__ = acquire, release
+
+
+def stream(real: Any, recording: Recording, ref: Ref) -> Stream | None:
+    """The stand-in for `real`, if it is of these kinds."""
+    kind: Callable[..., Stream]
+    if isinstance(real, GENERATORS):
+        kind = Generator
+    elif isinstance(real, io.IOBase | logging.Logger | logging.LoggerAdapter):
+        kind = _Sink
+    elif isinstance(real, _LOCKS):
+        kind = _Lock
+    elif isinstance(real, Iterator) and (is_compiled(type(real)) or type(real).__module__ == "builtins"):
+        kind = _Iterator
+    else:
+        return None
+    recording.tape.guard("type({}) is {}", ref, type(real))
+    return recording.register(ref, kind(recording, ref), type(real))
