@@ -16,7 +16,7 @@ from ge.graph.dtypes import short_name
 from ge.graph.index_maps import MAX_RANK
 from ge.ops.arrays.elementwise import Minimum, SelectV2
 from ge.ops.arrays.indexing import GatherV2, NonZero, TensorScatterUpdate
-from ge.ops.arrays.slicing import DynamicUpdateSlice, StridedSlice, StridedSliceUpdate
+from ge.ops.arrays.slicing import DynamicUpdateSlice, Slice, StridedSlice, StridedSliceUpdate
 from ge.ops.core import Handle, Size, Tensor, active, as_dim, guards
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.operands import leaves, static_ints
@@ -159,9 +159,31 @@ def _strided(basic: Basic) -> tuple[list[list[Dim]], dict[str, int]]:
     return vectors, masks
 
 
+def _is_window(entry: Any, size: Dim) -> bool:
+    """Whether a slice of a fixed axis has a symbolic end, and is taken to need no clipping, as it needs none now."""
+    if not (isinstance(entry, slice) and isinstance(entry.stop, Expr) and entry.step is None and isinstance(size, int)):
+        return False
+    bounds = (0, entry.start or 0, entry.stop, size)
+    is_decidable = active().root.specialises_sizes and None not in map(guards.hint, bounds)
+    return is_decidable and all(guards.decide_at_most(*pair) for pair in itertools.pairwise(bounds))
+
+
+def _cut_windows(x: Tensor, basic: Basic) -> tuple[Tensor, Basic]:
+    """Apply such slices, so that `table[n : n + 1]` is known to have one row. Also gives what is left to apply."""
+    starts: list[Dim] = [0] * x.ndim
+    sizes, rest = list(x.dims), list(basic)
+    for axis, place in enumerate(place for place, entry in enumerate(basic) if entry is not None):
+        entry: Any = basic[place]
+        if _is_window(entry, x.dims[axis]):
+            starts[axis], rest[place] = entry.start or 0, _ALL
+            sizes[axis] = entry.stop - starts[axis]
+    return (x if tuple(rest) == basic else Slice(x, starts, sizes)), tuple(rest)
+
+
 def _read_basic(x: Tensor, basic: Basic) -> Tensor:
     if all(entry == _ALL for entry in basic):
         return x
+    x, basic = _cut_windows(x, basic)
     vectors, masks = _strided(basic)
     return StridedSlice(x, *vectors, **masks)
 
