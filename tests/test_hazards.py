@@ -18,6 +18,7 @@ from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
 from tests.device.runtime.processes import finished, output_of, started
 from tests.model.checks import assert_same, check, floats, report, units, whole
+from tests.tracing import record
 
 SPECIALS = np.float32([0.0, -0.0, 1.0, -1.5, np.inf, -np.inf, np.nan, 1e-45, 3e38])
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses CPU affinity and /proc")
@@ -273,12 +274,12 @@ def test_strided_input_is_like_a_contiguous_copy():
 # Memory
 
 
-def test_output_is_never_an_input_or_a_constant():
+def test_a_models_output_is_never_an_input_or_a_constant():
     x, weight = floats(4), floats(400)
-    function = ge.jit(lambda x: (x, x * 1, x.reshape(2, 2), (y := x + 1), y, weight, ge.constant(weight)))
-    expected = (x.copy(), x.copy(), x.reshape(2, 2).copy(), x + 1, x + 1, weight.copy(), weight.copy())
+    model = ge.jit(lambda x: (x, x * 1, x.reshape(2, 2), (y := x + 1), y, weight, ge.constant(weight))).compile(x)
+    expected = [x.copy(), x.copy(), x.reshape(2, 2).copy(), x + 1, x + 1, weight.copy(), weight.copy()]
     for _ in range(2):
-        results = function(x)
+        results = model.run([x])
         assert_same(results, expected)
         assert not any(np.shares_memory(a, b) for a, b in itertools.combinations([*results, x, weight], 2))
         for result in results:
@@ -328,11 +329,10 @@ def test_unused_output_owns_its_space():
 @pytest.mark.parametrize("size", [3, 3000])
 def test_host_array_is_taken_as_handed_over(size):
     weight, x, builder = np.ones(size, np.float32), floats(size), GraphBuilder()
-    function = ge.jit(lambda x: x + weight)
-    function(x)
+    model = ge.jit(lambda x: x + weight).compile(x)
     graph = builder.build(builder.create_input(shape=[size]) + builder.create_const(weight))
     weight[:] = 5
-    assert_same([function(x), *ge.compile(graph).run([x])], [x + 1, x + 1])
+    assert_same([*model.run([x]), *ge.compile(graph).run([x])], [x + 1, x + 1])
 
 
 def test_array_that_changes_during_the_trace_is_taken_each_time():
@@ -373,14 +373,27 @@ def test_changed_static_object_is_not_stale():
     assert_same(compiled(x, settings), x * 3)
 
 
-def test_closure_is_captured_until_the_cache_is_cleared():
+def test_a_constant_is_captured_until_the_cache_is_cleared():
     scale, x = np.float32([2]), floats(3)
-    compiled = ge.jit(lambda x: x * scale)
+    compiled = ge.jit(lambda x: x * ge.constant(scale))
     compiled(x)
     scale[0] = 3
-    assert_same([compiled(x), compiled(x[:2])], [x * 2, x[:2] * 2])
+    assert_same(compiled(x), x * 2)
     compiled.clear_cache()
     assert_same(compiled(x), x * 3)
+
+
+def test_a_packed_filter_is_compared_at_each_call_until_it_changes():
+    x, weight = whole(1, 64, 6, 6), whole(64, 64, 3, 3)
+
+    def convolve(x):
+        return es.Conv2D(x, weight * 2, strides=[1, 1, 1, 1], pads=[1] * 4, data_format="NCHW")
+
+    compiled = ge.jit(convolve)
+    for step in range(4):
+        assert_same([compiled(x), compiled(x)], [convolve(x)] * 2, 1e-2)
+        assert compiled.cache_info().misses == min(step + 1, 2)
+        weight[40, 33, 1, 1] += 9
 
 
 def test_kernel_key_covers_dtypes_outputs_and_constants():
@@ -443,7 +456,7 @@ def test_unwritable_cache_is_only_a_warning(tmp_path, monkeypatch, caplog):
 
 def test_escaped_tracer_is_an_error():
     leaked, x = [], floats(3)
-    ge.jit(lambda x: leaked.append(x * 2) or x)(x)
+    record(lambda x: leaked.append(x * 2) or x, x)
     uses = [lambda: leaked[0] + 1, lambda: ge.jit(lambda y: y + leaked[0])(x), lambda: ge.jit(abs)(leaked[0])]
     for use in [*uses, lambda: np.asarray(leaked[0]), lambda: es.Relu(leaked[0])]:
         with pytest.raises(ge.GEError, match=r"test_hazards\.py:\d+"):
@@ -482,12 +495,12 @@ def test_captured_outer_tracer_gives_no_stale_hit():
 
 
 def test_eight_threads_trace_at_once():
-    barrier = threading.Barrier(8)
+    wait = np.frompyfunc(threading.Barrier(8).wait, 1, 1)  # a ufunc of constants is called while it is traced
 
     def work(number):
         def function(x):
             y = x + number
-            barrier.wait(60)  # every thread is now in the middle of its trace
+            wait(60)  # every thread is now in the middle of its trace
             return y * x
 
         return ge.jit(function)(np.arange(5))

@@ -23,7 +23,7 @@ from ge.support import log as logging
 from ge.support.log import log
 from ge.support.plugins import refresh as refresh_plugins
 from ge.trace.arguments import Parameters
-from ge.trace.programs import Traced, fingerprint
+from ge.trace.programs import RunFailed, Traced, fingerprint
 from ge.trace.state.plan import History, Plan
 from ge.trace.state.recording import Recording, stand_in
 from ge.trace.state.streams import roll_back
@@ -90,10 +90,14 @@ class Jitted:
         if kwargs:
             args, kwargs = self._parameters.normalised(args, kwargs)
         journal: dict[Any, Any] = {}
-        if (result := self._latest(args, kwargs, journal)) is MISS:
+        try:
+            if (result := self._latest(args, kwargs, journal)) is not MISS:
+                self._hits += 1
+                return result
             return self._call(Request(self._function, self._parameters, args, kwargs, journal))
-        self._hits += 1
-        return result
+        except RunFailed as failed:
+            error = failed.__cause__
+        return self._call_eagerly(Request(self._function, self._parameters, args, kwargs, journal), error)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph of a call with these arguments. What the function closes over is frozen into it."""
@@ -150,21 +154,30 @@ class Jitted:
         cause = f"what {self._parameters.function_name} reads is different each time that it is read"
         raise TraceError(cause, "Pass such values as arguments.")
 
+    def _call_eagerly(self, request: Request, error: Any) -> Any:
+        """Do what the function does before the `error` that its run raised, and after it if it catches that."""
+        roll_back(request.journal)
+        with self._lock:
+            form = self._new_form(request, is_eager=True)
+        if (result := form.call(*request[2:])) is MISS:
+            raise error
+        return result
+
     def _promote(self, form: _Form) -> None:
         with self._lock:
             self._forms = [form, *(other for other in self._forms if other is not form)][:_MAX_FORMS]
             self._latest = form.call
 
-    def _new_form(self, request: Request) -> _Form:
+    def _new_form(self, request: Request, is_eager: bool = False) -> _Form:
         logging.configure()
         self._parameters.check(request.args, request.kwargs)
         misses = self._misses
-        traced = trace(request, Plan(self._history, is_frozen=self._options.changes_interface))
-        if self._forms and not traced.raises:
+        traced = trace(request, Plan(self._history, self._options.changes_interface, is_eager=is_eager))
+        if self._forms and not traced.is_single_use:
             self._explain(traced.seen)
         model = self._model(traced) if traced.has_work or traced.structure is not None else None
         form = _Form(traced.function(model), traced.seen)
-        if not traced.raises:
+        if not traced.is_single_use:
             self._history.traces += 1
             self._misses += model is None
             self._hits += misses == self._misses

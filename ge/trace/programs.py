@@ -10,7 +10,8 @@ import numpy as np
 
 from ge.device.abi import Opcode
 from ge.device.runtime.donation import safe_to_donate
-from ge.graph import DATA, Graph, Symbol, TensorType, Value, dtypes
+from ge.errors import GEError
+from ge.graph import DATA, Graph, Symbol, TensorType, Trait, Value, dtypes
 from ge.graph.constants import content_key
 from ge.model.model import MAX_LAUNCHERS, Model, remember
 from ge.ops.core import Tensor, guards
@@ -20,6 +21,7 @@ from ge.trace import trees
 from ge.trace.arguments import Parameters
 from ge.trace.calls.host_tasks import require_unwritten
 from ge.trace.outputs import keep_failures, own_tensor
+from ge.trace.source.rewriter import catches
 from ge.trace.state.arrays import guard_memory
 from ge.trace.state.exports import Exporter, Moment
 from ge.trace.state.plan import Retrace
@@ -29,6 +31,10 @@ from ge.trace.state.tape import Ref, Tape
 from ge.trace.state.values import value_key
 
 _NOTHING = np.empty((0, 0), bool)  # for an input that is only there to name a size
+
+
+class RunFailed(Exception):
+    """A run has raised its `__cause__` and changed nothing, but the function would have done more than raise that."""
 
 
 @dataclass
@@ -41,7 +47,8 @@ class Traced:
     outputs: list[Ref]
     sizes: Mapping[str, Ref]
     epilogue: list[str]
-    raises: bool = False
+    is_single_use: bool = False  # whether it suits only the values of the traced call
+    does_more: bool = False  # whether it has effects or handlers, which an error in the run would skip
     lock: Ref | None = None
     structure: trees.Structure | None = None  # of a frozen graph's results
 
@@ -68,10 +75,12 @@ class Traced:
         if self.sizes:
             lines = [f"run = {name(launchers)}[{_listed(self.sizes.values())}]", "if run is None: return MISS"]
         run = f"[{_listed(self.outputs)}] = {'run' if self.sizes else name(launchers[()])}({arrays})"
-        if not (at_risk := [ref.name for ref in self._at_risk(model)]):
-            return [*lines, run, *self.epilogue]
-        lines += [*(f"old_{x} = {x}.copy()" for x in at_risk), "try:", f" {run}", "except BaseException:"]
-        return [*lines, *(f" {x}[...] = old_{x}" for x in at_risk), " raise", *self.epilogue]
+        at_risk = [ref.name for ref in self._at_risk(model)]
+        lines += [*(f"old_{x} = {x}.copy()" for x in at_risk), "try:", f" {run}", "except BaseException as error:"]
+        lines += [f" {x}[...] = old_{x}" for x in at_risk]
+        if self.does_more and not self.is_single_use and None not in self.donated.values():
+            lines.append(f" if isinstance(error, {name(GEError)}): raise {name(RunFailed)} from error")
+        return [*lines, " raise", *self.epilogue]
 
     def _at_risk(self, model: Model) -> list[Ref]:
         """The arrays that a run which fails could leave half updated."""
@@ -115,6 +124,9 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Exc
     for name, objects in recording.passed:
         require_unwritten(recording, name, objects)
     tape, result = recording.tape, result if error is None else error.args
+    has_handlers = any(catches(code) for code in recording.originals)
+    has_updates = any(item.is_updated for item in recording.arrays)
+    does_more = bool(changes or has_updates or has_handlers or recording.has_effects)
     export = Exporter(recording, Moment.END, [result, *(change.values for change in changes)])
     returned = export(result)
     for change in changes:
@@ -127,15 +139,17 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Exc
             tape.after("if {1} is not {0}: {0}[...] = {1}", item.ref, recording.output(item.tensor.value))
     outputs = [value for value, _ in recording.outputs]
     keep_failures(outputs)
+    if not outputs:  # there may be no model to check them
+        recording.guard_sizes()
     inputs = _used_inputs(recording, outputs)
-    guard_memory(recording, set(inputs))
+    guard_memory(recording, set(inputs), escaped := export.escaped())
     donated: dict[int, int | None] = {}
     for position, value in enumerate(inputs):
         feed = recording.feeds[value]
         guard_range(recording, feed.ref)
         if value in homes:
             donated[position] = homes[value]
-        elif feed.is_data and parameters.is_donated(feed.ref.path) and not export.mentions(value):
+        elif feed.is_data and parameters.is_donated(feed.ref.path) and value not in escaped:
             donated[position] = None
     graph = replace(recording.finish(parameters.function_name, outputs), is_replayable=False)
     refs = [recording.feeds[value].ref for value in inputs]
@@ -150,7 +164,8 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Exc
         [ref for _, ref in recording.outputs],
         sizes,
         statements,
-        error is not None,
+        error is not None or recording.plan.is_eager,
+        does_more,
         recording.lock,
     )
 
@@ -230,6 +245,7 @@ def fingerprint(graph: Graph) -> Hashable:
     def node_key(node: Any) -> Hashable:
         types = tuple(value.type for value in node.outputs)
         op = object() if isinstance(node.op, CustomOp) else node.op  # its body may do something else next time
-        return op, node.name, node.source, key(node.operands), key(list(node.attrs.items())), types
+        source = None if node.has(Trait.SOURCE) else node.source  # an input's is the caller's line
+        return op, node.name, source, key(node.operands), key(list(node.attrs.items())), types
 
     return tuple(map(node_key, graph.nodes)), key(graph.outputs), tuple(guard.margin for guard in graph.guards)

@@ -21,11 +21,14 @@ from ge.trace.calls.hooks import Hooks
 from ge.trace.calls.plain_arrays import birthplace
 from ge.trace.calls.refusals import as_refusal, swallowed
 from ge.trace.programs import Traced, finish
+from ge.trace.state.arrays import contents_key
 from ge.trace.state.plan import Plan, Retrace
 from ge.trace.state.recording import Recording
 from ge.trace.state.streams import roll_back
 from ge.trace.state.tape import Tape
 from ge.trace.state.values import is_installed
+
+_PACKED_OPS = ("Conv2D", "Conv3D", "DepthwiseConv2D", "Conv2DTranspose", "Conv3DTranspose", "BatchNorm")
 
 
 class Request(NamedTuple):
@@ -88,6 +91,7 @@ def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
                 return _Failure(recording, error, refusal or as_refusal(recording, error))
             if refusal := swallowed(recording, raised):
                 return _Failure(recording, refusal, refusal)
+            _pin_filters(recording)
             return finish(recording, request.parameters, result)
     finally:
         errors.watched.reset(token)
@@ -98,11 +102,30 @@ def _learn(failure: _Failure, plan: Plan) -> bool:
     recording, error, history = failure.recording, failure.refusal or failure.error, plan.history
     if isinstance(error, PlainArrayError) and (place := birthplace(recording, error.array)):
         return _added(history.lifted, {place})
-    numbers, arrays = _deciding(recording, error) if isinstance(error, ValueNeededError) else (set(), set())
+    if recording.swallowed_errors and not plan.is_eager and not plan.is_frozen:
+        plan.is_eager = True
+        return True
+    numbers, arrays = (
+        _sources(recording, error.value, error.decides_shape) if isinstance(error, ValueNeededError) else (set(), set())
+    )
     if not arrays and _added(plan.pinned, numbers):
         return True
     entry = next(_library_entries(recording, error), None)
     return bool(entry and _added(history.opaque, {entry})) or _added(plan.pinned, numbers | arrays)
+
+
+def _pin_filters(recording: Recording) -> None:
+    """Trace again with convolutions' filters as constants, unless they have changed: packing them gains far more than
+    comparing them with a digest at each call costs. For a product's weights it gains about as much.
+    """
+    plan, refs = recording.plan, {feed.ref.path: feed.ref for feed in recording.feeds.values()}
+    paths: set[Any] = set()
+    for node in recording.nodes:
+        for value in node.inputs[1:] if node.type in _PACKED_OPS else ():
+            paths |= _sources(recording, value)[1]
+    steady = {path for path in paths if not plan.history.varies((path, "contents"), contents_key(refs[path].value))}
+    if _added(plan.pinned, steady):
+        raise Retrace
 
 
 def _added(known: set[Any], found: set[Any]) -> bool:
@@ -111,19 +134,19 @@ def _added(known: set[Any], found: set[Any]) -> bool:
     return is_new
 
 
-def _deciding(recording: Recording, need: ValueNeededError) -> tuple[set[Hashable], set[Hashable]]:
-    """The numbers and sizes, and the arrays, that the needed value comes from. There are none unless all can be pinned."""
+def _sources(recording: Recording, wanted: Value, decides_shape: bool = False) -> tuple[set[Hashable], set[Hashable]]:
+    """The numbers and sizes, and the arrays, that a value comes from. There are none unless all can be pinned."""
     numbers: set[Hashable] = set()
     arrays: set[Hashable] = set()
     updated = {item.initial for item in recording.arrays if item.is_updated}
-    for value in _ancestors(recording, need.value):
+    for value in _ancestors(recording, wanted):
         attributes = (x for x in trees.flatten(list(value.node.attrs.values()))[0] if isinstance(x, dims.Expr))
         numbers |= recording.size_keys(*value.type.shape, *attributes)
         if (feed := recording.feeds.get(value)) is None:
             continue
         is_array = isinstance(feed.ref.value, np.ndarray)
         is_small = value.type.dtype in dtypes.INTEGERS and np.size(feed.ref.value) <= MAX_DECIDING_ELEMENTS
-        if value in updated or (is_array and feed.is_data and not (need.decides_shape and is_small)):
+        if value in updated or (is_array and feed.is_data and not (decides_shape and is_small)):
             return set(), set()
         (arrays if is_array else numbers).update(feed.keys)
     return numbers, arrays

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import mmap
 import time
@@ -120,12 +121,18 @@ class Decoder:
             ids = np.append(ids, np.int32(token))
         statistics.stop = "max_tokens" if statistics.tokens == limit else "context_length"
 
+    def _run(self, tokens: Array, start: int) -> Array:
+        """Read `tokens` into the cache from position `start` on, and give the next logits."""
+        inputs = [tokens, np.array(start), *itertools.chain(*self._cache)]
+        logits, *cache = self.compile().launcher_for(tuple([x.shape for x in inputs])).run(inputs)
+        self._cache = list(zip(cache[::2], cache[1::2], strict=True))
+        return logits
+
     def _logits(self, ids: Array) -> Array:
         with self._lock:
-            self.compile()
             for start in range(self._reusable(ids), len(ids), PIECE):
                 self._cached = ids[:start]  # all that is sure to be left if the run is interrupted
-                logits, self._cache = self._step(ids[start : start + PIECE], start, self._cache)
+                logits = self._run(ids[start : start + PIECE], start)
             self._cached = ids
         return logits
 

@@ -58,10 +58,15 @@ def test_while_another_thread_traces_binds_and_runs():
     script = """
         entered, resumed = threading.Event(), threading.Event()
 
-        @ge.jit(dynamic={"x": {0: "n"}})
-        def double(x):
+        def pause(_):
             if threading.current_thread() is not threading.main_thread():
                 entered.set(), resumed.wait()
+
+        pause = np.frompyfunc(pause, 1, 1)  # a ufunc of constants is called while it is traced
+
+        @ge.jit(dynamic={"x": {0: "n"}})
+        def double(x):
+            pause(0)
             return np.cumsum(x * 2, 1) + 1
 
         def check(number, run=double):

@@ -65,11 +65,11 @@ def test_loading_and_dropping_leaves_nothing(way, tmp_path, monkeypatch):
 
 
 def test_a_function_frees_the_code_of_its_oldest_shapes(monkeypatch):
-    monkeypatch.setattr(jit, "_MAX_SIGNATURES", 3)
+    monkeypatch.setattr(jit, "_MAX_FORMS", 3)
     function, libraries = ge.jit(lambda x: x + 1), []
     for size in range(1, 8):
-        function(np.ones(size))
-        libraries.append(weakref.ref(function.compile(np.ones(size)).executable._library))
+        function(x := np.ones((1,) * size))
+        libraries.append(weakref.ref(function.compile(x).executable._library))
     gc.collect()
     assert [library() is not None for library in libraries] == [False] * 4 + [True] * 3
 

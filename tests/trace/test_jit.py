@@ -6,6 +6,7 @@ import functools
 import gc
 import inspect
 import logging
+import math
 import pickle
 import weakref
 
@@ -65,11 +66,10 @@ def test_it_looks_like_the_function():
 
 
 def test_each_shape_and_dtype_is_traced_once():
-    traces = []
-    double = ge.jit(lambda x: traces.append(x.shape) or x * 2)
-    for x in [floats(3), floats(4), np.arange(3), floats(3, seed=1), floats(4)[::-1], np.float32(2), np.float32(3)]:
+    double = ge.jit(lambda x: x * 2)
+    for x in [floats(3), floats(4), np.arange(3), floats(3, seed=1), floats(4)[::-1]]:
         assert_same(double(x), x * 2)
-    assert (traces, double.cache_info()) == ([(3,), (4,), (3,), ()], (3, 4))
+    assert double.cache_info() == (2, 3)
     double.clear_cache()
     assert double.cache_info() == (0, 0)
 
@@ -193,7 +193,7 @@ def test_methods():
     x = floats(100)
     first, second = Layer(floats(100, seed=1), 2), Layer(floats(100, seed=2), 2)
     assert_same([first(x), second(x), first(x=x)], [x * layer.weight * 2 for layer in (first, second, first)])
-    assert first.__call__.cache_info() == (1, 2)
+    assert first.__call__.cache_info() == (2, 1)
     first.scale, second.weight = 3, x
     assert_same([first(x), second(x)], [x * first.weight * 3, x * x * 2])
     assert [spec.name for spec in first.__call__.compile(x).inputs] == ["x"]
@@ -302,6 +302,32 @@ def test_one_compilation_serves_every_size():
     assert compiled.compile(x).inputs[0].shape == ("batch", "length")
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.arange(x.shape[0]),
+        lambda x: np.arange(1, len(x), dtype="f4"),
+        lambda x: np.zeros(x.shape),
+        lambda x: np.empty(len(x), like=x).shape[0],
+        lambda x: np.zeros(np.shape(np.ones(x.shape, like=x))),
+        lambda x: np.full(x.shape, 1),
+        lambda x: np.eye(x.shape[0]) + np.tri(len(x)),
+        lambda x: np.arange(9)[: x.shape[0]],
+        lambda x: np.arange(9)[range(len(x))],
+        lambda x: np.arange(9)[x.shape[0]],
+        lambda x: int(np.prod(x.shape)),
+        lambda x: x / math.sqrt(x.shape[0]),
+    ],
+)
+def test_plain_numpy_takes_a_symbolic_size(function):
+    compiled = ge.jit(function, dynamic=BATCH)
+    model = compiled.compile(floats(2, 3))
+    for x in (floats(2, 3), floats(5, 3), floats(7, 3)):
+        assert_same([compiled(x), *model.run([x])], [function(x)] * 2)
+    assert compiled.cache_info().misses <= 2
+    assert model.variants == []
+
+
 def test_dynamic_axes_of_a_pytree():
     compiled = ge.jit(lambda x, y: x[0] + x[1] + y["a"].sum(), dynamic={"x": {0: "n"}, "y.a": {0: "m"}})
     for n, m in [(2, 3), (5, 1)]:
@@ -384,9 +410,9 @@ def test_dataclasses_nest_and_fields_give_names():
     for steps in (3, 2):
         state = Scaled(floats(steps, 4), Pair(floats(4), None))
         assert_same(jitted(state).values, function(state).values)
+    assert jitted.cache_info().misses == 1
     model = jitted.compile(state)
     assert [item.name for item in (*model.inputs, *model.outputs)] == ["state.values", "state.inner.first", "values"]
-    assert jitted.cache_info().misses == 1
 
 
 def test_an_instance_may_hold_loggers_queues_and_peers():
@@ -458,7 +484,7 @@ def test_a_model_makes_no_variant_from_changed_weights():
     kept, stale = layer.apply.compile(x), ge.compile(layer.apply.trace(x))
     assert_same(kept.run([x[:1]])[0], x[:1] + 3)
     layer.weight = 4
-    with pytest.raises(ge.GEError, match="self has changed"):
+    with pytest.raises(ge.GEError, match="its state has changed"):
         stale.run([x[:1]])
 
 

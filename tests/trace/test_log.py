@@ -22,10 +22,10 @@ def environment():
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"x": floats(6)}, "argument x was f32[4] and is f32[6]"),
-        ({"params": {"scale": np.float16([2])}}, "argument params.scale was a Python float and is f16[1]"),
-        ({"mode": "b"}, "argument mode was 'a' and is 'b'"),
-        ({"rows": 1}, "the value of argument rows decides a shape"),
+        ({"x": floats(6)}, "x was f32[4] and is f32[6]"),
+        ({"params": {"scale": np.float16([2])}}, "params.scale was a Python float and is f16[1]"),
+        ({"mode": "b"}, "mode was 'a' and is 'b'"),
+        ({"rows": 1}, "rows, in a size, was 2 and is 1"),
     ],
 )
 def test_a_recompilation_names_its_cause(change, reason, caplog):

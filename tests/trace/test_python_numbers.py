@@ -1,9 +1,13 @@
-"""Arithmetic on traced Python numbers and on symbolic sizes, against Python's own."""
+"""Arithmetic on traced Python numbers and on symbolic sizes, against Python's own.
+
+A call leaves arithmetic on its arguments to Python, so most of these run models, which do it in kernels.
+"""
 
 import itertools
 import math
 import operator
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -11,12 +15,25 @@ import pytest
 import ge
 from ge.errors import RangeError, TraceError, UnsupportedError
 from tests.trace.numpy.oracle import table
+from tests.trace.test_value_errors import outcome
 
 MAX = 2**63 - 1
 INTS = [0, 1, -1, 2, -2, 3, 7, 62, 63, 64, -25, 35, 3037000499, 3037000500, -(2**32), 2**53 + 1, 2**62, MAX, -MAX - 1]
 FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.5, -3.0, 400.0, 2.0**53, 2.0**63, -(2.0**63), 1e300, 5e-324]
 FLOATS += [math.inf, -math.inf, math.nan]
 NUMBERS = [*INTS, *FLOATS, True, False]
+
+
+def in_kernels(function, **options):
+    """`function`, as the model for each call's types of argument."""
+    jitted, models = ge.jit(function, **options), {}
+
+    def run(*arguments):
+        if (types := tuple(map(type, arguments))) not in models:
+            models[types] = jitted.compile(*arguments)
+        return models[types].run([np.asarray(x) for x in arguments])[0]
+
+    return run
 
 
 def in_python(function, *numbers):
@@ -48,20 +65,20 @@ def are_ints(*numbers):
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "lt", "ge", "eq", "ne"])
 def test_operators(name):
     function = getattr(operator, name)
-    compiled = ge.jit(function)
+    compiled = in_kernels(function)
     for a, b in itertools.product(NUMBERS, repeat=2):
         check(compiled, in_python(function, a, b), a, b)
 
 
 @pytest.mark.parametrize("function", [operator.lshift, operator.rshift])
 def test_shifts(function):
-    compiled = ge.jit(function)
+    compiled = in_kernels(function)
     for a, b in itertools.product([*INTS, True], repeat=2):
         check(compiled, in_python(function, a, min(b, 200)), a, b)
 
 
 def test_powers():
-    compiled = ge.jit(operator.pow)
+    compiled = in_kernels(operator.pow)
     for a, b in itertools.product(NUMBERS, repeat=2):
         if are_ints(a, b):
             expected = RangeError if a and b < 0 else in_python(pow, a, min(b, 200 + b % 2))
@@ -100,13 +117,13 @@ def test_powers():
 """)
 def test_expressions(source):
     function = eval(f"lambda a: {source}")
-    compiled = ge.jit(function)
+    compiled = in_kernels(function)
     for a in INTS + FLOATS:
         check(compiled, in_python(function, a), a, tolerance=1e-15 if "**" in source else 0)
 
 
 def test_ints_are_divided_before_they_are_rounded():
-    compiled, rng = ge.jit(operator.truediv), random.Random(0)
+    compiled, rng = in_kernels(operator.truediv), random.Random(0)
     for _ in range(20000):
         a, b = (rng.getrandbits(rng.randint(40, 63)) * rng.choice([1, -1]) for _ in range(2))
         assert compiled(a, b) == a / b
@@ -115,26 +132,36 @@ def test_ints_are_divided_before_they_are_rounded():
 
 @pytest.mark.parametrize("digits", [2, -2])
 def test_round_goes_by_the_exact_value(digits):
-    compiled = ge.jit(lambda a: round(a, digits))
+    compiled = in_kernels(lambda a: round(a, digits))
     for k in range(-2000, 2000):
         tie = (k + 0.5) / 10**digits
         for a in (tie, math.nextafter(tie, 0)):
             assert compiled(a) == round(a, digits)
 
 
-def test_an_int_beyond_int64_is_refused_even_after_others():
-    compiled = ge.jit(lambda n: n % 7)
-    assert compiled(MAX) == MAX % 7
-    with pytest.raises(RangeError, match="static_argnums"):
-        compiled(MAX + 1)
+@pytest.mark.parametrize("name", ["add", "mul", "truediv", "floordiv", "mod", "lt"])
+def test_a_call_gives_pythons_own_result(name):
+    function = getattr(operator, name)
+    compiled = ge.jit(lambda a, b: function(a, b))
+    with warnings.catch_warnings(action="ignore"):  # ints beyond int64 are traced for each value
+        for a, b in itertools.product([*NUMBERS, MAX + 1], [0, 3, -MAX - 1, 2.5, True]):
+            assert repr(outcome(compiled, a, b)) == repr(outcome(function, a, b))
 
 
-@pytest.mark.parametrize(
-    "function", [lambda x, n: [1.0] * n, lambda x, n: (1, 2) * x.shape[0], lambda x, n: [1] * x[0]]
-)
-def test_a_list_is_not_multiplied_as_an_array(function):
+def test_an_int_beyond_int64_is_refused_only_where_it_meets_an_array():
+    compiled, x = ge.jit(lambda x, n: x + (n + 1) % 7 + (n + 1)), np.arange(2)
+    np.testing.assert_array_equal(compiled(x, 5), x + 12)
+    with pytest.raises(OverflowError):
+        compiled(x, MAX)
+
+
+def test_a_list_is_repeated_and_not_multiplied():
+    def function(x, n):
+        return [1.0] * n, (1, 2) * x.shape[0]
+
+    assert ge.jit(function, dynamic={"x": {0: "size"}})(np.ones(3), 2) == function(np.ones(3), 2)
     with pytest.raises(TraceError):
-        ge.jit(function, dynamic={"x": {0: "size"}})(np.ones(3, int), 2)
+        ge.jit(lambda x: [1] * x[0])(np.ones(100, int))
 
 
 def collatz(n):
@@ -204,7 +231,7 @@ def test_an_overflow_leaves_nested_loops():
 )
 def test_symbolic_sizes(source, good, bad, error):
     function = eval(f"lambda x: (lambda n: {source})(x.shape[0])")
-    compiled = ge.jit(function, dynamic={"x": {0: "n"}})
+    compiled = in_kernels(function, dynamic={"x": {0: "n"}})
     for _ in range(2):
         np.testing.assert_allclose(compiled(np.ones(good)), function(np.ones(good)))
         with pytest.raises(error) as caught:

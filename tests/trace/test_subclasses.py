@@ -122,7 +122,7 @@ def test_the_masked_constant_is_refused():
 def test_a_compiled_function_still_refuses():
     function = ge.jit(lambda x: x * x)
     function(PLAIN)
-    with pytest.raises(ge.errors.ArgumentError, match="argument x: it is a matrix"):
+    with pytest.raises(ge.errors.ArgumentError, match="argument x is a matrix"):
         function(PLAIN.view(np.matrix))
 
 

@@ -39,7 +39,7 @@ def assert_same_outcome(function, compiled, *arguments):
     expected, actual = outcome(function, *arguments), outcome(compiled, *arguments)
     if isinstance(expected, Exception):
         assert isinstance(actual, next(kind for kind in KINDS if isinstance(expected, kind))), (actual, expected)
-        assert isinstance(actual, ge.GEError)
+        assert isinstance(actual, ge.GEError) or repr(actual) == repr(expected)
         return True
     assert not isinstance(actual, Exception), actual
     assert_same(np.asarray(actual), np.asarray(expected), zero_signs=False)

@@ -21,14 +21,14 @@ def decoder(tmp_path_factory):
 def runs(decoder, monkeypatch):
     """The start and the length of each run, from an empty cache on."""
     decoder.compile()
-    seen, step = [], decoder._step
+    seen, step = [], decoder._run
 
-    def spy(tokens, start, cache):
+    def spy(tokens, start):
         seen.append((start, len(tokens)))
-        return step(tokens, start, cache)
+        return step(tokens, start)
 
     decoder._cached = decoder._cached[:0]
-    monkeypatch.setattr(decoder, "_step", spy)
+    monkeypatch.setattr(decoder, "_run", spy)
     return seen
 
 
@@ -49,7 +49,7 @@ def test_generating_neither_copies_the_cache_nor_compiles_again(decoder):
     assert len(list(decoder.generate(TOKENS[:20], 21))) == 21
     assert addresses() == before
     assert all((array[:, 40:] == 0.5).all() and (array[:, 39] != 0.5).all() for array in decoder._cache[-1])
-    assert decoder._step.cache_info().misses == 1
+    assert (decoder._step.cache_info().misses, decoder.compile().variants) == (1, [])
     assert all(task["unit"] != "host" for task in decoder.compile().report({"tokens": [1]})["tasks"])
 
 
@@ -68,14 +68,14 @@ def test_a_long_prompt_is_read_in_pieces_and_only_once(decoder, runs):
 
 
 def test_an_interrupted_run_leaves_no_stale_keys(decoder, monkeypatch):
-    expected, step = decoder.logits(TOKENS[:12]), decoder._step
+    expected, step = decoder.logits(TOKENS[:12]), decoder._run
 
     def interrupted(*arguments):
         step(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(decoder, "_step", interrupted)
+        patch.setattr(decoder, "_run", interrupted)
         decoder.logits(TOKENS[20:30])
     np.testing.assert_allclose(decoder.logits(TOKENS[:12]), expected, atol=1e-4)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, DivisionByZeroError, ShapeError, TraceError, UnsupportedError, user_source
+from ge.errors import DivisionByZeroError, ShapeError, Source, TraceError, UnsupportedError, user_source
 from ge.graph import Dim, DType, Expr, Shape, Value, dims, dtypes
 from ge.ops.core import guards
 from ge.ops.core.handle import ELSEWHERE, Handle, NumpysTypeError, missing
@@ -48,6 +48,10 @@ class ValueNeededError(TraceError):
         super().__init__(cause, remedy)
         self.value = value
         self.decides_shape = use in (None, "a Python int")
+
+
+class ReadOnlyError(TraceError, ValueError):
+    """An update in place of an array that cannot be written to."""
 
 
 class PlainArrayError(TraceError):
@@ -97,7 +101,7 @@ class Tensor(Handle):
     plain: Any = None  # the plain array whose memory NumPy would share with it
     is_dense = False  # whether NumPy's array is sure to be C-contiguous
     is_0d_array = False  # as opposed to a scalar, which is immutable
-    _doubt: str | None = None  # the update that may or may not have reached it
+    _doubt: list[Source | None] | None = None  # the line of the update that may or may not have reached it
     _updates: list[int] | None = None  # one counter, shared by a base and all its views
     _updates_seen = 0
 
@@ -129,9 +133,9 @@ class Tensor(Handle):
             changed = view is not None and view.seen is not view.base._value
             if tensor._doubt or (view and changed and not view.read):
                 raise TraceError(
-                    f"{self._description()} may or may not share memory with an array that was updated in place"
-                    + (tensor._doubt or ""),
+                    f"{self._description()} may or may not share memory with an array that was updated in place",
                     "NumPy's reshape and ravel copy only for some layouts. Use .copy() before the update.",
+                    *(tensor._doubt or ()),
                 )
             if view and view.read and changed:
                 with tensor.scope:
@@ -172,7 +176,7 @@ class Tensor(Handle):
             raise PlainArrayError(lineage[-1].plain)
         if self.read_only is not None:
             cause = f"{self._value.type} cannot be updated in place: {self.read_only}"
-            raise ArgumentError(cause, "Copy it first.")
+            raise ReadOnlyError(cause, "Copy it first.")
         if lineage[-1].scope is not scope:
             raise TraceError(
                 "a branch or a loop's body updates an array from outside it in place",
@@ -185,7 +189,7 @@ class Tensor(Handle):
                 contents = view.write(Tensor(scope, view.base._value), Tensor(scope, tensor._value))
                 view.seen = contents.value_in(scope)
             elif view:
-                lineage[-1]._doubt, tensor.view_of = f" at {user_source()}", None
+                lineage[-1]._doubt, tensor.view_of = [user_source()], None
                 break
         if self._updates:
             self._updates[0] += 1

@@ -24,11 +24,11 @@ from ge.trace.calls.special import HANDLERS, as_text, settled, specimen, unwrapp
 from ge.trace.calls.taping import on_tape
 from ge.trace.state.containers import opened
 from ge.trace.state.exports import Wrapper
-from ge.trace.state.objects import Instance, StandIn, View, attributes_of, bind, find, is_fixed, new_object
+from ge.trace.state.objects import Instance, StandIn, View, attributes_of, bind, find, new_object, state_of
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Deferred
 from ge.trace.state.tape import Ref
-from ge.trace.state.values import STRUCTURAL, is_compiled, is_native, package_of
+from ge.trace.state.values import STRUCTURAL, is_compiled, is_fixed, is_native, package_of
 
 _NEED_THEIR_FRAME = (locals, vars, eval, exec)
 _EXTENSIBLE = STRUCTURAL | {"collections"}  # their classes written in C can be the bases of traced ones
@@ -50,17 +50,20 @@ class Hooked(Wrapper):
     """A function or a class, for code that has no source and so calls no hooks of its own."""
 
     def __init__(self, hooks: Hooks, wrapped: Any) -> None:
-        vars(self).update(_hooks=hooks, wrapped=wrapped)
+        object.__setattr__(self, "_state", (hooks, wrapped))
 
     @property
     def __call__(self) -> Any:  # no frame of ours comes between the caller and the call
-        return self._hooks.callee(self.wrapped)
+        return state_of(self)[0].callee(self.wrapped)
 
-    def __getattr__(self, name: str) -> Any:
-        return self._hooks.hooked(getattr(self._hooks.owner(self.wrapped), name))
+    def __getattribute__(self, name: str) -> Any:
+        hooks, wrapped = state_of(self)
+        if name in ("wrapped", "__mro_entries__"):
+            return wrapped if name == "wrapped" else lambda bases: (wrapped,)
+        return Hooked if name == "__class__" else hooks.hooked(getattr(hooks.owner(wrapped), name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._hooks.owner(self.wrapped), name, value)
+        setattr(state_of(self)[0].owner(self.wrapped), name, value)
 
     def __eq__(self, other: object) -> bool:
         return bool(self.wrapped == unwrapped(other))
@@ -70,9 +73,6 @@ class Hooked(Wrapper):
 
     def __instancecheck__(self, x: object) -> bool:
         return isinstance(x, self.wrapped)
-
-    def __mro_entries__(self, bases: Any) -> tuple[type]:
-        return (self.wrapped,)
 
 
 class Hooks:
@@ -115,7 +115,9 @@ class Hooks:
 
     def indexed(self, x: Any) -> Any:
         """What to read or write a subscript of `x` through."""
-        return plain_arrays.Indexed(self._recording, x, sys._getframe(1)) if issubclass(type(x), _INDEXED) else x
+        if issubclass(kind := type(x), _INDEXED):
+            return plain_arrays.Indexed(self._recording, x, sys._getframe(1))
+        return x if is_fixed(kind) or not issubclass(kind, dict | list | tuple) else _Subscripts(self._recording, x)
 
     def made(self, x: Any) -> Any:
         """The result of an operator."""
@@ -217,6 +219,22 @@ class Hooks:
         if isinstance(made, kind) and init is not object.__init__:
             self.callee(init)(made, *args, **kwargs)
         return made
+
+
+class _Subscripts:
+    """The subscripts of the user's own subclass of a built-in container, whose methods are to be traced too."""
+
+    def __init__(self, recording: Recording, container: Any) -> None:
+        self._method = Instance(recording, container).special
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._method("__getitem__")(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._method("__setitem__")(key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        self._method("__delitem__")(key)
 
 
 class _Traced:

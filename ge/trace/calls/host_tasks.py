@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 
 from ge.errors import TraceError, UnsupportedError, user_source
-from ge.graph import Array, Graph, TensorType, Value, dtypes
+from ge.graph import Array, TensorType, dtypes
 from ge.ops.core import Handle, Size, Tensor, current, guards, suspended
 from ge.ops.core.handle import function_name
-from ge.ops.core.interpreter import call as apply_graph
 from ge.ops.core.scope import Site
 from ge.ops.core.tensor import Method, is_weak
 from ge.ops.flow.assertions import Assert
@@ -90,7 +89,8 @@ def call_opaque(
         recording.drawn_sizes = {guards.hint(x.dim) for x in traced if isinstance(x, Size)}
         return _in_prologue(recording, function, args, kwargs, name, generators)
     except Exception as error:
-        recording.fragile.append(error)  # other values might not raise it
+        if not recording.plan.is_eager:
+            recording.fragile.append(error)  # other values might not raise it
         raise
 
 
@@ -219,7 +219,7 @@ def _as_host_task(
     refs = list(map(Exporter(recording, Moment.EARLY), others))
     recording.passed.append((name, [ref.value for ref in refs]))
     host_call = _HostCall(name, structure, [_form(x) for x in parts])
-    arrays = evaluate(recording, [x.value_in(recording) for x in inputs])
+    arrays = recording.evaluate([x.value_in(recording) for x in inputs])
     results, nesting, copies = _rehearse(recording, host_call, arrays, [ref.value for ref in refs], generators)
     for x in results:
         is_array = type(x) is np.ndarray and x.dtype in dtypes.ALL
@@ -246,6 +246,7 @@ def _as_host_task(
     outer, recording.site = recording.site, Site(recording.step_name(name), user_source())
     try:
         is_done, *outputs = _PythonCall(inputs, call=host_call, types=tuple(types_))
+        recording.values[is_done.value] = np.array(True)
         Assert(is_done)  # so that it runs even if its results are not used
     finally:
         recording.site = outer
@@ -292,22 +293,3 @@ def _rehearse(
     if _pickled(watched) != before:
         raise UnsupportedError(f"{host_call} cannot be traced, and changes an object that it is given", _OUTSIDE)
     return made
-
-
-def evaluate(recording: Recording, wanted: Sequence[Value]) -> list[Array]:
-    """The contents of `wanted` in the call that is being traced, from the NumPy references of the ops."""
-    known = recording.values
-    needed, pending = set(), [value for value in wanted if value not in known]
-    given: dict[Value, Any] = {value: known[value] for value in wanted if value in known}
-    while pending:
-        value = pending.pop()
-        if value in known or value in recording.feeds:
-            given[value] = known[value] if value in known else np.asarray(recording.feeds[value].ref.value)
-        elif value.node not in needed:
-            needed.add(value.node)
-            pending += value.node.inputs
-    graph = Graph("rehearsal", tuple(given), tuple(node for node in recording.nodes if node in needed), tuple(wanted))
-    with suspended():
-        arrays = apply_graph(graph, *given.values(), sizes=recording.hints)
-    known.update(zip(wanted, arrays, strict=True))
-    return arrays

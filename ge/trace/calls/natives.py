@@ -36,6 +36,7 @@ Args, Kwargs = tuple[Any, ...], dict[str, Any]
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _MAKE_TEXT = {"json", "pprint", "reprlib", "textwrap", "string"}
 _CALL_THEIR_FIRST = (map, filter, functools.reduce, itertools.starmap)
+_CONVERSIONS = (np.array, np.asarray, np.asanyarray)
 _NEED_ONLY_OPERATORS = ("prod", "floor", "ceil", "trunc")  # of `math`
 
 
@@ -104,11 +105,12 @@ def _call_python(recording: Recording, function: Any, args: Args, kwargs: Kwargs
 def _call_numpy(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """As `_call_python`, for NumPy's, which by itself would dispatch only on a traced array in the right place."""
     args = tuple(settled(x) if type(x) is Deferred else x for x in args)
+    if function in _CONVERSIONS and args and issubclass(type(args[0]), StandIn) and hasattr(type(args[0]), "__array__"):
+        args = args if state_of(args[0]).is_opaque else (args[0].__array__(), *args[1:])
     found = list(leaves(recording, (args, kwargs), Moment.NOW))
     handles = [x for x in found if issubclass(type(x), Handle)]
     has_foreign = any(issubclass(type(x), StandIn) and state_of(x).is_opaque for x in found)
-    has_foreign |= any(issubclass(type(x), StandIn) and hasattr(type(x), "__array__") for x in found)
-    if has_foreign and (not handles or function in (np.array, np.asarray)):
+    if has_foreign and (not handles or function in _CONVERSIONS):
         return call_opaque(recording, function, args, kwargs)
     if not handles:
         return NotImplemented

@@ -47,6 +47,7 @@ def must_not_catch(recording: Recording, error: BaseException) -> GEError | None
     """What to raise if the user's code catches `error`."""
     if (refusal := as_refusal(recording, error)) or not any(error is fragile for fragile in recording.fragile):
         return refusal
+    recording.swallowed_errors = True
     cause = f"the function catches a {type(error).__name__} that depends on values"
     return _at(error, TraceError(cause, "Put the `try` around the call, or test the values first."))
 

@@ -13,7 +13,7 @@ from ge.graph import dims, dtypes
 from ge.graph.dtypes import as_dtype
 from ge.ops.core import Handle, Tensor, guards
 from ge.ops.core.tensor import expose, is_weak
-from ge.ops.library.basics import broadcast, flat, padded_rank, positions, reshaped
+from ge.ops.library.basics import broadcast, flat, known_numbers, padded_rank, positions, reshaped
 from ge.ops.library.promotion import as_array, check_cast, convert, own_dtype
 from ge.ops.library.python_numbers import as_number, require_fit
 from ge.ops.library.subscripts import fit, read_dim
@@ -52,13 +52,8 @@ def _astype_method(
 @implements(method="item", returns="alias")
 def _item(a: Tensor, *index: Any) -> Tensor:
     x = as_array(a)
-    element = (
-        x
-        if not index
-        else flat(x)[index[0]]
-        if len(index) == 1 and not isinstance(index[0], tuple)
-        else x[index[0] if len(index) == 1 else index]
-    )
+    position = index[0] if len(index) == 1 else index
+    element = x if not index else x[position] if isinstance(position, tuple) else flat(x)[position]
     guards.require_equal(element.value.type.size, 1, f"{x.value.type} is not one item", "Give an index.")
     wide = {"b": dtypes.BOOL, "i": dtypes.I64, "u": dtypes.I64}.get(x.dtype.kind, dtypes.F64)
     if x.dtype == dtypes.U64:
@@ -144,7 +139,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     bounds = (start, stop, 1 if step is None else step)
     if stop is None:
         raise ArgumentError("np.arange needs a stop", "Call it as in NumPy.")
-    if not isinstance(step, Handle) and step == 0:
+    if (known_numbers(step.settled()) if isinstance(step, Tensor) else step) == 0:
         raise DivisionByZeroError("np.arange cannot take a step of zero", "Give another step.")
     is_long = all(type(bound) is int for bound in bounds) and (stop - start) // bounds[2] > _LONGEST_STORED_RANGE
     if not is_long and not any(isinstance(bound, Handle) for bound in bounds):

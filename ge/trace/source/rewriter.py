@@ -7,6 +7,7 @@ private names and the order of evaluation are as they were.
 from __future__ import annotations
 
 import ast
+from types import CodeType
 from typing import TypeVar
 
 from ge.ops.core.handle import HOOKS
@@ -93,6 +94,12 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         node.body.insert(0, ast.copy_location(ast.Expr(_hook("caught", node)), node))
         return node
+
+
+def catches(code: CodeType) -> bool:
+    """Whether rewritten code, or a function within it, may catch an error."""
+    nested = (x for x in code.co_consts if isinstance(x, CodeType))
+    return bool({"caught", "suppress"}.intersection(code.co_names)) or any(map(catches, nested))
 
 
 def rewrite(tree: Tree) -> Tree:

@@ -221,14 +221,14 @@ def overlapping(arrays: Sequence[Array], updated: frozenset[int]) -> list[int]:
     return [position for i, j in pairs if _share(arrays[i], arrays[j]) for position in (i, j)]
 
 
-def guard_memory(recording: Recording, used: set[Value]) -> None:
-    """Guard what updates in place rely on: that arrays are writable, laid out as they are now, and apart."""
+def guard_memory(recording: Recording, used: set[Value], escaped: set[Value]) -> None:
+    """Guard what views and updates in place rely on: that arrays are laid out as they are now, writable, and apart."""
     tape, plan = recording.tape, recording.plan
     arrays = [item for item in recording.arrays if item.tensor is None or item.initial in used or item.is_updated]
     updated = frozenset(position for position, item in enumerate(arrays) if item.is_updated)
     for item in recording.arrays:
-        if item.tensor is not None and item.tensor.is_dense and recording.has_updates and item.tensor.ndim > 1:
-            tape.guard("{}.flags.c_contiguous", item.ref)  # so a reshape of it is a view
+        if item.tensor is not None and item.tensor.is_dense and (recording.has_updates or item.initial in escaped):
+            tape.guard("{}.flags.c_contiguous", item.ref)  # which decides whether NumPy makes a view or a copy
         if item.is_updated:
             tape.guard("{}.flags.writeable", item.ref)
     if not updated or len(arrays) == 1:

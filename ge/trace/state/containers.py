@@ -345,9 +345,10 @@ def _tuple(real: tuple[Any, ...], recording: Recording, ref: Ref) -> Any:
     steps = getattr(real, "_fields", range(len(real)))
     refs = [tape.compute(f"{{}}[{k}]", ref, path=ref.part(step), role=ref.role) for k, step in enumerate(steps)]
     items = [recording.load(item) for item in refs]
-    return (
-        real if all(x is item.value for x, item in zip(items, refs, strict=True)) else tuple.__new__(type(real), items)
-    )
+    if all(x is item.value for x, item in zip(items, refs, strict=True)):
+        return real
+    shadow = tuple.__new__(type(real), items)
+    return shadow if is_constant(real) else recording.register(ref, shadow)
 
 
 @stand_in.register(slice)

@@ -111,9 +111,9 @@ class Exporter:
             self._done[id(x)] = x, self._export(x)
         return self._done[id(x)][1]
 
-    def mentions(self, initial: Value) -> bool:
-        """Whether the array that is this input, or a view of it, has been exported."""
-        return any(isinstance(x, Tensor) and x.is_array and x.root.value is initial for x, _ in self._done.values())
+    def escaped(self) -> set[Value]:
+        """The contents of the arrays that have been exported, or of which a view has."""
+        return {x.root.value for x, _ in self._done.values() if isinstance(x, Tensor) and x.is_array}
 
     def call(self, function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The template and operands of a call."""

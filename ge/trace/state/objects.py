@@ -17,7 +17,7 @@ from ge.trace.state.recording import Recording, refusal, stand_in
 from ge.trace.state.scalars import Deferred
 from ge.trace.state.streams import stream
 from ge.trace.state.tape import Ref, Role
-from ge.trace.state.values import ABSENT, is_compiled, is_constant, is_native, package_of
+from ge.trace.state.values import ABSENT, is_compiled, is_constant, is_fixed, is_native, package_of
 
 _BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _NOT_MIRRORED = frozenset(
@@ -36,7 +36,13 @@ _NOT_MIRRORED = frozenset(
         "class_getitem",
     ]
 )
-_OTHER_THREADS = ("threading", "queue", "multiprocessing", "concurrent", "asyncio")  # they would not see a store in time
+_OTHER_THREADS = (
+    "threading",
+    "queue",
+    "multiprocessing",
+    "concurrent",
+    "asyncio",
+)  # they would not see a store in time
 _CONVERSIONS = {"__bool__", "__hash__", "__str__", "__repr__", "__format__", "__float__", "__int__", "__index__"}
 
 
@@ -71,11 +77,6 @@ def _own_attributes(recording: Recording, ref: Ref) -> Entries:
     return recording.attributes[id(ref.value)]
 
 
-def is_fixed(kind: type) -> bool:
-    """Whether the attributes of a class cannot change, or are taken not to."""
-    return is_native(kind) or bool(kind.__flags__ & 1 << 8) or not kind.__flags__ & 1 << 9  # immutable, or static
-
-
 def _class_attributes(recording: Recording, kind: type) -> Entries:
     if id(kind) not in recording.attributes:
         view = recording.tape.constant(OwnAttributes(kind), kind.__qualname__)
@@ -108,7 +109,7 @@ class Instance:
 
     def __init__(self, recording: Recording, real: Any, ref: Ref | None = None) -> None:
         self.recording, self.real, self.ref, self.kind = recording, real, ref, type(real)
-        is_traceable = not (is_native(real) or is_foreign_array(real) or is_compiled(self.kind))
+        is_traceable = is_constant(real) or not (is_native(real) or is_foreign_array(real) or is_compiled(self.kind))
         # Whether its methods and properties run as they are, without being traced into.
         self.is_opaque = ref is not None and not is_traceable and self.kind is not types.SimpleNamespace
         self.self: Any = real  # what its methods are given
@@ -143,8 +144,9 @@ class Instance:
         return find(self.recording, self.kind.__mro__, name)
 
     def _defines(self, name: str) -> bool:
-        """Whether a class below `object` has the special method `name`. That is taken not to change."""
-        return isinstance(next((vars(k)[name] for k in self.kind.__mro__ if name in vars(k)), None), types.FunctionType)
+        """Whether its class has its own form of the special method `name`. That is taken not to change."""
+        found = next((vars(kind)[name] for kind in self.kind.__mro__ if name in vars(kind)), None)
+        return found is not None and not (isinstance(found, types.WrapperDescriptorType) and found.__name__ == name)
 
     def special(self, name: str) -> Any:
         """A method as an operator finds it: in the class alone."""
@@ -356,11 +358,12 @@ class Class:
         self._recording, self._kind = recording, kind
 
     def get(self, name: str) -> Any:
-        kind = self._kind
-        is_metaclasses = inspect.isdatadescriptor(inspect.getattr_static(type(kind), name, None))
-        found = ABSENT if is_metaclasses else find(self._recording, kind.__mro__, name)
-        if found is not ABSENT:
-            return bind(self._recording, found, None, kind)
+        recording, kind, meta = self._recording, self._kind, type(self._kind)
+        is_metaclasses = inspect.isdatadescriptor(inspect.getattr_static(meta, name, None))
+        if not is_metaclasses and (found := find(recording, kind.__mro__, name)) is not ABSENT:
+            return bind(recording, found, None, kind)
+        if not is_fixed(meta) and (found := find(recording, meta.__mro__, name)) is not ABSENT:
+            return bind(recording, found, kind, meta)
         return getattr(kind, name)
 
     def set(self, name: str, value: Any = ABSENT) -> None:
@@ -386,6 +389,8 @@ def attributes_of(recording: Recording, x: Any) -> Any:
     kind = type(x)
     if issubclass(kind, type):
         return x if is_fixed(x) or x in recording.local_classes else View(Class(recording, x))
-    if is_fixed(kind) or issubclass(kind, StandIn) or (is_compiled(kind) and not issubclass(kind, tuple | dict | list)):
+    if is_fixed(kind) or issubclass(kind, StandIn):
         return x
-    return x if is_constant(x) else View(Instance(recording, x))
+    if is_constant(x):  # an enum's member, say, which outlives the call
+        return View(Instance(recording, x, recording.tape.constant(x, kind.__name__)))
+    return x if is_compiled(kind) and not issubclass(kind, tuple | dict | list) else View(Instance(recording, x))

@@ -40,6 +40,7 @@ class Plan:
     is_frozen: bool  # whether the graph must stand alone, with captured values as constants and no effects
     pinned: set[Hashable] = field(default_factory=set)  # the keys and paths whose values Python needs
     joined: set[str] = field(default_factory=set)  # the arrays that overlap one that is updated
+    is_eager: bool = False  # whether each op is computed as it is traced, so that errors arise where NumPy's do
     pins_all: bool = False  # the last resort: only the arrays among the arguments are traced
 
     def pins(self, key: Hashable) -> bool:

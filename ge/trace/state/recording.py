@@ -8,14 +8,19 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge.errors import Source, TraceError, user_source
-from ge.graph import Dim, Symbol, TensorType, Value, dims
-from ge.ops.core import Mode, Scope, current
+from ge.errors import GEError, Source, TraceError, user_source
+from ge.graph import DATA, Array, Dim, Graph, Operator, Symbol, TensorType, Value, dims
+from ge.graph.ir import Attrs, Operands
+from ge.ops.core import Mode, Scope, current, suspended
+from ge.ops.core.interpreter import call
+from ge.ops.core.scope import Results
+from ge.ops.flow.python_call import _PythonCall
 from ge.trace.state.plan import Plan
 from ge.trace.state.tape import Ref, Tape
 from ge.trace.state.values import guard_value, is_constant
@@ -80,14 +85,15 @@ class Recording(Scope):
         self.children: list[Scope] = []
         self.local_classes: set[type] = set()  # those that the trace has defined
         self.birthplaces: dict[int, tuple[Any, Hashable]] = {}  # of the plain arrays that it has made, by id
-        self.has_numbers = False
+        self.has_numbers = self.has_effects = False
         self.lock: Ref | None = None  # the user's lock that each call holds
-        self.values: dict[Value, Any] = {}  # the contents in this call, as far as host tasks have needed them
+        self.values: dict[Value, Any] = {}  # the contents in this call, as far as they have been needed
         self.passed: list[tuple[str, list[Any]]] = []  # each host task's name, and the real objects that it gets
         self.rehearsed: dict[int, Any] = {}  # by id, a copy of each generator that a host task draws from
         self.seeded: set[int] = set()  # the ids of the generators that the trace has made from a seed
         self.fragile: list[BaseException] = []  # errors that other values might not cause
         self.swallowed: Any = None  # a refusal that an `except` block has met
+        self.swallowed_errors = False  # whether one of the fragile errors was caught
         self.warning_filters = warnings.filters
         self._steps: Counter[str] = Counter()
         self._guarded_sizes = 0
@@ -97,6 +103,34 @@ class Recording(Scope):
 
     def apply(self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return self.hooks.apply(function, traced, args, kwargs)
+
+    def add_node(
+        self, op: Operator, operands: Operands, attrs: Attrs, results: Results, name: str | None = None
+    ) -> tuple[Value, ...]:
+        outputs = super().add_node(op, operands, attrs, results, name)
+        if self.plan.is_eager and op is not DATA and op is not _PythonCall:
+            try:
+                self.evaluate(outputs)
+            except GEError:
+                self.nodes.pop()
+                raise
+        return outputs
+
+    def evaluate(self, wanted: Sequence[Value]) -> list[Array]:
+        """The contents of `wanted` in the call that is being traced, from the NumPy references of the ops."""
+        given: dict[Value, Any] = {}
+        needed, pending = set(), list(wanted)
+        while pending:
+            if (value := pending.pop()) in self.values or value in self.feeds:
+                given[value] = self.values[value] if value in self.values else np.asarray(self.feeds[value].ref.value)
+            elif value.node not in needed:
+                needed.add(value.node)
+                pending += value.node.inputs
+        nodes = tuple(islice((node for node in reversed(self.nodes) if node in needed), len(needed)))[::-1]
+        with suspended():
+            arrays = call(Graph("rehearsal", tuple(given), nodes, tuple(wanted)), *given.values(), sizes=self.hints)
+        self.values.update(zip(wanted, arrays, strict=True))
+        return arrays
 
     def child(self) -> Scope:
         self.children.append(scope := super().child())
@@ -208,6 +242,7 @@ class Recording(Scope):
 
     def require_effects(self, what: str, source: Source | None = None) -> None:
         """Refuse an effect where it could not happen once for each call."""
+        self.has_effects = True
         if self.plan.is_frozen:
             cause = f"the function {what}, which a model of its own cannot do"
             raise TraceError(cause, "Pass state in and return the new state, or call the function itself.", source)

@@ -7,7 +7,6 @@ import datetime
 import decimal
 import enum
 import fractions
-import numbers
 import operator
 import pathlib
 import re
@@ -25,7 +24,7 @@ from ge.trace.state.tape import Ref, Tape
 ABSENT: Any = object()  # in place of an item or an attribute that is not there
 
 _BY_VALUE = (
-    *(numbers.Number, str, bytes, range, np.generic, np.dtype, decimal.Decimal, fractions.Fraction),
+    *(int, float, complex, str, bytes, range, np.generic, np.dtype, decimal.Decimal, fractions.Fraction),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, pathlib.PurePath, re.Pattern),
 )
 _BY_IDENTITY = (
@@ -53,7 +52,7 @@ PURE = frozenset(
         "_struct",
     ]
 )
-PURE |= {"numbers", "fractions", "decimal", "statistics", "_operator", "_string", "_codecs", "keyword", "posixpath"}
+PURE |= {"numbers", "fractions", "decimal", "statistics", "_string", "_codecs", "keyword", "posixpath"}
 # Those that only arrange their arguments or ask for their types, and so can work on stand-ins.
 STRUCTURAL = frozenset(
     ["builtins", "itertools", "operator", "_operator", "_functools", "_collections", "_heapq", "_bisect"]
@@ -65,7 +64,7 @@ _DEFINERS = {
     *(("functools", name) for name in ("wraps", "update_wrapper", "lru_cache", "cache", "total_ordering")),
     ("collections", "namedtuple"),
 }
-_NOT_INSTANTIABLE = 1 << 7  # a flag of types
+_NOT_INSTANTIABLE, _IMMUTABLE, _ON_THE_HEAP = 1 << 7, 1 << 8, 1 << 9  # flags of types
 _INSTALLED = tuple({sysconfig.get_path("purelib"), *site.getsitepackages(), site.getusersitepackages()})
 
 
@@ -90,6 +89,11 @@ def is_definer(x: Any) -> bool:
 def is_native(x: Any) -> bool:
     """Whether `x` belongs to a package that is not traced into."""
     return (package := package_of(x)) in PURE or package in STRUCTURAL or package == "ge" or is_definer(x)
+
+
+def is_fixed(kind: type) -> bool:
+    """Whether the attributes of a class cannot change, or are taken not to."""
+    return is_native(kind) or bool(kind.__flags__ & _IMMUTABLE) or not kind.__flags__ & _ON_THE_HEAP
 
 
 def is_installed(file: str) -> bool:
@@ -136,7 +140,7 @@ def value_key(x: Any) -> Hashable:
 def guard_value(tape: Tape, ref: Ref) -> None:
     """Serve only calls in which `ref` has the constant that it has now."""
     x = ref.value
-    if type(x) is bool or x is ABSENT or type(x) is object or isinstance(x, _BY_IDENTITY):
+    if type(x) is bool or x is ABSENT or type(x) is object or isinstance(x, _BY_IDENTITY) or not is_fixed(type(x)):
         tape.guard("{} is {}", ref, x)
     elif type(x) in (int, str) or (type(x) is float and x and x == x):
         tape.guard("type({0}) is {1} and {0} == {2}", ref, type(x), x)

@@ -42,7 +42,7 @@ from tests.tracing import record
         ("np.linalg.norm(x, 2)", UnsupportedError, "ord=2"),
         ("x.ravel('K')", UnsupportedError, "order='K'"),
         ("x.sum(dim=0)", UnsupportedError, "dim="),
-        ("x.item()", UnsupportedError, "Return the array"),
+        ("x.item()", ShapeError, "not one item"),
         ("x.flat = 0; x", UnsupportedError, "cannot be set"),
         ("pow(k, 2, 3)", UnsupportedError, "modulus"),
         ("np.pad(x, 1, 'edge', constant_values=3)", ArgumentError, "constant_values"),
@@ -72,8 +72,7 @@ from tests.tracing import record
         ("1 in x", TraceError, "np.any"),
         ("f'{s:.2f}'", TraceError, "format"),
         ("1 if s > 0 else 2", TraceError, "ge.cond"),
-        ("np.zeros(p)", TraceError, "static_argnums"),
-        ("math.exp(s)", TraceError, "math's"),
+        ("math.exp(s)", TraceError, "Python float"),
         ("np.ones((5, 2))[i]", TraceError, r"ge\.constant"),
         ("np.ones((5, 2))[p]", TraceError, r"ge\.constant"),
         ("np.ones((5, 2))[i, 0]", TraceError, r"ge\.constant"),
@@ -87,28 +86,9 @@ def test_errors(source, error, message):
     assert caught.value.source.function == "case"
 
 
-@pytest.mark.parametrize(
-    ("source", "message"),
-    [
-        ("np.arange(x.shape[0])", "like=x"),
-        ("np.arange(1, x.shape[0], dtype='f4')", "like=x"),
-        ("np.zeros(x.shape)", "like=x"),
-        ("np.zeros(x.shape[0])", "like=x"),
-        ("np.zeros(np.shape(np.ones(x.shape, like=x)))", "like=x"),
-        ("np.ones(x.shape)", "like=x"),
-        ("np.full(x.shape, 1)", "like=x"),
-        ("np.eye(x.shape[0])", "like=x"),
-        ("np.tri(x.shape[0])", "like=x"),
-        ("np.ones(9)[: x.shape[0]]", r"ge\.constant"),
-        ("np.ones(9)[x.shape[0]]", r"ge\.constant"),
-        ("np.prod(x.shape)", r"math\.prod"),
-        ("math.sqrt(x.shape[0])", r"\*\* 0\.5"),
-        ("np.concatenate(t)", r"ge\.scan"),
-        ("len(x)", r"x\.shape\[0\]"),
-    ],
-)
-def test_a_symbolic_size_in_plain_numpy(source, message):
-    with pytest.raises(TraceError, match=message):
+@pytest.mark.parametrize("source", ["np.arange(x.shape[0])", "np.concatenate(t)", "len(x)"])
+def test_a_symbolic_size_in_plain_numpy_outside_jit(source):
+    with pytest.raises(TraceError, match=r"symbolic(?s:.*)ge\.scan"):
         trace_source(source, symbolic=True)
 
 
@@ -123,7 +103,7 @@ def test_errors_that_wait_for_the_run(source):
 
 def test_hasattr_and_format():
     def function(x):
-        assert hasattr(x, "sum") and not hasattr(x, "tolist")
+        assert hasattr(x, "sum") and not hasattr(x, "strides")
         assert f"{x}" == repr(x)
         return x
 

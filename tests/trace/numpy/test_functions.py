@@ -127,7 +127,7 @@ def test_shapes(source, runner):
 
 @table_of_runners("""
     np.zeros_like(x), np.ones_like(k, float), np.full_like(k, 2.7), np.full_like(x, v), np.zeros_like(x, shape=2)
-    np.empty_like(x).shape, np.empty(x.shape, like=x).shape, np.zeros(x.shape, like=x), np.ones(2, "i1", like=x)
+    np.empty_like(x).shape, np.empty((3, 4), like=x).shape, np.zeros((3, 4), like=x), np.ones(2, "i1", like=x)
     np.full(x.shape, s, like=x), np.full(x.shape[0], 7, like=x), np.full((2, 2), x.shape[0], like=x)
     np.arange(x.shape[0], like=x), np.arange(9, x.shape[1], -2, "f4", like=x), np.arange(0, 1, 0.3, like=x)
     np.eye(x.shape[0], like=x), np.eye(*x.shape, 1, bool, like=x), np.identity(2, like=x)

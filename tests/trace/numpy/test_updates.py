@@ -18,7 +18,7 @@ from tests.tracing import record
     a = x[p]; p += 1; x += 1; a *= 2; a, x
     a = i[:2]; b = x[a]; i[0] = 1; b += 1; a, b, x
     a, b = np.split(x, 2, 1); a += b; b[...] = 0; x, a
-    a = np.zeros(x.shape, like=x); a.reshape(-1)[::5] = 1; a.ravel()[1] = 2; a
+    a = np.full(x.shape, 0.0, like=x); a.reshape(-1)[::5] = 1; a.ravel()[1] = 2; a
     a = (x + 1).reshape(2, 6); a += 1; a[0] = 0; a
     a = np.diagonal(q); b = np.broadcast_to(v, (2, 4)); q += 1; v[0] = 3; a, b
     x.fill(2); y.sort(0); np.copyto(t, v, where=m); np.nan_to_num(odd, copy=False); x, y, t, odd
@@ -66,9 +66,9 @@ def test_memory_that_may_be_shared_is_refused(made, update):
         ("x @= w; x", ShapeError, "fit"),
         ("s[...] = 1; s", TraceError, "scalar"),
         ("a = np.zeros(4); a += v; a", TraceError, "like=x"),
-        ("a = np.zeros(4); a[:] = v; a", TraceError, "like=x"),
+        ("a = np.zeros(4); a[:] = v; a", TraceError, "plain NumPy array"),
         ("a = np.zeros(4); np.add.at(a, i, 1); a", TraceError, "like=x"),
-        ("a = np.asarray(np.zeros(4), like=v); a += v; a", TraceError, "plain NumPy array"),
+        ("a = np.asarray(np.zeros(4), like=v); a += v; a", TraceError, "plain ndarray"),
         ("np.broadcast_to(v, (2, 4))[0] = 1; v", TraceError, "read-only"),
         ("np.diagonal(q)[0] = 1; q", TraceError, "read-only"),
     ],
@@ -81,7 +81,7 @@ def test_bad_updates(source, error, message):
 @pytest.mark.parametrize("update", ["x += 1", "x[0] = 1", "x.T[0] += 1", "x.reshape(-1).fill(0)", "np.exp(x, out=x)"])
 def test_a_read_only_tensor_and_its_views_refuse_updates(update):
     function, _ = as_function(f"x.read_only = 'it is an argument'; y = x.copy(); y += 1; {update}; x")
-    with pytest.raises(TraceError, match=r"(?s)it is an argument.*Copy it first, or donate it\."):
+    with pytest.raises(TraceError, match=r"(?s)it is an argument.*Copy it first\."):
         record(function, ARRAYS["x"], ARRAYS["y"])
 
 
