@@ -1,0 +1,223 @@
+"""What cannot match NumPy is refused at the user's line, before anything changes, whatever the function catches."""
+
+import contextlib
+import queue
+import threading
+import traceback
+import types
+
+import numpy as np
+import pytest
+
+import ge
+from tests.trace.state.twins import assert_refused, outcome, ramp, twins, twins_or_refused
+
+
+def _branches(x):
+    return 1 if x.sum() > 0 else 0  # refused
+
+
+def _opens(x):
+    return open(__file__)  # refused
+
+
+def _compares_addresses(x):
+    return np.shares_memory(x, x)  # refused
+
+
+def _sets_a_shape(x):
+    x.shape = (3, 1)  # refused
+
+
+def _takes_bytes(x):
+    return memoryview(x)  # refused
+
+
+def _hashes_text(x):
+    return {f"{x.sum()}": 1}  # refused
+
+
+def _queues(x, items=types.SimpleNamespace(queue=queue.Queue())):  # noqa: B008
+    items.queue.put(x)  # refused
+
+
+def _starts_a_thread(x):
+    threading.Thread(target=print, args=(x,)).start()  # refused
+
+
+REFUSED = {
+    _branches: "np.where",
+    _opens: "the open file",
+    _compares_addresses: "before the call",
+    _sets_a_shape: "reshape",
+    _takes_bytes: "outside",
+    _hashes_text: "Return it",
+    _queues: "outside",
+    _starts_a_thread: "outside",
+}
+
+
+@pytest.mark.parametrize("refused", REFUSED)
+def test_nothing_changes(refused):
+    state, rng, history, x = types.SimpleNamespace(calls=0), np.random.default_rng(0), [], ramp()
+
+    @ge.jit
+    def f(x):
+        state.calls += 1
+        x += rng.random(3) + np.random.rand()
+        history.append(x)
+        print("so far")
+        refused(x)
+
+    for _ in range(2):
+        assert_refused(REFUSED[refused], f, x)
+
+
+def _bare_except(step):
+    try:
+        return step()
+    except:  # noqa: E722
+        return 0
+
+
+def _suppress(step):
+    with contextlib.suppress(BaseException):
+        return step()
+
+
+def _except_star(step):
+    try:
+        step()
+    except* Exception:
+        print("failed")
+
+
+def _another_error(step):
+    try:
+        return step()
+    except Exception as error:
+        raise RuntimeError("the step failed") from error
+
+
+def _hasattr(step):
+    class Probed:
+        value = property(lambda self: step())
+
+    return hasattr(Probed(), "value")
+
+
+def _exit_that_swallows(step):
+    class Quiet:
+        def __enter__(self): ...
+
+        def __exit__(self, *error):
+            return True
+
+    with Quiet():
+        step()
+
+
+def _reads_flags(x):
+    return x.flags  # refused
+
+
+@pytest.mark.parametrize("refused", [_branches, _takes_bytes, _reads_flags])
+@pytest.mark.parametrize(
+    "catcher", [_bare_except, _suppress, _except_star, _another_error, _hasattr, _exit_that_swallows]
+)
+def test_a_refusal_is_never_swallowed(catcher, refused):
+    assert_refused("trace", ge.jit(lambda x: catcher(lambda: refused(x))), ramp())
+
+
+def test_a_default_of_getattr_hides_no_refusal():
+    assert_refused("flags", ge.jit(lambda x: getattr(x, "flags", None)), ramp())  # refused
+
+
+@twins
+def test_a_handler_for_an_error_that_depends_on_values(jit):
+    @jit
+    def f(a):
+        try:
+            return np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return a
+
+    for sign in (1, -1, 1, -1):
+        yield f(np.eye(2) * sign)
+
+
+@twins
+def test_a_handler_for_an_error_that_comes_only_later(jit):
+    @jit
+    def f(x, k):
+        try:
+            return x[k]
+        except IndexError:
+            return -1.0
+
+    for k in (0, 1, 7):
+        yield f(ramp(), k)
+
+
+@twins
+def test_a_handler_for_a_division_by_a_traced_zero(jit):
+    @jit
+    def f(x):
+        try:
+            return 1 / float(x.sum())
+        except ZeroDivisionError:
+            return 0.0
+
+    yield f(ramp()), f(np.zeros(3))
+
+
+@twins_or_refused
+def test_floating_point_errors_that_are_asked_to_raise(jit):
+    @jit
+    def f(x):
+        with np.errstate(divide="raise"):
+            return 1 / x
+
+    yield outcome(f, ramp()), outcome(f, np.zeros(3))
+
+
+@twins
+def test_errors_of_the_functions_own_are_caught_as_ever(jit):
+    table = {}
+
+    @jit
+    def f(x, y, name):
+        try:
+            return (x + y) * table[name]
+        except KeyError:
+            table[name] = 2
+        except ValueError:
+            return "shapes differ"
+        finally:
+            print("done")
+
+    for size in (3, 3, 4):
+        yield f(ramp(), ramp(size), "a")
+
+
+def _helper(x):
+    return x.reshape(2, 2)
+
+
+def _fails(x):
+    y = x + 1
+    return _helper(y)
+
+
+def _raises(x):
+    return {}["missing"]
+
+
+@pytest.mark.parametrize("function", [_fails, _raises])
+def test_tracebacks_show_the_users_lines(function):
+    def lines(f):
+        with pytest.raises((ValueError, KeyError)) as caught:
+            f(ramp())
+        return [(frame.name, frame.line) for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
+
+    assert lines(ge.jit(function)) == lines(function)
