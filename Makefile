@@ -26,6 +26,7 @@ lint: $(VENV)/.lint $(VENV)/.bench $(VENV)/.test-models
 bench: $(VENV)/.bench $(VENV)/.openvino
 	$(BIN)/python -m bench
 	$(BIN)/python -m bench.passes
+	$(BIN)/python -m bench.state
 
 # Tests start many processes, each of which would else compile ge's source if PYTHONDONTWRITEBYTECODE is set.
 bytecode: | $(BIN)/python

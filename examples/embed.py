@@ -51,8 +51,8 @@ def make_encoder(weights: Mapping[str, ndarray], **options: Any) -> Any:
     def encode(ids: ndarray, mask: ndarray) -> dict[str, ndarray]:
         batch, length = ids.shape
         is_token = mask != 0
-        x = ge.constant(weights["embeddings.word_embeddings.weight"])[ids]
-        x = x + ge.constant(weights["embeddings.position_embeddings.weight"])[np.arange(length, like=ids)]
+        x = weights["embeddings.word_embeddings.weight"][ids]
+        x = x + weights["embeddings.position_embeddings.weight"][np.arange(length)]
         x = layer_norm(x + weights["embeddings.token_type_embeddings.weight"][0], "embeddings")
 
         for layer in (f"encoder.layer.{number}" for number in range(LAYERS)):
@@ -96,6 +96,9 @@ def load_weights(folder: Path | None = None) -> dict[str, ndarray]:
     widths = [len(array) for name, array in weights.items() if name.endswith(".attention.self.query.bias")]
     if widths != [WIDTH] * LAYERS or "embeddings.word_embeddings.weight" not in weights:
         raise ge.GEError(f"{path} is not a BERT encoder with {LAYERS} layers of width {WIDTH}", remedy)
+    for name, array in weights.items():
+        weights[name] = final = array.copy()
+        final.flags.writeable = False  # so it is packed once, and not read as it lies at each call
     return weights
 
 

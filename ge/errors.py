@@ -18,6 +18,7 @@ __all__ = [
     "CustomOpError",
     "DTypeError",
     "DivisionByZeroError",
+    "DomainError",
     "FailedAssertionError",
     "FormatError",
     "GEError",
@@ -109,6 +110,10 @@ class RangeError(GEError, OverflowError, ValueError, RuntimeError):
 
 class DivisionByZeroError(GEError, ZeroDivisionError, RuntimeError):
     """A division by zero where the source raises one: of Python's numbers, or of a framework's integers."""
+
+
+class DomainError(GEError, ValueError):
+    """A number for which one of `math`'s functions is not defined."""
 
 
 class LinAlgError(GEError, np.linalg.LinAlgError):

@@ -35,5 +35,6 @@ def in_float64(shape: tuple[int, int]) -> Array:
 
 def with_ge(shape: tuple[int, int], **options: Any) -> Call:
     x, weights = _data(shape)
+    weights.flags.writeable = False
     jitted = ge.jit(lambda x: _model(x, weights), **options)
     return lambda: jitted(x)

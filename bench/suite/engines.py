@@ -65,6 +65,8 @@ def in_float64(case: Case) -> Array:
 def _bound(case: Case, xp: Namespace) -> tuple[Callable[..., Array], list[Array]]:
     """The function closed over its namespace and constants, and its arguments."""
     arguments, constants = case.data()
+    for constant in constants.values():
+        constant.flags.writeable = False
     return lambda *arrays: case.function(xp, *arrays, **constants), list(arguments.values())
 
 

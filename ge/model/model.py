@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ge.device.ascend import soc
 from ge.device.runtime.executor import Executable, Launcher
 from ge.device.runtime.program import Program
-from ge.errors import GEError, RangeError
+from ge.errors import GEError, RangeError, UnsupportedError
 from ge.graph import Array, Graph
 from ge.graph.signature import TensorSpec, bind_sizes, sizes_from
 from ge.model import om
@@ -18,6 +18,7 @@ from ge.model.estimate.workload import Workload
 from ge.model.files import PathLike
 from ge.model.inputs import Inputs, input_arrays
 from ge.ops.core.custom import expanded
+from ge.ops.flow.python_call import _PythonCall
 from ge.options import Options, parse_input_shape
 from ge.support import locks
 
@@ -93,6 +94,9 @@ class Model:
 
     def saved_form(self) -> om.Compiled:
         """What an `.om` file holds of the model."""
+        for node in (node for node in self._portable.nodes if node.op is _PythonCall):
+            cause = f"the model calls {node.attrs['call']}, which is Python code that a file cannot hold"
+            raise UnsupportedError(cause, "Write it with functions that trace, or call it outside.", node.source)
         return om.Compiled(self._portable, self.program, self.options)
 
     def gear_shapes(self) -> list[dict[str, tuple[int, ...]]]:

@@ -93,7 +93,7 @@ def uninterrupted() -> Iterator[Callable[[], None]]:
     if threading.current_thread() is not threading.main_thread():  # where Python calls the handlers
         yield lambda: None
         return
-    handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+    handlers: dict[int, Any] = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
     pending: dict[int, FrameType | None] = {}
     holder: int | None = os.getpid()
 

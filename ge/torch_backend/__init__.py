@@ -4,6 +4,6 @@ from ge.support.imports import require
 
 require("torch", extra="torch")
 
-from ge.torch_backend.capture import backend
+from ge.torch_backend.capture import backend  # noqa: E402
 
 __all__ = ["backend"]

@@ -37,11 +37,11 @@ class Parameters:
     def __init__(
         self,
         function: Callable[..., Any],
+        is_always_frozen: bool,
         static_argnums: Any,
         static_argnames: Any,
         donate_argnums: Any,
         dynamic: Any,
-        is_always_frozen: bool = False,
     ) -> None:
         self.is_always_frozen = is_always_frozen  # as it is if options change the graph's inputs or outputs
         self.is_method = False
@@ -174,7 +174,9 @@ class Parameters:
         value = recording.feed(TensorType(np.asarray(x).dtype, ()), Feed(ref, frozenset([ref.path]), is_data=True))
         return Tensor(recording, value, weak=not isinstance(x, np.generic))
 
-    def template(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[Mapping[str, int]], Any]:
+    def template(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Callable[[Mapping[str, int]], tuple[Any, Any]]:
         """A function that gives arguments like these for other symbolic sizes. It keeps no large array alive."""
 
         def blank(name: str, x: Any) -> Callable[[Mapping[str, int]], Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import pkgutil
 import types
 import warnings
@@ -24,6 +25,7 @@ from ge.support.log import log
 from ge.support.plugins import refresh as refresh_plugins
 from ge.trace.arguments import Parameters
 from ge.trace.programs import RunFailed, Traced, fingerprint
+from ge.trace.state.exports import Wrapper
 from ge.trace.state.plan import History, Plan
 from ge.trace.state.recording import Recording, stand_in
 from ge.trace.state.streams import roll_back
@@ -56,10 +58,10 @@ class Jitted:
     """A function compiled by `ge.jit`."""
 
     def __init__(self, function: Callable[..., Any], settings: dict[str, Any], options: Options) -> None:
-        functools.update_wrapper(self, function, updated=())
+        functools.update_wrapper(self, function, updated=("__dict__",) if inspect.isfunction(function) else ())
         self._function, self._settings, self._options = function, settings, options
         declared = (settings[keyword] for keyword in _KEYWORDS)
-        self._parameters = Parameters(function, *declared, is_always_frozen=options.changes_interface)
+        self._parameters = Parameters(function, options.changes_interface, *declared)
         self._lock = locks.new()
         self._plugins_version = -1  # that of the passes and custom ops with which the cached models were compiled
         self._has_warned = False
@@ -121,7 +123,7 @@ class Jitted:
     def __reduce__(self) -> Any:
         with suppress(ValueError, ImportError, AttributeError):
             if pkgutil.resolve_name(f"{self.__module__}:{self.__qualname__}") is self:  # type: ignore[attr-defined]
-                return self.__qualname__  # type: ignore[attr-defined]
+                return self.__qualname__
         return functools.partial(jit, **self._settings), (self._function,)
 
     def __repr__(self) -> str:
@@ -146,10 +148,10 @@ class Jitted:
                     return result
             roll_back(request.journal)
             with self._lock:
-                form = self._new_form(request) if self._history.traces == traces else None
-            if form is None:  # another thread has traced meanwhile
+                new = self._new_form(request) if self._history.traces == traces else None
+            if new is None:  # another thread has traced meanwhile
                 return self._call(request)
-            if (result := form.call(*request[2:])) is not MISS:
+            if (result := new.call(*request[2:])) is not MISS:
                 return result
         cause = f"what {self._parameters.function_name} reads is different each time that it is read"
         raise TraceError(cause, "Pass such values as arguments.")
@@ -210,7 +212,8 @@ class Jitted:
 
         def rebuild(sizes: Mapping[str, int]) -> Graph:
             """NumPy's functions choose their ops by the sizes too, so only tracing again gives a variant."""
-            outcome = is_current(*resized(hints), journal := {})
+            journal: dict[Any, Any] = {}
+            outcome = is_current(*resized(hints), journal)
             roll_back(journal)
             if outcome is MISS:
                 cause = (
@@ -244,11 +247,37 @@ def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tup
             yield path, f"{path} was {before} and is {after}"
 
 
+class _Nested(Wrapper):
+    """The stand-in for a jitted function that another calls, and that is traced along with it."""
+
+    def __init__(self, recording: Recording, ref: Ref) -> None:
+        vars(self).update(_recording=recording, _ref=ref)
+
+    @functools.cached_property
+    def wrapped(self) -> Any:
+        return self._load("{}._function")
+
+    def _load(self, template: str) -> Any:
+        return self._recording.load(self._recording.tape.compute(template, self._ref, path=self._ref.path))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._recording.hooks.callee(self.wrapped)(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        attributes = self._load("{}.__dict__")
+        return attributes[name] if name in attributes else getattr(self.wrapped, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._load("{}.__dict__")[name] = value
+
+
 @stand_in.register(Jitted)
 def _nested(jitted: Jitted, recording: Recording, ref: Ref) -> Any:
-    """A jitted function that another calls is traced along with it."""
     recording.tape.guard("type({}) is {}", ref, Jitted)
-    return recording.load(recording.tape.compute("{}._function", ref, path=ref.path))
+    return recording.register(ref, _Nested(recording, ref))
 
 
 class _Method:
@@ -273,10 +302,16 @@ class _Method:
             else getattr(self.__func__, name)
         )
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Method) and (self.__func__ is other.__func__ and self.__self__ is other.__self__)
+
+    def __hash__(self) -> int:
+        return hash((self.__func__, id(self.__self__)))
+
     def __reduce__(self) -> Any:
         return getattr, (self.__self__, self.__name__)
 
-    __doc__ = property(lambda self: self.__func__.__doc__)  # type: ignore[assignment]
+    __doc__ = property(lambda self: self.__func__.__doc__)
 
 
 @stand_in.register(_Method)

@@ -112,7 +112,7 @@ class _Launchers(dict[tuple[int, ...], Any]):
         return run
 
 
-def finish(recording: Recording, parameters: Parameters, result: Any, error: Exception | None = None) -> Traced:
+def finish(recording: Recording, parameters: Parameters, result: Any, error: BaseException | None = None) -> Traced:
     """End the trace of a call that returned `result`, or that raised `error`."""
     changes = recording.changes()
     if recording.plan.is_frozen:
@@ -123,15 +123,16 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Exc
         _note_evolving(recording, changes)
     for name, objects in recording.passed:
         require_unwritten(recording, name, objects)
-    tape, result = recording.tape, result if error is None else error.args
+    tape = recording.tape
     has_handlers = any(catches(code) for code in recording.originals)
     has_updates = any(item.is_updated for item in recording.arrays)
-    does_more = bool(changes or has_updates or has_handlers or recording.has_effects)
+    does_more = bool(changes or has_updates or has_handlers or recording.effects)
     export = Exporter(recording, Moment.END, [result, *(change.values for change in changes)])
     returned = export(result)
+    export.repair(error)
     for change in changes:
         tape.after(change.template, change.target, *map(export, change.values))
-    tape.after(*(("return {}", returned) if error is None else ("{0}.args = {1}; raise {0}", error, returned)))
+    tape.after("return {}" if error is None else "raise {}", returned if error is None else error)
     epilogue, homes = tape.take_epilogue(), {}
     for item in recording.arrays:
         if item.is_updated:
@@ -186,7 +187,7 @@ def _used_inputs(recording: Recording, outputs: Sequence[Value]) -> list[Value]:
 
 
 def _finish_frozen(recording: Recording, parameters: Parameters, result: Any) -> Traced:
-    """A graph that has every array and number of the arguments as an input, and every one of the result as an output."""
+    """A graph whose inputs are all the arrays and numbers of the arguments, and whose outputs are the result's."""
     name, tape = parameters.function_name, recording.tape
     leaves, structure = trees.flatten(result)
     outputs = [own_tensor(leaf, f"the result of {name}").value_in(recording) for leaf in leaves]

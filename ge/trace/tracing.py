@@ -12,14 +12,14 @@ from ge import errors
 from ge.errors import GEError
 from ge.graph import Value, dims, dtypes
 from ge.ops.core import suspended
-from ge.ops.core.handle import is_traced
+from ge.ops.core.handle import HOOKS, is_traced
 from ge.ops.core.tensor import PlainArrayError, ValueNeededError
 from ge.support import limits
 from ge.trace import trees
 from ge.trace.arguments import MAX_DECIDING_ELEMENTS, Parameters
 from ge.trace.calls.hooks import Hooks
 from ge.trace.calls.plain_arrays import birthplace
-from ge.trace.calls.refusals import as_refusal, swallowed
+from ge.trace.calls.refusals import as_refusal, at_users_line, swallowed
 from ge.trace.programs import Traced, finish
 from ge.trace.state.arrays import contents_key
 from ge.trace.state.plan import Plan, Retrace
@@ -43,20 +43,20 @@ class Request(NamedTuple):
 
 class _Failure(NamedTuple):
     recording: Recording
-    error: Exception
+    error: BaseException
     refusal: GEError | None
 
 
 def trace(request: Request, plan: Plan) -> Traced:
-    """Trace the call. If the function raises an error of its own, the result does what it did first, and then raises."""
+    """Trace the call. If the function raises an error of its own, so does the result, after the earlier effects."""
     first: _Failure | None = None
     while True:
         try:
             outcome = _attempt(request, plan)
         except Retrace:
             continue
-        except RecursionError as error:
-            if any(frame.f_code.co_name == "_tuple" for frame, _ in traceback.walk_tb(error.__traceback__)):
+        except RecursionError as overflow:
+            if any(frame.f_code.co_name == "_tuple" for frame, _ in traceback.walk_tb(overflow.__traceback__)):
                 raise limits.DATA_NESTING.refusal("a list, tuple or dict of arrays") from None
             raise
         finally:
@@ -70,7 +70,7 @@ def trace(request: Request, plan: Plan) -> Traced:
             continue
         recording, error, refusal = first or outcome
         if refusal or plan.is_frozen:
-            raise refusal or error
+            raise at_users_line(error, refusal) if refusal else error
         plan.pins_all = plan.pins_all and first is None
         with suspended(), recording:
             return finish(recording, request.parameters, None, error)
@@ -78,7 +78,8 @@ def trace(request: Request, plan: Plan) -> Traced:
 
 def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
     recording = Recording(plan, Tape(request.args, request.kwargs, request.journal))
-    recording.hooks, raised = Hooks(recording), []
+    recording.hooks = Hooks(recording)
+    raised: list[GEError] = []
     token = errors.watched.set(raised)
     try:
         with suspended(), recording:
@@ -86,7 +87,7 @@ def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
             args, kwargs = request.parameters.load(recording)
             try:
                 result = recording.hooks.callee(function)(*args, **kwargs)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 refusal = swallowed(recording, raised, but=error)
                 return _Failure(recording, error, refusal or as_refusal(recording, error))
             if refusal := swallowed(recording, raised):
@@ -102,6 +103,8 @@ def _learn(failure: _Failure, plan: Plan) -> bool:
     recording, error, history = failure.recording, failure.refusal or failure.error, plan.history
     if isinstance(error, PlainArrayError) and (place := birthplace(recording, error.array)):
         return _added(history.lifted, {place})
+    if isinstance(error, ValueNeededError) and _added(history.lifted, _made_without_source(recording, error)):
+        return True
     if recording.swallowed_errors and not plan.is_eager and not plan.is_frozen:
         plan.is_eager = True
         return True
@@ -112,6 +115,15 @@ def _learn(failure: _Failure, plan: Plan) -> bool:
         return True
     entry = next(_library_entries(recording, error), None)
     return bool(entry and _added(history.opaque, {entry})) or _added(plan.pinned, numbers | arrays)
+
+
+def _made_without_source(recording: Recording, error: ValueNeededError) -> set[Hashable]:
+    """Where plain arrays were made in a failing function that has no hooks to say which one met a traced value."""
+    frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__) if is_traced(frame)]
+    if not frames or HOOKS in frames[-1].co_names:
+        return set()
+    places: list[Any] = [place for _, place in recording.birthplaces.values()]
+    return {place for place in places if place[0] == frames[-1].co_filename}
 
 
 def _pin_filters(recording: Recording) -> None:

@@ -27,7 +27,8 @@ _REMEDIES = {
     "`in`": "Use np.any(x == item).",
     "a Python int": "Index an array with it rather than a list, and use ge.while_loop for range().",
     "a key of a dict or a set": "Look it up in an array, or return it and look it up afterwards.",
-    "a plain NumPy array": "Write ge.constant(table)[ids] to index one, and use np.where in place of a MaskedArray.",
+    "a plain NumPy array": "Use functions that trace, and no MaskedArray. If ge cannot find the source, as after exec, "
+    "index ge.constant(table) and pass like=x to np.zeros.",
 }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import RangeError
+from ge.errors import DomainError, RangeError
 from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.ops.core import Handle, Size, Tensor, active
@@ -78,11 +78,14 @@ def _math(name: str, formula: Callable[..., Any], *args: Any) -> Any:
     y = formula(*operands)
     if y.dtype != dtypes.BOOL:
         had_nan, had_infinity = (reduce(np.logical_or, map(test, operands)) for test in (np.isnan, np.isinf))
-        is_fine = had_nan | np.isfinite(y) | (had_infinity & np.isinf(y))
-        require(is_fine, RangeError, f"math.{name} is given a number outside its domain, or its result is too large")
+        is_infinite = np.isinf(y) & ~(had_nan | had_infinity)
+        is_pole = is_infinite & (operands[0] == 0 if name == "pow" else name not in _GROWING)
+        require(~is_pole & (had_nan | ~np.isnan(y)), DomainError, f"math.{name} is not defined for this number")
+        require(~is_infinite, RangeError, f"the result of math.{name} is too large for a float")
     return as_number(y)
 
 
+_GROWING = ("exp", "exp2", "expm1", "sinh", "cosh", "hypot", "degrees")  # the others are infinite only at a pole
 _UFUNCS = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh hypot copysign fabs fmod"
 _FORMULAS: dict[str, Any] = {
     **{name: getattr(np, name) for name in f"{_UFUNCS} isnan isinf isfinite degrees radians".split()},

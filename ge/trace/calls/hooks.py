@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import enum
 import functools
 import operator
@@ -18,28 +19,29 @@ from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.handle import HOOKS
 from ge.ops.core.tensor import Method
 from ge.trace.calls import natives, plain_arrays, taping
-from ge.trace.calls.host_tasks import call_opaque
+from ge.trace.calls.host_tasks import call_opaque, draw, require_unwritten
 from ge.trace.calls.refusals import must_not_catch
 from ge.trace.calls.special import HANDLERS, as_text, settled, specimen, unwrapped
 from ge.trace.calls.taping import on_tape
-from ge.trace.state.containers import opened
 from ge.trace.state.exports import Wrapper
+from ge.trace.state.functions import guard_special_methods
 from ge.trace.state.objects import Instance, StandIn, View, attributes_of, bind, find, new_object, state_of
 from ge.trace.state.recording import Recording
-from ge.trace.state.scalars import Deferred
+from ge.trace.state.scalars import Deferred, Number
 from ge.trace.state.tape import Ref
 from ge.trace.state.values import STRUCTURAL, is_compiled, is_fixed, is_native, package_of
 
-_NEED_THEIR_FRAME = (locals, vars, eval, exec)
+_NEED_THEIR_FRAME = (locals, eval, exec)
 _EXTENSIBLE = STRUCTURAL | {"collections"}  # their classes written in C can be the bases of traced ones
-_HARMLESS_OBJECTS = {"builtins", "array", "functools", "types", "_weakref", "weakref", "_contextvars"}
+_HARMLESS_OBJECTS = {"builtins", "functools", "types", "_weakref", "weakref", "_contextvars"}
+_READ_BUFFERS = ("__getitem__", "__len__", "__iter__", "__contains__", "__eq__", "tolist", "tobytes", "decode")
+_HOOKED_CLASSES = (type, super, object, float, int, str, range, map, filter)
 _INDEXED = (np.ndarray, Tensor, type(np.r_), type(np.c_), type(np.mgrid), type(np.ogrid))
 _CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii, -1: lambda x: x}
 
 
-def _formatted(*parts: Any) -> str:
-    """An f-string, from the parts that the rewriter gives."""
-    return "".join(x if type(x) is str else format(_CONVERSIONS[x[1]](x[0]), x[2]) for x in parts)
+def _formatted(x: Any, conversion: int, spec: str) -> str:
+    return format(_CONVERSIONS[conversion](x), spec)
 
 
 def _makes_instances(kind: type) -> bool:
@@ -60,6 +62,8 @@ class Hooked(Wrapper):
         hooks, wrapped = state_of(self)
         if name in ("wrapped", "__mro_entries__"):
             return wrapped if name == "wrapped" else lambda bases: (wrapped,)
+        if name == "dtype" and isinstance(wrapped, type) and issubclass(wrapped, int | float | str | np.generic):
+            return np.dtype(wrapped)  # so that NumPy takes it for one
         return Hooked if name == "__class__" else hooks.hooked(getattr(hooks.owner(wrapped), name))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -70,6 +74,12 @@ class Hooked(Wrapper):
 
     def __hash__(self) -> int:
         return hash(self.wrapped)
+
+    def __or__(self, other: Any) -> Any:
+        return self.wrapped | unwrapped(other)
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.wrapped
 
     def __instancecheck__(self, x: object) -> bool:
         return isinstance(x, self.wrapped)
@@ -83,6 +93,8 @@ class Hooks:
         self.handled = HANDLERS.keys()
         self._hooked: dict[int, Hooked] = {}
         self.early, self.on_tape = partial(taping.early, recording), partial(on_tape, recording)
+        self.draw, self.require_unwritten = partial(draw, recording), partial(require_unwritten, recording)
+        self.guard_special_methods = partial(guard_special_methods, recording)
         self.once, self.effect = partial(taping.once, recording), partial(taping.effect, recording)
 
     # The rewriter's
@@ -115,9 +127,7 @@ class Hooks:
 
     def indexed(self, x: Any) -> Any:
         """What to read or write a subscript of `x` through."""
-        if issubclass(kind := type(x), _INDEXED):
-            return plain_arrays.Indexed(self._recording, x, sys._getframe(1))
-        return x if is_fixed(kind) or not issubclass(kind, dict | list | tuple) else _Subscripts(self._recording, x)
+        return plain_arrays.Indexed(self._recording, x, sys._getframe(1)) if issubclass(type(x), _INDEXED) else x
 
     def made(self, x: Any) -> Any:
         """The result of an operator."""
@@ -126,8 +136,12 @@ class Hooks:
     def modulo(self, a: Any, b: Any) -> Any:
         return as_text(self._recording, operator.mod, a, b) if type(a) in (str, Deferred) else a % b
 
+    def field(self, x: Any, conversion: int, spec: Any) -> Any:
+        """What stands between braces in an f-string."""
+        return as_text(self._recording, _formatted, x, conversion, spec)
+
     def text(self, *parts: Any) -> Any:
-        return as_text(self._recording, _formatted, *parts)
+        return as_text(self._recording, "".join, parts)
 
     def same(self, a: Any, b: Any) -> bool:
         """`a is b`."""
@@ -136,39 +150,39 @@ class Hooks:
             return a is b
         if type(specimen(a)) is type(specimen(b)) and isinstance(specimen(a), bool | np.bool_):
             return bool(a) is bool(b)
-        first, second = recording.origin(a), recording.origin(b)
+        first, second = (x.ref if type(x) is Number else recording.origin(x) for x in (a, b))
         return bool(first and second and recording.pin(recording.tape.compute("{} is {}", first, second)))
 
-    def subject(self, x: Any, tests_classes: bool) -> Any:
-        """The subject of a `match` statement."""
-        if tests_classes and isinstance(x := settled(x), Handle):
+    def subject(self, x: Any, *classes: type) -> Any:
+        """The subject of a `match` statement, whose patterns name `classes`."""
+        x = settled(x)
+        if any(
+            isinstance(specimen(leaf), classes) for leaf in (taping.traced_in(self._recording, x) if classes else ())
+        ):
             raise TraceError("a class pattern cannot match a traced value", "Use isinstance().")
-        return opened(x) if tests_classes else settled(x)
+        return x
 
     def caught(self) -> None:
         """Start an `except` block."""
-        if (error := sys.exception()) and (refusal := must_not_catch(self._recording, error)):
-            self._recording.swallowed = self._recording.swallowed or refusal
-            raise refusal
+        error = sys.exception()
+        for each in error.exceptions if isinstance(error, BaseExceptionGroup) else [error]:
+            if each and (refusal := must_not_catch(self._recording, each)):
+                self._recording.swallowed = self._recording.swallowed or refusal
+                raise refusal
 
     # The stand-ins'
 
     def hooked(self, x: Any) -> Any:
-        """`x` for code that has no source. Built-in classes stay as they are, since they also name dtypes."""
-        if isinstance(x, type):
-            is_hooked = x in (type, super, object) or not (is_fixed(x) or issubclass(x, BaseException | enum.Enum))
+        """`x` for code that has no source. Python's containers and errors stay as they are, since syntax needs them."""
+        if issubclass(kind := type(x), type):
+            is_kept = package_of(x) in STRUCTURAL and x not in _HOOKED_CLASSES
+            is_kept = is_kept or issubclass(x, BaseException | enum.Enum)
         else:
-            is_hooked = (
-                callable(x) and not issubclass(type(x), StandIn | Wrapper) and is_native(x) and package_of(x) != "ge"
-            )
-        if not is_hooked and (isinstance(x, type) or id(x) not in HANDLERS):
+            is_traced = kind is types.FunctionType and HOOKS in x.__globals__
+            is_kept = is_traced or not callable(x) or issubclass(kind, StandIn | Wrapper | partial | types.MethodType)
+        if is_kept or package_of(x) == "ge":
             return x
         return self._hooked.setdefault(id(x), Hooked(self, x))
-
-    def draw(self, generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        return call_opaque(
-            self._recording, Method(name), (generator, *args), kwargs, f"{generator.__class__.__name__}.{name}"
-        )
 
     def as_host_task(self, function: types.FunctionType) -> Any:
         """The stand-in for a library's function that could not be traced."""
@@ -183,8 +197,11 @@ class Hooks:
             if (value := recording.load(found)) is AttributeError:
                 raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
             return value
-        package, title = package_of(kind), f"{kind.__name__}.{name}"
-        if package in sys.stdlib_module_names and package not in _HARMLESS_OBJECTS and name != "__setattr__":
+        package = package_of(kind)
+        title = getattr(ref.value, "__name__", kind.__name__) if name == "__call__" else f"{kind.__name__}.{name}"
+        is_buffer = issubclass(kind, bytearray | memoryview | array.array)  # an array of the run may look at it
+        is_harmless = name in _READ_BUFFERS if is_buffer else package in _HARMLESS_OBJECTS or name == "__setattr__"
+        if package in sys.stdlib_module_names and not is_harmless:
             raise UnsupportedError(f"{title} cannot be traced", "Call it outside the function.")
         return lambda *args, **kwargs: call_opaque(recording, Method(name), (stand_in, *args), kwargs, title)
 
@@ -216,25 +233,11 @@ class Hooks:
             bind(recording, find(recording, kind.__mro__, name), None, kind) for name in ("__new__", "__init__")
         )
         made = new_object(recording, kind) if new is object.__new__ else self.callee(new)(kind, *args, **kwargs)
+        if not issubclass(type(made), StandIn | BaseException):
+            self.guard_special_methods(kind)
         if isinstance(made, kind) and init is not object.__init__:
             self.callee(init)(made, *args, **kwargs)
         return made
-
-
-class _Subscripts:
-    """The subscripts of the user's own subclass of a built-in container, whose methods are to be traced too."""
-
-    def __init__(self, recording: Recording, container: Any) -> None:
-        self._method = Instance(recording, container).special
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._method("__getitem__")(key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._method("__setitem__")(key, value)
-
-    def __delitem__(self, key: Any) -> None:
-        self._method("__delitem__")(key)
 
 
 class _Traced:

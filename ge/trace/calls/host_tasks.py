@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 import gc
 import pickle
+import random
 import threading
 import types
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -26,11 +28,14 @@ from ge.support.log import log
 from ge.trace import trees
 from ge.trace.calls.taping import is_early, once, traced_in
 from ge.trace.state.exports import Exporter, Moment, leaves
+from ge.trace.state.functions import named_globals
+from ge.trace.state.objects import OwnAttributes
+from ge.trace.state.plan import History, Plan
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import is_number
 from ge.trace.state.streams import Generator, noted
-from ge.trace.state.tape import Ref, Role, slots
-from ge.trace.state.values import is_constant, value_key
+from ge.trace.state.tape import Ref, Role, Tape, slots
+from ge.trace.state.values import is_constant, is_users, value_key
 
 _OUTSIDE = "Call it outside the function, and pass in its result."
 
@@ -52,21 +57,25 @@ def _pickled(x: Any) -> bytes | None:
 
 
 def _reachable(objects: Iterable[Any]) -> set[int]:
-    """The ids of all that `objects` hold, short of code and modules."""
+    """The ids of all that `objects` hold, and that the user's functions among that name."""
     found: set[int] = set()
     level = list(objects)
-    while level := [x for x in level if id(x) not in found and not isinstance(x, type | types.ModuleType)]:
+    while level := [x for x in level if id(x) not in found]:
         found.update(map(id, level))
-        level = gc.get_referents(*(x for x in level if not isinstance(x, types.FunctionType)))
+        functions = [x for x in level if type(x) is types.FunctionType and is_users(x.__code__.co_filename)]
+        found.update(id(x.__globals__) for x in functions)
+        level = gc.get_referents(*(x for x in level if not isinstance(x, type | types.ModuleType | types.FunctionType)))
+        level += (part for x in functions for part in (x.__closure__, x.__defaults__, *named_globals(x).values()))
     return found
 
 
-def require_unwritten(recording: Recording, name: str, objects: Iterable[Any]) -> None:
+def require_unwritten(recording: Recording, name: str, objects: Iterable[Any], but_within: str = "") -> None:
     """Refuse to pass real objects to code that is not traced, if the trace has changed what they hold."""
     held = _reachable(x for x in objects if not is_constant(x))
     updated = (item.ref for item in recording.arrays if item.is_updated)
     for ref in [*(change.target for change in recording.changes()), *updated] if held else ():
-        if id(ref.value) in held:
+        target = ref.value.owner if type(ref.value) is OwnAttributes else ref.value
+        if id(target) in held and not (but_within and ref.path.startswith(f"{but_within}.")):
             raise TraceError(f"{name} cannot be traced, and would not see the change to {ref.path}", _OUTSIDE)
 
 
@@ -83,6 +92,8 @@ def call_opaque(
     is_shuffle = bool(generators) and (function == Method("shuffle") or kwargs.get("out") is not None)
     is_late = is_shuffle or any(id(ref.value) in recording.rehearsed for ref in generators)
     traced = traced_in(recording, (args, kwargs))
+    for ref in generators:
+        recording.tape.compute("{}({}, {})", noted, recording.tape.journal, ref)
     try:
         if is_late or not all(is_early(recording, x) for x in traced):
             return _as_host_task(recording, function, args, kwargs, name, generators, is_shuffle)
@@ -94,13 +105,33 @@ def call_opaque(
         raise
 
 
+def draw(recording: Recording, generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method of a random generator. Among the items of a list, only their positions are drawn."""
+    title = f"{generator.__class__.__name__}.{name}"
+    items = args[0] if args and isinstance(args[0], list | tuple | deque) else None
+    is_pythons = isinstance(generator, random.Random) and name in ("choice", "sample", "choices")
+    if items is None or not (is_pythons or name == "shuffle"):
+        return call_opaque(recording, Method(name), (generator, *args), kwargs, title)
+    count = recording.hooks.callee(len)(items)
+    drawn = call_opaque(recording, _positions, (generator, name, count, *args[1:]), kwargs, title)
+    if name != "shuffle":
+        return items[drawn] if name == "choice" else [items[position] for position in drawn]
+    for position, item in enumerate([items[position] for position in drawn]):
+        items[position] = item  # type: ignore[index]
+
+
+def _positions(generator: Any, name: str, count: int, /, *args: Any, **kwargs: Any) -> Any:
+    if name != "shuffle":
+        return getattr(generator, name)(range(count), *args, **kwargs)
+    generator.shuffle(positions := list(range(count)))
+    return positions
+
+
 def _in_prologue(
     recording: Recording, function: Any, args: Sequence[Any], kwargs: dict[str, Any], name: str, generators: list[Ref]
 ) -> Any:
     tape, export = recording.tape, Exporter(recording, Moment.EARLY)
     if generators:
-        for ref in generators:
-            tape.compute("{}({}, {})", noted, tape.journal, ref)
         role = Role.STATIC if recording.plan.is_frozen else Role.DRAWN
         return recording.load(
             tape.compute(*export.call(function, args, kwargs), path=recording.step_name("a draw"), role=role)
@@ -208,8 +239,6 @@ def _as_host_task(
         raise UnsupportedError(f"{name} cannot be traced, so a branch or a loop's body cannot call it", _OUTSIDE)
     parts, structure = trees.flatten((tuple(args), kwargs))
     given = [x for x in parts if _form(x)]
-    if writes and not any(_form(x) is np.asarray for x in given):
-        raise UnsupportedError(f"{name} cannot be traced on a list", "Shuffle an array, or use permutation().")
     others = [function, *(x for x in parts if not _form(x))]
     if not all(is_early(recording, x) for x in traced_in(recording, others)):
         raise UnsupportedError(f"{name} cannot be traced, and is given an object that holds traced values", _OUTSIDE)
@@ -280,15 +309,26 @@ def _rehearse(
     streams = {id(ref.value): recording.rehearsed.get(id(ref.value)) or copy.deepcopy(ref.value) for ref in generators}
     recording.rehearsed.update(streams)
     doubles, watched = [], []
+    scratch = Recording(Plan(History(), is_frozen=True), Tape((), {}, {}))  # it keeps a callback from real state
+    scratch.hooks = type(recording.hooks)(scratch)
     for x in objects:
+        if type(x) is types.FunctionType and is_users(x.__code__.co_filename):
+            doubles.append(scratch.load_constant(x, x.__name__))
+            continue
         is_copied = id(x) not in streams and not is_constant(x) and _pickled(x) is not None
         if not (is_copied or is_constant(x) or callable(x) or id(x) in streams):
             raise UnsupportedError(f"{host_call} cannot be traced, and is given a {type(x).__name__}", _OUTSIDE)
         doubles.append(copy.deepcopy(x) if is_copied else streams.get(id(x), x))
         watched += doubles[-1:] if is_copied else []
     before, state = _pickled(watched), _global_state()
-    with suspended(), np.errstate(all="ignore"):
-        made = host_call.make(arrays, *doubles)
+    try:
+        with suspended(), np.errstate(all="ignore"):
+            made = host_call.make(arrays, *doubles)
+    except TraceError:
+        if not scratch.effects:
+            raise
+    if scratch.effects or scratch.changes():
+        raise UnsupportedError(f"{host_call} cannot be traced, and calls a function that has effects", _OUTSIDE)
     _require_no_draw(repr(host_call), state)
     if _pickled(watched) != before:
         raise UnsupportedError(f"{host_call} cannot be traced, and changes an object that it is given", _OUTSIDE)

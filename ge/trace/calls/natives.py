@@ -7,7 +7,8 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -18,25 +19,30 @@ from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.handle import FUNCTIONS, HOOKS, MissingFunctionError
 from ge.ops.core.tensor import Method, PlainArrayError, is_weak
 from ge.ops.library.promotion import as_array, convert
+from ge.trace.calls import histories
 from ge.trace.calls.arithmetic import ON_SCALARS
 from ge.trace.calls.host_tasks import call_opaque, name_of
 from ge.trace.calls.plain_arrays import as_operand, birthplace, made
 from ge.trace.calls.special import HANDLERS, as_text, settled, unwrapped
-from ge.trace.calls.taping import OPERATORS, is_early, on_tape, traced_in, user_frame
+from ge.trace.calls.taping import OPERATORS, effect, is_early, on_tape, traced_in, user_frame
 from ge.trace.numpy.views import as_base
 from ge.trace.state.containers import opened
 from ge.trace.state.exports import Moment, leaves
 from ge.trace.state.objects import StandIn, state_of
 from ge.trace.state.recording import Recording
-from ge.trace.state.scalars import Deferred
+from ge.trace.state.scalars import GIVE_TEXT, Deferred
+from ge.trace.state.tape import Ref, Role
 from ge.trace.state.values import PURE, is_native, package_of
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 _DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _MAKE_TEXT = {"json", "pprint", "reprlib", "textwrap", "string"}
 _CALL_THEIR_FIRST = (map, filter, functools.reduce, itertools.starmap)
 _CONVERSIONS = (np.array, np.asarray, np.asanyarray)
+_TAKE_SEQUENCES = (np.zeros, np.ones, np.full, *histories.JOINS, np.dstack, np.column_stack, np.block, np.select)
+_LONGEST_LIST = 256
 _NEED_ONLY_OPERATORS = ("prod", "floor", "ceil", "trunc")  # of `math`
 
 
@@ -56,25 +62,44 @@ def call(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> A
     return result if HOOKS in frame.f_code.co_names else recording.hooks.hooked(result)
 
 
+def _is_among(function: Any, known: tuple[Any, ...]) -> bool:
+    return any(function is each for each in known)
+
+
 def _by_package(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
     package, is_unbound = package_of(function), isinstance(function, _DESCRIPTORS) and bool(args)
     instance = args[0] if is_unbound else getattr(function, "__self__", None)
+    if type(function) is operator.attrgetter:
+        return function(*map(recording.hooks.owner, args))
+    if type(instance) is np.ndarray and function.__name__ in ("tofile", "dump"):
+        return effect(
+            recording, "writes a file", Method(function.__name__), *(() if is_unbound else [instance]), *args, **kwargs
+        )
     if function is type.__call__:
         return recording.hooks.instantiate(*args, **kwargs)
     if is_unbound and issubclass(type(instance), StandIn) and function.__objclass__ is not object:
         return call_opaque(recording, function, args, kwargs)
-    if type(instance) is str or package in _MAKE_TEXT:
+    if (type(instance) is str or package in _MAKE_TEXT) and function.__name__ in GIVE_TEXT:
         args = tuple(list(x) if isinstance(x, types.GeneratorType | map) else x for x in args)
         return as_text(recording, function, *args, **kwargs)
+    if type(instance) is str:
+        args = tuple(map(settled, args))
     if not is_native(function) and package not in ("collections", "functools"):
         if package in sys.stdlib_module_names and package not in ("random", "_random"):
             raise UnsupportedError(f"{name_of(function)} cannot be traced", "Call it outside the function.")
         return call_opaque(recording, function, args, kwargs)
+    if _is_among(function, histories.FOLDS) and len(args) == 1 and not kwargs:
+        if (result := histories.folded(recording, function, args[0])) is not NotImplemented:
+            return result
+    elif _is_among(function, histories.JOINS):
+        result = histories.joined(recording, function, *args, **kwargs)
+        if result is not NotImplemented:
+            return result
     if package in ("numpy", "ml_dtypes"):
-        if args and function not in (np.zeros, np.ones, np.full):  # these take a shape
+        if args and not _is_among(function, _TAKE_SEQUENCES):
             args = (as_operand(recording, args[0]), *args[1:])
         result = _call_numpy(recording, function, args, kwargs)
-    elif package in PURE or any(function is known for known in (float, int, bool, min, max)):
+    elif package in PURE or _is_among(function, (float, int, bool, min, max)):
         if len(args) == 1 and function in (min, max) and not isinstance(args[0], Tensor):
             args = (list(args[0]),)
         result = _call_python(recording, function, args, kwargs)
@@ -82,7 +107,7 @@ def _by_package(recording: Recording, function: Any, args: Args, kwargs: Kwargs)
         result = NotImplemented
     if result is not NotImplemented:
         return result
-    if args and any(function is known for known in _CALL_THEIR_FIRST):
+    if args and _is_among(function, _CALL_THEIR_FIRST):
         args = (recording.hooks.callee(args[0]), *args[1:])
     if "key" in kwargs and function is not dict:
         kwargs["key"] = recording.hooks.callee(kwargs["key"])
@@ -104,13 +129,18 @@ def _call_python(recording: Recording, function: Any, args: Args, kwargs: Kwargs
 
 def _call_numpy(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """As `_call_python`, for NumPy's, which by itself would dispatch only on a traced array in the right place."""
-    args = tuple(settled(x) if type(x) is Deferred else x for x in args)
-    if function in _CONVERSIONS and args and issubclass(type(args[0]), StandIn) and hasattr(type(args[0]), "__array__"):
+    args = tuple(settled(x) if type(x) is Deferred else list(x) if isinstance(x, deque) else x for x in args)
+    if (
+        _is_among(function, _CONVERSIONS)
+        and args
+        and issubclass(type(args[0]), StandIn)
+        and hasattr(type(args[0]), "__array__")
+    ):
         args = args if state_of(args[0]).is_opaque else (args[0].__array__(), *args[1:])
     found = list(leaves(recording, (args, kwargs), Moment.NOW))
     handles = [x for x in found if issubclass(type(x), Handle)]
     has_foreign = any(issubclass(type(x), StandIn) and state_of(x).is_opaque for x in found)
-    if has_foreign and (not handles or function in _CONVERSIONS):
+    if has_foreign and (not handles or _is_among(function, _CONVERSIONS)):
         return call_opaque(recording, function, args, kwargs)
     if not handles:
         return NotImplemented
@@ -124,7 +154,7 @@ def _call_numpy(recording: Recording, function: Any, args: Args, kwargs: Kwargs)
         count = function.nin if isinstance(function, np.ufunc) else 2 if function.__name__ == "outer" else 1
         inputs = (as_array(x) if isinstance(x, list | tuple) and traced_in(recording, x) else x for x in args[:count])
         return function(*inputs, *args[count:], **kwargs)
-    if function in FUNCTIONS:
+    if isinstance(function, Hashable) and function in FUNCTIONS:
         kwargs.pop("like", None)
         return handles[0]._call(function, *args, **kwargs)
     if isinstance(function, type) and not issubclass(function, np.generic):
@@ -144,6 +174,11 @@ def apply(recording: Recording, function: Any, traced: Callable[..., Any], args:
         return NotImplemented
     if not kwargs and _keeps_scalars(function) and all(_is_early_scalar(recording, x) for x in operands):
         return on_tape(recording, OPERATORS[args[0]] if is_operator else function, *operands)
+    if function is operator.getitem and type(args[1]) is int and (drawn := _drawn_integers(recording, args[0])):
+        item = recording.tape.compute("{}[{}]", drawn, args[1], path=drawn.part(args[1]), role=Role.DRAWN)
+        return recording.load(item)
+    if function == Method("tolist") and not recording.plan.is_frozen and not _is_short(args[0]):
+        return Deferred(recording, on_tape(recording, function, *args).ref, list)
     try:
         result = traced(*args, **kwargs)
     except MissingFunctionError:
@@ -151,6 +186,17 @@ def apply(recording: Recording, function: Any, traced: Callable[..., Any], args:
     if not is_operator:
         _note_views(recording, result, (function, args, kwargs))
     return result
+
+
+def _drawn_integers(recording: Recording, x: Any) -> Ref | None:
+    """The vector of integers in the prologue that `x` is, if it has just been drawn. Its items may be positions."""
+    feed = recording.feeds.get(x.value) if x.ndim == 1 and x.dtype.kind in "iu" else None
+    return feed.ref if feed and feed.ref.role is Role.DRAWN and isinstance(x.dims[0], int) and _is_short(x) else None
+
+
+def _is_short(x: Tensor) -> bool:
+    """Whether `x` has so few elements that each can be a traced number."""
+    return isinstance(size := x.value.type.size, int) and size <= _LONGEST_LIST
 
 
 def _takes_over(x: Any, operands: Args) -> bool:

@@ -1,7 +1,7 @@
 """Plain arrays in a traced function.
 
-They stay NumPy's own, so that anything can be done with them. If a traced value is written into one, the place that made
-it is noted, and the next trace *lifts* what is made there to a traced constant, before it has any views.
+They stay NumPy's own, so that anything can be done with them. If a traced value is written into one, the place that
+made it is noted, and the next trace *lifts* what is made there to a traced constant, before it has any views.
 """
 
 from __future__ import annotations
@@ -13,19 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import Array, Expr, dtypes
+from ge.graph import Expr, dtypes
 from ge.ops.core import Handle, Tensor, active, guards
 from ge.ops.core.tensor import PlainArrayError, expose
 from ge.ops.library.basics import filled
 from ge.ops.library.promotion import as_array
+from ge.trace.calls import histories
 from ge.trace.calls.host_tasks import call_opaque
 from ge.trace.calls.taping import traced_in
 from ge.trace.numpy.views import as_base, copy_of
 from ge.trace.state.arrays import base_of
-from ge.trace.state.containers import LazyList
+from ge.trace.state.exports import Wrapper
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Number, as_size, is_number
-from ge.trace.state.tape import Role
 
 _LARGE_BYTES = 1 << 16
 
@@ -57,35 +57,36 @@ def birthplace(recording: Recording, array: Any) -> Any:
     return place if reference() is base_of(array) else None
 
 
-class Range:
+class Range(Wrapper):
     """A `range` with a symbolic bound. As an index it stays symbolic; anything else takes the bounds' values."""
 
     def __init__(self, *bounds: Any) -> None:
         self.bounds = bounds
 
+    @property
+    def wrapped(self) -> range:
+        return range(*self.bounds)
+
     def __getattr__(self, name: str) -> Any:
-        return getattr(range(*self.bounds), name)
+        return getattr(self.wrapped, name)
 
     def __iter__(self) -> Any:
-        return iter(range(*self.bounds))
-
-    def __reversed__(self) -> Any:
-        return reversed(range(*self.bounds))
+        return iter(self.wrapped)
 
     def __len__(self) -> int:
-        return len(range(*self.bounds))
+        return len(self.wrapped)
 
     def __getitem__(self, index: Any) -> Any:
-        return range(*self.bounds)[index]
+        return self.wrapped[index]
 
     def __eq__(self, other: object) -> bool:
-        return range(*self.bounds) == other
+        return self.wrapped == other
 
     def __hash__(self) -> int:
-        return hash(range(*self.bounds))
+        return hash(self.wrapped)
 
     def __repr__(self) -> str:
-        return repr(range(*self.bounds))
+        return repr(self.wrapped)
 
 
 def new_range(recording: Recording, *bounds: Any) -> Any:
@@ -93,31 +94,11 @@ def new_range(recording: Recording, *bounds: Any) -> Any:
     return Range(*sizes) if any(isinstance(x, Handle) and not isinstance(x, Tensor) for x in sizes) else range(*sizes)
 
 
-def _numbers(items: list[Any]) -> Array:
-    if not all(map(is_number, items)):
-        raise TypeError
-    return np.array(items)
-
-
 def as_operand(recording: Recording, x: Any) -> Any:
-    """`x`, about to be read by NumPy. A range or a list of numbers that changes its length becomes one array."""
+    """`x`, about to be read by NumPy. A range or a list whose length changes becomes one array."""
     if type(x) is Range:
-        return x.bounds[0]._call(np.arange, *x.bounds) if isinstance(x.bounds[0], Handle) else _arange(x.bounds)
-    if type(x) is not LazyList or x._contents.is_open or recording.plan.is_frozen or recording.plan.pins_all:
-        return x
-    ref, appended, history = x._contents.ref, x._contents.appended, recording.plan.history
-    is_changing = ref.role is Role.ARGUMENT or appended or history.varies((ref.path, "length"), len(ref.value))
-    are_scalars = all(is_number(item) or (isinstance(item, Tensor) and not item.ndim) for item in appended)
-    if not (is_changing and ref.value and are_scalars and all(map(is_number, ref.value))):
-        return x
-    if appended:
-        history.evolving.add((ref.path, 0))
-    array = recording.load(recording.tape.compute("{}({})", _numbers, ref, path=ref.path, role=Role.DRAWN))
-    return np.concatenate([array, as_array(appended)]) if appended else array
-
-
-def _arange(bounds: tuple[Any, ...]) -> Any:
-    return next(x for x in bounds if isinstance(x, Handle))._call(np.arange, *bounds)
+        return next(bound for bound in x.bounds if isinstance(bound, Handle))._call(np.arange, *x.bounds)
+    return x if (whole := histories.joined(recording, np.array, x)) is NotImplemented else whole
 
 
 class Indexed:

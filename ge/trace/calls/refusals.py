@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from ge import errors
 from ge.errors import GEError, TraceError, is_library_file
 from ge.ops.core.handle import NumpysTypeError, is_traced
+from ge.ops.core.tensor import PlainArrayError, ReadOnlyError
 from ge.trace.state.recording import Recording
+from ge.trace.state.values import is_standard
 
 _NUMPYS = (
     *(errors.ShapeError, errors.BoundsError, errors.RangeError, errors.DivisionByZeroError, errors.LinAlgError),
@@ -21,24 +23,36 @@ _STAND_INS = re.compile(r"\b(Tensor|Number|Size|Deferred|StandIn|Lazy(List|Dict|
 
 def as_refusal(recording: Recording, error: BaseException) -> GEError | None:
     """The refusal that `error` is or comes from. None if the undecorated function would raise it too."""
+    if isinstance(error, PlainArrayError) and not getattr(getattr(error.array, "flags", None), "writeable", True):
+        return _at(error, _constant_is_updated(recording))
     if isinstance(error, GEError):
         return None if isinstance(error, _NUMPYS) else error
     if isinstance(error, ValueError | TypeError) and isinstance(error.__cause__, GEError):  # NumPy wraps ours
         return as_refusal(recording, error.__cause__)
     text = error.args[0] if error.args and isinstance(error.args[0], str) else ""
-    if isinstance(error, ValueError) and "read-only" in text and any(not item.tensor for item in recording.arrays):
-        cause, remedy = "an array that the trace takes as a constant is updated in place", "Update a copy."
-    elif isinstance(error, TypeError | AttributeError) and _STAND_INS.search(text):
-        cause, remedy = f"this cannot be traced: {text}", "Do it outside the function."
-    else:
-        return None
-    return _at(error, TraceError(cause, remedy))
+    if isinstance(error, ValueError) and "read-only" in text and any(item.tensor is None for item in recording.arrays):
+        return _at(error, _constant_is_updated(recording))
+    if isinstance(error, TypeError | AttributeError) and _STAND_INS.search(text) and "not callable" not in text:
+        return _at(error, TraceError(f"this cannot be traced: {text}", "Do it outside the function."))
+    return None
+
+
+def _constant_is_updated(recording: Recording) -> GEError:
+    if recording.plan.is_frozen:
+        cause = "the function updates a captured array, which a model of its own cannot do"
+        return ReadOnlyError(cause, "Pass state in and return the new state, or call the function itself.")
+    return ReadOnlyError("an array that is read-only, or whose contents Python needs, is updated", "Update a copy.")
+
+
+def at_users_line(error: BaseException, refusal: GEError) -> GEError:
+    """`refusal`, moved out of the standard library, whose lines would mean nothing to the user."""
+    return _at(error, refusal) if refusal.source and is_standard(refusal.source.file) else refusal
 
 
 def _at(error: BaseException, refusal: GEError) -> GEError:
     """`refusal`, at the user's line that `error` was raised from."""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if is_traced(frame):
+        if is_traced(frame) and not is_standard(frame.f_code.co_filename):
             refusal.source = errors.Source(frame.f_code.co_filename, line, frame.f_code.co_name)
     return refusal.with_traceback(error.__traceback__)
 

@@ -6,6 +6,9 @@ import builtins
 import copy
 import importlib
 import logging
+import operator
+import os
+import pprint
 import sys
 import time
 import warnings
@@ -15,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import TraceError, UnsupportedError
+from ge.errors import GEError, TraceError, UnsupportedError
 from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.handle import function_name
 from ge.ops.core.tensor import expose
@@ -23,13 +26,13 @@ from ge.trace.calls.host_tasks import call_opaque
 from ge.trace.calls.plain_arrays import Range, new_range
 from ge.trace.calls.taping import effect, on_tape, replay, traced_in, user_frame
 from ge.trace.state.containers import Lazy
-from ge.trace.state.exports import Wrapper
+from ge.trace.state.exports import Moment, Wrapper, leaves
 from ge.trace.state.functions import namespace
 from ge.trace.state.objects import Instance, StandIn, Super, View, attributes_of, new_object, state_of
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Deferred, Number
 from ge.trace.state.streams import Stream
-from ge.trace.state.values import ABSENT
+from ge.trace.state.values import ABSENT, is_fixed
 
 # By the function's id. Each takes the recording first, and may decline with NotImplemented.
 HANDLERS: dict[int, Callable[..., Any]] = {}
@@ -53,7 +56,7 @@ def specimen(x: Any) -> Any:
     """A real value of the type that `x` stands for. A stand-in for an object already passes for one."""
     if isinstance(x, Tensor):
         return np.empty(0, x.dtype) if x.is_array else x.dtype.type(0).item() if x.weak else x.dtype.type(0)
-    return {Size: 0, Range: range(0)}.get(type(x), x.kind() if type(x) is Deferred else unwrapped(x))
+    return 0 if type(x) is Size else range(0) if type(x) is Range else x.kind() if type(x) is Deferred else unwrapped(x)
 
 
 def settled(x: Any) -> Any:
@@ -91,14 +94,23 @@ def _iterable(recording: Recording, y: Any) -> bool:
 
 @handles(hasattr)
 def _hasattr(recording: Recording, x: Any, name: Any) -> bool:
-    return hasattr(attributes_of(recording, specimen(x)), settled(name))
+    return _or_default(attributes_of(recording, specimen(x)), name, ABSENT) is not ABSENT
 
 
 @handles(getattr)
 def _getattr(recording: Recording, x: Any, name: Any, *default: Any) -> Any:
     if default and isinstance(x, Handle | Deferred) and not _hasattr(recording, x, name):
         return default[0]
-    return getattr(recording.hooks.owner(x), settled(name), *default)
+    return _or_default(recording.hooks.owner(x), name, *default)
+
+
+def _or_default(owner: Any, name: Any, *default: Any) -> Any:
+    try:
+        return getattr(owner, settled(name))
+    except AttributeError as error:
+        if not default or isinstance(error, GEError):  # a refusal does not mean that it is not there
+            raise
+        return default[0]
 
 
 @handles(setattr)
@@ -141,6 +153,11 @@ def _super(recording: Recording, *args: Any) -> Any:
         frame = user_frame()
         args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
     return View(Super(recording, *map(unwrapped, args)))
+
+
+@handles(vars)
+def _vars(recording: Recording, *x: Any) -> Any:
+    return vars(attributes_of(recording, *x)) if x else user_frame().f_locals
 
 
 @handles(id)
@@ -214,22 +231,37 @@ def _empty_like(recording: Recording, prototype: Any, *args: Any, **kwargs: Any)
     return recording.hooks.callee(np.zeros_like)(prototype, *args, **kwargs)
 
 
+@handles(np.errstate)
+def _errstate(recording: Recording, **modes: Any) -> Any:
+    if not {"raise", "call", "log"}.isdisjoint(mode for mode in modes.values() if isinstance(mode, str)):
+        raise UnsupportedError("kernels do not report floating-point errors", "Test the result with np.isfinite.")
+    return NotImplemented
+
+
 # Text and effects
 
 
+def _may_look_different(recording: Recording, x: Any) -> bool:
+    """Whether the text of `x` depends on print options, or on the attributes of a class."""
+    is_users_class = isinstance(x, type) and not is_fixed(x) and x not in recording.local_classes
+    return not recording.plan.is_frozen and (type(x) is np.ndarray or is_users_class)
+
+
 def as_text(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function that makes text: on the tape, if it is given a traced value."""
-    return (
-        on_tape(recording, function, *args, **kwargs)
-        if traced_in(recording, (args, kwargs))
-        else function(*args, **kwargs)
-    )
+    """Call a function that makes text: on the tape, if it is given an array or a traced value."""
+    found = leaves(recording, (args, kwargs), Moment.NOW)
+    if any(issubclass(type(x), Handle | Deferred) or _may_look_different(recording, x) for x in found):
+        return on_tape(recording, function, *args, **kwargs)
+    return function(*args, **kwargs)
 
 
-for _function in (str, repr, ascii, format, np.array2string, np.array_str, np.array_repr):
-    handles(_function)(
-        lambda recording, *args, _function=_function, **kwargs: as_text(recording, _function, *args, **kwargs)
-    )
+def _each(handler: Callable[..., Any], *functions: Any) -> None:
+    """Handle each of `functions` with `handler`, which is given the function too."""
+
+    def handle(function: Any, recording: Recording, /, *args: Any, **kwargs: Any) -> Any:
+        return handler(recording, function, *args, **kwargs)
+
+    HANDLERS.update({id(function): partial(handle, function) for function in functions})
 
 
 @handles(print)
@@ -247,33 +279,45 @@ def _warn(recording: Recording, message: Any, category: Any = None, stacklevel: 
         replay(recording, "warns", user_frame(stacklevel), warnings.warn, (message, category), {})
 
 
-def _effect_of(function: Any) -> None:
-    what = f"calls {function_name(function)}"
-    handles(function)(lambda recording, *args, **kwargs: effect(recording, what, function, *args, **kwargs))
+def _as_effect(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> None:
+    effect(recording, f"calls {function_name(function)}", function, *args, **kwargs)
 
 
-for _function in (
-    *(time.sleep, np.save, np.savez, np.savez_compressed, np.savetxt, np.set_printoptions),
-    *(logging.debug, logging.info, logging.warning, logging.error, logging.critical, logging.log),
-):
-    _effect_of(_function)
+def _at_each_call(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function is not logging.getLogger and any(
+        what.startswith(("calls np.save", "writes")) for what in recording.effects
+    ):
+        raise TraceError(f"{function_name(function)} would read before the function's writes are made", "Read first.")
+    return call_opaque(recording, function, args, kwargs)
 
 
-def _read_by(function: Any) -> None:
-    handles(function)(lambda recording, *args, **kwargs: call_opaque(recording, function, args, kwargs))
+def _refused(why: str, remedy: str, recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    raise TraceError(f"{function.__name__}() {why}", remedy)
 
 
-for _function in (np.load, np.loadtxt, np.genfromtxt, np.fromfile, np.memmap, logging.getLogger):
-    _read_by(_function)
+def _settling(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Make an object that holds its arguments and passes for a constant."""
+    if traced := traced_in(recording, (args := tuple(map(settled, args)), kwargs)):
+        traced[0].contents(f"{function.__name__}()")
+    return function(*args, **kwargs)
 
 
-def _refuse(function: Any, why: str, remedy: str) -> None:
-    @handles(function)
-    def handler(recording: Recording, *args: Any, **kwargs: Any) -> Any:
-        raise TraceError(f"{function.__name__}() {why}", remedy)
-
-
-for _function in (np.shares_memory, np.may_share_memory):
-    _refuse(_function, "asks for addresses, which a traced array does not have", "Ask before the call.")
-for _function in (builtins.open, builtins.input):
-    _refuse(_function, "cannot be traced", "Do that outside the function, and pass in the open file or what was read.")
+_each(_settling, operator.itemgetter, operator.attrgetter, operator.methodcaller, os.fspath)
+_each(on_tape, np.geterr, np.get_printoptions)
+_each(as_text, str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)
+_each(
+    _as_effect,
+    time.sleep,
+    np.save,
+    np.savez,
+    np.savez_compressed,
+    np.savetxt,
+    np.set_printoptions,
+    pprint.pprint,
+    pprint.pp,
+)
+_each(_as_effect, logging.debug, logging.info, logging.warning, logging.error, logging.critical, logging.log)
+_each(_at_each_call, np.load, np.loadtxt, np.genfromtxt, np.fromfile, np.memmap, logging.getLogger)
+_each(partial(_refused, "needs addresses", "Ask before the call."), np.shares_memory, np.may_share_memory)
+_each(partial(_refused, "cannot be traced", "Pass in the open file, or what was read."), builtins.open, builtins.input)
+_each(partial(_refused, "cannot be traced", "Call it outside the function."), np.seterr)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from ge.errors import is_library_file
 from ge.graph import Dim, dims
 from ge.ops.core import Handle, Size
 from ge.ops.core.handle import is_traced
+from ge.ops.core.tensor import Method
 from ge.trace.state.exports import Exporter, Moment, leaves
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Deferred, Number, as_size, is_number
@@ -59,12 +62,12 @@ def early(recording: Recording, x: Any) -> Ref | None:
 
 
 def _keys(recording: Recording, traced: Iterable[Any]) -> frozenset[Hashable]:
-    parts = (recording.size_keys(x.dim) if isinstance(x, Size) else x.keys for x in traced if isinstance(x, Handle))
+    parts = (recording.size_keys(x.dim) if isinstance(x, Size) else x.keys for x in traced if type(x) is not Deferred)
     return frozenset().union(*parts)
 
 
 def _as_size(function: Any, args: tuple[Any, ...]) -> Callable[[], Dim] | None:
-    """How the result follows from its operands' sizes, so that a slice from `n` to `n + 1` is known to have one item."""
+    """How the result follows from its operands as sizes, so that `n + 1` is known to be one more than `n`."""
     if not all(isinstance(x, Size | int) or (isinstance(x, Number) and x.dtype.kind == "i") for x in args):
         return None
     if function in (operator.floordiv, operator.mod) and type(args[1]) is int and args[1] > 0:
@@ -79,7 +82,10 @@ def on_tape(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
     if not all(is_early(recording, x) for x in traced):
         for x in traced if recording.plan.is_frozen else ():
             x.contents("text")
-        return Deferred(recording, tape.later(*Exporter(recording, Moment.NOW).call(function, args, kwargs)), str)
+        template, made, *operands = Exporter(recording, Moment.NOW).call(function, args, kwargs)
+        return Deferred(
+            recording, tape.later(template, _as_now(recording, made.value) if made.is_early else made, *operands), str
+        )
     try:
         call = Exporter(recording, Moment.EARLY).call(function, args, kwargs)
         ref = tape.compute(*call, path=recording.step_name(function), role=Role.DRAWN)
@@ -87,7 +93,7 @@ def on_tape(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
         for x in traced:  # the user's code may catch the error, which only these values are known to cause
             x.contents("a failing call")
         raise
-    if not traced:
+    if not traced or type(ref.value) is bool:  # each outcome of a test is traced
         return recording.load(Ref(ref.name, ref.value, ref.path))
     if is_number(ref.value) and not recording.plan.pins_all:
         return Number(recording, ref, _keys(recording, traced), _as_size(function, args) if not kwargs else None)
@@ -127,6 +133,21 @@ def replay(
     recording.require_effects(what)
     code = frame.f_code
     place = _TRAMPOLINE.replace(co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=frame.f_lineno)
-    caller = types.FunctionType(place, {"__name__": frame.f_globals.get("__name__")})
+    caller = types.FunctionType(place, {"__name__": frame.f_globals.get("__name__"), "__builtins__": builtins})
     export = Exporter(recording, Moment.NOW)
-    recording.tape.after("{}({}, {}, {})", caller, export(function), export(tuple(args)), export(kwargs))
+    if isinstance(function, Method):
+        target, args = recording.tape.later("getattr({}, {})", export(args[0]), function.name), args[1:]
+    else:
+        target = export(function)
+    recording.tape.after("{}({}, {}, {})", _as_now(recording, caller), target, export(tuple(args)), export(kwargs))
+
+
+def _as_now(recording: Recording, function: Any) -> Any:
+    """`function`, under NumPy's print options as they are now, if the traced code has set them."""
+    options = np.get_printoptions()
+    return function if options == recording.print_options else partial(_with_print_options, options, function)
+
+
+def _with_print_options(options: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with np.printoptions(**options):
+        return function(*args, **kwargs)

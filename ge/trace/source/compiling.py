@@ -23,13 +23,41 @@ _FUTURES = functools.reduce(
 
 def rewritten(code: CodeType, module_globals: dict[str, Any]) -> CodeType:
     """`code` with the hooks, or `code` itself if there is no source that compiles to it."""
+    found = _from_source(code, module_globals)
+    if found is None:
+        linecache.checkcache(code.co_filename)  # its module may have been edited and loaded again
+        found = _from_source(code, module_globals)
+    return found or code
+
+
+def _from_source(code: CodeType, module_globals: dict[str, Any]) -> CodeType | None:
     text = "".join(linecache.getlines(code.co_filename, module_globals))
     if not text and code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
         text = sys.orig_argv[-len(sys.argv)]
     for versions in _compilations(code.co_filename, text, code.co_firstlineno, code.co_flags & _FUTURES):
-        if code in versions:
-            return versions[code]
-    return code
+        if found := versions.get(code) or next((versions[x] for x in versions if _is_but_for_asserts(x, code)), None):
+            return found
+    return None
+
+
+def _is_but_for_asserts(compiled: CodeType, live: CodeType) -> bool:
+    """Whether `live` is `compiled` with its asserts rewritten by pytest, which only adds names and constants."""
+    if (compiled.co_qualname, compiled.co_firstlineno, compiled.co_freevars) != (
+        live.co_qualname,
+        live.co_firstlineno,
+        live.co_freevars,
+    ):
+        return False
+    parts, wanted = (
+        {
+            repr(x)
+            for each in (code, *nested(code))
+            for x in (*each.co_names, *each.co_consts)
+            if not isinstance(x, CodeType)
+        }
+        for code in (live, compiled)
+    )
+    return repr("@pytest_ar") in parts and wanted <= parts
 
 
 def _compilations(file: str, text: str, line: int, flags: int) -> Iterator[dict[CodeType, CodeType]]:
@@ -68,7 +96,7 @@ def _versions(file: str, statement: ast.stmt, imports: tuple[str, ...], flags: i
 
     def functions(tree: ast.stmt) -> list[CodeType]:
         module = compile(ast.Module([*prelude, tree], []), file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
-        return list(_nested(module))
+        return list(nested(module))
 
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -77,8 +105,9 @@ def _versions(file: str, statement: ast.stmt, imports: tuple[str, ...], flags: i
         return {}
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """The code of all the functions within `code`, in the order of the source."""
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
-            yield from _nested(constant)
+            yield from nested(constant)

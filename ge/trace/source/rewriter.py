@@ -7,6 +7,8 @@ private names and the order of evaluation are as they were.
 from __future__ import annotations
 
 import ast
+import copy
+import itertools
 from types import CodeType
 from typing import TypeVar
 
@@ -64,19 +66,24 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         """`a is b` is `same(a, b)`."""
         self.generic_visit(node)
-        if len(node.ops) > 1 or not isinstance(node.ops[0], ast.Is | ast.IsNot):
+        operands = [node.left, *node.comparators]
+        is_repeatable = all(isinstance(x, ast.Name | ast.Constant) for x in operands[1:-1])
+        if not is_repeatable or not all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
             return _hook("made", node, node)
-        same = _hook("same", node, node.left, *node.comparators)
-        return same if isinstance(node.ops[0], ast.Is) else ast.copy_location(ast.UnaryOp(ast.Not(), same), node)
+        tests = [_hook("same", node, *pair) for pair in itertools.pairwise(operands)]
+        tests = [
+            x if isinstance(op, ast.Is) else ast.UnaryOp(ast.Not(), x) for x, op in zip(tests, node.ops, strict=True)
+        ]
+        return ast.copy_location(ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0], node)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
-        """`f"a{x!r:s}"` is `text("a", (x, ord("r"), "s"))`."""
+        """`f"a{x!r:s}"` is `text("a", field(x, ord("r"), "s"))`."""
 
         def part(item: ast.expr) -> ast.expr:
             if not isinstance(item, ast.FormattedValue):
                 return item
             spec = self.visit(item.format_spec) if item.format_spec else ast.Constant("")
-            return ast.Tuple([self.visit(item.value), ast.Constant(item.conversion), spec], ast.Load())
+            return _hook("field", node, self.visit(item.value), ast.Constant(item.conversion), spec)
 
         return _hook("text", node, *map(part, node.values))
 
@@ -85,8 +92,16 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:
         self.generic_visit(node)
-        tests_classes = any(isinstance(part, ast.MatchClass) for case in node.cases for part in ast.walk(case.pattern))
-        node.subject = _hook("subject", node.subject, node.subject, ast.Constant(tests_classes))
+        patterns = (part for case in node.cases for part in ast.walk(case.pattern))
+        classes = [copy.deepcopy(part.cls) for part in patterns if isinstance(part, ast.MatchClass)]
+        node.subject = _hook("subject", node.subject, node.subject, *classes)
+        return node
+
+    def visit_With(self, node: ast.With) -> ast.stmt:
+        """Its body gets a handler that raises again, since the context manager may catch an error too."""
+        handler = ast.copy_location(ast.ExceptHandler(None, None, [ast.Raise()]), node)
+        self.generic_visit(node)
+        node.body = [ast.copy_location(ast.Try(node.body, [self.visit(handler)], [], []), node)]
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
@@ -97,9 +112,8 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def catches(code: CodeType) -> bool:
-    """Whether rewritten code, or a function within it, may catch an error."""
-    nested = (x for x in code.co_consts if isinstance(x, CodeType))
-    return bool({"caught", "suppress"}.intersection(code.co_names)) or any(map(catches, nested))
+    """Whether rewritten code may catch an error."""
+    return "caught" in code.co_names
 
 
 def rewrite(tree: Tree) -> Tree:

@@ -98,7 +98,7 @@ def _pinned(recording: Recording, ref: Ref) -> Array:
     array = ref.value
     if array.dtype.hasobject and not is_constant(tuple(array.flat)):
         raise refusal(array, ref.path, "Use a list.")
-    key = np.ndarray.tolist if array.dtype.hasobject else contents_key
+    key: Any = np.ndarray.tolist if array.dtype.hasobject else contents_key
     recording.tape.guard("type({}) is {}", ref, type(array))
     if recording.plan.is_frozen:
         recording.unchecked.append((ref, key))
@@ -157,10 +157,10 @@ def _shape(recording: Recording, ref: Ref) -> tuple[Dim, ...]:
         if axis not in names:
             tape.guard(f"{{}}[{axis}] == {size}", sizes)
             continue
-        if (name := names[axis]) is not None and recording.hints.get(name, size) != size:
-            cause = f"{name} is {recording.hints[name]}, but {size} in input {ref.path}"
+        if (given := names[axis]) is not None and recording.hints.get(given, size) != size:
+            cause = f"{given} is {recording.hints[given]}, but {size} in input {ref.path}"
             raise ShapeError(cause, "Pass equal sizes, or give the axes different names.")
-        shape[axis] = recording.symbol(tape.compute(f"{{}}[{axis}]", sizes), [] if name else [(ref.path, axis)], name)
+        shape[axis] = recording.symbol(tape.compute(f"{{}}[{axis}]", sizes), [] if given else [(ref.path, axis)], given)
     return tuple(shape)
 
 
@@ -221,6 +221,10 @@ def overlapping(arrays: Sequence[Array], updated: frozenset[int]) -> list[int]:
     return [position for i, j in pairs if _share(arrays[i], arrays[j]) for position in (i, j)]
 
 
+def _any_shared(items: list[Any], *updated: Array) -> bool:
+    return bool(overlapping([*updated, *items], frozenset(range(len(updated)))))
+
+
 def guard_memory(recording: Recording, used: set[Value], escaped: set[Value]) -> None:
     """Guard what views and updates in place rely on: that arrays are laid out as they are now, writable, and apart."""
     tape, plan = recording.tape, recording.plan
@@ -231,6 +235,12 @@ def guard_memory(recording: Recording, used: set[Value], escaped: set[Value]) ->
             tape.guard("{}.flags.c_contiguous", item.ref)  # which decides whether NumPy makes a view or a copy
         if item.is_updated:
             tape.guard("{}.flags.writeable", item.ref)
+    written = [arrays[position].ref for position in updated]
+    for items in recording.combined if written else ():  # it has read them as they were before the update
+        if _any_shared(items.value, *(ref.value for ref in written)):
+            plan.pinned.add(items.path)
+            raise Retrace
+        tape.guard(f"not {{}}({{}}, {slots(len(written))})", _any_shared, items, *written)
     if not updated or len(arrays) == 1:
         return
     if shared := [arrays[position] for position in overlapping([item.ref.value for item in arrays], updated)]:

@@ -62,14 +62,14 @@ class Items(_Contents):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.appended: list[Any] = []
-        self._before: list[Any] = []
+        self.before: list[Any] = []
 
     def _fill(self) -> None:
         tape, real = self.recording.tape, self.ref
         items = real if self.base is list else tape.compute("list({}.__iter__({}))", self.base, real)
-        self.recording.pin(tape.compute("list.__len__({})", items, path=f"len({real.path})"))
-        self._before = [self.load(f"list.__getitem__({{}}, {k})", items, step=k) for k in range(len(items.value))]
-        (set.update if self.base is set else self.base.extend)(self.shadow, self._before + self.appended)
+        count = self.recording.pin(tape.compute("list.__len__({})", items, path=f"len({real.path})"))
+        self.before = [self.load(f"list.__getitem__({{}}, {k})", items, step=k) for k in range(count)]
+        (set.update if self.base is set else self.base.extend)(self.shadow, self.before + self.appended)
         self.appended = []
 
     def length(self) -> Any:
@@ -83,6 +83,14 @@ class Items(_Contents):
     def item(self, index: Any) -> Any:
         if not self.is_open and type(index) is int and -len(self.appended) <= index < 0 and self.base is list:
             return self.appended[index]
+        is_tail = (
+            type(index) is slice and type(index.start) is int and index.start < 0 and index == slice(index.start, None)
+        )
+        if not self.is_open and self.appended and is_tail and self.base is list:
+            rest = index.start + len(self.appended)
+            return (self._slice(self.recording.tape.constant(slice(rest, None))) if rest < 0 else []) + self.appended[
+                index
+            ]
         key = None if self.is_open or self.appended else self.recording.hooks.early(index)
         if key is not None and isinstance(key.value, int | slice):
             try:
@@ -100,16 +108,23 @@ class Items(_Contents):
         return [self.load(f"{{}}[{k}]", part, step=f"*{k}") for k in range(count)]
 
     def changes(self) -> Iterator[Change]:
-        before = self._before
+        before = self.before
         now = list(self.base.__iter__(self.shadow)) if self.is_open else self.appended
         if self.base is set:
-            if set(map(id, now)) != set(map(id, before)):
-                yield self._change("{1}.clear({0}); {1}.update({0}, {2})", set, now)
+            old, new = set(map(id, before)), set(map(id, now))
+            if old != new:
+                gone, added = [x for x in before if id(x) not in new], [x for x in now if id(x) not in old]
+                yield self._change("{1}.difference_update({0}, {2}); {1}.update({0}, {3})", set, gone, added)
         elif len(now) >= len(before):
-            for k, (old, new) in enumerate(zip(before, now, strict=False)):
-                if old is not new:
+            for k, (first, item) in enumerate(zip(before, now, strict=False)):
+                if first is not item:
                     yield self._change(
-                        "{1}.__setitem__({0}, {2}, {3})", self.base, k, new, step=k, old=self.ref.value[k]
+                        "{1}.__setitem__({0}, {2}, {3})",
+                        self.base,
+                        k,
+                        item,
+                        step=k,
+                        old=self.base.__getitem__(self.ref.value, k),
                     )
             if added := now[len(before) :]:
                 yield self._change("{1}.extend({0}, {2})", self.base, added)
@@ -138,6 +153,7 @@ class Entries(_Contents):
     def _fill(self) -> None:
         tape = self.recording.tape
         keys = tape.compute("tuple({}.keys({}))", self.base, self.ref, path=f"the keys of {self.ref.path}")
+        pairs: list[tuple[Any, Ref | None]]
         if is_constant(keys.value):
             pairs = [(key, None) for key in self.recording.pin(keys)]
         else:
@@ -273,12 +289,12 @@ class _LazySequence(Lazy):
 
 
 @_filled_on_demand
-class LazyList(_LazySequence, list[Any]):  # type: ignore[misc]
+class LazyList(_LazySequence, list[Any]):
     pass
 
 
 @_filled_on_demand
-class _LazyDeque(_LazySequence, deque[Any]):  # type: ignore[misc]
+class _LazyDeque(_LazySequence, deque[Any]):
     def copy(self) -> Any:
         return deque(self, self.maxlen)
 
@@ -286,7 +302,7 @@ class _LazyDeque(_LazySequence, deque[Any]):  # type: ignore[misc]
 
 
 @_filled_on_demand
-class LazyDict(Lazy, dict[Any, Any]):  # type: ignore[misc]
+class LazyDict(Lazy, dict[Any, Any]):
     _contents: Entries
 
     def get(self, key: Any, default: Any = None) -> Any:
@@ -309,6 +325,24 @@ class LazyDict(Lazy, dict[Any, Any]):  # type: ignore[misc]
         return self[key]
 
 
+@_filled_on_demand
+class _LazySet(Lazy, set[Any]):
+    """It goes through its items in the order of the real set, which depends on how that was built."""
+
+    def __iter__(self) -> Iterator[Any]:
+        now = list(set.__iter__(opened(self)))
+        return iter(dict.fromkeys([*(item for item in self._contents.before if item in self), *now]))
+
+    def pop(self) -> Any:
+        for item in self:
+            self.remove(item)
+            return item
+        raise KeyError("pop from an empty set")
+
+
+_LAZY: dict[type, type] = {set: _LazySet, list: LazyList, deque: _LazyDeque, dict: LazyDict}
+
+
 def _built_in(kind: type, choices: tuple[type, ...]) -> Any:
     return next(base for base in choices if issubclass(kind, base))
 
@@ -320,7 +354,7 @@ def _built_in(kind: type, choices: tuple[type, ...]) -> Any:
 def _container(real: Any, recording: Recording, ref: Ref) -> Any:
     kind, tape = type(real), recording.tape
     base = _built_in(kind, (list, deque, set, OrderedDict, dict))
-    shadow = base.__new__({list: LazyList, deque: _LazyDeque, dict: LazyDict}.get(kind, kind))
+    shadow = base.__new__(_LAZY.get(kind, kind))
     contents = (Entries if isinstance(real, dict) else Items)(recording, ref, shadow, base)
     if base is deque:
         deque.__init__(shadow, (), recording.pin(tape.compute("{}.maxlen", ref)))

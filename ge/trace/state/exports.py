@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
+import functools
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -11,18 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import TraceError
+from ge.errors import Source, TraceError
 from ge.graph import Array, Value, dtypes
 from ge.graph.subclasses import plain_array
 from ge.ops.core import Handle, Size, Tensor, as_tensor
 from ge.ops.core.tensor import Method
 from ge.trace.state.arrays import base_of, layout
 from ge.trace.state.containers import opened
+from ge.trace.state.functions import Namespace, cell_contents
 from ge.trace.state.objects import Instance, StandIn, View, state_of
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Deferred, Number
 from ge.trace.state.tape import Ref, slots
-from ge.trace.state.values import is_compiled, is_constant, is_native
+from ge.trace.state.values import ABSENT, is_compiled, is_constant, is_native, package_of
 
 _COLLECTIONS = (list, deque, set, OrderedDict, dict, tuple, frozenset)
 
@@ -54,8 +56,15 @@ def _instance(recording: Recording, x: Any, moment: Moment) -> Instance | None:
         is_copied = moment is Moment.NOW and is_shown and not state.is_opaque and not is_compiled(state.kind)
         return state if state.ref is None or is_copied else None
     is_plain = not is_compiled(kind) or _base(kind) or issubclass(kind, types.SimpleNamespace | BaseException)
-    is_own = kind is types.SimpleNamespace or not is_native(kind)
+    is_own = (
+        issubclass(kind, types.SimpleNamespace | BaseException) or not is_native(kind) or package_of(kind) == "numpy"
+    )
     return Instance(recording, x) if is_plain and is_own and not is_constant(x) and not recording.origin(x) else None
+
+
+def _is_local_function(recording: Recording, x: Any) -> bool:
+    """Whether `x` is a function that the traced code has made."""
+    return type(x) is types.FunctionType and isinstance(x.__globals__, Namespace) and not recording.origin(x)
 
 
 def leaves(recording: Recording, x: Any, moment: Moment, seen: set[int] | None = None) -> Iterator[Any]:
@@ -65,14 +74,21 @@ def leaves(recording: Recording, x: Any, moment: Moment, seen: set[int] | None =
     if kind in (int, float, str, bool) or id(x) in seen:
         return
     parts: list[Any] = []
-    if kind is slice or kind is types.MethodType:
+    if kind is functools.partial and not recording.origin(x):
+        parts = [x.func, x.args, x.keywords]
+    elif kind is slice or kind is types.MethodType:
         parts = [x.start, x.stop, x.step] if kind is slice else [x.__self__, x.__func__]
+    elif _is_local_function(recording, x):
+        seen.add(id(x))
+        cells = (cell for cell in x.__closure__ or () if not recording.origin(cell))
+        parts = [x.__defaults__, x.__kwdefaults__, vars(x), *map(cell_contents, cells)]
     elif (base := _base(kind)) and not (moment is Moment.END and recording.origin(x)):
         seen.add(id(opened(x)))
         parts = [*base.__iter__(x), *(dict.values(x) if isinstance(x, dict) else ())]
     if instance := _instance(recording, x, moment):
         seen.add(id(x))
         parts += (value for _, value in instance.items())
+        parts += x.args if issubclass(kind, BaseException) else ()
     if not parts and id(x) not in seen:
         yield x
     for part in parts:
@@ -111,6 +127,16 @@ class Exporter:
             self._done[id(x)] = x, self._export(x)
         return self._done[id(x)][1]
 
+    def repair(self, error: BaseException | None) -> None:
+        """Give an error that the trace has raised, and those that led to it, real values in the epilogue."""
+        while error is not None and id(error) not in self._done:
+            self._done[id(error)] = error, self._tape.constant(error)
+            self._tape.after(
+                "{0}.args = {1}; {0}.__dict__.update({2})", error, self(error.args), self(dict(vars(error)))
+            )
+            self.repair(error.__cause__)
+            error = error.__context__
+
     def escaped(self) -> set[Value]:
         """The contents of the arrays that have been exported, or of which a view has."""
         return {x.root.value for x, _ in self._done.values() if isinstance(x, Tensor) and x.is_array}
@@ -132,7 +158,7 @@ class Exporter:
         if issubclass(kind, Handle):
             return self._traced(x)
         if issubclass(kind, Wrapper):
-            return self(x.wrapped)
+            return recording.origin(x) or self(x.wrapped)
         origin, instance, base = recording.origin(x), _instance(recording, x, self._moment), _base(kind)
         if origin and not instance and (self._moment is Moment.END or not base):
             return origin
@@ -141,16 +167,47 @@ class Exporter:
         if kind is slice or kind is types.MethodType:
             parts = (x.start, x.stop, x.step) if kind is slice else (x.__func__, x.__self__)
             return self._emit(*self.call(kind, parts, {}))
+        if _is_local_function(recording, x):
+            return self._function(x)
+        if kind is types.CellType:
+            self._done[id(x)] = x, (cell := self._emit("{}()", types.CellType))
+            if (contents := cell_contents(x)) is not ABSENT:
+                self._emit("setattr({}, 'cell_contents', {})", cell, self(contents))
+            return cell
+        if kind is functools.partial:
+            return self._emit(*self.call(kind, (x.func, *x.args), x.keywords))
         if base or instance:
             return self._built(x, base, instance)
         if kind is Method or (kind is types.FunctionType and is_native(x) and not x.__closure__):
             return self._tape.constant(x)
         if callable(x) or isinstance(x, Iterator | View):
-            raise _refusal(f"a {kind.__name__}")
+            code = getattr(x, "gi_code", None)
+            raise _refusal(f"a {kind.__name__}", code and Source(code.co_filename, code.co_firstlineno, code.co_name))
         try:
             return self._emit("{}({})", copy.deepcopy, copy.deepcopy(x))
         except TypeError:
             raise _refusal(f"a {kind.__name__}") from None
+
+    def _function(self, x: Any) -> Ref:
+        """A function that the traced code has made, with its own code again, over the real globals."""
+        code = self._recording.originals.get(x.__code__, x.__code__)
+        cells = dict(zip(x.__code__.co_freevars, x.__closure__ or (), strict=True))
+        closure = self(tuple(cells[name] for name in code.co_freevars))
+        if id(x) in self._done:  # it refers to itself
+            return self._done[id(x)][1]
+        made = self._emit(
+            "{}({}, {}, {}, {}, {})",
+            types.FunctionType,
+            code,
+            x.__globals__.real,
+            x.__name__,
+            self(x.__defaults__),
+            closure,
+        )
+        for name in ("__kwdefaults__", "__dict__", "__doc__", "__qualname__"):
+            if getattr(x, name):
+                self._emit("setattr({}, {}, {})", made, name, self(getattr(x, name)))
+        return made
 
     def _built(self, x: Any, base: Any, instance: Instance | None) -> Ref:
         kind = x.__class__
@@ -213,6 +270,8 @@ class Exporter:
         return array if x.is_array else self._tape.later("{}.item()" if x.weak else "{}[()]", array)
 
 
-def _refusal(what: str) -> TraceError:
+def _refusal(what: str, source: Source | None = None) -> TraceError:
     cause = f"{what} that the function makes would outlive the call"
-    return TraceError(cause, "Make it outside, or keep only arrays, numbers, text, containers and plain objects.")
+    return TraceError(
+        cause, "Make it outside, or keep only arrays, numbers, text, containers and plain objects.", source
+    )

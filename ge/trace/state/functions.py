@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dis
 import functools
 import sys
 import types
@@ -11,13 +12,25 @@ from typing import Any
 
 from ge.errors import Source, TraceError
 from ge.ops.core.handle import HOOKS, is_traced
-from ge.trace.source.compiling import rewritten
+from ge.trace.source.compiling import nested, rewritten
 from ge.trace.state.containers import opened
 from ge.trace.state.recording import Change, Recording, stand_in
 from ge.trace.state.streams import GENERATORS
 from ge.trace.state.tape import Ref
-from ge.trace.state.values import ABSENT, PURE, STRUCTURAL, is_constant, is_native
+from ge.trace.state.values import (
+    ABSENT,
+    OTHER_THREADS,
+    PURE,
+    STRUCTURAL,
+    is_constant,
+    is_fixed,
+    is_native,
+    is_users,
+    package_of,
+)
 
+_SINGLE_DISPATCH = functools.singledispatch(id).__code__  # type: ignore[attr-defined]
+_CALLED_BY_HOOKS = ("__new__", "__init__", "__call__", "__getattr__", "__setattr__", "__delattr__", "__init_subclass__")
 _READ_DIRECTLY = ("__name__", "__package__", "__spec__", "__loader__", "__file__")  # by Python's own machinery
 
 
@@ -33,7 +46,7 @@ class Namespace(dict[str, Any]):
         super().__init__({name: real[name] for name in _READ_DIRECTLY if name in real})
         self.update({HOOKS: recording.hooks, "__builtins__": self, "__import__": self._import})
         self["__build_class__"] = self._build_class
-        self._recording, self._ref = recording, recording.tape.constant(real)
+        self._recording, self._ref, self.real = recording, recording.tape.constant(real), real
         self._prefix = f"{real.get('__name__')}." if recording.namespaces else ""
         self._own = {*self, "__warningregistry__"}
         self._read: dict[str, Any] = {}
@@ -94,8 +107,11 @@ class Module(types.ModuleType):
 
     def __getattribute__(self, name: str) -> Any:
         recording, real = super().__getattribute__("state")
-        is_fixed = (package := real.__name__.partition(".")[0]) in PURE or package in STRUCTURAL or package == "ge"
-        value = ABSENT if is_fixed or name.startswith("__") else namespace(recording, vars(real)).lookup(name)
+        is_built_in = (package := real.__name__.partition(".")[0]) in PURE or package in STRUCTURAL or package == "ge"
+        value = ABSENT if is_built_in or name.startswith("__") else namespace(recording, vars(real)).lookup(name)
+        is_own = not is_built_in and is_users(vars(real).get("__file__") or "")
+        if value is ABSENT and is_own and "__getattr__" in vars(real) and not name.startswith("__"):
+            value = namespace(recording, vars(real)).lookup("__getattr__")(name)
         if value is ABSENT:
             value = getattr(real, name)
             if name.startswith("__") and name != "__dict__":
@@ -115,7 +131,7 @@ def _module(real: types.ModuleType, recording: Recording, ref: Ref) -> Module:
     return recording.register(ref, Module(recording, real))
 
 
-def _cell_contents(cell: types.CellType) -> Any:
+def cell_contents(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
@@ -123,14 +139,14 @@ def _cell_contents(cell: types.CellType) -> Any:
 
 
 def _fill_cell(recording: Recording, ref: Ref, cell: types.CellType, code: types.CodeType) -> None:
-    tape, old = recording.tape, _cell_contents(ref.value)
-    template = ("{}({})", _cell_contents) if old is ABSENT else ("{}.cell_contents",)
+    tape, old = recording.tape, cell_contents(ref.value)
+    template = ("{}({})", cell_contents) if old is ABSENT else ("{}.cell_contents",)
     if (first := recording.load(tape.compute(*template, ref, path=ref.path))) is not ABSENT:
         cell.cell_contents = first = first if ref.path.endswith("__class__") else for_code(recording, first, code)
     source = Source(code.co_filename, code.co_firstlineno, code.co_name)
 
     def changes() -> Iterator[Change]:
-        if (now := _cell_contents(cell)) is ABSENT and first is not ABSENT:
+        if (now := cell_contents(cell)) is ABSENT and first is not ABSENT:
             yield Change("del {0}.cell_contents", ref, (), ref.path, ABSENT, source)
         elif now is not first:
             yield Change("{0}.cell_contents = {1}", ref, (now,), ref.path, old, source)
@@ -147,12 +163,18 @@ def _function(real: types.FunctionType, recording: Recording, ref: Ref) -> Any:
     if is_native(real) or id(real) in recording.hooks.handled:
         tape.guard("{} is {}", ref, real)
         return real
+    if package_of(real) in OTHER_THREADS:
+        return functools.partial(_refuse, real)
+    if code is _SINGLE_DISPATCH:  # its registry is taken as it is, and the function that it picks is traced
+        tape.guard("{} is {}", ref, real)
+        return functools.partial(_dispatched, recording.hooks, real)
     if code in recording.plan.history.opaque:
         tape.guard("{} is {}", ref, real)
         return recording.register(ref, recording.hooks.as_host_task(real))
     tape.guard("{0}.__code__ is {1} and {0}.__globals__ is {2}", ref, code, real.__globals__)
     recording.seen[ref.path] = f"the function at {code.co_filename}:{code.co_firstlineno}"
     new_code, cells, unfilled = rewritten(code, real.__globals__), {}, []
+    _check_statements(code, is_rewritten=new_code is not code)
     for position, name in enumerate(code.co_freevars):
         path = ref.part(name) if recording.namespaces else name
         cell = tape.compute(f"{{}}.__closure__[{position}]", ref, path=path)
@@ -162,7 +184,7 @@ def _function(real: types.FunctionType, recording: Recording, ref: Ref) -> Any:
     closure = tuple(cells[name] for name in new_code.co_freevars)
     copy = types.FunctionType(new_code, namespace(recording, real.__globals__), real.__name__, None, closure)
     recording.register(ref, copy, code)
-    recording.originals[new_code] = code
+    recording.originals.update(zip((new_code, *nested(new_code)), (code, *nested(code)), strict=False))
     copy.__qualname__, copy.__module__, copy.__doc__ = real.__qualname__, real.__module__, real.__doc__
     for cell, shadow in unfilled:
         _fill_cell(recording, cell, shadow, new_code)
@@ -171,6 +193,63 @@ def _function(real: types.FunctionType, recording: Recording, ref: Ref) -> Any:
             setattr(copy, name, opened(recording.load(tape.compute(f"{{}}.{name}", ref, path=ref.part(name)))))
     _copy_attributes(recording, ref, copy)
     return copy
+
+
+def _refuse(function: Any, /, *args: Any, **kwargs: Any) -> None:
+    raise TraceError(f"{function.__module__}.{function.__qualname__} cannot be traced", "Call it outside the function.")
+
+
+def _check_statements(code: types.CodeType, is_rewritten: bool) -> None:
+    """Refuse the two statements that neither a stand-in nor a hook would see."""
+    used = {dis.opname[opcode] for each in (code, *nested(code)) for opcode in each.co_code[::2]}
+    source = Source(code.co_filename, code.co_firstlineno, code.co_name)
+    if "DELETE_GLOBAL" in used:
+        raise TraceError("deleting a global cannot be traced", "Set it to None.", source)
+    if "MATCH_CLASS" in used and not is_rewritten:
+        raise TraceError("a class pattern cannot be traced without the source", "Use isinstance().", source)
+
+
+def named_globals(function: Any) -> dict[str, Any]:
+    """The globals whose names appear in the code of `function`."""
+    names = (name for code in (function.__code__, *nested(function.__code__)) for name in code.co_names)
+    return {name: function.__globals__[name] for name in names if name in function.__globals__}
+
+
+def guard_special_methods(recording: Recording, kind: type) -> None:
+    """Guard what the special methods of the user's subclass of a built-in read. Python calls those as they are."""
+    if is_fixed(kind) or kind in recording.checked:
+        return
+    recording.checked.add(kind)
+    for name, method in (item for base in kind.__mro__ if not is_fixed(base) for item in vars(base).items()):
+        if name[:2] == name[-2:] == "__" and name not in _CALLED_BY_HOOKS:
+            _guard_untraced(recording, method, f"{kind.__name__}.{name}")
+
+
+def _guard_untraced(recording: Recording, function: Any, title: str) -> None:
+    if (
+        type(function) is not types.FunctionType
+        or not is_users(function.__code__.co_filename)
+        or HOOKS in function.__globals__
+    ):
+        return
+    if function in recording.checked:
+        return
+    recording.checked.add(function)
+    tape, cells = recording.tape, zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    refs = [tape.compute("{}[{}]", function.__globals__, name, path=name) for name in named_globals(function)]
+    for ref in (*refs, *(tape.compute("{}({})", cell_contents, cell, path=name) for name, cell in cells)):
+        if is_constant(ref.value):
+            recording.pin(ref)
+        elif isinstance(ref.value, types.FunctionType | types.ModuleType):
+            tape.guard("{} is {}", ref, ref.value)
+            _guard_untraced(recording, ref.value, title)
+        else:
+            cause = f"{title} uses {ref.path}, and such a method of a built-in's subclass cannot be traced into"
+            raise TraceError(cause, "Make the class a plain one or a dataclass.")
+
+
+def _dispatched(hooks: Any, function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return hooks.callee(function.dispatch(hooks.owner(x).__class__))(x, *args, **kwargs)
 
 
 def _copy_attributes(recording: Recording, ref: Ref, copy: Callable[..., Any]) -> None:

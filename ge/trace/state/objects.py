@@ -6,10 +6,11 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ge.errors import TraceError
 from ge.graph.subclasses import is_foreign_array, refuse_foreign_array
 from ge.ops.core import Handle
 from ge.trace.state.containers import Entries
@@ -17,7 +18,7 @@ from ge.trace.state.recording import Recording, refusal, stand_in
 from ge.trace.state.scalars import Deferred
 from ge.trace.state.streams import stream
 from ge.trace.state.tape import Ref, Role
-from ge.trace.state.values import ABSENT, is_compiled, is_constant, is_fixed, is_native, package_of
+from ge.trace.state.values import ABSENT, OTHER_THREADS, is_compiled, is_constant, is_fixed, is_native, package_of
 
 _BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _NOT_MIRRORED = frozenset(
@@ -36,38 +37,31 @@ _NOT_MIRRORED = frozenset(
         "class_getitem",
     ]
 )
-_OTHER_THREADS = (
-    "threading",
-    "queue",
-    "multiprocessing",
-    "concurrent",
-    "asyncio",
-)  # they would not see a store in time
 _CONVERSIONS = {"__bool__", "__hash__", "__str__", "__repr__", "__format__", "__float__", "__int__", "__index__"}
 
 
 class OwnAttributes:
     """The attributes that one class defines itself, or an object's slots, as a mapping for the tape."""
 
-    __slots__ = ("_owner",)
+    __slots__ = ("owner",)
 
     def __init__(self, owner: Any) -> None:
-        self._owner = owner
+        self.owner = owner
 
     def get(self, key: Any, default: Any) -> Any:
         if isinstance(key, str):
-            return vars(self._owner).get(key, default)
+            return vars(self.owner).get(key, default)
         try:
-            return key.__get__(self._owner)
+            return key.__get__(self.owner)
         except AttributeError:
             return default
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        setattr(self._owner, key, value) if isinstance(key, str) else key.__set__(self._owner, value)
+        setattr(self.owner, key, value) if isinstance(key, str) else key.__set__(self.owner, value)
 
     def pop(self, key: Any, default: None) -> None:
         if self.get(key, ABSENT) is not ABSENT:
-            delattr(self._owner, key) if isinstance(key, str) else key.__delete__(self._owner)
+            delattr(self.owner, key) if isinstance(key, str) else key.__delete__(self.owner)
 
 
 def _own_attributes(recording: Recording, ref: Ref) -> Entries:
@@ -108,7 +102,7 @@ class Instance:
     """The attributes of one object. With a `ref` it outlives the call; otherwise the trace made it, and owns it."""
 
     def __init__(self, recording: Recording, real: Any, ref: Ref | None = None) -> None:
-        self.recording, self.real, self.ref, self.kind = recording, real, ref, type(real)
+        self.recording, self.real, self.ref, self.kind = recording, real, ref, cast(Any, type(real))
         is_traceable = is_constant(real) or not (is_native(real) or is_foreign_array(real) or is_compiled(self.kind))
         # Whether its methods and properties run as they are, without being traced into.
         self.is_opaque = ref is not None and not is_traceable and self.kind is not types.SimpleNamespace
@@ -185,6 +179,8 @@ class Instance:
 
     def plain_set(self, name: str, value: Any = ABSENT) -> None:
         """`object.__setattr__` and `object.__delattr__`."""
+        if name in ("__class__", "__dict__") and self.self is not self.real:
+            raise TraceError(f"an object's {name} cannot be replaced in a traced function", "Set its attributes.")
         found = self._data_descriptor(name)
         if isinstance(found, types.MemberDescriptorType | types.GetSetDescriptorType):
             if self.ref is None:
@@ -277,6 +273,8 @@ def _standing_for(state: Instance) -> Any:
 
 def new_object(recording: Recording, kind: type) -> Any:
     """`object.__new__(kind)`. It gets a stand-in too, so that its operators run rewritten code."""
+    if hasattr(kind, "__del__"):
+        raise TraceError(f"a {kind.__name__} has a finalizer, which a trace cannot repeat", "Make it outside.")
     real: Any = object.__new__(kind)
     return real if is_fixed(kind) else _standing_for(Instance(recording, real))
 
@@ -296,7 +294,7 @@ def _object(real: Any, recording: Recording, ref: Ref) -> Any:
         return getattr(recording.load_constant(np.random.random.__self__, "np.random"), name)  # type: ignore[attr-defined]
     if (found := stream(real, recording, ref)) is not None:
         return found
-    if package_of(real) in _OTHER_THREADS and not is_compiled(kind):
+    if package_of(real) in OTHER_THREADS and not is_compiled(kind):
         raise refusal(real, ref.path)
     if ref.role is Role.ARGUMENT:
         refuse_foreign_array(real, f"argument {ref.path}")
@@ -348,7 +346,9 @@ class View:
     def __init__(self, state: Any) -> None:
         object.__setattr__(self, "_state", state)
 
-    __getattribute__, __setattr__, __delattr__ = StandIn.__getattribute__, StandIn.__setattr__, StandIn.__delattr__  # type: ignore[assignment]
+    __getattribute__ = StandIn.__getattribute__
+    __setattr__ = StandIn.__setattr__
+    __delattr__ = StandIn.__delattr__
 
 
 class Class:
@@ -359,6 +359,8 @@ class Class:
 
     def get(self, name: str) -> Any:
         recording, kind, meta = self._recording, self._kind, type(self._kind)
+        if name == "__dict__":
+            return recording.load(recording.tape.compute("vars({})", kind, path=kind.__qualname__))
         is_metaclasses = inspect.isdatadescriptor(inspect.getattr_static(meta, name, None))
         if not is_metaclasses and (found := find(recording, kind.__mro__, name)) is not ABSENT:
             return bind(recording, found, None, kind)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import reprlib
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from types import CodeType
@@ -75,17 +76,20 @@ class Recording(Scope):
         self.watchers: list[Callable[[], Iterable[Change]]] = []  # each lists the stores to one stand-in
         self.seen: dict[str, str] = {}  # by path, what is assumed of each value, in words for the log
         self.fixed: set[Hashable] = set()  # the keys that were taken as constants
-        self.declared: Callable[[str], dict[int, str]] = lambda path: {}  # the axes that `dynamic=` names
+        self.declared: Callable[[str], Mapping[int, str]] = lambda path: {}  # the axes that `dynamic=` names
         self.namespaces: dict[int, Any] = {}  # by the id of the real globals
         self.originals: dict[CodeType, CodeType] = {}  # of the rewritten code
         self.bases: dict[int, tuple[Ref, Any]] = {}  # the memory of arrays that overlap, by its owner's id
         self.unchecked: list[tuple[Ref, Callable[..., Any]]] = []  # frozen arrays, and what gives their digests
-        self.drawn_sizes: set[int] = set()  # the values of the symbolic sizes that the latest draw was given
+        self.drawn_sizes: set[Any] = set()  # the values of the symbolic sizes that the latest draw was given
         self.attributes: dict[int, Any] = {}  # by the id of the real object or class
+        self.checked: set[Any] = set()  # the classes and functions whose untraced code has been guarded
+        self.combined: list[Ref] = []  # the lists whose items the prologue has read all at once
+        self.bit_generators: set[int] = set()
         self.children: list[Scope] = []
         self.local_classes: set[type] = set()  # those that the trace has defined
         self.birthplaces: dict[int, tuple[Any, Hashable]] = {}  # of the plain arrays that it has made, by id
-        self.has_numbers = self.has_effects = False
+        self.has_numbers = False
         self.lock: Ref | None = None  # the user's lock that each call holds
         self.values: dict[Value, Any] = {}  # the contents in this call, as far as they have been needed
         self.passed: list[tuple[str, list[Any]]] = []  # each host task's name, and the real objects that it gets
@@ -94,7 +98,8 @@ class Recording(Scope):
         self.fragile: list[BaseException] = []  # errors that other values might not cause
         self.swallowed: Any = None  # a refusal that an `except` block has met
         self.swallowed_errors = False  # whether one of the fragile errors was caught
-        self.warning_filters = warnings.filters
+        self.warning_filters, self.print_options = warnings.filters, np.get_printoptions()  # as the caller has them
+        self.effects: set[str] = set()  # what the function does besides storing, in words
         self._steps: Counter[str] = Counter()
         self._guarded_sizes = 0
         self._stand_ins: dict[int, tuple[Any, Ref]] = {}  # by the real object's id
@@ -150,6 +155,8 @@ class Recording(Scope):
             known, first = self._stand_ins[id(ref.value)]
             self.tape.guard("{} is {}", ref, first)
             return known
+        if issubclass(type(ref.value), tuple | list | dict | set | int | float | str | enum.Enum):
+            self.hooks.guard_special_methods(type(ref.value))
         return stand_in.dispatch(type(ref.value))(ref.value, self, ref)
 
     def load_constant(self, value: Any, path: str) -> Any:
@@ -164,7 +171,7 @@ class Recording(Scope):
             self.seen[ref.path] = reprlib.repr(ref.value)
         return ref.value
 
-    def register(self, ref: Ref, substitute: Any, kind: Hashable = None) -> Any:
+    def register(self, ref: Ref, substitute: Any, kind: Any = None) -> Any:
         """Make `substitute` the stand-in of the value of `ref`. Objects of one `kind` must stay distinct."""
         self._stand_ins[id(ref.value)] = self._origins[id(substitute)] = substitute, ref
         if kind is not None:
@@ -242,7 +249,7 @@ class Recording(Scope):
 
     def require_effects(self, what: str, source: Source | None = None) -> None:
         """Refuse an effect where it could not happen once for each call."""
-        self.has_effects = True
+        self.effects.add(what)
         if self.plan.is_frozen:
             cause = f"the function {what}, which a model of its own cannot do"
             raise TraceError(cause, "Pass state in and return the new state, or call the function itself.", source)

@@ -17,6 +17,8 @@ from ge.trace.state.recording import Feed, Recording, stand_in
 from ge.trace.state.tape import Ref, Role
 from ge.trace.state.values import is_constant, value_key
 
+GIVE_TEXT = {"format", "format_map", "join", "replace", "strip", "lstrip", "rstrip", "ljust", "rjust", "center"}
+GIVE_TEXT |= {"zfill", "upper", "lower", "title", "capitalize", "dumps", "pformat", "fill", "indent", "shorten"}
 _PYTHON = {bool: dtypes.BOOL, int: dtypes.I64, float: dtypes.F64}
 
 
@@ -153,14 +155,15 @@ class Deferred:
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self.kind, name)
-        if self.kind is not str or self.ref.is_early or name.startswith(("is", "split", "r", "find", "__")):
-            return getattr(self.contents(f".{name}()"), name)
-        return functools.partial(self.recording.hooks.on_tape, method, self)
+        if self.kind is str and name in GIVE_TEXT:
+            return functools.partial(self.recording.hooks.on_tape, method, self)
+        return getattr(self.contents(f".{name}()"), name)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.contents("a loop"))
 
     __add__, __radd__ = _forwarded(operator.add), _forwarded(operator.add, is_reflected=True)
+    __mul__, __rmul__ = _forwarded(operator.mul), _forwarded(operator.mul, is_reflected=True)
     __eq__, __ne__ = _settling(operator.eq, "=="), _settling(operator.ne, "!=")
     __lt__, __gt__ = _settling(operator.lt, "<"), _settling(operator.gt, ">")
     __hash__, __bool__ = _settling(hash, "a key of a dict or a set"), _settling(bool, "a test")

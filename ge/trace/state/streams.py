@@ -11,6 +11,8 @@ import io
 import logging
 import random
 import threading
+import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -110,6 +112,7 @@ class _Iterator(Stream):
             raise TraceError(
                 f"{path} is advanced after a random draw", "Take its items before the draw, or pass a list."
             )
+        _require_independent(recording, self._ref)
         item = recording.hooks.once(next, self._ref, ABSENT, path=self._ref.part("*"), role=self._ref.role)
         if isinstance(item.value, np.ndarray):
             if recording.is_loaded(item.value):
@@ -118,6 +121,17 @@ class _Iterator(Stream):
         if (found := recording.load(item)) is ABSENT:
             raise StopIteration
         return found
+
+
+def _require_independent(recording: Recording, ref: Ref) -> None:
+    """Refuse an iterator that would notice that it is advanced before the function's own writes and prints."""
+    used = [iterator := ref.value]
+    if isinstance(iterator, types.GeneratorType):
+        recording.tape.guard("{}.gi_code is {}", ref, code := iterator.gi_code)
+        if "print" in code.co_names and "prints" in recording.effects:
+            raise TraceError(f"{ref.path} prints in turn with the function", "Pass a list of its items.")
+        used += [iterator.gi_frame.f_globals.get(name) for name in code.co_names] if iterator.gi_frame else []
+    recording.hooks.require_unwritten(ref.path, used, but_within=ref.path)
 
 
 class _Lock(Stream):
@@ -141,8 +155,16 @@ class _Lock(Stream):
 def stream(real: Any, recording: Recording, ref: Ref) -> Stream | None:
     """The stand-in for `real`, if it is of these kinds."""
     kind: Callable[..., Stream]
+    if type(real) in weakref.ProxyTypes:  # it has every special method
+        return None
     if isinstance(real, GENERATORS):
         kind = Generator
+        if not isinstance(real, random.Random):  # the order of draws is kept for each generator apart
+            bits = recording.tape.compute("{}._bit_generator", ref)
+            if id(bits.value) in recording.bit_generators:
+                raise TraceError(f"{ref.path} shares its bits with another generator", "Draw from only one of them.")
+            recording.bit_generators.add(id(bits.value))
+            recording.keep_distinct(bits, np.random.BitGenerator)
     elif isinstance(real, io.IOBase | logging.Logger | logging.LoggerAdapter):
         kind = _Sink
     elif isinstance(real, _LOCKS):

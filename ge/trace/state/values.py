@@ -14,11 +14,11 @@ import site
 import struct
 import sysconfig
 import types
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from ge.errors import is_library_file
 from ge.trace.state.tape import Ref, Tape
 
 ABSENT: Any = object()  # in place of an item or an attribute that is not there
@@ -27,38 +27,24 @@ _BY_VALUE = (
     *(int, float, complex, str, bytes, range, np.generic, np.dtype, decimal.Decimal, fractions.Fraction),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, pathlib.PurePath, re.Pattern),
 )
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 _BY_IDENTITY = (
     *(type, enum.Enum, types.NoneType, types.EllipsisType, types.NotImplementedType, types.CodeType),
-    *(types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType),
+    *_UNBOUND,
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.GenericAlias, types.UnionType),
-    *(np.ufunc, type(np.sum), type(np._NoValue), np.finfo, np.iinfo, type(np.s_), type(np.r_), type(np.c_)),  # type: ignore[attr-defined]
+    *(np.ufunc, type(np.sum), type(vars(np)["_NoValue"]), np.finfo, np.iinfo, type(np.s_), type(np.r_), type(np.c_)),
     *(type(np.mgrid), type(np.ogrid), operator.itemgetter, operator.attrgetter, operator.methodcaller, struct.Struct),
-    type(collections.namedtuple("Pair", "item").item),  # type: ignore[attr-defined]
+    type(vars(collections.namedtuple("Pair", "item"))["item"]),
 )
 # Packages whose functions run as they are. They keep no state, and have no effect but on their arguments.
-PURE = frozenset(
-    [
-        "numpy",
-        "ml_dtypes",
-        "math",
-        "cmath",
-        "re",
-        "string",
-        "textwrap",
-        "json",
-        "pprint",
-        "reprlib",
-        "unicodedata",
-        "_struct",
-    ]
-)
-PURE |= {"numbers", "fractions", "decimal", "statistics", "_string", "_codecs", "keyword", "posixpath"}
+PURE = {"numpy", "ml_dtypes", "math", "cmath", "re", "string", "textwrap", "json", "pprint", "reprlib", "unicodedata"}
+PURE |= {"numbers", "fractions", "decimal", "statistics", "_string", "_codecs", "_struct", "keyword"}
 # Those that only arrange their arguments or ask for their types, and so can work on stand-ins.
-STRUCTURAL = frozenset(
-    ["builtins", "itertools", "operator", "_operator", "_functools", "_collections", "_heapq", "_bisect"]
-)
+STRUCTURAL = {"builtins", "itertools", "operator", "_operator", "_functools", "_collections", "_heapq", "_bisect"}
 STRUCTURAL |= {"typing", "_typing", "abc", "_abc", "enum", "inspect", "types", "_weakref", "_contextvars"}
 STRUCTURAL |= {"warnings", "_warnings", "_py_warnings"}
+# Those through which other threads would act on a store before the epilogue has made it.
+OTHER_THREADS = ("threading", "queue", "multiprocessing", "concurrent", "asyncio")
 _DEFINERS = {
     *(("dataclasses", name) for name in ("dataclass", "make_dataclass", "field")),
     *(("functools", name) for name in ("wraps", "update_wrapper", "lru_cache", "cache", "total_ordering")),
@@ -73,8 +59,11 @@ def package_of(x: Any) -> str:
     if isinstance(x, types.FunctionType):
         name = x.__globals__.get("__name__")
     elif isinstance(x, types.BuiltinFunctionType | types.MethodWrapperType) and not getattr(x, "__module__", None):
-        name = (x.__self__ if isinstance(x.__self__, type) else type(x.__self__)).__module__
-    elif isinstance(x, types.MethodDescriptorType | types.WrapperDescriptorType | types.ClassMethodDescriptorType):
+        kinds = x.__self__.__mro__ if isinstance(x.__self__, type) else type(x.__self__).__mro__
+        name = next(
+            (kind for kind in kinds if isinstance(vars(kind).get(x.__name__), (*_UNBOUND, type(id)))), kinds[0]
+        ).__module__
+    elif isinstance(x, _UNBOUND):
         name = x.__objclass__.__module__
     else:
         name = x.__module__ if isinstance(x, type | types.BuiltinFunctionType) else type(x).__module__
@@ -101,6 +90,15 @@ def is_installed(file: str) -> bool:
     return file.startswith(_INSTALLED)
 
 
+def is_standard(file: str) -> bool:
+    """Whether `file` is part of Python's standard library."""
+    return file.startswith((sysconfig.get_path("stdlib"), "<frozen ")) and not is_installed(file)
+
+
+def is_users(file: str) -> bool:
+    return not (is_installed(file) or is_standard(file) or is_library_file(file))
+
+
 def is_compiled(kind: type) -> bool:
     """Whether instances of `kind` hold more than attributes: that is, whether it extends a class written in C."""
     makers = (vars(base).get("__new__") for base in kind.__mro__[:-1])
@@ -121,7 +119,7 @@ def is_constant(x: Any) -> bool:
     return kind is object or issubclass(kind, _BY_IDENTITY) or kind.__module__ == "typing"
 
 
-def value_key(x: Any) -> Hashable:
+def value_key(x: Any) -> Any:
     """A key for a constant, by type and bits: 1, 1.0 and True differ, as do 0.0 and -0.0, and a NaN equals itself."""
     kind = type(x)
     if kind is tuple or kind is frozenset:

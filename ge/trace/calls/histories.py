@@ -1,0 +1,80 @@
+"""Lists whose length changes between calls, such as histories and tokens.
+
+To read each item would need a trace for each length. So the prologue combines those that the list had before the call,
+and only what the call has appended is traced.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ge.ops.core import Tensor
+from ge.trace.state.containers import Items, LazyList
+from ge.trace.state.recording import Recording
+from ge.trace.state.scalars import is_number
+from ge.trace.state.tape import Role
+
+JOINS = (np.stack, np.concatenate, np.vstack, np.hstack)
+FOLDS = (sum, min, max)
+
+
+def _unread(recording: Recording, x: Any) -> Items | None:
+    """The contents of `x`, if it is such a list, and the trace has not needed all its items yet."""
+    if type(x) is not LazyList or x._contents.is_open or recording.plan.is_frozen or recording.plan.pins_all:
+        return None
+    ref, history = x._contents.ref, recording.plan.history
+    has_numbers = ref.role is Role.ARGUMENT and all(map(is_number, ref.value))
+    is_changing = history.varies((ref.path, "length"), len(ref.value)) or x._contents.appended or has_numbers
+    is_plain = all(map(_is_plain, ref.value)) and all(
+        _is_plain(item) or isinstance(item, Tensor) for item in x._contents.appended
+    )
+    return x._contents if is_changing and is_plain and ref.value and not recording.plan.pins(ref.path) else None
+
+
+def _is_plain(item: Any) -> bool:
+    return is_number(item) or type(item) is np.ndarray
+
+
+def _combined(function: Any, items: list[Any], *args: Any) -> Any:
+    if not all(map(_is_plain, items)):
+        raise TypeError
+    return function(items, *args)
+
+
+def _earlier(recording: Recording, contents: Items, function: Any, *args: Any) -> Any:
+    """`function` of the items that the list had before the call."""
+    ref = contents.ref
+    recording.combined.append(ref)
+    return recording.load(
+        recording.tape.compute("{}({}, {}, *{})", _combined, function, ref, args, path=ref.path, role=Role.DRAWN)
+    )
+
+
+def joined(recording: Recording, function: Any, x: Any = None, /, *args: Any, **kwargs: Any) -> Any:
+    """`np.array` or one of `JOINS` of such a list, or else NotImplemented."""
+    axes = (*args, *kwargs.values())
+    if (
+        kwargs.keys() - {"axis"}
+        or [type(axis) for axis in axes] not in ([], [int])
+        or not (contents := _unread(recording, x))
+    ):
+        return NotImplemented
+    try:
+        shape = function(contents.ref.value, *axes).shape
+    except ValueError:  # its items do not fit together, which is better said of them one by one
+        return NotImplemented
+    axis = (axes[0] if axes else int(function is np.hstack and len(shape) > 1)) % len(shape)
+    if not contents.appended:
+        return _earlier(recording, contents, function, *axes)
+    recording.plan.history.evolving.add((contents.ref.path, axis))
+    latest = recording.hooks.callee(function)(list(contents.appended), *axes)
+    return np.concatenate([_earlier(recording, contents, function, *axes), latest], axis)
+
+
+def folded(recording: Recording, function: Any, x: Any) -> Any:
+    """One of `FOLDS` of such a list of numbers, or else NotImplemented."""
+    if not (contents := _unread(recording, x)) or not all(map(is_number, contents.ref.value)):
+        return NotImplemented
+    return recording.hooks.callee(function)([_earlier(recording, contents, function), *contents.appended])
