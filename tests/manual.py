@@ -1,5 +1,6 @@
 """The manual's pages and their code blocks."""
 
+import linecache
 import re
 from pathlib import Path
 
@@ -13,4 +14,11 @@ def code(page, language):
 
 
 def run_python(page):
-    exec(compile(code(page, "python"), page, "exec"), {"__name__": "example"})
+    text, name = code(page, "python"), f"<{page}>"
+    linecache.cache[name] = (
+        len(text),
+        None,
+        text.splitlines(keepends=True),
+        name,
+    )  # so that it has a source, as a file has
+    exec(compile(text, name, "exec"), {"__name__": "example"})

@@ -174,7 +174,9 @@ class Jitted:
         logging.configure()
         self._parameters.check(request.args, request.kwargs)
         misses = self._misses
-        traced = trace(request, Plan(self._history, self._options.changes_interface, is_eager=is_eager))
+        options = self._options
+        plan = Plan(self._history, options.changes_interface, options.precision_mode != "origin", is_eager=is_eager)
+        traced = trace(request, plan)
         if self._forms and not traced.is_single_use:
             self._explain(traced.seen)
         model = self._model(traced) if traced.has_work or traced.structure is not None else None
@@ -201,7 +203,7 @@ class Jitted:
 
     def _frozen(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
         self._drop_stale()
-        function, parameters, history = self._function, self._parameters, self._history
+        function, parameters, history = self._function, self._parameters, History()
         parameters.check(args, kwargs)
         args, kwargs = parameters.normalised(tuple(args), dict(kwargs))
         traced = trace(Request(function, parameters, args, kwargs, {}), Plan(history, is_frozen=True))

@@ -28,6 +28,8 @@ from ge.trace.state.streams import roll_back
 from ge.trace.state.tape import Tape
 from ge.trace.state.values import is_installed
 
+_WALKERS = ("_tuple", "leaves", "_built")  # they call themselves for each level of a container
+_PRODUCTS = ("MatMul", "BatchMatMulV2")
 _PACKED_OPS = ("Conv2D", "Conv3D", "DepthwiseConv2D", "Conv2DTranspose", "Conv3DTranspose", "BatchNorm")
 
 
@@ -56,7 +58,8 @@ def trace(request: Request, plan: Plan) -> Traced:
         except Retrace:
             continue
         except RecursionError as overflow:
-            if any(frame.f_code.co_name == "_tuple" for frame, _ in traceback.walk_tb(overflow.__traceback__)):
+            names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(overflow.__traceback__)]
+            if sum(map(names.count, _WALKERS)) > limits.DATA_NESTING.most:
                 raise limits.DATA_NESTING.refusal("a list, tuple or dict of arrays") from None
             raise
         finally:
@@ -92,7 +95,7 @@ def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
                 return _Failure(recording, error, refusal or as_refusal(recording, error))
             if refusal := swallowed(recording, raised):
                 return _Failure(recording, refusal, refusal)
-            _pin_filters(recording)
+            _pin_weights(recording)
             return finish(recording, request.parameters, result)
     finally:
         errors.watched.reset(token)
@@ -105,7 +108,7 @@ def _learn(failure: _Failure, plan: Plan) -> bool:
         return _added(history.lifted, {place})
     if isinstance(error, ValueNeededError) and _added(history.lifted, _made_without_source(recording, error)):
         return True
-    if recording.swallowed_errors and not plan.is_eager and not plan.is_frozen:
+    if recording.caught_fragile and not plan.is_eager and not plan.is_frozen:
         plan.is_eager = True
         return True
     numbers, arrays = (
@@ -126,15 +129,17 @@ def _made_without_source(recording: Recording, error: ValueNeededError) -> set[H
     return {place for place in places if place[0] == frames[-1].co_filename}
 
 
-def _pin_filters(recording: Recording) -> None:
-    """Trace again with convolutions' filters as constants, unless they have changed: packing them gains far more than
-    comparing them with a digest at each call costs. For a product's weights it gains about as much.
+def _pin_weights(recording: Recording) -> None:
+    """Trace again with the weights that are best packed as constants, unless they have been seen to change.
+
+    Each call then reads all of them for a digest. For a float product that costs about what packing would gain.
     """
     plan, refs = recording.plan, {feed.ref.path: feed.ref for feed in recording.feeds.values()}
-    paths: set[Any] = set()
+    weights = list(recording.inputs) if plan.narrows else []  # a precision mode rounds constants in its own way
     for node in recording.nodes:
-        for value in node.inputs[1:] if node.type in _PACKED_OPS else ():
-            paths |= _sources(recording, value)[1]
+        is_of_bytes = node.type in _PRODUCTS and node.outputs[0].type.dtype in dtypes.INTEGERS
+        weights += node.inputs[1:] if node.type in _PACKED_OPS or is_of_bytes else ()
+    paths: set[Any] = {path for value in weights for path in _sources(recording, value)[1]}
     steady = {path for path in paths if not plan.history.varies((path, "contents"), contents_key(refs[path].value))}
     if _added(plan.pinned, steady):
         raise Retrace

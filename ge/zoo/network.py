@@ -36,8 +36,8 @@ def make_step(config: Config, weights: Mapping[str, Array], **options: Any) -> A
     @jit(donate_argnums=2, dynamic={"tokens": {0: "length"}}, **options)
     def step(tokens: Array, start: int, cache: Cache) -> tuple[Array, Cache]:
         length = tokens.shape[0]
-        positions = start + np.arange(length, dtype=np.int32)
-        places = np.arange(cache[0][0].shape[1], dtype=np.int32)
+        positions = start + np.arange(length, dtype=np.int32, like=tokens)
+        places = np.arange(cache[0][0].shape[1], dtype=np.int32, like=tokens)
         is_visible, is_written = places <= positions[:, None], places[:, None] <= positions[-1]
         angles = positions[:, None].astype(np.float32) * np.tile(config.rope.frequencies, 2)
         cos, sin = np.cos(angles) * config.rope.amplitude, np.sin(angles) * config.rope.amplitude

@@ -11,7 +11,7 @@ from ge.ops.core.tensor import METHODS, PROPERTIES
 from ge.ops.library.promotion import OPERATORS
 
 OF_THE_LIBRARY = {*OPERATORS, operator.call, operator.getitem, operator.setitem}
-DISPATCHERS = ("ge.ops.core.handle", "ge.ops.core.tensor", "ge.ops.library.promotion", "numpy")
+DISPATCHERS = ("ge.ops.core.handle", "ge.ops.core.scope", "ge.ops.core.tensor", "ge.ops.library.promotion", "numpy")
 BELOW_THE_LAYER = ("ge.frontends", "ge.ops", "ge.torch_backend")
 
 

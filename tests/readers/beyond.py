@@ -192,7 +192,7 @@ CASES = {
         lambda: config("modify_mixlist", "[" * 500_000),
         lambda: checkpoint(architectures=nested(lambda x: [x], 101, 0)),
         lambda: Options.parse({"dynamic_dims": circular()}),
-        lambda: ge.jit(lambda x: x)(circular()),
+        lambda: ge.jit(lambda x: x).compile(circular()),
     ],
 }
 

@@ -23,7 +23,7 @@ PROPERTIES: dict[str, Callable[..., Any]] = {}
 _ARRAY_ATTRIBUTES = frozenset(name for name in dir(np.ndarray) if not name.startswith("_"))
 TRUTH = "a Python `if`, `while`, `and`, `or` or `not`"
 _REMEDIES = {
-    TRUTH: "Use np.where, ge.cond or ge.while_loop.",
+    TRUTH: "Use np.where, ge.cond or ge.while_loop; and np.sort, np.any or np.argmax for sorted, any or max.",
     "`in`": "Use np.any(x == item).",
     "a Python int": "Index an array with it rather than a list, and use ge.while_loop for range().",
     "a key of a dict or a set": "Look it up in an array, or return it and look it up afterwards.",

@@ -33,7 +33,7 @@ from ge.trace.state.objects import OwnAttributes
 from ge.trace.state.plan import History, Plan
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import is_number
-from ge.trace.state.streams import Generator, noted
+from ge.trace.state.streams import GENERATORS, Generator, noted
 from ge.trace.state.tape import Ref, Role, Tape, slots
 from ge.trace.state.values import is_constant, is_users, value_key
 
@@ -147,7 +147,7 @@ def _in_prologue(
             if type(x) is np.ndarray and not np.array_equal(x, export(x).value):
                 as_target(x)
         raise TraceError(f"{name} cannot be traced, and changes a list or a dict that it is given", _OUTSIDE)
-    if isinstance(result.value, np.random.Generator | np.random.RandomState) and any(x is not None for x in args):
+    if isinstance(result.value, GENERATORS) and any(x is not None for x in args):
         recording.seeded.add(id(result.value))
     return recording.load(result)
 

@@ -41,7 +41,10 @@ def _constant_is_updated(recording: Recording) -> GEError:
     if recording.plan.is_frozen:
         cause = "the function updates a captured array, which a model of its own cannot do"
         return ReadOnlyError(cause, "Pass state in and return the new state, or call the function itself.")
-    return ReadOnlyError("an array that is read-only, or whose contents Python needs, is updated", "Update a copy.")
+    return ReadOnlyError(
+        "an array is updated that is read-only, has a dtype that ge lacks, or decides what Python does",
+        "Use a writable array of plain numbers, and np.where for tests.",
+    )
 
 
 def at_users_line(error: BaseException, refusal: GEError) -> GEError:
@@ -61,7 +64,7 @@ def must_not_catch(recording: Recording, error: BaseException) -> GEError | None
     """What to raise if the user's code catches `error`."""
     if (refusal := as_refusal(recording, error)) or not any(error is fragile for fragile in recording.fragile):
         return refusal
-    recording.swallowed_errors = True
+    recording.caught_fragile = True
     cause = f"the function catches a {type(error).__name__} that depends on values"
     return _at(error, TraceError(cause, "Put the `try` around the call, or test the values first."))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+import datetime
 import importlib
 import logging
 import operator
@@ -302,6 +303,7 @@ def _settling(recording: Recording, function: Any, /, *args: Any, **kwargs: Any)
     return function(*args, **kwargs)
 
 
+_each(_settling, datetime.timedelta, datetime.date, datetime.datetime)
 _each(_settling, operator.itemgetter, operator.attrgetter, operator.methodcaller, os.fspath)
 _each(on_tape, np.geterr, np.get_printoptions)
 _each(as_text, str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)

@@ -143,7 +143,7 @@ def _shape(recording: Recording, ref: Ref) -> tuple[Dim, ...]:
     for axis, size in enumerate(array.shape):
         plan.history.varies(key := (ref.path, axis), size)
         is_shared = ref.role is Role.DRAWN and size in recording.drawn_sizes
-        if (is_shared or (size > 1 and plan.history.keeps_changing(key))) and not plan.pins(key):
+        if (is_shared or (size > 1 and plan.history.keeps_changing(key))) and not (plan.pins(key) or plan.is_frozen):
             names.setdefault(axis, None)
         elif axis not in names and size > 1:
             recording.fixed.add(key)

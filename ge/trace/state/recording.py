@@ -69,42 +69,54 @@ class Recording(Scope):
         super().__init__(Mode.RECORD)
         self.plan, self.tape = plan, tape
         self.specialises_sizes = not plan.is_frozen
+        self.declared: Callable[[str], Mapping[int, str]] = lambda path: {}  # the axes that `dynamic=` names
+
+        # How the graph and the tape meet
         self.feeds: dict[Value, Feed] = {}
         self.symbols: dict[str, Symbolic] = {}
         self.outputs: list[tuple[Value, Ref]] = []
-        self.arrays: list[Any] = []  # an `OuterArray` for each that was read
-        self.watchers: list[Callable[[], Iterable[Change]]] = []  # each lists the stores to one stand-in
-        self.seen: dict[str, str] = {}  # by path, what is assumed of each value, in words for the log
-        self.fixed: set[Hashable] = set()  # the keys that were taken as constants
-        self.declared: Callable[[str], Mapping[int, str]] = lambda path: {}  # the axes that `dynamic=` names
-        self.namespaces: dict[int, Any] = {}  # by the id of the real globals
-        self.originals: dict[CodeType, CodeType] = {}  # of the rewritten code
-        self.bases: dict[int, tuple[Ref, Any]] = {}  # the memory of arrays that overlap, by its owner's id
-        self.unchecked: list[tuple[Ref, Callable[..., Any]]] = []  # frozen arrays, and what gives their digests
-        self.drawn_sizes: set[Any] = set()  # the values of the symbolic sizes that the latest draw was given
-        self.attributes: dict[int, Any] = {}  # by the id of the real object or class
-        self.checked: set[Any] = set()  # the classes and functions whose untraced code has been guarded
-        self.combined: list[Ref] = []  # the lists whose items the prologue has read all at once
-        self.bit_generators: set[int] = set()
-        self.children: list[Scope] = []
-        self.local_classes: set[type] = set()  # those that the trace has defined
-        self.birthplaces: dict[int, tuple[Any, Hashable]] = {}  # of the plain arrays that it has made, by id
-        self.has_numbers = False
-        self.lock: Ref | None = None  # the user's lock that each call holds
         self.values: dict[Value, Any] = {}  # the contents in this call, as far as they have been needed
-        self.passed: list[tuple[str, list[Any]]] = []  # each host task's name, and the real objects that it gets
-        self.rehearsed: dict[int, Any] = {}  # by id, a copy of each generator that a host task draws from
-        self.seeded: set[int] = set()  # the ids of the generators that the trace has made from a seed
-        self.fragile: list[BaseException] = []  # errors that other values might not cause
-        self.swallowed: Any = None  # a refusal that an `except` block has met
-        self.swallowed_errors = False  # whether one of the fragile errors was caught
-        self.warning_filters, self.print_options = warnings.filters, np.get_printoptions()  # as the caller has them
-        self.effects: set[str] = set()  # what the function does besides storing, in words
-        self._steps: Counter[str] = Counter()
+        self.children: list[Scope] = []
         self._guarded_sizes = 0
+        self._steps: Counter[str] = Counter()
+
+        # What has been assumed
+        self.seen: dict[str, str] = {}  # by path, in words for the log
+        self.fixed: set[Hashable] = set()  # the keys that were taken as constants
+        self.has_numbers = False
+
+        # The stand-ins
         self._stand_ins: dict[int, tuple[Any, Ref]] = {}  # by the real object's id
         self._origins: dict[int, tuple[Any, Ref]] = {}  # by the stand-in's id
         self._alike: defaultdict[Hashable, list[Ref]] = defaultdict(list)
+        self.watchers: list[Callable[[], Iterable[Change]]] = []  # each lists the stores to one of them
+        self.namespaces: dict[int, Any] = {}  # by the id of the real globals
+        self.attributes: dict[int, Any] = {}  # slots and classes' attributes, by their owner's id
+        self.originals: dict[CodeType, CodeType] = {}  # of the rewritten code
+        self.local_classes: set[type] = set()  # those that the trace has defined
+        self.checked: set[Any] = set()  # the classes and functions whose untraced code has been guarded
+
+        # Arrays
+        self.arrays: list[Any] = []  # an `OuterArray` for each that was read
+        self.bases: dict[int, tuple[Ref, Any]] = {}  # the memory of those that overlap, by its owner's id
+        self.unchecked: list[tuple[Ref, Callable[..., Any]]] = []  # frozen ones, and what gives their digests
+        self.combined: list[Ref] = []  # the lists whose items the prologue has read all at once
+        self.birthplaces: dict[int, tuple[Any, Hashable]] = {}  # of the plain ones that the trace has made, by id
+
+        # Effects, draws and host tasks
+        self.effects: set[str] = set()  # what the function does besides storing, in words
+        self.lock: Ref | None = None  # the user's lock that each call holds
+        self.warning_filters, self.print_options = warnings.filters, np.get_printoptions()  # as the caller has them
+        self.bit_generators: set[int] = set()
+        self.seeded: set[int] = set()  # the ids of the generators that the trace has made from a seed
+        self.rehearsed: dict[int, Any] = {}  # by id, a copy of each generator that a host task draws from
+        self.drawn_sizes: set[Any] = set()  # the values of the symbolic sizes that the latest draw was given
+        self.passed: list[tuple[str, list[Any]]] = []  # each host task's name, and the real objects that it gets
+
+        # Errors
+        self.fragile: list[BaseException] = []  # those that other values might not cause
+        self.caught_fragile = False
+        self.swallowed: Any = None  # a refusal that an `except` block has met
 
     def apply(self, function: Any, traced: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return self.hooks.apply(function, traced, args, kwargs)

@@ -260,4 +260,4 @@ def test_weights_too_large_for_the_chip_are_refused_before_they_are_packed(monke
     monkeypatch.setattr(soc, "lookup", lambda name: tiny)
     monkeypatch.setattr(packing, "arrange", None)
     with pytest.raises(MemoryError, match=r"at least 20,480 bytes \(20,480 for weights\)"):
-        ge.jit(diamond)(X)
+        ge.jit(diamond).compile(X)
