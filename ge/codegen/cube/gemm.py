@@ -113,7 +113,7 @@ class _Gemm:
             )
 
     def _block(self, point: Point, rows: Span, columns: Span) -> None:
-        f, is_packed, width = self.frame.f, self.kernel.is_packed, columns.stop - columns.start
+        f, width = self.frame.f, columns.stop - columns.start
         count, height = ceil_quotient(width, self.tile.columns), greater(rows.stop - rows.start, 1)
         bias = self.in_tile and self.in_tile.bias
         if bias:
@@ -124,8 +124,8 @@ class _Gemm:
             depth = chunk.depth.stop - chunk.depth.start
             b, is_wide = self._widened(point, stored, count, depth, self.frame.count(extent(self.m)))
             # Weights come from far away, so each row fetches its share of the next block's.
-            share = quotient(count * stored.panel_pitch, height * self.chunks.count) if is_packed else 0
-            following = stored.first + (count * stored.panel_pitch - chunk.depth.start * stored.row_pitch)
+            following, size = self._next_weights(point, stored, chunk.depth, columns)
+            share = quotient(size, height * self.chunks.count)
             with f.loop(rows.start, rows.stop, self.group) as row:
                 group = Span(self.m, row, lesser(row + self.group, rows.stop))
                 c, addend = self._results(point, group, columns, row - rows.start, is_first)
@@ -143,7 +143,7 @@ class _Gemm:
                     bias=choose(is_first, self.c.address, 0) if bias else 0,
                     bounds=choose(is_last, self.bounds.address, 0) if self.in_tile and self.in_tile.has_bounds else 0,
                     next_b=following + (number * height + row - rows.start) * share,
-                    next_b_bytes=(group.stop - row) * share * stored.first.dtype.itemsize,
+                    next_b_bytes=(group.stop - row) * share * following.dtype.itemsize,
                 )
                 self._multiply(operands, is_wide)
                 for table in loads_in(self.product.args[2:]):
@@ -151,6 +151,19 @@ class _Gemm:
                 if not self.in_tile:
                     with when(is_last):
                         epilogue(point, self.kernel, self.product, group, columns, c.first, self.c_pitch, self.group)
+
+    def _next_weights(self, point: Point, stored: Panels, depth: Span, columns: Span) -> tuple[Ptr, Count]:
+        """Where the right operand of the next block starts, and its size if it is one stretch of memory, or else 0."""
+        b, width = self.product.args[1], columns.stop - columns.start
+        if self.kernel.is_packed:
+            size = ceil_quotient(width, self.tile.columns) * stored.panel_pitch
+            return stored.first + (size - depth.start * stored.row_pitch), size
+        if isinstance(b, Load) and (dims.stride(b.offset, self.k), dims.stride(b.offset, self.n)) == (
+            1,
+            extent(self.k),
+        ):
+            return panels.origin(point.at(self.k, 0).at(self.n, columns.stop), b), width * self.depth  # `x @ w.T`
+        return stored.first, 0
 
     def _rows(self, point: Point, rows: Span, address: Address, table: Ptr) -> Rows:
         for row in point.steps(*rows, ()):

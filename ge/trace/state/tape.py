@@ -15,6 +15,7 @@ from typing import Any
 
 MISS: Any = object()  # what the function returns for a call that it does not serve
 _LATE: Any = object()
+_ON_IDENTITY = ("{} is {}", "type({}) is {}")  # guards that constants cannot fail
 
 
 class Role(enum.Enum):
@@ -59,7 +60,6 @@ class Tape:
         self._prologue: list[str] = []
         self._epilogue: list[str] = []
         self._constants: dict[int, Ref] = {}
-        self._computed: dict[str, Any] = {}
         self._guards: set[str] = set()
         self._count = 0
 
@@ -87,6 +87,8 @@ class Tape:
 
     def guard(self, template: str, *operands: Any) -> None:
         """Serve only calls in which a condition holds, as it does in this one."""
+        if template in _ON_IDENTITY and all(ref.name[0] == "c" for ref in self._refs(operands)):
+            return
         if (text := self._text(template, operands)) not in self._guards:
             self._guards.add(text)
             self._prologue.append(f"if not ({text}): return MISS")
