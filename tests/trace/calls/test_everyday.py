@@ -3,7 +3,7 @@
 import argparse
 import itertools
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -482,6 +482,19 @@ def test_autograd_with_closures(jit):
         yield step(normal(3))
 
 
+@twins(compilations=4)
+def test_moving_average_of_frames(jit):
+    frames = deque(maxlen=3)
+
+    @jit
+    def smooth(frame):
+        frames.append(frame.astype(np.float32) / 255)
+        return np.mean(frames, axis=0)
+
+    for _ in range(6):
+        yield smooth(np.random.randint(256, size=3, dtype=np.uint8))
+
+
 @twins(compilations=1)
 def test_particle_filter(jit):
     rng = np.random.default_rng(0)
@@ -593,6 +606,58 @@ def test_metrics_over_batches_of_any_size(jit):
     metrics = Metrics()
     for rows in range(2, 9):
         yield metrics.update(normal(rows, 3), np.random.randint(3, size=rows), loss=1 / rows)
+
+
+@twins(compilations=3)
+def test_mean_of_a_growing_history(jit):
+    losses = []
+
+    @jit
+    def step(x):
+        losses.append(float((x**2).mean()))
+        return np.mean(losses), np.mean(losses[-2:])
+
+    for _ in range(9):
+        yield step(normal(3))
+
+
+@twins(compilations=3)
+def test_cache_as_a_growing_list(jit):
+    keys = []
+
+    @jit
+    def attend(x):
+        keys.append(x * 2)
+        return np.stack(keys) @ x
+
+    for _ in range(9):
+        yield attend(normal(3))
+
+
+@twins(compilations=6)
+def test_random_crop_and_flip(jit):
+    rng = np.random.default_rng(0)
+
+    @jit
+    def augment(image):
+        top, left = rng.integers(0, 4, size=2)
+        crop = image[top : top + 3, left : left + 3]
+        return (crop[:, ::-1] if rng.random() < 0.5 else crop) * rng.uniform(0.9, 1.1)
+
+    for _ in range(16):
+        yield augment(normal(6, 6))
+
+
+@twins
+def test_embedding_of_words(jit):
+    vocabulary, table = {word: k for k, word in enumerate("abcd")}, normal(4, 3)
+
+    @jit
+    def embed(words):
+        return table[[vocabulary[word] for word in words]].mean(0)
+
+    for words in ("ab", "cd", "ba", "dd"):
+        yield embed(list(words))
 
 
 @twins(compilations=2)

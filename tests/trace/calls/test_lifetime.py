@@ -189,7 +189,37 @@ def test_a_model_refuses_effects(effect):
     assert_refused("model", ge.jit(lambda x: (effect(state, x), x * 2)[1]).compile, ramp())
 
 
+def test_a_model_with_a_host_task_runs_but_is_not_saved(tmp_path):
+    model = ge.jit(lambda x: scipy.linalg.lapack.dgesv(np.eye(3) * 2, x)[2]).compile(ramp())
+    assert np.array_equal(model.run([ramp() * 2])[0], ramp())
+    with pytest.raises(ge.GEError, match="dgesv"):
+        model.save(tmp_path / "model.om")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_constant_follows_its_name():
     f = ge.jit(lambda ids: ge.constant(table)[ids])
     for table in (ramp(), ramp() + 1):
         assert np.array_equal(f(np.arange(2)), table[:2])
+
+
+def test_a_lock_is_released_after_an_error():
+    lock = threading.Lock()
+
+    @ge.jit
+    def f(x, ids):
+        with lock:
+            return x[ids].reshape(2)
+
+    assert np.array_equal(f(ramp(), np.arange(2)), ramp()[:2])
+    for ids in ([0, 7], [0, 1, 2]):
+        with pytest.raises((IndexError, ValueError)):
+            f(ramp(), np.array(ids))
+        assert not lock.locked()
+
+
+def test_threads_that_share_a_generator_never_repeat_a_draw():
+    rng, f = np.random.default_rng(0), ge.jit(lambda x, label: (x + rng.random(3))[0])
+    with ThreadPoolExecutor(4) as pool:
+        draws = list(pool.map(lambda k: f(np.zeros(3), "abc"[k % 3]), range(600)))
+    assert len(set(draws)) == len(draws)

@@ -25,6 +25,9 @@ EXPRESSIONS = {
     "extremes": lambda x: (min(x[0], x[1]), max(x), max(float(x[0]), 1.0), sum(x), abs(x[0]), pow(x[0], 2)),
     "lists of scalars": lambda x: (np.mean([x[0], x[1]]), np.sum([a * a for a in x]), np.stack([x, np.ones(3)])),
     "like": lambda x: np.zeros(3, like=x) + x,
+    "along an axis": lambda x: np.apply_along_axis(lambda row: row / row.sum(), 1, TABLE * x),
+    "vectorize": lambda x: np.vectorize(lambda a: a if a > 0.3 else 0.0)(x),
+    "polynomials": lambda x: (np.polyval([1, 2], x), np.poly1d([1, 2])(x), np.polynomial.Polynomial([1, 2])(x)),
 }
 
 

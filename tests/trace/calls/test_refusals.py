@@ -200,6 +200,23 @@ def test_errors_of_the_functions_own_are_caught_as_ever(jit):
         yield f(ramp(), ramp(size), "a")
 
 
+@twins
+def test_an_error_holds_real_values(jit):
+    class Diverged(Exception):
+        def __init__(self, step, x):
+            super().__init__(f"at {step}: {x.sum()}")
+            self.x = x
+
+    @jit
+    def f(step, x):
+        raise Diverged(step, x * 2)
+
+    for step in range(2):
+        with pytest.raises(Diverged) as caught:
+            f(step, ramp() + step)
+        yield caught.value
+
+
 def _helper(x):
     return x.reshape(2, 2)
 
@@ -221,3 +238,13 @@ def test_tracebacks_show_the_users_lines(function):
         return [(frame.name, frame.line) for frame in traceback.extract_tb(caught.tb) if frame.filename == __file__]
 
     assert lines(ge.jit(function)) == lines(function)
+
+
+def test_no_generator_of_traced_values_gets_out():
+    state = types.SimpleNamespace()
+
+    @ge.jit
+    def f(x):
+        state.rows = (row for row in x)  # refused
+
+    assert_refused("outlive", f, ramp())

@@ -9,6 +9,7 @@ import functools
 import io
 import itertools
 import json
+import operator
 import os
 import pprint
 import re
@@ -77,9 +78,67 @@ class Settings:
     gain = None
 
 
+class Scaled(typing.NamedTuple):
+    a: float
+
+    def __neg__(self):
+        return Settings.gain
+
+
+class Configured(typing.NamedTuple):
+    a: float
+
+    def __neg__(self):
+        return MODULE.gain
+
+
+class Indirect(dict):
+    def __neg__(self):
+        return self.gain()
+
+    def gain(self):
+        return STATE.gain
+
+
+class Noisy(typing.NamedTuple):
+    a: float
+
+    def __neg__(self):
+        print("negated")
+        return np.random.rand()
+
+
+class System:
+    def slope(self, y, t):
+        return -gain() * y
+
+    def __call__(self, y, t):
+        return -Settings.gain * y
+
+
+def _set_class_then(function):
+    Settings.gain += 1
+    return function()
+
+
+def _integral(function):
+    return scipy.integrate.quad(function, 0, 1)[0]
+
+
+def _counted_locally(x):
+    seen = []
+    scipy.integrate.odeint(lambda y, t: seen.append(t) or -y, x, [0, 1])
+    return len(seen)
+
+
 class Resource:
     def __del__(self):
         STATE.calls += 1
+
+
+def _set_then(function):
+    STATE.gain += 1
+    return function()
 
 
 def _redirected():
@@ -92,26 +151,56 @@ def _stacked():
         stack.callback(gain)
 
 
+MODULE, SYSTEM = types.ModuleType("settings"), System()
 VARIABLE = contextvars.ContextVar("variable")
 TABLE, ROW, DEFAULTS = Table(), Row(), collections.defaultdict(gain)
 CACHED = functools.lru_cache(0)(gain)
 
 ROUTES = {
+    "operator of a named tuple": lambda x: (Pair(1) * 2, -Pair(1)),
+    "operator that reads a class": lambda x: -Scaled(1),
+    "operator that reads a module": lambda x: -Configured(1),
+    "operator that calls a method": lambda x: -Indirect(),
+    "in a named tuple": lambda x: 1 in Pair(1),
+    "missing key": lambda x: TABLE["a"],
+    "loop over a list's subclass": lambda x: [item for item in ROW],  # noqa: C416
+    "length of a list's subclass": lambda x: len(ROW),
+    "operator of an enum": lambda x: Mode.ON + 1,
     "property of an enum": lambda x: Mode.ON.scale,
+    "text of an enum": lambda x: f"{Mode.ON!s}",
+    "operator of a number's subclass": lambda x: Loud(1) + 1,
     "default factory": lambda x: (DEFAULTS["a"], DEFAULTS.clear()),
+    "dict of a class": lambda x: (vars(Settings)["gain"], Settings.__dict__["gain"]),
+    "getter on a class": lambda x: operator.attrgetter("gain")(Settings),
+    "format of a class": lambda x: "{0.gain}".format(Settings),  # noqa: UP030, UP032
+    "finalizer": lambda x: Resource() and None,
     "context variable": lambda x: VARIABLE.get(),
     "context variable set": lambda x: (VARIABLE.set(9.0), VARIABLE.get())[1],
     "callbacks of Python's": lambda x: (next(iter(gain, None)), list(itertools.accumulate([1, 2], gain))),
     "callback of a pattern": lambda x: re.sub("a", lambda match: str(gain()), "a"),
     "callback of NumPy's": lambda x: (np.fromfunction(gain, (1,)), np.apply_along_axis(gain, 0, np.ones(2))),
+    "callback of NumPy's on a traced array": lambda x: np.apply_along_axis(gain, 0, x),
     "vectorized": lambda x: np.vectorize(gain)(np.ones(2)),
     "callback of SciPy's": lambda x: scipy.integrate.odeint(slope, x, [0, 1]),
+    "callback of SciPy's that counts": lambda x: scipy.integrate.odeint(counted_slope, x, [0, 1]),
+    "callback of SciPy's after a store": lambda x: _set_then(lambda: scipy.integrate.odeint(slope, x, [0, 1])),
+    "callback on constants after a store": lambda x: _set_then(lambda: scipy.integrate.quad(gain, 0, 1)[0]),
+    "lambda as a callback": lambda x: scipy.integrate.odeint(lambda y, t: -gain() * y, x, [0, 1]),
+    "callback that fills a local list": lambda x: _counted_locally(x),
+    "callback that prints": lambda x: scipy.integrate.quad(lambda t: print("called") or t, 0, 1)[0],
+    "callback on constants that counts": lambda x: (scipy.integrate.quad(gain, 0, 1)[0], STATE.calls),
+    "callback after a store to a class": lambda x: _set_class_then(lambda: _integral(lambda t: Settings.gain)),
+    "cached function after a store": lambda x: _set_then(CACHED),
+    "pretty printing": lambda x: pprint.pprint({"a": 1}),
     "pretty printing of an array": lambda x: pprint.pprint(x),
     "json to a stream": lambda x: json.dump({"a": 1}, sys.stdout),
     "table to a stream": lambda x: np.savetxt(sys.stdout, x),
     "redirection": lambda x: _redirected(),
     "exit stack": lambda x: _stacked(),
+    "print options": lambda x: np.get_printoptions()["precision"],
+    "error settings": lambda x: np.geterr()["under"],
     "environment": lambda x: (os.getenv("GAIN"), os.path.expandvars("$GAIN")),
+    "weak proxy": lambda x: STATE.proxy.gain,
     "weak reference": lambda x: STATE.reference().gain,
     "unused assertion": lambda x: np.testing.assert_allclose(x[0], x[0]),
 }
@@ -123,7 +212,7 @@ def test_routes(name, monkeypatch):
         f, STATE.calls = jit(ROUTES[name]), 0
         STATE.proxy, STATE.reference = weakref.proxy(Settings), weakref.ref(Settings)
         for k in (2, 0, 3):
-            STATE.gain = Settings.gain = float(k)
+            STATE.gain = Settings.gain = MODULE.gain = float(k)
             VARIABLE.set(float(k))
             monkeypatch.setenv("GAIN", str(k))
             with np.printoptions(precision=k), np.errstate(under="warn" if k else "ignore"):
@@ -135,8 +224,10 @@ def test_routes(name, monkeypatch):
 
 FILES = {
     "exists": lambda path, x: path.exists(),
+    "exists by name": lambda path, x: os.path.exists(str(path)),
     "read": lambda path, x: path.exists() and path.read_text(),
     "written": lambda path, x: path.write_text("new"),
+    "plain array written": lambda path, x: np.ones(2).tofile(path, " "),
     "traced array written": lambda path, x: x.tofile(path, " "),
     "table written": lambda path, x: np.savetxt(path, x),
     "removed": lambda path, x: path.unlink(missing_ok=True),
@@ -184,6 +275,21 @@ def test_an_update_through_a_view_of_what_a_host_task_holds(jit):
 
 
 @twins_or_refused
+def test_a_buffer_of_pythons(jit):
+    memory = bytearray(3)
+    view = np.frombuffer(memory, np.uint8)
+
+    @jit
+    def f(x):
+        memory[0] += 1
+        before = view + x
+        memory[0] += 1
+        return before
+
+    yield f(ramp()), f(ramp()), view
+
+
+@twins_or_refused
 def test_a_stream_that_is_written_and_read(jit):
     text = io.StringIO()
 
@@ -193,3 +299,39 @@ def test_a_stream_that_is_written_and_read(jit):
         return text.getvalue()
 
     yield f(ramp()), f(ramp())
+
+
+@twins_or_refused
+def test_a_set_keeps_its_order(jit):
+    waiting = set(range(100))
+    waiting -= set(range(100)) - {1, 9, 64}
+    yield jit(lambda: (list(waiting), waiting.pop()))()
+
+
+@twins_or_refused
+def test_an_iterator_over_a_list_that_the_function_changes(jit):
+    items = [1, 2]
+    steps = iter(items)
+
+    @jit
+    def f():
+        items[0] = 5
+        return next(steps)
+
+    yield f()
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda text: text.startswith("0") is True,
+        lambda text: isinstance(text.count("5"), int),
+        lambda text: type(text.encode()).__name__,
+        lambda text: text.partition(".")[0],
+    ],
+)
+def test_questions_about_text_that_is_not_known_yet(question):
+    def program(jit):
+        yield jit(lambda x: question(f"{x[0]}"))(ramp())
+
+    check_or_refused(program)

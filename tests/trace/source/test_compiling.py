@@ -98,6 +98,7 @@ SOURCELESS = {
     "the class of an object": "return x * state.__class__.gain * type(state).gain",
     "draws": "return x + np.random.rand(3) + rng.random()",
     "filled": "out = np.zeros(3); out[0] = x[1]; return out",
+    "updated": "w[0] += x.sum(); history.append(float(x[0])); print(x.sum())",
     "flags": "return x * 2 if flag is True else x",
     "computed flags": "return x * 2 if (number > 1) is True else x",
     "types": "return isinstance(number, float), isinstance(x, np.ndarray), type(x) is np.ndarray, np.isscalar(number)",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.trace.state.twins import ramp, twins
+from tests.trace.state.twins import outcome, ramp, twins, twins_or_refused
 
 
 @twins
@@ -69,6 +69,19 @@ def test_match_statements(jit):
         yield f(ramp(), how)
 
 
+@twins_or_refused
+def test_patterns_within_patterns_see_real_types(jit):
+    @jit
+    def f(pair):
+        match pair:
+            case (np.ndarray(), float()):
+                return "an array and a float"
+            case (_, True):
+                return "a flag"
+
+    yield f((ramp(), 1.5)), f((ramp(), True))
+
+
 @twins
 def test_classes_and_imports_within(jit):
     @jit
@@ -98,3 +111,20 @@ def test_locals_and_eval(jit):
         return eval("x * gain + np.ones(3)"), sorted(locals()), "{gain}".format(**locals())
 
     yield f(ramp(), 2.0), f(ramp(), 3.0)
+
+
+@twins
+def test_errors_of_names_and_operands(jit):
+    def unbound(x):
+        del x
+        return x  # noqa: F821
+
+    for f in (unbound, lambda x: missing, lambda x: x.missing, lambda x: x()):  # noqa: F821
+        yield outcome(jit(f), ramp())
+
+
+@twins
+def test_chained_identity_tests(jit):
+    f = jit(lambda a, b: (a is b is None, a is b is not None))
+    shared = 1.5
+    yield f(None, None), f(shared, shared), f(True, True)

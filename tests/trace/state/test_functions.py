@@ -6,7 +6,7 @@ import types
 
 import numpy as np
 
-from tests.trace.state.twins import ramp, twins, twins_or_refused
+from tests.trace.state.twins import outcome, ramp, twins, twins_or_refused
 
 RATE = STEPS = LAST = None
 
@@ -28,6 +28,36 @@ def test_globals_are_read_and_written(jit):
 
     for RATE in (0.5, 0.25, 2, ramp()):  # noqa: B007
         yield step(ramp()), STEPS, LAST
+
+
+@twins_or_refused
+def test_a_global_is_deleted(jit):
+    global LAST
+
+    @jit
+    def take():
+        global LAST
+        last = LAST
+        del LAST
+        return last
+
+    LAST = ramp()
+    yield take(), "LAST" in globals()
+    yield outcome(take)
+
+
+@twins_or_refused
+def test_a_global_is_set_and_then_deleted(jit):
+    global LAST
+
+    @jit
+    def use(x):
+        global LAST
+        LAST = x
+        del LAST
+
+    LAST = ramp()
+    yield use(ramp()), "LAST" in globals()
 
 
 @twins_or_refused
@@ -104,6 +134,18 @@ def test_defaults_and_attributes_of_functions(jit):
     yield f(ramp())
     helper.__defaults__ = (3.0,)
     yield f(ramp()), helper.__kwdefaults__
+
+
+@twins
+def test_attributes_of_the_decorated_function_itself(jit):
+    @jit
+    def f(x):
+        f.calls += 1
+        return x * f.gain
+
+    f.calls = 0
+    for f.gain in (2.0, 3.0):
+        yield f(ramp()), f.calls
 
 
 @twins

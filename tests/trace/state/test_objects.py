@@ -11,7 +11,7 @@ import typing
 
 import numpy as np
 
-from tests.trace.state.twins import outcome, ramp, twins
+from tests.trace.state.twins import outcome, ramp, twins, twins_or_refused
 
 
 @twins
@@ -524,3 +524,53 @@ def test_objects_found_by_equality(jit):
 
     for name in "abab":
         yield f(ramp(), Key(name))
+
+
+@twins_or_refused
+def test_an_object_changes_its_class(jit):
+    class Closed:
+        gain = 0.0
+
+    class Open:
+        gain = 1.0
+
+    @jit
+    def f(gate, x):
+        gate.__class__ = Open
+        return x * gate.gain
+
+    yield f(Closed(), ramp())
+
+
+@twins
+def test_special_methods_and_properties_that_are_decorated(jit):
+    class Vector:
+        @jit
+        def __init__(self, x):
+            self.x = x * 2
+
+        @jit
+        def __add__(self, other):
+            return Vector(self.x + other.x)
+
+        @property
+        @jit
+        def total(self):
+            return self.x.sum()
+
+    for k in range(2):
+        yield (Vector(ramp()) + Vector(ramp() + k)).total
+
+
+@twins
+def test_a_callable_object_is_decorated(jit):
+    class Ramp:
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    f = jit(Ramp())
+    for _ in range(3):
+        yield f(ramp())

@@ -57,9 +57,11 @@ DRAWS = {
     "seeded within": lambda rng, x: (x + np.random.default_rng(4).random(3), np.random.RandomState(4).rand(3)),
     "seeded by a draw": lambda rng, x: x + np.random.default_rng(rng.integers(99)).random(3),
     "passed through default_rng": lambda rng, x: x + np.random.default_rng(rng).random(3),
+    "from a bit generator": lambda rng, x: x + np.random.Generator(np.random.PCG64(1)).random(3),
     "python's": lambda rng, x: (x * random.random(), random.choice("abc"), random.gauss(0, 1), random.randint(0, 9)),
     "python's, among arrays": lambda rng, x: random.choice([x, x + 1]),
     "before an error": lambda rng, x: x + rng.random(4),
+    "of traced parameters, before a bad index": lambda rng, x: x[rng.poisson(x * 4)],
     "with bad parameters": lambda rng, x: (rng.random(), rng.normal(0, -1)),
 }
 
@@ -81,6 +83,14 @@ def test_generators_that_are_replaced_and_reseeded(jit):
         rng = np.random.default_rng(seed)
         np.random.seed(seed)
         yield f(ramp()), f(ramp())
+
+
+@twins_or_refused
+def test_two_generators_that_share_their_bits(jit):
+    a = np.random.default_rng(0)
+    f = jit(lambda a, b, x: (a.normal(x), b.random()))
+    for b in (np.random.default_rng(1), a, np.random.Generator(a.bit_generator)):
+        yield f(a, b, ramp())
 
 
 @twins
@@ -270,3 +280,9 @@ def test_a_seed_that_changes(jit):
     f = jit(lambda x, seed: x + np.random.default_rng(seed).random(3))
     for seed in range(6):
         yield f(ramp(), seed)
+
+
+@twins
+def test_text_is_padded_and_repeated(jit):
+    f = jit(lambda x: print(f"{x[0]}".rjust(8), f"{x[0]}".replace(".", ","), f"{x[1]} " * 2))
+    yield f(ramp()), f(ramp() + 1)

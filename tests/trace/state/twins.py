@@ -34,7 +34,7 @@ class _Snapshot:
         self.facts["shared memory"] = [(p, q) for (p, a), (q, b) in pairs if np.shares_memory(a, b)]
 
     def _visit(self, path, x):
-        x = x.__wrapped__ if type(x) is Jitted else x
+        outer, x = x, x.__wrapped__ if type(x) is Jitted else x
         self.facts[f"type({path})"] = type(x).__qualname__
         if issubclass(type(x), float | np.generic):
             self.facts[path] = np.array(x)
@@ -46,7 +46,7 @@ class _Snapshot:
             self._seen[id(x)] = path, x
             if isinstance(x, np.ndarray):
                 self.facts[path], self._arrays[path] = x.copy(), x
-            for step, part in _parts(x):
+            for step, part in _parts(x, outer):
                 self._visit(f"{path}.{step}", part)
 
     def assert_like(self, wanted, when):
@@ -62,36 +62,29 @@ class _Snapshot:
         assert list(self.facts) == list(wanted.facts), f"{when}: {self.facts.keys() - wanted.facts.keys()} are extra"
 
 
-def _parts(x):
+def _parts(x, outer):
+    """What `x` holds, by name. `outer` is `x` or its decorated form, which has the attributes of a function."""
     if isinstance(x, np.random.Generator):
         yield "state", str(x.bit_generator.state)
     elif isinstance(x, np.random.RandomState | random.Random):
-        yield "next", x.__class__.__name__ + str(_next_draws(x))
+        yield "next", copy.deepcopy(x).random()
     elif isinstance(x, io.StringIO):
         yield "text", x.getvalue()
     elif isinstance(x, BaseException):
         yield "args", x.args
     elif isinstance(x, types.FunctionType):
         yield from enumerate(cell.cell_contents for cell in x.__closure__ or ())
+        yield from ((name, value) for name, value in vars(outer).items() if not name.startswith("_"))
     elif isinstance(x, dict):
         yield "keys", tuple(x)
         yield from ((key if isinstance(key, str) else k, value) for k, (key, value) in enumerate(x.items()))
     elif isinstance(x, list | tuple | deque | set):
         yield from enumerate(sorted(x) if isinstance(x, set) else x)
-    if (
-        (x if isinstance(x, type | types.FunctionType) else type(x))
-        .__module__.rpartition(".")[2]
-        .startswith(("test_", "types"))
-    ):
+    kind = x if isinstance(x, type) else type(x)
+    if kind is types.SimpleNamespace or kind.__module__.rpartition(".")[2].startswith("test_"):
         slots = {name: getattr(x, name, None) for name in getattr(type(x), "__slots__", ())}
         attributes = {**slots, **getattr(x, "__dict__", {})}
-        hidden = "_" if isinstance(x, types.FunctionType) else ("__", "_abc")  # functools.wraps copies ge's own
-        yield from ((name, value) for name, value in attributes.items() if not name.startswith(hidden))
-
-
-def _next_draws(generator):
-    twin = copy.deepcopy(generator)
-    return twin.random(), twin.random()
+        yield from ((name, value) for name, value in attributes.items() if not name.startswith(("__", "_abc")))
 
 
 def _state(variables, output):
