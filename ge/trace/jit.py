@@ -27,8 +27,8 @@ from ge.trace.arguments import Parameters
 from ge.trace.programs import RunFailed, Traced, fingerprint
 from ge.trace.state.exports import Wrapper
 from ge.trace.state.plan import History, Plan
-from ge.trace.state.recording import Recording, stand_in
-from ge.trace.state.streams import roll_back
+from ge.trace.state.recording import OUTCOMES, Recording, stand_in
+from ge.trace.state.streams import release, roll_back
 from ge.trace.state.tape import MISS, Ref
 from ge.trace.tracing import Request, trace
 
@@ -99,6 +99,10 @@ class Jitted:
             return self._call(Request(self._function, self._parameters, args, kwargs, journal))
         except RunFailed as failed:
             error = failed.__cause__
+            roll_back(journal)
+        finally:
+            if journal:
+                release(journal)
         return self._call_eagerly(Request(self._function, self._parameters, args, kwargs, journal), error)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Graph:
@@ -138,32 +142,37 @@ class Jitted:
 
     def _call(self, request: Request) -> Any:
         """Serve a call that the latest form does not."""
-        for _ in range(_ATTEMPTS):
+        attempts, journal = 0, request.journal
+        while attempts < _ATTEMPTS:
             traces = self._history.traces
             for form in self._forms:
-                roll_back(request.journal)
+                roll_back(journal)
                 if (result := form.call(*request[2:])) is not MISS:
+                    release(journal)
                     self._hits += 1
                     self._promote(form)
                     return result
-            roll_back(request.journal)
+            roll_back(journal)
             with self._lock:
-                new = self._new_form(request) if self._history.traces == traces else None
-            if new is None:  # another thread has traced meanwhile
-                return self._call(request)
-            if (result := new.call(*request[2:])) is not MISS:
+                if self._history.traces != traces:  # another thread has traced meanwhile
+                    continue
+                form, found = self._new_form(request), len(journal.get(OUTCOMES, ()))
+            if (result := form.call(*request[2:])) is not MISS:
                 return result
+            attempts += len(journal.get(OUTCOMES, ())) <= found
         cause = f"what {self._parameters.function_name} reads is different each time that it is read"
         raise TraceError(cause, "Pass such values as arguments.")
 
     def _call_eagerly(self, request: Request, error: Any) -> Any:
         """Do what the function does before the `error` that its run raised, and after it if it catches that."""
-        roll_back(request.journal)
         with self._lock:
             form = self._new_form(request, is_eager=True)
-        if (result := form.call(*request[2:])) is MISS:
-            raise error
-        return result
+        try:
+            if (result := form.call(*request[2:])) is MISS:
+                raise error
+            return result
+        finally:
+            release(request.journal)
 
     def _promote(self, form: _Form) -> None:
         with self._lock:
@@ -234,7 +243,7 @@ class Jitted:
         """Log why a call needed another trace, and warn if that keeps happening."""
         name = self._parameters.function_name
         differences = min((dict(_differences(form.seen, seen)) for form in self._forms), key=len)
-        reason = "; ".join(list(differences.values())[:3]) or "a test of a size or a number has another outcome"
+        reason = "; ".join(list(differences.values())[:3]) or "a test has another outcome"
         log.info("recompiling %s: %s", name, reason)
         self._causes.update(differences.keys() or [""])
         if not self._has_warned and max(self._causes.values()) >= _TOLERATED_TRACES and (source := user_source()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from ge.device.abi import Opcode
 from ge.device.runtime.donation import safe_to_donate
-from ge.errors import GEError
+from ge.errors import FailedAssertionError, GEError
 from ge.graph import DATA, Graph, Symbol, TensorType, Trait, Value, dtypes
 from ge.graph.constants import content_key
 from ge.model.model import MAX_LAUNCHERS, Model, remember
@@ -25,7 +26,7 @@ from ge.trace.source.rewriter import catches
 from ge.trace.state.arrays import guard_memory
 from ge.trace.state.exports import Exporter, Moment
 from ge.trace.state.plan import Retrace
-from ge.trace.state.recording import Change, Feed, Recording
+from ge.trace.state.recording import OTHER_BRANCH, OUTCOMES, Change, Feed, Recording
 from ge.trace.state.scalars import guard_range, is_number
 from ge.trace.state.tape import Ref, Tape
 from ge.trace.state.values import value_key
@@ -49,7 +50,7 @@ class Traced:
     epilogue: list[str]
     is_single_use: bool = False  # whether it suits only the values of the traced call
     does_more: bool = False  # whether it has effects or handlers, which an error in the run would skip
-    lock: Ref | None = None
+    outcomes: tuple[bool, ...] = ()  # of the tests that its graph repeats
     structure: trees.Structure | None = None  # of a frozen graph's results
 
     @property
@@ -58,10 +59,7 @@ class Traced:
 
     def function(self, model: Model | None) -> Callable[..., Any]:
         """The function of the arguments and a journal that runs `model`, or gives MISS."""
-        lines = self.epilogue if model is None else self._statements(model)
-        if self.lock:
-            lines = ["try:", *(f" {line}" for line in lines), "finally:", f" journal.pop({self.lock.name})()"]
-        return self.tape.function(lines)
+        return self.tape.function(self.epilogue if model is None else self._statements(model))
 
     def _statements(self, model: Model) -> list[str]:
         def name(x: Any) -> str:
@@ -75,9 +73,13 @@ class Traced:
         if self.sizes:
             lines = [f"run = {name(launchers)}[{_listed(self.sizes.values())}]", "if run is None: return MISS"]
         run = f"[{_listed(self.outputs)}] = {'run' if self.sizes else name(launchers[()])}({arrays})"
+        if self.outcomes:
+            lines.append(f"if journal and {name(_is_ruled_out)}(journal, {name(self.outcomes)}): return MISS")
         at_risk = [ref.name for ref in self._at_risk(model)]
         lines += [*(f"old_{x} = {x}.copy()" for x in at_risk), "try:", f" {run}", "except BaseException as error:"]
         lines += [f" {x}[...] = old_{x}" for x in at_risk]
+        if self.outcomes:
+            lines.append(f" if {name(_went_otherwise)}(journal, {name(self.outcomes)}, error): return MISS")
         if self.does_more and not self.is_single_use and None not in self.donated.values():
             lines.append(f" if isinstance(error, {name(GEError)}): raise {name(RunFailed)} from error")
         return [*lines, " raise", *self.epilogue]
@@ -92,6 +94,19 @@ class Traced:
             return []
         safe = safe_to_donate(program)
         return [self.inputs[position] for position in updated if position not in safe]
+
+
+def _went_otherwise(journal: dict[Any, Any], outcomes: tuple[bool, ...], error: BaseException) -> bool:
+    """Whether a run has stopped at a test with another outcome than was traced. If so, note what it has found."""
+    if not isinstance(error, FailedAssertionError) or not error.cause.startswith(OTHER_BRANCH):
+        return False
+    number = int(error.cause.removeprefix(OTHER_BRANCH))
+    journal[OUTCOMES] = (*outcomes[:number], not outcomes[number])
+    return True
+
+
+def _is_ruled_out(journal: dict[Any, Any], outcomes: tuple[bool, ...]) -> bool:
+    return any(map(operator.ne, journal.get(OUTCOMES, ()), outcomes))
 
 
 def _listed(refs: Any) -> str:
@@ -150,7 +165,7 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
         guard_range(recording, feed.ref)
         if value in homes:
             donated[position] = homes[value]
-        elif feed.is_data and parameters.is_donated(feed.ref.path) and value not in escaped:
+        elif feed.is_data and parameters.is_donated(feed.ref.path) and value not in escaped and not recording.outcomes:
             donated[position] = None
     graph = replace(recording.finish(parameters.function_name, outputs), is_replayable=False)
     refs = [recording.feeds[value].ref for value in inputs]
@@ -167,7 +182,7 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
         statements,
         error is not None or recording.plan.is_eager,
         does_more,
-        recording.lock,
+        tuple(recording.outcomes),
     )
 
 
@@ -198,7 +213,7 @@ def _finish_frozen(recording: Recording, parameters: Parameters, result: Any) ->
     graph = replace(recording.finish(name, outputs, names), is_replayable=False)
     refs = [recording.feeds[value].ref for value in graph.inputs]
     donated = dict.fromkeys(position for position, ref in enumerate(refs) if parameters.is_donated(ref.path))
-    return Traced(graph, donated, recording.seen, tape, refs, [], {}, [], lock=recording.lock, structure=structure)
+    return Traced(graph, donated, recording.seen, tape, refs, [], {}, [], structure=structure)
 
 
 def _note_evolving(recording: Recording, changes: Sequence[Change]) -> None:

@@ -31,7 +31,7 @@ def assert_helpful(caught, function):
         (lambda x, i: es.Add(x[0], i), TypeError, "Add"),
         (lambda x, i: x[x[0]], IndexError, "f32|float32"),
         (lambda x, i: x.astype(complex), TypeError, "complex"),
-        (lambda x, i: x if x.sum() > 0 else -x, TypeError, "ge.cond"),
+        (lambda x, i: [k for k in range(99) if x.sum() > k], TypeError, "ge.cond"),
         (lambda x, i: np.fft.fft(x), NotImplementedError, "fft.*complex"),
         (lambda x, i: TABLE[i], IndexError, "7"),
         (lambda x, i: [1, 2][np.argmax(x[0, :2])], TypeError, "Index an array"),

@@ -78,6 +78,10 @@ class Scope:
         """A hook: a handle calls it with each of NumPy's functions and methods, and with what traces that."""
         return traced(*args, **kwargs)
 
+    def truth(self, condition: Any) -> bool | None:
+        """A hook: the outcome of Python's test of a tensor whose contents are not known, if it can be assumed."""
+        return None
+
     def __enter__(self) -> Self:
         _active.stack.append(self)
         return self

@@ -24,7 +24,6 @@ _ARRAY_ATTRIBUTES = frozenset(name for name in dir(np.ndarray) if not name.start
 TRUTH = "a Python `if`, `while`, `and`, `or` or `not`"
 _REMEDIES = {
     TRUTH: "Use np.where, ge.cond or ge.while_loop; and np.sort, np.any or np.argmax for sorted, any or max.",
-    "`in`": "Use np.any(x == item).",
     "a Python int": "Index an array with it rather than a list, and use ge.while_loop for range().",
     "a key of a dict or a set": "Look it up in an array, or return it and look it up afterwards.",
     "a plain NumPy array": "Use functions that trace, and no MaskedArray. If ge cannot find the source, as after exec, "
@@ -265,7 +264,7 @@ class Tensor(Handle):
         return copy
 
     def __contains__(self, item: Any) -> bool:
-        return bool(self._call(np.any, self == item).contents("`in`"))
+        return bool(self._call(np.any, self == item))
 
     def __hash__(self) -> int:
         if not self.scope.root.traces_numpy:
@@ -299,7 +298,8 @@ class Tensor(Handle):
     def __bool__(self) -> bool:
         if isinstance(size := self._value.type.size, int) and size != 1:
             raise ShapeError(f"the truth of {self._value.type} is ambiguous", "Reduce it with np.any or np.all.")
-        return bool(self.contents(TRUTH))
+        outcome = self.home().root.truth(self) if self.value.known is None or self.value.known.dtype == object else None
+        return bool(self.contents(TRUTH)) if outcome is None else outcome
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         array = np.array(self.contents("a plain NumPy array"), dtype=dtype)
@@ -355,9 +355,14 @@ class Size(Handle):
                 return self._result(_SIZE_BY_COUNT[ufunc](self.dim, operands[1]))
             if ufunc in _SIZE_ARITHMETIC and all(map(is_weak, operands)):
                 return self._result(_SIZE_ARITHMETIC[ufunc](*map(as_dim, operands)))
-            if ufunc in _SIZE_QUESTIONS:
+            is_data = self.scope.root.specialises_sizes and not self._are_known(operands)
+            if ufunc in _SIZE_QUESTIONS and not is_data:
                 return self.dispatch(_SIZE_QUESTIONS[ufunc], *map(as_dim, operands))
         return super()._operate(ufunc, *operands)
+
+    def _are_known(self, sizes: tuple[Any, ...]) -> bool:
+        """Whether the traced call gives `sizes` values, as it does unless they depend on data."""
+        return {symbol.name for symbol in dims.symbols(*map(as_dim, sizes))} <= self.scope.root.hints.keys()
 
     def _result(self, dim: Dim) -> int | Size:
         if isinstance(dim, Expr):

@@ -9,22 +9,31 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import accumulate, islice
 from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ge.errors import GEError, Source, TraceError, user_source
-from ge.graph import DATA, Array, Dim, Graph, Operator, Symbol, TensorType, Value, dims
+from ge.graph import DATA, Array, Dim, Expr, Graph, Node, Operator, Symbol, TensorType, Value, dims, dtypes
 from ge.graph.ir import Attrs, Operands
-from ge.ops.core import Mode, Scope, current, suspended
+from ge.ops.core import Mode, Scope, Tensor, current, guards, suspended
 from ge.ops.core.interpreter import call
+from ge.ops.core.operands import leaves
 from ge.ops.core.scope import Results
+from ge.ops.flow.assertions import Assert
 from ge.ops.flow.python_call import _PythonCall
+from ge.ops.library.basics import reshaped
+from ge.ops.library.promotion import as_array, convert
 from ge.trace.state.plan import Plan
 from ge.trace.state.tape import Ref, Tape
 from ge.trace.state.values import guard_value, is_constant
+
+MAX_TESTS = 64  # in one call, of values that the graph computes
+OTHER_BRANCH = "other branch "  # and the test's number: the message of a run that does not go the traced way
+OUTCOMES = ("outcomes",)  # the journal's key for the outcomes that runs have found
+_RECENT_BYTES = 1 << 28
 
 
 class Change(NamedTuple):
@@ -76,6 +85,7 @@ class Recording(Scope):
         self.symbols: dict[str, Symbolic] = {}
         self.outputs: list[tuple[Value, Ref]] = []
         self.values: dict[Value, Any] = {}  # the contents in this call, as far as they have been needed
+        self._recent: dict[Value, Any] = {}  # and some that the next to be needed may come from
         self.children: list[Scope] = []
         self._guarded_sizes = 0
         self._steps: Counter[str] = Counter()
@@ -84,6 +94,7 @@ class Recording(Scope):
         self.seen: dict[str, str] = {}  # by path, in words for the log
         self.fixed: set[Hashable] = set()  # the keys that were taken as constants
         self.has_numbers = False
+        self.outcomes: list[bool] = []  # of Python's tests of what the graph computes
 
         # The stand-ins
         self._stand_ins: dict[int, tuple[Any, Ref]] = {}  # by the real object's id
@@ -135,19 +146,44 @@ class Recording(Scope):
 
     def evaluate(self, wanted: Sequence[Value]) -> list[Array]:
         """The contents of `wanted` in the call that is being traced, from the NumPy references of the ops."""
+        known = self.values | self._recent
         given: dict[Value, Any] = {}
         needed, pending = set(), list(wanted)
         while pending:
-            if (value := pending.pop()) in self.values or value in self.feeds:
-                given[value] = self.values[value] if value in self.values else np.asarray(self.feeds[value].ref.value)
+            if (value := pending.pop()) in known or value in self.feeds:
+                given[value] = known[value] if value in known else np.asarray(self.feeds[value].ref.value)
             elif value.node not in needed:
                 needed.add(value.node)
-                pending += value.node.inputs
+                pending += [*value.node.inputs, *self._givers_of_sizes(value.node)]
         nodes = tuple(islice((node for node in reversed(self.nodes) if node in needed), len(needed)))[::-1]
+        latest = [value for node in reversed(nodes) for value in node.outputs]
+        totals = accumulate(guards.hint(value.type.nbytes) or 0 for value in latest)
+        kept = [value for value, total in zip(latest, totals, strict=True) if total <= _RECENT_BYTES]
         with suspended():
-            arrays = call(Graph("rehearsal", tuple(given), nodes, tuple(wanted)), *given.values(), sizes=self.hints)
-        self.values.update(zip(wanted, arrays, strict=True))
-        return arrays
+            graph = Graph("rehearsal", tuple(given), nodes, (*wanted, *kept))
+            arrays = call(graph, *given.values(), sizes=self.hints)
+        self._recent = given | dict(zip(kept, arrays[len(wanted) :], strict=True))
+        self.values.update(zip(wanted, arrays, strict=False))
+        return arrays[: len(wanted)]
+
+    def _givers_of_sizes(self, node: Node) -> list[Value]:
+        """A value for each size that depends on data and that the attributes of `node` name."""
+        sizes = dims.symbols(*(x for x in leaves(list(node.attrs.values())) if isinstance(x, Expr)))
+        late = (size for size in sizes if size.name not in self.hints)
+        return [next(v for each in self.nodes for v in each.outputs if size in v.type.shape) for size in late]
+
+    def truth(self, condition: Tensor) -> bool | None:
+        """Take the branch that this call's values take, and make each run check that its values do so too."""
+        number, known = len(self.outcomes), self.tape.journal.value.get(OUTCOMES, ())
+        if self.plan.is_frozen or current() is not self or number >= MAX_TESTS:
+            return None
+        flag = convert(reshaped(as_array(condition), ()), dtypes.BOOL)
+        # What a run has found comes first, since its roundings may differ from the references'.
+        is_found = number < len(known) and list(known[:number]) == self.outcomes
+        self.outcomes.append(outcome := known[number] if is_found else bool(self.evaluate([flag.value])[0]))
+        if not self.plan.is_eager:
+            Assert(flag if outcome else ~flag, message=f"{OTHER_BRANCH}{number}")
+        return outcome
 
     def child(self) -> Scope:
         self.children.append(scope := super().child())

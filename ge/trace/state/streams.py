@@ -32,29 +32,48 @@ _WRITES = frozenset(
 _QUESTIONS = frozenset({"isEnabledFor", "getEffectiveLevel", "isatty"})
 
 
-def noted(journal: dict[Any, Any], generator: Any) -> Any:
-    """`generator`, with its state in the journal, so that `roll_back` can undo the draws that follow."""
+_HELD = "held"  # a key of the journal. An int is that of a generator, and a tuple that of a step.
+_PATIENCE = 10  # seconds; calls that draw from two generators in opposite orders would else wait for ever
+_turns: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # a lock for each generator in use
+
+
+def noted(journal: dict[Any, Any], generator: Any) -> None:
+    """Put the state of `generator` in the journal, so that `roll_back` can undo the draws that follow.
+
+    Other threads' calls that draw from it wait until this one is over, since that would undo their draws too.
+    """
+    if (key := id(generator)) in journal or isinstance(generator, random.SystemRandom):
+        return
+    if (turn := _turns.setdefault(key, threading.RLock())).acquire(timeout=_PATIENCE):
+        journal.setdefault(_HELD, []).append(turn)
     if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        if bits not in journal:
-            journal[bits] = functools.partial(setattr, bits, "state", bits.state)
-    elif generator not in journal and not isinstance(generator, random.SystemRandom):
-        if isinstance(generator, random.Random):
-            journal[generator] = functools.partial(generator.setstate, generator.getstate())
-        else:
-            journal[generator] = functools.partial(generator.set_state, generator.get_state(legacy=False))
-    return generator
+        journal[key] = functools.partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+    elif isinstance(generator, random.Random):
+        journal[key] = functools.partial(generator.setstate, generator.getstate())
+    else:
+        journal[key] = functools.partial(generator.set_state, generator.get_state(legacy=False))
+
+
+def has_drawn(journal: dict[Any, Any]) -> bool:
+    return int in map(type, journal)
 
 
 def _hold(journal: dict[Any, Any], lock: Any) -> None:
     lock.acquire()
-    journal[lock] = lock.release
+    journal.setdefault(_HELD, []).append(lock)
+
+
+def release(journal: dict[Any, Any]) -> None:
+    """Release the locks that this call holds."""
+    for lock in reversed(journal.pop(_HELD, ())):
+        lock.release()
 
 
 def roll_back(journal: dict[Any, Any]) -> None:
-    """Undo this call's draws, and release its lock."""
-    for key in [key for key in reversed(journal) if type(key) is not tuple]:
+    """Undo this call's draws."""
+    for key in [key for key in reversed(journal) if type(key) is int]:
         journal.pop(key)()
+    release(journal)
 
 
 def once(journal: dict[Any, Any], step: tuple[Any, ...], function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -108,7 +127,7 @@ class _Iterator(Stream):
     def __next__(self) -> Any:
         recording, path = self._recording, self._ref.path
         recording.require_effects(f"takes items from {path}")
-        if any(type(key) is not tuple for key in recording.tape.journal.value):
+        if has_drawn(recording.tape.journal.value):
             raise TraceError(
                 f"{path} is advanced after a random draw", "Take its items before the draw, or pass a list."
             )

@@ -14,7 +14,7 @@ from tests.trace.state.twins import assert_refused, outcome, ramp, twins, twins_
 
 
 def _branches(x):
-    return 1 if x.sum() > 0 else 0  # refused
+    return [k for k in range(99) if x.sum() > k]  # refused
 
 
 def _opens(x):
