@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.trace.state.twins import twins
+from tests.trace.state.twins import outcome, twins
 
 
 def normal(*shape):
@@ -694,3 +694,58 @@ def test_trajectory_recorded_by_step(jit):
     oscillator = Oscillator()
     for _ in range(9):
         yield oscillator.advance()
+
+
+@twins
+def test_metropolis_with_an_if(jit):
+    class Chain:
+        def __init__(self):
+            self.x, self.accepted, self.samples, self.rng = np.zeros(3), 0, [], np.random.default_rng(0)
+
+        @jit
+        def step(self):
+            proposal = self.rng.normal(self.x, 0.8)
+            if np.log(self.rng.random()) < 0.5 * (self.x @ self.x - proposal @ proposal):
+                self.x[:] = proposal
+                self.accepted += 1
+            self.samples.append(self.x.copy())
+
+    chain = Chain()
+    for _ in range(10):
+        yield chain.step()
+
+
+@twins
+def test_early_stopping(jit):
+    w, best = normal(3), {"loss": math.inf, "patience": 2}
+
+    @jit
+    def step(batches):
+        nonlocal w
+        w -= 0.3 * (w - next(batches))
+        if (loss := float(w @ w)) < best["loss"]:
+            best.update(loss=loss, w=w.copy())
+            print(f"better: {loss:.3f}")
+        elif best["patience"] == 0:
+            raise StopIteration(loss)
+        else:
+            best["patience"] -= 1
+
+    batches = iter(list(normal(10, 3)))
+    for _ in range(10):
+        yield outcome(step, batches)
+
+
+@twins
+def test_iteration_until_convergence(jit):
+    @jit
+    def solve(a, b, x):
+        steps = 0
+        while np.linalg.norm(residual := b - a @ x) > 0.1:
+            x += residual / np.diag(a)
+            steps += 1
+        return steps
+
+    a, x = normal(3, 3) + 6 * np.eye(3), np.zeros(3)
+    for scale in (1, 0.01, 5, 1):
+        yield solve(a, scale * normal(3), x)

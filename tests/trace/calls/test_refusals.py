@@ -13,7 +13,7 @@ import ge
 from tests.trace.state.twins import assert_refused, outcome, ramp, twins, twins_or_refused
 
 
-def _branches(x):
+def _needs_a_value(x):
     return [k for k in range(99) if x.sum() > k]  # refused
 
 
@@ -46,7 +46,7 @@ def _starts_a_thread(x):
 
 
 REFUSED = {
-    _branches: "np.where",
+    _needs_a_value: "np.where",
     _opens: "the open file",
     _compares_addresses: "before the call",
     _sets_a_shape: "reshape",
@@ -117,11 +117,11 @@ def _exit_that_swallows(step):
         step()
 
 
-def _reads_flags(x):
-    return x.flags  # refused
+def _reads_an_address(x):
+    return x.ctypes  # refused
 
 
-@pytest.mark.parametrize("refused", [_branches, _takes_bytes, _reads_flags])
+@pytest.mark.parametrize("refused", [_needs_a_value, _takes_bytes, _reads_an_address])
 @pytest.mark.parametrize(
     "catcher", [_bare_except, _suppress, _except_star, _another_error, _hasattr, _exit_that_swallows]
 )
@@ -130,7 +130,7 @@ def test_a_refusal_is_never_swallowed(catcher, refused):
 
 
 def test_a_default_of_getattr_hides_no_refusal():
-    assert_refused("flags", ge.jit(lambda x: getattr(x, "flags", None)), ramp())  # refused
+    assert_refused("ctypes", ge.jit(lambda x: getattr(x, "ctypes", None)), ramp())  # refused
 
 
 @twins
