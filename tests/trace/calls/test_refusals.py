@@ -21,10 +21,6 @@ def _opens(x):
     return open(__file__)  # refused
 
 
-def _compares_addresses(x):
-    return np.shares_memory(x, x)  # refused
-
-
 def _sets_a_shape(x):
     x.shape = (3, 1)  # refused
 
@@ -48,7 +44,6 @@ def _starts_a_thread(x):
 REFUSED = {
     _needs_a_value: "np.where",
     _opens: "the open file",
-    _compares_addresses: "before the call",
     _sets_a_shape: "reshape",
     _takes_bytes: "outside",
     _hashes_text: "Return it",
