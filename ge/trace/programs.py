@@ -22,7 +22,6 @@ from ge.trace import trees
 from ge.trace.arguments import Parameters
 from ge.trace.calls.host_tasks import require_unwritten
 from ge.trace.outputs import keep_failures, own_tensor
-from ge.trace.source.rewriter import catches
 from ge.trace.state.arrays import guard_memory
 from ge.trace.state.exports import Exporter, Moment
 from ge.trace.state.plan import Retrace
@@ -80,7 +79,7 @@ class Traced:
         lines += [f" {x}[...] = old_{x}" for x in at_risk]
         if self.outcomes:
             lines.append(f" if {name(_went_otherwise)}(journal, {name(self.outcomes)}, error): return MISS")
-        if self.does_more and not self.is_single_use and None not in self.donated.values():
+        if self.does_more and None not in self.donated.values():
             lines.append(f" if isinstance(error, {name(GEError)}): raise {name(RunFailed)} from error")
         return [*lines, " raise", *self.epilogue]
 
@@ -139,9 +138,8 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
     for name, objects in recording.passed:
         require_unwritten(recording, name, objects)
     tape = recording.tape
-    has_handlers = any(catches(code) for code in recording.originals)
     has_updates = any(item.is_updated for item in recording.arrays)
-    does_more = bool(changes or has_updates or has_handlers or recording.effects)
+    does_more = bool(changes or has_updates or recording.has_handlers or recording.effects)
     export = Exporter(recording, Moment.END, [result, *(change.values for change in changes)])
     returned = export(result)
     export.repair(error)
@@ -181,7 +179,7 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
         sizes,
         statements,
         error is not None or recording.plan.is_eager,
-        does_more,
+        does_more and not recording.plan.is_eager,
         tuple(recording.outcomes),
     )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import traceback
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
@@ -9,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ge import errors
-from ge.errors import GEError
+from ge.errors import GEError, TraceError
 from ge.graph import Value, dims, dtypes
 from ge.ops.core import suspended
 from ge.ops.core.handle import HOOKS, is_traced
+from ge.ops.core.operands import leaves
 from ge.ops.core.tensor import PlainArrayError, ValueNeededError
 from ge.support import limits
-from ge.trace import trees
 from ge.trace.arguments import MAX_DECIDING_ELEMENTS, Parameters
 from ge.trace.calls.hooks import Hooks
 from ge.trace.calls.plain_arrays import birthplace
@@ -26,7 +27,7 @@ from ge.trace.state.plan import Plan, Retrace
 from ge.trace.state.recording import Recording
 from ge.trace.state.streams import roll_back
 from ge.trace.state.tape import Tape
-from ge.trace.state.values import is_installed
+from ge.trace.state.values import is_installed, is_standard
 
 _WALKERS = ("_tuple", "leaves", "_built")  # they call themselves for each level of a container
 _PRODUCTS = ("MatMul", "BatchMatMulV2")
@@ -68,15 +69,13 @@ def trace(request: Request, plan: Plan) -> Traced:
             return outcome
         if _learn(outcome, plan):
             continue
-        if first is None and _has_more_to_pin(outcome.recording):
+        if first is None and not plan.may_raise and _has_more_to_pin(outcome.recording):
             first, plan.pins_all = outcome, True
             continue
-        recording, error, refusal = first or outcome
-        if refusal or plan.is_frozen:
+        _, error, refusal = first or outcome
+        if refusal or plan.is_frozen or plan.may_raise:
             raise at_users_line(error, refusal) if refusal else error
-        plan.pins_all = plan.pins_all and first is None
-        with suspended(), recording:
-            return finish(recording, request.parameters, None, error)
+        first, plan.pins_all, plan.may_raise = None, False, True
 
 
 def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
@@ -85,16 +84,20 @@ def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
     raised: list[GEError] = []
     token = errors.watched.set(raised)
     try:
-        with suspended(), recording:
+        with suspended(), recording, np.errstate(**recording.error_modes):
             function = recording.load_constant(request.function, request.parameters.function_name)
             args, kwargs = request.parameters.load(recording)
             try:
                 result = recording.hooks.callee(function)(*args, **kwargs)
             except (Exception, SystemExit) as error:
-                refusal = swallowed(recording, raised, but=error)
-                return _Failure(recording, error, refusal or as_refusal(recording, error))
+                refusal = swallowed(recording, raised, but=error) or as_refusal(recording, error)
+                if plan.may_raise and not refusal:
+                    return finish(recording, request.parameters, None, error)
+                return _Failure(recording, error, refusal)
             if refusal := swallowed(recording, raised):
                 return _Failure(recording, refusal, refusal)
+            if np.geterr() != recording.error_modes:
+                raise TraceError("the function leaves np.seterr changed", "Use np.errstate, or set it outside.")
             _pin_weights(recording)
             return finish(recording, request.parameters, result)
     finally:
@@ -157,7 +160,7 @@ def _sources(recording: Recording, wanted: Value, decides_shape: bool = False) -
     arrays: set[Hashable] = set()
     updated = {item.initial for item in recording.arrays if item.is_updated}
     for value in _ancestors(recording, wanted):
-        attributes = (x for x in trees.flatten(list(value.node.attrs.values()))[0] if isinstance(x, dims.Expr))
+        attributes = (x for x in leaves(list(value.node.attrs.values())) if isinstance(x, dims.Expr))
         numbers |= recording.size_keys(*value.type.shape, *attributes)
         if (feed := recording.feeds.get(value)) is None:
             continue
@@ -183,9 +186,10 @@ def _library_entries(recording: Recording, error: BaseException) -> Iterator[Any
     """The functions of installed packages that were entered from another package on the way to `error`."""
     caller = None
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if is_traced(frame):
+        if is_traced(frame) and not is_standard(frame.f_code.co_filename):
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            if caller not in (None, package) and is_installed(frame.f_code.co_filename):
+            is_call = not frame.f_code.co_flags & inspect.CO_GENERATOR
+            if caller not in (None, package) and is_call and is_installed(frame.f_code.co_filename):
                 yield recording.originals.get(frame.f_code)
             caller = package
 

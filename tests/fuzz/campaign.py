@@ -12,7 +12,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.fuzz.settings import BLOCK, thread_count
+from tests.fuzz.settings import BLOCK, kind_of, thread_count
 
 _ROOT = Path(__file__).parents[2]
 _WORKER = (sys.executable, "-m", "tests.fuzz.worker")
@@ -20,10 +20,10 @@ _LAST_WORDS = 3000  # characters of a dead worker's standard error
 
 
 class Campaign:
-    """`patience` is the seconds after which a case counts as hung."""
+    """`patience` is the seconds after which a case counts as hung. Without a `kind`, each seed has its own."""
 
-    def __init__(self, seeds, seconds, patience, worker=_WORKER):
-        self.counts, self.failures = Counter(), {}
+    def __init__(self, seeds, seconds, patience, worker=_WORKER, kind=None):
+        self.counts, self.failures, self._kind = Counter(), {}, kind
         self._deadline, self._patience, self._worker = time.monotonic() + seconds, patience, worker
         starts = range(seeds.start - seeds.start % BLOCK, seeds.stop, BLOCK)
         self._blocks = (range(max(start, seeds.start), min(start + BLOCK, seeds.stop)) for start in starts)
@@ -42,7 +42,8 @@ class Campaign:
     def summary(self):
         kinds = Counter(self.failures.values())
         return (
-            f"{self.counts.total()} cases ({self.counts['program']} programs, {self.counts['graph']} graphs): "
+            f"{self.counts.total()} cases ({self.counts['program']} programs, {self.counts['graph']} graphs, "
+            f"{self.counts['stateful']} stateful): "
             f"{kinds['failed']} failed, {kinds['crashed']} crashed, {kinds['hung']} hung"
         )
 
@@ -61,7 +62,7 @@ class Campaign:
         """Gives the seeds that it did not reach."""
         variables = {"GE_CACHE_DIR": folder, "TMPDIR": folder, "GE_NUM_THREADS": str(thread_count(seeds.start))}
         variables["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's idle threads spin
-        command = [*self._worker, str(seeds.start), str(seeds.stop)]
+        command = [*self._worker, str(seeds.start), str(seeds.stop), *filter(None, [self._kind])]
         with (
             tempfile.TemporaryFile("w+", errors="replace") as errors,
             subprocess.Popen(  # in a group of its own, so that Ctrl-C does not look like a crash
@@ -104,9 +105,10 @@ class Campaign:
 
     def _record(self, seed, kind, details):
         with self._lock:
-            self.counts["graph" if seed % 2 else "program"] += 1
+            self.counts[self._kind or kind_of(seed)] += 1
             if details:
                 self.failures[seed] = kind
-                print(f"\nSeed {seed} {kind}:\n{details}Replay: python -m tests.fuzz --replay {seed}", flush=True)
+                replay = f"python -m tests.fuzz --replay {seed}" + (f" --kind {self._kind}" if self._kind else "")
+                print(f"\nSeed {seed} {kind}:\n{details}Replay: {replay}", flush=True)
             if self.counts.total() % 1000 == 0:
                 print(self.summary(), flush=True)

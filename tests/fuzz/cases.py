@@ -1,7 +1,9 @@
-"""A seed's case, and its comparison with the oracle. Even seeds are NumPy programs, and odd ones ONNX graphs."""
+"""A seed's case, and its comparison with the oracle. It is a NumPy program, an ONNX graph or a stateful program."""
 
 import itertools
 import tempfile
+import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,9 @@ import ge
 from tests.fuzz.draws import quietly
 from tests.fuzz.networks import Network
 from tests.fuzz.programs import Program
-from tests.fuzz.settings import Settings
+from tests.fuzz.settings import Settings, kind_of
+from tests.fuzz.stateful import Stateful
+from tests.trace.state import twins
 
 
 def assert_within(actual, expected, bound, name):
@@ -32,29 +36,29 @@ def assert_within(actual, expected, bound, name):
         )
 
 
-def _check_call(run, arguments, expected, call, donated=()):
-    """`expected` has the name, the array and the bound of each result."""
+def _check_call(run, arguments, expected, call, donated=(), is_model=True):
+    """`expected` has the name, the array and the bound of each result. Only a model's are sure to be new arrays."""
     kept = {k: x.tobytes() for k, x in enumerate(arguments) if isinstance(x, np.ndarray) and k not in donated}
     results = run(arguments)
     for actual, (name, wanted, bound) in zip(results, expected, strict=True):
-        assert_within(actual, wanted, bound, f"in call {call}, {name}")
+        assert_within(actual if is_model else np.asarray(actual), wanted, bound, f"in call {call}, {name}")
     assert all(arguments[k].tobytes() == before for k, before in kept.items()), "an argument was written to"
     pairs = [*itertools.combinations(results, 2), *itertools.product(results, [arguments[k] for k in kept])]
-    assert not any(np.may_share_memory(a, b) for a, b in pairs), "a result shares its memory"
+    assert not is_model or not any(np.may_share_memory(a, b) for a, b in pairs), "a result shares its memory"
 
 
 def _check_program(program, settings, options, folder):
     jitted = ge.jit(program.function, dynamic=program.dynamic, donate_argnums=program.donated, **options)
 
+    model = None if settings.loading is None else jitted.compile(*program.calls[0])
+
     def run(arguments):
-        if settings.loading is None:
-            return jitted(*arguments)
-        return settings.reloaded(jitted.compile(*arguments), folder).run(arguments)
+        return jitted(*arguments) if model is None else settings.reloaded(model, folder).run(arguments)
 
     for call, arguments in enumerate(program.calls):
         results = zip(program.outputs, program.function(*arguments), strict=True)
         expected = [(value, np.array(result), value.errors and value.errors[call]) for value, result in results]
-        _check_call(run, arguments, expected, call, program.donated)
+        _check_call(run, arguments, expected, call, program.donated, is_model=settings.loading is not None)
     assert jitted.cache_info().misses == 1, "symbolic sizes were compiled more than once"
 
 
@@ -68,9 +72,22 @@ def _check_network(network, settings, options, folder):
         _check_call(serving.run, list(feed.values()), expected, call)
 
 
-def check(seed, show=lambda text: None):
+def _check_stateful(program, settings, options, folder):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* is compiled again and again")
+        twins.check(lambda jit: program.program(partial(jit, **options)))
+
+
+KINDS = {
+    "program": (Program, _check_program),
+    "graph": (Network, _check_network),
+    "stateful": (Stateful, _check_stateful),
+}
+
+
+def check(seed, show=lambda text: None, kind=None):
     """Raise unless the case gives the oracle's results. `show` gets its text first."""
-    generate, compare = (Network, _check_network) if seed % 2 else (Program, _check_program)
+    generate, compare = KINDS[kind or kind_of(seed)]
     with quietly(), tempfile.TemporaryDirectory() as folder:
         case, settings = generate(seed), Settings.draw(seed)
         show(f"# seed {seed}: {settings}\n{case}")

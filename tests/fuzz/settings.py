@@ -15,6 +15,10 @@ BLOCK = 50  # consecutive seeds with one thread count, which a process cannot ch
 _TARGETS = ["native"] * 4 + ["avx2"] * 2 + ["sse4", "avx512"]
 
 
+def kind_of(seed):
+    return ("program", "graph", "program", "stateful")[seed % 4]
+
+
 def thread_count(seed):
     return (2, 1, 3, 2, 5)[seed // BLOCK % 5]
 

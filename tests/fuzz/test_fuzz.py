@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from ge.trace.state.recording import Recording
 from tests.fuzz import cases
 from tests.fuzz.campaign import Campaign
 from tests.fuzz.draws import quietly
@@ -32,7 +33,19 @@ def test_program_agrees_with_numpy(seed):
 
 @pytest.mark.parametrize("seed", sampled(range(1, 100, 2), every=3))
 def test_graph_agrees_with_onnx_runtime(seed):
-    cases.check(seed, print)
+    cases.check(seed, print, "graph")
+
+
+@pytest.mark.parametrize("seed", sampled(range(120), every=4))
+def test_stateful_program_agrees_with_its_undecorated_self(seed):
+    cases.check(seed, print, "stateful")
+
+
+def test_a_decorator_that_loses_state_is_noticed(monkeypatch):
+    monkeypatch.setattr(Recording, "changes", lambda recording: [])
+    with pytest.raises(AssertionError, match="at yield"):
+        for seed in range(5):
+            cases.check(seed, kind="stateful")
 
 
 @pytest.mark.parametrize("generate", [Program, Network])
@@ -54,7 +67,7 @@ def test_a_campaign_outlives_its_workers(capsys):
     campaign = Campaign(range(45, 56), seconds=600, patience=5, worker=(sys.executable, "-c", UNRELIABLE_WORKER))
     campaign.run(jobs=2)
     assert campaign.failures == {48: "crashed", 51: "hung", 53: "failed"}
-    assert campaign.summary() == "11 cases (5 programs, 6 graphs): 1 failed, 1 crashed, 1 hung"
+    assert campaign.summary() == "11 cases (5 programs, 3 graphs, 3 stateful): 1 failed, 1 crashed, 1 hung"
     output = capsys.readouterr().out
     assert all(f"python -m tests.fuzz --replay {seed}\n" in output for seed in campaign.failures)
 
@@ -68,6 +81,6 @@ def test_the_command_leaves_the_kernel_cache_alone(tmp_path, pytestconfig):
         capture_output=True,
         text=True,
     )
-    assert done.stdout.endswith("2 cases (1 programs, 1 graphs): 0 failed, 0 crashed, 0 hung\n"), done
+    assert done.stdout.endswith("2 cases (1 programs, 1 graphs, 0 stateful): 0 failed, 0 crashed, 0 hung\n"), done
     assert done.returncode == 0
     assert not list(tmp_path.iterdir())

@@ -494,3 +494,10 @@ def test_one_of_many_donated_arrays_is_copied_if_another_argument_shares_its_mem
     results = step(list(memory), memory[3, ::-1])
     np.testing.assert_array_equal(results, np.arange(80).reshape(10, 8) + np.arange(31, 23, -1))
     assert [np.shares_memory(row, memory) for row in results] == [k != 3 for k in range(10)]
+
+
+def test_all_forms_share_one_workspace():
+    compiled = ge.jit(lambda x, k: np.cumsum(x @ x.T, axis=0).sum(0) * k)
+    for x in (whole(40, 3), whole(9, 3).astype(int), whole(60, 2).astype(np.float64), whole(40, 3)):
+        assert_same(compiled(x, 2), compiled.__wrapped__(x, 2))
+    assert (compiled.cache_info().misses, len(compiled._workspaces)) == (3, 1)

@@ -57,7 +57,7 @@ class Scope:
             self.hints = dict(hints or {})
             self.guards: dict[Dim, Guard] = {}
             self.exposes_sizes = False  # whether Python code has seen a symbolic size
-            self.has_updates = False  # whether a tensor has been updated in place
+            self.relies_on_flags = False  # whether it matters how inputs lie in memory, as it does for updates in place
             self.has_warned_of_float64 = False
             self.has_guessed = False  # whether an importer has let sizes choose which nodes there are
             self.will_run = False  # whether its primitives are for running, not for a type, an estimate or an analysis

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import DivisionByZeroError, ShapeError, Source, TraceError, UnsupportedError, user_source
+from ge.errors import DivisionByZeroError, GEError, ShapeError, Source, TraceError, UnsupportedError, user_source
 from ge.graph import Dim, DType, Expr, Shape, Value, dims, dtypes
 from ge.ops.core import guards
 from ge.ops.core.handle import ELSEWHERE, Handle, NumpysTypeError, missing
@@ -52,6 +52,10 @@ class ValueNeededError(TraceError):
 
 class ReadOnlyError(TraceError, ValueError):
     """An update in place of an array that cannot be written to."""
+
+
+class NumpysReadOnlyError(GEError, ValueError):
+    """An update that NumPy refuses too, so that a traced function may catch it."""
 
 
 class PlainArrayError(TraceError):
@@ -96,7 +100,7 @@ class Tensor(Handle):
     Values never change. An in-place update gives the handle another value, and its bases and views follow.
     """
 
-    read_only: str | None = None  # why it must not be updated in place
+    read_only: str | None = None  # why it must not be updated in place; it starts with "NumPy" if that agrees
     view_of: View | None = None
     plain: Any = None  # the plain array whose memory NumPy would share with it
     is_dense = False  # whether NumPy's array is sure to be C-contiguous
@@ -176,7 +180,9 @@ class Tensor(Handle):
             raise PlainArrayError(lineage[-1].plain)
         if self.read_only is not None:
             cause = f"{self._value.type} cannot be updated in place: {self.read_only}"
-            raise ReadOnlyError(cause, "Copy it first.")
+            raise (NumpysReadOnlyError if self.read_only.startswith("NumPy") else ReadOnlyError)(
+                cause, "Copy it first."
+            )
         if lineage[-1].scope is not scope:
             raise TraceError(
                 "a branch or a loop's body updates an array from outside it in place",
@@ -193,7 +199,7 @@ class Tensor(Handle):
                 break
         if self._updates:
             self._updates[0] += 1
-        scope.root.has_updates = True
+        scope.root.relies_on_flags = True
 
     @property
     def root(self) -> Tensor:

@@ -19,7 +19,7 @@ from ge.ops.library.basics import reshaped
 from ge.ops.library.promotion import as_array, convert
 from ge.ops.library.python_numbers import as_number
 from ge.trace.numpy.basics import unify
-from ge.trace.state.scalars import is_number
+from ge.trace.state.scalars import Number, is_number, specimen
 
 # Each takes scalars of which at least one is traced, or declines with NotImplemented.
 ON_SCALARS: dict[Any, Callable[..., Any]] = {}
@@ -60,8 +60,15 @@ def _extreme(replaces: Callable[[Any, Any], Any], of_array: np.ufunc, *args: Any
         return NotImplemented
 
     def choose(best: Any, other: Any) -> Any:
-        if isinstance(is_better := replaces(other, best), bool | np.bool_):
+        is_better = replaces(other, best)
+        if isinstance(is_better, bool | np.bool_ | Number):
             return other if is_better else best
+        # The winner decides the type too, so that is a branch, where one can be taken.
+        if (
+            type(specimen(best)) is not type(specimen(other))
+            and (outcome := active().root.truth(is_better)) is not None
+        ):
+            return other if outcome else best
         chosen = es.SelectV2(as_array(is_better), *unify(other, best))
         return as_number(chosen) if is_weak(best) and is_weak(other) else chosen
 

@@ -17,7 +17,7 @@ import numpy as np
 from ge.errors import TraceError, UnsupportedError
 from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.handle import HOOKS
-from ge.ops.core.tensor import Method
+from ge.ops.core.tensor import Method, UnsupportedAttributeError
 from ge.trace.calls import natives, plain_arrays, taping
 from ge.trace.calls.host_tasks import call_opaque, draw, require_unwritten
 from ge.trace.calls.refusals import must_not_catch
@@ -240,6 +240,27 @@ class Hooks:
         return made
 
 
+class _Flags:
+    """The `flags` of a traced array. Its layout is known only if it is sure to be C-contiguous."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Tensor) -> None:
+        self._array = array
+        array.scope.root.relies_on_flags = True
+
+    def __getitem__(self, name: str) -> bool:
+        return getattr(self, {"C": "c_contiguous", "W": "writeable"}.get(name, name.lower()))
+
+    def __getattr__(self, name: str) -> bool:
+        array = self._array
+        if name == "writeable" and (array.read_only is None or array.read_only.startswith("NumPy")):
+            return array.read_only is None
+        if name in ("c_contiguous", "contiguous") and array.is_dense:
+            return True
+        raise UnsupportedAttributeError(f"flags.{name} of a traced array is not known", "Ask before the call.")
+
+
 class _Traced:
     """The attributes of a traced value: those of the array or the number that it stands for."""
 
@@ -252,6 +273,8 @@ class _Traced:
             return type(real)
         if name == "__array_namespace__" and hasattr(real, name):
             return lambda **version: handle.scope.root.load_constant(np, "np")  # type: ignore[attr-defined]
+        if name == "flags" and isinstance(handle, Tensor) and handle.is_array:
+            return _Flags(handle)
         if isinstance(handle, Size):
             return getattr(handle.contents(f".{name}"), name)
         return getattr(handle, name)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
+import functools
 import gc
+import inspect
 import pickle
 import random
 import threading
 import types
 from collections import deque
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -28,14 +30,14 @@ from ge.support.log import log
 from ge.trace import trees
 from ge.trace.calls.taping import is_early, once, traced_in
 from ge.trace.state.exports import Exporter, Moment, leaves
-from ge.trace.state.functions import named_globals
+from ge.trace.state.functions import cell_contents, named_globals
 from ge.trace.state.objects import OwnAttributes
 from ge.trace.state.plan import History, Plan
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import is_number
-from ge.trace.state.streams import GENERATORS, Generator, noted
+from ge.trace.state.streams import GENERATORS, Generator, noted, pickled
 from ge.trace.state.tape import Ref, Role, Tape, slots
-from ge.trace.state.values import is_constant, is_users, value_key
+from ge.trace.state.values import is_constant, is_fixed, is_users, value_key
 
 _OUTSIDE = "Call it outside the function, and pass in its result."
 
@@ -50,23 +52,50 @@ def _global_state() -> bytes:
     return pickle.dumps(np.random.get_state(legacy=False))
 
 
-def _pickled(x: Any) -> bytes | None:
-    with suppress(Exception):
-        return pickle.dumps(x)
-    return None
-
-
 def _reachable(objects: Iterable[Any]) -> set[int]:
-    """The ids of all that `objects` hold, and that the user's functions among that name."""
+    """The ids of all that `objects` hold, and that the user's code among that names."""
     found: set[int] = set()
     level = list(objects)
     while level := [x for x in level if id(x) not in found]:
         found.update(map(id, level))
-        functions = [x for x in level if type(x) is types.FunctionType and is_users(x.__code__.co_filename)]
-        found.update(id(x.__globals__) for x in functions)
+        functions = [x for x in level if _is_users_function(x)]
+        classes = [x for x in level if isinstance(x, type) and not is_fixed(x)]
         level = gc.get_referents(*(x for x in level if not isinstance(x, type | types.ModuleType | types.FunctionType)))
-        level += (part for x in functions for part in (x.__closure__, x.__defaults__, *named_globals(x).values()))
+        level += (part for kind in classes for part in (*kind.__bases__, *vars(kind).values()))
+        for function in functions:
+            named = list(named_globals(function).values())
+            cells = [cell_contents(cell) for cell in function.__closure__ or ()]
+            modules = [vars(x) for x in (*named, *cells) if isinstance(x, types.ModuleType)]
+            found.update(map(id, [function.__globals__, *modules]))
+            level += [function.__closure__, function.__defaults__, *named]
+            level += (module.get(name) for module in modules for name in function.__code__.co_names)
     return found
+
+
+def _is_users_function(x: Any) -> bool:
+    return type(x) is types.FunctionType and is_users(x.__code__.co_filename)
+
+
+def _is_callback(x: Any) -> bool:
+    """Whether calling `x` runs the user's own code."""
+    if isinstance(x, types.MethodType | functools.partial):
+        return _is_callback(x.__func__ if isinstance(x, types.MethodType) else x.func)
+    return _is_users_function(x) or (callable(x) and _is_users_function(inspect.getattr_static(x, "__call__", None)))
+
+
+@contextmanager
+def _without_effects(recording: Recording, name: str) -> Iterator[Callable[[Any], Any]]:
+    """Gives what makes a stand-in of a callback, which keeps it from real state. If it has effects, it is refused."""
+    scratch = Recording(Plan(History(), is_frozen=True), Tape((), {}, {}))
+    scratch.hooks = type(recording.hooks)(scratch)
+    try:
+        with suspended(), np.errstate(all="ignore"):
+            yield lambda x: scratch.load_constant(x, "a callback") if _is_callback(x) else x
+    except TraceError:
+        if not scratch.effects:
+            raise
+    if scratch.effects or scratch.changes():
+        raise UnsupportedError(f"{name} cannot be traced, and calls a function that has effects", _OUTSIDE)
 
 
 def require_unwritten(recording: Recording, name: str, objects: Iterable[Any], but_within: str = "") -> None:
@@ -138,11 +167,16 @@ def _in_prologue(
         )
     refs, keywords = [export(x) for x in (function, *args)], export(kwargs)
     require_unwritten(recording, name, (ref.value for ref in (*refs, keywords)))
+    if any(_is_callback(x) for x in (*(ref.value for ref in refs[1:]), *keywords.value.values())):
+        with _without_effects(recording, name) as stand_in:
+            refs[0].value(
+                *(stand_in(ref.value) for ref in refs[1:]), **{k: stand_in(x) for k, x in keywords.value.items()}
+            )
     copies = [export(x).value for x in (*args, *kwargs.values()) if isinstance(x, list | dict | np.ndarray)]
-    before, state = _pickled(copies), _global_state()
+    before, state = pickled(copies), _global_state()
     result = once(recording, *refs, path=recording.step_name(name), keywords=keywords)
     _require_no_draw(name, state)
-    if _pickled(copies) != before:
+    if pickled(copies) != before:
         for x in (*args, *kwargs.values()):
             if type(x) is np.ndarray and not np.array_equal(x, export(x).value):
                 as_target(x)
@@ -309,27 +343,16 @@ def _rehearse(
     streams = {id(ref.value): recording.rehearsed.get(id(ref.value)) or copy.deepcopy(ref.value) for ref in generators}
     recording.rehearsed.update(streams)
     doubles, watched = [], []
-    scratch = Recording(Plan(History(), is_frozen=True), Tape((), {}, {}))  # it keeps a callback from real state
-    scratch.hooks = type(recording.hooks)(scratch)
     for x in objects:
-        if type(x) is types.FunctionType and is_users(x.__code__.co_filename):
-            doubles.append(scratch.load_constant(x, x.__name__))
-            continue
-        is_copied = id(x) not in streams and not is_constant(x) and _pickled(x) is not None
+        is_copied = not (id(x) in streams or is_constant(x) or _is_callback(x)) and pickled(x) is not None
         if not (is_copied or is_constant(x) or callable(x) or id(x) in streams):
             raise UnsupportedError(f"{host_call} cannot be traced, and is given a {type(x).__name__}", _OUTSIDE)
         doubles.append(copy.deepcopy(x) if is_copied else streams.get(id(x), x))
         watched += doubles[-1:] if is_copied else []
-    before, state = _pickled(watched), _global_state()
-    try:
-        with suspended(), np.errstate(all="ignore"):
-            made = host_call.make(arrays, *doubles)
-    except TraceError:
-        if not scratch.effects:
-            raise
-    if scratch.effects or scratch.changes():
-        raise UnsupportedError(f"{host_call} cannot be traced, and calls a function that has effects", _OUTSIDE)
+    before, state = pickled(watched), _global_state()
+    with _without_effects(recording, repr(host_call)) as stand_in:
+        made = host_call.make(arrays, *map(stand_in, doubles))
     _require_no_draw(repr(host_call), state)
-    if _pickled(watched) != before:
+    if pickled(watched) != before:
         raise UnsupportedError(f"{host_call} cannot be traced, and changes an object that it is given", _OUTSIDE)
     return made

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ge.errors import UnsupportedError
+from ge.graph import Expr
 from ge.graph.dtypes import as_dtype
 from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.handle import FUNCTIONS, HOOKS, MissingFunctionError
@@ -201,7 +202,9 @@ def _is_short(x: Tensor) -> bool:
 
 def _takes_over(x: Any, operands: Args) -> bool:
     """Whether Python would leave an operator to the object `x`, rather than to the array or number that it meets."""
-    if issubclass(kind := type(x), Handle | np.ndarray | np.generic | int | float | complex | list | tuple | range):
+    if issubclass(
+        kind := type(x), Handle | Expr | np.ndarray | np.generic | int | float | complex | list | tuple | range
+    ):
         return False
     defers = kind.__array_ufunc__ is None if hasattr(kind, "__array_ufunc__") else hasattr(kind, "__array_priority__")
     return defers or any(map(is_weak, operands))

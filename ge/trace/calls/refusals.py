@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from ge import errors
 from ge.errors import GEError, TraceError, is_library_file
 from ge.ops.core.handle import NumpysTypeError, is_traced
-from ge.ops.core.tensor import PlainArrayError, ReadOnlyError
+from ge.ops.core.tensor import NumpysReadOnlyError, PlainArrayError, ReadOnlyError
 from ge.trace.state.recording import Recording
 from ge.trace.state.values import is_standard
 
 _NUMPYS = (
     *(errors.ShapeError, errors.BoundsError, errors.RangeError, errors.DivisionByZeroError, errors.LinAlgError),
-    *(errors.FailedAssertionError, NumpysTypeError),
+    *(errors.FailedAssertionError, NumpysTypeError, NumpysReadOnlyError),
 )
 # How Python and NumPy name the classes of stand-ins, when code written in C rejects one.
 _STAND_INS = re.compile(r"\b(Tensor|Number|Size|Deferred|StandIn|Lazy(List|Dict|Deque)|Hooked|Range|View)\b")

@@ -26,6 +26,7 @@ from ge.ops.core.tensor import expose
 from ge.trace.calls.host_tasks import call_opaque
 from ge.trace.calls.plain_arrays import Range, new_range
 from ge.trace.calls.taping import effect, on_tape, replay, traced_in, user_frame
+from ge.trace.state import scalars
 from ge.trace.state.containers import Lazy
 from ge.trace.state.exports import Moment, Wrapper, leaves
 from ge.trace.state.functions import namespace
@@ -55,9 +56,7 @@ def unwrapped(x: Any) -> Any:
 
 def specimen(x: Any) -> Any:
     """A real value of the type that `x` stands for. A stand-in for an object already passes for one."""
-    if isinstance(x, Tensor):
-        return np.empty(0, x.dtype) if x.is_array else x.dtype.type(0).item() if x.weak else x.dtype.type(0)
-    return 0 if type(x) is Size else range(0) if type(x) is Range else x.kind() if type(x) is Deferred else unwrapped(x)
+    return range(0) if type(x) is Range else scalars.specimen(unwrapped(x))
 
 
 def settled(x: Any) -> Any:
@@ -232,10 +231,16 @@ def _empty_like(recording: Recording, prototype: Any, *args: Any, **kwargs: Any)
     return recording.hooks.callee(np.zeros_like)(prototype, *args, **kwargs)
 
 
-@handles(np.errstate)
-def _errstate(recording: Recording, **modes: Any) -> Any:
-    if not {"raise", "call", "log"}.isdisjoint(mode for mode in modes.values() if isinstance(mode, str)):
+@handles(np.errstate, np.seterr)
+def _errstate(recording: Recording, *given: Any, **modes: Any) -> Any:
+    if not {"raise", "call", "log"}.isdisjoint(mode for mode in (*given, *modes.values()) if isinstance(mode, str)):
         raise UnsupportedError("kernels do not report floating-point errors", "Test the result with np.isfinite.")
+    return NotImplemented
+
+
+@handles(np.geterr)
+def _geterr(recording: Recording) -> Any:
+    recording.tape.guard("{}() == {}", np.geterr, recording.error_modes)
     return NotImplemented
 
 
@@ -292,6 +297,22 @@ def _at_each_call(recording: Recording, function: Any, /, *args: Any, **kwargs: 
     return call_opaque(recording, function, args, kwargs)
 
 
+def _share_memory(recording: Recording, function: Any, a: Any, b: Any, /, *effort: Any, **named: Any) -> Any:
+    """Whether two arrays share memory, where their origins settle that."""
+    first, second = recording.origin(a), recording.origin(b)
+    if first and second:
+        return recording.pin(recording.tape.compute("{}({}, {})", function, first, second))
+    if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+        return function(a, b)
+    roots = [x.root if isinstance(x, Tensor) else x for x in (a, b)]
+    if a is b and a.is_array:
+        return bool(a.size)
+    is_own = [isinstance(x, Tensor) and x.plain is None and not recording.hooks.outlives(x) for x in roots]
+    if roots[0] is not roots[1] and any(is_own):
+        return False
+    raise TraceError(f"{function_name(function)} needs the addresses of views", "Ask before the call.")
+
+
 def _refused(why: str, remedy: str, recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     raise TraceError(f"{function.__name__}() {why}", remedy)
 
@@ -305,7 +326,7 @@ def _settling(recording: Recording, function: Any, /, *args: Any, **kwargs: Any)
 
 _each(_settling, datetime.timedelta, datetime.date, datetime.datetime)
 _each(_settling, operator.itemgetter, operator.attrgetter, operator.methodcaller, os.fspath)
-_each(on_tape, np.geterr, np.get_printoptions)
+_each(on_tape, np.get_printoptions)
 _each(as_text, str, repr, ascii, format, np.array2string, np.array_str, np.array_repr)
 _each(
     _as_effect,
@@ -320,6 +341,5 @@ _each(
 )
 _each(_as_effect, logging.debug, logging.info, logging.warning, logging.error, logging.critical, logging.log)
 _each(_at_each_call, np.load, np.loadtxt, np.genfromtxt, np.fromfile, np.memmap, logging.getLogger)
-_each(partial(_refused, "needs addresses", "Ask before the call."), np.shares_memory, np.may_share_memory)
+_each(_share_memory, np.shares_memory, np.may_share_memory)
 _each(partial(_refused, "cannot be traced", "Pass in the open file, or what was read."), builtins.open, builtins.input)
-_each(partial(_refused, "cannot be traced", "Call it outside the function."), np.seterr)

@@ -14,14 +14,16 @@ import numpy as np
 
 from ge.errors import is_library_file
 from ge.graph import Dim, dims
-from ge.ops.core import Handle, Size
+from ge.ops.core import Handle, Size, Tensor, guards, suspended
 from ge.ops.core.handle import is_traced
 from ge.ops.core.tensor import Method
+from ge.trace import trees
 from ge.trace.state.exports import Exporter, Moment, leaves
 from ge.trace.state.recording import Recording
-from ge.trace.state.scalars import Deferred, Number, as_size, is_number
+from ge.trace.state.scalars import Deferred, Number, as_size, is_number, specimen
 from ge.trace.state.streams import once as once_per_call
 from ge.trace.state.tape import Ref, Role
+from ge.trace.state.values import is_constant
 
 OPERATORS: dict[np.ufunc, Callable[..., Any]] = {
     getattr(np, ufunc): getattr(operator, name)
@@ -76,12 +78,27 @@ def _as_size(function: Any, args: tuple[Any, ...]) -> Callable[[], Dim] | None:
     return (lambda: _ON_SIZES[function](*map(as_size, args))) if is_known else None
 
 
+def _try_on_blanks(recording: Recording, function: Any, *arguments: Any) -> None:
+    """Raise now what a call in the epilogue would raise for its operands' types, as for a format that does not fit."""
+
+    def blank(x: Any) -> Any:
+        if isinstance(x, Tensor) and x.is_array:
+            return np.zeros([min(guards.hint(size) or 0, 2) for size in x.dims], x.dtype)
+        return specimen(x)
+
+    args, kwargs = trees.map_leaves(blank, arguments)
+    if all(is_constant(x) or type(x) is np.ndarray for x in trees.flatten((args, kwargs))[0]):
+        with suspended(), np.errstate(all="ignore"):
+            function(*args, **kwargs)
+
+
 def on_tape(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a pure function at each call, on real values. If it needs the graph's results, it must give text."""
     tape, traced = recording.tape, traced_in(recording, (args, kwargs))
     if not all(is_early(recording, x) for x in traced):
         for x in traced if recording.plan.is_frozen else ():
             x.contents("text")
+        _try_on_blanks(recording, function, args, kwargs)
         template, made, *operands = Exporter(recording, Moment.NOW).call(function, args, kwargs)
         return Deferred(
             recording, tape.later(template, _as_now(recording, made.value) if made.is_early else made, *operands), str
@@ -106,7 +123,7 @@ def on_tape(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
 def once(recording: Recording, function: Any, /, *args: Any, path: str, role: Role = Role.STATE, **kwargs: Any) -> Ref:
     """Make a call in the prologue that must not be repeated. Its operands are refs or constants."""
     recording.guard_sizes()  # a form that the sizes rule out may be one whose code would not get here
-    step = (recording.step_name(function),)
+    step = (recording.step_name(path),)
     keywords = (kwargs["keywords"],) if kwargs else ()
     template = "{}(" + "{}, " * (3 + len(args)) + "**{}" * len(keywords) + ")"
     operands = (once_per_call, recording.tape.journal, step, function, *args, *keywords)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -73,6 +74,7 @@ def astype(x: Tensor, dtype: Any, copy: bool = True) -> Tensor:
 
 @implements(np.array, returns="alias", own_signature=True)
 def array(object: Any, dtype: Any = None, copy: bool | None = True, order: Any = "K", ndmin: int = 0) -> Tensor:
+    copy = copy.name == "ALWAYS" if isinstance(copy, enum.Enum) else copy  # array-API wrappers pass a np._CopyMode
     has_dtype = hasattr(object, "dtype") and not is_weak(object)
     x = as_base(object) if dtype is None or has_dtype else fit(object, as_dtype(dtype))
     if copy or not has_dtype or (dtype is not None and as_dtype(dtype) != x.dtype):

@@ -65,6 +65,8 @@ def _reshape_method(a: Tensor, *shape: Any, order: Any = "C", copy: bool | None 
 
 @implements(np.ravel, method="ravel", returns="alias")
 def ravel(a: Any, order: Any = "C") -> Tensor:
+    if order in ("K", "A") and isinstance(a, Tensor) and (a.is_dense or (order == "A" and a.ndim <= 1)):
+        order, a.scope.root.relies_on_flags = "C", True
     x = transpose(a) if _is_fortran(order, "np.ravel") else as_base(a)
     return _reshaped_view(x, [x.value.type.size], certain=x.is_dense)
 

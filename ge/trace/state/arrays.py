@@ -125,7 +125,7 @@ def _input(recording: Recording, ref: Ref, is_data: bool) -> Tensor:
     tensor = Tensor(recording, value)
     tensor.is_0d_array, tensor.is_dense = True, fed.value.flags.c_contiguous
     if not array.flags.writeable or not array.dtype.isnative:
-        tensor.read_only = f"{ref.path} is read-only" if array.dtype.isnative else "its bytes are swapped"
+        tensor.read_only = f"NumPy has marked {ref.path} read-only" if array.dtype.isnative else "its bytes are swapped"
     if ref.role is not Role.DRAWN:
         recording.arrays.append(OuterArray(fed, tensor, value))
     with recording:
@@ -197,7 +197,7 @@ def _within_base(recording: Recording, ref: Ref) -> Tensor:
             steps = (positions(n, axis, array.ndim) * (strides[axis] // array.itemsize) for axis, n in enumerate(shape))
             index = functools.reduce(np.add, steps, start)
             view = flat.viewed(lambda base: base[index], functools.partial(_with_items, index))
-    view.read_only = view.read_only if array.flags.writeable else f"{ref.path} is read-only"
+    view.read_only = view.read_only if array.flags.writeable else f"NumPy has marked {ref.path} read-only"
     tape.guard("{}.flags.writeable is {}", ref, array.flags.writeable)
     return view
 
@@ -231,10 +231,10 @@ def guard_memory(recording: Recording, used: set[Value], escaped: set[Value]) ->
     arrays = [item for item in recording.arrays if item.tensor is None or item.initial in used or item.is_updated]
     updated = frozenset(position for position, item in enumerate(arrays) if item.is_updated)
     for item in recording.arrays:
-        if item.tensor is not None and item.tensor.is_dense and (recording.has_updates or item.initial in escaped):
+        if item.tensor is not None and item.tensor.is_dense and (recording.relies_on_flags or item.initial in escaped):
             tape.guard("{}.flags.c_contiguous", item.ref)  # which decides whether NumPy makes a view or a copy
-        if item.is_updated:
-            tape.guard("{}.flags.writeable", item.ref)
+        if item.tensor is not None and (recording.relies_on_flags or recording.has_handlers):
+            tape.guard("{}.flags.writeable is {}", item.ref, item.ref.value.flags.writeable)
     written = [arrays[position].ref for position in updated]
     for items in recording.combined if written else ():  # it has read them as they were before the update
         if _any_shared(items.value, *(ref.value for ref in written)):

@@ -20,7 +20,7 @@ from ge.ops.core.tensor import Method
 from ge.trace.state.arrays import base_of, layout
 from ge.trace.state.containers import opened
 from ge.trace.state.functions import Namespace, cell_contents
-from ge.trace.state.objects import Instance, StandIn, View, state_of
+from ge.trace.state.objects import Instance, StandIn, state_of
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Deferred, Number
 from ge.trace.state.tape import Ref, slots
@@ -180,7 +180,7 @@ class Exporter:
             return self._built(x, base, instance)
         if kind is Method or (kind is types.FunctionType and is_native(x) and not x.__closure__):
             return self._tape.constant(x)
-        if callable(x) or isinstance(x, Iterator | View):
+        if callable(x) or isinstance(x, Iterator) or kind.__module__.startswith("ge.trace"):
             code = getattr(x, "gi_code", None)
             raise _refusal(f"a {kind.__name__}", code and Source(code.co_filename, code.co_firstlineno, code.co_name))
         try:

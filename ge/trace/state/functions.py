@@ -225,6 +225,11 @@ def guard_special_methods(recording: Recording, kind: type) -> None:
             _guard_untraced(recording, method, f"{kind.__name__}.{name}")
 
 
+def _untraceable(title: str, used: str) -> TraceError:
+    cause = f"{title} uses {used}, and such a method of a built-in's subclass cannot be traced into"
+    return TraceError(cause, "Make the class a plain one or a dataclass.")
+
+
 def _guard_untraced(recording: Recording, function: Any, title: str) -> None:
     if (
         type(function) is not types.FunctionType
@@ -235,6 +240,8 @@ def _guard_untraced(recording: Recording, function: Any, title: str) -> None:
     if function in recording.checked:
         return
     recording.checked.add(function)
+    if effects := {"print", "random"}.intersection(function.__code__.co_names):
+        raise _untraceable(title, min(effects))
     tape, cells = recording.tape, zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     refs = [tape.compute("{}[{}]", function.__globals__, name, path=name) for name in named_globals(function)]
     for ref in (*refs, *(tape.compute("{}({})", cell_contents, cell, path=name) for name, cell in cells)):
@@ -244,8 +251,7 @@ def _guard_untraced(recording: Recording, function: Any, title: str) -> None:
             tape.guard("{} is {}", ref, ref.value)
             _guard_untraced(recording, ref.value, title)
         else:
-            cause = f"{title} uses {ref.path}, and such a method of a built-in's subclass cannot be traced into"
-            raise TraceError(cause, "Make the class a plain one or a dataclass.")
+            raise _untraceable(title, ref.path)
 
 
 def _dispatched(hooks: Any, function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -26,6 +26,7 @@ from ge.ops.flow.assertions import Assert
 from ge.ops.flow.python_call import _PythonCall
 from ge.ops.library.basics import reshaped
 from ge.ops.library.promotion import as_array, convert
+from ge.trace.source.rewriter import catches
 from ge.trace.state.plan import Plan
 from ge.trace.state.tape import Ref, Tape
 from ge.trace.state.values import guard_value, is_constant
@@ -118,6 +119,7 @@ class Recording(Scope):
         self.effects: set[str] = set()  # what the function does besides storing, in words
         self.lock: Ref | None = None  # the user's lock that each call holds
         self.warning_filters, self.print_options = warnings.filters, np.get_printoptions()  # as the caller has them
+        self.error_modes = np.geterr()
         self.bit_generators: set[int] = set()
         self.seeded: set[int] = set()  # the ids of the generators that the trace has made from a seed
         self.rehearsed: dict[int, Any] = {}  # by id, a copy of each generator that a host task draws from
@@ -317,6 +319,11 @@ class Recording(Scope):
         for change in (change for key, change in keyed().items() if key not in before):
             cause = f"a branch or a loop's body writes to {change.path}"
             raise TraceError(cause, "Return the value from it, and store that afterwards.", change.source)
+
+    @property
+    def has_handlers(self) -> bool:
+        """Whether any of the traced code may catch an error."""
+        return any(map(catches, self.originals))
 
     def changes(self) -> list[Change]:
         return [change for watcher in self.watchers for change in watcher()]

@@ -170,3 +170,10 @@ class Deferred:
     __len__, __contains__ = _settling(len, "len()"), _settling(operator.contains, "`in`")
     __getitem__, __format__ = _settling(operator.getitem, "a subscript"), _settling(format, "format()")
     __str__, __repr__ = _settling(str, "str()"), _settling(repr, "repr()")
+
+
+def specimen(x: Any) -> Any:
+    """A real value of the type of a traced one. Anything else is its own."""
+    if isinstance(x, Tensor):
+        return np.empty(0, x.dtype) if x.is_array else x.dtype.type(0).item() if x.weak else x.dtype.type(0)
+    return 0 if type(x) is Size else x.kind() if type(x) is Deferred else x

@@ -9,11 +9,13 @@ from __future__ import annotations
 import functools
 import io
 import logging
+import pickle
 import random
 import threading
 import types
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -76,14 +78,26 @@ def roll_back(journal: dict[Any, Any]) -> None:
     release(journal)
 
 
+def pickled(x: Any) -> bytes | None:
+    with suppress(Exception):
+        return pickle.dumps(x)
+    return None
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (not isinstance(a, Iterator) and (pickled(a) or 0) == pickled(b))
+
+
 def once(journal: dict[Any, Any], step: tuple[Any, ...], function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `function` for a `step` that cannot be undone, unless this call has already taken that step."""
-    if step not in journal:
+    call = (function, *args, *kwargs.values())
+    # Another form may number its steps otherwise, since it traces into other functions.
+    if step not in journal or len(call) != len(journal[step][0]) or not all(map(_is_same, call, journal[step][0])):
         try:
-            journal[step] = function(*args, **kwargs), None
+            journal[step] = call, function(*args, **kwargs), None
         except Exception as error:
-            journal[step] = None, error
-    result, failure = journal[step]
+            journal[step] = call, None, error
+    _, result, failure = journal[step]
     if failure is not None:
         raise failure
     return result

@@ -113,7 +113,8 @@ def is_constant(x: Any) -> bool:
     if kind is slice:
         return is_constant((x.start, x.stop, x.step))
     if kind is types.BuiltinFunctionType or kind is types.MethodWrapperType:
-        return isinstance(x.__self__, types.ModuleType) or is_constant(x.__self__)
+        is_method = not isinstance(x.__self__, types.ModuleType) and hasattr(type(x.__self__), x.__name__)
+        return not is_method or is_constant(x.__self__)
     if issubclass(kind, _BY_VALUE):
         return not issubclass(kind, np.void)
     return kind is object or issubclass(kind, _BY_IDENTITY) or kind.__module__ == "typing"

@@ -69,8 +69,8 @@ def test_memory_that_may_be_shared_is_refused(made, update):
         ("a = np.zeros(4); a[:] = v; a", TraceError, "plain NumPy array"),
         ("a = np.zeros(4); np.add.at(a, i, 1); a", TraceError, "like=x"),
         ("a = np.asarray(np.zeros(4), like=v); a += v; a", TraceError, "plain ndarray"),
-        ("np.broadcast_to(v, (2, 4))[0] = 1; v", TraceError, "read-only"),
-        ("np.diagonal(q)[0] = 1; q", TraceError, "read-only"),
+        ("np.broadcast_to(v, (2, 4))[0] = 1; v", ValueError, "read-only"),
+        ("np.diagonal(q)[0] = 1; q", ValueError, "read-only"),
     ],
 )
 def test_bad_updates(source, error, message):

@@ -86,7 +86,7 @@ def test_a_short_loop_and_pythons_own_tests(jit):
     def f(x):
         while x.max() > 1:
             x = x / 2
-        return x, any(x > 0.6), 0.5 in x, sorted(x[::-1])
+        return x, any(x > 0.6), 0.5 in x, sorted(-x)
 
     for scale in (1, 8, 3, 8):
         yield f(ramp() * scale)
