@@ -186,8 +186,10 @@ class Jitted:
         options = self._options
         plan = Plan(self._history, options.changes_interface, options.precision_mode != "origin", is_eager=is_eager)
         traced = trace(request, plan)
-        if self._forms and not traced.is_single_use:
-            self._explain(traced.seen)
+        if is_eager:
+            self._explain({"a run": "a run has failed for its values"})
+        elif self._forms and not traced.is_single_use:
+            self._explain(min((dict(_differences(form.seen, traced.seen)) for form in self._forms), key=len))
         model = self._model(traced) if traced.has_work or traced.structure is not None else None
         form = _Form(traced.function(model), traced.seen)
         if not traced.is_single_use:
@@ -239,10 +241,9 @@ class Jitted:
 
         return replace(traced, graph=replace(traced.graph, rebuild=rebuild))
 
-    def _explain(self, seen: Mapping[str, str]) -> None:
+    def _explain(self, differences: Mapping[str, str]) -> None:
         """Log why a call needed another trace, and warn if that keeps happening."""
         name = self._parameters.function_name
-        differences = min((dict(_differences(form.seen, seen)) for form in self._forms), key=len)
         reason = "; ".join(list(differences.values())[:3]) or "a test has another outcome"
         log.info("recompiling %s: %s", name, reason)
         self._causes.update(differences.keys() or [""])

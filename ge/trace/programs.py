@@ -20,7 +20,7 @@ from ge.ops.core.custom import CustomOp
 from ge.support import locks
 from ge.trace import trees
 from ge.trace.arguments import Parameters
-from ge.trace.calls.host_tasks import require_unwritten
+from ge.trace.calls.isolation import require_unwritten
 from ge.trace.outputs import keep_failures, own_tensor
 from ge.trace.state.arrays import guard_memory
 from ge.trace.state.exports import Exporter, Moment
@@ -139,7 +139,7 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
         require_unwritten(recording, name, objects)
     tape = recording.tape
     has_updates = any(item.is_updated for item in recording.arrays)
-    does_more = bool(changes or has_updates or recording.has_handlers or recording.effects)
+    does_more = bool(changes or has_updates or recording.has_handlers or recording.effects or recording.passed)
     export = Exporter(recording, Moment.END, [result, *(change.values for change in changes)])
     returned = export(result)
     export.repair(error)

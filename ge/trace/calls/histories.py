@@ -17,7 +17,6 @@ from ge.trace.state.scalars import is_number
 from ge.trace.state.tape import Role
 
 JOINS = (np.stack, np.concatenate, np.vstack, np.hstack)
-FOLDS = (sum, min, max)
 
 
 def _unread(recording: Recording, x: Any) -> Items | None:
@@ -37,7 +36,7 @@ def _is_plain(item: Any) -> bool:
     return is_number(item) or type(item) is np.ndarray
 
 
-def _combined(function: Any, items: list[Any], *args: Any) -> Any:
+def _of_plain(function: Any, items: list[Any], *args: Any) -> Any:
     if not all(map(_is_plain, items)):
         raise TypeError
     return function(items, *args)
@@ -48,7 +47,7 @@ def _earlier(recording: Recording, contents: Items, function: Any, *args: Any) -
     ref = contents.ref
     recording.combined.append(ref)
     return recording.load(
-        recording.tape.compute("{}({}, {}, *{})", _combined, function, ref, args, path=ref.path, role=Role.DRAWN)
+        recording.tape.compute("{}({}, {}, *{})", _of_plain, function, ref, args, path=ref.path, role=Role.DRAWN)
     )
 
 
@@ -73,8 +72,11 @@ def joined(recording: Recording, function: Any, x: Any = None, /, *args: Any, **
     return np.concatenate([_earlier(recording, contents, function, *axes), latest], axis)
 
 
-def folded(recording: Recording, function: Any, x: Any) -> Any:
-    """One of `FOLDS` of such a list of numbers, or else NotImplemented."""
-    if not (contents := _unread(recording, x)) or not all(map(is_number, contents.ref.value)):
+def combined(recording: Recording, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`function` of such a list, if it joins arrays, or is `sum`, `min` or `max` of numbers. Else NotImplemented."""
+    if any(function is known for known in JOINS):
+        return joined(recording, function, *args, **kwargs)
+    is_fold = any(function is known for known in (sum, min, max)) and len(args) == 1 and not kwargs
+    if not is_fold or not (contents := _unread(recording, args[0])) or not all(map(is_number, contents.ref.value)):
         return NotImplemented
     return recording.hooks.callee(function)([_earlier(recording, contents, function), *contents.appended])

@@ -8,7 +8,7 @@ import operator
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from ge.ops.core.tensor import Method, PlainArrayError, is_weak
 from ge.ops.library.promotion import as_array, convert
 from ge.trace.calls import histories
 from ge.trace.calls.arithmetic import ON_SCALARS
-from ge.trace.calls.host_tasks import call_opaque, name_of
+from ge.trace.calls.opaque import call_opaque, name_of
 from ge.trace.calls.plain_arrays import as_operand, birthplace, made
 from ge.trace.calls.special import HANDLERS, as_text, settled, unwrapped
 from ge.trace.calls.taping import OPERATORS, effect, is_early, on_tape, traced_in, user_frame
@@ -43,6 +43,7 @@ _MAKE_TEXT = {"json", "pprint", "reprlib", "textwrap", "string"}
 _CALL_THEIR_FIRST = (map, filter, functools.reduce, itertools.starmap)
 _CONVERSIONS = (np.array, np.asarray, np.asanyarray)
 _TAKE_SEQUENCES = (np.zeros, np.ones, np.full, *histories.JOINS, np.dstack, np.column_stack, np.block, np.select)
+_OPERANDS = (Handle, Expr, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 _LONGEST_LIST = 256
 _NEED_ONLY_OPERATORS = ("prod", "floor", "ceil", "trunc")  # of `math`
 
@@ -53,11 +54,8 @@ def call(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> A
     handler = HANDLERS.get(id(function))
     if not handler or (result := handler(recording, *args, **kwargs)) is NotImplemented:
         result = _by_package(recording, function, args, kwargs)
-    if (
-        type(result) in (types.ModuleType, types.FunctionType)
-        and not is_native(result)
-        and not recording.origin(result)
-    ):
+    is_code = type(result) in (types.ModuleType, types.FunctionType)
+    if is_code and not is_native(result) and not recording.origin(result):
         return recording.load_constant(result, result.__name__)
     result = made(recording, result, frame := user_frame())
     return result if HOOKS in frame.f_code.co_names else recording.hooks.hooked(result)
@@ -68,46 +66,9 @@ def _is_among(function: Any, known: tuple[Any, ...]) -> bool:
 
 
 def _by_package(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    package, is_unbound = package_of(function), isinstance(function, _DESCRIPTORS) and bool(args)
-    instance = args[0] if is_unbound else getattr(function, "__self__", None)
-    if type(function) is operator.attrgetter:
-        return function(*map(recording.hooks.owner, args))
-    if type(instance) is np.ndarray and function.__name__ in ("tofile", "dump"):
-        return effect(
-            recording, "writes a file", Method(function.__name__), *(() if is_unbound else [instance]), *args, **kwargs
-        )
-    if function is type.__call__:
-        return recording.hooks.instantiate(*args, **kwargs)
-    if is_unbound and issubclass(type(instance), StandIn) and function.__objclass__ is not object:
-        return call_opaque(recording, function, args, kwargs)
-    if (type(instance) is str or package in _MAKE_TEXT) and function.__name__ in GIVE_TEXT:
-        args = tuple(list(x) if isinstance(x, types.GeneratorType | map) else x for x in args)
-        return as_text(recording, function, *args, **kwargs)
-    if type(instance) is str:
-        args = tuple(map(settled, args))
-    if not is_native(function) and package not in ("collections", "functools"):
-        if package in sys.stdlib_module_names and package not in ("random", "_random"):
-            raise UnsupportedError(f"{name_of(function)} cannot be traced", "Call it outside the function.")
-        return call_opaque(recording, function, args, kwargs)
-    if _is_among(function, histories.FOLDS) and len(args) == 1 and not kwargs:
-        if (result := histories.folded(recording, function, args[0])) is not NotImplemented:
+    for way in (_call_method, _call_foreign, histories.combined, _call_pure):
+        if (result := way(recording, function, args, kwargs)) is not NotImplemented:
             return result
-    elif _is_among(function, histories.JOINS):
-        result = histories.joined(recording, function, *args, **kwargs)
-        if result is not NotImplemented:
-            return result
-    if package in ("numpy", "ml_dtypes"):
-        if args and not _is_among(function, _TAKE_SEQUENCES):
-            args = (as_operand(recording, args[0]), *args[1:])
-        result = _call_numpy(recording, function, args, kwargs)
-    elif package in PURE or _is_among(function, (float, int, bool, min, max)):
-        if len(args) == 1 and function in (min, max) and not isinstance(args[0], Tensor):
-            args = (list(args[0]),)
-        result = _call_python(recording, function, args, kwargs)
-    else:
-        result = NotImplemented
-    if result is not NotImplemented:
-        return result
     if args and _is_among(function, _CALL_THEIR_FIRST):
         args = (recording.hooks.callee(args[0]), *args[1:])
     if "key" in kwargs and function is not dict:
@@ -115,8 +76,50 @@ def _by_package(recording: Recording, function: Any, args: Args, kwargs: Kwargs)
     return function(*map(opened, args), **kwargs)
 
 
+# Each of these declines with NotImplemented. What they all decline is called as it is, on the stand-ins.
+
+
+def _call_method(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Call one of the methods of built-in classes that would see through a stand-in, or that have an effect."""
+    is_unbound = isinstance(function, _DESCRIPTORS) and bool(args)
+    instance, rest = (args[0], args[1:]) if is_unbound else (getattr(function, "__self__", None), args)
+    if type(function) is operator.attrgetter:
+        return function(*map(recording.hooks.owner, args))
+    if function is type.__call__:
+        return recording.hooks.instantiate(*args, **kwargs)
+    if type(instance) is np.ndarray and function.__name__ in ("tofile", "dump"):
+        return effect(recording, "writes a file", Method(function.__name__), instance, *rest, **kwargs)
+    if is_unbound and issubclass(type(instance), StandIn) and function.__objclass__ is not object:
+        return call_opaque(recording, function, args, kwargs)
+    if (type(instance) is str or package_of(function) in _MAKE_TEXT) and function.__name__ in GIVE_TEXT:
+        listed = (list(x) if isinstance(x, types.GeneratorType | map) else x for x in args)
+        return as_text(recording, function, *listed, **kwargs)
+    return function(*map(settled, args), **kwargs) if type(instance) is str else NotImplemented
+
+
+def _call_foreign(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Call compiled code of which nothing is known. That of the standard library deals with the outside world."""
+    if is_native(function) or (package := package_of(function)) in ("collections", "functools"):
+        return NotImplemented
+    if package in sys.stdlib_module_names and package not in ("random", "_random"):
+        raise UnsupportedError(f"{name_of(function)} cannot be traced", "Call it outside the function.")
+    return call_opaque(recording, function, args, kwargs)
+
+
+def _call_pure(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Call a function of arrays or numbers."""
+    if (package := package_of(function)) in ("numpy", "ml_dtypes"):
+        if args and not _is_among(function, _TAKE_SEQUENCES):
+            args = (as_operand(recording, args[0]), *args[1:])
+        return _call_numpy(recording, function, args, kwargs)
+    if _is_among(function, (min, max)) and len(args) == 1 and isinstance(args[0], Iterator):
+        return call(recording, function, list(args[0]), **kwargs)
+    is_pure = package in PURE or _is_among(function, (float, int, bool, min, max))
+    return _call_python(recording, function, args, kwargs) if is_pure else NotImplemented
+
+
 def _call_python(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Call one of Python's pure functions on traced values. NotImplemented leaves it to be called as it is."""
+    """Call one of Python's pure functions on traced values."""
     if "key" in kwargs or getattr(function, "__name__", "") in _NEED_ONLY_OPERATORS:
         return NotImplemented
     if not (traced := traced_in(recording, (args, kwargs))):
@@ -129,15 +132,11 @@ def _call_python(recording: Recording, function: Any, args: Args, kwargs: Kwargs
 
 
 def _call_numpy(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """As `_call_python`, for NumPy's, which by itself would dispatch only on a traced array in the right place."""
+    """Call one of NumPy's on traced values. By itself it would dispatch only on a traced array in the right place."""
     args = tuple(settled(x) if type(x) is Deferred else list(x) if isinstance(x, deque) else x for x in args)
-    if (
-        _is_among(function, _CONVERSIONS)
-        and args
-        and issubclass(type(args[0]), StandIn)
-        and hasattr(type(args[0]), "__array__")
-    ):
-        args = args if state_of(args[0]).is_opaque else (args[0].__array__(), *args[1:])
+    is_converted = args and _is_among(function, _CONVERSIONS) and issubclass(type(args[0]), StandIn)
+    if is_converted and hasattr(type(args[0]), "__array__") and not state_of(args[0]).is_opaque:
+        args = (args[0].__array__(), *args[1:])
     found = list(leaves(recording, (args, kwargs), Moment.NOW))
     handles = [x for x in found if issubclass(type(x), Handle)]
     has_foreign = any(issubclass(type(x), StandIn) and state_of(x).is_opaque for x in found)
@@ -202,9 +201,7 @@ def _is_short(x: Tensor) -> bool:
 
 def _takes_over(x: Any, operands: Args) -> bool:
     """Whether Python would leave an operator to the object `x`, rather than to the array or number that it meets."""
-    if issubclass(
-        kind := type(x), Handle | Expr | np.ndarray | np.generic | int | float | complex | list | tuple | range
-    ):
+    if issubclass(kind := type(x), _OPERANDS):
         return False
     defers = kind.__array_ufunc__ is None if hasattr(kind, "__array_ufunc__") else hasattr(kind, "__array_priority__")
     return defers or any(map(is_weak, operands))

@@ -19,7 +19,7 @@ from ge.ops.core.tensor import PlainArrayError, expose
 from ge.ops.library.basics import filled
 from ge.ops.library.promotion import as_array
 from ge.trace.calls import histories
-from ge.trace.calls.host_tasks import call_opaque
+from ge.trace.calls.opaque import call_opaque
 from ge.trace.calls.taping import traced_in
 from ge.trace.numpy.views import as_base, copy_of
 from ge.trace.state.arrays import base_of

@@ -23,13 +23,13 @@ from ge.errors import GEError, TraceError, UnsupportedError
 from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.handle import function_name
 from ge.ops.core.tensor import expose
-from ge.trace.calls.host_tasks import call_opaque
+from ge.trace.calls.opaque import call_opaque
 from ge.trace.calls.plain_arrays import Range, new_range
 from ge.trace.calls.taping import effect, on_tape, replay, traced_in, user_frame
 from ge.trace.state import scalars
 from ge.trace.state.containers import Lazy
 from ge.trace.state.exports import Moment, Wrapper, leaves
-from ge.trace.state.functions import namespace
+from ge.trace.state.modules import namespace
 from ge.trace.state.objects import Instance, StandIn, Super, View, attributes_of, new_object, state_of
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Deferred, Number

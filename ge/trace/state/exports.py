@@ -19,7 +19,8 @@ from ge.ops.core import Handle, Size, Tensor, as_tensor
 from ge.ops.core.tensor import Method
 from ge.trace.state.arrays import base_of, layout
 from ge.trace.state.containers import opened
-from ge.trace.state.functions import Namespace, cell_contents
+from ge.trace.state.functions import cell_contents
+from ge.trace.state.modules import Namespace
 from ge.trace.state.objects import Instance, StandIn, state_of
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Deferred, Number

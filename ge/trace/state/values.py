@@ -99,6 +99,10 @@ def is_users(file: str) -> bool:
     return not (is_installed(file) or is_standard(file) or is_library_file(file))
 
 
+def is_users_function(x: Any) -> bool:
+    return type(x) is types.FunctionType and is_users(x.__code__.co_filename)
+
+
 def is_compiled(kind: type) -> bool:
     """Whether instances of `kind` hold more than attributes: that is, whether it extends a class written in C."""
     makers = (vars(base).get("__new__") for base in kind.__mro__[:-1])

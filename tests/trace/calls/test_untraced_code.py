@@ -121,6 +121,11 @@ def _set_class_then(function):
     return function()
 
 
+def _set_module_then(function):
+    MODULE.gain += 1
+    return function()
+
+
 def _integral(function):
     return scipy.integrate.quad(function, 0, 1)[0]
 
@@ -161,6 +166,7 @@ ROUTES = {
     "operator that reads a class": lambda x: -Scaled(1),
     "operator that reads a module": lambda x: -Configured(1),
     "operator that calls a method": lambda x: -Indirect(),
+    "operator that prints and draws": lambda x: -Noisy(1),
     "in a named tuple": lambda x: 1 in Pair(1),
     "missing key": lambda x: TABLE["a"],
     "loop over a list's subclass": lambda x: [item for item in ROW],  # noqa: C416
@@ -185,11 +191,15 @@ ROUTES = {
     "callback of SciPy's that counts": lambda x: scipy.integrate.odeint(counted_slope, x, [0, 1]),
     "callback of SciPy's after a store": lambda x: _set_then(lambda: scipy.integrate.odeint(slope, x, [0, 1])),
     "callback on constants after a store": lambda x: _set_then(lambda: scipy.integrate.quad(gain, 0, 1)[0]),
+    "method as a callback": lambda x: scipy.integrate.odeint(SYSTEM.slope, x, [0, 1]),
+    "partial as a callback": lambda x: scipy.integrate.odeint(functools.partial(counted_slope), x, [0, 1]),
     "lambda as a callback": lambda x: scipy.integrate.odeint(lambda y, t: -gain() * y, x, [0, 1]),
     "callback that fills a local list": lambda x: _counted_locally(x),
     "callback that prints": lambda x: scipy.integrate.quad(lambda t: print("called") or t, 0, 1)[0],
     "callback on constants that counts": lambda x: (scipy.integrate.quad(gain, 0, 1)[0], STATE.calls),
+    "object as a callback after a store": lambda x: _set_class_then(lambda: scipy.integrate.odeint(SYSTEM, x, [0, 1])),
     "callback after a store to a class": lambda x: _set_class_then(lambda: _integral(lambda t: Settings.gain)),
+    "callback after a store to a module": lambda x: _set_module_then(lambda: _integral(lambda t: MODULE.gain)),
     "cached function after a store": lambda x: _set_then(CACHED),
     "pretty printing": lambda x: pprint.pprint({"a": 1}),
     "pretty printing of an array": lambda x: pprint.pprint(x),

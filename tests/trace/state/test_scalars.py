@@ -156,3 +156,9 @@ def test_tests_of_a_size_hold_where_nothing_is_computed(jit):
     f, g = jit(lambda x: "long" if len(x) > 5 else "short"), jit(lambda count: [0 for _ in range(count)])
     for size in (2, 3, 4, 5, 6, 7, 3):
         yield f(ramp(size)), g(size)
+
+
+@twins
+def test_min_and_max_keep_the_type_of_the_winner(jit):
+    f = jit(lambda x: (max(0, x.sum()), min(1.0, x.sum())))
+    yield f(ramp()), f(-ramp())
