@@ -94,8 +94,8 @@ def program(jit):
 
         @jit
         def step(self, x, y, ids, n, flag=False, *, mode="add"):
-            nonlocal count
-            global TOTAL
+            nonlocal count, cell
+            global G, TOTAL
             a, b, s = x + 1, y, x.sum()
 {body}
 
@@ -136,9 +136,11 @@ _GRAMMAR = {
     "X": """<T> = <V> % 5; <T> = <V> % 5; <T> = <P>; a = <P>[::-1]; s = <S>; <P> += <V> % 3; <P> %= 4; <P>[:] = <V> % 5
         <P>[<K>] = <S> % 5; <P>[1:] += <P>[:-1] % 2; <P>[ids] = <V> % 5; np.remainder(<V>, 3, out=<P>); <P>.fill(<N>)
         np.add.at(<P>, ids, 1); self.m += np.outer(<V>, <V>) % 2; self.rng.shuffle(<P>); a, b = b, a
-        a = np.zeros(len(x))|a[<K>] = <S> % 5|a += <V> % 3; b = np.ones((2, len(x)))|a = b[0]|b[:, 1] = <S> % 3|b = b[1]
+        a = np.zeros(len(x))|a[<K>] = <S> % 5|a += <V> % 3
+        b = np.ones((2, len(x)))|a = b[0]|b[:, 1] = <S> % 3|b = b[1]
         self.t += 1; self.t += 1; self.slots.count += <N>; count += 1; TOTAL += 1; Model.gain = <N> % 3
-        self.history.append(float(int(<S>) % 5)); LOG.append((<V>, <N>)); self.recent.append(<V> % 5); self.seen.add(<N> % 3)
+        self.history.append(float(int(<S>) % 5)); LOG.append((<V>, <N>)); self.recent.append(<V> % 5)
+        self.seen.add(<N> % 3)
         self.groups[mode].append(<S>); self.extra["k"] = <V>; self.extra.pop("k", None); self.extra[<N> % 2] = <S>
         self.late = <V> % 5; self.grown = np.concatenate([self.grown, <V>[:1] % 3]); self.items.reverse()
         self.view = <P>[1:]; self.pair = Pair(<V>, <S>); self.scale = -self.scale; self.items = [<V> % 5, <P>]

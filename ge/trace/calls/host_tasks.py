@@ -96,6 +96,18 @@ def _scalar(array: Array) -> Any:
     return array[()]
 
 
+def _locked(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def _is_read_only(recording: Recording, x: Any) -> bool:
+    """Whether NumPy would refuse to write to the array that `x` stands for."""
+    if isinstance(x, Tensor):
+        return (x.read_only or "").startswith("NumPy")
+    return isinstance(x, np.ndarray) and bool(ref := recording.origin(x)) and not ref.value.flags.writeable
+
+
 def as_host_task(
     recording: Recording,
     function: Any,
@@ -121,7 +133,7 @@ def as_host_task(
         Size(recording, size).contents(f"{name}, which cannot be traced,")
     refs = list(map(Exporter(recording, Moment.EARLY), others))
     recording.passed.append((name, [ref.value for ref in refs]))
-    host_call = _HostCall(name, structure, [_form(x) for x in parts])
+    host_call = _HostCall(name, structure, [_locked if _is_read_only(recording, x) else _form(x) for x in parts])
     arrays = recording.evaluate([x.value_in(recording) for x in inputs])
     results, nesting, copies = _rehearse(recording, host_call, arrays, [ref.value for ref in refs], generators)
     for x in results:

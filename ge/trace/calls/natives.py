@@ -31,7 +31,7 @@ from ge.trace.state.containers import opened
 from ge.trace.state.exports import Moment, leaves
 from ge.trace.state.objects import StandIn, state_of
 from ge.trace.state.recording import Recording
-from ge.trace.state.scalars import GIVE_TEXT, Deferred
+from ge.trace.state.scalars import GIVE_TEXT, Deferred, is_number
 from ge.trace.state.tape import Ref, Role
 from ge.trace.state.values import PURE, is_native, package_of
 
@@ -112,6 +112,8 @@ def _call_pure(recording: Recording, function: Any, args: Args, kwargs: Kwargs) 
         if args and not _is_among(function, _TAKE_SEQUENCES):
             args = (as_operand(recording, args[0]), *args[1:])
         return _call_numpy(recording, function, args, kwargs)
+    if function is bool and len(args) == 1 and not isinstance(args[0], Handle):
+        return bool(args[0])  # a container's items do not matter
     if _is_among(function, (min, max)) and len(args) == 1 and isinstance(args[0], Iterator):
         return call(recording, function, list(args[0]), **kwargs)
     is_pure = package in PURE or _is_among(function, (float, int, bool, min, max))
@@ -126,7 +128,9 @@ def _call_python(recording: Recording, function: Any, args: Args, kwargs: Kwargs
         return NotImplemented
     if all(is_early(recording, x) for x in traced) and not (function is int and isinstance(args[0], Size)):
         return on_tape(recording, function, *args, **kwargs)
-    if function in ON_SCALARS and (result := ON_SCALARS[function](*args, **kwargs)) is not NotImplemented:
+    are_numbers = function in (min, max) or all(isinstance(x, Handle | np.ndarray) or is_number(x) for x in args)
+    rule = ON_SCALARS.get(function) if are_numbers else None
+    if rule and (result := rule(*args, **kwargs)) is not NotImplemented:
         return result
     return NotImplemented if package_of(function) == "builtins" else call_opaque(recording, function, args, kwargs)
 

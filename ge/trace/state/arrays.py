@@ -31,6 +31,7 @@ class OuterArray:
     ref: Ref  # as the graph takes it
     tensor: Tensor | None = None  # None for a constant
     initial: Value | None = None
+    original: Ref | None = None  # as the user has it, if that may differ
 
     @property
     def is_updated(self) -> bool:
@@ -127,7 +128,7 @@ def _input(recording: Recording, ref: Ref, is_data: bool) -> Tensor:
     if not array.flags.writeable or not array.dtype.isnative:
         tensor.read_only = f"NumPy has marked {ref.path} read-only" if array.dtype.isnative else "its bytes are swapped"
     if ref.role is not Role.DRAWN:
-        recording.arrays.append(OuterArray(fed, tensor, value))
+        recording.arrays.append(OuterArray(fed, tensor, value, ref))
     with recording:
         return tensor.T if is_transposed and array.dtype.isnative else tensor
 
@@ -235,6 +236,8 @@ def guard_memory(recording: Recording, used: set[Value], escaped: set[Value]) ->
             tape.guard("{}.flags.c_contiguous", item.ref)  # which decides whether NumPy makes a view or a copy
         if item.tensor is not None and (recording.relies_on_flags or recording.has_handlers):
             tape.guard("{}.flags.writeable is {}", item.ref, item.ref.value.flags.writeable)
+        if recording.compares_identities:
+            recording.keep_distinct(item.original or item.ref, np.ndarray)
     written = [arrays[position].ref for position in updated]
     for items in recording.combined if written else ():  # it has read them as they were before the update
         if _any_shared(items.value, *(ref.value for ref in written)):

@@ -64,7 +64,7 @@ def _function(real: types.FunctionType, recording: Recording, ref: Ref) -> Any:
     tape.guard("{0}.__code__ is {1} and {0}.__globals__ is {2}", ref, code, real.__globals__)
     recording.seen[ref.path] = f"the function at {code.co_filename}:{code.co_firstlineno}"
     new_code, cells, unfilled = rewritten(code, real.__globals__), {}, []
-    _check_statements(code, is_rewritten=new_code is not code)
+    _check_statements(recording, code, is_rewritten=new_code is not code)
     for position, name in enumerate(code.co_freevars):
         path = ref.part(name) if recording.namespaces else name
         cell = tape.compute(f"{{}}.__closure__[{position}]", ref, path=path)
@@ -89,9 +89,10 @@ def _refuse(function: Any, /, *args: Any, **kwargs: Any) -> None:
     raise TraceError(f"{function.__module__}.{function.__qualname__} cannot be traced", "Call it outside the function.")
 
 
-def _check_statements(code: types.CodeType, is_rewritten: bool) -> None:
-    """Refuse the two statements that neither a stand-in nor a hook would see."""
+def _check_statements(recording: Recording, code: types.CodeType, is_rewritten: bool) -> None:
+    """Note or refuse what neither a stand-in nor a hook would see."""
     used = {dis.opname[opcode] for each in (code, *nested(code)) for opcode in each.co_code[::2]}
+    recording.compares_identities |= "IS_OP" in used and not is_rewritten
     source = Source(code.co_filename, code.co_firstlineno, code.co_name)
     if "DELETE_GLOBAL" in used:
         raise TraceError("deleting a global cannot be traced", "Set it to None.", source)

@@ -95,6 +95,7 @@ class Recording(Scope):
         self.seen: dict[str, str] = {}  # by path, in words for the log
         self.fixed: set[Hashable] = set()  # the keys that were taken as constants
         self.has_numbers = False
+        self.compares_identities = False  # whether code without hooks may have found that two arrays are not one
         self.outcomes: list[bool] = []  # of Python's tests of what the graph computes
 
         # The stand-ins

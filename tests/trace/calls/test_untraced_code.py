@@ -24,7 +24,7 @@ import scipy.integrate
 import scipy.sparse
 
 import ge
-from tests.trace.state.twins import check_or_refused, ramp, twins_or_refused
+from tests.trace.state.twins import check_or_refused, outcome, ramp, twins, twins_or_refused
 
 STATE = types.SimpleNamespace()
 
@@ -345,3 +345,24 @@ def test_questions_about_text_that_is_not_known_yet(question):
         yield jit(lambda x: question(f"{x[0]}"))(ramp())
 
     check_or_refused(program)
+
+
+@twins
+def test_shuffling_a_read_only_array_raises_after_the_earlier_effects(jit):
+    rng, table, calls = np.random.default_rng(0), ramp(), []
+    table.flags.writeable = False
+
+    @jit
+    def f(x):
+        calls.append(x.sum())
+        rng.shuffle(table)
+
+    yield outcome(f, ramp())
+
+
+@twins
+def test_identity_of_arrays_without_source(jit):
+    exec("def f(x, y): return x + 1 if x is y else x - 1", names := {})
+    f, x = jit(names.pop("f")), ramp()
+    del names
+    yield f(x, ramp()), f(x, x), f(x, ramp())

@@ -162,3 +162,12 @@ def test_tests_of_a_size_hold_where_nothing_is_computed(jit):
 def test_min_and_max_keep_the_type_of_the_winner(jit):
     f = jit(lambda x: (max(0, x.sum()), min(1.0, x.sum())))
     yield f(ramp()), f(-ramp())
+
+
+@twins
+def test_the_truth_of_a_list_does_not_depend_on_its_items(jit):
+    @jit
+    def f(x):
+        return bool([x[0]]), bool((x.sum(),)), outcome(float, [x[0]]), outcome(math.sqrt, [x[0]])
+
+    yield f(np.zeros(2))
