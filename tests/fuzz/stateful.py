@@ -128,14 +128,16 @@ _GRAMMAR = {
     "K": "0; 1; 2; -1; self.t % 3",
     # Python's integers
     "N": """n; 2; 0; self.t % 4; RATE; count % 3; TOTAL % 2; len(x); len(self.history) % 3; self.gain; (<N> + <N>)
-        int(flag); self.slots.count % 2; random.randint(0, 2); int(self.rng.integers(3)); min(<N>, 2); len(mode)""",
+        int(flag); self.slots.count % 2; random.randint(0, 2); int(self.old.randint(3)); min(<N>, 2); len(mode)""",
     "C": """flag; flag is True; not flag; mode == "add"; self.t % 2 == 0; <N> > 1; <S> > 0; self.rng.random() < 0.5
         hasattr(self, "late"); self.lazy is None; x is y; <P> is <P>; isinstance(<S>, float); np.isscalar(<S>)
         "k" in self.extra; (<V> > 1).any(); <C> and <C>; len(x) > 4; bool(self.history)""",
-    # Statements. A bar is a line break, and each > after it an indent.
+    # Statements. A bar is a line break, and each > after it an indent. Only `ufunc.at` ignores that an array is
+    # read-only, so a plain write comes before it.
     "X": """<T> = <V> % 5; <T> = <V> % 5; <T> = <P>; a = <P>[::-1]; s = <S>; <P> += <V> % 3; <P> %= 4; <P>[:] = <V> % 5
         <P>[<K>] = <S> % 5; <P>[1:] += <P>[:-1] % 2; <P>[ids] = <V> % 5; np.remainder(<V>, 3, out=<P>); <P>.fill(<N>)
-        np.add.at(<P>, ids, 1); self.m += np.outer(<V>, <V>) % 2; self.rng.shuffle(<P>); a, b = b, a
+        v = <P>|v[:0] = 0|np.add.at(v, ids, 1)
+        self.m += np.outer(<V>, <V>) % 2; self.rng.shuffle(<P>); a, b = b, a
         a = np.zeros(len(x))|a[<K>] = <S> % 5|a += <V> % 3
         b = np.ones((2, len(x)))|a = b[0]|b[:, 1] = <S> % 3|b = b[1]
         self.t += 1; self.t += 1; self.slots.count += <N>; count += 1; TOTAL += 1; Model.gain = <N> % 3
