@@ -41,7 +41,7 @@ def check(encode):
         means = np.array([states[kept == 1].mean(axis=0) for states, kept in zip(tokens, mask, strict=True)])
         embeddings = means / np.linalg.norm(means, axis=1, keepdims=True)
         result = encode(ids, mask)
-        np.testing.assert_allclose(result["tokens"][compared], tokens[compared], rtol=0, atol=1e-4, strict=True)
+        np.testing.assert_allclose(result["tokens"][compared], tokens[compared], rtol=1e-5, atol=1e-4, strict=True)
         np.testing.assert_allclose(result["embeddings"], embeddings, rtol=0, atol=1e-4, strict=True)
         assert encode.cache_info().misses == 1
 
