@@ -46,6 +46,15 @@ def markdown(results: Results, picture: str = "") -> str:
     return "\n\n".join(filter(None, blocks))
 
 
+def write_between(page: Path, start: str, end: str, text: str) -> None:
+    """Put `text` in place of what stands between two lines of `page`."""
+    before, _, rest = page.read_text(encoding="utf-8").partition(start)
+    _, found, after = rest.partition(end)
+    if not found:
+        raise SystemExit(f"{page} needs the lines {start} and {end}")
+    page.write_text(f"{before}{start}\n\n{text}\n\n{end}{after}", encoding="utf-8")
+
+
 def main() -> None:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser("python -m bench.report", description=__doc__, formatter_class=layout)
@@ -59,14 +68,9 @@ def main() -> None:
     if not options.page:
         print(markdown(results))
         return
-    before, _, rest = options.page.read_text(encoding="utf-8").partition(START)
-    _, end, after = rest.partition(END)
-    if not end:
-        parser.error(f"{options.page} needs the lines {START} and {END}")
     picture = options.page.with_suffix(".svg")
+    write_between(options.page, START, END, markdown(results, f"![ge's speed over the fastest peer's]({picture.name})"))
     picture.write_text(chart.svg(results), encoding="utf-8")
-    text = markdown(results, f"![ge's speed over the fastest peer's]({picture.name})")
-    options.page.write_text(f"{before}{START}\n\n{text}\n\n{END}{after}", encoding="utf-8")
 
 
 if __name__ == "__main__":

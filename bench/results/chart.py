@@ -20,20 +20,26 @@ WIDTH, ROW, TOP = 800, 17, 52  # pixels
 NAMES, PLOT = 200, 440
 WIN, LOSS = "#1f6fb2", "#d1495b"
 
+Row = tuple[str, float | None, str]  # a name, a ratio and the peer. A heading has no ratio.
+
 
 def _text(x: float, y: float, text: str, anchor: str = "start", style: str = "") -> str:
     return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}" {style}>{escape(text)}</text>'
 
 
 def svg(results: Results) -> str:
-    rows: list[tuple[str, float | None, str]] = []  # a heading has no ratio
+    rows: list[Row] = []
     for title, members, peers in GROUPS:
         measured = [
-            (row.name, ratio, min(peers, key=results.seconds[row.name].__getitem__))
+            (row.name, ratio, ENGINES[min(peers, key=results.seconds[row.name].__getitem__)].title)
             for row in members
             if (ratio := results.speed_up(row.name, *peers))
         ]
         rows += [(title, None, ""), *measured] if measured else []
+    return bars(rows)
+
+
+def bars(rows: list[Row]) -> str:
     octaves = [math.log2(ratio) for _, ratio, _ in rows if ratio]
     low, high = math.floor(min([-1, *octaves])), math.ceil(max([1, *octaves]))
     height = TOP + ROW * len(rows) + 10
@@ -59,5 +65,5 @@ def svg(results: Results) -> str:
         fill = f'fill="{WIN if ratio >= 1 else LOSS}"'
         parts.append(_text(20, top + 12, name))
         parts.append(f'<rect x="{left:.1f}" y="{top + 2}" width="{right - left:.1f}" height="{ROW - 4}" {fill}/>')
-        parts.append(_text(right + 5, top + 12, f"{ratio:.2f}x {ENGINES[peer].title}", style=fill))
+        parts.append(_text(right + 5, top + 12, f"{ratio:.2f}x {peer}", style=fill))
     return "\n".join([*parts, "</svg>\n"])

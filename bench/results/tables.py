@@ -13,7 +13,7 @@ from ge.cli.units import duration
 Rows = Sequence[Workload | StartUp]
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """A Markdown table, without its empty columns."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
@@ -22,7 +22,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _ratio(ratio: float | None) -> str:
+def ratio_text(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:.2f}x" if ratio >= 1 else f"**{ratio:.2f}x**"
 
 
@@ -33,16 +33,16 @@ def of_times(results: Results, rows: Rows, means: Sequence[str] = ()) -> str:
     for row in rows:
         if times := results.seconds.get(row.name):
             cells = [
-                f"{duration(times[engine])} {_ratio(results.speed_up(row.name, engine))}" if engine in times else ""
+                f"{duration(times[engine])} {ratio_text(results.speed_up(row.name, engine))}" if engine in times else ""
                 for engine in others
             ]
             own, share = times.get("ge"), share_of_peak(results, row)
             lines.append([row.name, row.shape, duration(own) if own else "", *cells, f"{share:.0%}" if share else ""])
     for ending in means:
         chosen = [row for row in rows if row.name.endswith(ending)]
-        if any(cells := [_ratio(mean_speed_up(results, chosen, engine)) for engine in others]):
+        if any(cells := [ratio_text(mean_speed_up(results, chosen, engine)) for engine in others]):
             lines.append([f"Geometric mean, {ending or 'all'}", "", "", *cells, ""])
-    return _table(["Workload", "First input", "ge", *(ENGINES[engine].title for engine in others), "Peak"], lines)
+    return table(["Workload", "First input", "ge", *(ENGINES[engine].title for engine in others), "Peak"], lines)
 
 
 def of_errors(results: Results, rows: Rows) -> str:
@@ -51,7 +51,7 @@ def of_errors(results: Results, rows: Rows) -> str:
         for row in rows
         if (errors := results.errors.get(row.name))
     ]
-    return _table(["RMS error against the float model", *(engine.title for engine in ENGINES.values())], lines)
+    return table(["RMS error against the float model", *(engine.title for engine in ENGINES.values())], lines)
 
 
 def of_targets(results: Results) -> str:
@@ -64,4 +64,4 @@ def of_targets(results: Results) -> str:
         ]
         for target in targets(results)
     ]
-    return _table(["Measure", "Target", "Measured", "Result"], lines)
+    return table(["Measure", "Target", "Measured", "Result"], lines)

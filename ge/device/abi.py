@@ -21,10 +21,11 @@ BUDGET = 1 << 14  # a small task costs 1 and a parallel block 16; when it runs o
 ARRAY_DATA = object.__basicsize__  # where an ndarray object has its data pointer, in bytes
 MAX_STREAMS = 16
 STREAM_RUN, STREAM_END = -1, -2
+INTERRUPTED = -1  # in Slot.FAULT, when a signal handler has raised
 
 
 class Slot(enum.IntEnum):
-    FAULT = 0  # the address of the arguments of the first kernel that met a bad value
+    FAULT = 0  # the address of the arguments of the first kernel that met a bad value, or its number in a nest
     VALUE = 1  # that value
     NEXT_TASK = 2
     TASKS = 3  # the address of the task table
@@ -34,7 +35,8 @@ class Slot(enum.IntEnum):
     ARRAY_COUNT = 7
     BUDGET = 8
     STREAMS = 9  # the address of their words
-    ARRAYS = 10  # the inputs' addresses, and then the outputs'
+    RAISED = 10  # three words: the exception of a signal handler, as PyErr_Fetch gives it
+    ARRAYS = 13  # the inputs' addresses, and then the outputs'
 
 
 class Opcode(enum.IntEnum):
@@ -49,6 +51,7 @@ class Opcode(enum.IntEnum):
     HOST = 6  # handled in Python
     END = 7
     FORK = 8  # function, arguments, the task after the fork
+    BIND_SIZE = 9  # slot of an int64, slot of the local size that takes its value
 
 
 TASK_WORDS = 4

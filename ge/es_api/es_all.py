@@ -33,6 +33,7 @@ __all__ = [
     "Asin",
     "Asinh",
     "Assert",
+    "AssertSize",
     "Assign",
     "AssignAdd",
     "AssignSub",
@@ -96,6 +97,7 @@ __all__ = [
     "Floor",
     "FloorDiv",
     "FloorMod",
+    "ForRange",
     "Gather",
     "GatherElements",
     "GatherNd",
@@ -382,6 +384,11 @@ def Assert(
 ) -> Result:
     """True, if all of `condition` is. Otherwise the run raises the class `error` of `ge.errors`, used or not."""
     return OPS["Assert"](condition, message=message, error=error)
+
+
+def AssertSize(*, margin: SizeLike, message: str = "a size is out of range", error: str = "ShapeError") -> Result:
+    """True, unless the size `margin` is negative. Then the run raises the class `error` of `ge.errors`."""
+    return OPS["AssertSize"](margin=margin, message=message, error=error)
 
 
 def Assign(ref: TensorLike, value: TensorLike, *, validate_shape: bool = True, use_locking: bool = False) -> Result:
@@ -935,6 +942,14 @@ def FloorDiv(x1: TensorLike, x2: TensorLike) -> Result:
 def FloorMod(x1: TensorLike, x2: TensorLike) -> Result:
     """x1 % x2, with the sign of x2."""
     return OPS["FloorMod"](x1, x2)
+
+
+def ForRange(input: Sequence[TensorLike], *, count: SizeLike, stops: bool = False, body: Subgraph) -> list[Result]:
+    """Applies `body` to `input` `count` times. With `stops`, the first input is a bool, and false ends the loop.
+
+    After the inputs, `body` takes an empty tensor of shape [step, 0]. So the number of the step is a symbolic size.
+    """
+    return OPS["ForRange"](input, count=count, stops=stops, body=body)
 
 
 def GEMM(
@@ -1676,12 +1691,13 @@ def Range(start: TensorLike, limit: TensorLike, delta: TensorLike) -> Result:
     return OPS["Range"](start, limit, delta)
 
 
-def ReadSize(count: TensorLike) -> Result:
+def ReadSize(count: TensorLike, *, most: SizeLike | None = None) -> Result:
     """An empty tensor of shape [count, 0], whose first size can then be used as any symbolic size can.
 
-    `count` has one element, and may be traced. A compiled run returns to Python to learn it.
+    `count` has one element, and may be traced. A compiled run returns to Python to learn it, except within a branch or
+    a loop. There the tensors that have this size are given room for `most`, which it must not pass.
     """
-    return OPS["ReadSize"](count)
+    return OPS["ReadSize"](count, most=most)
 
 
 def RealDiv(x1: TensorLike, x2: TensorLike) -> Result:

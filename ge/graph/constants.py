@@ -43,6 +43,13 @@ def owner(array: Array) -> object:
     return base
 
 
+def is_immutable(array: Array) -> bool:
+    """Whether nothing can write to the memory of `array`, short of setting a flag first."""
+    memory = owner(array)
+    is_fixed = isinstance(memory, bytes) or (isinstance(memory, np.ndarray) and not memory.flags.writeable)
+    return is_fixed and not array.flags.writeable
+
+
 def _is_reloadable(memory: object) -> bool:
     """Whether `memory` is a mapping whose pages come back as they were if they are given up."""
     return isinstance(memory, spilling.Spill) or (isinstance(memory, mmap.mmap) and memoryview(memory).readonly)

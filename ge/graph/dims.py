@@ -20,6 +20,9 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 
 RESERVED = ("@", "$", "?", "#")  # the compiler's own symbols start with these
+COUNTER = "?i"  # and those that count a loop's steps with this
+UNBOUNDED = 2**62  # the limit of a local size of which nothing is known
+TYPICAL_SIZE = 120
 
 _SUBJECT = "a symbolic size"
 _PROOF_DEPTH = 10
@@ -75,15 +78,22 @@ class Expr:
 
 
 class Symbol(Expr):
-    """A size, or with an `extent`, an index that runs over range(extent)."""
+    """A size, or with an `extent`, an index that runs over range(extent).
 
-    __slots__ = ("extent", "name")
+    With a `limit`, which it stays below, it is a *local* size: one that has a value only within a branch or a loop's
+    body, such as that loop's counter.
+    """
 
-    def __init__(self, name: str, extent: Dim | None = None) -> None:
-        self.name, self.extent = name, extent
-        self.key = repr(name) if extent is None else f"{name!r}<{key(extent)}>"
+    __slots__ = ("extent", "level", "limit", "name")
+
+    def __init__(self, name: str, extent: Dim | None = None, limit: Dim | None = None) -> None:
+        self.name, self.extent, self.limit = name, extent, limit
+        bound = limit if extent is None else extent
+        self.key = repr(name) if bound is None else f"{name!r}<{key(bound)}>"
         self.terms = (((self,), 1),)
         self.symbols = frozenset({self})
+        outer = 0 if bound is None else _level(bound)
+        self.level: int = outer + (outer > 0 or limit is not None)  # above that of each local size that bounds it
 
     def __repr__(self) -> str:
         return self.name
@@ -127,6 +137,19 @@ def key(dim: Dim) -> str:
 
 def symbols(*dims: Dim) -> frozenset[Symbol]:
     return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def local_sizes(*dims: Dim) -> list[Symbol]:
+    return [symbol for symbol in symbols(*dims) if symbol.limit is not None]
+
+
+def depends_on_data(*dims: Dim) -> bool:
+    """Whether they have a size that only a run can know."""
+    return any(symbol.name.startswith("?") for symbol in symbols(*dims))
+
+
+def _level(dim: Dim) -> int:
+    return max((symbol.level for symbol in symbols(dim)), default=0)
 
 
 def calls(dim: Dim) -> Iterator[Call]:
@@ -308,13 +331,13 @@ def _has_sign(atom: Atom) -> bool:
 
 def _upper_bounds(atom: Atom) -> list[Dim]:
     if isinstance(atom, Symbol):
-        return [] if atom.extent is None else [atom.extent - 1]
+        return [bound - 1 for bound in (atom.extent, atom.limit) if bound is not None]
     if atom.operator == "%" and _has_sign(atom):
         return [atom.right - 1]
     if atom.operator != "//" or not _has_sign(atom):
         return []
     # An index below q * b has a quotient below q.
-    last = {s.name: s.extent - 1 for s in symbols(atom.left) if s.extent is not None}
+    last = {s.name: bound for s in symbols(atom.left) for bound in _upper_bounds(s)}
     if last and is_nonnegative((top := substitute(atom.left, last)) - atom.left):
         return [floordiv(top + 1, atom.right) - 1 if mod(top + 1, atom.right) == 0 else floordiv(top, atom.right)]
     return [atom.left]
@@ -329,21 +352,67 @@ def _prove(dim: Dim, depth: int) -> bool:
         return True
     if depth == 0:
         return False
-    for monomial, coefficient in dim.terms:
-        for position, atom in enumerate(monomial):
-            others = monomial[:position] + monomial[position + 1 :]
-            if not all(map(_has_sign, others)):
-                continue
-            if isinstance(atom, Call) and atom.operator in ("min", "max"):
-                bounds = [atom.left, atom.right]
-                holds = any if (atom.operator == "max") == (coefficient > 0) else all
-            elif coefficient < 0 and (bounds := _upper_bounds(atom)):
-                holds = any
-            else:
-                continue
-            weight = _polynomial([(others, coefficient)])
-            return holds(_prove(dim + weight * (bound - atom), depth - 1) for bound in bounds)
+    places = [(monomial, c, position) for monomial, c in dim.terms for position in range(len(monomial))]
+    # An inner loop's counter goes first, since its bound may cancel an outer one's.
+    for monomial, coefficient, position in sorted(places, key=lambda place: -_level(place[0][place[2]])):
+        atom, others = monomial[position], monomial[:position] + monomial[position + 1 :]
+        if not all(map(_has_sign, others)):
+            continue
+        if isinstance(atom, Call) and atom.operator in ("min", "max"):
+            bounds = [atom.left, atom.right]
+            holds = any if (atom.operator == "max") == (coefficient > 0) else all
+        elif coefficient < 0 and (bounds := _upper_bounds(atom)):
+            holds = any
+        else:
+            continue
+        weight = _polynomial([(others, coefficient)])
+        return holds(_prove(dim + weight * (bound - atom), depth - 1) for bound in bounds)
     return False
+
+
+def _extreme_over(dim: Dim, size: Symbol, upward: bool) -> Dim:
+    """A bound on `dim` for all values of one local size."""
+
+    def of_atom(atom: Atom, upward: bool) -> Dim:
+        if size not in atom.symbols:
+            return atom
+        if isinstance(atom, Symbol):
+            return _upper_bounds(atom)[0] if upward else 0
+        left, right = (_extreme_over(side, size, upward) for side in (atom.left, atom.right))
+        if atom.operator == "%" and is_nonnegative(atom.right):
+            return right - 1 if upward else 0
+        if atom.operator in ("min", "max") or (right == atom.right and is_nonnegative(right)):
+            return _OPERATORS[atom.operator](left, right)
+        return (left if upward else 0) if _has_sign(atom) else UNBOUNDED if upward else -UNBOUNDED
+
+    total: Dim = 0
+    for monomial, coefficient in terms(dim):
+        bounds = [of_atom(atom, upward == (coefficient > 0)) for atom in monomial]
+        if len(monomial) > 1 and size in symbols(*monomial):
+            if not all(map(_has_sign, monomial)):
+                return UNBOUNDED if upward else -UNBOUNDED
+            bounds = bounds if upward == (coefficient > 0) else [maximum(bound, 0) for bound in bounds]
+        total += product(bounds) * coefficient
+    return total
+
+
+@lru_cache(maxsize=_CACHED)
+def greatest(dim: Dim) -> Dim:
+    """A bound that `dim` does not pass, and that has no local size."""
+    while sizes := local_sizes(dim):
+        dim = _extreme_over(dim, max(sizes, key=lambda size: (size.level, size.name)), upward=True)
+    return dim
+
+
+@lru_cache(maxsize=_CACHED)
+def typical(dim: Dim) -> Dim:
+    """`dim` halfway through the loops around it, for weighing choices. A size that is read there is a small one."""
+    values: dict[str, Dim] = {}
+    for size in local_sizes(dim):
+        half = maximum(typical(_upper_bounds(size)[0] + 1), 0) // 2
+        is_counted = size.name.startswith(COUNTER) and not is_nonnegative(half - UNBOUNDED // 4)
+        values[size.name] = half if is_counted else minimum(half, TYPICAL_SIZE)
+    return substitute(dim, values)
 
 
 _OPERATORS: Mapping[str, Callable[..., Any]] = {"//": floordiv, "%": mod, "min": minimum, "max": maximum}

@@ -21,8 +21,8 @@ from ge.ops.core import primitives as p
 from ge.ops.core.host import host_call
 from ge.ops.core.interpreter import replay
 from ge.ops.core.operands import leaves
-from ge.ops.flow.assertions import asserts, verify
-from ge.ops.flow.control import case, loop
+from ge.ops.flow.assertions import asserts, verify, verify_size
+from ge.ops.flow.control import case, loop, repeat
 from ge.ops.flow.custom_call import custom_call
 from ge.serving.formulas import Formulas, within_piece
 from ge.serving.rows import Batch, Rows, index_at
@@ -100,6 +100,8 @@ class _Proof:
         Each claim comes with its `user`, the node that made it, and its `spreader`, the node since which it has been
         about the whole batch rather than single rows.
         """
+        for node in (node for node in self._graph.walk() if node.op in (repeat, verify_size)):
+            return _explained(node, None, _UnprovedError("is not known to keep rows apart", is_seen=False))
         pending, seen = list(self._goals()), set()
         while pending:
             value, claim, user, spreader = pending.pop()

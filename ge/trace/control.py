@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge import errors
-from ge.errors import ArgumentError, GEError, ShapeError, TraceError
-from ge.graph import DATA, DType, Symbol
+from ge.errors import ArgumentError, ShapeError, TraceError
+from ge.graph import DATA, DType
 from ge.graph.dtypes import BOOL
-from ge.ops.core import Handle, Scope, Size, Tensor, active, current, guards
+from ge.ops.core import Handle, Scope, Size, Tensor, current
 from ge.ops.core.tensor import is_weak
 from ge.ops.flow import control
-from ge.ops.flow.assertions import require
 from ge.ops.library.promotion import convert
 from ge.ops.library.subscripts import read_dim
 from ge.trace import trees
+from ge.trace.flow.branches import AVOIDABLE, fail_if
 from ge.trace.outputs import finished, own_tensor
 from ge.trace.state.recording import Recording
 
@@ -33,19 +32,10 @@ class _Widened(Exception):
 
 
 class _BranchFailed(Exception):
-    """Tracing the branch for `side` raised its `__cause__`, because of a value and not of a mistake in the program."""
+    """Tracing the branch for `side` raised `error`, because of a value and not of a mistake in the program."""
 
-    def __init__(self, side: bool) -> None:
-        self.side = side
-
-
-# The errors that a branch is there to avoid, and the errors of ge's that are those too.
-_AVOIDABLE: dict[type[Exception], type[GEError]] = {
-    IndexError: errors.BoundsError,
-    OverflowError: errors.RangeError,
-    ZeroDivisionError: errors.DivisionByZeroError,
-    np.linalg.LinAlgError: errors.LinAlgError,
-}
+    def __init__(self, side: bool, error: Exception) -> None:
+        self.side, self.error = side, error
 
 
 class _Channel:
@@ -144,17 +134,17 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
     def branch(side: bool) -> list[Tensor]:
         try:
             return finished(call(side))
-        except tuple(_AVOIDABLE) as error:
+        except tuple(AVOIDABLE) as error:
             if isinstance(error, ShapeError):
                 raise
-            raise _BranchFailed(side) from error
+            raise _BranchFailed(side, error) from error
 
     def record() -> Any:
         flag = own_tensor(pred, "the condition")
         try:
             outputs = control.If(flag, [], then_branch=lambda: branch(True), else_branch=lambda: branch(False))
         except _BranchFailed as failed:
-            _fail_if(convert(flag, BOOL) == failed.side, failed.__cause__)
+            fail_if(convert(flag, BOOL) == failed.side, failed.error, str(failed.error))
             outputs = call(not failed.side)
         return results.unpack(outputs)
 
@@ -162,15 +152,6 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
         with scope:
             return results.unpack(call(bool(pred)))
     return _recorded(scope, record)
-
-
-def _fail_if(is_taken: Tensor, error: Any) -> None:
-    """Put off an error that tracing a branch raised until a run takes that branch."""
-    if isinstance(error, GEError):  # it may hold only for the sizes of this call
-        for name, size in active().root.hints.items():
-            guards.decide_equal(Symbol(name), size)
-    kind = next(ours for theirs, ours in _AVOIDABLE.items() if isinstance(error, theirs))
-    require(~is_taken, kind, str(error))
 
 
 def _local(leaf: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import pkgutil
+import traceback
 import types
 import warnings
 from collections import Counter
@@ -14,7 +15,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ge.compiler import convert
-from ge.errors import ArgumentError, TraceError, user_source
+from ge.errors import ArgumentError, GEError, TraceError, user_source
 from ge.graph import Array, Graph
 from ge.model.model import Model, remember
 from ge.ops.core import current, suspended
@@ -27,14 +28,15 @@ from ge.trace.arguments import Parameters
 from ge.trace.programs import RunFailed, Traced, fingerprint
 from ge.trace.state.exports import Wrapper
 from ge.trace.state.plan import History, Plan
-from ge.trace.state.recording import OUTCOMES, Recording, stand_in
-from ge.trace.state.streams import release, roll_back
+from ge.trace.state.recording import OUT_OF_ROOM, OUTCOMES, RAISES, Recording, stand_in
+from ge.trace.state.streams import has_taken_items, release, roll_back
 from ge.trace.state.tape import MISS, Ref
 from ge.trace.tracing import Request, trace
 
 _MAX_FORMS = 256  # beyond it, the one that has gone unused longest is dropped, and its machine code freed
 _TOLERATED_TRACES = 8  # for one cause, before a warning
 _ATTEMPTS = 3  # to trace a call whose state other threads keep changing
+_ROOM_GROWTH = 8  # when a loop appends more items than there is room for. The runs that were cut short cost little.
 _KEYWORDS = ("static_argnums", "static_argnames", "donate_argnums", "dynamic")
 
 
@@ -98,12 +100,12 @@ class Jitted:
                 return result
             return self._call(Request(self._function, self._parameters, args, kwargs, journal))
         except RunFailed as failed:
-            error = failed.__cause__
+            error, is_staged = failed.__cause__, failed.is_staged
             roll_back(journal)
         finally:
             if journal:
                 release(journal)
-        return self._call_eagerly(Request(self._function, self._parameters, args, kwargs, journal), error)
+        return self._recover(Request(self._function, self._parameters, args, kwargs, journal), error, is_staged)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph of a call with these arguments. What the function closes over is frozen into it."""
@@ -162,6 +164,35 @@ class Jitted:
             attempts += len(journal.get(OUTCOMES, ())) <= found
         cause = f"what {self._parameters.function_name} reads is different each time that it is read"
         raise TraceError(cause, "Pass such values as arguments.")
+
+    def _recover(self, request: Request, error: Any, is_staged: bool) -> Any:
+        """Serve a call whose run has raised `error`, and has been undone."""
+        while error.cause.startswith(OUT_OF_ROOM):
+            rooms = self._history.rooms
+            rooms[list(rooms)[int(error.cause.removeprefix(OUT_OF_ROOM))]] *= _ROOM_GROWTH
+            try:
+                return self._call(request)
+            except RunFailed as failed:
+                error, is_staged = failed.__cause__, failed.is_staged
+                roll_back(request.journal)
+            finally:
+                release(request.journal)
+        if is_staged and not has_taken_items(request.journal):
+            return self._call_plainly(request, error)
+        return self._call_eagerly(request, error)
+
+    def _call_plainly(self, request: Request, error: GEError) -> Any:
+        """Have the function itself get to the error, since a trace would have to go through each step of its loops."""
+        try:
+            result = self._function(*request.args, **request.kwargs)
+        except Exception as own:
+            *_, (frame, line) = traceback.walk_tb(own.__traceback__)
+            is_same_place = error.source == (frame.f_code.co_filename, line, frame.f_code.co_name)
+            if is_same_place and isinstance(error, type(own)) and not error.cause.startswith(RAISES):
+                raise type(error)(str(own), source=error.source).with_traceback(own.__traceback__) from None
+            raise
+        self._explain({"a run": f"a run has failed, and the function was called as it is: {error.cause}"})
+        return result
 
     def _call_eagerly(self, request: Request, error: Any) -> Any:
         """Do what the function does before the `error` that its run raised, and after it if it catches that."""

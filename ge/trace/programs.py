@@ -36,6 +36,9 @@ _NOTHING = np.empty((0, 0), bool)  # for an input that is only there to name a s
 class RunFailed(Exception):
     """A run has raised its `__cause__` and changed nothing, but the function would have done more than raise that."""
 
+    def __init__(self, is_staged: bool) -> None:
+        self.is_staged = is_staged
+
 
 @dataclass
 class Traced:
@@ -50,6 +53,7 @@ class Traced:
     is_single_use: bool = False  # whether it suits only the values of the traced call
     does_more: bool = False  # whether it has effects or handlers, which an error in the run would skip
     outcomes: tuple[bool, ...] = ()  # of the tests that its graph repeats
+    is_staged: bool = False  # whether it has staged branches or loops, and so relies on checks of its own
     structure: trees.Structure | None = None  # of a frozen graph's results
 
     @property
@@ -80,7 +84,9 @@ class Traced:
         if self.outcomes:
             lines.append(f" if {name(_went_otherwise)}(journal, {name(self.outcomes)}, error): return MISS")
         if self.does_more and None not in self.donated.values():
-            lines.append(f" if isinstance(error, {name(GEError)}): raise {name(RunFailed)} from error")
+            lines.append(
+                f" if isinstance(error, {name(GEError)}): raise {name(RunFailed)}({self.is_staged}) from error"
+            )
         return [*lines, " raise", *self.epilogue]
 
     def _at_risk(self, model: Model) -> list[Ref]:
@@ -139,12 +145,17 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
         require_unwritten(recording, name, objects)
     tape = recording.tape
     has_updates = any(item.is_updated for item in recording.arrays)
-    does_more = bool(changes or has_updates or recording.has_handlers or recording.effects or recording.passed)
+    is_staged = recording.stager.has_staged
+    does_more = is_staged or bool(
+        changes or has_updates or recording.has_handlers or recording.effects or recording.passed
+    )
     export = Exporter(recording, Moment.END, [result, *(change.values for change in changes)])
     returned = export(result)
     export.repair(error)
     for change in changes:
         tape.after(change.template, change.target, *map(export, change.values))
+    for host_call in recording.host_calls:
+        tape.after("{}()", host_call.unbind)
     tape.after("return {}" if error is None else "raise {}", returned if error is None else error)
     epilogue, homes = tape.take_epilogue(), {}
     for item in recording.arrays:
@@ -181,6 +192,7 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
         error is not None or recording.plan.is_eager,
         does_more and not recording.plan.is_eager,
         tuple(recording.outcomes),
+        is_staged,
     )
 
 

@@ -15,12 +15,14 @@ from ge.graph import Value, dims, dtypes
 from ge.ops.core import suspended
 from ge.ops.core.handle import HOOKS, is_traced
 from ge.ops.core.operands import leaves
-from ge.ops.core.tensor import PlainArrayError, ValueNeededError
+from ge.ops.core.tensor import TRUTH, PlainArrayError, ValueNeededError
+from ge.ops.library.subscripts import BoundNeededError
 from ge.support import limits
 from ge.trace.arguments import MAX_DECIDING_ELEMENTS, Parameters
 from ge.trace.calls.hooks import Hooks
 from ge.trace.calls.plain_arrays import birthplace
 from ge.trace.calls.refusals import as_refusal, at_users_line, swallowed
+from ge.trace.flow.hooks import Flow
 from ge.trace.programs import Traced, finish
 from ge.trace.state.arrays import contents_key
 from ge.trace.state.plan import Plan, Retrace
@@ -72,7 +74,9 @@ def trace(request: Request, plan: Plan) -> Traced:
         if first is None and not plan.may_raise and _has_more_to_pin(outcome.recording):
             first, plan.pins_all = outcome, True
             continue
-        _, error, refusal = first or outcome
+        recording, error, refusal = first or outcome
+        if isinstance(refusal, TraceError) and (reason := _why_not_staged(recording, error)):
+            raise reason from refusal
         if refusal or plan.is_frozen or plan.may_raise:
             raise at_users_line(error, refusal) if refusal else error
         first, plan.pins_all, plan.may_raise = None, False, True
@@ -81,6 +85,7 @@ def trace(request: Request, plan: Plan) -> Traced:
 def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
     recording = Recording(plan, Tape(request.args, request.kwargs, request.journal))
     recording.hooks = Hooks(recording)
+    recording.hooks.flow = Flow(recording)
     raised: list[GEError] = []
     token = errors.watched.set(raised)
     try:
@@ -91,24 +96,35 @@ def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
                 result = recording.hooks.callee(function)(*args, **kwargs)
             except (Exception, SystemExit) as error:
                 refusal = swallowed(recording, raised, but=error) or as_refusal(recording, error)
+                recording.stager.end(is_refused=bool(refusal))
                 if plan.may_raise and not refusal:
-                    return finish(recording, request.parameters, None, error)
+                    return _finished(recording, request, None, error)
                 return _Failure(recording, error, refusal)
+            recording.stager.end(is_refused=False)
             if refusal := swallowed(recording, raised):
                 return _Failure(recording, refusal, refusal)
             if np.geterr() != recording.error_modes:
                 raise TraceError("the function leaves np.seterr changed", "Use np.errstate, or set it outside.")
             _pin_weights(recording)
-            return finish(recording, request.parameters, result)
+            return _finished(recording, request, result)
     finally:
         errors.watched.reset(token)
+
+
+def _finished(recording: Recording, request: Request, result: Any, error: BaseException | None = None) -> Traced:
+    try:
+        return finish(recording, request.parameters, result, error)
+    except TraceError as refusal:
+        if recording.stager.blame(refusal):
+            raise Retrace from None
+        raise
 
 
 def _learn(failure: _Failure, plan: Plan) -> bool:
     """Change the plan so as to avoid the failure, if there is a way."""
     recording, error, history = failure.recording, failure.refusal or failure.error, plan.history
     if isinstance(error, PlainArrayError) and (place := birthplace(recording, error.array)):
-        return _added(history.lifted, {place})
+        return _added(plan.lifted if recording.stager.regions else history.lifted, {place})
     if isinstance(error, ValueNeededError) and _added(history.lifted, _made_without_source(recording, error)):
         return True
     if recording.caught_fragile and not plan.is_eager and not plan.is_frozen:
@@ -119,8 +135,24 @@ def _learn(failure: _Failure, plan: Plan) -> bool:
     )
     if not arrays and _added(plan.pinned, numbers):
         return True
+    if isinstance(error, BoundNeededError) and not arrays and not plan.reads_slices:
+        plan.reads_slices = True
+        return True
+    ancestors = _ancestors(recording, error.value) if isinstance(error, ValueNeededError) else ()
+    if failure.refusal and not arrays and recording.stager.blame(failure.refusal, ancestors):
+        return True
     entry = next(_library_entries(recording, error), None)
     return bool(entry and _added(history.opaque, {entry})) or _added(plan.pinned, numbers | arrays)
+
+
+def _why_not_staged(recording: Recording, error: BaseException) -> GEError | None:
+    """The reason why a loop or a branch had to be traced in a way that has now failed too."""
+    reasons, loops = recording.plan.reasons, recording.hooks.flow.failed_in.get(error, ())
+    is_test = isinstance(error, ValueNeededError) and TRUTH in error.cause
+    if not is_test and not (isinstance(error, ValueNeededError) and any(loop in reasons for loop in loops)):
+        return None
+    here = (x for x in reasons if x.source == error.source or x in loops)  # type: ignore[attr-defined]
+    return next(map(reasons.get, here), None)
 
 
 def _made_without_source(recording: Recording, error: ValueNeededError) -> set[Hashable]:
@@ -160,8 +192,10 @@ def _sources(recording: Recording, wanted: Value, decides_shape: bool = False) -
     arrays: set[Hashable] = set()
     updated = {item.initial for item in recording.arrays if item.is_updated}
     for value in _ancestors(recording, wanted):
-        attributes = (x for x in leaves(list(value.node.attrs.values())) if isinstance(x, dims.Expr))
-        numbers |= recording.size_keys(*value.type.shape, *attributes)
+        sizes = [*value.type.shape, *(x for x in leaves(list(value.node.attrs.values())) if isinstance(x, dims.Expr))]
+        numbers |= recording.size_keys(*sizes)
+        if value in recording.first_values or value.node in recording.stager.staged or dims.local_sizes(*sizes):
+            return set(), set()
         if (feed := recording.feeds.get(value)) is None:
             continue
         is_array = isinstance(feed.ref.value, np.ndarray)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from ge.codegen.assembly import executor
 from ge.codegen.assembly.kernels import KernelSet
-from ge.codegen.assembly.table import Table
+from ge.codegen.assembly.table import Table, room
 from ge.codegen.llvm import cache
 from ge.codegen.loopir import nominal
+from ge.codegen.schedule import steps
 from ge.codegen.schedule.scheduler import outermost
-from ge.codegen.schedule.steps import Buffer, runs
+from ge.codegen.schedule.steps import Buffer
 from ge.device.abi import Opcode
 from ge.device.ascend import capacity, soc
 from ge.device.host import Target
@@ -39,7 +40,7 @@ def assemble(
     arrays = [*inputs, *(Buffer(buffer.type) if buffer.is_input else buffer for buffer in schedule.outputs)]
     edges = list(dict.fromkeys([*inputs, *schedule.outputs]))
     # Packing copies the weights, so those that cannot fit are refused first.
-    launches = [launch for run in runs(schedule.steps) for launch in run]
+    launches = steps.launches(schedule.steps)
     read = (buffer for launch in launches for buffer in launch.access.reads)
     _require_room(options, graph.hints, (), read, ())
 
@@ -77,13 +78,14 @@ def assemble(
 
 def _stage(table: Table, number: int, graph: Graph, options: Options) -> Stage:
     buffers = {
-        Allocation(table.slots[buffer], buffer.type.nbytes): lifetime
+        Allocation(table.slots[buffer], room(buffer)): lifetime
         for buffer, lifetime in table.lifetimes().items()
-        if table.stage(buffer.type.nbytes) == number
+        if table.stage(room(buffer)) == number
     }
     typical = {symbol.name: nominal(symbol) for symbol in dims.symbols(*(item.nbytes for item in buffers))}
+    given = {name: slot for name, slot in table.size_slots.items() if name not in table.local_sizes}
     return Stage(
-        {name: slot for name, slot in table.size_slots.items() if table.stage(Symbol(name)) == number},
+        {name: slot for name, slot in given.items() if table.stage(Symbol(name)) == number},
         tuple(guard for guard in graph.guards if table.stage(guard.margin) == number),
         Arena.without_reuse(list(buffers)) if options.disable_reuse_memory else Arena.plan(buffers, typical),
         {slot: loads for loads, slot in table.forks.items() if table.stage(*(x.work for x in loads)) == number},

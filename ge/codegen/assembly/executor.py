@@ -16,6 +16,7 @@ from llvmlite import ir
 
 from ge.codegen.llvm import Function, Ptr, Val, either, when
 from ge.codegen.llvm.function import kernel_function
+from ge.codegen.vector import signals
 from ge.device.abi import ARRAY_DATA, STREAM_END, STREAM_RUN, TASK_WORDS, Opcode, Pool, Slot, Status, Stream, Worker
 from ge.device.host import Target
 from ge.graph.dtypes import BOOL, I32, I64
@@ -40,10 +41,15 @@ def _back_off(f: Function, waited: Val) -> None:
             f.call("sched_yield")
 
 
-def _wait(f: Function, is_over: Callable[[], Val]) -> None:
-    waited = f.variable(0)
+def _wait(f: Function, is_over: Callable[[], Val], slots: Ptr | None = None) -> None:
+    """With the `slots` of a run, signals get through, since another thread may be in a loop that never ends."""
+    waited, since = f.variable(0), f.stack(I64, 1)
+    since[0] = 0
     with f.forever() as loop:
         loop.leave_if(is_over())
+        if slots:
+            with when(waited.get() > _SPINS + _YIELDS, likely=False):
+                signals.poll(f, slots, since)
         _back_off(f, waited.get())
         waited.set(waited.get() + 1)
 
@@ -81,7 +87,7 @@ def _run_job(f: Function, pool: Ptr, slots: Ptr, kernel: Val, arguments: Val, bl
             f.call("PyThread_release_lock", worker[Worker.LOCK])
     _take_blocks(f, pool, f.value(0), slots[Slot.SCRATCH])
     f.update("sub", pool + Pool.JOB, _OPEN)
-    _wait(f, lambda: (f.acquire(pool + Pool.JOB) & (_OPEN - 1)).eq(0))
+    _wait(f, lambda: (f.acquire(pool + Pool.JOB) & (_OPEN - 1)).eq(0), slots)
 
 
 def emit_run(name: str, target: Target) -> ir.Module:
@@ -131,6 +137,8 @@ def emit_run(name: str, target: Target) -> ir.Module:
             following.set(first)
         with when(opcode.eq(Opcode.JUMP_UNLESS_EQUAL)), when(Ptr.at(slots[second], I64)[0].ne(third)):
             following.set(first)
+        with when(opcode.eq(Opcode.BIND_SIZE)):
+            slots[second] = Ptr.at(slots[first], I64)[0]
         with when(opcode.eq(Opcode.SWAP)):
             slots[first], slots[second] = slots[second], slots[first]
         stop_if(opcode.eq(Opcode.READ_SIZE) | opcode.eq(Opcode.HOST), Status.NEEDS_PYTHON)

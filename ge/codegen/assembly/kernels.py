@@ -15,10 +15,10 @@ from ge.codegen.llvm import cache
 from ge.codegen.llvm.function import kernel_function
 from ge.codegen.loopir import Address, Kernel, extent, nests
 from ge.codegen.loopir.terms import Argsort, Attend, Dot
-from ge.codegen.schedule.steps import Buffer
-from ge.codegen.vector import emitter, sort
+from ge.codegen.schedule.steps import Buffer, Repeat
+from ge.codegen.vector import emitter, signals, sort
 from ge.codegen.vector.frame import Frame, Parameter
-from ge.codegen.vector.inlined_loop import InlinedLoop
+from ge.codegen.vector.nest import Nest
 from ge.device import abi
 from ge.device.host import Target
 from ge.device.runtime.program import Packing, Raises
@@ -36,7 +36,7 @@ class Call(NamedTuple):
 
 
 def _emit(kernel: Kernel, emit: Callable[[Frame, Kernel], None], name: str, target: Target) -> ir.Module:
-    frame = Frame(kernel_function(name, target), kernel)
+    frame = Frame.of(kernel_function(name, target), kernel)
     emit(frame, kernel)
     return frame.f.finish()
 
@@ -70,10 +70,10 @@ class KernelSet:
         tables = {id(load.buffer.contents) for kernel in kernels for load in packing.tables(kernel)}
         for kernel in kernels if tables else ():
             if kernel.products and any(id(buffer.contents) in tables for buffer in kernel.buffers):
-                self._prepare(kernel)
+                self._arranged(kernel)
 
-    def _prepare(self, kernel: Kernel) -> tuple[Kernel, list[Argument]]:
-        """The kernel in its final form, over parameters, and the arguments for them."""
+    def _arranged(self, kernel: Kernel[Buffer]) -> Kernel[Buffer]:
+        """The kernel in its final form."""
         kernel = packing.look_up_in_panels(nests.simplify(kernel), self.packings)
         if kernel.find(Attend):
             kernel = attention.arrange(kernel)
@@ -83,7 +83,13 @@ class KernelSet:
             kernel = replace(kernel, workspace=Buffer(TensorType(I64, (sort.workspace_words(kernel),)), name="sort"))
         else:
             kernel = packing.align_constants(kernel, self._add_packed)
+        if kernel.products or emitter.may_use_scratch(kernel):
+            self.scratch_bytes = abi.SCRATCH_BYTES
+        return kernel
 
+    def _prepare(self, kernel: Kernel) -> tuple[Kernel, list[Argument]]:
+        """That form over parameters, and the arguments for them."""
+        kernel = self._arranged(kernel)
         # An offset's constant goes into the pointer, so that kernels on different rows of an array are the same.
         parameters: dict[tuple[Buffer, int], Parameter] = {}
 
@@ -96,8 +102,6 @@ class KernelSet:
         kernel = kernel.rewritten(relocate=parameterize)
         if kernel.workspace:
             kernel = replace(kernel, workspace=parameterize(Address(kernel.workspace, 0)).buffer)
-        if kernel.products or emitter.may_use_scratch(kernel):
-            self.scratch_bytes = abi.SCRATCH_BYTES
         return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
 
     def _tile(self, dtype: DType, right: DType) -> str:
@@ -139,11 +143,6 @@ class KernelSet:
         bitcode, raises = caller.code.portable
         return Call(self._function(str(caller), caller.emit, linked=bitcode), "vector", arguments), raises
 
-    def add_loop(
-        self, condition: Sequence[Kernel], flag: Buffer, body: Sequence[Kernel], swaps: Sequence[tuple[Buffer, Buffer]]
-    ) -> Call:
-        prepared = [self._prepare(kernel) for kernel in (*condition, *body)]
-        kernels = [kernel for kernel, _ in prepared]
-        loop = InlinedLoop(kernels[: len(condition)], kernels[len(condition) :], len(swaps))
-        arguments = [*(word for _, words in prepared for word in words), flag, *(b for pair in swaps for b in pair)]
-        return Call(self._function(str(loop), loop.emit), "vector", arguments)
+    def add_nest(self, loop: Repeat) -> tuple[Call, Nest]:
+        nest = Nest(loop, self._arranged, self._function("a poll for signals", signals.emit_poll))
+        return Call(self._function(str(nest), nest.emit), "vector", [*nest.buffers, *nest.sizes]), nest

@@ -4,31 +4,67 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
+from ge import errors
 from ge.codegen.assembly.kernels import Argument, Call, KernelSet
-from ge.codegen.loopir.terms import Check
+from ge.codegen.loopir import Address, Kernel, Store, Term, nominal, terms
+from ge.codegen.loopir.terms import Apply, Check, Index
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch
-from ge.codegen.vector import inlined_loop, lanes
+from ge.codegen.vector import lanes, nest
 from ge.device.abi import Opcode, Slot
 from ge.device.memory.hbm import Lifetime
 from ge.device.memory.ordering import Access
 from ge.device.runtime.program import Fault, Faults, HostCall, Load, Raised, Task
 from ge.errors import UnsupportedError
-from ge.graph import Dim, dims
+from ge.graph import Dim, Symbol, TensorType, dims
+from ge.graph.dtypes import BOOL, I64
+from ge.ops.core import primitives as p
 from ge.ops.core.operands import OPS
-from ge.ops.flow.assertions import verify
+from ge.ops.flow.assertions import verify, verify_size
 from ge.ops.flow.custom_call import custom_call
+
+
+def room(buffer: Buffer) -> Dim:
+    """The bytes that a buffer is given. If its size is local, they are for the largest that it can be."""
+    if not dims.local_sizes(nbytes := buffer.type.nbytes):
+        return nbytes
+    if nominal(most := dims.maximum(dims.greatest(nbytes), 0)) >= dims.UNBOUNDED // 4:
+        cause = f"{buffer.name} has a size that is read within a branch or a loop, and has no bound"
+        raise UnsupportedError(cause, "Use np.where with a mask, or work the size out beforehand.")
+    return most
 
 
 def _fault(launch: Launch) -> Fault | Raised | None:
     node = launch.node
     if node.op is verify:
         return Raised(**node.attrs, source=node.source)
+    if node.op is verify_size:
+        return Raised(getattr(errors, node.attrs["error"]), node.attrs["message"], node.source)
     if not launch.kernel.find(Check):
         return None
+    if dims.local_sizes(node.attrs["low"], node.attrs["high"]):  # their values are gone when the run has stopped
+        return Raised(node.attrs["error"], "an index or a size is out of range", node.source)
     op, _, number = node.name.rpartition("_")  # a name that ge made up says no more than the op
     return Fault(**node.attrs, source=node.source, subject=op if op in OPS and number.isdecimal() else node.name)
+
+
+def _counting(loop: Repeat, counter: Symbol) -> tuple[Launch, Repeat]:
+    """What sets a counter in memory to 0, and the loop with a condition that counts there."""
+    node, count, flag = (
+        loop.node,
+        Buffer(TensorType(I64, ()), name="step"),
+        Buffer(TensorType(BOOL, ()), name="goes on"),
+    )
+
+    def launch(*stores: tuple[Buffer, Term]) -> Launch:
+        return Launch(node, Kernel((), tuple(Store(Address(buffer, 0), x) for buffer, x in stores)), (node.name,))
+
+    goes_on = Apply(BOOL, (Index(I64, (), counter), Index(I64, (), loop.trips)), p.lt)
+    goes_on = Apply(BOOL, (goes_on, terms.Load(BOOL, (), loop.flag, 0)), p.bit_and) if loop.flag else goes_on
+    condition: list[Step] = [ReadSize(counter, count), launch((flag, goes_on), (count, Index(I64, (), counter + 1)))]
+    return launch((count, Index(I64, (), 0))), replace(loop, condition=condition, flag=flag, counter=None)
 
 
 class Table:
@@ -39,6 +75,7 @@ class Table:
         self.slots = {buffer: next(self.free_slots) for buffer in arrays}
         self.size_slots: dict[str, int] = {}
         self.late_sizes: dict[str, int] = {}  # the stage that each one opens
+        self.local_sizes: dict[str, int] = {}  # the slots that the run fills itself
         self.forks: dict[tuple[Load, ...], int] = {}  # equal ones, such as those of a model's layers, share a switch
         self._arrays = set(arrays)
         self._lifetimes: dict[Buffer, Lifetime] = {}
@@ -52,6 +89,11 @@ class Table:
     def stage(self, *sizes: Dim) -> int:
         return max((self.late_sizes.get(symbol.name, 0) for symbol in dims.symbols(*sizes)), default=0)
 
+    def _size_slot(self, name: str) -> int:
+        if name not in self.size_slots:
+            self.size_slots[name] = next(self.free_slots)
+        return self.size_slots[name]
+
     def lifetimes(self) -> dict[Buffer, Lifetime]:
         """The lifetime of each buffer in the arena. Those that trade addresses live as long as any of them."""
         spans = {b: span for b, span in self._lifetimes.items() if b.contents is None and b not in self._arrays}
@@ -63,7 +105,7 @@ class Table:
     def _slot(self, buffer: Buffer) -> int:
         buffer = buffer.root
         if buffer not in self.slots:
-            late = {symbol.name for symbol in dims.symbols(*buffer.type.shape) if symbol.name.startswith("?")}
+            late = {symbol.name for symbol in dims.symbols(room(buffer)) if symbol.name.startswith("?")}
             assert late <= self.late_sizes.keys(), "a buffer is used before it has a size"
             self.slots[buffer] = next(self.free_slots)
         return self.slots[buffer]
@@ -89,8 +131,7 @@ class Table:
         elif isinstance(step, Repeat):
             self._add_loop(step)
         elif isinstance(step, ReadSize):
-            self.late_sizes[step.name] = len(self.late_sizes) + 1
-            self._append(Task(Opcode.READ_SIZE, (self._slot(step.buffer),), name=step.name), Access((step.buffer,)))
+            self._add_size(step)
         elif step.node.op is custom_call:
             call, raises = self.kernels.add_custom(step.node, step.buffers)
             self._add_call(call, (step.node.name,), step.access, fault=raises)
@@ -99,17 +140,21 @@ class Table:
 
     def _add_nested(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            if isinstance(step, ReadSize):
-                raise UnsupportedError(
-                    "a size that depends on data cannot be read inside a branch or a loop",
-                    "Use np.where with a mask, or move the selection outside.",
-                )
             self.add(step)
+
+    def _add_size(self, step: ReadSize) -> None:
+        name, slot = step.size.name, self._slot(step.buffer)
+        if step.size.limit is None:
+            self.late_sizes[name] = len(self.late_sizes) + 1
+            self._append(Task(Opcode.READ_SIZE, (slot,), name=name), Access((step.buffer,)))
+        else:
+            self.local_sizes[name] = self._size_slot(name)
+            self._append(Task(Opcode.BIND_SIZE, (slot, self.local_sizes[name])), Access((step.buffer,)))
 
     def _add_host_call(self, step: CallOut) -> None:
         node = step.node
         inputs, outputs = (tuple(value.type for value in values) for values in (node.inputs, node.outputs))
-        call = HostCall(node.attrs["name"], node.attrs["settings"], inputs, outputs)
+        call = HostCall(node.attrs["name"], node.attrs["settings"], inputs, outputs, tuple(self.local_sizes.items()))
         slots = tuple(map(self._slot, step.buffers))
         self._append(Task(Opcode.HOST, slots, name=node.name, unit="host", ops=(node.name,), host=call), step.access)
 
@@ -131,11 +176,9 @@ class Table:
 
     def _add_call(self, call: Call, names: tuple[str, ...], access: Access, **details: Any) -> None:
         def word(argument: Argument) -> int:
-            if isinstance(argument, str) and argument not in self.size_slots:
-                self.size_slots[argument] = next(self.free_slots)
             if isinstance(argument, Buffer):
                 return self._slot(argument)
-            return self.size_slots[argument] if isinstance(argument, str) else argument
+            return self._size_slot(argument) if isinstance(argument, str) else argument
 
         # The call's own buffers count: packed weights stand in for the kernel's, and it may have a workspace.
         used = {argument.root: None for argument in call.arguments if isinstance(argument, Buffer)}
@@ -168,26 +211,30 @@ class Table:
         for jump in exits:
             self._land(jump)
 
+    def _add_nest(self, loop: Repeat) -> None:
+        call, function = self.kernels.add_nest(loop)
+        names = tuple(dict.fromkeys([loop.node.name, *(name for launch in function.kernels for name in launch.names)]))
+        written = tuple(store.address.buffer for launch in function.kernels for store in launch.kernel.stores)
+        reads = tuple(buffer for buffer in function.buffers if all(buffer is not other.root for other in written))
+        faults = tuple(map(_fault, function.kernels))
+        swaps = tuple((self._slot(old), self._slot(new)) for old, new in function.swaps)
+        self._swaps += function.swaps
+        self._add_call(call, names, Access(reads, written), swaps=swaps, fault=Faults(faults) if any(faults) else None)
+
     def _add_loop(self, step: Repeat) -> None:
+        if nest.suits(step):
+            self._add_nest(step)
+            return
+        if step.counter:
+            reset, step = _counting(step, step.counter)
+            self.add(reset)
         start = len(self.tasks)
-        launches = [item for item in (*step.condition, *step.body) if isinstance(item, Launch)]
-        kernels, cut = [launch.kernel for launch in launches], len(step.condition)
-        swaps = [(self._slot(old), self._slot(new)) for old, new in step.swaps]
-        if len(launches) == cut + len(step.body) and inlined_loop.suits(kernels):
-            names = tuple(dict.fromkeys(name for launch in launches for name in launch.names))
-            call = self.kernels.add_loop(kernels[:cut], step.flag, kernels[cut:], step.swaps)
-            access = Access(tuple(buffer for launch in launches for buffer in launch.access.reads))
-            stored = tuple(store.address.buffer for kernel in kernels for store in kernel.stores)
-            faults = tuple(map(_fault, launches))
-            fault = Faults(faults) if any(faults) else None
-            self._add_call(call, names, access._replace(writes=stored), swaps=tuple(swaps), fault=fault)
-            leave = self._jump(Opcode.JUMP_UNLESS, [step.flag])
-        else:
-            self._add_nested(step.condition)
-            leave = self._jump(Opcode.JUMP_UNLESS, [step.flag])
-            self._add_nested(step.body)
-            for pair, slots in zip(step.swaps, swaps, strict=True):
-                self._append(Task(Opcode.SWAP, slots, swaps=(slots,)), Access(writes=pair))
+        self._add_nested(step.condition)
+        leave = self._jump(Opcode.JUMP_UNLESS, [cast(Buffer, step.flag)])
+        self._add_nested(step.body)
+        for pair in step.swaps:
+            slots = self._slot(pair[0]), self._slot(pair[1])
+            self._append(Task(Opcode.SWAP, slots, swaps=(slots,)), Access(writes=pair))
         self._swaps += [(old.root, new.root) for old, new in step.swaps]
         self.tasks.append(Task(Opcode.JUMP, (start,)))
         self._land(leave)

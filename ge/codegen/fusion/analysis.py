@@ -9,6 +9,7 @@ from ge.codegen.loopir import nominal
 from ge.codegen.maths import elementwise
 from ge.graph import CONST, Graph, Node, Trait, Value
 from ge.ops.core import primitives as p
+from ge.ops.flow.control import updated_operands
 
 _MAX_SEARCHED = 384  # values
 _POINTWISE = Trait.MOVES_DATA | Trait.ELEMENTWISE  # each element comes from one of each operand
@@ -66,3 +67,24 @@ def pinned(graph: Graph) -> set[Value]:
     """The values that need a buffer of their own."""
     whole = [node for node in graph.nodes if node.has(Trait.SOURCE | Trait.OPAQUE) or node.op is p.scatter]
     return set(map(owner_of, [*graph.outputs, *(value for node in whole for value in (*node.inputs, *node.outputs))]))
+
+
+def deadlines(graph: Graph) -> dict[Value, int]:
+    """For a value that is recomputed from an array which is later updated in place: the position of that update.
+
+    To compute the value after that would take a copy of the whole array.
+    """
+    last_readers = {owner_of(value): turn for turn, node in enumerate(graph.nodes) for value in node.inputs}
+    updates = {
+        owner_of(value): turn
+        for turn, node in enumerate(graph.nodes)
+        for value in updated_operands(node).values()
+        if last_readers[owner_of(value)] == turn
+    }
+    found: dict[Value, int] = {}
+    for turn, node in enumerate(graph.nodes) if updates else ():
+        if not is_always_stored(node) and not node.has(Trait.OPAQUE):
+            turns = (table.get(value, 0) for value in node.inputs for table in (updates, found))
+            if later := [other for other in turns if other > turn]:
+                found[node.outputs[0]] = min(later)
+    return found

@@ -16,7 +16,15 @@ from functools import partial
 from typing import NamedTuple, cast
 
 from ge.codegen.fusion import elements
-from ge.codegen.fusion.analysis import anchors, footprints, is_always_stored, is_fold, pinned, recomputation_costs
+from ge.codegen.fusion.analysis import (
+    anchors,
+    deadlines,
+    footprints,
+    is_always_stored,
+    is_fold,
+    pinned,
+    recomputation_costs,
+)
 from ge.codegen.fusion.elements import broadcast_operands, divides, offset_of, owner_of, source_of
 from ge.codegen.fusion.groups import Element, Group, Order, Output, Read, Step, elementwise_op, loops_of
 from ge.codegen.loopir import Address, Kernel, extent, nominal, segments, variables, volume
@@ -62,6 +70,7 @@ class _Fuser:
         self.graph = graph
         self.costs = recomputation_costs(graph)
         self.footprints = footprints(graph)
+        self.deadlines = deadlines(graph)
         self.uses = Counter([*(value for node in graph.nodes for value in node.inputs), *graph.outputs])
         self.wanted: defaultdict[Value, dict[tuple[Group, Shape], None]] = defaultdict(dict)
         self.first_read: dict[Value, Order] = {}  # of the values that must be in memory
@@ -156,6 +165,8 @@ class _Fuser:
             return None
         if copies > _MAX_COPIES or len(group.steps) >= _MAX_STEPS:
             return "its users are too many or too large"
+        if self._is_too_late(element.value, group.order[0]):
+            return "its operand is updated in place before its user runs"
         if node.has(Trait.MOVES_DATA):
             return "its index is too involved" if index_maps.is_tangled(source_of(element).at) else None
         if group.is_among_keys(element.at) and group.repeats(element) > _MAX_COPIES:
@@ -167,7 +178,8 @@ class _Fuser:
             return "it would be computed more than once"
         if node.op is p.matmul and _can_score(group, element):
             return None
-        if is_fold(node) and (group.is_exclusive or group.has_product):
+        is_update = group.root.op is p.scatter and node.has(Trait.PRODUCT)
+        if is_fold(node) and (group.is_exclusive or group.has_product or is_update):
             return "its user's loops are taken"
         if node.op is p.reduce:
             rows = group.enclosing(element.at)
@@ -185,13 +197,20 @@ class _Fuser:
                 return "its user transposes it"
         return None
 
+    def _is_too_late(self, value: Value, position: int) -> bool:
+        """Whether it must be stored before `position`. Of a broadcast, only the operand must."""
+        if self.deadlines.get(value, position) >= position:
+            return False
+        return value.node.op is not p.view or nominal(value.type.size) <= nominal(value.node.inputs[0].type.size)
+
     def _host(self, value: Value, wanted: list[tuple[Group, Element]]) -> tuple[Group, Element] | None:
         """The group that can store `value` as a further output."""
         if not wanted or value.node.has(Trait.MOVES_DATA):
             return None
         group, element = min(wanted, key=lambda entry: entry[0].order)
         is_first = value not in self.first_read or group.order < self.first_read[value]
-        if not is_first or group.is_exclusive or sum(other is group for other, _ in wanted) > 1:
+        is_closed = group.is_exclusive or group.root.op is p.scatter
+        if not is_first or is_closed or sum(other is group for other, _ in wanted) > 1:
             return None
         return (group, element) if group.covers(element) and not self._objection(group, element, 1) else None
 
@@ -299,9 +318,9 @@ class _Fuser:
             # A cast of something costly is better fused into that, unless it widens bytes.
             is_cast = node.op is p.cast and (self.costs[value] <= _TRIVIAL_COST or node.inputs[0].type.dtype in BYTES)
             is_applied = is_cast or (may_scale and elements.is_scaling(node))
-            if not (is_applied or node.has(Trait.MOVES_DATA)) or index_maps.is_tangled(
-                (element := source_of(element)).at
-            ):
+            if not (is_applied or node.has(Trait.MOVES_DATA)) or self._is_too_late(value, self.position):
+                break
+            if index_maps.is_tangled((element := source_of(element)).at):
                 break
             reads.append(Read(element.value, offset_of(element), (node,) * is_applied + reads[-1].nodes))
         return reads
@@ -343,17 +362,17 @@ class _Fuser:
         is_shared = max(self.uses[piece], self.uses[owner]) > 1 and self.costs[owner] > _TRIVIAL_COST
         is_free = owner not in self.pinned and owner not in self.homes
         # The concat's memory exists only once its size is known.
-        is_early = not any(symbol.name.startswith("?") for symbol in dims.symbols(*result.type.shape))
+        is_early = not dims.depends_on_data(*result.type.shape)
         is_stretch = dims.flatten(index, result.type.shape) == dims.flatten(index, piece.type.shape)
         return (is_shared or is_always_stored(owner.node)) and is_free and is_early and is_stretch
 
     def _scatter(self, node: Node) -> None:
-        """The kernel only writes the updates. Whoever runs it first gives the result the operand's contents."""
+        """The kernel only computes and writes the updates. The scheduler gives the result the operand's contents."""
         base, updates, *indices = node.inputs
         group = self._start(node, updates.type.shape)
-        group.is_exclusive = True
-        reads = self._reads(Element(updates, group.index))
-        source = next((read for read in reversed(reads) if owner_of(read.value) is not owner_of(base)), reads[0])
+        source: Element | Read = Element(updates, group.index)
+        if any(index.type.shape for index in indices):  # its points may meet, and so take turns
+            group.is_exclusive, source = True, self._reads(Element(updates, group.index))[-1]
         lookups = broadcast_operands(tuple(indices), group.index)
         place = Element(node.outputs[0], index_maps.apply(node.attrs["index"], group.index, LOOKUP))
         combine = p.COMBINERS.get(node.attrs["combine"])

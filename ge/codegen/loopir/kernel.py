@@ -94,10 +94,6 @@ class Kernel(Generic[Memory]):
         found = dims.symbols(*self.expressions())
         return sorted(symbol.name for symbol in found if symbol.extent is None and not is_placeholder(symbol))
 
-    @property
-    def argument_count(self) -> int:
-        return 2 * len(self.buffers) + len(self.sizes)
-
     def rewritten(
         self,
         values: Mapping[str, Dim] | None = None,
@@ -169,8 +165,8 @@ def _spelling(term: Term) -> tuple[str, ...]:
             return "dot", f"{'add_in_pairs' if term.in_pairs else 'add'} over {_loops(term.nest)}"
         case t.Attend():
             return "attend", f"{term.softmax} over {_loops(term.nest)}"
-        case t.Argsort():
-            return "argsort", f"over {_loops(term.nest)}"
+        case t.Argsort() | t.Previous() | t.Recurrence():
+            return type(term).__name__.lower(), f"over {_loops(term.nest)}"
     raise AssertionError(f"{type(term).__name__} has no spelling")
 
 

@@ -9,8 +9,6 @@ from ge.graph import Dim, Symbol, dims
 
 Nest = tuple[Symbol, ...]
 
-_NOMINAL_SIZE = 120
-
 
 def variables(*expressions: Dim) -> frozenset[Symbol]:
     return frozenset(symbol for symbol in dims.symbols(*expressions) if symbol.extent is not None)
@@ -28,4 +26,6 @@ def volume(nest: Iterable[Symbol]) -> Dim:
 @lru_cache(maxsize=1024)
 def nominal(dim: Dim) -> int:
     """A typical value, for weighing choices. It ignores the traced call, since the kernel serves every other too."""
-    return dims.evaluate(dim, {s.name: _NOMINAL_SIZE if s.extent is None else 0 for s in dims.symbols(dim)})
+    dim = dims.typical(dim)
+    values = {s.name: dims.TYPICAL_SIZE if s.extent is None else nominal(s.extent) // 2 for s in dims.symbols(dim)}
+    return dims.evaluate(dim, values)

@@ -173,6 +173,14 @@ class Argsort(Serial):
     """The point whose operand comes at the present place in a stable ascending order."""
 
 
+class Previous(Serial):
+    """What a `Recurrence` has reached before the present point. It starts as its operand."""
+
+
+class Recurrence(Fold):
+    """The last value of args[1], which is computed at each point in turn from args[0], a `Previous`."""
+
+
 def applies(term: Term, op: Elementwise) -> TypeGuard[Apply]:
     return isinstance(term, Apply) and term.op is op
 

@@ -7,25 +7,48 @@ import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import cast
 
 from ge.codegen.fusion.fuser import Fused, fuse
-from ge.codegen.loopir import Address, Kernel, Store, nominal, walk
-from ge.codegen.loopir.terms import Argsort, Load
+from ge.codegen.loopir import Address, Kernel, Store, extent, loads_in, nominal, walk
+from ge.codegen.loopir.terms import Argsort, Check, Index, Load
+from ge.codegen.schedule import dependence, promotion
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch, runs
 from ge.device.memory import ordering, streams
 from ge.device.memory.ordering import Access
-from ge.graph import CONST, Graph, Node, Symbol, Value, dims
+from ge.graph import CONST, Graph, Node, Symbol, TensorType, Value, dims
+from ge.graph.dtypes import I64
 from ge.ops.core import primitives as p
 from ge.ops.core.host import host_call
-from ge.ops.flow.control import case
+from ge.ops.flow.assertions import verify_size
+from ge.ops.flow.control import case, earlier_versions, repeat, updated_operands
 from ge.ops.flow.custom_call import custom_call
 from ge.options import Options
+
+_COPIED_BYTES = 256  # a loop swaps larger states. A smaller one stays where it is, which may be in registers.
 
 
 def _copy(node: Node, source: Buffer, destination: Buffer) -> Launch:
     position = Symbol("#0", destination.type.size)
     load = Load(source.type.dtype, (), source, position)
     return Launch(node, Kernel((position,), (Store(Address(destination, position), load),)), (node.name,))
+
+
+def _size_check(node: Node, result: Buffer) -> Launch:
+    check = Check(I64, (Index(I64, (), node.attrs["margin"]),), 0, 2**63 - 1)
+    return Launch(node, Kernel((), (Store(Address(result, 0), check),)), (node.name,))
+
+
+def _in_two_steps(launch: Launch) -> list[Launch]:
+    """An update that computes all its values before it writes any."""
+    kernel, (store,) = launch.kernel, launch.kernel.stores
+    loops = kernel.nest + store.nest
+    values = Buffer(TensorType(store.value.dtype, tuple(map(extent, loops))), name=launch.node.name)
+    place = Address(values, dims.flatten(loops, values.type.shape))
+    compute = Kernel(kernel.nest, (Store(place, store.value, store.nest),))
+    write = Kernel(loops, (replace(store, value=Load(store.value.dtype, (), *place), nest=()),), kernel.is_serial)
+    return [replace(launch, kernel=compute), replace(launch, kernel=write)]
 
 
 def _may_overwrite(kernel: Kernel[Buffer], store: Store[Buffer], root: Buffer) -> bool:
@@ -74,6 +97,12 @@ class Schedule:
 
         results = [self._buffer(value) for value in graph.outputs]
         self._output_positions = {buffer: position for position, buffer in enumerate(results)}
+        # The output that each buffer will become, through updates in place.
+        self._destinations = {
+            self._buffer(version): position
+            for position, value in enumerate(graph.outputs)
+            for version in earlier_versions(value)
+        } | self._output_positions
         units = self._in_low_memory_order(
             [u._replace(kernel=u.kernel and u.kernel.rewritten(relocate=self._locate)) for u in units]
         )
@@ -160,30 +189,40 @@ class Schedule:
         if source.root in self._donated:
             self.overwritten.add(self._donated[source.root])
 
+    def _can_take_over(self, source: Buffer, reads: Sequence[Buffer]) -> bool:
+        """Whether this step is the last use of `source`, and has it only once among its `reads`."""
+        return self._is_last_use(source) and sum(buffer.root is source.root for buffer in reads) == 1
+
     def _start_from(self, node: Node, source: Buffer, result: Buffer, reads: Sequence[Buffer]) -> None:
-        """Give `result` the contents of `source`: in place if this step is its last use, and reads it once."""
-        is_alone = sum(buffer.root is source.root for buffer in reads) == 1
-        if self._is_last_use(source) and is_alone and not (result.is_swapped and source.root.is_input):
+        """Give `result` the contents of `source`: in place, if it can be."""
+        if self._can_take_over(source, reads) and not (result.is_swapped and source.root.is_input):
             self._take_over(source, result)
         else:
             self.steps.append(_copy(node, source, result))
 
     def _add(self, unit: Fused, reads: Sequence[Buffer]) -> None:
         node, kernel, names = unit
-        if kernel is not None:
-            if node.op is p.scatter:
-                self._start_from(node, reads[-1], self._buffer(node.outputs[0]), reads)
-            else:
-                self._work_in_place(kernel, reads)
+        if kernel is not None and node.op is p.scatter:
+            self._add_update(Launch(node, kernel, names), reads[-1])
+        elif kernel is not None:
+            self._work_in_place(kernel, reads)
             self.steps.append(Launch(node, kernel, names))
         elif node.op is p.read_size:
-            self.steps.append(ReadSize(node.attrs["name"], reads[0]))
+            self.steps.append(ReadSize(cast(Symbol, node.outputs[0].type.shape[0]), reads[0]))
+        elif node.op is verify_size:
+            self.steps.append(_size_check(node, self._buffer(node.outputs[0])))
         elif node.op in (host_call, custom_call):
             self.steps.append(CallOut(node, [*reads, *map(self._buffer, node.outputs)]))
         elif node.op is case:
-            self._add_switch(node, reads[0], reads[1:])
+            self._add_switch(node, reads)
         else:
             self._add_loop(node, reads)
+
+    def _add_update(self, launch: Launch, base: Buffer) -> None:
+        (store,), result = launch.kernel.stores, self._buffer(launch.node.outputs[0])
+        self._start_from(launch.node, base, result, [base, *(load.buffer for load in loads_in(walk(store.lookups)))])
+        is_safe = dependence.can_update_in_place(launch.kernel, result.root)
+        self.steps += [launch] if is_safe else _in_two_steps(launch)
 
     def _work_in_place(self, kernel: Kernel[Buffer], reads: Sequence[Buffer]) -> None:
         """Write each result over an operand that is dead afterwards, where that is safe. Donated ones come first."""
@@ -201,31 +240,57 @@ class Schedule:
     def _suits(self, source: Buffer, result: Buffer) -> bool:
         root = source.root
         if root in self._donated:
-            position = self._output_positions.get(result)
+            position = self._destinations.get(result)
             return position is not None and root.type == result.type and self._may_return(self._donated[root], position)
         is_alike = (root.type.dtype, root.type.size) == (result.type.dtype, result.type.size)
         # Waiting for a reader that the result does not depend on would undo the streams.
         is_awaited = all(self._ancestors >> int(self._now - reader) & 1 for reader in self._readers[source])
         return is_alike and is_awaited and not root.is_swapped and not self._options.disable_reuse_memory
 
-    def _add_switch(self, node: Node, selector: Buffer, inputs: Sequence[Buffer]) -> None:
-        branches = [Schedule(branch, inputs, self._options) for branch in node.attrs["branches"]]
-        for branch in branches:
-            for buffer, value in zip(branch.outputs, node.outputs, strict=True):
-                buffer.merge_into(self._buffer(value))
+    def _add_switch(self, node: Node, reads: Sequence[Buffer]) -> None:
+        """A result that some branch makes by updating an input lies in that input's place, whichever branch runs."""
+        selector, *inputs = reads
+        homes = {
+            output: node.inputs[1:].index(operand)
+            for output, operand in updated_operands(node).items()
+            if self._can_take_over(self._buffer(operand), reads)
+        }
+        branches = [
+            Schedule(branch, inputs, self._options, homes.values(), lambda at, output: homes.get(output) == at)
+            for branch in node.attrs["branches"]
+        ]
+        for output, value in enumerate(node.outputs):
+            result = self._buffer(value)
+            if output in homes:
+                self._take_over(inputs[homes[output]], result)
+            for branch in branches:
+                if output not in homes:
+                    branch.outputs[output].merge_into(result)
+                elif branch.outputs[output].root is not result.root:
+                    branch.steps.append(_copy(node, branch.outputs[output], result))
         self.steps.append(Switch(selector, [branch.steps for branch in branches]))
 
     def _add_loop(self, node: Node, initial: Sequence[Buffer]) -> None:
-        carried = [self._buffer(value) for value in node.outputs]
+        carried, graph = [self._buffer(value) for value in node.outputs], node.attrs["body"]
         inputs = [*carried, *initial[len(carried) :]]
-        condition = Schedule(node.attrs["cond"], inputs, self._options)
-        body = Schedule(node.attrs["body"], inputs, self._options, range(len(carried)), operator.eq)
-        swaps = [(old, new) for old, new in zip(carried, body.outputs, strict=True) if new is not old]
-        for old, new in swaps:
-            old.is_swapped = new.is_swapped = True
+        if node.op is repeat:
+            inputs.append(Buffer(step := graph.inputs[-1].type))
+            loop = Repeat(node, [], carried[0] if node.attrs["stops"] else None, [], [], carried, step.shape[0])
+        else:
+            condition = Schedule(node.attrs["cond"], inputs, self._options)
+            loop = Repeat(node, condition.steps, condition.outputs[0], [], [], carried)
+        body = Schedule(graph, inputs, self._options, range(len(carried)), operator.eq)
+        loop.body = body.steps
+        for old, new in zip(carried, body.outputs, strict=True):
+            if new is not old and dims.is_nonnegative(_COPIED_BYTES - old.type.nbytes):
+                loop.body.append(_copy(node, new, old))
+            elif new is not old:
+                old.is_swapped = new.is_swapped = True
+                loop.swaps.append((old, new))
         for source, result in zip(initial, carried, strict=False):
             self._start_from(node, source, result, initial)
-        self.steps.append(Repeat(condition.steps, condition.outputs[0], body.steps, swaps))
+        launches = promotion.promoted(loop)
+        self.steps += [loop] if launches is None else launches
 
 
 def _assign_streams(schedule: Schedule, inputs: Sequence[Buffer]) -> None:
@@ -237,6 +302,8 @@ def _assign_streams(schedule: Schedule, inputs: Sequence[Buffer]) -> None:
         return nominal(buffer.type.nbytes) * (buffer.contents is None and touching[buffer] == 1)
 
     for launches, accesses in found:
+        if any(x.node.op is verify_size or dims.local_sizes(*x.kernel.expressions()) for x in launches):
+            continue  # whether a fork pays is decided before the run, and nothing may pass a check of sizes
         places = streams.assign(ordering.dependences(accesses), ordering.temporaries(accesses, nbytes))
         for launch, place in zip(launches, places, strict=True):
             launch.stream, launch.waits = place.stream, tuple(launches[other] for other in place.waits)

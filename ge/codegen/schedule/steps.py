@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeAlias
 
 from ge.codegen.loopir import Kernel
 from ge.device.memory.ordering import Access
-from ge.graph import Array, Node, TensorType
+from ge.graph import Array, Dim, Node, Symbol, TensorType, dims
 
 
 @dataclass(eq=False)
@@ -63,15 +63,25 @@ class Switch:
 
 @dataclass
 class Repeat:
+    """A loop. It ends when `flag` is false after `condition`, or when `counter` reaches its limit."""
+
+    node: Node
     condition: list[Step]
-    flag: Buffer
+    flag: Buffer | None
     body: list[Step]
-    swaps: list[tuple[Buffer, Buffer]] = field(default_factory=list)
+    swaps: list[tuple[Buffer, Buffer]]
+    carried: list[Buffer]  # all else that it writes lasts for one step
+    counter: Symbol | None = None
+
+    @property
+    def trips(self) -> Dim:
+        """The most steps that it takes. There are none if this is negative."""
+        return dims.UNBOUNDED if self.counter is None or self.counter.limit is None else self.counter.limit
 
 
 @dataclass
 class ReadSize:
-    name: str
+    size: Symbol
     buffer: Buffer
 
 
@@ -90,13 +100,30 @@ class CallOut:
 Step: TypeAlias = Launch | Switch | Repeat | ReadSize | CallOut
 
 
+def blocks(step: Step) -> Sequence[list[Step]]:
+    """The lists of steps directly within a step."""
+    return (
+        step.branches if isinstance(step, Switch) else (step.condition, step.body) if isinstance(step, Repeat) else ()
+    )
+
+
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """Every step, at any depth."""
+    for step in steps:
+        yield step
+        for block in blocks(step):
+            yield from walk(block)
+
+
+def launches(steps: Iterable[Step]) -> list[Launch]:
+    return [step for step in walk(steps) if isinstance(step, Launch)]
+
+
 def runs(steps: Sequence[Step]) -> Iterator[list[Launch]]:
     """Each run of consecutive launches, at any depth. All streams join at any other step."""
-    for _, group in groupby(steps, lambda step: isinstance(step, Launch)):
+    for is_launch, group in groupby(steps, lambda step: isinstance(step, Launch)):
         items = list(group)
-        if launches := [item for item in items if isinstance(item, Launch)]:
-            yield launches
-        for item in items:
-            if isinstance(item, Switch | Repeat):
-                for nested in item.branches if isinstance(item, Switch) else (item.condition, item.body):
-                    yield from runs(nested)
+        if is_launch:
+            yield launches(items)
+        for block in (block for item in items for block in blocks(item)):
+            yield from runs(block)

@@ -19,7 +19,6 @@ from ge.codegen.vector.staging import TILE, Span, copy_rectangle, runs_along
 from ge.graph import Symbol, dims
 from ge.graph.dtypes import BOOL
 
-_PARALLEL_WORK = 160_000  # less is done sooner by one thread
 _BLOCK_WORK = 80_000
 _STAGE_ROWS, _STAGE_COLUMNS = 128, 64
 _MAX_STAGED = 4
@@ -67,7 +66,7 @@ def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples
         return [Span(variable, 0, length) for variable, length in zip(nest, lengths, strict=True)]
     points, work = frame.count(volume(nest)), frame.count(lanes.work_per_point(kernel))
     # Every block works this out again, so what does not depend on symbolic sizes must stay out of their way.
-    is_small = points * work < _PARALLEL_WORK
+    is_small = points * work < lanes.PARALLEL_WORK
     room = greater(quotient(_BLOCK_WORK, work), 1)
     sizes: list[Count] = []
     counts: list[Count] = []
@@ -95,7 +94,8 @@ def _worth_keeping(kernel: Kernel) -> tuple[Term, Store] | None:
     best, choice = 0, None
     for store in kernel.stores:
         for term, count in uses.items():
-            fits = store.nest and term.dtype == store.value.dtype and term.free == {*kernel.nest, *store.nest}
+            is_plain = store.nest and not store.lookups and not store.combine
+            fits = is_plain and term.dtype == store.value.dtype and term.free == {*kernel.nest, *store.nest}
             saving = (Body.of(store.nest, [term]).instructions - 1) * (count - 1) - 2 if fits else 0
             if saving > best and not _is_read_later(kernel, store, term):
                 best, choice = saving, (term, store)
@@ -120,7 +120,7 @@ def _upcoming(kernel: Kernel, kept: Term | None) -> dict[Term | Nest, list[Addre
     computing = [loop for loop in loops if kept in loop.body.terms][:1]  # the others only load it
     busiest = max(computing or loops, key=lambda loop: loop.body.instructions)
     places = [(t.address, t.dtype) for t in kernel.loads if not t.args]
-    places += [(store.address, store.value.dtype) for store in kernel.stores]
+    places += [(store.address, store.value.dtype) for store in kernel.stores if not store.lookups]
     ahead: list[Address] = []
     for (buffer, offset), dtype in places:
         if set(kernel.nest[-1:]) <= variables(offset) <= {*kernel.nest, *busiest.nest}:

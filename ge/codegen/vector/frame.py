@@ -24,21 +24,25 @@ class Parameter(NamedTuple):
 
 
 class Frame:
-    """One kernel's view of its function. Its arguments start at `first`. If `is_whole`, it has only one block."""
+    """One kernel's view of its function. If `is_whole`, it has only one block."""
 
-    def __init__(self, f: Function, kernel: Kernel[Parameter], first: int = 0, is_whole: bool = False) -> None:
-        self.f, self.target = f, f.target
-        self.is_whole = is_whole or kernel.is_serial
-        self.slots, arguments, self._block, self._scratch = f.parameters
-        self._task, arguments = arguments.address, arguments + first
+    def __init__(
+        self, f: Function, pointers: Mapping[Parameter, Ptr], sizes: Mapping[str, Count], is_whole: bool
+    ) -> None:
+        self.f, self.target, self.pointers, self._sizes, self.is_whole = f, f.target, pointers, sizes, is_whole
+        self.slots, self._arguments, self._block, self._scratch = f.parameters
         self._scratch_used = 0
-        self.pointers = {
-            buffer: Ptr.at(
-                self.slots[arguments[2 * buffer.position]] + arguments[2 * buffer.position + 1], buffer.dtype
-            )
+
+    @classmethod
+    def of(cls, f: Function, kernel: Kernel[Parameter]) -> Frame:
+        """The frame of a kernel that is the whole function."""
+        slots, arguments, *_ = f.parameters
+        pointers = {
+            buffer: Ptr.at(slots[arguments[2 * buffer.position]] + arguments[2 * buffer.position + 1], buffer.dtype)
             for buffer in kernel.buffers
         }
-        self._sizes = {size: self.slots[arguments[2 * len(self.pointers) + k]] for k, size in enumerate(kernel.sizes)}
+        sizes = {size: slots[arguments[2 * len(pointers) + k]] for k, size in enumerate(kernel.sizes)}
+        return cls(f, pointers, sizes, kernel.is_serial)
 
     @property
     def threads(self) -> Val:
@@ -63,5 +67,5 @@ class Frame:
         return self._block.at_least(0)
 
     def fault(self, value: Val) -> None:
-        with when(self.f.exchange_if(self.slots + Slot.FAULT, 0, self._task)):
+        with when(self.f.exchange_if(self.slots + Slot.FAULT, 0, self._arguments.address)):
             self.slots[Slot.VALUE] = value

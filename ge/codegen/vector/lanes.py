@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ge.codegen.loopir import Kernel, Nest, Store, Term, extent, loads_in, nominal, variables, volume, walk
-from ge.codegen.loopir.terms import Apply, Argsort, Check, Fold, Index, Literal, Reduce, Scan, Serial
+from ge.codegen.loopir.terms import Apply, Argsort, Check, Fold, Index, Literal, Recurrence, Reduce, Scan, Serial
 from ge.codegen.maths import elementwise
 from ge.device.host import Target
 from ge.graph import Dim, Symbol, dims
@@ -16,6 +16,8 @@ from ge.graph.dtypes import widened
 # The strides along the lanes at which whole vectors move.
 STORE_STEPS = (0, 1, -1)
 LOAD_STEPS = (*STORE_STEPS, 2, 3, 4)
+
+PARALLEL_WORK = 160_000  # less is done sooner by one thread
 
 _MAX_WIDTH = 64
 _LOOP_COST = 4  # of entering a loop, and of combining a vector's lanes after one
@@ -98,7 +100,7 @@ class InnerLoop(NamedTuple):
 
 def inner_loops(kernel: Kernel) -> list[InnerLoop]:
     """The loops within one point of the kernel's own nest."""
-    loops = [InnerLoop(t, t.nest, Body.of(t.nest, t.args)) for t in kernel.find(Reduce)]
+    loops = [InnerLoop(t, t.nest, Body.of(t.nest, t.args)) for t in kernel.terms if isinstance(t, Reduce | Recurrence)]
     for nest in dict.fromkeys(store.nest for store in kernel.stores if store.nest):
         loops.append(InnerLoop(nest, nest, Body.of(nest, stores=[s for s in kernel.stores if s.nest == nest])))
     return loops
@@ -116,7 +118,7 @@ def work_per_point(kernel: Kernel) -> Dim:
     work: Dim = outer_body(kernel).instructions + 1
     for _, nest, body in inner_loops(kernel):
         work = work + volume(nest) * (body.instructions + 1) + 64
-    return dims.substitute(work, dict.fromkeys((variable.name for variable in kernel.nest), 0))
+    return dims.substitute(work, {variable.name: extent(variable) // 2 for variable in kernel.nest})
 
 
 def work(kernel: Kernel) -> Dim:

@@ -12,7 +12,7 @@ from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, full, select, w
 from ge.codegen.llvm.counts import Count, choose, lesser
 from ge.codegen.llvm.values import SCALAR, lane_numbers, vector
 from ge.codegen.loopir import Address, Nest, Store, Term, applies, extent, variables, volume, walk
-from ge.codegen.loopir.terms import Apply, Check, Dot, Index, Literal, Load, MultiplyAdd, Reduce, Scan
+from ge.codegen.loopir.terms import Apply, Check, Dot, Index, Literal, Load, MultiplyAdd, Recurrence, Reduce, Scan
 from ge.codegen.maths import elementwise
 from ge.codegen.vector.accumulator import Accumulator
 from ge.codegen.vector.frame import Frame
@@ -104,15 +104,19 @@ class Point:
         self.evaluate([term for term in found if self._is_ready(term)])
 
     def evaluate(self, roots: Sequence[Term]) -> list[Val]:
-        for term in walk(
-            roots, stop=lambda term: term in self.values or term in self.overrides or isinstance(term, Reduce)
-        ):
+        def is_whole(term: Term) -> bool:
+            return term in self.values or term in self.overrides or isinstance(term, Reduce | Recurrence)
+
+        for term in walk(roots, stop=is_whole):
             if term in self.values:
                 continue
             if term in self.overrides:
                 self.values[term] = self.overrides[term](self)
                 continue
-            self.values[term] = self._reduce(term)[0] if isinstance(term, Reduce) else self._compute(term)
+            if isinstance(term, Reduce | Recurrence):
+                self.values[term] = self._reduce(term)[0] if isinstance(term, Reduce) else self._recur(term)
+            else:
+                self.values[term] = self._compute(term)
             if self.kept and self.kept[0] is term:
                 self._write(self.kept[1].address, (), self.values[term])
         return [self.values[root] for root in roots]
@@ -243,6 +247,14 @@ class Point:
             return state.get()
 
         return advance
+
+    def _recur(self, term: Recurrence) -> Val:
+        (previous, step), (variable,) = term.args, term.nest
+        state = Variable(self.evaluate(previous.args)[0].splat(self.lanes.width))
+        for point in self.steps(variable, 0, self.count(extent(variable)), [step]):
+            point.values[previous] = state.get()
+            state.set(*point.evaluate([step]))
+        return state.get()
 
     def reduce_together(self, terms: Sequence[Reduce]) -> None:
         """Evaluate reductions in one loop. They differ only in where they read."""

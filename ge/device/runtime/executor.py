@@ -24,6 +24,8 @@ from ge.graph.dtypes import I64, U8
 from ge.graph.ir import substitute_attr
 from ge.ops.core import host
 
+_raise = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
+
 
 class Executable:
     """A program whose code is loaded."""
@@ -225,7 +227,8 @@ class Launcher:
         while status != Status.DONE:
             task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
             if status == Status.FAULT:
-                place = int(slots[Slot.FAULT])
+                if (place := int(slots[Slot.FAULT])) == abi.INTERRUPTED:
+                    _raise(*map(int, slots[Slot.RAISED : Slot.RAISED + 3]))
                 fault = (self.executable.task_at(place) if task.opcode == Opcode.FORK else task).fault
                 fault = fault.by_kernel[place - 1] if isinstance(fault, Faults) else fault
                 assert fault is not None
@@ -234,6 +237,7 @@ class Launcher:
                 self.executable.pool.start()
             elif status == Status.NEEDS_PYTHON and task.host:
                 state = self.executable.host_states.setdefault(int(slots[Slot.NEXT_TASK]), {})
+                sizes.update((name, int(slots[slot])) for name, slot in task.host.local_sizes)
                 _call_host(task.host, [int(slots[slot]) for slot in task.operands], sizes, state)
             elif status == Status.NEEDS_PYTHON:
                 stage += 1

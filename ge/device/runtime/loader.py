@@ -12,6 +12,10 @@ import llvmlite.binding as llvm
 
 from ge.support import locks
 
+_PYTHONS_FUNCTIONS = (
+    *("PyThread_acquire_lock", "PyThread_release_lock"),
+    *("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch"),
+)
 _lock = locks.new()
 
 
@@ -29,7 +33,7 @@ def _initialize() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     ctypes.CDLL(ctypes.util.find_library("m") if not hasattr(ctypes.CDLL(None), "cbrt") else None, ctypes.RTLD_GLOBAL)
-    for name in ("PyThread_acquire_lock", "PyThread_release_lock"):
+    for name in _PYTHONS_FUNCTIONS:
         llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
 
 

@@ -69,6 +69,7 @@ class HostCall(NamedTuple):
     settings: tuple[tuple[str, Any], ...]
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
+    local_sizes: tuple[tuple[str, int], ...]  # with their slots
 
 
 class Task(NamedTuple):

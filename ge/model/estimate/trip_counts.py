@@ -85,7 +85,7 @@ class Scalars:
     def _goes_on(self, loop: Repeat) -> int | None:
         tested = Scalars(self._sizes, self._known)
         tested.follow(loop.condition)
-        return tested._read(loop.flag)
+        return tested._read(loop.flag) if loop.flag else 1
 
     def trip_count(self, loop: Repeat) -> int | None:
         """None unless the condition depends only on values that move in even steps."""

@@ -82,7 +82,12 @@ class _Lister:
             self.tasks[position] = self.tasks[position]._replace(runs=0)
 
     def _add_loop(self, step: Repeat, runs: int) -> None:
-        trips = self._scalars.trip_count(step)
+        if step.counter is None:
+            trips = self._scalars.trip_count(step)
+        else:
+            trips = None if dims.is_nonnegative(step.trips - dims.UNBOUNDED) else self._value(step.trips)
+            if trips and step.flag:
+                self.assumptions["a counted loop does not stop early"] = None
         if trips is None:
             self.assumptions["a loop whose length depends on data runs once"] = None
             trips = 1
@@ -100,7 +105,10 @@ class _Lister:
 
     def _value(self, dim: Dim) -> int:
         if isinstance(dim, int):
-            return dim
+            return max(dim, 0)
+        if dims.local_sizes(dim):
+            self.assumptions["a size that changes within a loop is as it is halfway through"] = None
+            dim = dims.typical(dim)
         if unknown := {symbol.name: DATA_SIZE for symbol in dims.symbols(dim) if symbol.name not in self._sizes}:
             self.assumptions[f"a size that depends on data is {DATA_SIZE}"] = None
         return max(dims.evaluate(dim, {**self._sizes, **unknown}), 0)

@@ -45,10 +45,6 @@ def _stored_ops() -> Mapping[str, Composite]:
     return public_ops() | {CustomCall.name: CustomCall}
 
 
-def _depends_on_data(dim: Dim) -> bool:
-    return any(symbol.name.startswith("?") for symbol in dims.symbols(dim))
-
-
 def encode_dim(dim: Dim) -> Any:
     """A number, a name, or a list of an operator and its operands."""
     if not isinstance(dim, Expr):
@@ -252,7 +248,7 @@ def _check_interface(graph: Graph, guards: Sequence[Guard]) -> None:
     used: list[Any] = [guard.margin for guard in guards]
     for node in graph.walk():
         used += leaves([*node.attrs.values(), *(value.type.shape for value in node.outputs)])
-    if unknown := [symbol.name for symbol in dims.symbols(*used) - given if not _depends_on_data(symbol)]:
+    if unknown := [symbol.name for symbol in dims.symbols(*used) - given if not dims.depends_on_data(symbol)]:
         raise ValueError(f"no input has the size {min(unknown)}")
 
 
@@ -262,7 +258,7 @@ def _classified_guards(graph: Graph) -> tuple[Guard, ...]:
     Only the release that made a guard can tell, since a later one may spell that op's guard otherwise.
     """
     open_margins = [guard.margin for guard in graph.guards if guard.is_implied is None]
-    matters = any(graph.is_replayable or _depends_on_data(margin) for margin in open_margins)
+    matters = any(graph.is_replayable or dims.depends_on_data(margin) for margin in open_margins)
     of_ops = {guard.margin for guard in reapply(replace(graph, guards=())).guards} if matters else set()
     return tuple(g._replace(is_implied=g.margin in of_ops) if g.is_implied is None else g for g in graph.guards)
 
@@ -297,7 +293,7 @@ def reapply(stated: Graph) -> Graph:
     """A decoded graph with each op applied again, so that its types are those that this release infers."""
     # The names of sizes that depend on data are the release's own choice, so the guards on them are left to the
     # ops that imply them, or else translated.
-    kept = [guard for guard in stated.guards if not (guard.is_implied and _depends_on_data(guard.margin))]
+    kept = [guard for guard in stated.guards if not (guard.is_implied and dims.depends_on_data(guard.margin))]
     guarded = dims.symbols(*(guard.margin for guard in kept))
     origins: dict[Symbol, tuple[Value, int]] = {}
     for value in (value for node in stated.nodes for value in node.outputs):

@@ -200,7 +200,7 @@ def NonZero(x: Tensor, *, transpose: bool = False, dtype: DType = dtypes.I64) ->
     checks.index_dtype(dtype)
     size = x.value.type.size
     chosen = p.astype(views.reshaped(p.ne(x, 0), [size]), dtypes.I64)
-    count = p.size_from(p.reduce(chosen, axes=(0,), combine="add"))
+    count = p.size_from(p.reduce(chosen, axes=(0,), combine="add"), size)
     # The k-th non-zero element writes its offset to slot k, counted from 1. The zeros all write to slot 0.
     slots = p.mul(p.cumulate(chosen, axis=0, combine="add"), chosen)
     everywhere = p.iota(shape=(size,), value=AXIS[0], dtype=dtypes.I64)

@@ -46,12 +46,14 @@ def step_count(start: Dim, stop: Dim, step: Dim) -> Dim:
     return dims.minimum(distance, 1) if dims.is_nonnegative(stride - _BEYOND) else dims.ceildiv(distance, stride)
 
 
-def _from_front(bound: Dim, size: Dim) -> Dim:
+def position_from_front(bound: Dim, size: Dim) -> Dim:
     """`bound`, which counts from the end if it is negative, counted from the front. It is not clamped."""
     if isinstance(bound, int) and abs(bound) >= _BEYOND:
         return size if bound > 0 else -1
     if dims.is_nonnegative(bound) or dims.is_nonnegative(-1 - bound) or guards.hint(bound) is not None:
         return bound if guards.decide_at_most(0, bound) else bound + size
+    if guards.holds_throughout(bound):
+        return bound
     return bound + size * dims.minimum(dims.maximum(-bound, 0), 1)
 
 
@@ -66,17 +68,17 @@ def _is_capped(size: Dim) -> bool:
 def _resolve(span: _Span, size: Dim) -> tuple[Dim, Dim]:
     """The first position and the length. For simplicity, a bound that can only empty the slice is not clamped."""
     if ascends(span.step):
-        unclamped = 0 if span.start is None else _from_front(span.start, size)
+        unclamped = 0 if span.start is None else position_from_front(span.start, size)
         start = dims.maximum(unclamped, 0)
-        stop = size if span.stop is None else dims.minimum(_from_front(span.stop, size), size)
+        stop = size if span.stop is None else dims.minimum(position_from_front(span.stop, size), size)
         if start != unclamped and isinstance(stop - unclamped, int) and _is_capped(size):
             # `stop - start` holds the size twice, so its text would double at each step of a sliding window. Elsewhere
             # that form is the better one, since it shows that x[:-k] and x[-k:] add up to x.
             length = step_count(0, dims.minimum(stop - unclamped, stop), span.step)
             return 0 if length == 0 else start, length
     else:
-        start = size - 1 if span.start is None else dims.minimum(_from_front(span.start, size), size - 1)
-        stop = -1 if span.stop is None else dims.maximum(_from_front(span.stop, size), -1)
+        start = size - 1 if span.start is None else dims.minimum(position_from_front(span.start, size), size - 1)
+        stop = -1 if span.stop is None else dims.maximum(position_from_front(span.stop, size), -1)
     length = step_count(start, stop, span.step)
     return 0 if length == 0 else start, length
 
@@ -120,7 +122,7 @@ def _selection(x: Tensor, entries: list[_Entry]) -> tuple[Shape, Shape]:
             cause = f"index {entry} is out of range for axis {len(index)} of size {size}"
             guards.require_at_most(-size, entry, cause, "Keep it within the axis.", BoundsError)
             guards.require_at_most(entry, size - 1, cause, "Keep it within the axis.", BoundsError)
-            index.append(_from_front(entry, size))
+            index.append(position_from_front(entry, size))
     return tuple(shape), tuple(index)
 
 

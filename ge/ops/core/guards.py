@@ -9,7 +9,7 @@ from ge.errors import AxisError, GEError, RangeError, ShapeError, TraceError
 from ge.graph import Dim, Shape, dims, dtypes
 from ge.graph.dims import Call
 from ge.graph.ir import Guard
-from ge.ops.core.scope import active, current
+from ge.ops.core.scope import OPS, Mode, active, current
 
 _LARGEST_SIZE = 2**48  # no array that has elements can be longer, since addresses have no more bits
 
@@ -21,15 +21,27 @@ def hint(dim: Dim) -> int | None:
     return value if isinstance(value, int) else None
 
 
-def _assume(margin: Dim, claim: str, error: type[GEError] = ShapeError) -> bool:
+def _assume(margin: Dim, claim: str, error: type[GEError] = ShapeError, cause: str = "") -> bool:
     """Guard `margin >= 0`, unless it is known to be false, in general or for the call being traced."""
     if dims.is_nonnegative(margin):
         return True
     if dims.is_nonnegative(-1 - margin) or (hint(margin) or 0) < 0:
         return False
     scope = active()
+    if dims.local_sizes(margin):
+        if not holds_throughout(margin) and not any(margin in outer.checked for outer in scope.lineage()):
+            check = OPS["AssertSize" if scope.mode is Mode.RECORD else "verify_size"]
+            check(margin=margin, message=cause, error=error.__name__)
+            scope.checked.add(margin)
+        return True
     scope.root.guards.setdefault(margin, Guard(margin, claim, scope.source(), error))
     return True
+
+
+def holds_throughout(margin: Dim) -> bool:
+    """Whether `margin >= 0` for all values of its local sizes in the call being traced. If so, one guard says that."""
+    least = -dims.greatest(-margin)
+    return (now := hint(least)) is not None and now >= 0 and _assume(least, f"{least} >= 0")
 
 
 def _distance(a: Dim, b: Dim) -> Dim:
@@ -47,14 +59,14 @@ def _simpler(a: Dim, b: Dim) -> Dim:
 
 def require_equal(a: Dim, b: Dim, cause: str, remedy: str = "") -> Dim:
     """The simpler of two sizes that must be equal; a ShapeError with `cause` if they are not."""
-    if a != b and not _assume(-_distance(a, b), f"{a} == {b}"):
+    if a != b and not _assume(-_distance(a, b), f"{a} == {b}", cause=cause):
         raise ShapeError(_with_values(cause, a, b), remedy)
     return _simpler(a, b)
 
 
 def require_at_most(a: Dim, b: Dim, cause: str, remedy: str = "", error: type[GEError] = ShapeError) -> None:
     """Require `a <= b`, or else raise `error` with `cause`."""
-    if not _assume(b - a, f"{a} <= {b}", error):
+    if not _assume(b - a, f"{a} <= {b}", error, cause):
         raise error(_with_values(cause, a, b), remedy)
 
 
@@ -62,7 +74,9 @@ def magnitude(dim: Dim) -> int:
     """A bound on the absolute value of `dim`, and of each of its parts."""
 
     def of_atom(atom: dims.Atom) -> int:
-        return max(magnitude(atom.left), magnitude(atom.right)) if isinstance(atom, Call) else _LARGEST_SIZE
+        if isinstance(atom, Call):
+            return max(magnitude(atom.left), magnitude(atom.right))
+        return _LARGEST_SIZE if atom.limit is None else max(magnitude(atom.limit), 1)
 
     return sum(abs(factor) * math.prod(map(of_atom, monomial)) for monomial, factor in dims.terms(dim))
 
@@ -74,6 +88,13 @@ def require_fit(dim: Dim, dtype: dtypes.DType) -> None:
         cause, remedy = f"{dim} does not fit {dtypes.short_name(dtype)}", "Multiply the size by 1.0 first."
         require_at_most(dim, high, cause, remedy, RangeError)
         require_at_most(low, dim, cause, remedy, RangeError)
+
+
+def may_overflow(dim: Dim) -> bool:
+    """Whether `dim` has local sizes, for some of which it may not fit int64. No guard could tell."""
+    if not dims.local_sizes(dim) or magnitude(dim) < 2**63:
+        return False
+    return any((most := hint(dims.greatest(side))) is None or most >= dims.UNBOUNDED for side in (dim, -dim))
 
 
 def require_shape(a: Shape, b: Shape, cause: str, remedy: str = "") -> Shape:

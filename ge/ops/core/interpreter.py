@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError
-from ge.graph import CONST, DATA, Array, Dim, Graph, Symbol, Value
+from ge.graph import CONST, DATA, Array, Dim, Graph, Symbol, Value, dims
 from ge.graph.ir import map_operands, substitute_attr
 from ge.ops.core import guards
 from ge.ops.core.operands import as_tensor
@@ -27,7 +27,11 @@ def _learn_sizes(old: Sequence[Value], new: Sequence[Value], sizes: dict[str, Di
 
 def replay(scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Dim]) -> list[Value]:
     """Apply each node of `graph` in `scope`, which must be active. `sizes` gives symbols that `inputs` do not."""
-    sizes = dict(sizes)
+    return _replay(scope, graph, inputs, dict(sizes))
+
+
+def _replay(scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: dict[str, Dim]) -> list[Value]:
+    """As `replay`. It adds to `sizes` what each of the graph's symbols has become."""
     _learn_sizes(graph.inputs, inputs, sizes)
     values = dict(zip(graph.inputs, inputs, strict=True))
 
@@ -82,11 +86,14 @@ def interpret(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 
 def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True) -> Graph:
     """`graph` replayed into a new scope."""
-    if keep_guards:
-        scope.guards.update({guard.margin: guard for guard in graph.guards})
+    kept, sizes = graph.guards if keep_guards else (), dict[str, Dim]()
+    scope.guards.update({guard.margin: guard for guard in kept if not dims.depends_on_data(guard.margin)})
     with scope:
         inputs = [scope.add_input(value.node.name, value.type) for value in graph.inputs]
-        rebuilt = scope.finish(graph.name, replay(scope, graph, inputs, {}), graph.output_names)
+        outputs = _replay(scope, graph, inputs, sizes)
+        late = (guard._replace(margin=dims.substitute(guard.margin, sizes)) for guard in kept)  # they get new names
+        scope.guards.update({guard.margin: guard for guard in late if dims.depends_on_data(guard.margin)})
+        rebuilt = scope.finish(graph.name, outputs, graph.output_names)
     rebuilt.rebuild, rebuilt.is_replayable = graph.rebuild, graph.is_replayable
     return rebuilt
 

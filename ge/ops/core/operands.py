@@ -13,7 +13,7 @@ from ge.graph import Array, Dim, DType, Expr, Value, dtypes
 from ge.graph.dtypes import as_dtype, short_name
 from ge.graph.subclasses import refuse_subclasses
 from ge.ops.core import guards
-from ge.ops.core.scope import active
+from ge.ops.core.scope import OPS, active
 from ge.ops.core.tensor import Size, Tensor, ValueNeededError, as_dim, is_weak
 
 # An op's signature declares its inputs with these names. `Tensor` inputs all have one dtype, which numbers adopt.
@@ -22,9 +22,6 @@ Mask: TypeAlias = Tensor  # bool
 Other: TypeAlias = Tensor  # any dtype
 Ints: TypeAlias = tuple[Dim, ...]  # a tensor whose contents must be known while building; the body gets those
 Int: TypeAlias = Dim  # likewise, of one element
-
-# The ops that conversion itself needs. They register themselves like any other.
-OPS: dict[str, Any] = {}
 
 _WRAPS_INTEGERS = np.__version__.startswith("1.")  # NumPy 2 refuses a Python int that does not fit
 

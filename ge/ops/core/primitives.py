@@ -323,16 +323,16 @@ def scatter(x: Tensor, updates: Tensor, indices: list[Index], *, index: Shape, c
     return x.value.type
 
 
-@primitive(lambda count, name: np.empty((int(count), 0), bool), [dtypes.I64], traits=Trait.OPAQUE)
-def read_size(count: Tensor, *, name: str) -> TensorType:
-    """Binds the size `name` to a scalar. The empty result only carries that size, and the node is never dropped."""
-    known = count.value.known
-    return TensorType(dtypes.BOOL, (Symbol(name) if known is None else known.item(), 0))
+@primitive(lambda count, **attrs: np.empty((int(count), 0), bool), [dtypes.I64], traits=Trait.OPAQUE)
+def read_size(count: Tensor, *, name: str, most: Dim) -> TensorType:
+    """Binds the size `name` to a scalar from 0 to `most`. The empty result only carries that size."""
+    known, limit = count.value.known, most + 1 if active().nesting else None
+    return TensorType(dtypes.BOOL, (Symbol(name, limit=limit) if known is None else known.item(), 0))
 
 
-def size_from(count: Tensor) -> Dim:
-    """A size that depends on data. A run returns to Python to learn it."""
-    return read_size(count, name=f"?{next(active().root.late_sizes)}").dims[0]
+def size_from(count: Tensor, most: Dim = dims.UNBOUNDED) -> Dim:
+    """A size that depends on data. A run returns to Python to learn it, unless it is within a branch or a loop."""
+    return read_size(count, name=f"?{next(active().root.late_sizes)}", most=most).dims[0]
 
 
 # Reductions and products

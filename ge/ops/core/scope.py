@@ -17,6 +17,9 @@ from ge.graph.ir import Attrs, Guard, Operands
 
 Results = Iterable[tuple[TensorType, Array | None]]  # the type of each output, and its contents if they are known
 
+# Every op by its name. Conversions and guards, which come before the ops, find those that they need here.
+OPS: dict[str, Any] = {}
+
 
 class Mode(enum.Enum):
     RECORD = enum.auto()  # a GE op becomes one node
@@ -53,6 +56,7 @@ class Scope:
         self.inputs: list[Value] = []
         self.captures: dict[Value, Value] = {}  # from the parent's value to the input that stands for it
         self.nonzeros: dict[Value, Value] = {}  # from a mask that a subscript has used to its NonZero
+        self.checked: set[Dim] = set()  # expressions of local sizes that a run has found not to be negative
         if parent is None:
             self.hints = dict(hints or {})
             self.guards: dict[Dim, Guard] = {}
@@ -82,6 +86,21 @@ class Scope:
         """A hook: the outcome of Python's test of a tensor whose contents are not known, if it can be assumed."""
         return None
 
+    def reads_slices(self) -> bool:
+        """A hook: whether a slice may have a bound that only a run can read."""
+        return active().nesting > 0
+
+    def may_update(self, root: Any) -> bool:
+        """A hook: the tensor `root` is about to be updated in place, from the active scope."""
+        return root.scope is current()
+
+    def lineage(self) -> Iterator[Scope]:
+        """This scope, and those around it."""
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
     def __enter__(self) -> Self:
         _active.stack.append(self)
         return self
@@ -99,6 +118,15 @@ class Scope:
     def one_layer(self, stem: str) -> Iterator[None]:
         """Give the nodes that are made within one name, so that a precision mode rounds only around them."""
         outer, self.site = self.site, self.site or self.locate(self._fresh_name(stem))
+        try:
+            yield
+        finally:
+            self.site = outer
+
+    @contextmanager
+    def at(self, source: Source | None, stem: str) -> Iterator[None]:
+        """Make the nodes within on behalf of another line than the present one."""
+        outer, self.site = self.site, Site(self._fresh_name(stem), source)
         try:
             yield
         finally:
@@ -180,8 +208,9 @@ def active() -> Scope:
 @contextmanager
 def suspended() -> Iterator[None]:
     """Run a user's function on plain arrays, from within an op that is being evaluated."""
+    depth = len(_active.stack)
     _active.stack.append(None)
     try:
         yield
     finally:
-        _active.stack.pop()
+        del _active.stack[depth:]  # with any scopes that an error has left open

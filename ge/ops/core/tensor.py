@@ -6,12 +6,13 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ge.errors import DivisionByZeroError, GEError, ShapeError, Source, TraceError, UnsupportedError, user_source
 from ge.graph import Dim, DType, Expr, Shape, Value, dims, dtypes
+from ge.graph.constants import is_immutable
 from ge.ops.core import guards
 from ge.ops.core.handle import ELSEWHERE, Handle, NumpysTypeError, missing
 from ge.ops.core.scope import Scope, active
@@ -67,6 +68,15 @@ class PlainArrayError(TraceError):
         self.array = array
 
 
+def unwritable(array: Any) -> GEError:
+    """The error for writing a traced value into `array`, which is not traced."""
+    if isinstance(array, np.ndarray) and is_immutable(array):
+        return NumpysReadOnlyError(
+            "an array cannot be updated in place: NumPy has marked it read-only", "Copy it first."
+        )
+    return PlainArrayError(array)
+
+
 @dataclass(frozen=True)
 class Method:
     """A method of arrays, as a function."""
@@ -90,6 +100,7 @@ class View:
     read: Callable[[Tensor], Tensor] | None  # from the base to the view
     write: Callable[[Tensor, Tensor], Tensor] | None  # from the base and the view's new contents to the new base
     seen: Value  # the base's value when the view's was last worked out
+    scope: Scope  # in which it was made
     key: Any = None  # the index that made it, if one did
     recipe: Any = None  # the call that made it, for a tracer that has to make it again of real arrays
 
@@ -105,7 +116,7 @@ class Tensor(Handle):
     plain: Any = None  # the plain array whose memory NumPy would share with it
     is_dense = False  # whether NumPy's array is sure to be C-contiguous
     is_0d_array = False  # as opposed to a scalar, which is immutable
-    _doubt: list[Source | None] | None = None  # the line of the update that may or may not have reached it
+    _doubt: Callable[[], NoReturn] | None = None  # what to do if it is used, once an update may have reached it
     _updates: list[int] | None = None  # one counter, shared by a base and all its views
     _updates_seen = 0
 
@@ -135,17 +146,38 @@ class Tensor(Handle):
         for tensor in reversed(self._lineage()):
             view = tensor.view_of
             changed = view is not None and view.seen is not view.base._value
-            if tensor._doubt or (view and changed and not view.read):
-                raise TraceError(
-                    f"{self._description()} may or may not share memory with an array that was updated in place",
-                    "NumPy's reshape and ravel copy only for some layouts. Use .copy() before the update.",
-                    *(tensor._doubt or ()),
-                )
-            if view and view.read and changed:
-                with tensor.scope:
-                    tensor._value = view.read(Tensor(view.base.scope, view.base._value)).value_in(tensor.scope)
-                view.seen = view.base._value
+            if tensor._doubt:
+                tensor._doubt()
+            if view and changed:
+                if not view.read:
+                    self._raise_doubt(None)
+                with max(view.scope, view.base.scope, key=lambda scope: scope.nesting) as scope:
+                    contents = view.read(Tensor(*view.base.state))
+                    tensor.scope, tensor._value, view.seen = scope, contents.value_in(scope), view.base._value
             tensor._updates_seen = updates
+
+    def _raise_doubt(self, source: Source | None) -> NoReturn:
+        raise TraceError(
+            f"{self._description()} may or may not share memory with an array that was updated in place",
+            "NumPy's reshape and ravel copy only for some layouts. Use .copy() before the update.",
+            source,
+        )
+
+    def doubt(self, on_use: Callable[[], NoReturn]) -> None:
+        """Note that an update of another tensor may or may not have reached this one."""
+        self._doubt, self._updates = on_use, self._updates or [0]
+        self._updates[0] += 1
+
+    @property
+    def state(self) -> tuple[Scope, Value]:
+        """The contents of a tensor that is no view, and where they belong. Setting it lets the views follow."""
+        return self.scope, self._value
+
+    @state.setter
+    def state(self, state: tuple[Scope, Value]) -> None:
+        self.scope, self._value = state
+        if self._updates:
+            self._updates[0] += 1
 
     def detached(self) -> Tensor:
         """A copy: a handle of the active scope that shares nothing with this one."""
@@ -160,9 +192,10 @@ class Tensor(Handle):
         key: Any = None,
     ) -> Tensor:
         """`read(self)` as a view, which is read-only without `write`. If not `certain`, NumPy may copy instead."""
-        result = read(Tensor(self.scope, self.value)).detached()
+        value = self.value
+        result = read(Tensor(self.scope, value)).detached()
         if self.is_array:
-            result.view_of = View(self, read if certain else None, write, self._value, key)
+            result.view_of = View(self, read if certain else None, write, value, result.scope, key)
             result._updates = self._updates = self._updates or [0]
             result._updates_seen = self._updates[0]
             result.read_only, result.is_0d_array = self.read_only, True
@@ -177,26 +210,26 @@ class Tensor(Handle):
         if not self.is_array:
             raise TraceError("a scalar cannot be updated in place", "Assign the result to a name instead.")
         if lineage[-1].plain is not None:
-            raise PlainArrayError(lineage[-1].plain)
+            raise unwritable(lineage[-1].plain)
         if self.read_only is not None:
             cause = f"{self._value.type} cannot be updated in place: {self.read_only}"
             raise (NumpysReadOnlyError if self.read_only.startswith("NumPy") else ReadOnlyError)(
                 cause, "Copy it first."
             )
-        if lineage[-1].scope is not scope:
+        owner = next(x for x in lineage if not (x.view_of and x.view_of.write and x.view_of.read))
+        if not scope.root.may_update(owner):
             raise TraceError(
                 "a branch or a loop's body updates an array from outside it in place",
                 "Copy it first, or pass it as an operand and return the new array.",
             )
-        for tensor in lineage:
-            tensor._value = contents.value_in(scope)
+        for tensor in lineage[: next(k for k, x in enumerate(lineage) if x is owner) + 1]:
+            tensor.scope, tensor._value = scope, contents.value_in(scope)
             view = tensor.view_of
             if view and view.write and view.read:
-                contents = view.write(Tensor(scope, view.base._value), Tensor(scope, tensor._value))
+                contents = view.write(Tensor(*view.base.state), Tensor(*tensor.state))
                 view.seen = contents.value_in(scope)
             elif view:
-                lineage[-1]._doubt, tensor.view_of = [user_source()], None
-                break
+                lineage[-1]._doubt, tensor.view_of = partial(lineage[-1]._raise_doubt, user_source()), None
         if self._updates:
             self._updates[0] += 1
         scope.root.relies_on_flags = True
@@ -357,12 +390,15 @@ class Size(Handle):
         if all(isinstance(x, Size | int | np.integer) for x in operands):
             if ufunc in (np.floor_divide, np.remainder) and all(map(is_weak, operands)):
                 self.dispatch(_require_divisor, as_dim(operands[1]))
+            result = None
             if ufunc in _SIZE_BY_COUNT and isinstance(operands[1], int) and operands[1] >= 0:
-                return self._result(_SIZE_BY_COUNT[ufunc](self.dim, operands[1]))
-            if ufunc in _SIZE_ARITHMETIC and all(map(is_weak, operands)):
-                return self._result(_SIZE_ARITHMETIC[ufunc](*map(as_dim, operands)))
+                result = _SIZE_BY_COUNT[ufunc](self.dim, operands[1])
+            elif ufunc in _SIZE_ARITHMETIC and all(map(is_weak, operands)):
+                result = _SIZE_ARITHMETIC[ufunc](*map(as_dim, operands))
+            if result is not None and not self.dispatch(guards.may_overflow, result):
+                return self._result(result)
             is_data = self.scope.root.specialises_sizes and not self._are_known(operands)
-            if ufunc in _SIZE_QUESTIONS and not is_data:
+            if ufunc in _SIZE_QUESTIONS and not is_data and not dims.local_sizes(*map(as_dim, operands)):
                 return self.dispatch(_SIZE_QUESTIONS[ufunc], *map(as_dim, operands))
         return super()._operate(ufunc, *operands)
 
@@ -383,6 +419,8 @@ class Size(Handle):
 
     def contents(self, use: str) -> int:
         size = guards.hint(self.dim)
+        if dims.local_sizes(self.dim):
+            raise TraceError(f"{use} needs a number that changes from step to step", "Index an array with it.")
         if size is None or not self.scope.root.specialises_sizes:
             cause = f"the size {self.dim} is symbolic, but {use} needs a number"
             raise TraceError(cause, "Compute with it as it is, use ge.scan for range(), or leave that axis fixed.")

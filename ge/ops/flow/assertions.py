@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from ge import errors
 from ge.errors import GEError
-from ge.graph import Node, TensorType, Trait, dtypes
-from ge.ops.core import Mask, Tensor, as_tensor, checks, op
+from ge.graph import Dim, Node, TensorType, Trait, dtypes
+from ge.ops.core import Mask, Tensor, active, as_tensor, checks, guards, op
 from ge.ops.core import primitives as p
 from ge.ops.core.registry import primitive
 
@@ -33,6 +35,21 @@ def Assert(condition: Mask, *, message: str = "an assertion failed", error: str 
     holds = p.reduce(condition, axes=tuple(range(condition.ndim)), combine="min") if condition.ndim else condition
     (passed,) = verify(p.cast(holds, dtype=dtypes.I64), message=message, error=getattr(errors, error))
     return p.cast(passed, dtype=dtypes.BOOL)
+
+
+@primitive(lambda **attrs: [np.True_], traits=Trait.ASSERTS | Trait.OPAQUE)
+def verify_size(*, margin: Dim, message: str, error: str) -> list[TensorType]:
+    """Raises if `margin`, which has local sizes, is negative. What comes later relies on it, so nothing passes it."""
+    active().checked.add(margin)
+    return [TensorType(dtypes.I64, ())]
+
+
+@op(traits=Trait.ASSERTS)
+def AssertSize(*, margin: Dim, message: str = "a size is out of range", error: str = "ShapeError") -> Tensor:
+    """True, unless the size `margin` is negative. Then the run raises the class `error` of `ge.errors`."""
+    checks.one_of("error", error, errors.__all__)
+    guards.require_at_most(0, margin, message, error=getattr(errors, error))
+    return as_tensor(True)
 
 
 def _is_true(condition: Tensor) -> bool:

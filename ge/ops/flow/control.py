@@ -10,12 +10,12 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError, ShapeError
-from ge.graph import Dim, Graph, TensorType, Trait, Value, dtypes
+from ge.graph import Dim, Graph, Node, Symbol, TensorType, Trait, Value, dims, dtypes
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.graph.ir import Attrs, Operands
 from ge.ops.core import Index, Mode, Other, Scope, Tensor, as_tensor, guards, op, suspended, views
@@ -50,7 +50,10 @@ def _on_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _subgraphs(*names: str, public: bool = True, input_types: Callable[..., list[TensorType]] | None = None) -> Prepare:
-    """The step that traces the attributes `names` on the op's last input, which is a list."""
+    """The step that traces the attributes `names` on the op's last input, which is a list.
+
+    If the op has the attribute `count`, they take its step last of all.
+    """
 
     def prepare(scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Operands, Attrs]:
         *leading, inputs = operands
@@ -60,7 +63,8 @@ def _subgraphs(*names: str, public: bool = True, input_types: Callable[..., list
         converted: list[Any] = [_on_arrays(function) if public else function for _, function in functions]
         if scope.mode is not Mode.EVALUATE:
             types = input_types(inputs, **attrs) if input_types else _types(inputs)
-            converted, captured = _trace_together(scope, functions, types)
+            steps = [step_type(scope, attrs["count"])] if "count" in attrs else []
+            converted, captured = _trace_together(scope, functions, types, steps)
             inputs += captured
         remaining = iter(converted)
         attrs = dict(attrs)
@@ -72,23 +76,49 @@ def _subgraphs(*names: str, public: bool = True, input_types: Callable[..., list
     return prepare
 
 
-def _trace_together(
-    scope: Scope, functions: Sequence[tuple[str, Callable[..., Any]]], types: Sequence[TensorType]
-) -> tuple[list[Graph], tuple[Value, ...]]:
-    """Graphs that all take `types` and then everything that any of them captures, and those captured values."""
+def step_type(scope: Scope, count: Dim) -> TensorType:
+    """The type of the empty tensor whose first size is the counter of a loop in `scope`."""
+    return TensorType(dtypes.BOOL, (Symbol(f"{dims.COUNTER}{scope.nesting}", limit=count), 0))
+
+
+def subscope(scope: Scope) -> Scope:
+    """The scope of a branch or a loop's body."""
     limits.SUBGRAPH_NESTING.check(scope.nesting + 1, "the graph")
+    inner = scope.child()
+    inner.nesting = scope.nesting + 1
+    return inner
+
+
+class Traced(NamedTuple):
+    """A subgraph whose captures have no places among its inputs yet. Those will lie between `first` and `last`."""
+
+    name: str
+    scope: Scope
+    first: Sequence[Value]
+    last: Sequence[Value]
+    outputs: Sequence[Value]
+
+
+def with_captures(traces: Sequence[Traced]) -> tuple[list[Graph], tuple[Value, ...]]:
+    """Graphs that all take everything that any of them captures, and those captured values."""
+    captured = tuple(dict.fromkeys(value for trace in traces for value in trace.scope.captures))
+    graphs = []
+    for name, inner, first, last, outputs in traces:
+        stand_ins = [inner.captures.get(value) or inner.add_input(value.node.name, value.type) for value in captured]
+        graphs.append(replace(inner.finish(name, outputs), inputs=(*first, *stand_ins, *last)))
+    return graphs, captured
+
+
+def _trace_together(
+    scope: Scope, functions: Sequence[tuple[str, Any]], types: Sequence[TensorType], last: Sequence[TensorType]
+) -> tuple[list[Graph], tuple[Value, ...]]:
     traces = []
     for name, function in functions:
-        with scope.child() as inner:
-            inner.nesting = scope.nesting + 1
-            inputs = [Tensor(inner, inner.add_input(f"input_{k}", item)) for k, item in enumerate(types)]
-            traces.append((name, inner, [x.value_in(inner) for x in _results(function(*inputs))]))
-    captured = tuple(dict.fromkeys(value for _, inner, _ in traces for value in inner.captures))
-    graphs = []
-    for name, inner, outputs in traces:
-        stand_ins = [inner.captures.get(value) or inner.add_input(value.node.name, value.type) for value in captured]
-        graphs.append(replace(inner.finish(name, outputs), inputs=(*inner.inputs[: len(types)], *stand_ins)))
-    return graphs, captured
+        with subscope(scope) as inner:
+            inputs = [inner.add_input(f"input_{k}", item) for k, item in enumerate([*types, *last])]
+            outputs = [x.value_in(inner) for x in _results(function(*(Tensor(inner, value) for value in inputs)))]
+            traces.append(Traced(name, inner, inputs[: len(types)], inputs[len(types) :], outputs))
+    return with_captures(traces)
 
 
 def _types(values: Iterable[Value | Tensor]) -> list[TensorType]:
@@ -117,7 +147,7 @@ def _scalar(x: Tensor, role: str) -> Tensor:
     return p.reshape(x, shape=())
 
 
-# The references of these two primitives work on tensors whose contents are known.
+# The references of these primitives work on tensors whose contents are known.
 
 
 def _run_case(index: Tensor, inputs: list[Tensor], *, branches: Sequence[Subgraph]) -> list[Tensor]:
@@ -147,6 +177,44 @@ def loop(inputs: list[Other], *, cond: Subgraph, body: Subgraph) -> list[TensorT
     return _carried_types(_types(body.inputs), _types(body.outputs))
 
 
+def _run_repeat(state: list[Tensor], *, count: Any, stops: bool, body: Subgraph) -> list[Tensor]:
+    for number in range(count):
+        if stops and not state[0]:
+            break
+        carried = _results(body(*state, as_tensor(np.empty((number, 0), bool))))
+        _carried_types(_types(state), _types(carried))
+        state[: len(carried)] = carried
+    return state
+
+
+@primitive(_run_repeat, prepare=_subgraphs("body", public=False), traits=Trait.CONTROL_FLOW | Trait.OPAQUE)
+def repeat(inputs: list[Other], *, count: Dim, stops: bool, body: Subgraph) -> list[TensorType]:
+    """As `ForRange`."""
+    return _carried_types(_types(body.inputs), _types(body.outputs))
+
+
+def updated_operands(node: Node) -> dict[int, Value]:
+    """The operands that a primitive could update in place, by the position of the result that each would become."""
+    if node.op is p.scatter or node.op in (loop, repeat):
+        return dict(enumerate(node.inputs[: len(node.outputs)]))
+    found: dict[int, Value] = {}
+    for branch in node.attrs["branches"] if node.op is case else ():
+        operands = dict(zip(branch.inputs, node.inputs[1:], strict=True))
+        for position, output in enumerate(branch.outputs):
+            operand = operands.get(earlier_versions(output)[-1])
+            if operand and operand not in found.values():
+                found.setdefault(position, operand)
+    return found
+
+
+def earlier_versions(value: Value) -> list[Value]:
+    """`value`, the value that it is an update of, and so on."""
+    versions = [value]
+    while older := updated_operands(versions[-1].node).get(versions[-1].index):
+        versions.append(older)
+    return versions
+
+
 @op(prepare=_subgraphs("branches"))
 def Case(branch_index: Index, input: list[Other], *, branches: Sequence[Subgraph]) -> list[Tensor]:
     """The results of `branches[branch_index]` on `input`. An index out of range takes the last branch."""
@@ -173,6 +241,17 @@ def While(input: list[Other], *, parallel_iterations: int = 10, cond: Subgraph, 
         return p.astype(_scalar(flags[0], "the loop's condition"), dtypes.BOOL)
 
     return loop(input, cond=holds, body=body)
+
+
+@op(prepare=_subgraphs("body"))
+def ForRange(input: list[Other], *, count: Dim, stops: bool = False, body: Subgraph) -> list[Tensor]:
+    """Applies `body` to `input` `count` times. With `stops`, the first input is a bool, and false ends the loop.
+
+    After the inputs, `body` takes an empty tensor of shape [step, 0]. So the number of the step is a symbolic size.
+    """
+    if stops and _types(input[:1]) != [TensorType(dtypes.BOOL, ())]:
+        raise ShapeError("the first input of a loop that stops is no bool scalar", "Put the flag first.")
+    return repeat(input, count=count, stops=stops, body=body)
 
 
 def _scan_inputs(inputs: Sequence[Any], *, num_carried: int, num_scanned: int, **attrs: Any) -> list[TensorType]:

@@ -22,8 +22,8 @@ from ge.ops.arrays.shape import Pack
 from ge.ops.core import Handle, Size, Tensor, active, as_tensor
 from ge.ops.core.handle import FUNCTIONS, function_name
 from ge.ops.core.operands import OPS, constant, leaves
-from ge.ops.core.tensor import PlainArrayError, is_weak
-from ge.ops.library import python_numbers
+from ge.ops.core.tensor import is_weak, unwritable
+from ge.ops.library import python_numbers, selections
 from ge.ops.library.basics import broadcast
 
 Loop = Callable[..., Any]  # a ufunc's work, on tensors of the dtypes that NumPy chose
@@ -133,7 +133,7 @@ def check_cast(source: DType, target: DType, casting: Any) -> None:
 def as_target(x: Any) -> Tensor:
     """`x`, checked to be a tensor that can be updated in place."""
     if not isinstance(x, Tensor):
-        raise PlainArrayError(x)
+        raise unwritable(x)
     return x
 
 
@@ -189,6 +189,20 @@ def call_ufunc(
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
     if where is not True and any(target is None for target in outs):
         raise ArgumentError("where= without out= leaves elements undefined", "Pass out=, or use np.where.")
+    is_plain = where is True and ufunc.nout == 1 and (outs[0] is None or any(outs[0] is x for x in operands))
+    # Only a power of integers could fail for the elements that are not selected.
+    if (
+        is_plain
+        and (first := selections.common(operands)) is not None
+        and (ufunc is not np.power or first.dtype in dtypes.FLOATS)
+    ):
+        wholes = [x.whole.detached() if selections.is_pending(x) else x for x in operands]
+        target = next((whole for x, whole in zip(operands, wholes, strict=True) if x is outs[0]), None)
+        whole = call_ufunc(loop, ufunc, *wholes, out=target, dtype=dtype, casting=casting)
+        if target is None:
+            return first.of(whole)
+        outs[0].whole = whole
+        return outs[0]
     given = [as_operand(x) for x in operands]
     if (
         ufunc in python_numbers.COMPARISONS

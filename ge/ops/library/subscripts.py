@@ -14,17 +14,19 @@ from ge.errors import ArgumentError, BoundsError, DTypeError, RangeError
 from ge.graph import Dim, DType, Expr, dtypes
 from ge.graph.dtypes import short_name
 from ge.graph.index_maps import MAX_RANK
-from ge.ops.arrays.elementwise import Minimum, SelectV2
+from ge.ops.arrays.data_sizes import ReadSize
+from ge.ops.arrays.elementwise import Maximum, Minimum, SelectV2, Sub
 from ge.ops.arrays.indexing import GatherV2, NonZero, TensorScatterUpdate
-from ge.ops.arrays.slicing import DynamicUpdateSlice, Slice, StridedSlice, StridedSliceUpdate
+from ge.ops.arrays.slicing import DynamicUpdateSlice, Slice, StridedSlice, StridedSliceUpdate, position_from_front
 from ge.ops.core import Handle, Size, Tensor, active, as_dim, guards
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.operands import leaves, static_ints
-from ge.ops.core.tensor import is_weak
-from ge.ops.library.basics import broadcast, flat, known_numbers, moved, reshaped
+from ge.ops.core.tensor import ValueNeededError, is_weak
+from ge.ops.library.basics import broadcast, flat, int64, known_numbers, moved, reshaped
 from ge.ops.library.indexing import common_shape, from_front, gathered, scattered
 from ge.ops.library.promotion import as_array, convert, own_dtype
 from ge.ops.library.python_numbers import require_fit
+from ge.ops.library.selections import Selection, is_pending
 
 Basic: TypeAlias = "tuple[Dim | slice | None, ...]"  # an entry for every axis, and None for each new one
 
@@ -79,6 +81,12 @@ class Key:
     is_view: bool
     has_ellipsis: bool
 
+    @property
+    def lone_mask(self) -> Tensor | None:
+        """The mask, if the subscript is nothing but one for the leading axes."""
+        is_lone = self.arrays.keys() == {0} and all(entry == _ALL for entry in self.basic) and not self.has_ellipsis
+        return self.arrays[0] if is_lone and self.arrays[0].dtype == dtypes.BOOL else None
+
     def rows(self) -> dict[int, Tensor]:
         """One integer array for each axis that an array takes."""
         rows: dict[int, Tensor] = {}
@@ -87,15 +95,49 @@ class Key:
         return rows
 
 
+class BoundNeededError(ValueNeededError):
+    """A slice has a bound that depends on data."""
+
+
+def _read_bound(x: Any) -> Any:
+    """A dim, None, or a tensor if only a run can read it."""
+    try:
+        return x if x is None else read_dim(x)
+    except ValueNeededError as error:
+        if not active().root.reads_slices():
+            raise BoundNeededError(error.value) from None
+        return x
+
+
+def _read_slice(entry: slice, size: Dim) -> slice:
+    start, stop = _read_bound(entry.start), _read_bound(entry.stop)
+    if (step := 1 if entry.step is None else read_dim(entry.step)) == 0:
+        raise ArgumentError("a slice's step cannot be zero", "Give another step.")
+    if isinstance(start, Tensor) or isinstance(stop, Tensor):
+        if not isinstance(step, int) or step < 0:
+            read_dim(start if isinstance(start, Tensor) else stop)
+        start, stop = _bounds_from_data(0 if start is None else start, size if stop is None else stop, size)
+    return slice(None if start == 0 and step == 1 else start, stop, None if step == 1 else step)
+
+
+def _bounds_from_data(start: Any, stop: Any, size: Dim) -> tuple[Dim, Dim]:
+    """The bounds as sizes whose limits show that the slice lies within its axis."""
+
+    def clipped(bound: Any) -> Tensor:
+        bound = Minimum(bound, _FAR) if isinstance(bound, Tensor) and bound.dtype == dtypes.U64 else bound
+        return Minimum(Maximum(from_front(int64(bound), size), 0), size)
+
+    first = clipped(start)
+    length = ReadSize(Maximum(Sub(clipped(stop), first), 0), most=size).dims[0]
+    if not isinstance(start, Tensor) and start == 0:
+        return 0, length
+    offset = ReadSize(first, most=size - length).dims[0]
+    return offset, offset + length
+
+
 def _read_entry(entry: Any) -> Any:
-    if entry is None or entry is ...:
+    if entry is None or entry is ... or isinstance(entry, slice):
         return entry
-    if isinstance(entry, slice):
-        start, stop, step = (x if x is None else read_dim(x) for x in (entry.start, entry.stop, entry.step))
-        if step == 0:
-            raise ArgumentError("a slice's step cannot be zero", "Give another step.")
-        step = None if step == 1 else step
-        return slice(None if start == 0 and step is None else start, stop, step)
     if isinstance(entry, int | np.integer | Size | Expr) and not isinstance(entry, bool):
         return read_dim(entry)
     try:
@@ -122,6 +164,7 @@ def _parse(x: Tensor, key: Any) -> Key:
     for entry in entries if ellipses else [*entries, ...]:
         sizes = x.dims[sum(item is not None for item in basic) :]
         if not isinstance(entry, Tensor):
+            entry = _read_slice(entry, sizes[0]) if isinstance(entry, slice) else entry
             basic += [_ALL] * spare if entry is ... else [entry]
             continue
         if entry.dtype == dtypes.BOOL:
@@ -267,8 +310,8 @@ def _write_window(x: Tensor, key: Key, update: Any) -> Tensor:
         elif isinstance(start, Tensor):
             start = convert(Minimum(start, _FAR) if start.dtype == dtypes.U64 else start, dtypes.I64)
             start = from_front(start, size)
-        elif isinstance(start, int | Expr) and not guards.decide_at_most(0, start):
-            start += size
+        elif isinstance(start, int | Expr):
+            start = position_from_front(start, size)
         starts.append(convert(0 if start is None else start, dtypes.I64))
     return DynamicUpdateSlice(x, reshaped(broadcast(fit(update, x.dtype, len(kept)), kept), window), starts)
 
@@ -289,6 +332,8 @@ def _write(x: Tensor, key: Key, update: Any, combine: Callable[..., Tensor] | No
 
 def getitem(x: Tensor, index: Any) -> Tensor:
     key = _parse(x, index)
+    if (mask := key.lone_mask) is not None and mask.value.known is None and active().root.traces_numpy:
+        return Selection(x.detached(), mask, lambda whole: _read(whole, key))
     rank = sum(not isinstance(entry, int | Expr) for entry in key.basic) - len(key.arrays)
     if not key.is_view or not (rank or key.has_ellipsis):
         result = _read(as_array(x), key).detached()
@@ -306,7 +351,12 @@ def setitem(x: Tensor, index: Any, update: Any) -> None:
     view = update.view_of if isinstance(update, Tensor) else None
     if view and view.base is x and view.key == _identity(key) and x.read_only is None:
         return  # the second half of `x[i] += y`, whose first half has written through
-    x.update(_write(x, key, update))
+    mask = key.lone_mask
+    if mask is not None and is_pending(update) and update.whole.dims == x.dims and update.has_mask(mask):
+        spread = reshaped(mask, (*mask.dims, *[1] * (x.ndim - mask.ndim)))
+        x.update(SelectV2(spread, convert(update.whole, x.dtype), x))
+    else:
+        x.update(_write(x, key, update))
 
 
 def combine_at(x: Tensor, index: Any, ufunc: np.ufunc, operand: Tensor, scatter: Callable[..., Tensor]) -> None:

@@ -24,6 +24,7 @@ _DEPTH_PARTS, _LEAST_PART = 8, 1024
 
 def starves_threads(rows: Dim, length: Dim) -> bool:
     """Whether `rows` rows of `length` elements are too few to share out, and long enough for that to matter."""
+    rows, length = dims.typical(rows), dims.typical(length)
     if not isinstance(rows, int):
         return False
     if not isinstance(length, int):
@@ -40,6 +41,7 @@ def _is_long(node: Node) -> bool:
     length, columns = dims.product(shape[axis] for axis in axes), dims.product(shape[axes[-1] + 1 :])
     if columns == 1:
         return starves_threads(node.outputs[0].type.size, length)
+    length, columns = dims.typical(length), dims.typical(columns)
     is_short = dims.is_nonnegative(4 * _CHUNK_ROWS - length)
     return not is_short and not dims.is_nonnegative(2 * _CHUNK_ELEMENTS - length * columns)
 
@@ -50,7 +52,7 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
         return None
     combine = match.node.attrs["combine"]
     axes = tuple(axis for axis in match.node.attrs["axes"] if x.dims[axis] != 1)
-    per_position = dims.maximum(dims.product(x.dims[axes[0] + 1 :]), 1)
+    per_position = dims.maximum(dims.typical(dims.product(x.dims[axes[0] + 1 :])), 1)
     least = _CHUNK_ROWS if len(axes) == 1 and per_position != 1 else 1
     if axes[1:2] == (axes[0] + 1,) and len(axes) > 2 and not isinstance(per_position, int):
         # Chunks are cut along the first axis, which may be a batch of one.

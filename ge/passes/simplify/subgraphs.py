@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ge.graph import CONST, Graph, Node, Trait, Value
+from ge.graph.ir import map_subgraphs
 from ge.ops.core import Tensor, as_tensor, op_of
 from ge.ops.core.interpreter import call
 from ge.ops.flow import control
 from ge.ops.flow.assertions import asserts
-from ge.ops.flow.control import case, loop
+from ge.ops.flow.control import case, loop, repeat
 from ge.passes.engine import Match, Pattern, rewrite, rule
 from ge.passes.simplify.folding import is_constant
 
@@ -21,10 +22,11 @@ def _made_again(value: Value) -> Tensor:
     return op_of(node)(_made_again(node.inputs[0]), **node.attrs)
 
 
-@rule(Pattern(loop), Pattern(case))
+@rule(Pattern(loop), Pattern(repeat), Pattern(case))
 def sink_constants(match: Match) -> Sequence[Tensor] | None:
-    node, is_loop = match.node, match.node.op is loop
-    inputs, carried = (match.inputs, len(node.outputs)) if is_loop else (match.inputs[1:], 0)
+    node = match.node
+    selector, inputs = (match.inputs[:1], match.inputs[1:]) if node.op is case else ([], match.inputs)
+    carried = 0 if node.op is case else len(node.outputs)
     sunk = [k >= carried and is_constant(x.value) for k, x in enumerate(inputs)]
     if not any(sunk):
         return None
@@ -32,17 +34,15 @@ def sink_constants(match: Match) -> Sequence[Tensor] | None:
     def with_constants(graph: Graph) -> Callable[..., list[Tensor]]:
         def apply(*others: Tensor) -> list[Tensor]:
             rest = iter(others)
-            arguments = (
+            arguments = [
                 _made_again(x.value) if is_sunk else next(rest) for x, is_sunk in zip(inputs, sunk, strict=True)
-            )
-            return call(graph, *arguments, sizes={})
+            ]
+            return call(graph, *arguments, *rest, sizes={})
 
         return apply
 
     kept = [x for x, is_sunk in zip(inputs, sunk, strict=True) if not is_sunk]
-    if is_loop:
-        return control.loop(kept, cond=with_constants(node.attrs["cond"]), body=with_constants(node.attrs["body"]))
-    return control.case(match.inputs[0], kept, branches=tuple(map(with_constants, node.attrs["branches"])))
+    return op_of(node)(*selector, kept, **map_subgraphs(with_constants, node.attrs))
 
 
 def _branching_under(node: Node) -> Value | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
-from ge.graph import CONST, Value, dims, index_maps
+from ge.graph import CONST, Node, Value, dims, index_maps
 from ge.graph.dtypes import I32
 from ge.graph.index_maps import AXIS
 from ge.ops.core import Tensor, as_tensor
 from ge.ops.core import primitives as p
+from ge.ops.flow.control import updated_operands
 from ge.passes.engine import Match, Pattern, rule
 
 _LEAST_RUN = 8  # elements: shorter runs would leave most of a vector idle in the kernel that reads them
@@ -31,11 +33,19 @@ def _keeps_rows(view: Value) -> bool:
     return is_even and (not index or view.type.shape[-1] == 1 or dims.stride(index[-1], AXIS[rank - 1]) == 1)
 
 
+def _is_updated_since(view: Value, nodes: Sequence[Node]) -> bool:
+    """Whether its source has been updated in place by now. To read that again would take a copy of all of it."""
+    later = itertools.takewhile(lambda node: node is not view.node, reversed(nodes))
+    return any(view.node.inputs[0] in updated_operands(node).values() for node in later)
+
+
 @rule(Pattern(p.view, Pattern(p.view, "x")))
 def merge_views(match: Match, x: Tensor) -> Tensor | None:
     """Make one view of two, unless overlapping windows read a view that is better stored, like a transposed image."""
     inner = match.node.inputs[0]
     if _overlaps(match.node.outputs[0]) and not _keeps_rows(inner):
+        return None
+    if match.scope.nesting and _is_updated_since(inner, match.scope.nodes):
         return None
     index = index_maps.apply(inner.node.attrs["index"], match.node.attrs["index"])
     return None if index_maps.is_tangled(index) else p.remap(x, match.type.shape, index)

@@ -291,4 +291,5 @@ def _with_edits(attrs: Mapping[str, Any], editors: Iterable[GraphEditor]) -> Map
 def _late_size_count(graph: Graph) -> int:
     """How many numbers the sizes that depend on data have taken."""
     sizes = dims.symbols(*{size for node in graph.walk() for value in node.outputs for size in value.type.shape})
-    return max((int(size.name[1:]) + 1 for size in sizes if size.name.startswith("?")), default=0)
+    numbers = (size.name.removeprefix("?") for size in sizes if size.name.startswith("?"))
+    return max((int(number) + 1 for number in numbers if number.isdecimal()), default=0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ge.errors import DomainError, RangeError
 from ge.es_api import es_all as es
-from ge.graph import dtypes
+from ge.graph import dims, dtypes
 from ge.ops.core import Handle, Size, Tensor, active
 from ge.ops.core.tensor import expose, is_weak
 from ge.ops.flow.assertions import require
@@ -19,7 +19,7 @@ from ge.ops.library.basics import reshaped
 from ge.ops.library.promotion import as_array, convert
 from ge.ops.library.python_numbers import as_number
 from ge.trace.numpy.basics import unify
-from ge.trace.state.scalars import Number, is_number, specimen
+from ge.trace.state.scalars import Number, as_size, is_number, specimen
 
 # Each takes scalars of which at least one is traced, or declines with NotImplemented.
 ON_SCALARS: dict[Any, Callable[..., Any]] = {}
@@ -46,7 +46,11 @@ def _int(x: Any, *base: Any) -> Any:
 
 
 def _bool(x: Any) -> Any:
-    return bool(x) if isinstance(x, Size) else as_number(convert(_only_element(x, bool), dtypes.BOOL))
+    return x != 0 if isinstance(x, Size) else as_number(convert(_only_element(x, bool), dtypes.BOOL))
+
+
+def _is_python_int(x: Any) -> bool:
+    return type(x.ref.value if isinstance(x, Number) else x) is int
 
 
 def _extreme(replaces: Callable[[Any, Any], Any], of_array: np.ufunc, *args: Any, **kwargs: Any) -> Any:
@@ -58,6 +62,8 @@ def _extreme(replaces: Callable[[Any, Any], Any], of_array: np.ufunc, *args: Any
         return np.where(items[0] != items[0], items[0], of_array.reduce(items))[()]
     if not all(is_number(x) or (isinstance(x, Handle) and not x.is_array) for x in items):
         return NotImplemented
+    if any(isinstance(x, Size) for x in items) and all(isinstance(x, Size) or _is_python_int(x) for x in items):
+        return expose(reduce(dims.minimum if of_array is np.fmin else dims.maximum, map(as_size, items)), active())
 
     def choose(best: Any, other: Any) -> Any:
         is_better = replaces(other, best)
@@ -69,7 +75,8 @@ def _extreme(replaces: Callable[[Any, Any], Any], of_array: np.ufunc, *args: Any
             and (outcome := active().root.truth(is_better)) is not None
         ):
             return other if outcome else best
-        chosen = es.SelectV2(as_array(is_better), *unify(other, best))
+        pair = unify(other, best)
+        chosen = of_array(*pair) if pair[0].dtype in dtypes.INTEGERS else es.SelectV2(as_array(is_better), *pair)
         return as_number(chosen) if is_weak(best) and is_weak(other) else chosen
 
     return reduce(choose, items)

@@ -16,7 +16,8 @@ import numpy as np
 from ge.errors import TraceError
 from ge.ops.core import Handle, Tensor
 from ge.ops.core.handle import HOOKS
-from ge.trace.calls import natives, plain_arrays, taping
+from ge.ops.library.python_numbers import as_number
+from ge.trace.calls import histories, natives, plain_arrays, taping
 from ge.trace.calls.attributes import TracedAttributes, opaque_attribute
 from ge.trace.calls.isolation import require_unwritten
 from ge.trace.calls.opaque import call_opaque, draw
@@ -25,6 +26,7 @@ from ge.trace.calls.sourceless import Hooked, needs_hooks
 from ge.trace.calls.special import HANDLERS, as_text, settled, specimen, unwrapped
 from ge.trace.calls.taping import on_tape
 from ge.trace.state.exports import Wrapper
+from ge.trace.state.merged import Maybe
 from ge.trace.state.objects import Instance, StandIn, View, attributes_of, bind, find, new_object
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Deferred, Number
@@ -47,6 +49,8 @@ def _makes_instances(kind: type) -> bool:
 
 class Hooks:
     """What rewritten code and stand-ins call, for one recording."""
+
+    flow: Any  # the hooks of branches and loops
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
@@ -91,7 +95,9 @@ class Hooks:
         return plain_arrays.Indexed(self._recording, x, sys._getframe(1)) if issubclass(type(x), _INDEXED) else x
 
     def made(self, x: Any) -> Any:
-        """The result of an operator."""
+        """The result of an operator, or a list that is written out."""
+        if type(x) is list:
+            return histories.made(self._recording, x, sys._getframe(1))
         return plain_arrays.made(self._recording, x, sys._getframe(1)) if type(x) is np.ndarray else x
 
     def modulo(self, a: Any, b: Any) -> Any:
@@ -104,9 +110,19 @@ class Hooks:
     def text(self, *parts: Any) -> Any:
         return as_text(self._recording, "".join, parts)
 
-    def same(self, a: Any, b: Any) -> bool:
+    def distinct(self, a: Any, b: Any) -> Any:
+        """`a is not b`."""
+        is_same = self.same(a, b)
+        return not is_same if type(is_same) is bool else is_same ^ True
+
+    def same(self, a: Any, b: Any) -> Any:
         """`a is b`."""
         recording, (a, b) = self._recording, map(unwrapped, (a, b))
+        for x, other in ((a, b), (b, a)):
+            if type(x) is Maybe and other is None and x.otherwise is None:
+                return as_number(~x.is_set)
+            if isinstance(x, Tensor) and x is not other and other is not None:
+                recording.stager.require_identity(x)
         if a is b or a is None or b is None:
             return a is b
         if type(specimen(a)) is type(specimen(b)) and isinstance(specimen(a), bool | np.bool_):
@@ -125,6 +141,7 @@ class Hooks:
     def caught(self) -> None:
         """Start an `except` block."""
         error = sys.exception()
+        self._recording.stager.before_handler(error)
         for each in error.exceptions if isinstance(error, BaseExceptionGroup) else [error]:
             if each and (refusal := must_not_catch(self._recording, each)):
                 self._recording.swallowed = self._recording.swallowed or refusal

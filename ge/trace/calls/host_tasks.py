@@ -11,7 +11,7 @@ import numpy as np
 
 from ge.errors import UnsupportedError, user_source
 from ge.graph import Array, TensorType, dtypes
-from ge.ops.core import Handle, Size, Tensor, current
+from ge.ops.core import Handle, Size, Tensor, active
 from ge.ops.core.scope import Site
 from ge.ops.core.tensor import is_weak
 from ge.ops.flow.assertions import Assert
@@ -36,7 +36,7 @@ class _HostCall:
         """`forms` has, for each leaf of the arguments, None or what makes it of the next array."""
         self._name, self._source, self._structure, self._forms = name, user_source(), structure, forms
         self._bound = threading.local()
-        self.objects: Sequence[Any] = ()  # for a model that runs without its prologue
+        self.objects: Sequence[Any] = ()  # for a run without the prologue: a frozen model's, or a rehearsal
         self.changed: list[int] = []  # the arrays that it writes to
         self.outline: Any = None
 
@@ -45,6 +45,9 @@ class _HostCall:
 
     def bind(self, *objects: Any) -> None:
         self._bound.objects = objects
+
+    def unbind(self) -> None:
+        vars(self._bound).clear()
 
     def make(
         self, arrays: Sequence[Array], function: Any, *objects: Any
@@ -66,7 +69,7 @@ class _HostCall:
         return structure, [outline(x) for x in results]
 
     def __call__(self, *arrays: Array) -> tuple[Any, ...]:
-        results, structure, copies = self.make(arrays, *vars(self._bound).pop("objects", self.objects))
+        results, structure, copies = self.make(arrays, *vars(self._bound).get("objects", self.objects))
         is_changed = any(
             not _same(a, b) for k, (a, b) in enumerate(zip(arrays, copies, strict=True)) if k not in self.changed
         )
@@ -105,7 +108,8 @@ def _is_read_only(recording: Recording, x: Any) -> bool:
     """Whether NumPy would refuse to write to the array that `x` stands for."""
     if isinstance(x, Tensor):
         return (x.read_only or "").startswith("NumPy")
-    return isinstance(x, np.ndarray) and bool(ref := recording.origin(x)) and not ref.value.flags.writeable
+    ref = recording.origin(x) if isinstance(x, np.ndarray) else None
+    return ref is not None and not ref.value.flags.writeable
 
 
 def as_host_task(
@@ -121,7 +125,8 @@ def as_host_task(
 
     `writes` says that it is known to write to the arrays that it is given.
     """
-    if current() is not recording:
+    scope = active()
+    if scope is not recording and not recording.stager.is_in_loop:
         raise UnsupportedError(f"{name} cannot be traced, so a branch or a loop's body cannot call it", OUTSIDE)
     parts, structure = trees.flatten((tuple(args), kwargs))
     given = [x for x in parts if _form(x)]
@@ -134,7 +139,7 @@ def as_host_task(
     refs = list(map(Exporter(recording, Moment.EARLY), others))
     recording.passed.append((name, [ref.value for ref in refs]))
     host_call = _HostCall(name, structure, [_locked if _is_read_only(recording, x) else _form(x) for x in parts])
-    arrays = recording.evaluate([x.value_in(recording) for x in inputs])
+    arrays = recording.evaluate([x.value_in(scope) for x in inputs])
     results, nesting, copies = _rehearse(recording, host_call, arrays, [ref.value for ref in refs], generators)
     for x in results:
         is_array = type(x) is np.ndarray and x.dtype in dtypes.ALL
@@ -155,16 +160,17 @@ def as_host_task(
     if recording.plan.is_frozen:
         host_call.objects = [ref.value for ref in refs]
     recording.tape.before(f"{{}}({slots(len(refs))})", host_call.bind, *refs)
+    recording.host_calls.append(host_call)
     log.info("%s cannot be traced, and runs as a host task", name)
     values = [*map(np.asarray, _outputs(results, copies)), *(copies[position] for position in host_call.changed)]
     types_ = [TensorType(dtypes.BOOL, ()), *(TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in values)]
-    outer, recording.site = recording.site, Site(recording.step_name(name), user_source())
+    outer, scope.site = scope.site, Site(recording.step_name(name), user_source())
     try:
         is_done, *outputs = _PythonCall(inputs, call=host_call, types=tuple(types_))
         recording.values[is_done.value] = np.array(True)
         Assert(is_done)  # so that it runs even if its results are not used
     finally:
-        recording.site = outer
+        scope.site = outer
     recording.values.update((x.value, value) for x, value in zip(outputs, values, strict=True))
     made = iter(outputs)
     result = nesting.unflatten(_result(x, made, given, copies) for x in results)
@@ -205,6 +211,7 @@ def _rehearse(
     with rehearsing(recording, repr(host_call)) as stand_in:
         made = host_call.make(arrays, *map(stand_in, doubles))
     require_no_draw(repr(host_call), state)
+    host_call.objects = doubles if recording.stager.regions else ()
     if pickled(watched) != before:
         raise UnsupportedError(f"{host_call} cannot be traced, and changes an object that it is given", OUTSIDE)
     return made

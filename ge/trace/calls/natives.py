@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ge.errors import UnsupportedError
-from ge.graph import Expr
+from ge.graph import Expr, dims
 from ge.graph.dtypes import as_dtype
 from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.handle import FUNCTIONS, HOOKS, MissingFunctionError
@@ -23,7 +23,7 @@ from ge.ops.library.promotion import as_array, convert
 from ge.trace.calls import histories
 from ge.trace.calls.arithmetic import ON_SCALARS
 from ge.trace.calls.opaque import call_opaque, name_of
-from ge.trace.calls.plain_arrays import as_operand, birthplace, made
+from ge.trace.calls.plain_arrays import as_operand, as_python_int, birthplace, made
 from ge.trace.calls.special import HANDLERS, as_text, settled, unwrapped
 from ge.trace.calls.taping import OPERATORS, effect, is_early, on_tape, traced_in, user_frame
 from ge.trace.numpy.views import as_base
@@ -31,7 +31,7 @@ from ge.trace.state.containers import opened
 from ge.trace.state.exports import Moment, leaves
 from ge.trace.state.objects import StandIn, state_of
 from ge.trace.state.recording import Recording
-from ge.trace.state.scalars import GIVE_TEXT, Deferred, is_number
+from ge.trace.state.scalars import GIVE_TEXT, Deferred, Number, is_number
 from ge.trace.state.tape import Ref, Role
 from ge.trace.state.values import PURE, is_native, package_of
 
@@ -58,6 +58,7 @@ def call(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -> A
     if is_code and not is_native(result) and not recording.origin(result):
         return recording.load_constant(result, result.__name__)
     result = made(recording, result, frame := user_frame())
+    result = histories.made(recording, result, frame) if function is list else result
     return result if HOOKS in frame.f_code.co_names else recording.hooks.hooked(result)
 
 
@@ -176,6 +177,8 @@ def apply(recording: Recording, function: Any, traced: Callable[..., Any], args:
     operands = args[1:] if is_operator else args
     if is_operator and any(_takes_over(x, operands) for x in operands):
         return NotImplemented
+    if is_operator and _moves_with_loop(operands):
+        return OPERATORS[args[0]](*map(as_python_int, operands))
     if not kwargs and _keeps_scalars(function) and all(_is_early_scalar(recording, x) for x in operands):
         return on_tape(recording, OPERATORS[args[0]] if is_operator else function, *operands)
     if function is operator.getitem and type(args[1]) is int and (drawn := _drawn_integers(recording, args[0])):
@@ -190,6 +193,12 @@ def apply(recording: Recording, function: Any, traced: Callable[..., Any], args:
     if not is_operator:
         _note_views(recording, result, (function, args, kwargs))
     return result
+
+
+def _moves_with_loop(operands: Args) -> bool:
+    """Whether they are a loop's counter and a Python int from the prologue, whose sum must be a size too."""
+    has_counter = any(isinstance(x, Size) and dims.local_sizes(x.dim) for x in operands)
+    return has_counter and any(isinstance(x, Number) and type(x.ref.value) is int for x in operands)
 
 
 def _drawn_integers(recording: Recording, x: Any) -> Ref | None:

@@ -38,9 +38,9 @@ def call_opaque(
     generators = [ref for x in found if type(x) is Generator and (ref := recording.origin(x))]
     for ref in generators:
         if id(ref.value) not in recording.seeded or current() is not recording:
-            recording.require_effects(f"draws from {ref.path}")
+            recording.require_effects(f"draws from {ref.path}", may_repeat=True)
     is_shuffle = bool(generators) and (function == Method("shuffle") or kwargs.get("out") is not None)
-    is_late = is_shuffle or any(id(ref.value) in recording.rehearsed for ref in generators)
+    is_late = is_shuffle or recording.stager.regions or any(id(ref.value) in recording.rehearsed for ref in generators)
     traced = traced_in(recording, (args, kwargs))
     for ref in generators:
         recording.tape.compute("{}({}, {})", noted, recording.tape.journal, ref)

@@ -15,17 +15,17 @@ import numpy as np
 
 from ge.graph import Expr, dtypes
 from ge.ops.core import Handle, Tensor, active, guards
-from ge.ops.core.tensor import PlainArrayError, expose
+from ge.ops.core.tensor import expose, unwritable
 from ge.ops.library.basics import filled
 from ge.ops.library.promotion import as_array
 from ge.trace.calls import histories
 from ge.trace.calls.opaque import call_opaque
-from ge.trace.calls.taping import traced_in
+from ge.trace.calls.taping import place_of, traced_in
 from ge.trace.numpy.views import as_base, copy_of
 from ge.trace.state.arrays import base_of
 from ge.trace.state.exports import Wrapper
 from ge.trace.state.recording import Recording
-from ge.trace.state.scalars import Number, as_size, is_number
+from ge.trace.state.scalars import Number, is_number
 
 _LARGE_BYTES = 1 << 16
 
@@ -37,8 +37,8 @@ def made(recording: Recording, x: Any, frame: types.FrameType) -> Any:
         return x if all(map(operator.is_, items, x)) else type(x)(items)
     if type(x) is not np.ndarray or not x.flags.writeable or birthplace(recording, x):
         return x
-    place = frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lasti
-    if place in recording.plan.history.lifted and x.dtype in dtypes.ALL:
+    place = place_of(frame)
+    if (place in recording.plan.history.lifted or place in recording.plan.lifted) and x.dtype in dtypes.ALL:
         is_uniform = (
             x.size > 1
             and x.dtype.kind in "biuf"
@@ -90,7 +90,7 @@ class Range(Wrapper):
 
 
 def new_range(recording: Recording, *bounds: Any) -> Any:
-    sizes = [expose(as_size(x), recording) if isinstance(x, Number) and x.dtype.kind in "iu" else x for x in bounds]
+    sizes = list(map(as_python_int, bounds))
     return Range(*sizes) if any(isinstance(x, Handle) and not isinstance(x, Tensor) for x in sizes) else range(*sizes)
 
 
@@ -111,6 +111,8 @@ class Indexed:
 
     def _key(self, key: Any) -> Any:
         parts = [as_operand(self._recording, part) for part in (key if type(key) is tuple else [key])]
+        if self._recording.stager.regions:  # a size shows the compiler which elements a step touches
+            parts = [as_python_int(part) for part in parts]
         return tuple(parts) if type(key) is tuple else parts[0]
 
     def __getitem__(self, key: Any) -> Any:
@@ -130,7 +132,7 @@ class Indexed:
         array, key = self._array, self._key(key)
         if not isinstance(array, Tensor):
             if traced_in(self._recording, (key, value)):
-                raise PlainArrayError(array)
+                raise unwritable(array)
         elif not self._recording.plan.is_frozen and (guards.hint(array.value.type.nbytes) or 0) >= _LARGE_BYTES:
             # The prologue checks a size. An index that a kernel checks could fail, so the array would be backed up.
             parts = [_as_position(part) for part in (key if type(key) is tuple else [key])]
@@ -139,6 +141,11 @@ class Indexed:
 
     def __delitem__(self, key: Any) -> None:
         raise ValueError("cannot delete array elements")
+
+
+def as_python_int(x: Any) -> Any:
+    """`x` as an int or a symbolic size, if it is an integer that the prologue knows."""
+    return expose(x.size_form(), active()) if isinstance(x, Number) and x.dtype.kind in "iu" else x
 
 
 def _as_position(x: Any) -> Any:

@@ -18,7 +18,7 @@ _NUMPYS = (
     *(errors.FailedAssertionError, NumpysTypeError, NumpysReadOnlyError),
 )
 # How Python and NumPy name the classes of stand-ins, when code written in C rejects one.
-_STAND_INS = re.compile(r"\b(Tensor|Number|Size|Deferred|StandIn|Lazy(List|Dict|Deque)|Hooked|Range|View)\b")
+_STAND_INS = re.compile(r"\b(Tensor|Maybe|Number|Size|Deferred|StandIn|Lazy(List|Dict|Deque)|Hooked|Range|View)\b")
 
 
 def as_refusal(recording: Recording, error: BaseException) -> GEError | None:

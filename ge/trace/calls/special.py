@@ -70,6 +70,7 @@ def settled(x: Any) -> Any:
 
 @handles(isinstance)
 def _isinstance(recording: Recording, x: Any, classes: Any) -> bool:
+    recording.stager.require_type(x)
     is_ours = isinstance(classes, type) and issubclass(classes, Handle)
     return isinstance(x if is_ours else specimen(x), classes)
 
@@ -78,6 +79,7 @@ def _isinstance(recording: Recording, x: Any, classes: Any) -> bool:
 def _type(recording: Recording, x: Any, *definition: Any) -> Any:
     if definition:
         return NotImplemented
+    recording.stager.require_type(x)
     kind = x.__class__ if issubclass(type(x), StandIn | Lazy | Stream) else type(specimen(x))
     return type(sys) if issubclass(kind, type(sys)) else kind
 
@@ -224,6 +226,11 @@ handles(range)(new_range)
 @handles(np.empty)
 def _empty(recording: Recording, *args: Any, **kwargs: Any) -> Any:
     return recording.hooks.callee(np.zeros)(*args, **kwargs)  # no leftovers of the heap enter a graph
+
+
+@handles(np.ndarray)
+def _ndarray(recording: Recording, shape: Any, dtype: Any = float, *others: Any, **named: Any) -> Any:
+    return NotImplemented if others or named else _empty(recording, shape, dtype)
 
 
 @handles(np.empty_like)

@@ -99,10 +99,10 @@ def on_tape(recording: Recording, function: Any, /, *args: Any, **kwargs: Any) -
         for x in traced if recording.plan.is_frozen else ():
             x.contents("text")
         _try_on_blanks(recording, function, args, kwargs)
-        template, made, *operands = Exporter(recording, Moment.NOW).call(function, args, kwargs)
-        return Deferred(
-            recording, tape.later(template, _as_now(recording, made.value) if made.is_early else made, *operands), str
-        )
+        with recording.stager.in_turn():
+            template, made, *operands = Exporter(recording, Moment.NOW).call(function, args, kwargs)
+            ref = tape.later(template, _as_now(recording, made.value) if made.is_early else made, *operands)
+        return Deferred(recording, ref, str)
     try:
         call = Exporter(recording, Moment.EARLY).call(function, args, kwargs)
         ref = tape.compute(*call, path=recording.step_name(function), role=Role.DRAWN)
@@ -138,6 +138,11 @@ def user_frame(level: int = 1) -> types.FrameType:
     return frame
 
 
+def place_of(frame: types.FrameType) -> Hashable:
+    """The instruction that `frame` is at, which is the same in each trace."""
+    return frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lasti
+
+
 def effect(recording: Recording, what: str, function: Any, /, *args: Any, **kwargs: Any) -> None:
     """Call `function` after each run, with the values as they are now. `what` says what it does, for a refusal."""
     replay(recording, what, user_frame(), function, args, kwargs)
@@ -147,16 +152,17 @@ def replay(
     recording: Recording, what: str, frame: types.FrameType, function: Any, args: Any, kwargs: dict[str, Any]
 ) -> None:
     """As `effect`, from a frame that has the file and line of `frame`, which loggers and warnings show."""
-    recording.require_effects(what)
+    recording.require_effects(what, may_repeat=True)
     code = frame.f_code
     place = _TRAMPOLINE.replace(co_filename=code.co_filename, co_name=code.co_name, co_firstlineno=frame.f_lineno)
     caller = types.FunctionType(place, {"__name__": frame.f_globals.get("__name__"), "__builtins__": builtins})
     export = Exporter(recording, Moment.NOW)
-    if isinstance(function, Method):
-        target, args = recording.tape.later("getattr({}, {})", export(args[0]), function.name), args[1:]
-    else:
-        target = export(function)
-    recording.tape.after("{}({}, {}, {})", _as_now(recording, caller), target, export(tuple(args)), export(kwargs))
+    with recording.stager.in_turn():
+        if isinstance(function, Method):
+            target, args = recording.tape.later("getattr({}, {})", export(args[0]), function.name), args[1:]
+        else:
+            target = export(function)
+        recording.tape.after("{}({}, {}, {})", _as_now(recording, caller), target, export(tuple(args)), export(kwargs))
 
 
 def _as_now(recording: Recording, function: Any) -> Any:

@@ -21,6 +21,7 @@ from ge.ops.library.promotion import as_array, convert
 from ge.trace.numpy.basics import inexact, with_rank
 from ge.trace.numpy.dispatch import implements
 
+_LEAST_FOR_NUMPY = 48
 _PIVOT_TOLERANCE = 1e-9  # a pivot that has shrunk to this share of what it was made from may be nothing but rounding
 
 
@@ -66,6 +67,11 @@ def _with_fallback(is_sure: Any, results: list[Tensor], by_numpy: Callable[[], A
     return control.If(is_sure.all(), [], then_branch=lambda: results, else_branch=by_numpy)
 
 
+def _is_large(size: Dim) -> bool:
+    """Whether NumPy's blocked routine is faster than an elimination, in spite of the host task."""
+    return isinstance(size, int) and size >= _LEAST_FOR_NUMPY
+
+
 def _are_sound(pivots: Any, x: Any) -> Any:
     """Whether each pivot is large enough, beside the elements of `x`, to be more than rounding."""
     return abs(pivots) > _PIVOT_TOLERANCE * abs(x).max((-2, -1), initial=0)[..., None]
@@ -78,10 +84,12 @@ def solve(a: Any, b: Any) -> Tensor:
     guards.require_equal(size, sides.dims[-2], f"{size} equations cannot have {sides.dims[-2]} right-hand sides")
     batch = (filled(x.dims[:-2], True, dtypes.BOOL) & filled(sides.dims[:-2], True, dtypes.BOOL)).dims
     system = [broadcast(m, (*batch, size, m.dims[-1])) for m in (x, sides)]
-    reduced, pivots = _eliminate(joined(system, -1), size)
-    solution = reduced[..., x.shape[-1] :]
-    is_sure = _are_sound(pivots, x).all() & np.isfinite(reduced).all()
-    (result,) = _with_fallback(is_sure, [solution], lambda: es.MatrixSolve(*system))
+    if _is_large(size):
+        result = es.MatrixSolve(*system)
+    else:
+        reduced, pivots = _eliminate(joined(system, -1), size)
+        is_sure = _are_sound(pivots, x).all() & np.isfinite(reduced).all()
+        (result,) = _with_fallback(is_sure, [reduced[..., x.shape[-1] :]], lambda: es.MatrixSolve(*system))
     return convert(result[..., 0] if given.ndim == 1 else result, _result_dtype(a, b))
 
 
@@ -125,7 +133,8 @@ def cholesky(a: Any, upper: bool = False) -> Tensor:
         column = m[..., k, None] / np.sqrt(m[..., k, k, None, None])
         return [np.where(at < k, m, np.where(at == k, column, m - column * column.mT))]
 
-    lower: Any = np.tril(_for_each(size, step, x)[0])
-    is_sure = lower.diagonal(0, -2, -1) ** 2 > _PIVOT_TOLERANCE * abs(x.diagonal(0, -2, -1))
-    (lower,) = _with_fallback(is_sure, [lower], lambda: es.Cholesky(x))
+    lower: Any = es.Cholesky(x) if _is_large(size) else np.tril(_for_each(size, step, x)[0])
+    if not _is_large(size):
+        is_sure = lower.diagonal(0, -2, -1) ** 2 > _PIVOT_TOLERANCE * abs(x.diagonal(0, -2, -1))
+        (lower,) = _with_fallback(is_sure, [lower], lambda: es.Cholesky(x))
     return convert(lower.mT if upper else lower, _result_dtype(a))

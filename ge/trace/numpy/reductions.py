@@ -15,6 +15,7 @@ from ge.ops.core import Tensor, active, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import broadcast, filled, joined, reshaped
 from ge.ops.library.promotion import as_array, as_mask, convert
+from ge.ops.library.selections import is_pending
 from ge.ops.library.subscripts import fit
 from ge.trace.numpy.basics import along, read_axes, read_axis, sliced, with_rank
 from ge.trace.numpy.dispatch import if_present, implements
@@ -51,10 +52,17 @@ def _require_elements(x: Tensor, axes: tuple[int, ...], name: str, remedy: str) 
         guards.require_at_most(1, x.dims[axis], f"axis {axis} of {x.value.type} is empty, so it has no {name}", remedy)
 
 
+def unlisted(a: Any, axis: Any, keepdims: Any, where: Any) -> tuple[Any, Any]:
+    """The operand and the `where` of a reduction. For all of `x[mask]`, they are `x` and `mask`."""
+    is_whole = is_pending(a) and a.ndim == 1 and axis is None and not keepdims and where is True
+    return (a.whole, a.mask) if is_whole else (a, where)
+
+
 @implements(np.sum, method="sum")
 def sum_(
     a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, initial: Any = None, where: Any = True
 ) -> Tensor:
+    a, where = unlisted(a, axis, keepdims, where)
     x = masked(_accumulated(a, dtype), where, 0)
     total = fold(es.ReduceAny if x.dtype == dtypes.BOOL else es.ReduceSum, x, reduced_axes(x, axis), keepdims)
     if initial is None and total is x and x.dtype in dtypes.FLOATS:

@@ -21,7 +21,7 @@ from ge.ops.library.promotion import as_array, as_mask, convert
 from ge.trace.numpy import reductions
 from ge.trace.numpy.basics import inexact, read_axes
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
-from ge.trace.numpy.reductions import fold, masked, max_, min_, reduced_axes, reduced_shape, sum_
+from ge.trace.numpy.reductions import fold, masked, max_, min_, reduced_axes, reduced_shape, sum_, unlisted
 
 
 def _count(x: Tensor, axes: tuple[int, ...], keepdims: Any, where: Any) -> Any:
@@ -38,6 +38,7 @@ def _floats(a: Any, dtype: Any, name: str) -> Tensor:
 
 @implements(np.mean, method="mean")
 def mean_(a: Any, axis: Any = None, dtype: Any = None, keepdims: Any = False, where: Any = True) -> Tensor:
+    a, where = unlisted(a, axis, keepdims, where)
     x = _floats(a, dtype, "np.mean")
     axes = read_axes(axis, x.ndim)
     if where is True:

@@ -11,6 +11,7 @@ import operator
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -98,11 +99,11 @@ def _versions(file: str, statement: ast.stmt, imports: tuple[str, ...], flags: i
         module = compile(ast.Module([*prelude, tree], []), file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
         return list(nested(module))
 
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return dict(zip(functions(statement), functions(rewrite(copy.deepcopy(statement))), strict=True))
-    except (SyntaxError, ValueError, RecursionError):
-        return {}
+    for with_control_flow in (True, False):  # its hooks add blocks, of which Python allows only 20 within each other
+        with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+            hooked = functions(rewrite(copy.deepcopy(statement), with_control_flow))
+            return dict(zip(functions(statement), hooked, strict=True))
+    return {}
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:

@@ -13,10 +13,9 @@ from types import CodeType
 from typing import TypeVar
 
 from ge.ops.core.handle import HOOKS
+from ge.trace.source.control_flow import UNEVALUATED, ControlFlow
 
 Tree = TypeVar("Tree", bound=ast.AST)
-
-_LEFT_ALONE = ("annotation", "returns", "pattern", "type_params")  # they are not evaluated as they are written
 
 
 def _hook(name: str, like: ast.AST, *arguments: ast.expr) -> ast.expr:
@@ -26,16 +25,27 @@ def _hook(name: str, like: ast.AST, *arguments: ast.expr) -> ast.expr:
 
 class _Rewriter(ast.NodeTransformer):
     def generic_visit(self, node: ast.AST) -> ast.AST:
-        kept = {field: vars(node).pop(field) for field in _LEFT_ALONE if field in vars(node)}
+        kept = {field: vars(node).pop(field) for field in UNEVALUATED if field in vars(node)}
         super().generic_visit(node)
         vars(node).update(kept)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         """`f(x)` is `callee(f)(x)`."""
+        is_hook, function = hasattr(node, "is_hook"), node.func
+        if is_hook and isinstance(function, ast.Attribute):
+            node.args = list(map(self.visit, node.args))
+            return node
         self.generic_visit(node)
-        node.func = _hook("callee", node.func, node.func)
+        node.func = node.func if is_hook else _hook("callee", function, node.func)
         return node
+
+    def visit_List(self, node: ast.List | ast.ListComp) -> ast.expr:
+        """`[a]` is `made([a])`."""
+        self.generic_visit(node)
+        return _hook("made", node, node) if isinstance(getattr(node, "ctx", ast.Load()), ast.Load) else node
+
+    visit_ListComp = visit_List
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         """`x.a` is `owner(x).a`, whether it is loaded, stored or deleted."""
@@ -70,10 +80,8 @@ class _Rewriter(ast.NodeTransformer):
         is_repeatable = all(isinstance(x, ast.Name | ast.Constant) for x in operands[1:-1])
         if not is_repeatable or not all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops):
             return _hook("made", node, node)
-        tests = [_hook("same", node, *pair) for pair in itertools.pairwise(operands)]
-        tests = [
-            x if isinstance(op, ast.Is) else ast.UnaryOp(ast.Not(), x) for x, op in zip(tests, node.ops, strict=True)
-        ]
+        pairs = zip(node.ops, itertools.pairwise(operands), strict=True)
+        tests = [_hook("same" if isinstance(op, ast.Is) else "distinct", node, *pair) for op, pair in pairs]
         return ast.copy_location(ast.BoolOp(ast.And(), tests) if len(tests) > 1 else tests[0], node)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
@@ -101,7 +109,8 @@ class _Rewriter(ast.NodeTransformer):
         """Its body gets a handler that raises again, since the context manager may catch an error too."""
         handler = ast.copy_location(ast.ExceptHandler(None, None, [ast.Raise()]), node)
         self.generic_visit(node)
-        node.body = [ast.copy_location(ast.Try(node.body, [self.visit(handler)], [], []), node)]
+        if not hasattr(node, "is_hook"):
+            node.body = [ast.copy_location(ast.Try(node.body, [self.visit(handler)], [], []), node)]
         return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
@@ -116,6 +125,8 @@ def catches(code: CodeType) -> bool:
     return "caught" in code.co_names
 
 
-def rewrite(tree: Tree) -> Tree:
+def rewrite(tree: Tree, with_control_flow: bool) -> Tree:
     """Put the hooks into `tree`, in place. Every node keeps its line."""
+    if with_control_flow:
+        tree = ast.fix_missing_locations(ControlFlow().visit(tree))
     return ast.fix_missing_locations(_Rewriter().visit(tree))

@@ -13,7 +13,7 @@ import numpy as np
 from ge.device.runtime.overlap import address, neighbours
 from ge.errors import ArgumentError, AxisError, DTypeError, ShapeError, TraceError
 from ge.graph import Array, Dim, TensorType, Value, dtypes
-from ge.graph.constants import owner
+from ge.graph.constants import is_immutable
 from ge.graph.subclasses import refuse_subclasses
 from ge.ops.core import Tensor
 from ge.ops.library.basics import positions
@@ -43,13 +43,6 @@ def base_of(array: Array) -> Array:
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array
-
-
-def is_immutable(array: Array) -> bool:
-    """Whether nothing can write to the memory of `array`, short of setting a flag first."""
-    memory = owner(array)
-    is_fixed = isinstance(memory, bytes) or (isinstance(memory, np.ndarray) and not memory.flags.writeable)
-    return is_fixed and not array.flags.writeable
 
 
 @stand_in.register(np.ndarray)

@@ -11,12 +11,15 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ge.errors import Source, user_source
-from ge.ops.core import Size
+from ge.errors import Source, TraceError, user_source
+from ge.ops.core import Size, active
+from ge.trace.state.merged import Rows
 from ge.trace.state.recording import Change, Recording, stand_in
 from ge.trace.state.scalars import Deferred, Number
 from ge.trace.state.tape import Ref, Role
 from ge.trace.state.values import ABSENT, is_constant
+
+BLIND_STORES = object()  # a key for the stores whose own keys are not known yet
 
 _NEED_NO_ITEMS = ("__new__", "__init__", "__getattribute__", "__sizeof__")
 _LONGEST_TRACED_TUPLE = 16  # a longer one of constants is one constant
@@ -33,6 +36,7 @@ class _Contents:
         recording.tape.guard("type({}) is {}", ref, type(ref.value))
         recording.register(ref, shadow, base)
         recording.watchers.append(self.changes)
+        recording.holders.append(self)
 
     def load(self, template: str, *operands: Any, step: object) -> Any:
         ref = self.recording.tape.compute(template, *operands, path=self.ref.part(step), role=self.ref.role)
@@ -59,28 +63,74 @@ class _Contents:
 class Items(_Contents):
     """Of a list, a deque or a set."""
 
+    nesting = 0  # the staged branches and loops around the place that made it
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.appended: list[Any] = []
+        self.appended: list[Any] = []  # in which one `Rows` stands for many
         self.before: list[Any] = []
+        self.first_items: list[Any] = []  # all that it had when it was opened
 
-    def _fill(self) -> None:
+    def _earlier_items(self) -> list[Any]:
         tape, real = self.recording.tape, self.ref
         items = real if self.base is list else tape.compute("list({}.__iter__({}))", self.base, real)
         count = self.recording.pin(tape.compute("list.__len__({})", items, path=f"len({real.path})"))
-        self.before = [self.load(f"list.__getitem__({{}}, {k})", items, step=k) for k in range(count)]
-        (set.update if self.base is set else self.base.extend)(self.shadow, self.before + self.appended)
-        self.appended = []
+        return [self.load(f"list.__getitem__({{}}, {k})", items, step=k) for k in range(count)]
+
+    def _earlier_count(self) -> Any:
+        return self.recording.load(self.recording.tape.compute("len({})", self.ref, path=f"len({self.ref.path})"))
+
+    def _fill(self) -> None:
+        if self.recording.stager.stack_of(self):
+            raise TraceError("a loop reads all of a list that it appends to", "Fill an array that is made beforehand.")
+        self.before = self._earlier_items()
+        runs = (map(x.item, range(x.length)) if type(x) is Rows else [x] for x in self.appended)
+        with self.recording.stager.outside(self.nesting):
+            self.first_items, self.appended = self.before + [item for run in runs for item in run], []
+        (set.update if self.base is set else self.base.extend)(self.shadow, self.first_items)
+
+    def append(self, items: list[Any]) -> None:
+        self.source = user_source()
+        if self.is_open:
+            self.base.extend(self.shadow, items)
+        elif not self.recording.stager.appends(self, items):
+            self.appended += items
+
+    @property
+    def has_rows(self) -> bool:
+        return any(type(item) is Rows for item in self.appended)
 
     def length(self) -> Any:
-        if self.appended and self.base is deque:
+        stack = self.recording.stager.stack_of(self)
+        if (self.appended or stack) and self.base is deque:
             self.open()
         if self.is_open:
             return self.base.__len__(self.shadow)
-        length = self.recording.load(self.recording.tape.compute("len({})", self.ref, path=f"len({self.ref.path})"))
-        return length + len(self.appended) if self.appended else length
+        counts = [x.length if type(x) is Rows else 1 for x in self.appended]
+        return sum([*counts, stack.length] if stack else counts, self._earlier_count())
 
     def item(self, index: Any) -> Any:
+        if stack := self.recording.stager.stack_of(self):
+            return stack.recent_item(index, self._last_item)
+        return self._settled_item(index)
+
+    def _last_item(self, index: int) -> Any:
+        """The item at a negative index among those from before the loop that is being staged, or ABSENT."""
+        count = sum(x.length if type(x) is Rows else 1 for x in self.appended)
+        if count >= -index:
+            return self._settled_item(index)
+        if self.has_rows or self._earlier_count() < -index - count:
+            return ABSENT
+        return self.load("{}[{}]", self.ref, index + count, step=index + count)
+
+    def _settled_item(self, index: Any) -> Any:
+        """An item, if no loop that is being staged had appended any."""
+        if self.has_rows:
+            last = self.appended[-1]
+            if type(index) is int and index < 0 and type(last) is Rows and last.length >= -index:
+                return last.item(last.length + index)
+            if index != -1 or type(last) is Rows:
+                self.open()
         if not self.is_open and type(index) is int and -len(self.appended) <= index < 0 and self.base is list:
             return self.appended[index]
         is_tail = (
@@ -130,6 +180,23 @@ class Items(_Contents):
                 yield self._change("{1}.extend({0}, {2})", self.base, added)
         else:
             yield self._change("{1}.clear({0}); {1}.extend({0}, {2})", self.base, now)
+
+
+class OwnItems(Items):
+    """Of a list that the trace has made, and that a staged loop appends to."""
+
+    def __init__(self, recording: Recording, items: list[Any]) -> None:
+        self.recording, self.ref, self.base = recording, Ref("[]", [], "a list"), list
+        self.is_open, self.source, self.nesting = False, None, active().nesting
+        self.appended, self.before, self.first_items = list(items), [], []
+        self.shadow = list.__new__(LazyList)
+        self.shadow._contents = self
+
+    def _earlier_items(self) -> list[Any]:
+        return []
+
+    def _earlier_count(self) -> int:
+        return 0
 
 
 class Entries(_Contents):
@@ -182,9 +249,23 @@ class Entries(_Contents):
         self.open()
         return dict.get(self.shadow, key, ABSENT)
 
+    def known(self) -> dict[Any, Any]:
+        """What the trace has read or written, as it is now. What is not there is ABSENT."""
+        if self.is_open:
+            return dict.fromkeys(self._read, ABSENT) | dict(dict.items(self.shadow))
+        return self._read | self._written | {BLIND_STORES: tuple(self._blind) or None}
+
+    def original(self, key: Any) -> Any:
+        """The value at `key` before the call."""
+        if key is BLIND_STORES:
+            return None
+        return self._original(key) if is_constant(key) or key in self._read else ABSENT
+
     def set(self, key: Any, value: Any) -> None:
         self.source = user_source()
-        if self.is_open:
+        if self.is_open and value is ABSENT:
+            self.base.__delitem__(self.shadow, key)
+        elif self.is_open:
             self.base.__setitem__(self.shadow, key, value)
         elif self._blind or not (is_constant(key) or self.recording.origin(key)):
             self._blind.append((key, value))
@@ -244,6 +325,13 @@ def opened(x: Any) -> Any:
     return x
 
 
+def stored_items(x: Any, base: Any) -> list[Any]:
+    """The items of a container, or its keys. Those of a list that the trace has made may include `Rows`."""
+    if type(x) is LazyList and type(x._contents) is OwnItems and not x._contents.is_open:
+        return x._contents.appended
+    return list(base.__iter__(opened(x)))
+
+
 def _opening(method: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: method(*map(opened, args), **kwargs)
 
@@ -264,12 +352,7 @@ class _LazySequence(Lazy):
         self.extend([item])
 
     def extend(self, items: Any) -> None:
-        contents, items = self._contents, list(items)
-        contents.source = user_source()
-        if contents.is_open:
-            contents.base.extend(self, items)
-        else:
-            contents.appended += items
+        self._contents.append(list(items))
 
     def __iadd__(self, items: Any) -> Any:
         self.extend(items)
@@ -283,6 +366,8 @@ class _LazySequence(Lazy):
 
     def __bool__(self) -> bool:
         contents = self._contents
+        if contents.has_rows or contents.recording.stager.stack_of(contents):
+            return bool(contents.length() > 0)
         if contents.is_open or contents.appended:
             return bool(contents.base.__len__(self) or contents.appended)
         return bool(contents.recording.pin(contents.recording.tape.compute("bool({})", contents.ref)))

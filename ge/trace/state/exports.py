@@ -18,8 +18,9 @@ from ge.graph.subclasses import plain_array
 from ge.ops.core import Handle, Size, Tensor, as_tensor
 from ge.ops.core.tensor import Method
 from ge.trace.state.arrays import base_of, layout
-from ge.trace.state.containers import opened
+from ge.trace.state.containers import stored_items
 from ge.trace.state.functions import cell_contents
+from ge.trace.state.merged import UNBOUND, Maybe, Rows
 from ge.trace.state.modules import Namespace
 from ge.trace.state.objects import Instance, StandIn, state_of
 from ge.trace.state.recording import Recording
@@ -75,7 +76,9 @@ def leaves(recording: Recording, x: Any, moment: Moment, seen: set[int] | None =
     if kind in (int, float, str, bool) or id(x) in seen:
         return
     parts: list[Any] = []
-    if kind is functools.partial and not recording.origin(x):
+    if kind is Rows:
+        parts = list(x.columns)
+    elif kind is functools.partial and not recording.origin(x):
         parts = [x.func, x.args, x.keywords]
     elif kind is slice or kind is types.MethodType:
         parts = [x.start, x.stop, x.step] if kind is slice else [x.__self__, x.__func__]
@@ -84,8 +87,8 @@ def leaves(recording: Recording, x: Any, moment: Moment, seen: set[int] | None =
         cells = (cell for cell in x.__closure__ or () if not recording.origin(cell))
         parts = [x.__defaults__, x.__kwdefaults__, vars(x), *map(cell_contents, cells)]
     elif (base := _base(kind)) and not (moment is Moment.END and recording.origin(x)):
-        seen.add(id(opened(x)))
-        parts = [*base.__iter__(x), *(dict.values(x) if isinstance(x, dict) else ())]
+        seen.add(id(x))
+        parts = [*stored_items(x, base), *(dict.values(x) if isinstance(x, dict) else ())]
     if instance := _instance(recording, x, moment):
         seen.add(id(x))
         parts += (value for _, value in instance.items())
@@ -94,6 +97,10 @@ def leaves(recording: Recording, x: Any, moment: Moment, seen: set[int] | None =
         yield x
     for part in parts:
         yield from leaves(recording, part, moment, seen)
+
+
+def _is_array(x: Tensor) -> bool:
+    return type(x) is not Maybe and x.is_array
 
 
 def _view_of(base: Array, offset: int, strides: tuple[int, ...], shape: tuple[int, ...], dtype: Any) -> Array:
@@ -140,7 +147,7 @@ class Exporter:
 
     def escaped(self) -> set[Value]:
         """The contents of the arrays that have been exported, or of which a view has."""
-        return {x.root.value for x, _ in self._done.values() if isinstance(x, Tensor) and x.is_array}
+        return {x.root.value for x, _ in self._done.values() if isinstance(x, Tensor) and _is_array(x)}
 
     def call(self, function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """The template and operands of a call."""
@@ -156,6 +163,11 @@ class Exporter:
             return self._tape.constant(x)
         if issubclass(kind, Number | Deferred):
             return x.ref
+        if kind is Maybe and x.otherwise is not UNBOUND:
+            self._require_exact(x)
+            return self._emit("{} if {} else {}", self._traced(x.tensor), self._traced(x.is_set), self(x.otherwise))
+        if kind is Rows:
+            return self._emit(f"{{}}({slots(len(x.columns))})", x.real_items(), *map(self._traced, x.columns))
         if issubclass(kind, Handle):
             return self._traced(x)
         if issubclass(kind, Wrapper):
@@ -213,7 +225,10 @@ class Exporter:
     def _built(self, x: Any, base: Any, instance: Instance | None) -> Ref:
         kind = x.__class__
         self(kind)
-        items = [] if base is None else list(base.__iter__(opened(x)))
+        items = [] if base is None else stored_items(x, base)
+        if any(type(item) is Rows for item in items):
+            stars = "".join("*{}, " if type(item) is Rows else "{}, " for item in items)
+            return self._emit(f"[{stars}]", *map(self, items))
         if isinstance(x, dict):
             items = [part for key in items for part in (key, dict.__getitem__(x, key))]
         attributes = dict(instance.items()) if instance else {}
@@ -251,23 +266,28 @@ class Exporter:
             return self._emit("{}.view()", array)
         return self._emit("{}({}, *{}, {})", _view_of, self(base), layout(array), array.dtype)
 
+    def _require_exact(self, x: Tensor) -> None:
+        if self._moment is Moment.END:
+            self._recording.stager.require_own_memory(x, self._sharers.keys())
+
     def _traced(self, x: Any) -> Ref:
         recording = self._recording
         if isinstance(x, Size):
             if ref := recording.size_ref(x.dim):
                 return ref
-            with recording:
-                return self._tape.later("{}.item()", recording.output(as_tensor(x, dtypes.I64).value_in(recording)))
+            with recording.stager.scope as scope:
+                return self._tape.later("{}.item()", recording.output(as_tensor(x, dtypes.I64).value_in(scope)))
         if self._moment is Moment.END and x.is_array:
             if origin := recording.origin(x):
                 return origin
+            self._require_exact(x)
             view, root = x.view_of, x.root
             if view and view.recipe and (self._sharers[id(root)] > 1 or recording.hooks.outlives(root)):
                 x.value_in(recording)  # it raises if NumPy may have copied, and the base has changed since
                 function, args, kwargs, position = view.recipe
                 made = self._emit(*self.call(function, args, kwargs))
                 return made if position is None else self._emit("{}[{}]", made, position)
-        array = recording.output(x.value_in(recording))
+        array = recording.output(x.value_in(recording.stager.scope))
         return array if x.is_array else self._tape.later("{}.item()" if x.weak else "{}[()]", array)
 
 

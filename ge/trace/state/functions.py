@@ -42,6 +42,7 @@ def _fill_cell(recording: Recording, ref: Ref, cell: types.CellType, code: types
             yield Change("{0}.cell_contents = {1}", ref, (now,), ref.path, old, source)
 
     recording.watchers.append(changes)
+    recording.holders.append((cell, first))
 
 
 @stand_in.register(types.FunctionType)
@@ -110,6 +111,7 @@ def _copy_attributes(recording: Recording, ref: Ref, copy: Callable[..., Any]) -
         copy.__dict__ = opened(recording.load(recording.tape.compute("{}.__dict__", ref, path=ref.path)))
         return
     recording.tape.guard("not {}.__dict__", ref)
+    recording.holders.append(vars(copy))
     stores = vars(copy).items()
     recording.watchers.append(
         lambda: (Change("setattr({0}, {1}, {2})", ref, item, ref.part(item[0]), ABSENT, None) for item in stores)

@@ -34,11 +34,24 @@ class Namespace(dict[str, Any]):
         self._own = {*self, "__warningregistry__"}
         self._read: dict[str, Any] = {}
         recording.watchers.append(self._changes)
+        recording.holders.append(self)
 
     def lookup(self, name: str) -> Any:
         """The module's own global, or ABSENT."""
-        if name in self:
-            return self.get(name)
+        return self.get(name) if name in self else self.original(name)
+
+    def known(self) -> dict[str, Any]:
+        """What the trace has read or written, as it is now."""
+        return self._read | {name: value for name, value in self.items() if name not in self._own}
+
+    def set(self, name: str, value: Any) -> None:
+        if value is self._read.get(name, ABSENT):
+            self.pop(name, None)
+        else:
+            self[name] = value
+
+    def original(self, name: str) -> Any:
+        """The global as it was before the call, or ABSENT."""
         if name not in self._read:
             tape, is_there = self._recording.tape, name in self._ref.value
             if is_there:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
+
+from ge.errors import GEError
 
 _STATIC_COMPILATIONS = 2  # before sizes that have changed become symbolic
 
@@ -19,6 +22,7 @@ class History:
     evolving: set[Hashable] = field(default_factory=set)  # the function itself changes these
     lifted: set[Hashable] = field(default_factory=set)  # the places that make arrays into which traced values go
     opaque: set[CodeType] = field(default_factory=set)  # libraries' functions that run as host tasks
+    rooms: dict[Hashable, int] = field(default_factory=dict)  # for the items that loops of unknown length append
     traces: int = 0
 
     def varies(self, key: Hashable, value: Any) -> bool:
@@ -44,10 +48,20 @@ class Plan:
     is_eager: bool = False  # whether each op is computed as it is traced, so that errors arise where NumPy's do
     may_raise: bool = False  # whether an error has proved to be the function's own, and not the trace's
     pins_all: bool = False  # the last resort: only the arrays among the arguments are traced
+    reads_slices: bool = False  # whether slices take their bounds from data outside loops too
+    setbacks: Counter[Hashable] = field(default_factory=Counter)  # of each branch and loop that could not be staged
+    reasons: dict[Hashable, GEError] = field(default_factory=dict)  # for the first setback of each
+    long_loops: set[Hashable] = field(default_factory=set)  # those that are staged though they have few steps
+    irregular_lists: set[Hashable] = field(default_factory=set)  # those that get several items in one step
+    lifted: set[Hashable] = field(default_factory=set)  # as in `History`, for arrays and lists that staged code changes
 
     def pins(self, key: Hashable) -> bool:
         return self.pins_all or key in self.pinned
 
 
-class Retrace(BaseException):
-    """The plan has changed. It is no `Exception`, so that the user's handlers let it pass."""
+class Signal(BaseException):
+    """What the tracer raises through the user's code, whose handlers let it pass."""
+
+
+class Retrace(Signal):
+    """The plan has changed."""

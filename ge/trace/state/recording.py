@@ -9,24 +9,22 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, islice
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ge.errors import GEError, Source, TraceError, user_source
-from ge.graph import DATA, Array, Dim, Expr, Graph, Node, Operator, Symbol, TensorType, Value, dims, dtypes
+from ge.graph import DATA, Array, Dim, Operator, Symbol, TensorType, Value, dims, dtypes
 from ge.graph.ir import Attrs, Operands
-from ge.ops.core import Mode, Scope, Tensor, current, guards, suspended
-from ge.ops.core.interpreter import call
-from ge.ops.core.operands import leaves
+from ge.ops.core import Mode, Scope, Tensor, current
 from ge.ops.core.scope import Results
 from ge.ops.flow.assertions import Assert
 from ge.ops.flow.python_call import _PythonCall
 from ge.ops.library.basics import reshaped
 from ge.ops.library.promotion import as_array, convert
 from ge.trace.source.rewriter import catches
+from ge.trace.state import rehearsal
 from ge.trace.state.plan import Plan
 from ge.trace.state.tape import Ref, Tape
 from ge.trace.state.values import guard_value, is_constant
@@ -34,7 +32,8 @@ from ge.trace.state.values import guard_value, is_constant
 MAX_TESTS = 64  # in one call, of values that the graph computes
 OTHER_BRANCH = "other branch "  # and the test's number: the message of a run that does not go the traced way
 OUTCOMES = ("outcomes",)  # the journal's key for the outcomes that runs have found
-_RECENT_BYTES = 1 << 28
+RAISES = "the function raises "  # and the error: the message of a run that comes to a `raise` in a staged branch
+OUT_OF_ROOM = "out of room "  # and a number: the message of a run in which a loop has appended more than was planned
 
 
 class Change(NamedTuple):
@@ -69,11 +68,23 @@ def stand_in(value: Any, recording: Recording, ref: Ref) -> Any:
     raise NotImplementedError
 
 
+class _Inner(Scope):
+    """The scope of a branch or a loop's body."""
+
+    def __init__(self, parent: Scope) -> None:
+        super().__init__(parent.mode, parent)
+        cast(Recording, self.root).children.append(self)
+
+    def child(self) -> Scope:
+        return _Inner(self)
+
+
 class Recording(Scope):
     """The scope of a `ge.jit` function."""
 
     traces_numpy = True
     hooks: Any  # what the rewritten code calls, which knows how to call anything
+    stager: Any  # what stages its branches and loops
 
     def __init__(self, plan: Plan, tape: Tape) -> None:
         super().__init__(Mode.RECORD)
@@ -86,7 +97,8 @@ class Recording(Scope):
         self.symbols: dict[str, Symbolic] = {}
         self.outputs: list[tuple[Value, Ref]] = []
         self.values: dict[Value, Any] = {}  # the contents in this call, as far as they have been needed
-        self._recent: dict[Value, Any] = {}  # and some that the next to be needed may come from
+        self.recent: dict[Value, Any] = {}  # and some that the next to be needed may come from
+        self.first_values: dict[Value, Value] = {}  # what each input of a staged loop's body is in its first step
         self.children: list[Scope] = []
         self._guarded_sizes = 0
         self._steps: Counter[str] = Counter()
@@ -103,6 +115,7 @@ class Recording(Scope):
         self._origins: dict[int, tuple[Any, Ref]] = {}  # by the stand-in's id
         self._alike: defaultdict[Hashable, list[Ref]] = defaultdict(list)
         self.watchers: list[Callable[[], Iterable[Change]]] = []  # each lists the stores to one of them
+        self.holders: list[Any] = []  # those of them that can be stored to, or what keeps their contents
         self.namespaces: dict[int, Any] = {}  # by the id of the real globals
         self.attributes: dict[int, Any] = {}  # slots and classes' attributes, by their owner's id
         self.originals: dict[CodeType, CodeType] = {}  # of the rewritten code
@@ -115,6 +128,7 @@ class Recording(Scope):
         self.unchecked: list[tuple[Ref, Callable[..., Any]]] = []  # frozen ones, and what gives their digests
         self.combined: list[Ref] = []  # the lists whose items the prologue has read all at once
         self.birthplaces: dict[int, tuple[Any, Hashable]] = {}  # of the plain ones that the trace has made, by id
+        self.lists: dict[int, tuple[Any, Hashable]] = {}  # likewise of plain lists
 
         # Effects, draws and host tasks
         self.effects: set[str] = set()  # what the function does besides storing, in words
@@ -125,6 +139,7 @@ class Recording(Scope):
         self.seeded: set[int] = set()  # the ids of the generators that the trace has made from a seed
         self.rehearsed: dict[int, Any] = {}  # by id, a copy of each generator that a host task draws from
         self.drawn_sizes: set[Any] = set()  # the values of the symbolic sizes that the latest draw was given
+        self.host_calls: list[Any] = []
         self.passed: list[tuple[str, list[Any]]] = []  # each host task's name, and the real objects that it gets
 
         # Errors
@@ -148,37 +163,19 @@ class Recording(Scope):
         return outputs
 
     def evaluate(self, wanted: Sequence[Value]) -> list[Array]:
-        """The contents of `wanted` in the call that is being traced, from the NumPy references of the ops."""
-        known = self.values | self._recent
-        given: dict[Value, Any] = {}
-        needed, pending = set(), list(wanted)
-        while pending:
-            if (value := pending.pop()) in known or value in self.feeds:
-                given[value] = known[value] if value in known else np.asarray(self.feeds[value].ref.value)
-            elif value.node not in needed:
-                needed.add(value.node)
-                pending += [*value.node.inputs, *self._givers_of_sizes(value.node)]
-        nodes = tuple(islice((node for node in reversed(self.nodes) if node in needed), len(needed)))[::-1]
-        latest = [value for node in reversed(nodes) for value in node.outputs]
-        totals = accumulate(guards.hint(value.type.nbytes) or 0 for value in latest)
-        kept = [value for value, total in zip(latest, totals, strict=True) if total <= _RECENT_BYTES]
-        with suspended():
-            graph = Graph("rehearsal", tuple(given), nodes, (*wanted, *kept))
-            arrays = call(graph, *given.values(), sizes=self.hints)
-        self._recent = given | dict(zip(kept, arrays[len(wanted) :], strict=True))
-        self.values.update(zip(wanted, arrays, strict=False))
-        return arrays[: len(wanted)]
+        """The contents of `wanted` in the call that is being traced. Within a staged loop, those in its first step."""
+        return rehearsal.evaluate(self, self.stager.scope, wanted)
 
-    def _givers_of_sizes(self, node: Node) -> list[Value]:
-        """A value for each size that depends on data and that the attributes of `node` name."""
-        sizes = dims.symbols(*(x for x in leaves(list(node.attrs.values())) if isinstance(x, Expr)))
-        late = (size for size in sizes if size.name not in self.hints)
-        return [next(v for each in self.nodes for v in each.outputs if size in v.type.shape) for size in late]
+    def reads_slices(self) -> bool:
+        return self.plan.reads_slices or super().reads_slices()
+
+    def may_update(self, root: Any) -> bool:
+        return self.stager.may_update(root)
 
     def truth(self, condition: Tensor) -> bool | None:
         """Take the branch that this call's values take, and make each run check that its values do so too."""
         number, known = len(self.outcomes), self.tape.journal.value.get(OUTCOMES, ())
-        if self.plan.is_frozen or current() is not self or number >= MAX_TESTS:
+        if self.plan.is_frozen or current() is not self or (number >= MAX_TESTS and not self.plan.is_eager):
             return None
         flag = convert(reshaped(as_array(condition), ()), dtypes.BOOL)
         # What a run has found comes first, since its roundings may differ from the references'.
@@ -189,8 +186,7 @@ class Recording(Scope):
         return outcome
 
     def child(self) -> Scope:
-        self.children.append(scope := super().child())
-        return scope
+        return _Inner(self)
 
     def step_name(self, stem: Any) -> str:
         """A name for the next call of a function, which is the same in each trace that gets as far."""
@@ -259,6 +255,8 @@ class Recording(Scope):
 
     def output(self, value: Value) -> Ref:
         """Make `value` an output of the graph. The result is its array, in the epilogue."""
+        if self.stager.regions:
+            return self.stager.log().output(value)
         self.outputs.append((value, self.tape.variable()))
         return self.outputs[-1][1]
 
@@ -298,13 +296,13 @@ class Recording(Scope):
 
     # Effects
 
-    def require_effects(self, what: str, source: Source | None = None) -> None:
-        """Refuse an effect where it could not happen once for each call."""
+    def require_effects(self, what: str, source: Source | None = None, may_repeat: bool = False) -> None:
+        """Refuse an effect where it could not happen once for each call, or if it `may_repeat`, in each step."""
         self.effects.add(what)
         if self.plan.is_frozen:
             cause = f"the function {what}, which a model of its own cannot do"
             raise TraceError(cause, "Pass state in and return the new state, or call the function itself.", source)
-        if current() is not self:
+        if current() is not self and not (may_repeat and self.stager.is_in_loop):
             cause = f"a branch or a loop's body {what}"
             raise TraceError(cause, "Return the value from it, and do that afterwards.", source)
 

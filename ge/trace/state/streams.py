@@ -22,7 +22,7 @@ import numpy as np
 
 from ge.errors import TraceError
 from ge.ops.core.tensor import Method
-from ge.trace.state.recording import Recording, refusal
+from ge.trace.state.recording import OUTCOMES, Recording, refusal
 from ge.trace.state.tape import Ref
 from ge.trace.state.values import ABSENT, is_compiled
 
@@ -58,6 +58,11 @@ def noted(journal: dict[Any, Any], generator: Any) -> None:
 
 def has_drawn(journal: dict[Any, Any]) -> bool:
     return int in map(type, journal)
+
+
+def has_taken_items(journal: dict[Any, Any]) -> bool:
+    """Whether this call has advanced an iterator, which cannot be undone."""
+    return any(type(key) is tuple and key != OUTCOMES and step[0][0] is next for key, step in journal.items())
 
 
 def _hold(journal: dict[Any, Any], lock: Any) -> None:

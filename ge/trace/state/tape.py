@@ -112,6 +112,9 @@ class Tape:
         statements, self._epilogue = self._epilogue, []
         return statements
 
+    def extend_epilogue(self, statements: Sequence[str]) -> None:
+        self._epilogue += statements
+
     def function(self, statements: Sequence[str] = ()) -> Callable[..., Any]:
         """The prologue followed by `statements`. It holds the constants, and nothing else of the traced call."""
         lines = ["def call(args, kwargs, journal):", " try:", "  pass", *(f"  {line}" for line in self._prologue)]

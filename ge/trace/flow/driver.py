@@ -1,0 +1,294 @@
+"""Steering one function call through its jumps and its loops, and choosing which loops to stage."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import types
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from ge.graph import Dim, dims
+from ge.ops.core import guards
+from ge.ops.library.promotion import as_array
+from ge.ops.library.python_numbers import as_number
+from ge.support import limits
+from ge.support.log import log
+from ge.trace.calls.refusals import as_refusal
+from ge.trace.flow import sequences
+from ge.trace.flow.branches import Branch, Path
+from ge.trace.flow.loops import Lessons, Loop
+from ge.trace.flow.regions import LAST_SETBACK, Construct, Stager
+from ge.trace.flow.sequences import Counted
+from ge.trace.source.sites import Exit, Site
+from ge.trace.state.plan import Signal
+
+_SHORT_STEPS, _SHORT_COPIES = 8, 16  # a loop is unrolled, and so fused, up to these steps and these copies of its body
+_PURE_STEPS = 4096  # of loops over constants alone, which Python works out now
+_GUARDED_STEPS = 64  # of an unrolled loop whose jumps are staged
+_WAYS = (
+    (0, 1),
+    (1, 1),
+    (2, 1),
+    (0, 2),
+)  # by setback: the steps that come before the staged loop, and those in its body
+
+
+class Jump(Signal):
+    """A jump out of staged code. It ends the path that is being traced, and the innermost region takes it from there."""
+
+
+class Activation:
+    """A call of a function whose statements have hooks."""
+
+    def __init__(self, stager: Stager, frame: types.FrameType) -> None:
+        self.stager, self.frame, self.depth, self.path = stager, frame, len(stager.regions), Path()
+        self.loops: dict[int, Driver] = {}
+
+    def take(self, way: Exit, result: Any = None) -> None:
+        self.path.set_exits([way])
+        if way is Exit.RETURN:
+            self.path.values["result"] = result
+
+    def jump(self, way: Exit, depth: int, is_blocked: bool, result: Any = None) -> None:
+        """Let Python make a jump, unless it would leave regions beyond the first `depth`."""
+        if regions := self.stager.regions[depth:]:
+            if is_blocked:
+                regions[-1].give_up("a jump out of it passes a `with` or a `finally`")
+            self.take(way, result)
+            raise Jump
+
+    def go_on(self) -> None:
+        """Go on with the next statement, on the paths that have not jumped."""
+        path = self.path
+        if Exit.NONE not in path.exits:
+            raise Jump
+        if len(path.exits) > 1:
+            assert path.decided_by
+            Branch(self.stager, path.decided_by, self.frame, path, as_array(path.values["exit"]) == 0, is_guard=True)
+
+    def absorbs(self, error: BaseException) -> bool:
+        """Whether `error` only ends the present path. Any other ends the trace."""
+        return isinstance(error, Jump) or (
+            isinstance(error, Exception) and not as_refusal(self.stager.recording, error)
+        )
+
+    def close_guards(self, depth: int, error: BaseException | None, dead: Collection[str]) -> bool:
+        """Join the guards beyond the first `depth` regions. Says whether that has dealt with `error`."""
+        regions = self.stager.regions
+        if error is not None and not self.absorbs(error):
+            return False
+        is_done, error = (True, None) if isinstance(error, Jump) else (len(regions) > depth, error)
+        while len(regions) > depth:
+            if not (guard := regions[-1]).is_guard:
+                guard.give_up(f"it raises a {type(error).__name__}")
+            guard.end_arm(error)
+            guard.end_arm()
+            guard.join(dead)
+            error = None
+        return is_done
+
+
+class Driver:
+    """The iterator of one loop. It gives real items while it unrolls, and a symbolic one for each pass when it stages."""
+
+    ENDLESS = Counted(lambda: dims.UNBOUNDED, lambda position: (), lambda: itertools.repeat(()))
+
+    def __init__(
+        self, call: Activation, construct: Construct, site: Site, items: Any, lessons: Lessons, around: Sequence[Driver]
+    ) -> None:
+        self._call, self.construct, self._site, self._lessons, self._around = call, construct, site, lessons, [*around]
+        self._stager, self._path = call.stager, call.path
+        self.depth = self._step_depth = len(self._stager.regions)
+        self.has_broken, self._broken = False, None
+        self.copies = 1  # how many steps it has, if they are known
+        self.is_short = False
+        self._loop: Loop | None = None
+        counted = sequences.counted(items) if self._stager.is_on else None
+        self._setbacks = self._stager.setbacks(construct)
+        is_staged = counted and self._setbacks < LAST_SETBACK
+        self._items = self._staged(counted) if counted and is_staged else self._unrolled(iter(items))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return next(self._items)
+        except StopIteration:
+            self._end()
+            raise
+
+    @property
+    def completed(self) -> Any:
+        """Whether it has ended without a `break`."""
+        return not self.has_broken if self._broken is None else as_number(~self._broken)
+
+    # Steps
+
+    def begin_step(self) -> None:
+        if self._loop:
+            self._loop.is_covered = True
+
+    def end_step(self, error: BaseException | None) -> bool:
+        is_done = self._call.close_guards(self._step_depth, error, self._site.dead)
+        if error is not None and not is_done and self._loop and self._call.absorbs(error):
+            self._loop.give_up(f"it raises a {type(error).__name__}")
+        return is_done
+
+    def _may_go_on(self) -> bool:
+        """After a step: forget a `continue`, and say whether any path is still in the loop."""
+        path = self._path
+        if Exit.CONTINUE in path.exits:
+            way = path.values["exit"]
+            path.values["exit"] = (
+                as_number(as_array(way) * (as_array(way) != int(Exit.CONTINUE))) if len(path.exits) > 1 else 0
+            )
+            path.set_exits(path.exits - {Exit.CONTINUE} | {Exit.NONE})
+        return Exit.NONE in path.exits
+
+    def _end(self) -> None:
+        """After the last step: forget a `break`, and go on with the paths that have not returned."""
+        path = self._path
+        self._call.close_guards(self.depth, None, self._site.dead)
+        if not path.exits.isdisjoint([Exit.BREAK, Exit.DONE]):
+            self.has_broken = path.exits == {Exit.BREAK}
+            if len(path.exits) > 1:
+                way = as_array(path.values["exit"])
+                self._broken = way == int(Exit.BREAK) if Exit.BREAK in path.exits and self._site.has_else else None
+                path.values["exit"] = as_number(way * (way == int(Exit.RETURN))) if Exit.RETURN in path.exits else 0
+            path.set_exits(path.exits - {Exit.BREAK, Exit.DONE} | {Exit.NONE})
+        self._call.go_on()
+
+    def _unrolled(self, items: Iterator[Any], is_bounded: bool = False) -> Iterator[Any]:
+        """Real items, each under a guard if an earlier step may have left the loop."""
+        stager, path = self._stager, self._path
+        nodes, count = len(stager.scope.nodes), operator.length_hint(items, _GUARDED_STEPS + 1)
+        for number in itertools.count(1):
+            if not self._may_go_on():
+                return
+            if len(path.exits) > 1 and count > _GUARDED_STEPS and not is_bounded and path.decided_by:
+                stager.give_up(path.decided_by, f"it may leave {self.construct}, which is unrolled")
+            self._call.go_on()
+            try:
+                item = next(items)
+            except StopIteration:
+                return
+            yield item
+            if self._setbacks >= LAST_SETBACK and number > _SHORT_STEPS:
+                self._limit((len(stager.scope.nodes) - nodes) * max(count, number) // number)
+
+    def _limit(self, nodes: int) -> None:
+        if nodes > limits.UNROLLED_NODES.most:
+            reason = self._stager.recording.plan.reasons[self.construct]
+            raise type(reason)(
+                f"{reason.cause}; and unrolled, {limits.UNROLLED_NODES.refusal('it').cause}",
+                reason.remedy,
+                reason.source,
+            )
+
+    # Staging
+
+    def _staged(self, items: Counted) -> Iterator[Any]:
+        plan, number = self._stager.recording.plan, items.number
+        if number is not None and self._site.ignores_items and number.ref.value > _SHORT_STEPS:
+            count = number.size_form(is_wanted=True)  # nothing gains from knowing it
+        else:
+            count = items.count()
+        self.copies = max(count, 1) if isinstance(count, int) and items is not self.ENDLESS else 1
+        copies = math.prod(outer.copies for outer in self._around if outer.is_short) * self.copies
+        is_short = isinstance(count, int) and count <= _SHORT_STEPS and copies <= _SHORT_COPIES
+        if (
+            (is_short and self.construct not in plan.long_loops)
+            or (isinstance(count, int) and count <= 1)
+            or self._is_empty(count)
+        ):
+            self.is_short = True
+            log.debug("%s is unrolled, since it is short", self.construct)
+            yield from self._unrolled(map(items.item, range(guards.hint(count) or 0)), is_bounded=True)
+            return
+        first, period = _WAYS[self._setbacks]
+        if period > 1 and items is not self.ENDLESS:
+            if not isinstance(count, int):
+                self._stager.give_up(self.construct, "arrays trade places in it")
+            first = count % period
+        yield from self._peeled(items, count, first)
+        yield from self._body(items, count, first, period)
+
+    def _is_empty(self, count: Dim) -> bool:
+        return not self._is_at_least(count, 1) and (
+            guards.hint(count) is not None and not self._stager.recording.plan.is_frozen
+        )
+
+    def _is_at_least(self, count: Dim, least: int) -> bool:
+        """Whether that is known, or can be guarded."""
+        if guards.hint(count) is not None and not self._stager.recording.plan.is_frozen:
+            return guards.decide_at_most(least, count)
+        return dims.is_nonnegative(count - least)
+
+    def _peeled(self, items: Counted, count: Dim, steps: int) -> Iterator[Any]:
+        """The first steps, before the loop, so that what they change only once has settled."""
+        path = self._path
+        for position in range(steps):
+            if not self._may_go_on():
+                return
+            if not self._is_at_least(count, position + 1):
+                way = as_array(path.values["exit"])
+                is_done = (way == 0) & (as_array(count) <= position)
+                path.values["exit"] = as_number(way + is_done * int(Exit.DONE))
+                path.exits, path.decided_by = path.exits | {Exit.DONE}, self.construct
+            self._call.go_on()
+            yield items.item(position)
+
+    def _body(self, items: Counted, count: Dim, first: int, period: int) -> Iterator[Any]:
+        call, stager, plan = self._call, self._stager, self._stager.recording.plan
+        if not self._may_go_on():
+            return
+        call.go_on()
+        steps = count if items is self.ENDLESS else (count - first) // period
+        loop = Loop(
+            stager,
+            self.construct,
+            call.frame,
+            self._path,
+            self._site,
+            steps,
+            self._is_at_least(steps, 1),
+            self._lessons,
+        )
+        is_settled = False
+        while not is_settled:
+            counter = loop.open()
+            self._loop, self._step_depth = loop, len(stager.regions)
+            positions = (first + counter * period + k for k in range(period))
+            yield from (
+                self._unrolled(map(items.item, positions), is_bounded=True)
+                if period > 1
+                else map(items.item, positions)
+            )
+            call.close_guards(self._step_depth, None, self._site.dead)
+            self._loop, self._step_depth = None, self.depth
+            is_settled = loop.close()
+            if loop.exits.isdisjoint([Exit.NONE, Exit.CONTINUE]):  # the first step is the last
+                yield from (
+                    self._unrolled(map(items.item, itertools.count(first)), is_bounded=True)
+                    if self._is_at_least(count, first + 1)
+                    else self._give_up()
+                )
+                return
+        budget = _PURE_STEPS // math.prod(outer.copies for outer in self._around)
+        if loop.is_pure and first < budget and (items is self.ENDLESS or (isinstance(count, int) and count <= budget)):
+            log.debug("%s is unrolled, since it only works on constants", self.construct)
+            yield from self._unrolled(map(items.item, range(first, min(count, budget))), is_bounded=True)
+            if items is self.ENDLESS:
+                yield from self._body(items, count, _PURE_STEPS, 1)
+            return
+        for outer in self._around:
+            if outer.is_short and outer.copies > 2:  # each copy would be compiled
+                plan.long_loops.add(outer.construct)
+                stager.retrace()
+        loop.finish()
+
+    def _give_up(self) -> Any:
+        self._stager.give_up(self.construct, "it never takes a second step")
