@@ -21,7 +21,8 @@ class Kernel:
         spec = importlib.util.spec_from_file_location(path.stem, path)
         assert spec and spec.loader
         spec.loader.exec_module(sys.modules.setdefault(path.stem, importlib.util.module_from_spec(spec)))
-        return getattr(sys.modules[path.stem], name)
+        defined = vars(sys.modules[path.stem])
+        return defined.get(name) or list(defined.values())[-1]  # one port has another name for it
 
     def forms(self, engine: str) -> Iterator[tuple[str, Callable[..., Any]]]:
         """Each port for `engine`, by the suffix of its file: "numpy", "numba_np", "jax_lib" and so on."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from ge.errors import GEError
 from ge.ops.core import current, custom
-from ge.trace.calls.hooks import Hooks
+from ge.trace.flow.hooks import Flow
 from ge.trace.state.plan import History, Plan
 from ge.trace.state.recording import Recording
 from ge.trace.state.tape import Tape
@@ -16,8 +16,7 @@ from ge.trace.state.tape import Tape
 
 def _traced(function: Callable[..., Any], *inputs: Any, **attrs: Any) -> Any:
     """Call `function` with hooks, and with what it closes over as constants. A `ge.jit` caller then guards those."""
-    recording = Recording(Plan(History(), is_frozen=True), Tape((), {}, {}))
-    recording.hooks = Hooks(recording)
+    recording = Flow.equip(Recording(Plan(History(), is_frozen=True), Tape((), {}, {})))
     try:
         with recording.without_effects():
             results = recording.hooks.callee(recording.load_constant(function, "an op"))(*inputs, **attrs)

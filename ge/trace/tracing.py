@@ -19,7 +19,6 @@ from ge.ops.core.tensor import TRUTH, PlainArrayError, ValueNeededError
 from ge.ops.library.subscripts import BoundNeededError
 from ge.support import limits
 from ge.trace.arguments import MAX_DECIDING_ELEMENTS, Parameters
-from ge.trace.calls.hooks import Hooks
 from ge.trace.calls.plain_arrays import birthplace
 from ge.trace.calls.refusals import as_refusal, at_users_line, swallowed
 from ge.trace.flow.hooks import Flow
@@ -83,9 +82,7 @@ def trace(request: Request, plan: Plan) -> Traced:
 
 
 def _attempt(request: Request, plan: Plan) -> Traced | _Failure:
-    recording = Recording(plan, Tape(request.args, request.kwargs, request.journal))
-    recording.hooks = Hooks(recording)
-    recording.hooks.flow = Flow(recording)
+    recording = Flow.equip(Recording(plan, Tape(request.args, request.kwargs, request.journal)))
     raised: list[GEError] = []
     token = errors.watched.set(raised)
     try:

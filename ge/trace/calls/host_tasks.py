@@ -26,7 +26,7 @@ from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import is_number
 from ge.trace.state.streams import pickled
 from ge.trace.state.tape import Ref, slots
-from ge.trace.state.values import is_constant, value_key
+from ge.trace.state.values import is_constant, package_of, value_key
 
 
 class _HostCall:
@@ -39,6 +39,7 @@ class _HostCall:
         self.objects: Sequence[Any] = ()  # for a run without the prologue: a frozen model's, or a rehearsal
         self.changed: list[int] = []  # the arrays that it writes to
         self.outline: Any = None
+        self.only_reads = False  # whether it can be given the run's own memory, which is read-only
 
     def __repr__(self) -> str:
         return self._name
@@ -53,7 +54,7 @@ class _HostCall:
         self, arrays: Sequence[Array], function: Any, *objects: Any
     ) -> tuple[list[Any], trees.Structure, list[Any]]:
         """The leaves and structure of the result, and the copies of `arrays` that the function was given."""
-        copies = [np.array(array, order="C") for array in arrays]
+        copies = list(arrays) if self.only_reads else [np.array(array, order="C") for array in arrays]
         rest, others = iter(copies), iter(objects)
         args, kwargs = self._structure.unflatten(form(next(rest)) if form else next(others) for form in self._forms)
         return *trees.flatten(function(*args, **kwargs)), copies
@@ -70,7 +71,7 @@ class _HostCall:
 
     def __call__(self, *arrays: Array) -> tuple[Any, ...]:
         results, structure, copies = self.make(arrays, *vars(self._bound).get("objects", self.objects))
-        is_changed = any(
+        is_changed = not self.only_reads and any(
             not _same(a, b) for k, (a, b) in enumerate(zip(arrays, copies, strict=True)) if k not in self.changed
         )
         if is_changed or self.describe(results, structure, copies) != self.outline:
@@ -157,6 +158,11 @@ def as_host_task(
     ]
     targets = [as_target(given[position]) for position in host_call.changed]
     host_call.outline = host_call.describe(results, nesting, copies)
+    # Other compiled code may refuse a read-only array, or write to it all the same.
+    is_numpys = package_of(function) == "numpy" and not any(map(is_callback, others))
+    host_call.only_reads = (
+        is_numpys and not host_call.changed and not {"out", "overwrite_input", "copy"} & kwargs.keys()
+    )
     if recording.plan.is_frozen:
         host_call.objects = [ref.value for ref in refs]
     recording.tape.before(f"{{}}({slots(len(refs))})", host_call.bind, *refs)

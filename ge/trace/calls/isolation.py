@@ -60,9 +60,7 @@ def is_callback(x: Any) -> bool:
 @contextmanager
 def rehearsing(recording: Recording, name: str) -> Iterator[Callable[[Any], Any]]:
     """Gives what makes a stand-in of a callback, which keeps it from real state. If it has effects, it is refused."""
-    scratch = Recording(Plan(History(), is_frozen=True), Tape((), {}, {}))
-    scratch.hooks = type(recording.hooks)(scratch)
-    scratch.hooks.flow = type(recording.hooks.flow)(scratch)
+    scratch = recording.hooks.flow.equip(Recording(Plan(History(), is_frozen=True), Tape((), {}, {})))
     try:
         with suspended(), np.errstate(all="ignore"):
             yield lambda x: scratch.load_constant(x, "a callback") if is_callback(x) else x

@@ -11,6 +11,7 @@ from typing import Any
 
 from ge.errors import Source
 from ge.ops.library.python_numbers import as_number
+from ge.trace.calls.hooks import Hooks
 from ge.trace.flow import sequences
 from ge.trace.flow.branches import Branch, Path, as_condition
 from ge.trace.flow.driver import Activation, Driver, Jump
@@ -38,13 +39,20 @@ class Flow:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._stager = recording.stager = Stager(recording)
+        self._stager: Stager = recording.stager
         self._calls: list[Activation] = []
         self.running: list[Driver] = []  # the loops whose bodies are being traced
         self.failed_in: dict[BaseException, list[Construct]] = {}  # and those that were when an error arose
         self._lessons: defaultdict[Construct, Lessons] = defaultdict(Lessons)
         self._kept: dict[tuple[int, int], Any] = {}
         self._passed: Any = None  # from one hook to the next, with none of the user's code between them
+
+    @classmethod
+    def equip(cls, recording: Recording) -> Recording:
+        """Give a new recording all its hooks."""
+        recording.hooks, recording.stager = Hooks(recording), Stager(recording)
+        recording.hooks.flow = cls(recording)
+        return recording
 
     def _construct(self, frame: types.FrameType, site: Site, is_loop: bool = False) -> Construct:
         source = Source(frame.f_code.co_filename, site.line, frame.f_code.co_name)
