@@ -79,6 +79,8 @@ def _is_right(kernel: Kernel, form: Form, got: Sequence[Any], wanted: Sequence[A
     expected = [*wanted_results, *(wanted_arguments[k] for k in updated)]
     if form.name.startswith("jax"):  # it returns what the others update, in any order, and some ports leave some out
         return any(kernel.agrees(x, y) for x in results for y in expected)
+    if form.name != "ge" and updated and not results:  # the NumPy form may return what it has updated as well
+        expected = expected[len(wanted_results) :]
     found = [*results, *(arguments[k] for k in updated)]
     is_typed = form.name != "ge" or [np.asarray(x).dtype for x in found] == [np.asarray(x).dtype for x in expected]
     return len(found) == len(expected) and is_typed and all(map(kernel.agrees, found, expected))

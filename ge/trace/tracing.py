@@ -57,6 +57,10 @@ def trace(request: Request, plan: Plan) -> Traced:
     while True:
         try:
             outcome = _attempt(request, plan)
+            if isinstance(outcome, Traced):
+                return outcome
+            if _learn(outcome, plan):
+                continue
         except Retrace:
             continue
         except RecursionError as overflow:
@@ -66,10 +70,6 @@ def trace(request: Request, plan: Plan) -> Traced:
             raise
         finally:
             roll_back(request.journal)
-        if isinstance(outcome, Traced):
-            return outcome
-        if _learn(outcome, plan):
-            continue
         if first is None and not plan.may_raise and _has_more_to_pin(outcome.recording):
             first, plan.pins_all = outcome, True
             continue
@@ -149,7 +149,7 @@ def _why_not_staged(recording: Recording, error: BaseException) -> GEError | Non
     if not is_test and not (isinstance(error, ValueNeededError) and any(loop in reasons for loop in loops)):
         return None
     here = (x for x in reasons if x.source == error.source or x in loops)  # type: ignore[attr-defined]
-    return next(map(reasons.get, here), None)
+    return next(map(recording.stager.refusal, here), None)
 
 
 def _made_without_source(recording: Recording, error: ValueNeededError) -> set[Hashable]:

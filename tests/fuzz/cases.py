@@ -1,15 +1,22 @@
-"""A seed's case, and its comparison with the oracle. It is a NumPy program, an ONNX graph or a stateful program."""
+"""A seed's case, and its comparison with the oracle.
+
+It is an ONNX graph, or a NumPy program: plain, stateful or with loops.
+"""
 
 import itertools
 import tempfile
 import warnings
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import ge
+from ge.trace import trees
+from ge.trace.jit import Jitted
 from tests.fuzz.draws import quietly
+from tests.fuzz.loops import Loops
 from tests.fuzz.networks import Network
 from tests.fuzz.programs import Program
 from tests.fuzz.settings import Settings, kind_of
@@ -78,10 +85,35 @@ def _check_stateful(program, settings, options, folder):
         twins.check(lambda jit: program.program(partial(jit, **options)))
 
 
+def _check_loops(program, settings, options, folder):
+    if program.stands_alone and settings.loading is not None:
+        names = program.module()
+        model = ge.jit(names["alone"], **options).compile(*names["arguments"](program.sizes[0], 0))
+        arguments = names["arguments"](program.sizes[0], 1)
+        given = dict(zip(["x", "y", "m", "k", "big", "q"], arguments, strict=True))
+        results = settings.reloaded(model, folder).run([given[value.node.name] for value in model.graph.inputs])
+        for actual, wanted in zip(results, trees.flatten(names["alone"](*arguments))[0], strict=True):
+            np.testing.assert_array_equal(actual, wanted)
+        return
+    # To call the function as it is would hide a fault, unless that ends in the function's own error.
+    with mock.patch.object(Jitted, "_explain", _fail_if_called_plainly):
+        try:
+            twins.check(lambda jit: program.module()["program"](partial(jit, **options)))
+        except ge.errors.TraceError as refusal:
+            if not program.may_be_refused or "cannot be compiled as one" not in refusal.cause:
+                raise
+
+
+def _fail_if_called_plainly(jitted, differences):
+    if "called as it is" in differences.get("a run", ""):
+        raise ge.errors.UnsupportedError(differences["a run"])
+
+
 KINDS = {
     "program": (Program, _check_program),
     "graph": (Network, _check_network),
     "stateful": (Stateful, _check_stateful),
+    "loops": (Loops, _check_loops),
 }
 
 

@@ -3,12 +3,10 @@
 All arrays hold small whole numbers, so that no rounding can send the two runs down different branches.
 """
 
-import linecache
 import random
-import re
 import textwrap
 
-from tests.trace.state import twins
+from tests.fuzz.grammar import Grammar, module
 
 _MODULE = """
 import copy, dataclasses, math, random
@@ -104,8 +102,7 @@ def program(jit):
 {calls}
 """
 
-# In a template, a capital letter between angle brackets is replaced by one of its own templates.
-_GRAMMAR = {
+_RULES = {
     # Arrays that can be updated in place, and names that can be bound to one
     "P": """x; y; a; b; self.w; self.head; self.odd; G; cell; self.table["a"]; self.table["b"]; self.items[0]
         self.items[-1]; self.slots.v; self.m[1]; self.m[:, 0]; self.recent[-1]; self.m.T[<K>]; self.flat[: len(x)]""",
@@ -132,8 +129,7 @@ _GRAMMAR = {
     "C": """flag; flag is True; not flag; mode == "add"; self.t % 2 == 0; <N> > 1; <S> > 0; self.rng.random() < 0.5
         hasattr(self, "late"); self.lazy is None; x is y; <P> is <P>; isinstance(<S>, float); np.isscalar(<S>)
         "k" in self.extra; (<V> > 1).any(); <C> and <C>; len(x) > 4; bool(self.history)""",
-    # Statements. A bar is a line break, and each > after it an indent. Only `ufunc.at` ignores that an array is
-    # read-only, so a plain write comes before it.
+    # Statements. Only `ufunc.at` ignores that an array is read-only, so a plain write comes before it.
     "X": """<T> = <V> % 5; <T> = <V> % 5; <T> = <P>; a = <P>[::-1]; s = <S>; <P> += <V> % 3; <P> %= 4; <P>[:] = <V> % 5
         <P>[<K>] = <S> % 5; <P>[1:] += <P>[:-1] % 2; <P>[ids] = <V> % 5; np.remainder(<V>, 3, out=<P>); <P>.fill(<N>)
         v = <P>|v[:0] = 0|np.add.at(v, ids, 1)
@@ -166,9 +162,7 @@ _GRAMMAR = {
         |x, y, G, cell = (whole(size, k) for k in range(4))""".replace("\n        ", ""),
     "D": "0; 1; 2; 3; 4",
 }
-_CHOICES = {name: [item.strip() for item in re.split(r"; |\n", text)] for name, text in _GRAMMAR.items()}
-_SLOT = re.compile(r"<([A-Z])>")
-_DEPTH = 3
+_GRAMMAR = Grammar(_RULES, terms="VSNCK", last="PKD")
 
 
 class Stateful:
@@ -190,21 +184,9 @@ class Stateful:
     def __str__(self):
         return self.source
 
-    def _expanded(self, name, depth=0):
-        choices = _CHOICES[name]
-        if depth >= _DEPTH:
-            choices = [item for item in choices if set(_SLOT.findall(item)) <= set("PKD")] or choices
-        lines = self._draws.choice(choices).split("|")
-        text = "\n".join(self._filled(line, depth + 1) for line in lines)
-        return f"({text})" if name in "VSNCK" and " " in text else text
-
-    def _filled(self, line, depth):
-        text = _SLOT.sub(lambda slot: self._expanded(slot[1], depth), line.lstrip(">"))
-        return textwrap.indent(text, "    " * (len(line) - len(line.lstrip(">"))))
+    def _expanded(self, name):
+        return _GRAMMAR.expanded(self._draws, name)
 
     def program(self, jit):
         """A run of a new copy of the module."""
-        linecache.cache[self._name] = len(self.source), None, self.source.splitlines(keepends=True), self._name
-        names = {"__name__": "test_stateful", "outcome": twins.outcome}
-        exec(compile(self.source, self._name, "exec", dont_inherit=True), names)
-        return names["program"](jit)
+        return module(self.source, self._name)["program"](jit)

@@ -41,6 +41,11 @@ def test_stateful_program_agrees_with_its_undecorated_self(seed):
     cases.check(seed, print, "stateful")
 
 
+@pytest.mark.parametrize("seed", sampled(range(120), every=4))
+def test_loops_agree_with_their_undecorated_selves(seed):
+    cases.check(seed, print, "loops")
+
+
 def test_a_decorator_that_loses_state_is_noticed(monkeypatch):
     monkeypatch.setattr(Recording, "changes", lambda recording: [])
     with pytest.raises(AssertionError, match="at yield"):
@@ -67,7 +72,8 @@ def test_a_campaign_outlives_its_workers(capsys):
     campaign = Campaign(range(45, 56), seconds=600, patience=5, worker=(sys.executable, "-c", UNRELIABLE_WORKER))
     campaign.run(jobs=2)
     assert campaign.failures == {48: "crashed", 51: "hung", 53: "failed"}
-    assert campaign.summary() == "11 cases (5 programs, 3 graphs, 3 stateful): 1 failed, 1 crashed, 1 hung"
+    kinds = "5 programs, 3 graphs, 1 stateful, 2 with loops"
+    assert campaign.summary() == f"11 cases ({kinds}): 1 failed, 1 crashed, 1 hung"
     output = capsys.readouterr().out
     assert all(f"python -m tests.fuzz --replay {seed}\n" in output for seed in campaign.failures)
 
@@ -81,6 +87,7 @@ def test_the_command_leaves_the_kernel_cache_alone(tmp_path, pytestconfig):
         capture_output=True,
         text=True,
     )
-    assert done.stdout.endswith("2 cases (1 programs, 1 graphs, 0 stateful): 0 failed, 0 crashed, 0 hung\n"), done
+    kinds = "1 programs, 1 graphs, 0 stateful, 0 with loops"
+    assert done.stdout.endswith(f"2 cases ({kinds}): 0 failed, 0 crashed, 0 hung\n"), done
     assert done.returncode == 0
     assert not list(tmp_path.iterdir())

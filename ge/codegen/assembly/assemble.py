@@ -97,7 +97,8 @@ def _require_room(
 ) -> None:
     """Refuse what does not fit the chip. An open size is that of the largest gear or the traced call, or else as 1."""
     buffers = {id(b if b.contents is None else b.contents): b for b in (*edges, *used)}.values()
-    sizes = {s.name: hints.get(s.name, 1) for s in dims.symbols(*(buffer.type.nbytes for buffer in buffers))}
+    planned = (allocation.nbytes for arena in arenas for allocation in arena.allocations)
+    sizes = {s.name: hints.get(s.name, 1) for s in dims.symbols(*(buffer.type.nbytes for buffer in buffers), *planned)}
     parts = {
         "weights": sum(buffer.contents.nbytes for buffer in buffers if buffer.contents is not None),
         "inputs and outputs": sum(dims.evaluate(buffer.type.nbytes, sizes) for buffer in edges),

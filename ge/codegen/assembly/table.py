@@ -52,11 +52,8 @@ def _fault(launch: Launch) -> Fault | Raised | None:
 
 def _counting(loop: Repeat, counter: Symbol) -> tuple[Launch, Repeat]:
     """What sets a counter in memory to 0, and the loop with a condition that counts there."""
-    node, count, flag = (
-        loop.node,
-        Buffer(TensorType(I64, ()), name="step"),
-        Buffer(TensorType(BOOL, ()), name="goes on"),
-    )
+    node, count = loop.node, Buffer(TensorType(I64, ()), name="step")
+    flag = Buffer(TensorType(BOOL, ()), name="goes on")
 
     def launch(*stores: tuple[Buffer, Term]) -> Launch:
         return Launch(node, Kernel((), tuple(Store(Address(buffer, 0), x) for buffer, x in stores)), (node.name,))
@@ -227,7 +224,7 @@ class Table:
             return
         if step.counter:
             reset, step = _counting(step, step.counter)
-            self.add(reset)
+            self._add_call(self.kernels.add(reset.kernel), reset.names, reset.access)  # on no stream, so they all join
         start = len(self.tasks)
         self._add_nested(step.condition)
         leave = self._jump(Opcode.JUMP_UNLESS, [cast(Buffer, step.flag)])

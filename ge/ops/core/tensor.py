@@ -163,8 +163,8 @@ class Tensor(Handle):
             source,
         )
 
-    def doubt(self, on_use: Callable[[], NoReturn]) -> None:
-        """Note that an update of another tensor may or may not have reached this one."""
+    def doubt(self, on_use: Callable[[], NoReturn] | None) -> None:
+        """Note that an update of another tensor may or may not have reached this one, or with None take that back."""
         self._doubt, self._updates = on_use, self._updates or [0]
         self._updates[0] += 1
 

@@ -18,7 +18,7 @@ _REPEATABLE |= {"LogicalAnd", "LogicalOr", "LogicalNot", "StridedSlice"}
 
 
 class Selection(Tensor):
-    """What `mask` picks along the leading axes of `whole`. `pick` lists that, once its contents or its size are needed."""
+    """What `mask` picks along the leading axes of `whole`. `pick` lists it, once its contents or size are needed."""
 
     def __init__(self, whole: Tensor, mask: Tensor, pick: Callable[[Tensor], Tensor]) -> None:
         self.scope, self.weak, self.whole, self.mask, self._pick = whole.scope, False, whole, mask, pick

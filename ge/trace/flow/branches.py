@@ -98,7 +98,7 @@ class Branch(Region):
             path.set_exits([Exit.NONE])
 
     def end_arm(self, error: BaseException | None = None) -> None:
-        """End the arm that is being traced, which has raised `error` if there is one. After the first, start the other."""
+        """End the present arm, which has raised `error` if there is one. After the first, start the other."""
         recording, side = self.stager.recording, not self.arms
         outcome = self.leave()
         if error is not None:
@@ -108,7 +108,7 @@ class Branch(Region):
             text = error.cause if isinstance(error, GEError) else ", ".join(x for x in error.args if type(x) is str)
             with self.parent.at(_origin(error), "Assert"):
                 fail_if(self.condition if side else ~self.condition, error, f"{RAISES}{type(error).__name__}: {text}")
-            outcome = Outcome(subscope(self.parent), {}, {})
+            outcome = Outcome(subscope(self.parent), {}, {}, {})
         self.arms.append(_Arm(outcome, frozenset() if error is not None else self.path.exits))
         self.path.exits = self._exits
         if side:
@@ -142,6 +142,7 @@ class Branch(Region):
 
         paths = [parts(values[k] for _, values in merged.values()) for k in range(2)]
         self.stager.link(self.construct, parts(made.values()), paths)
+        self.stager.doubt(self.arms[0].outcome.doubts | self.arms[1].outcome.doubts)
         self.path.set_exits(exits)
         if len(exits) > 1 and not self.is_guard:
             self.path.decided_by = self.construct

@@ -27,16 +27,12 @@ from ge.trace.state.plan import Signal
 _SHORT_STEPS, _SHORT_COPIES = 8, 16  # a loop is unrolled, and so fused, up to these steps and these copies of its body
 _PURE_STEPS = 4096  # of loops over constants alone, which Python works out now
 _GUARDED_STEPS = 64  # of an unrolled loop whose jumps are staged
-_WAYS = (
-    (0, 1),
-    (1, 1),
-    (2, 1),
-    (0, 2),
-)  # by setback: the steps that come before the staged loop, and those in its body
+# For each setback: how many steps come before the staged loop, and how many its body has.
+_WAYS = (0, 1), (1, 1), (2, 1), (0, 2)
 
 
 class Jump(Signal):
-    """A jump out of staged code. It ends the path that is being traced, and the innermost region takes it from there."""
+    """A jump out of staged code. It ends the path that is being traced, and the innermost region takes over."""
 
 
 class Activation:
@@ -91,7 +87,7 @@ class Activation:
 
 
 class Driver:
-    """The iterator of one loop. It gives real items while it unrolls, and a symbolic one for each pass when it stages."""
+    """The iterator of one loop. It gives real items to unroll, and to stage a symbolic one for each pass."""
 
     ENDLESS = Counted(lambda: dims.UNBOUNDED, lambda position: (), lambda: itertools.repeat(()))
 
@@ -141,10 +137,9 @@ class Driver:
         """After a step: forget a `continue`, and say whether any path is still in the loop."""
         path = self._path
         if Exit.CONTINUE in path.exits:
-            way = path.values["exit"]
-            path.values["exit"] = (
-                as_number(as_array(way) * (as_array(way) != int(Exit.CONTINUE))) if len(path.exits) > 1 else 0
-            )
+            if len(path.exits) > 1:
+                way = as_array(path.values["exit"])
+                path.values["exit"] = as_number(way * (way != int(Exit.CONTINUE)))
             path.set_exits(path.exits - {Exit.CONTINUE} | {Exit.NONE})
         return Exit.NONE in path.exits
 
@@ -181,12 +176,7 @@ class Driver:
 
     def _limit(self, nodes: int) -> None:
         if nodes > limits.UNROLLED_NODES.most:
-            reason = self._stager.recording.plan.reasons[self.construct]
-            raise type(reason)(
-                f"{reason.cause}; and unrolled, {limits.UNROLLED_NODES.refusal('it').cause}",
-                reason.remedy,
-                reason.source,
-            )
+            raise self._stager.refusal(self.construct, f"; and unrolled, {limits.UNROLLED_NODES.refusal('it').cause}")
 
     # Staging
 
@@ -199,33 +189,29 @@ class Driver:
         self.copies = max(count, 1) if isinstance(count, int) and items is not self.ENDLESS else 1
         copies = math.prod(outer.copies for outer in self._around if outer.is_short) * self.copies
         is_short = isinstance(count, int) and count <= _SHORT_STEPS and copies <= _SHORT_COPIES
-        if (
-            (is_short and self.construct not in plan.long_loops)
-            or (isinstance(count, int) and count <= 1)
-            or self._is_empty(count)
-        ):
+        is_single = isinstance(count, int) and count <= 1
+        if (is_short and self.construct not in plan.long_loops) or is_single or self._is_empty(count):
             self.is_short = True
             log.debug("%s is unrolled, since it is short", self.construct)
             yield from self._unrolled(map(items.item, range(guards.hint(count) or 0)), is_bounded=True)
             return
         first, period = _WAYS[self._setbacks]
         if period > 1 and items is not self.ENDLESS:
-            if not isinstance(count, int):
+            if not isinstance(count, int) and not self._can_guard(count):
                 self._stager.give_up(self.construct, "arrays trade places in it")
-            first = count % period
+            first = next(k for k in range(period) if guards.decide_equal(count % period, k))
         yield from self._peeled(items, count, first)
         yield from self._body(items, count, first, period)
 
+    def _can_guard(self, count: Dim) -> bool:
+        return guards.hint(count) is not None and not self._stager.recording.plan.is_frozen
+
     def _is_empty(self, count: Dim) -> bool:
-        return not self._is_at_least(count, 1) and (
-            guards.hint(count) is not None and not self._stager.recording.plan.is_frozen
-        )
+        return self._can_guard(count) and not self._is_at_least(count, 1)
 
     def _is_at_least(self, count: Dim, least: int) -> bool:
         """Whether that is known, or can be guarded."""
-        if guards.hint(count) is not None and not self._stager.recording.plan.is_frozen:
-            return guards.decide_at_most(least, count)
-        return dims.is_nonnegative(count - least)
+        return guards.decide_at_most(least, count) if self._can_guard(count) else dims.is_nonnegative(count - least)
 
     def _peeled(self, items: Counted, count: Dim, steps: int) -> Iterator[Any]:
         """The first steps, before the loop, so that what they change only once has settled."""
@@ -247,38 +233,24 @@ class Driver:
             return
         call.go_on()
         steps = count if items is self.ENDLESS else (count - first) // period
-        loop = Loop(
-            stager,
-            self.construct,
-            call.frame,
-            self._path,
-            self._site,
-            steps,
-            self._is_at_least(steps, 1),
-            self._lessons,
-        )
+        runs_once = self._is_at_least(steps, 1)
+        loop = Loop(stager, self.construct, call.frame, self._path, self._site, steps, runs_once, self._lessons)
         is_settled = False
         while not is_settled:
             counter = loop.open()
             self._loop, self._step_depth = loop, len(stager.regions)
-            positions = (first + counter * period + k for k in range(period))
-            yield from (
-                self._unrolled(map(items.item, positions), is_bounded=True)
-                if period > 1
-                else map(items.item, positions)
-            )
+            body = (items.item(first + counter * period + k) for k in range(period))
+            yield from self._unrolled(body, is_bounded=True) if period > 1 else body
             call.close_guards(self._step_depth, None, self._site.dead)
             self._loop, self._step_depth = None, self.depth
             is_settled = loop.close()
             if loop.exits.isdisjoint([Exit.NONE, Exit.CONTINUE]):  # the first step is the last
-                yield from (
-                    self._unrolled(map(items.item, itertools.count(first)), is_bounded=True)
-                    if self._is_at_least(count, first + 1)
-                    else self._give_up()
-                )
+                if not self._is_at_least(count, first + 1):
+                    stager.give_up(self.construct, "it never takes a second step")
+                yield from self._unrolled(map(items.item, itertools.count(first)), is_bounded=True)
                 return
         budget = _PURE_STEPS // math.prod(outer.copies for outer in self._around)
-        if loop.is_pure and first < budget and (items is self.ENDLESS or (isinstance(count, int) and count <= budget)):
+        if loop.is_pure and first < budget and isinstance(count, int) and (items is self.ENDLESS or count <= budget):
             log.debug("%s is unrolled, since it only works on constants", self.construct)
             yield from self._unrolled(map(items.item, range(first, min(count, budget))), is_bounded=True)
             if items is self.ENDLESS:
@@ -289,6 +261,3 @@ class Driver:
                 plan.long_loops.add(outer.construct)
                 stager.retrace()
         loop.finish()
-
-    def _give_up(self) -> Any:
-        self._stager.give_up(self.construct, "it never takes a second step")

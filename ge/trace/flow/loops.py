@@ -23,7 +23,7 @@ from ge.trace.flow import forms
 from ge.trace.flow.branches import Path
 from ge.trace.flow.forms import ANYTHING, Form
 from ge.trace.flow.places import Place
-from ge.trace.flow.regions import Construct, Region, Stager
+from ge.trace.flow.regions import Construct, Doubts, Region, Stager
 from ge.trace.flow.stacks import Log, Stack, item_form
 from ge.trace.outputs import keep_failures
 from ge.trace.source.sites import Exit, Site
@@ -64,6 +64,7 @@ class Loop(Region):
         self.stacks: dict[int, Stack] = {}
         self._lists: dict[int, Items] = {}
         self._passes = 0
+        self._doubts: Doubts = {}  # of arrays from before it, which the next step may use
         holder, variables = self.before.holders[id(frame)]
         # Of each place that the body changes: what it held before the loop, and what it held after the latest pass.
         self._entries: dict[Place, Any] = {}
@@ -92,7 +93,7 @@ class Loop(Region):
         shared = [stager.are_twins(x.root, y.root) for k, x in enumerate(arrays) for y in arrays[:k]]
         flags = [(x.is_dense, bool(x.read_only), stager.is_frozen(x)) for x in arrays]
         shapes = {place: forms.outline(form) for place, form in self._forms.items()}
-        return shapes, set(self._arrays), others, shared, flags
+        return shapes, set(self._arrays), set(self._doubts), others, shared, flags
 
     # One pass
 
@@ -101,7 +102,7 @@ class Loop(Region):
         self._passes += 1
         self._initial = [x for place, form in self._forms.items() for x in forms.pack(form, self._entries[place])]
         self._initial += (Tensor(*root.state) for root in self._arrays.values())
-        self._expected, self._doubts = self._outline(), self.stager.doubts
+        self._expected = self._outline()
         self._first_values = [x.value_in(self.parent) for x in self._initial]
         scope = self.enter()
         self.is_covered = False
@@ -117,6 +118,7 @@ class Loop(Region):
         for root, tensor in zip(self._arrays.values(), tensors, strict=True):
             self.stager.save(root)
             root.state = tensor.state
+        self.stager.doubt(self._doubts)
         self.watch()
         return self.counter
 
@@ -134,8 +136,8 @@ class Loop(Region):
                 self._ends[place] = new
         self._arrays |= {key: root for key, (root, _) in outcome.contents.items()}
         self._forms = self._joined()
-        # An array that has come into doubt may be used at the start of the next step.
-        is_settled = self._outline() == self._expected and (self._passes > 2 or self.stager.doubts == self._doubts)
+        self._doubts |= {key: pair for key, pair in outcome.doubts.items() if pair[0].scope in self.parent.lineage()}
+        is_settled = self._outline() == self._expected
         if not is_settled and self._passes >= _MOST_PASSES:
             self.give_up("the types of what it changes never settle", may_peel=True)
         return is_settled
@@ -163,7 +165,7 @@ class Loop(Region):
             for key in ("exit", "result")[: (len(endings) > 1) + (Exit.RETURN in endings)]
         }
         with self.revisiting(self._outcome) as scope:
-            ways = self._ways | {"exit": self._ending(endings)} if told else self._ways
+            ways: dict[Any, Any] = self._ways | {"exit": self._ending(endings)} if told else self._ways
             extra = {place: self.form(self.joiner(), place, [ways[key]], ANYTHING) for key, place in told.items()}
             goes_on = [as_array(self._ways["exit"] <= int(Exit.CONTINUE))] if stops else []
             ends = [x for place, form in self._forms.items() for x in forms.pack(form, self._ends[place])]
@@ -191,6 +193,7 @@ class Loop(Region):
         self.stager.link(self.construct, arrays, sources)
         for place, value in made.items():
             place.set(value)
+        self.stager.doubt(self._doubts)
         path.set_exits(endings)
         path.decided_by = self.construct if len(endings) > 1 else path.decided_by
         self._lessons.variables = {
@@ -255,10 +258,8 @@ class Loop(Region):
             self._hand_over(*x)
         if id(contents) not in self.stacks:
             key = self.construct, len(self.stacks)
-            self.stacks[id(contents)], self._lists[id(contents)] = (
-                Stack(self, key, form, self.construct not in plan.irregular_lists),
-                contents,
-            )
+            self.stacks[id(contents)] = Stack(self, key, form, self.construct not in plan.irregular_lists)
+            self._lists[id(contents)] = contents
         stack = self.stacks[id(contents)]
         if forms.outline(form) != forms.outline(stack.form):
             self.give_up("the items that it appends to a list differ in type or in shape", may_peel=True)

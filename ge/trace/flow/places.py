@@ -11,7 +11,7 @@ import functools
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, KeysView, ValuesView
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -221,15 +221,15 @@ class Snapshot:
 
     def changes(self) -> dict[Place, Change]:
         """The places whose contents are no longer the same objects."""
-        later = ((_of_stand_in(held), {}) for held in self._recording.holders[self._stand_ins :])
+        later = map(_of_stand_in, self._recording.holders[self._stand_ins :])
         found: dict[Place, Change] = {}
-        for holder, before in (*self.holders.values(), *later):
+        for holder, before in (*self.holders.values(), *((holder, {}) for holder in later)):
             found.update((Place(id(holder.owner), key, holder), change) for key, change in _changes(holder, before))
         return found
 
 
 _SLOT = types.MemberDescriptorType
-_PLAIN_OBJECTS = (types.SimpleNamespace, BaseException, types.MappingProxyType, type({}.keys()), type({}.values()))
+_PLAIN_OBJECTS = (types.SimpleNamespace, BaseException, types.MappingProxyType, KeysView, ValuesView)
 
 
 def _is_finished(x: Any) -> bool:

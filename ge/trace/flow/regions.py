@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import types
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ge import errors
 from ge.errors import GEError, Source, TraceError
 from ge.graph import Node, Value, dims
 from ge.ops.core import Scope, Size, Tensor, current
-from ge.ops.core.tensor import ValueNeededError
+from ge.ops.core.tensor import TRUTH, ValueNeededError
 from ge.ops.flow.control import subscope
 from ge.support.log import log
 from ge.trace.calls.plain_arrays import birthplace
@@ -28,8 +27,9 @@ from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import Number
 
 State = tuple[Scope, Value]
+Doubts = dict[int, tuple[Tensor, Callable[[], NoReturn]]]  # arrays that an update may have reached, by id
 LAST_SETBACK = 4  # after it, a loop is unrolled and a branch is speculated
-_REMEDY = "Give it one type and shape before the loop or the branch, or keep it out of them."
+_REMEDY = "Keep that out of it, and give each variable one type and one shape throughout."
 
 
 class Construct(NamedTuple):
@@ -50,6 +50,7 @@ class Outcome(NamedTuple):
     scope: Scope
     changes: dict[Place, Change]
     contents: dict[int, tuple[Tensor, State]]  # of arrays from outside, by id
+    doubts: Doubts
 
 
 class Region:
@@ -63,6 +64,7 @@ class Region:
         self.roots = [places.variables(frame), *holders]
         self.is_outermost, stager.has_staged = not stager.regions, True
         self.saved: dict[int, tuple[Tensor, State]] = {}
+        self.doubts: Doubts = {}
         self._first_size = next(stager.recording.late_sizes)
         self.before = self._latest = self._snapshot()
 
@@ -76,7 +78,7 @@ class Region:
         self.stager.give_up(self.construct, cause, may_peel)
 
     def enter(self) -> Scope:
-        self.scope, self.saved = subscope(self.parent).__enter__(), {}
+        self.scope, self.saved, self.doubts = subscope(self.parent).__enter__(), {}, {}
         self.stager.regions.append(self)
         return self.scope
 
@@ -94,7 +96,7 @@ class Region:
             if place.is_fixed or place.owner_id in made_for_it:
                 self._refuse_change(place, change)
         contents = {key: (root, root.state) for key, (root, _) in self.saved.items()}
-        outcome = Outcome(self.scope, changes, contents)
+        outcome = Outcome(self.scope, changes, contents, self.doubts)
         self._undo(outcome, self.saved)
         self.stager.regions.pop()
         self.scope.__exit__()
@@ -116,6 +118,8 @@ class Region:
             place.set(change.old)
         for key, (root, _) in outcome.contents.items():
             root.state = saved[key][1]
+        for array, _ in outcome.doubts.values():
+            array.doubt(None)
 
     @contextmanager
     def revisiting(self, outcome: Outcome) -> Iterator[Scope]:
@@ -123,10 +127,14 @@ class Region:
         saved = [(root, root.state) for root, _ in outcome.contents.values()]
         for root, state in outcome.contents.values():
             root.state = state
+        for array, on_use in outcome.doubts.values():
+            array.doubt(on_use)
         try:
             with outcome.scope:
                 yield outcome.scope
         finally:
+            for array, _ in outcome.doubts.values():
+                array.doubt(None)
             for root, state in saved:
                 root.state = state
 
@@ -199,7 +207,6 @@ class Stager:
         self._twins: dict[int, dict[int, tuple[Tensor, Construct]]] = {}  # by the ids of both
         self._frozen: dict[int, Construct] = {}
         self._kept: list[Tensor] = []  # so that no id is used again
-        self.doubts = 0
 
     @property
     def scope(self) -> Scope:
@@ -231,14 +238,15 @@ class Stager:
         """Have later traces treat `construct` in the next way."""
         plan = self.recording.plan
         plan.setbacks[construct] = plan.setbacks[construct] + 1 if may_peel and construct.is_loop else LAST_SETBACK
-        token = errors.watched.set(None)
-        plan.reasons.setdefault(
-            construct, TraceError(f"{construct} cannot be compiled as one: {cause}", _REMEDY, construct.source)
-        )
-        errors.watched.reset(token)
+        plan.reasons.setdefault(construct, cause)
         if plan.setbacks[construct] >= LAST_SETBACK:
             log.info("%s is %s, since %s", construct, "unrolled" if construct.is_loop else "speculated", cause)
             plan.lifted.clear()
+
+    def refusal(self, construct: Construct, more: str = "") -> GEError:
+        """The error for a construct that could be traced in no way."""
+        cause = f"{construct} cannot be compiled as one: {self.recording.plan.reasons[construct]}{more}"
+        return TraceError(cause, _REMEDY, construct.source)
 
     def give_up(self, construct: Construct, cause: str, may_peel: bool = False) -> NoReturn:
         self.set_back(construct, cause, may_peel)
@@ -263,8 +271,11 @@ class Stager:
         if not suspects and not isinstance(error, ValueNeededError):
             outermost = [x for x in self.staged.values() if x.within is None]
             suspects = [x for x in outermost if not x.is_loop] or outermost[-1:]
+        # A test that could not be staged is only a symptom.
+        earlier = (why for x, why in self.recording.plan.reasons.items() if x.source == error.source and not x.is_loop)
+        cause = next(earlier, error.cause) if TRUTH in error.cause else error.cause
         for construct in suspects:
-            self.set_back(construct, error.cause)
+            self.set_back(construct, cause)
         return bool(suspects)
 
     def end(self, is_refused: bool) -> None:
@@ -288,10 +299,16 @@ class Stager:
         if construct := self._frozen.get(id(root)):
             self.give_up(construct, "it appends an array to a list, and that array is updated in place")
         self.save(root)
-        for twin, construct in self.twins(root):
-            self.doubts += 1
-            twin.doubt(partial(self.give_up, construct, "an array that is updated may be the same as another", True))
+        cause = "an array that it may have left as it was is updated in place"
+        self.doubt({id(x): (x, partial(self.give_up, construct, cause, True)) for x, construct in self.twins(root)})
         return True
+
+    def doubt(self, doubts: Doubts) -> None:
+        for key, (array, on_use) in doubts.items():
+            if array._doubt is None:
+                array.doubt(on_use)
+                if self.regions:
+                    self.regions[-1].doubts[key] = array, on_use
 
     def save(self, root: Tensor) -> None:
         """Keep the contents of `root`, for each region that it is older than."""
@@ -341,9 +358,9 @@ class Stager:
         ]
         for a, b in older + shared:
             pair(a, b)
-        for array, given in zip(arrays, zip(*sources, strict=True), strict=True):
+        for array, *on_paths in zip(arrays, *sources, strict=True):
             if _is_array(array):
-                given = [x for x in given if _is_array(x) or type(x) is np.ndarray]
+                given = [x for x in on_paths if _is_array(x) or type(x) is np.ndarray]
                 array.is_dense = all(x.is_dense if isinstance(x, Tensor) else x.flags.c_contiguous for x in given)
                 if any(x.read_only if isinstance(x, Tensor) else not x.flags.writeable for x in given):
                     array.read_only = "it is read-only on some path"

@@ -64,7 +64,8 @@ class Stack:
         self._is_regular = is_single and loops == regions and not any(loop.may_skip for loop in loops)
         self._is_regular &= not any(dims.local_sizes(count) for count in counts[1:])
         self._position = dims.flatten([loop.counter for loop in loops], counts) if self._is_regular else 0
-        self._key, self._room = key, None
+        self._key = key
+        self._room: int | None = None  # its number among the rooms that grow
         self._capacity = dims.product(counts if self._is_regular else map(dims.greatest, counts))
         row_bytes = max(sum(guards.hint(leaf.type.nbytes) or 0 for leaf in self._leaves), 1)
         is_bounded = is_single and not dims.is_nonnegative(self._capacity - dims.UNBOUNDED // 4)
@@ -109,9 +110,8 @@ class Stack:
         """How many items it has, at this point of a step."""
         if not self._is_regular:
             return as_number(self._count[()])
-        if set(dims.local_sizes(self._position)) - {
-            getattr(region, "counter", None) for region in self._home.stager.regions
-        }:
+        counters = {getattr(region, "counter", None) for region in self._home.stager.regions}
+        if not counters.issuperset(dims.local_sizes(self._position)):
             raise TraceError("a list is read outside the inner loop that appends to it")
         return expose(self._position + self.has_appended(), active())
 
@@ -164,7 +164,7 @@ class Log:
 
     def _append(self, key: TensorType | None, x: Any) -> Ref:
         if key not in self._stacks:
-            form = Slot(forms.leaf_of(x))
+            form = item_form(x)
             self._stacks[key] = Stack(self._home, (self._home.construct, key), form, False), self._tape.variable()
         self._stacks[key][0].append(x)
         return self._stacks[key][1]

@@ -25,7 +25,8 @@ UNEVALUATED = ("annotation", "returns", "pattern", "type_params")  # they are no
 
 def _hook(name: str, like: ast.AST, *arguments: Any) -> Any:
     function = ast.Attribute(ast.Attribute(ast.Name(HOOKS, ast.Load()), "flow", ast.Load()), name, ast.Load())
-    given = [x if isinstance(x, ast.expr) else ast.Constant(tuple(x) if type(x) is Site else x) for x in arguments]
+    plain: list[Any] = [tuple(x) if type(x) is Site else x for x in arguments]
+    given = [x if isinstance(x, ast.expr) else ast.Constant(x) for x in plain]
     call = ast.copy_location(ast.Call(function, given, []), like)
     call.end_lineno, call.end_col_offset = call.lineno, call.col_offset  # Python gives a method's call its last line
     call.is_hook = True  # type: ignore[attr-defined]

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from ge.errors import GEError
-
 _STATIC_COMPILATIONS = 2  # before sizes that have changed become symbolic
 
 
@@ -50,7 +48,7 @@ class Plan:
     pins_all: bool = False  # the last resort: only the arrays among the arguments are traced
     reads_slices: bool = False  # whether slices take their bounds from data outside loops too
     setbacks: Counter[Hashable] = field(default_factory=Counter)  # of each branch and loop that could not be staged
-    reasons: dict[Hashable, GEError] = field(default_factory=dict)  # for the first setback of each
+    reasons: dict[Any, str] = field(default_factory=dict)  # for the first setback of each
     long_loops: set[Hashable] = field(default_factory=set)  # those that are staged though they have few steps
     irregular_lists: set[Hashable] = field(default_factory=set)  # those that get several items in one step
     lifted: set[Hashable] = field(default_factory=set)  # as in `History`, for arrays and lists that staged code changes

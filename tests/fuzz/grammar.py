@@ -1,0 +1,43 @@
+"""Random Python from templates, and running it.
+
+In a template, a capital letter between angle brackets is replaced by one of its own templates. A bar is a line break,
+and each > after it an indent.
+"""
+
+import linecache
+import re
+import textwrap
+
+from tests.trace.state import twins
+
+_SLOT = re.compile(r"<([A-Z])>")
+
+
+class Grammar:
+    """`rules` has templates by letter. Those of `terms` get brackets, and at `depth` only those of `last` are used."""
+
+    def __init__(self, rules, terms, last, depth=3):
+        self._choices = {name: [item.strip() for item in re.split(r"; |\n", text)] for name, text in rules.items()}
+        self._terms, self._last, self._depth = terms, set(last), depth
+
+    def expanded(self, draws, name, depth=0):
+        choices = self._choices[name]
+        if depth >= self._depth:
+            choices = [item for item in choices if set(_SLOT.findall(item)) <= self._last] or choices
+        text = self.filled(draws, draws.choice(choices), depth + 1)
+        return f"({text})" if name in self._terms and " " in text else text
+
+    def filled(self, draws, template, depth=0):
+        lines = []
+        for line in template.split("|"):
+            text = _SLOT.sub(lambda slot: self.expanded(draws, slot[1], depth), line.lstrip(">"))
+            lines.append(textwrap.indent(text, "    " * (len(line) - len(line.lstrip(">")))))
+        return "\n".join(lines)
+
+
+def module(source, name):
+    """The globals of a new copy of a module whose source ge can find."""
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    names = {"__name__": "test_generated", "outcome": twins.outcome}
+    exec(compile(source, name, "exec", dont_inherit=True), names)
+    return names
