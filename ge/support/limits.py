@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ge.errors import FormatError, GEError, ShapeError, UnsupportedError
+from ge.errors import FormatError, GEError, ShapeError, TraceError, UnsupportedError
 
 
 class Limit(NamedTuple):
@@ -30,7 +30,7 @@ SIZE_TEXT = Limit(200_000, "characters", ShapeError)
 SIZE_NESTING = Limit(100, "levels of //, %, min and max", ShapeError)
 
 NODES = Limit(1_000_000, "nodes", FormatError)
-UNROLLED_NODES = Limit(100_000, "nodes", UnsupportedError)
+UNROLLED_NODES = Limit(100_000, "nodes", TraceError)
 PIECES = Limit(65_536, "pieces", ShapeError)
 SUBGRAPH_NESTING = Limit(24, "levels of branches and loops", UnsupportedError)
 CALL_NESTING = Limit(40, "levels of calls", FormatError)

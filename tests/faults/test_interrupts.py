@@ -84,6 +84,32 @@ def test_a_loop_of_slow_tasks_need_not_spend_its_budget_first():
     assert run(script) == "5"
 
 
+def test_within_a_nest_on_one_thread_or_several(tmp_path):
+    (tmp_path / "nests.py").write_text(
+        textwrap.dedent("""
+            def serial(x, end):
+                while x[0] & 7 != end:
+                    x[0] += 1
+
+            def threaded(x, end):
+                for i in range(len(x)):
+                    while x[i] & 7 != end:
+                        x[i] += 1
+        """)
+    )
+    script = f"""
+        import sys
+        sys.path.append({str(tmp_path)!r})
+        import nests
+        for function in map(ge.jit, (nests.serial, nests.threaded)):
+            function(x.copy(), STOPS)
+            interrupted(lambda: function(x.copy(), NEVER))
+            function(y := x.copy(), STOPS)
+            print(y.sum())
+    """
+    assert run(script).split() == ["5", str(5 << 18)]
+
+
 @pytest.mark.models
 def test_anywhere_in_a_compilation(tmp_path):
     script = """

@@ -21,6 +21,7 @@ from tests.fuzz.networks import Network
 from tests.fuzz.programs import Program
 from tests.fuzz.settings import Settings, kind_of
 from tests.fuzz.stateful import Stateful
+from tests.trace.flow.staging import fail_if_called_plainly
 from tests.trace.state import twins
 
 
@@ -95,18 +96,12 @@ def _check_loops(program, settings, options, folder):
         for actual, wanted in zip(results, trees.flatten(names["alone"](*arguments))[0], strict=True):
             np.testing.assert_array_equal(actual, wanted)
         return
-    # To call the function as it is would hide a fault, unless that ends in the function's own error.
-    with mock.patch.object(Jitted, "_explain", _fail_if_called_plainly):
+    with mock.patch.object(Jitted, "_explain", fail_if_called_plainly):
         try:
             twins.check(lambda jit: program.module()["program"](partial(jit, **options)))
         except ge.errors.TraceError as refusal:
             if not program.may_be_refused or "cannot be compiled as one" not in refusal.cause:
                 raise
-
-
-def _fail_if_called_plainly(jitted, differences):
-    if "called as it is" in differences.get("a run", ""):
-        raise ge.errors.UnsupportedError(differences["a run"])
 
 
 KINDS = {

@@ -95,6 +95,7 @@ case("Size", [X], lambda x: np.int64(x.size), ALL, dtype=I64)
 case("Cast", [X], lambda x: x.astype(I16), ALL, special=False, dst_type=6)
 case("Bitcast", [X], lambda x: x.view(U32), [I32], type=U32)
 case("Assert", [np.ones(3, bool)], lambda x: np.True_, [BOOL])  # test_assertions.py has those that fail
+case("AssertSize", [], lambda: np.True_, [BOOL], margin=0)
 case("CheckRange", [X], same, SIGNED, dtype=I8)
 
 # Unary
@@ -570,6 +571,7 @@ case(
     cond=lambda i, x: i < 3,
     body=lambda i, x: [i + 1, x + x],
 )
+case("ForRange", [[X]], lambda x: (x[0] * 8,), [F32, I32], count=3, body=lambda x, step: [x + x])
 case(
     "Scan",
     [[T(B), T(3, B)]],

@@ -145,6 +145,13 @@ def checkpoint(**settings):
     read_config(Checkpoint(checkpoints.write(Path("checkpoint"), **settings)).settings("config.json"))
 
 
+def unrolled(x):
+    names = ["a", "bc"] * 10**5
+    for k in range(len(names)):
+        x = x * len(names[k]) + 1
+    return x
+
+
 def circular():
     (items := []).extend([items, items])
     return items
@@ -182,6 +189,7 @@ CASES = {
     ],
     "24 levels of branches and loops": [lambda: branches(25), lambda: stored_with(stored_branches)],
     "1,000,000 nodes": [lambda: onnx_calls(35, 2), lambda: tensorflow_calls(35, 2), lambda: onnx_loops(24)],
+    "100,000 nodes": [lambda: ge.jit(unrolled)(np.ones(2))],
     "40 levels of calls": [lambda: onnx_calls(41, 1), lambda: tensorflow_calls(41, 1), lambda: onnx_calls(1500, 1)],
     "2,147,483,648 bytes of constants": [onnx_sparse, tensorflow_repeats],
     "65,536 channels": [lambda: checkpoint(head_dim=2**30)],

@@ -90,8 +90,9 @@ class Stack:
     def append(self, item: Any) -> None:
         position = expose(self._position, active()) if self._is_regular else self._count[()]
         if self._room is not None:
-            require(position < expose(self._capacity, active()), FailedAssertionError, f"{OUT_OF_ROOM}{self._room}")
-            position = np.minimum(position, expose(self._capacity, active()) - 1)  # that check may come second
+            capacity = expose(self._capacity, active())
+            require(as_array(position < capacity), FailedAssertionError, f"{OUT_OF_ROOM}{self._room}")
+            position = np.minimum(position, capacity - 1)  # that check may come second
         for column, (slot, part) in zip(self._columns, forms.slots(self.form, item), strict=True):
             column[position] = slot.pack(part)[0]
         if not self._is_regular:

@@ -3,7 +3,6 @@
 import types
 
 import numpy as np
-import pytest
 
 import ge
 from ge.trace.state.recording import Recording
@@ -107,14 +106,3 @@ def test_the_run_decides_where_the_reference_rounds_otherwise(monkeypatch):
     monkeypatch.setattr(Recording, "evaluate", lambda recording, wanted: [np.array(False)])
     f = ge.jit(lambda x: [bool(item > 0) for item in x])
     assert f(np.array([1.0, 1, -1, 1, 1])) == [True, True, False, True, True]
-
-
-def test_a_long_loop_and_a_model_are_refused():
-    def halved(x):
-        while x.max() > 1:
-            x = x / 2
-        return x
-
-    for call in (lambda: ge.jit(halved)(ramp() * 2.0**100), lambda: ge.jit(halved).compile(ramp())):
-        with pytest.raises(ge.GEError, match=r"ge\.while_loop"):
-            call()

@@ -24,7 +24,7 @@ def test_any_number_of_iterations_gives_the_result_of_python():
     assert compiled.cache_info().misses == 1
 
 
-@pytest.mark.parametrize(("size", "tasks_in_loop"), [(10, 1), (10_000, 4)])
+@pytest.mark.parametrize(("size", "tasks_in_loop"), [(10, 1), (1_000_000, 5)])
 def test_only_tiny_kernels_are_joined(size, tasks_in_loop):
     def count_up(x):
         return ge.while_loop(lambda s: s[0] < 5, lambda s: (s[0] + 1, s[1] * 3), (0, x))[1]
@@ -50,3 +50,21 @@ def test_a_joined_loop_stops_at_the_first_fault_and_names_it():
         compiled(table, np.int64(2000), 1500)
     tasks = compiled.compile(table, np.int64(0), -1).program.tasks
     assert sum(bool(task.fault) for task in tasks) == 1
+
+
+def test_a_branch_in_a_loop_updates_its_state_in_place():
+    def mark(flags, x):
+        def step(state):
+            def marked(y):
+                y = y.copy()
+                y[state[0]] = 1
+                return y
+
+            return state[0] + 1, ge.cond(flags[state[0]], marked, lambda y: y, state[1])
+
+        return ge.while_loop(lambda state: state[0] < len(flags), step, (0, x))[1]
+
+    flags, x = np.arange(100_000) % 3 == 0, np.zeros(100_000)
+    model = ge.jit(mark).compile(flags, x)
+    np.testing.assert_array_equal(model.run([flags, x])[0], flags)
+    assert model.report()["workspace_bytes"] < x.nbytes
