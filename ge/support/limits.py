@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from ge.errors import FormatError, GEError, ShapeError, TraceError, UnsupportedError
 
+REMEDY = "That is ge's limit: see docs/limits.md."
+
 
 class Limit(NamedTuple):
     most: int
@@ -18,9 +20,7 @@ class Limit(NamedTuple):
             raise self.refusal(subject)
 
     def refusal(self, subject: str) -> GEError:
-        return self.error(
-            f"{subject} has more than {self.most:,} {self.unit}", "That is ge's limit: see docs/limits.md."
-        )
+        return self.error(f"{subject} has more than {self.most:,} {self.unit}", REMEDY)
 
 
 RANK = Limit(64, "axes", ShapeError)  # NumPy's limit

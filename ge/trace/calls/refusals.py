@@ -10,6 +10,7 @@ from ge import errors
 from ge.errors import GEError, TraceError, is_library_file
 from ge.ops.core.handle import NumpysTypeError, is_traced
 from ge.ops.core.tensor import NumpysReadOnlyError, PlainArrayError, ReadOnlyError
+from ge.support import limits
 from ge.trace.state.recording import Recording
 from ge.trace.state.values import is_standard
 
@@ -26,7 +27,7 @@ def as_refusal(recording: Recording, error: BaseException) -> GEError | None:
     if isinstance(error, PlainArrayError) and not getattr(getattr(error.array, "flags", None), "writeable", True):
         return _at(error, _constant_is_updated(recording))
     if isinstance(error, GEError):
-        return None if isinstance(error, _NUMPYS) else error
+        return None if isinstance(error, _NUMPYS) and error.remedy != limits.REMEDY else error
     if isinstance(error, ValueError | TypeError) and isinstance(error.__cause__, GEError):  # NumPy wraps ours
         return as_refusal(recording, error.__cause__)
     text = error.args[0] if error.args and isinstance(error.args[0], str) else ""

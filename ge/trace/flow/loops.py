@@ -212,13 +212,10 @@ class Loop(Region):
     ) -> list[Tensor]:
         """The loop's results. A flag that no step reads and that each sets need not go around the loop."""
         used = {value for node in scope.nodes for value in node.inputs}.union(outputs)
+        # If its first value is a formula of sizes, a row of such loops would double that formula each time.
         is_flag = [
-            k >= stops
-            and x not in used
-            and y.type == TensorType(BOOL, ())
-            and y.known is not None
-            and y.known.dtype == BOOL
-            for k, (x, y) in enumerate(zip(inputs, outputs, strict=True))
+            k >= stops and x not in used and _is_known_flag(last) and (start.known is None or _is_known_flag(start))
+            for k, (start, x, last) in enumerate(zip(initial, inputs, outputs, strict=True))
         ]
         first, carried, returned = (
             [x for x, drop in zip(side, is_flag, strict=True) if not drop] for side in (initial, inputs, outputs)
@@ -294,6 +291,10 @@ class Loop(Region):
                 self._lists[key].appended.append(rows)
         if "log" in vars(self):
             self.log.finish()
+
+
+def _is_known_flag(value: Value) -> bool:
+    return value.type == TensorType(BOOL, ()) and value.known is not None and value.known.dtype == BOOL
 
 
 def _is_number(x: Any) -> bool:
