@@ -32,7 +32,11 @@ def _best(row: Mapping[str, Any], peer: str) -> str | None:
 
 def _ratio(row: Mapping[str, Any], peer: str) -> float | None:
     form = _best(row, peer)
-    return row["seconds"][form] / row["seconds"]["ge"] if form and "ge" in row["seconds"] else None
+    return (
+        row["seconds"][form] / row["seconds"]["ge"]
+        if form and "ge" in row["seconds"] and not row["is_folded"]
+        else None
+    )
 
 
 def _presets(results: Results) -> list[str]:
@@ -72,7 +76,7 @@ def _cells(row: Mapping[str, Any]) -> list[str]:
     if "ge" not in row["seconds"]:
         return ["**refused**" if row["failures"]["ge"] != "a wrong result" else "**wrong**", "", "", "", ""]
     ratios = [ratio_text(_ratio(row, peer)) for peer in PEERS]
-    return [_time(row["seconds"]["ge"]), *ratios, f"{row['compile']['ge']:.2f} s"]
+    return ["a constant" if row["is_folded"] else _time(row["seconds"]["ge"]), *ratios, f"{row['compile']['ge']:.2f} s"]
 
 
 def markdown(results: Results, others: list[Target], picture: str = "") -> str:

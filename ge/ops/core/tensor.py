@@ -25,7 +25,7 @@ _ARRAY_ATTRIBUTES = frozenset(name for name in dir(np.ndarray) if not name.start
 TRUTH = "a Python `if`, `while`, `and`, `or` or `not`"
 _REMEDIES = {
     TRUTH: "Use np.where, ge.cond or ge.while_loop; and np.sort, np.any or np.argmax for sorted, any or max.",
-    "a Python int": "Index an array with it rather than a list, and use ge.while_loop for range().",
+    "a Python int": "Index an array with it rather than a list, and give range() only to a `for` statement.",
     "a key of a dict or a set": "Look it up in an array, or return it and look it up afterwards.",
     "a plain NumPy array": "Use functions that trace, and no MaskedArray. If ge cannot find the source, as after exec, "
     "index ge.constant(table) and pass like=x to np.zeros.",
