@@ -112,10 +112,8 @@ def _measure(kernel: Kernel, forms: Sequence[Form], preset: str, rounds: int) ->
     for form, first in first_calls.items():
         row["seconds"][form.name] = typical = statistics.median(form.samples)
         row["compile"][form.name] = max(first - typical, 0)
-    # With no input left, tracing has worked the whole result out, and a call only copies it.
-    row["is_folded"] = (
-        forms[1] in first_calls and not arrays and not ge.jit(forms[0]._function).trace(*arguments).inputs
-    )
+    # With no model, tracing has worked the whole result out, and a call only copies it.
+    row["is_folded"] = forms[1] in first_calls and not forms[1]._function._models  # type: ignore[attr-defined]
     return row
 
 

@@ -72,7 +72,9 @@ def _time(seconds: float) -> str:
     return f"{seconds * 1e6:.0f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.{1 + (seconds < 0.01)}f} ms"
 
 
-def _cells(row: Mapping[str, Any]) -> list[str]:
+def _cells(row: Mapping[str, Any] | None) -> list[str]:
+    if row is None:
+        return [""] * 5
     if "ge" not in row["seconds"]:
         return ["**refused**" if row["failures"]["ge"] != "a wrong result" else "**wrong**", "", "", "", ""]
     ratios = [ratio_text(_ratio(row, peer)) for peer in PEERS]
@@ -91,7 +93,7 @@ def markdown(results: Results, others: list[Target], picture: str = "") -> str:
     ]
     presets = _presets(results)
     header = ["Kernel", *(title for preset in presets for title in (f"ge at {preset}", *PEERS.values(), "Compile"))]
-    lines = [[name, *(cell for preset in presets for cell in _cells(rows[preset]))] for name, rows in results.items()]
+    lines = [[name, *(cell for preset in presets for cell in _cells(rows.get(preset)))] for name, rows in results.items()]
     return "\n\n".join(
         filter(None, [table(["Measure", "Target", "Measured", "Result"], goals), picture, table(header, lines)])
     )
@@ -103,6 +105,7 @@ def svg(results: Results) -> str:
         ratios = {
             name: {peer: ratio for peer in PEERS if (ratio := _ratio(found[preset], peer))}
             for name, found in results.items()
+            if preset in found
         }
         bars = [
             (name, min(found.values()), PEERS[min(found, key=found.__getitem__)])

@@ -166,7 +166,7 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
     keep_failures(outputs)
     if not outputs:  # there may be no model to check them
         recording.guard_sizes()
-    inputs = _used_inputs(recording, outputs)
+    inputs = _used_inputs(recording, [*outputs, *homes])  # an array that is only written receives its result
     guard_memory(recording, set(inputs), escaped := export.escaped())
     donated: dict[int, int | None] = {}
     for position, value in enumerate(inputs):

@@ -113,6 +113,7 @@ class Schedule:
                 self._readers[buffer].append(turn)
         for buffer in results:
             self._readers[buffer].append(math.inf)
+        self._unread = [x for x in inputs if is_outermost and x in self._donated and x not in self._readers]
         for self._now, self._ancestors in enumerate(_recent_ancestors(ordering.dependences(accesses))):
             self._add(units[self._now], accesses[self._now].reads)
 
@@ -225,10 +226,10 @@ class Schedule:
         self.steps += [launch] if is_safe else _in_two_steps(launch)
 
     def _work_in_place(self, kernel: Kernel[Buffer], reads: Sequence[Buffer]) -> None:
-        """Write each result over an operand that is dead afterwards, where that is safe. Donated ones come first."""
-        sources = sorted(
-            filter(self._is_last_use, dict.fromkeys(reads)), key=lambda item: item.root not in self._donated
-        )
+        """Write each result over a dead operand or an unread input, where that is safe. Donated ones come first."""
+        unread = (x for x in self._unread if self._donated[x] not in self.overwritten)
+        dead = (*unread, *filter(self._is_last_use, dict.fromkeys(reads)))
+        sources = sorted(dead, key=lambda item: item.root not in self._donated)
         for store in kernel.stores:
             result = store.address.buffer
             for source in () if result.is_pieced or kernel.find(Argsort) else sources:

@@ -94,6 +94,8 @@ class _Rewriter(Scope):
         node = self.nodes[-1]
         for item in self._rules_by_op[op]:
             if (replacement := self._try(item, node)) is not None:
+                if any(node.subgraphs()):  # it might never count as dead, and would then run beside its replacement
+                    self.nodes.remove(node)
                 return replacement
         return outputs
 

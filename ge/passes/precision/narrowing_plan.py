@@ -17,7 +17,7 @@ from ge.ops.arrays.graph_ops import Cast, Shape, Size
 from ge.ops.arrays.indexing import ScatterElements
 from ge.ops.core import op_of
 from ge.ops.core.custom import CustomOp
-from ge.ops.flow.control import While
+from ge.ops.flow.control import ForRange, While
 from ge.options.precision import Mixlist, Reach
 
 _MASK_LIMIT = -1e9
@@ -94,7 +94,7 @@ def _applies_mask(node: Node) -> bool:
 
 def _carried(node: Node) -> int:
     """How many of a control op's inputs its body replaces."""
-    return len(node.attrs["body"].outputs) if node.op is While else int(node.attrs.get("num_carried", 0))
+    return len(node.outputs) if node.op in (While, ForRange) else int(node.attrs.get("num_carried", 0))
 
 
 def _passed(node: Node) -> tuple[Value, ...]:
@@ -128,6 +128,7 @@ class _Origins(dict[Value, Origin]):
 
     def _through_subgraphs(self, node: Node) -> list[Origin]:
         inputs, carried = [self[value] for value in _passed(node)], _carried(node)
+        inputs += [Origin.INDEX] * (node.op is ForRange)  # the step
         while True:
             results = {graph: self.trace(graph, inputs) for graph in node.subgraphs()}
             results.pop(node.attrs.get("cond"), None)  # type: ignore[arg-type]
@@ -244,9 +245,8 @@ class Plan:
     def reads_halves(self, node: Node) -> list[bool]:
         """For each of the node's inputs in turn, whether it gets a half float in place of a float32."""
         if subgraph := next(node.subgraphs(), None):
-            return [False] * (len(node.inputs) - len(subgraph.inputs)) + [
-                x in self.halved_inputs for x in subgraph.inputs
-            ]
+            passed = subgraph.inputs[: len(_passed(node))]
+            return [False] * (len(node.inputs) - len(passed)) + [x in self.halved_inputs for x in passed]
         return [is_data and (node in self.narrowed or (node, x) in self.rounded_inputs) for x, is_data in _roles(node)]
 
     def _is_only_read_rounded(self, value: Value) -> bool:

@@ -279,3 +279,28 @@ def test_a_staged_loop_is_saved_reported_and_estimated(tmp_path):
     np.testing.assert_array_equal(ge.load(tmp_path / "smooth.om").run([noise(30)])[0], smooth(noise(30), 200))
     assert any(task.name.startswith("ForRange") for task in many.program.tasks)
     assert many.report()["estimated_us"] > 5 * few.report()["estimated_us"]
+
+
+@staged
+def test_a_loop_that_draws_runs_once_however_often_it_is_rewritten(jit):
+    rng = np.random.default_rng(0)
+
+    def f(x):
+        ones, total = np.ones(len(x)), 0.0
+        for i in range(20):
+            total += ones @ (x + i) * rng.integers(5)
+        return total
+
+    yield jit(f, dynamic={"x": {0: "n"}})(ramp())
+
+
+@pytest.mark.parametrize("mode", ["force_fp16", "allow_mix_precision", "cube_fp16in_fp32out"])
+def test_a_precision_mode_reaches_into_a_staged_loop(mode):
+    def f(x, w):
+        for i in range(20):
+            x = np.tanh(x @ w) + x[i % 3] / 8
+        return x
+
+    x, w = noise(3, 8).astype(np.float32), noise(8, 8).astype(np.float32) / 4
+    error = abs(ge.jit(f, precision_mode=mode)(x + 1, w + np.eye(8, dtype=np.float32)) - f(x + 1, w + np.eye(8))).max()
+    assert 1e-6 < error < 0.05
