@@ -93,7 +93,9 @@ def markdown(results: Results, others: list[Target], picture: str = "") -> str:
     ]
     presets = _presets(results)
     header = ["Kernel", *(title for preset in presets for title in (f"ge at {preset}", *PEERS.values(), "Compile"))]
-    lines = [[name, *(cell for preset in presets for cell in _cells(rows.get(preset)))] for name, rows in results.items()]
+    lines = [
+        [name, *(cell for preset in presets for cell in _cells(rows.get(preset)))] for name, rows in results.items()
+    ]
     return "\n\n".join(
         filter(None, [table(["Measure", "Target", "Measured", "Result"], goals), picture, table(header, lines)])
     )

@@ -29,6 +29,7 @@ from ge.codegen.fusion.elements import broadcast_operands, divides, offset_of, o
 from ge.codegen.fusion.groups import Element, Group, Order, Output, Read, Step, elementwise_op, loops_of
 from ge.codegen.loopir import Address, Kernel, extent, nominal, segments, variables, volume
 from ge.codegen.loopir.terms import Apply, Argsort, Attend, Check, Dot, Index, Reduce, Scan
+from ge.codegen.maths import elementwise
 from ge.graph import CONST, Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
 from ge.graph.dtypes import BYTES
 from ge.graph.index_maps import LOOKUP
@@ -42,6 +43,8 @@ _MAX_PIECES = 36
 _MAX_COPIES = 8  # of one node, over all groups
 _TRIVIAL_COST = 6  # instructions, loads included: so little is recomputed rather than stored
 _MASK_COST = 20  # the same for what attention would else store a whole matrix of
+_STENCIL_COST = 128  # and for a large value that one kernel wants at a few places
+_LARGE_SIZE = 1 << 17
 
 
 class Fused(NamedTuple):
@@ -151,6 +154,9 @@ class _Fuser:
         has_room = all(count <= _MAX_COPIES and len(group.steps) < _MAX_STEPS for group, count in within.items())
         if is_mask and has_room and node.has(Trait.ELEMENTWISE):
             return None
+        is_cheap = node.has(Trait.ELEMENTWISE) and elementwise.cost(node.type) <= 2 and cost <= _STENCIL_COST
+        if is_cheap and has_room and len(within) == 1 and size > _LARGE_SIZE:  # its operands are in the cache already
+            return next(filter(None, (self._objection(group, element, 1) for group, element in wanted)), None)
         is_broadcast = node.op is p.view and size > nominal(node.inputs[0].type.size)
         is_free = is_broadcast or (is_spread and (node.has(Trait.MOVES_DATA) or cost <= _TRIVIAL_COST))
         objections = (self._objection(g, element, within[g] if is_free else len(wanted)) for g, element in wanted)

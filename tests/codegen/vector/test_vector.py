@@ -124,3 +124,15 @@ def test_a_reduction_over_a_symbolic_batch_and_length(axis):
     for shape in [(1, 1, 300, 384), (1, 3, 70, 384), (1, 2, 0, 384)]:
         x = np.random.default_rng(0).integers(-9, 9, shape)
         np.testing.assert_array_equal(compiled(x), x.sum(axis), strict=True)
+
+
+def test_the_stages_of_a_large_stencil_are_one_kernel():
+    def limited(u):
+        curve = 4 * u[1:-1, 1:-1] - (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        flux = np.where(curve[1:] > curve[:-1], 0, curve[1:] - curve[:-1])
+        return flux[1:] - flux[:-1]
+
+    u = np.random.default_rng(0).random((400, 400))
+    model = ge.jit(limited).compile(u)
+    np.testing.assert_array_equal(model.run([u])[0], limited(u))
+    assert model.report()["host_kernels"] == 1

@@ -304,3 +304,28 @@ def test_a_precision_mode_reaches_into_a_staged_loop(mode):
     x, w = noise(3, 8).astype(np.float32), noise(8, 8).astype(np.float32) / 4
     error = abs(ge.jit(f, precision_mode=mode)(x + 1, w + np.eye(8, dtype=np.float32)) - f(x + 1, w + np.eye(8))).max()
     assert 1e-6 < error < 0.05
+
+
+@twins
+def test_an_argument_that_is_only_written(jit):
+    @jit
+    def f(out, x, places):
+        out[:] = x[places] * 2 + x[::-1]
+
+    for places in (np.arange(9), np.arange(9) + 1):
+        for out in (np.zeros(9), np.zeros(18)[::2]):
+            yield outcome(f, out, ramp(9), places), out
+    yield f(x := ramp(9), x, np.arange(9)), x
+
+
+@twins
+def test_a_write_to_state_that_is_read_only(jit):
+    state = types.SimpleNamespace(w=ramp(), calls=0)
+    state.w.flags.writeable = False
+
+    @jit
+    def f(x):
+        state.calls += 1
+        state.w[0] = x[0]
+
+    yield outcome(f, ramp())
