@@ -21,7 +21,7 @@ from ge.errors import UnsupportedError
 from ge.graph import Dim, Symbol, TensorType, dims
 from ge.graph.dtypes import BOOL, I64
 from ge.ops.core import primitives as p
-from ge.ops.core.operands import OPS
+from ge.ops.core.operands import OPS, leaves
 from ge.ops.flow.assertions import verify, verify_size
 from ge.ops.flow.custom_call import custom_call
 
@@ -151,7 +151,10 @@ class Table:
     def _add_host_call(self, step: CallOut) -> None:
         node = step.node
         inputs, outputs = (tuple(value.type for value in values) for values in (node.inputs, node.outputs))
-        call = HostCall(node.attrs["name"], node.attrs["settings"], inputs, outputs, tuple(self.local_sizes.items()))
+        given = (x for x in leaves(node.attrs["settings"]) if isinstance(x, dims.Expr))
+        used = dims.local_sizes(*given, *(size for item in (*inputs, *outputs) for size in item.shape))
+        local_sizes = tuple(sorted((size.name, self.local_sizes[size.name]) for size in used))
+        call = HostCall(node.attrs["name"], node.attrs["settings"], inputs, outputs, local_sizes)
         slots = tuple(map(self._slot, step.buffers))
         self._append(Task(Opcode.HOST, slots, name=node.name, unit="host", ops=(node.name,), host=call), step.access)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -148,16 +148,23 @@ def array_at(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def _call_host(call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int], state: dict[str, Any]) -> None:
+def _host_task(
+    call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int], state: dict[str, Any]
+) -> Callable[[], None]:
+    """What makes the call on the memory at `addresses`. `state` lasts between the runs of the task."""
     arrays = [
         array_at(at, *_concrete(item, sizes)) for at, item in zip(addresses, call.inputs + call.outputs, strict=True)
     ]
     inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
     for array in inputs:
         array.flags.writeable = False
-    results = host.run(call.function, inputs, substitute_attr(call.settings, sizes), state)
-    for output, result in zip(outputs, results, strict=True):
-        output[...] = np.reshape(result, output.shape)
+    function = host.bound(call.function, substitute_attr(call.settings, sizes), state)
+
+    def run() -> None:
+        for output, result in zip(outputs, function(*inputs), strict=True):
+            output[...] = np.asarray(result).reshape(output.shape)
+
+    return run
 
 
 class Launcher:
@@ -223,9 +230,10 @@ class Launcher:
 
     def _resume(self, status: int, workspace: _Workspace, outputs: list[Array]) -> None:
         """Do what the native executor returned for, and call it again, until the run is done."""
-        sizes, slots, stage = dict(self._sizes), workspace.slots, 0
+        sizes, slots, stage = dict(self._sizes), workspace.slots.data, 0
+        ready: dict[int, tuple[Any, Callable[[], None]]] = {}  # host tasks, which a loop comes to again
         while status != Status.DONE:
-            task = self._program.tasks[slots[Slot.NEXT_TASK] - 1]
+            task = self._program.tasks[(row := slots[Slot.NEXT_TASK]) - 1]
             if status == Status.FAULT:
                 if (place := int(slots[Slot.FAULT])) == abi.INTERRUPTED:
                     _raise(*map(int, slots[Slot.RAISED : Slot.RAISED + 3]))
@@ -236,12 +244,15 @@ class Launcher:
             if status == Status.NEEDS_WORKERS:
                 self.executable.pool.start()
             elif status == Status.NEEDS_PYTHON and task.host:
-                state = self.executable.host_states.setdefault(int(slots[Slot.NEXT_TASK]), {})
-                sizes.update((name, int(slots[slot])) for name, slot in task.host.local_sizes)
-                _call_host(task.host, [int(slots[slot]) for slot in task.operands], sizes, state)
+                addresses = [slots[slot] for slot in task.operands]
+                local_sizes = {name: slots[slot] for name, slot in task.host.local_sizes}
+                if row not in ready or ready[row][0] != (addresses, local_sizes):
+                    state = self.executable.host_states.setdefault(row, {})
+                    ready[row] = (addresses, local_sizes), _host_task(task.host, addresses, sizes | local_sizes, state)
+                ready[row][1]()
             elif status == Status.NEEDS_PYTHON:
                 stage += 1
-                sizes[task.name] = task.read_size(slots)
+                sizes[task.name] = task.read_size(workspace.slots)
                 self._enter_stage(stage, sizes, workspace, outputs)
             status = self._native(workspace.address, 0)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -26,17 +27,26 @@ def function(reference: Function) -> Function:
     return reference
 
 
-def run(name: str, arrays: Sequence[Array], settings: Settings, state: dict[str, Any]) -> Sequence[Any]:
-    """Call a host function. One with a parameter `state` gets a dict that lasts between the runs of its task."""
+def bound(name: str, settings: Settings, state: dict[str, Any]) -> Callable[..., Sequence[Any]]:
+    """A host function, which now takes only its arrays. One with a parameter `state` gets that dict too."""
     reference = _FUNCTIONS[name]
-    extra = {"state": state} if "state" in inspect.signature(reference).parameters else {}
-    with np.errstate(all="ignore"):
-        results = reference(*arrays, **dict(settings), **extra)
-    return results if isinstance(results, tuple) else (results,)
+    keywords = dict(settings) | ({"state": state} if _has_state(name) else {})
+
+    def run(*arrays: Array) -> Sequence[Any]:
+        with np.errstate(all="ignore"):
+            results = reference(*arrays, **keywords)
+        return results if isinstance(results, tuple) else (results,)
+
+    return run
+
+
+@functools.cache
+def _has_state(name: str) -> bool:
+    return "state" in inspect.signature(_FUNCTIONS[name]).parameters
 
 
 def _evaluate(inputs: list[Tensor], *, name: str, settings: Settings, dtypes: Any, shapes: Any) -> list[Array]:
-    results = run(name, [np.asarray(x.value.known) for x in inputs], settings, {})
+    results = bound(name, settings, {})(*(np.asarray(x.value.known) for x in inputs))
     return [np.asarray(y, dtype).reshape(shape) for y, dtype, shape in zip(results, dtypes, shapes, strict=True)]
 
 

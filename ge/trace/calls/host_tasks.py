@@ -71,8 +71,12 @@ class _HostCall:
 
     def __call__(self, *arrays: Array) -> tuple[Any, ...]:
         results, structure, copies = self.make(arrays, *vars(self._bound).get("objects", self.objects))
-        is_changed = not self.only_reads and any(
-            not _same(a, b) for k, (a, b) in enumerate(zip(arrays, copies, strict=True)) if k not in self.changed
+        is_changed = (
+            arrays
+            and not self.only_reads
+            and any(
+                not _same(a, b) for k, (a, b) in enumerate(zip(arrays, copies, strict=True)) if k not in self.changed
+            )
         )
         if is_changed or self.describe(results, structure, copies) != self.outline:
             cause = (
