@@ -89,11 +89,14 @@ def _check_stateful(program, settings, options, folder):
 def _check_loops(program, settings, options, folder):
     if program.stands_alone and settings.loading is not None:
         names = program.module()
-        model = ge.jit(names["alone"], **options).compile(*names["arguments"](program.sizes[0], 0))
-        arguments = names["arguments"](program.sizes[0], 1)
-        given = dict(zip(["x", "y", "m", "k", "big", "q"], arguments, strict=True))
-        results = settings.reloaded(model, folder).run([given[value.node.name] for value in model.graph.inputs])
-        for actual, wanted in zip(results, trees.flatten(names["alone"](*arguments))[0], strict=True):
+        traced, others = (
+            dict(zip(["x", "y", "m", "k", "big", "q"], names["arguments"](program.sizes[0], seed), strict=True))
+            for seed in range(2)
+        )
+        model = ge.jit(names["alone"], **options).compile(**traced)
+        feed = {value.node.name: others[value.node.name] for value in model.graph.inputs}  # the rest is frozen
+        results = settings.reloaded(model, folder).run(list(feed.values()))
+        for actual, wanted in zip(results, trees.flatten(names["alone"](**traced | feed))[0], strict=True):
             np.testing.assert_array_equal(actual, wanted)
         return
     with mock.patch.object(Jitted, "_explain", fail_if_called_plainly):
