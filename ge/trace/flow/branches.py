@@ -22,7 +22,8 @@ from ge.ops.library.promotion import as_array, convert
 from ge.trace.flow import forms, places
 from ge.trace.flow.forms import ANYTHING
 from ge.trace.flow.places import Place
-from ge.trace.flow.regions import Construct, Outcome, Region, Stager
+from ge.trace.flow.regions import Outcome, Region
+from ge.trace.flow.stager import Construct, Stager
 from ge.trace.outputs import keep_failures
 from ge.trace.source.sites import Exit
 from ge.trace.state.recording import RAISES

@@ -19,8 +19,8 @@ from ge.trace.calls.refusals import as_refusal
 from ge.trace.flow import sequences
 from ge.trace.flow.branches import Branch, Path
 from ge.trace.flow.loops import Lessons, Loop
-from ge.trace.flow.regions import LAST_SETBACK, Construct, Stager
 from ge.trace.flow.sequences import Counted
+from ge.trace.flow.stager import LAST_SETBACK, Construct, Stager
 from ge.trace.source.sites import Exit, Site
 from ge.trace.state.plan import Signal
 

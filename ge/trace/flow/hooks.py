@@ -17,7 +17,7 @@ from ge.trace.flow.branches import Branch, Path, as_condition
 from ge.trace.flow.driver import Activation, Driver, Jump
 from ge.trace.flow.forms import ANYTHING
 from ge.trace.flow.loops import Lessons
-from ge.trace.flow.regions import LAST_SETBACK, Construct, Stager
+from ge.trace.flow.stager import LAST_SETBACK, Construct, Stager
 from ge.trace.source.sites import Exit, Site
 from ge.trace.state.recording import Recording
 

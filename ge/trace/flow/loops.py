@@ -23,8 +23,9 @@ from ge.trace.flow import forms
 from ge.trace.flow.branches import Path
 from ge.trace.flow.forms import ANYTHING, Form
 from ge.trace.flow.places import Place
-from ge.trace.flow.regions import Construct, Doubts, Region, Stager
+from ge.trace.flow.regions import Region
 from ge.trace.flow.stacks import Log, Stack, item_form
+from ge.trace.flow.stager import Construct, Doubts, Stager
 from ge.trace.outputs import keep_failures
 from ge.trace.source.sites import Exit, Site
 from ge.trace.state.containers import Items

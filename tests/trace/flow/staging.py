@@ -3,7 +3,7 @@
 from unittest import mock
 
 from ge.errors import UnsupportedError
-from ge.trace.flow.regions import LAST_SETBACK, Stager
+from ge.trace.flow.stager import LAST_SETBACK, Stager
 from ge.trace.jit import Jitted
 from tests.trace.state import twins
 
