@@ -7,7 +7,7 @@ import math
 import operator
 import types
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn, cast
 
 from ge.graph import Dim, dims
 from ge.ops.core import guards
@@ -235,7 +235,7 @@ class Driver:
         steps = count if items is self.ENDLESS else (count - first) // period
         runs_once = self._is_at_least(steps, 1)
         loop = Loop(stager, self.construct, call.frame, self._path, self._site, steps, runs_once, self._lessons)
-        is_settled = False
+        is_settled, may_unroll = False, self.construct not in plan.long_loops
         while not is_settled:
             counter = loop.open()
             self._loop, self._step_depth = loop, len(stager.regions)
@@ -244,20 +244,33 @@ class Driver:
             call.close_guards(self._step_depth, None, self._site.dead)
             self._loop, self._step_depth = None, self.depth
             is_settled = loop.close()
-            if loop.exits.isdisjoint([Exit.NONE, Exit.CONTINUE]):  # the first step is the last
+            if may_unroll and loop.exits.isdisjoint([Exit.NONE, Exit.CONTINUE]):  # the first step is the last
                 if not self._is_at_least(count, first + 1):
                     stager.give_up(self.construct, "it never takes a second step")
-                yield from self._unrolled(map(items.item, itertools.count(first)), is_bounded=True)
+                yield from self._unrolled(map(items.item, range(first, first + period)), is_bounded=True)
+                if self._may_go_on():  # outside the loop, Python has not known the way
+                    self._stage_next_time()
                 return
         budget = _PURE_STEPS // math.prod(outer.copies for outer in self._around)
-        if loop.is_pure and first < budget and isinstance(count, int) and (items is self.ENDLESS or count <= budget):
+        is_few = first < budget and isinstance(count, int) and (items is self.ENDLESS or count <= budget)
+        if may_unroll and is_few and loop.is_pure:
             log.debug("%s is unrolled, since it only works on constants", self.construct)
-            yield from self._unrolled(map(items.item, range(first, min(count, budget))), is_bounded=True)
+            yield from self._worked_out(map(items.item, range(first, min(cast(int, count), budget))))
             if items is self.ENDLESS:
                 yield from self._body(items, count, _PURE_STEPS, 1)
             return
         for outer in self._around:
             if outer.is_short and outer.copies > 2:  # each copy would be compiled
-                plan.long_loops.add(outer.construct)
-                stager.retrace()
+                outer._stage_next_time()
         loop.finish()
+
+    def _worked_out(self, items: Iterator[Any]) -> Iterator[Any]:
+        """Real items, of a loop whose way Python should know at each step."""
+        for item in self._unrolled(items, is_bounded=True):
+            if len(self._stager.regions) > self._step_depth:
+                self._stage_next_time()
+            yield item
+
+    def _stage_next_time(self) -> NoReturn:
+        self._stager.recording.plan.long_loops.add(self.construct)
+        self._stager.retrace()

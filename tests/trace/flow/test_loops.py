@@ -329,3 +329,14 @@ def test_a_write_to_state_that_is_read_only(jit):
         state.w[0] = x[0]
 
     yield outcome(f, ramp())
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_test_that_is_plain_within_the_loop_but_traced_outside_it(start):
+    def f(place):
+        table, steps = np.full(5, start), 0
+        while steps < 11 and table[place]:
+            steps += 1
+        return steps
+
+    assert ge.jit(f)(0) == f(0)
