@@ -144,11 +144,11 @@ def _learn(failure: _Failure, plan: Plan) -> bool:
 
 def _why_not_staged(recording: Recording, error: BaseException) -> GEError | None:
     """The reason why a loop or a branch had to be traced in a way that has now failed too."""
-    reasons, loops = recording.plan.reasons, recording.hooks.flow.failed_in.get(error, ())
-    is_test = isinstance(error, ValueNeededError) and TRUTH in error.cause
-    if not is_test and not (isinstance(error, ValueNeededError) and any(loop in reasons for loop in loops)):
+    if not isinstance(error, ValueNeededError):
         return None
-    here = (x for x in reasons if x.source == error.source or x in loops)  # type: ignore[attr-defined]
+    loops, is_test = recording.hooks.flow.failed_in.get(error, ()), TRUTH in error.cause
+    unstaged: Any = recording.plan.reasons
+    here = (x for x in unstaged if x in loops or (x.source == error.source and (is_test or x.is_loop)))
     return next(map(recording.stager.refusal, here), None)
 
 

@@ -225,6 +225,15 @@ def test_a_shape_that_never_settles_is_refused_by_name():
     assert_refused("seen", ge.jit(grow), ramp())
 
 
+def test_a_loop_over_data_that_cannot_be_staged_says_why():
+    def grow(x, counts):
+        for _ in range(counts[0]):  # refused
+            x = np.append(x, 1)
+        return x
+
+    assert_refused("cannot be compiled as one: x ", ge.jit(grow), ramp(), np.full(100, 20))
+
+
 @twins
 def test_a_loop_that_picks_python_objects_is_unrolled(jit):
     layers = [lambda x, k=k: x * k + 1 for k in range(12)]
