@@ -284,6 +284,9 @@ class Loop(Region):
         if type(x) is np.ndarray and id(x) in self.before.objects and x.flags.writeable:
             self.stager.lift(birthplace(self.stager.recording, x))
         if isinstance(x, Tensor) and slot.leaf.is_array:
+            recording, roots = self.stager.recording, (x.root, *(twin for twin, _ in self.stager.twins(x.root)))
+            if not recording.plan.is_frozen and any(map(recording.hooks.outlives, roots)):
+                self.give_up("it appends an array that the caller has too", may_peel=True)
             self.stager.freeze(x.root, self.construct)
 
     def _finish_stacks(self) -> None:

@@ -349,3 +349,20 @@ def test_a_test_that_is_plain_within_the_loop_but_traced_outside_it(start):
         return steps
 
     assert ge.jit(f)(0) == f(0)
+
+
+@twins
+def test_a_history_holds_the_callers_own_arrays(jit):
+    @jit
+    def f(x, m):
+        path, rows = [], []
+        for _ in range(20):
+            path.append(x)
+            x = x / 2
+        for row in m:
+            rows.append(row)
+        return path, rows
+
+    yield (found := f(x := ramp(), m := ramp(12, 2)))
+    x[0] = m[3, 0] = -1
+    yield found
