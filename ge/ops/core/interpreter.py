@@ -92,7 +92,8 @@ def rebuild(graph: Graph, scope: Scope, keep_guards: bool = True) -> Graph:
         inputs = [scope.add_input(value.node.name, value.type) for value in graph.inputs]
         outputs = _replay(scope, graph, inputs, sizes)
         late = (guard._replace(margin=dims.substitute(guard.margin, sizes)) for guard in kept)  # they get new names
-        scope.guards.update({guard.margin: guard for guard in late if dims.depends_on_data(guard.margin)})
+        renamed = {guard.margin: guard for guard in late if dims.depends_on_data(guard.margin)}
+        scope.guards = renamed | scope.guards | renamed  # in their old order, in which the cause comes first
         rebuilt = scope.finish(graph.name, outputs, graph.output_names)
     rebuilt.rebuild, rebuilt.is_replayable = graph.rebuild, graph.is_replayable
     return rebuilt
