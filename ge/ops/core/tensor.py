@@ -203,6 +203,11 @@ class Tensor(Handle):
             result.read_only = "NumPy makes this view read-only"
         return result
 
+    def require_writable(self) -> None:
+        if self.read_only is not None:
+            error = NumpysReadOnlyError if self.read_only.startswith("NumPy") else ReadOnlyError
+            raise error(f"{self._value.type} cannot be updated in place: {self.read_only}", "Copy it first.")
+
     def update(self, contents: Tensor) -> None:
         """Overwrite it in place with `contents`, which has its shape and dtype."""
         scope, lineage = active(), self._lineage()
@@ -211,11 +216,7 @@ class Tensor(Handle):
             raise TraceError("a scalar cannot be updated in place", "Assign the result to a name instead.")
         if lineage[-1].plain is not None:
             raise unwritable(lineage[-1].plain)
-        if self.read_only is not None:
-            cause = f"{self._value.type} cannot be updated in place: {self.read_only}"
-            raise (NumpysReadOnlyError if self.read_only.startswith("NumPy") else ReadOnlyError)(
-                cause, "Copy it first."
-            )
+        self.require_writable()
         owner = next(x for x in lineage if not (x.view_of and x.view_of.write and x.view_of.read))
         if not scope.root.may_update(owner):
             raise TraceError(

@@ -347,6 +347,8 @@ def _identity(key: Key) -> Any:
 
 
 def setitem(x: Tensor, index: Any, update: Any) -> None:
+    if (x.read_only or "").startswith("NumPy"):
+        x.require_writable()  # NumPy says so before it looks at the index
     key = _parse(x, index)
     view = update.view_of if isinstance(update, Tensor) else None
     if view and view.base is x and view.key == _identity(key) and x.read_only is None:

@@ -366,3 +366,13 @@ def test_a_history_holds_the_callers_own_arrays(jit):
     yield (found := f(x := ramp(), m := ramp(12, 2)))
     x[0] = m[3, 0] = -1
     yield found
+
+
+@twins
+def test_a_read_only_target_is_reported_before_a_bad_index(jit):
+    @jit
+    def f(x, places):
+        x[places] = 1
+
+    (x := ramp()).flags.writeable = False
+    yield outcome(f, x, np.array([7]))
