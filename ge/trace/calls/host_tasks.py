@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -144,8 +144,16 @@ def as_host_task(
     refs = list(map(Exporter(recording, Moment.EARLY), others))
     recording.passed.append((name, [ref.value for ref in refs]))
     host_call = _HostCall(name, structure, [_locked if _is_read_only(recording, x) else _form(x) for x in parts])
-    arrays = recording.evaluate([x.value_in(scope) for x in inputs])
-    results, nesting, copies = _rehearse(recording, host_call, arrays, [ref.value for ref in refs], generators)
+    objects = [ref.value for ref in refs]
+    key = _repeat_key(recording, structure, parts, objects)
+    if is_repeat := key in recording.plan.rehearsals:
+        host_call.objects = objects
+        arrays, (results, nesting, copies) = recording.plan.rehearsals[key]
+    else:
+        arrays = recording.evaluate([x.value_in(scope) for x in inputs])
+        results, nesting, copies = _rehearse(recording, host_call, arrays, objects, generators)
+        if key:
+            recording.plan.rehearsals[key] = arrays, (results, nesting, copies)
     for x in results:
         is_array = type(x) is np.ndarray and x.dtype in dtypes.ALL
         if not (is_array or is_number(x) or (is_constant(x) and not isinstance(x, complex | np.generic | str))):
@@ -168,7 +176,7 @@ def as_host_task(
         is_numpys and not host_call.changed and not {"out", "overwrite_input", "copy"} & kwargs.keys()
     )
     if recording.plan.is_frozen:
-        host_call.objects = [ref.value for ref in refs]
+        host_call.objects = objects
     recording.tape.before(f"{{}}({slots(len(refs))})", host_call.bind, *refs)
     recording.host_calls.append(host_call)
     log.info("%s cannot be traced, and runs as a host task", name)
@@ -181,12 +189,25 @@ def as_host_task(
         Assert(is_done)  # so that it runs even if its results are not used
     finally:
         scope.site = outer
-    recording.values.update((x.value, value) for x, value in zip(outputs, values, strict=True))
+    if not is_repeat:
+        recording.values.update((x.value, value) for x, value in zip(outputs, values, strict=True))
     made = iter(outputs)
     result = nesting.unflatten(_result(x, made, given, copies) for x in results)
     for target in targets:
         target.update(as_array(next(made)))
     return result
+
+
+def _repeat_key(recording: Recording, structure: trees.Structure, parts: list[Any], objects: list[Any]) -> Any:
+    """What is equal for the copies of one call in a staged loop, which must all give the same types. Else None.
+
+    One rehearsal serves them all, since each would have to run the loops before it.
+    """
+    function, *others = objects
+    if not recording.stager.is_in_loop or not all(map(is_constant, others)) or not isinstance(function, Hashable):
+        return None
+    types = [(_form(x), _is_read_only(recording, x), as_array(x).value.type) for x in parts if _form(x)]
+    return user_source(), function, structure, value_key(tuple(others)), tuple(types)
 
 
 def _result(x: Any, outputs: Any, given: list[Any], copies: list[Array]) -> Any:

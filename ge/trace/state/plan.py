@@ -52,6 +52,7 @@ class Plan:
     long_loops: set[Hashable] = field(default_factory=set)  # those that are staged though they have few steps
     irregular_lists: set[Hashable] = field(default_factory=set)  # those that get several items in one step
     lifted: set[Hashable] = field(default_factory=set)  # as in `History`, for arrays and lists that staged code changes
+    rehearsals: dict[Hashable, Any] = field(default_factory=dict)  # of the host tasks in staged loops
 
     def pins(self, key: Hashable) -> bool:
         return self.pins_all or key in self.pinned

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, islice
 from typing import Any
@@ -17,7 +18,7 @@ from ge.ops.core.operands import leaves
 from ge.ops.flow.control import ForRange
 from ge.options import Options
 
-_RECENT_BYTES = 1 << 28
+_RECENT_BYTES, _RECENT_VALUES = 1 << 28, 1024
 
 
 def evaluate(recording: Any, scope: Scope, wanted: Sequence[Value]) -> list[Array]:
@@ -44,9 +45,20 @@ def evaluate(recording: Any, scope: Scope, wanted: Sequence[Value]) -> list[Arra
     with suspended():
         run = _compiled if any(node.op is ForRange for node in graph.walk()) else call
         arrays = run(graph, *given.values(), sizes=sizes | recording.hints)
-    recording.recent = given | dict(zip(kept, arrays[len(wanted) :], strict=True))
+    _keep_recent(recording.recent, given | dict(zip(kept[::-1], arrays[len(wanted) :][::-1], strict=True)))
     recording.values.update(zip(wanted, arrays, strict=False))
     return arrays[: len(wanted)]
+
+
+def _keep_recent(recent: dict[Value, Any], used: Mapping[Value, Any]) -> None:
+    """Add what a rehearsal has used, and forget the oldest of the rest, so that the next need not start from the top."""
+    for value, array in used.items():
+        recent.pop(value, None)
+        recent[value] = array
+    older = list(recent)[: len(recent) - len(used)][::-1]
+    totals = list(accumulate(np.asarray(recent[value]).nbytes for value in older))
+    for value in older[min(bisect(totals, _RECENT_BYTES), _RECENT_VALUES) :]:
+        del recent[value]
 
 
 def _compiled(graph: Graph, *arrays: Array, sizes: Mapping[str, int]) -> list[Array]:

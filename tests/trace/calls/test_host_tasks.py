@@ -107,3 +107,17 @@ def test_a_clock(jit):
         return x * 2, time.perf_counter() >= start
 
     yield f(ramp())
+
+
+def test_the_copies_of_a_call_in_unrolled_loops_share_a_rehearsal(monkeypatch):
+    evaluate, rehearsals = rehearsal.evaluate, []
+    monkeypatch.setattr(rehearsal, "evaluate", lambda *args: rehearsals.append(1) or evaluate(*args))
+
+    def f(x):
+        for shift in [1.0] * 12:
+            for _ in range(20):
+                x = scipy.ndimage.maximum_filter1d(x, 2) * 0.5 + shift
+        return x
+
+    np.testing.assert_allclose(ge.jit(f)(np.arange(5.0)), f(np.arange(5.0)))
+    assert len(rehearsals) == 1
