@@ -13,6 +13,8 @@ import scipy.special
 import scipy.stats
 from scipy.interpolate import CubicSpline
 
+import ge
+from ge.trace.state import rehearsal
 from tests.trace.state.twins import check, outcome, ramp, twins, twins_or_refused
 
 CALLS = {
