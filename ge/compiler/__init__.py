@@ -18,6 +18,7 @@ from ge.frontends.choice import open_model
 from ge.frontends.importing import BaseImporter
 from ge.frontends.specializing import SpecializingModel, ValuesNeededError
 from ge.graph import Array, Graph
+from ge.graph.dtypes import COMPLEX
 from ge.model.estimate.report import build_report
 from ge.model.estimate.workload import Workload
 from ge.model.model import Model
@@ -55,8 +56,12 @@ def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Du
     primitives = driver.run(pipeline.FOR_THE_HOST, graph, driver.Context(options), dumps)
     dumps.stage(Stage("AfterBuiltinPasses", EVERY_STAGE), primitives)
     log.debug("after the built-in passes:\n%s", primitives)
+    has_pairs = any(value.type.dtype in COMPLEX for value in (*graph.inputs, *graph.outputs))
+    if has_pairs:  # an input that may become any output could become one of another dtype
+        donated = {k: v for k, v in donated.items() if v is not None} if isinstance(donated, Mapping) else ()
     with suspended():
         program = assemble(primitives, options, host.target(), donated, with_code, dumps.note_kernel)
+    program = program.with_complex_edges(graph) if has_pairs else program
     dumps.finish(graph, program)
     return program
 

@@ -6,10 +6,10 @@ from ge.compiler.driver import Context, Pass
 from ge.compiler.dumps import EVERY_STAGE, Stage
 from ge.device import host
 from ge.ops.core import custom
-from ge.passes.host import attention, convolutions, reductions, zero_points
+from ge.passes.host import attention, convolutions, reductions, routines, zero_points
 from ge.passes.interface import adapting
 from ge.passes.precision import narrowing, quantization
-from ge.passes.simplify import batch_norm, builtin, folding, subgraphs, tied_weights
+from ge.passes.simplify import batch_norm, builtin, complex_parts, folding, subgraphs, tied_weights
 from ge.passes.user.registry import PassStage
 
 
@@ -48,6 +48,8 @@ FOR_THE_HOST = (
         lambda graph, c: convolutions.lower(graph, c.options.disabled_passes, host.target()),
         dump=Stage("AfterLowering", EVERY_STAGE),
     ),
+    Pass("ViewInPlace", lambda graph, _: routines.view_in_place(graph)),
+    Pass("SplitComplex", lambda graph, _: complex_parts.split(graph), changes_interface=True),
     Pass("MultiplyBytes", lambda graph, _: zero_points.apply(graph)),
     Pass("Simplify", lambda graph, _: builtin.simplify(graph)),
     Pass("SinkIntoBranches", lambda graph, _: subgraphs.sink_into_branches(graph)),

@@ -28,6 +28,7 @@ __all__ = [
     "ApplyRotaryPosEmb",
     "ArgMaxV2",
     "ArgMin",
+    "AsStrided",
     "AscendDequant",
     "AscendQuant",
     "Asin",
@@ -48,6 +49,7 @@ __all__ = [
     "BatchMatMulV2",
     "BatchNorm",
     "BiasAdd",
+    "BinCounts",
     "Bitcast",
     "BitwiseAnd",
     "BitwiseOr",
@@ -60,10 +62,12 @@ __all__ = [
     "CheckRange",
     "Cholesky",
     "ClipByValue",
+    "Complex",
     "Concat",
     "ConcatD",
     "ConcatV2",
     "ConcatV2D",
+    "Conj",
     "Const",
     "Constant",
     "Conv2D",
@@ -79,6 +83,7 @@ __all__ = [
     "Cumsum",
     "DepthToSpace",
     "DepthwiseConv2D",
+    "Digamma",
     "Div",
     "DynamicSlice",
     "DynamicUpdateSlice",
@@ -87,6 +92,8 @@ __all__ = [
     "Equal",
     "Erf",
     "Erfc",
+    "Erfcx",
+    "Erfinv",
     "Exp",
     "Expand",
     "ExpandDims",
@@ -98,6 +105,7 @@ __all__ = [
     "FloorDiv",
     "FloorMod",
     "ForRange",
+    "Gamma",
     "Gather",
     "GatherElements",
     "GatherNd",
@@ -115,6 +123,7 @@ __all__ = [
     "Hypot",
     "Identity",
     "If",
+    "Imag",
     "IncreFlashAttention",
     "InstanceNorm",
     "Invert",
@@ -128,6 +137,7 @@ __all__ = [
     "LeftShift",
     "Less",
     "LessEqual",
+    "Lgamma",
     "Log",
     "Log1p",
     "Log2",
@@ -139,6 +149,7 @@ __all__ = [
     "LogicalOr",
     "LogicalXor",
     "MaskedFill",
+    "MaskedSelect",
     "MatMul",
     "MatMulV2",
     "MatrixDeterminant",
@@ -152,10 +163,12 @@ __all__ = [
     "Mod",
     "Mul",
     "Muls",
+    "Ndtri",
     "Neg",
     "NonMaxSuppressionV6",
     "NonZero",
     "NotEqual",
+    "NumpyCall",
     "OneHot",
     "OnesLike",
     "PRelu",
@@ -168,6 +181,7 @@ __all__ = [
     "RandomUniform",
     "Range",
     "ReadSize",
+    "Real",
     "RealDiv",
     "Reciprocal",
     "ReduceAll",
@@ -244,13 +258,15 @@ __all__ = [
     "Unpack",
     "Unsqueeze",
     "Variable",
+    "ViewAsComplex",
+    "ViewAsReal",
     "While",
     "ZerosLike",
 ]
 
 
 def Abs(x: TensorLike) -> Result:
-    """|x|."""
+    """|x|, which is real."""
     return OPS["Abs"](x)
 
 
@@ -326,6 +342,11 @@ def ArgMaxV2(x: TensorLike, dimension: TensorLike, *, dtype: DTypeLike = DataTyp
 def ArgMin(x: TensorLike, dimension: TensorLike, *, dtype: DTypeLike = DataType.DT_INT64) -> Result:
     """The position of the first least element along axis `dimension`, or of the first NaN."""
     return OPS["ArgMin"](x, dimension, dtype=dtype)
+
+
+def AsStrided(x: TensorLike, size: TensorLike, stride: TensorLike, storage_offset: TensorLike) -> Result:
+    """The view of the flattened `x` that has this shape, these strides and this first element, all in elements."""
+    return OPS["AsStrided"](x, size, stride, storage_offset)
 
 
 def AscendDequant(
@@ -559,6 +580,14 @@ def BiasAdd(x: TensorLike, bias: TensorLike, *, data_format: str = "NHWC") -> Re
     return OPS["BiasAdd"](x, bias, data_format=data_format)
 
 
+def BinCounts(x: TensorLike, edges: TensorLike, weights: TensorLike | None = None) -> Result:
+    """The int64 count of `x` in each bin, or the float64 sum of its `weights`. The last bin has both of its edges.
+
+    The edges ascend, and are evenly spaced up to rounding. NaN, and what lies beyond them, is not counted.
+    """
+    return OPS["BinCounts"](x, edges, weights)
+
+
 def Bitcast(x: TensorLike, *, type: DTypeLike) -> Result:
     """The bits of `x` read as `type`, a dtype of the same width."""
     return OPS["Bitcast"](x, type=type)
@@ -619,6 +648,11 @@ def ClipByValue(x: TensorLike, clip_value_min: TensorLike, clip_value_max: Tenso
     return OPS["ClipByValue"](x, clip_value_min, clip_value_max)
 
 
+def Complex(real: TensorLike, imag: TensorLike) -> Result:
+    """The complex numbers that have these parts, which broadcast."""
+    return OPS["Complex"](real, imag)
+
+
 def Concat(concat_dim: TensorLike, x: Sequence[TensorLike], *, N: int | None = None) -> Result:
     """The tensors `x` joined along axis `concat_dim`. `N`, if given, is their number."""
     return OPS["Concat"](concat_dim, x, N=N)
@@ -637,6 +671,11 @@ def ConcatV2(x: Sequence[TensorLike], concat_dim: TensorLike, *, N: int | None =
 def ConcatV2D(x: Sequence[TensorLike], *, concat_dim: int, N: int | None = None) -> Result:
     """The same as ConcatD."""
     return OPS["ConcatV2D"](x, concat_dim=concat_dim, N=N)
+
+
+def Conj(x: TensorLike) -> Result:
+    """The complex conjugate. A real number is its own."""
+    return OPS["Conj"](x)
 
 
 def Const(*, value: Any = None) -> Result:
@@ -847,6 +886,11 @@ def DepthwiseConv2D(
     )
 
 
+def Digamma(x: TensorLike) -> Result:
+    """The derivative of Lgamma, which is NaN at the negative integers."""
+    return OPS["Digamma"](x)
+
+
 def Div(x1: TensorLike, x2: TensorLike) -> Result:
     """x1 / x2. A quotient of integers is rounded towards zero, and an integer divided by zero is 0."""
     return OPS["Div"](x1, x2)
@@ -892,6 +936,16 @@ def Erf(x: TensorLike) -> Result:
 def Erfc(x: TensorLike) -> Result:
     """1 - erf(x), accurate in the tail, where that difference is lost."""
     return OPS["Erfc"](x)
+
+
+def Erfcx(x: TensorLike) -> Result:
+    """exp(x * x) * erfc(x)."""
+    return OPS["Erfcx"](x)
+
+
+def Erfinv(x: TensorLike) -> Result:
+    """The inverse of the error function."""
+    return OPS["Erfinv"](x)
 
 
 def Exp(x: TensorLike, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> Result:
@@ -964,6 +1018,11 @@ def GEMM(
 ) -> Result:
     """alpha * (a @ b) + beta * c, for matrices `a` and `b`. `alpha` and `beta` have one element, and `c` broadcasts."""
     return OPS["GEMM"](a, b, c, alpha, beta, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+def Gamma(x: TensorLike) -> Result:
+    """The gamma function, which is NaN at the negative integers."""
+    return OPS["Gamma"](x)
 
 
 def Gather(
@@ -1138,6 +1197,11 @@ def Identity(x: TensorLike) -> Result:
 def If(cond: TensorLike, input: Sequence[TensorLike], *, then_branch: Subgraph, else_branch: Subgraph) -> list[Result]:
     """The results of `then_branch` on `input` if `cond` is not zero, and otherwise those of `else_branch`."""
     return OPS["If"](cond, input, then_branch=then_branch, else_branch=else_branch)
+
+
+def Imag(x: TensorLike) -> Result:
+    """The imaginary part."""
+    return OPS["Imag"](x)
 
 
 def IncreFlashAttention(
@@ -1321,6 +1385,11 @@ def LessEqual(x1: TensorLike, x2: TensorLike) -> Result:
     return OPS["LessEqual"](x1, x2)
 
 
+def Lgamma(x: TensorLike) -> Result:
+    """The logarithm of the magnitude of the gamma function."""
+    return OPS["Lgamma"](x)
+
+
 def Log(x: TensorLike, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> Result:
     """The logarithm of scale * x + shift to `base`. A base of -1 means e."""
     return OPS["Log"](x, base=base, scale=scale, shift=shift)
@@ -1376,6 +1445,11 @@ def MaskedFill(x: TensorLike, mask: TensorLike, value: TensorLike) -> Result:
     return OPS["MaskedFill"](x, mask, value)
 
 
+def MaskedSelect(x: TensorLike, mask: TensorLike, *, count: SizeLike | None = None) -> Result:
+    """x[mask], for a mask of the leading axes. `count`, if given, must be the number of its true elements."""
+    return OPS["MaskedSelect"](x, mask, count=count)
+
+
 def MatMul(
     x1: TensorLike,
     x2: TensorLike,
@@ -1411,7 +1485,7 @@ def MatMulV2(
 
 
 def MatrixDeterminant(x: TensorLike) -> Result:
-    """The determinant of each square matrix on the last two axes, computed on the host."""
+    """The determinant of each square matrix on the last two axes. Runs in NumPy."""
     return OPS["MatrixDeterminant"](x)
 
 
@@ -1527,6 +1601,11 @@ def Muls(x: TensorLike, *, value: float) -> Result:
     return OPS["Muls"](x, value=value)
 
 
+def Ndtri(x: TensorLike) -> Result:
+    """The quantile function of the standard normal distribution."""
+    return OPS["Ndtri"](x)
+
+
 def Neg(x: TensorLike) -> Result:
     """-x."""
     return OPS["Neg"](x)
@@ -1570,6 +1649,35 @@ def NonZero(x: TensorLike, *, transpose: bool = False, dtype: DTypeLike = DataTy
 def NotEqual(x1: TensorLike, x2: TensorLike) -> Result:
     """x1 != x2."""
     return OPS["NotEqual"](x1, x2)
+
+
+def NumpyCall(
+    inputs: Sequence[TensorLike],
+    *,
+    function: str,
+    args: Any,
+    keywords: Any = (),
+    dtypes: Any,
+    shapes: Any,
+    batch: Sequence[int] = (),
+    most: SizeLike | None = None,
+) -> list[Result]:
+    """The results of a routine such as "numpy.fft.rfft", which runs on the host. They have these dtypes and shapes.
+
+    `args`, and `keywords` with their names, hold literals, ("list", ...), ("tuple", ...), and ("array", k),
+    ("scalar", k) or ("number", k) for an input. A negative size depends on data, is the same wherever that number
+    stands, and is at most `most`. `batch` has for each input and result an axis that threads may share out, or -1.
+    """
+    return OPS["NumpyCall"](
+        inputs,
+        function=function,
+        args=args,
+        keywords=keywords,
+        dtypes=dtypes,
+        shapes=shapes,
+        batch=batch,
+        most=most,
+    )
 
 
 def OneHot(x: TensorLike, depth: TensorLike, on_value: TensorLike, off_value: TensorLike, *, axis: int = -1) -> Result:
@@ -1698,6 +1806,11 @@ def ReadSize(count: TensorLike, *, most: SizeLike | None = None) -> Result:
     a loop. There the tensors that have this size are given room for `most`, which it must not pass.
     """
     return OPS["ReadSize"](count, most=most)
+
+
+def Real(x: TensorLike) -> Result:
+    """The real part."""
+    return OPS["Real"](x)
 
 
 def RealDiv(x1: TensorLike, x2: TensorLike) -> Result:
@@ -2030,7 +2143,7 @@ def Sigmoid(x: TensorLike) -> Result:
 
 
 def Sign(x: TensorLike) -> Result:
-    """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."""
+    """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN. A complex number gives x / |x|."""
     return OPS["Sign"](x)
 
 
@@ -2074,12 +2187,13 @@ def Softplus(x: TensorLike) -> Result:
     return OPS["Softplus"](x)
 
 
-def Sort(x: TensorLike, *, axis: int = -1, descending: bool = False) -> tuple[Result, Result]:
+def Sort(x: TensorLike, *, axis: int = -1, descending: bool = False, kind: str | None = None) -> tuple[Result, Result]:
     """(values, indices): `x` sorted along `axis`, and the int64 positions that the values came from.
 
-    The sort is stable, -0.0 equals 0.0, and NaN comes last in either direction.
+    The sort is stable, -0.0 equals 0.0, and NaN comes last in either direction. With a `kind`, such as "quicksort",
+    the host uses NumPy's routine of that kind to ascend, and equal elements come in its order.
     """
-    return OPS["Sort"](x, axis=axis, descending=descending)
+    return OPS["Sort"](x, axis=axis, descending=descending, kind=kind)
 
 
 def Split(split_dim: TensorLike, x: TensorLike, *, num_split: int) -> list[Result]:
@@ -2343,6 +2457,16 @@ def Variable(
     The graphs of a session share the variables that have one `container` and `shared_name`. `index` has no effect.
     """
     return OPS["Variable"](x, index=index, value=value, container=container, shared_name=shared_name)
+
+
+def ViewAsComplex(x: TensorLike) -> Result:
+    """The complex numbers whose real and imaginary parts lie along the last axis."""
+    return OPS["ViewAsComplex"](x)
+
+
+def ViewAsReal(x: TensorLike) -> Result:
+    """The real and imaginary parts, along a new last axis."""
+    return OPS["ViewAsReal"](x)
 
 
 def While(

@@ -30,7 +30,11 @@ _PARAMETER_TYPES = dict.fromkeys(["Tensor", "Index", "Mask", "Other", "Ints", "I
 }
 _DTYPE_SETS = {
     dtypes.ALL: "any",
+    dtypes.REAL: "numbers, bool",
     dtypes.NUMBERS: "numbers",
+    dtypes.ARITHMETIC: "numbers, complex",
+    dtypes.INEXACT: "floats, complex",
+    dtypes.COMPLEX: "complex",
     dtypes.FLOATS: "floats",
     dtypes.INTEGERS: "integers",
     dtypes.BITS: "integers, bool",
@@ -39,6 +43,9 @@ _SECTIONS = {
     "graph_ops": "Constants, dtypes and sizes",
     "elementwise": "Arithmetic, comparison and selection",
     "mathematics": "Mathematical functions",
+    "complex_numbers": "Complex numbers",
+    "special": "Special functions",
+    "routines": "NumPy's routines",
     "data_sizes": "Sizes that depend on data",
     "einsum": "Einstein summation",
     "matrix": "Matrix products",
@@ -107,6 +114,7 @@ es.ReduceSum(np.ones((2, 3), np.float32), [1], keep_dims=True)  # [[3.], [3.]]
 - Inputs go by position or by name. Attributes, which follow the `*`, are keywords.
 - Ops never promote. Their data inputs share one dtype, which Python numbers adopt, from the set under "Dtypes".
   "Floats" are float16, bfloat16, float32 and float64, and "numbers" are those and the 8 to 64-bit integers.
+  "Complex" is complex64 and complex128.
 - An op of several steps computes half floats in float32, and rounds once.
 - An input that gives axes or sizes must be known when the graph is built: a constant, a symbolic size, or arithmetic
   on those.

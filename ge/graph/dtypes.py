@@ -16,6 +16,7 @@ BOOL: DType = np.dtype(np.bool_)
 I8, I16, I32, I64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
 U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 F16, F32, F64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
+C64, C128 = (np.dtype(f"c{size}") for size in (8, 16))
 BF16: DType = np.dtype(ml_dtypes.bfloat16)
 
 SIGNED = frozenset({I8, I16, I32, I64})
@@ -28,7 +29,11 @@ FLOATS = HALVES | {F32, F64}
 NUMBERS = INTEGERS | FLOATS
 BOOLS = frozenset({BOOL})
 BITS = INTEGERS | BOOLS
-ALL = NUMBERS | BOOLS
+REAL = NUMBERS | BOOLS
+COMPLEX = frozenset({C64, C128})
+INEXACT = FLOATS | COMPLEX
+ARITHMETIC = NUMBERS | COMPLEX
+ALL = REAL | COMPLEX
 
 
 class DataType(enum.IntEnum):
@@ -46,6 +51,8 @@ class DataType(enum.IntEnum):
     DT_UINT64 = 10
     DT_DOUBLE = 11
     DT_BOOL = 12
+    DT_COMPLEX64 = 16
+    DT_COMPLEX128 = 17
     DT_BF16 = 27
 
     @property
@@ -57,9 +64,15 @@ class DataType(enum.IntEnum):
         return self.name
 
 
-_DTYPES = dict(zip(DataType, (F32, F16, I8, I32, U8, I16, U16, U32, I64, U64, F64, BOOL, BF16), strict=True))
+_DTYPES = dict(zip(DataType, (F32, F16, I8, I32, U8, I16, U16, U32, I64, U64, F64, BOOL, C64, C128, BF16), strict=True))
 GE_NAMES = {dtype: member.name for member, dtype in _DTYPES.items()}
 _CANONICAL = {dtype: dtype for dtype in ALL}
+_OTHER_KINDS = {
+    "O": ("objects", "Convert it with .astype(float)"),
+    **dict.fromkeys("SUT", ("strings", "Number them with np.unique(return_inverse=True)")),
+    **dict.fromkeys("Mm", ("dates or times", "Pass .view('int64')")),
+    "V": ("structured records", "Pass each field by itself"),
+}
 
 
 def as_dtype(spec: Any) -> DType:
@@ -70,11 +83,12 @@ def as_dtype(spec: Any) -> DType:
         dtype = np.dtype(spec)
         return _CANONICAL[dtype if dtype.isnative else dtype.newbyteorder()]
     except (TypeError, ValueError, KeyError):
-        name = getattr(spec, "__name__", spec)
-        raise DTypeError(
-            f"dtype {name} is not supported",
-            "Use bool, an 8 to 64-bit integer, float16, bfloat16, float32 or float64.",
-        ) from None
+        name, kind = getattr(spec, "__name__", spec), getattr(spec, "kind", None)
+        if kind in _OTHER_KINDS:
+            cause = f"an array of {_OTHER_KINDS[kind][0]} (dtype {name}) is not supported"
+            raise DTypeError(cause, f"{_OTHER_KINDS[kind][1]}, or use it outside the function.") from None
+        remedy = "Use bool, an 8 to 64-bit integer, float16, bfloat16, float32, float64, complex64 or complex128."
+        raise DTypeError(f"dtype {name} is not supported", remedy) from None
 
 
 def short_name(dtype: DType) -> str:
@@ -87,8 +101,18 @@ def widened(dtype: DType) -> DType:
     return F32 if dtype in HALVES else dtype
 
 
+def part_of(dtype: DType) -> DType:
+    """The dtype of the real and imaginary parts. A real dtype is its own."""
+    return {C64: F32, C128: F64}.get(dtype, dtype)
+
+
+def with_parts(dtype: DType) -> DType:
+    """The complex dtype that NumPy would use for numbers of `dtype`."""
+    return as_dtype(np.result_type(widened(dtype), C64))
+
+
 def limits(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest value."""
-    if dtype in FLOATS:
+    if dtype in INEXACT:
         return -np.inf, np.inf
     return (False, True) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

@@ -22,9 +22,11 @@ def as_input(given: Any, subject: str, declared: TensorType) -> Array:
     refuse_subclasses(given, subject)
     try:
         array = np.asarray(given)
-        if not hasattr(given, "dtype") and array.dtype.kind in "biuf":  # Python numbers take the input's dtype
+        if not hasattr(given, "dtype") and array.dtype.kind in "biuf" + "c" * (
+            dtype.kind == "c"
+        ):  # Python numbers take the input's dtype
             converted = np.asarray(given, dtype)
-            if dtype.kind in "fV" or np.array_equal(converted, array):
+            if dtype.kind in "fcV" or np.array_equal(converted, array):
                 return converted
     except (ValueError, OverflowError) as error:
         raise ArgumentError(f"{subject} is not an array of {dtype}: {error}") from None

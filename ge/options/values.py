@@ -154,7 +154,7 @@ def gears(given: str | Iterable[Any]) -> tuple[tuple[int, ...], ...]:
 
 
 _TYPE_NAMES = {
-    **{member.name.removeprefix("DT_"): member.dtype for member in dtypes.DataType},
+    **{member.name.removeprefix("DT_"): member.dtype for member in dtypes.DataType if member.dtype in dtypes.REAL},
     **{"FP16": dtypes.F16, "FP32": dtypes.F32, "FP64": dtypes.F64, "BFLOAT16": dtypes.BF16},
     **{"FLOAT32": dtypes.F32, "FLOAT64": dtypes.F64},
 }

@@ -243,7 +243,7 @@ class _Proof:
         return ()  # its result is 1 wherever the run goes on
 
     def through_host_call(self, node: Node, rows: Rows | None) -> Claims:
-        if node.attrs["name"] == "determinant":  # of each matrix of a stack
+        if dict(node.attrs["settings"]).get("name") == "numpy.linalg.det":  # of each matrix of a stack
             return [(node.inputs[0], rows)]
         raise _UnprovedError("draws random numbers" if node.attrs["name"] == "draw" else "runs on the host", False)
 

@@ -79,6 +79,8 @@ def _tensors(side: str, specs: list[TensorSpec], is_batched: bool) -> Iterator[s
     for name, dtype, shape in specs:
         if names.count(name) > 1:
             raise UnsupportedError(f"the model has the {side} {name} twice", "Triton needs a name for each.")
+        if dtype in dtypes.COMPLEX:
+            raise UnsupportedError(f"the {side} {name} is complex", "Triton has no such dtype: use two real tensors.")
         # Triton has no size of 0, and no tensor or row without an axis.
         sizes = [size if isinstance(size, int) and size else -1 for size in shape[first_axis:]] or [1]
         dtype = wire_dtype(dtype)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ge.codegen.assembly.assemble import assemble
 from ge.device import host
-from ge.device.runtime.executor import Executable, Launcher, array_at
+from ge.device.runtime.executor import Executable, Launcher
+from ge.device.runtime.host_tasks import array_at
 from ge.graph import Array, Symbol, TensorType
 from ge.graph.dtypes import U8, U64
 from ge.ops.core import Mode, Scope, Tensor, suspended

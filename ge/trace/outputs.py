@@ -11,6 +11,7 @@ from ge.errors import TraceError
 from ge.graph import DATA, Graph, Node, Trait, Value, dtypes
 from ge.graph.ir import map_operands
 from ge.graph.subclasses import plain_array
+from ge.ops.arrays.routines import is_routine
 from ge.ops.core import Handle, Mode, Scope, Size, Tensor, active, as_tensor, op_of
 from ge.ops.core.scope import Site
 from ge.ops.flow.assertions import Assert
@@ -25,7 +26,7 @@ def own_tensor(leaf: Any, role: str) -> Tensor:
         return as_tensor(leaf, leaf.dtype)
     if isinstance(leaf, Size):
         return as_tensor(leaf, dtypes.I64)
-    if type(leaf) not in (bool, int, float) and not isinstance(leaf, np.ndarray | np.generic | Handle):
+    if type(leaf) not in (bool, int, float, complex) and not isinstance(leaf, np.ndarray | np.generic | Handle):
         remedy = "Use arrays and numbers, in dicts, lists, tuples or dataclasses."
         raise TraceError(f"{role} holds a {leaf.__class__.__name__}", remedy)
     return as_tensor(plain_array(leaf, f"a value in {role}"))
@@ -40,7 +41,7 @@ def _can_fail(scope: Scope, node: Node) -> bool:
         scratch.hints, scratch.nesting = scope.root.hints, scope.nesting
         op = op_of(node)
         op.function(*op._tensors(scratch, node.operands), **node.attrs)
-    failing = (step for step in scratch.nodes if step.has(Trait.CHECKS) or step.op is custom_call)
+    failing = (step for step in scratch.nodes if step.has(Trait.CHECKS) or step.op is custom_call or is_routine(step))
     return any(step.outputs[0].known is None for step in failing)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ge.device.abi import Opcode
 from ge.device.runtime.donation import safe_to_donate
 from ge.errors import FailedAssertionError, GEError
-from ge.graph import DATA, Graph, Symbol, TensorType, Trait, Value, dtypes
+from ge.graph import DATA, Graph, Symbol, TensorType, Trait, Value, dims, dtypes
 from ge.graph.constants import content_key
 from ge.model.model import MAX_LAUNCHERS, Model, remember
 from ge.ops.core import Tensor, guards
@@ -58,7 +58,8 @@ class Traced:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.graph.outputs) or any(node.type == "Assert" for node in self.graph.walk())
+        can_fail = any(dims.depends_on_data(guard.margin) for guard in self.graph.guards)
+        return bool(self.graph.outputs) or can_fail or any(node.type == "Assert" for node in self.graph.walk())
 
     def function(self, model: Model | None) -> Callable[..., Any]:
         """The function of the arguments and a journal that runs `model`, or gives MISS."""
@@ -168,13 +169,15 @@ def finish(recording: Recording, parameters: Parameters, result: Any, error: Bas
         recording.guard_sizes()
     inputs = _used_inputs(recording, [*outputs, *homes])  # an array that is only written receives its result
     guard_memory(recording, set(inputs), escaped := export.escaped())
+    strided = {item.initial for item in recording.arrays if not item.given.value.flags.forc}
     donated: dict[int, int | None] = {}
     for position, value in enumerate(inputs):
         feed = recording.feeds[value]
         guard_range(recording, feed.ref)
+        is_spare = feed.is_data and value not in strided  # a span has more than the argument's own elements
         if value in homes:
             donated[position] = homes[value]
-        elif feed.is_data and parameters.is_donated(feed.ref.path) and value not in escaped and not recording.outcomes:
+        elif is_spare and parameters.is_donated(feed.ref.path) and value not in escaped and not recording.outcomes:
             donated[position] = None
     graph = replace(recording.finish(parameters.function_name, outputs), is_replayable=False)
     refs = [recording.feeds[value].ref for value in inputs]

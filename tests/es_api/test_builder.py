@@ -89,7 +89,7 @@ def test_a_graph_whose_sizes_python_saw_is_not_rebuilt():
         (ArgumentError, "no outputs", lambda b: b.build([])),
         (ArgumentError, "name of an output", lambda b: b.build({0: b.create_input()})),
         (ArgumentError, "NoneType", lambda b: b.build([None])),
-        (DTypeError, "complex64", lambda b: b.create_input(dtype=np.complex64)),
+        (DTypeError, "datetime64", lambda b: b.create_input(dtype=np.datetime64)),
         (ShapeError, "list of sizes", lambda b: b.create_input(shape=3)),
         (ShapeError, "size -2", lambda b: b.create_input(shape=[-2])),
         (ShapeError, "size 1.5", lambda b: b.create_input(shape=[1.5])),

@@ -15,6 +15,7 @@ import numpy as np
 import ge
 from ge.trace import trees
 from ge.trace.jit import Jitted
+from ge.trace.numpy.layouts import order_of
 from tests.fuzz.draws import quietly
 from tests.fuzz.loops import Loops
 from tests.fuzz.networks import Network
@@ -67,7 +68,10 @@ def _check_program(program, settings, options, folder):
         results = zip(program.outputs, program.function(*arguments), strict=True)
         expected = [(value, np.array(result), value.errors and value.errors[call]) for value, result in results]
         _check_call(run, arguments, expected, call, program.donated, is_model=settings.loading is not None)
-    assert jitted.cache_info().misses == 1, "symbolic sizes were compiled more than once"
+    layouts = {tuple(order_of(x) for x in arguments if isinstance(x, np.ndarray)) for arguments in program.calls}
+    assert jitted.cache_info().misses <= (len(layouts) if model is None else 1), (
+        "symbolic sizes were compiled more than once"
+    )
 
 
 def _check_network(network, settings, options, folder):

@@ -101,7 +101,7 @@ _RULES = {
         u = u + len(out)
         out.append(s)|u = (out[-1] + 1) % 7; best = <F>; if best is None or best < <F>:|>best = <F>
         if <C> and <C>:|>raise ValueError(<N>); assert <F> != 13, "unlucky"; <A>[<J> + 2] = 1
-        t[:] = np.polynomial.polynomial.polyval(<P>, [1, 1]) % 7""",
+        t[:] = np.polynomial.chebyshev.chebval(<P>, [1, 1]) % 7""",
     # Statements that change which array a name has, which may be refused
     "R": """a, b = b, a; x, y = y, x; a = b; a = m[<I>]; b = x; if <C>:|>a = a + 1; a = a[::-1]
         out.append(a[0])|a = a * 1""",

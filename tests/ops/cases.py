@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ge.graph.dtypes import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64
+from ge.graph.dtypes import BF16, BOOL, C128, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64
 
 FLOATS = (F32, F64, F16, BF16)
 SIGNED = (I32, I8, I16, I64)
@@ -110,6 +111,12 @@ for name, ufunc in {
     "Log2": np.log2,
     "Log10": np.log10,
     "Erfc": np.vectorize(math.erfc, otypes=[float]),
+    "Erfcx": scipy.special.erfcx,
+    "Erfinv": scipy.special.erfinv,
+    "Ndtri": scipy.special.ndtri,
+    "Gamma": scipy.special.gamma,
+    "Lgamma": lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(x)),
+    "Digamma": scipy.special.digamma,
     "Reciprocal": np.reciprocal,
     "Erf": erf,
     "Sin": np.sin,
@@ -554,6 +561,8 @@ for reduction, ufunc in {"none": None, "add": np.add, "mul": np.multiply, "max":
     inputs = [T(3, 3, 4), Index(B, 5, 2, low=-3, high=2), T(B, 5, 4)]
     case(f"TensorScatter{reduction.title() if ufunc else 'Update'}", inputs, partial(scattered_rows, ufunc), ALL)
 case("TensorScatterAdd", [T(3, 4), Index(1, high=2), T()], partial(scattered_rows, np.add), ALL)
+case("MaskedSelect", [X, Mask(B, 3)], lambda x, mask: x[mask], ALL)
+case("AsStrided", [T(4, 5), [3, 2], [-4, 0], 9], lambda x, *_: x.ravel()[[9, 5, 1], None].repeat(2, 1), ALL)
 case("NonZero", [X], np.argwhere, ALL)
 case("NonZero", [Mask(B, 5)], lambda x: np.int32(np.nonzero(x)), [BOOL], transpose=True, dtype=I32)
 case("NonZero", [T()], np.argwhere, ALL)
@@ -582,3 +591,19 @@ case(
     length=3,
     body=lambda total, row: [total + row, -row],
 )
+
+EDGES = np.linspace(-3, 3, 5)
+case("BinCounts", [X, EDGES], lambda x, edges: np.histogram(x, edges)[0], [F64])
+case("BinCounts", [X, EDGES, X], lambda x, edges, w: np.histogram(x, edges, weights=w)[0], [F64], special=False)
+case("NumpyCall", [[T(2, 3)]], lambda x: [x[0].cumsum(1)], [F64], function="numpy.cumsum", args=(("array", 0), 1))
+CASES[-1].attrs |= {"dtypes": (F64,), "shapes": ((2, 3),)}
+
+# Complex numbers. tests/trace/numpy/test_complex.py has their arithmetic.
+
+Z = np.array([[1 + 2j, -3.5], [0.25j, 0]])
+case("Complex", [X, T(4)], lambda a, b: a + 1j * b, [F64], result=C128, special=False)
+case("ViewAsComplex", [T(B, 2)], lambda x: x[:, 0] + 1j * x[:, 1], [F64], result=C128, special=False)
+case("ViewAsReal", [Z], lambda z: np.stack([z.real, z.imag], -1), [F64])
+case("Real", [Z], np.real, [F64])
+case("Imag", [Z], np.imag, [F64])
+case("Conj", [Z], np.conj, [F64], result=C128)

@@ -58,8 +58,8 @@ def test_memory_has_the_sizes_that_the_data_gave():
 
 
 def test_a_host_task_is_charged_for_its_time_in_python(monkeypatch):
-    prepare = executor._host_task
-    monkeypatch.setattr(executor, "_host_task", lambda *arguments: time.sleep(0.01) or prepare(*arguments))
+    prepare = executor.HostTasks.run
+    monkeypatch.setattr(executor.HostTasks, "run", lambda *arguments: time.sleep(0.01) or prepare(*arguments))
     profile = models.profile_of(parse("net (float[2, 2] x) => (float y) { y = Det(x) }"), np.eye(2, dtype=np.float32))
     (task,) = (task for task in profile["measured"]["tasks"] if task["unit"] == "host")
     assert task["runs"] == 1

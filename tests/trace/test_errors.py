@@ -30,9 +30,9 @@ def assert_helpful(caught, function):
         (lambda x, i: x & x, TypeError, "f32|float32"),
         (lambda x, i: es.Add(x[0], i), TypeError, "Add"),
         (lambda x, i: x[x[0]], IndexError, "f32|float32"),
-        (lambda x, i: x.astype(complex), TypeError, "complex"),
+        (lambda x, i: x.astype("M8[s]"), TypeError, "M8"),
         (lambda x, i: [k for k in range(99) if x.sum() > k], TypeError, "ge.cond"),
-        (lambda x, i: np.fft.fft(x), NotImplementedError, "fft.*complex"),
+        (lambda x, i: x.ctypes, NotImplementedError, "ctypes"),
         (lambda x, i: TABLE[i], IndexError, "7"),
         (lambda x, i: [1, 2][np.argmax(x[0, :2])], TypeError, "Index an array"),
         (lambda x, i: np.broadcast_to(x, (2, 2, 3)).fill(0), ValueError, "read-only"),
@@ -74,7 +74,7 @@ def add(x, y=1):
 @pytest.mark.parametrize(
     ("mistake", "builtin", "message"),
     [
-        (lambda: ge.jit(add)(np.ones(2, complex)), TypeError, "argument x.*complex"),
+        (lambda: ge.jit(lambda x, y: x + y)(np.ones(2), np.ones(2, "m8[s]")), TypeError, "timedelta64"),
         (lambda: ge.jit(add)(np.ma.masked_array([1.0], [True])), TypeError, "MaskedArray"),
         (lambda: ge.jit(lambda x: "text").compile(1), TypeError, "str"),
         (lambda: ge.jit(3), TypeError, "function"),

@@ -197,7 +197,7 @@ def test_one_singular_matrix_fails_a_saved_batch(tmp_path):
     model = ge.load(tmp_path / "inverse.om")
     np.testing.assert_allclose(model.run([batch])[0], np.linalg.inv(batch))
     assert model.report()["estimated_us"] > 0
-    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
         model.run([put(batch, 3, 1)[1:]])
 
 

@@ -19,7 +19,7 @@ from ge.device.memory.ordering import Access
 from ge.device.runtime.program import Fault, Faults, HostCall, Load, Raised, Task
 from ge.errors import UnsupportedError
 from ge.graph import Dim, Symbol, TensorType, dims
-from ge.graph.dtypes import BOOL, I64
+from ge.graph.dtypes import BOOL, I64, with_parts
 from ge.ops.core import primitives as p
 from ge.ops.core.operands import OPS, leaves
 from ge.ops.flow.assertions import verify, verify_size
@@ -150,11 +150,14 @@ class Table:
 
     def _add_host_call(self, step: CallOut) -> None:
         node = step.node
-        inputs, outputs = (tuple(value.type for value in values) for values in (node.inputs, node.outputs))
+        types = [value.type for value in (*node.inputs, *node.outputs)]
+        for position in node.attrs["paired"]:
+            types[position] = TensorType(with_parts(types[position].dtype), types[position].shape[:-1])
+        inputs, outputs = tuple(types[: len(node.inputs)]), tuple(types[len(node.inputs) :])
         given = (x for x in leaves(node.attrs["settings"]) if isinstance(x, dims.Expr))
         used = dims.local_sizes(*given, *(size for item in (*inputs, *outputs) for size in item.shape))
         local_sizes = tuple(sorted((size.name, self.local_sizes[size.name]) for size in used))
-        call = HostCall(node.attrs["name"], node.attrs["settings"], inputs, outputs, local_sizes)
+        call = HostCall(node.attrs["name"], node.attrs["settings"], inputs, outputs, local_sizes, node.source)
         slots = tuple(map(self._slot, step.buffers))
         self._append(Task(Opcode.HOST, slots, name=node.name, unit="host", ops=(node.name,), host=call), step.access)
 

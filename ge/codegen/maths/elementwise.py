@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.codegen.llvm import Val, Variable, select
-from ge.codegen.maths import convert, derived_maths, libm, vector_maths
+from ge.codegen.llvm import Val, Variable, constant, select, when
+from ge.codegen.maths import complex_maths, convert, derived_maths, libm, vector_maths
 from ge.graph import DType
-from ge.graph.dtypes import F16, F32, F64, HALVES, I32, SIGNED, U16
-from ge.ops.core.primitives import LIBM
+from ge.graph.dtypes import BOOL, F16, F32, F64, HALVES, I32, SIGNED, U16
+from ge.ops.core.primitives import LIBM, PARTS_OF
 
 
 def apply(name: str, operands: Sequence[Val], dtype: DType) -> Val:
@@ -26,6 +26,8 @@ def apply(name: str, operands: Sequence[Val], dtype: DType) -> Val:
     if name == "select":
         return select(*operands)
     width = max(x.width for x in operands)
+    if name == "pow" and operands[1].width == 1 < width and operands[1].known is None and dtype in (F32, F64):
+        return _scalar_power(*operands)
     operands = [x.splat(width) for x in operands]
     if dtype in HALVES and name in _ON_SIGN_BIT:
         return _ON_SIGN_BIT[name](*(x.view(U16) for x in operands)).view(dtype)
@@ -149,6 +151,19 @@ def _pow(base: Val, exponent: Val) -> Val:
     return vector_maths.power(base, exponent)
 
 
+def _scalar_power(base: Val, exponent: Val) -> Val:
+    """A power whose one exponent is known only to the run. NumPy takes the same short cuts."""
+    shortcuts = {2: lambda: base * base, 1: lambda: base, 0.5: lambda: base.intrinsic("sqrt"), -1: lambda: 1 / base}
+    result, is_other = Variable(base), constant(base.b, True, BOOL)
+    for number, formula in shortcuts.items():
+        with when(exponent.eq(number)):
+            result.set(formula())
+        is_other &= exponent.ne(number)
+    with when(is_other):
+        result.set(vector_maths.power(base, exponent.splat(base.width)))
+    return result.get()
+
+
 # Shifts
 
 
@@ -224,4 +239,9 @@ _LOWERINGS = {
     "le": _Lowering(operator.le),
     **{name: _Lowering(getattr(derived_maths, name), 40) for name in LIBM.keys() - {"cbrt"}},
     "cbrt": _Lowering(partial(libm.call, "cbrt"), 100),
+    **{
+        part.name: _Lowering(partial(complex_maths.part, function.name, side), 50)
+        for function, parts in PARTS_OF.items()
+        for side, part in enumerate(parts)
+    },
 }

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ge.codegen.loopir import Kernel, Nest, Store, Term, extent, loads_in, nominal, variables, volume, walk
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, loads_in, nominal, variables, volume, walk
 from ge.codegen.loopir.terms import Apply, Argsort, Check, Fold, Index, Literal, Recurrence, Reduce, Scan, Serial
 from ge.codegen.maths import elementwise
 from ge.device.host import Target
@@ -38,6 +38,17 @@ def lane_stride(offset: Dim, lookups: Sequence[Term], variable: Symbol) -> Dim |
     return None if any(variable in term.free for term in lookups) else dims.stride(offset, variable)
 
 
+def pairs_among(stores: Sequence[Store], variable: Symbol) -> dict[Store, Store]:
+    """The stores that fill the even places along `variable`, as real parts do, and those that fill the odd ones."""
+    found = {s.address: s for s in stores if not s.combine and lane_stride(s.address.offset, s.lookups, variable) == 2}
+    pairs: dict[Store, Store] = {}
+    for (buffer, offset), store in found.items():
+        odd = found.get(Address(buffer, offset + 1))
+        if odd and odd.lookups == store.lookups and store not in pairs.values() and odd not in pairs:
+            pairs[store] = odd
+    return pairs
+
+
 class Body(NamedTuple):
     """What one loop computes: the terms that change in it, and its stores."""
 
@@ -54,7 +65,8 @@ class Body(NamedTuple):
     def _scattered(self, variable: Symbol) -> float:
         """How many accesses must go lane by lane. A load that is shuffled together counts as a part of one."""
         loads = [lane_stride(term.offset, term.args, variable) for term in loads_in(self.terms)]
-        stores = [lane_stride(store.address.offset, store.lookups, variable) for store in self.stores]
+        paired = {store for pair in pairs_among(self.stores, variable).items() for store in pair}
+        stores = [lane_stride(s.address.offset, s.lookups, variable) for s in self.stores if s not in paired]
         indices = [dims.stride(term.value, variable) for term in self.terms if isinstance(term, Index)]
         reading = sum(0 if step in STORE_STEPS else 0.4 if step in LOAD_STEPS else 1 for step in loads)
         return reading + indices.count(None) + 1.5 * sum(step not in STORE_STEPS for step in stores)

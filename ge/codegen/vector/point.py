@@ -16,7 +16,7 @@ from ge.codegen.loopir.terms import Apply, Check, Dot, Index, Literal, Load, Mul
 from ge.codegen.maths import elementwise
 from ge.codegen.vector.accumulator import Accumulator
 from ge.codegen.vector.frame import Frame
-from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, lane_stride
+from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, lane_stride, pairs_among
 from ge.graph import Dim, Symbol, dims
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import BOOL, FLOATS, HALVES, U16
@@ -209,7 +209,13 @@ class Point:
     def store(self, stores: Sequence[Store]) -> None:
         """Emit the stores. Everything is read before anything is written, so an output may take an input's place."""
         self.evaluate([root for store in stores for root in store.roots])
-        for store in stores:
+        pairs = pairs_among(stores, self.vector) if self.vector is not None and self.lanes.is_full else {}
+        for even, odd in pairs.items():
+            width = self.lanes.width
+            first, second = (self.values[store.value].splat(width) for store in (even, odd))
+            both = first.shuffle([lane // 2 + lane % 2 * width for lane in range(2 * width)], second)
+            self._access(even.address, even.lookups, [2])[1].store(both, full(2 * width))
+        for store in (store for store in stores if store not in pairs and store not in pairs.values()):
             x = self.values[store.value]
             if store.combine:
                 x = elementwise.apply(store.combine.name, [self._read(store.address, store.lookups), x], x.dtype)

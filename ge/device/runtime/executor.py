@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,14 @@ from numpy import ascontiguousarray, empty
 from ge.device import abi
 from ge.device.abi import Opcode, Slot, Status
 from ge.device.runtime import forks, pool, stepping
+from ge.device.runtime.host_tasks import HostTasks, concrete
 from ge.device.runtime.loader import Library
 from ge.device.runtime.overlap import neighbours
-from ge.device.runtime.program import Faults, HostCall, Program, Task
+from ge.device.runtime.program import Faults, Program, Task
 from ge.errors import GEError, OutOfMemoryError
-from ge.graph import Array, DType, TensorType, dims
+from ge.graph import Array, TensorType, dims
 from ge.graph.constants import aligned_empty
 from ge.graph.dtypes import I64, U8
-from ge.graph.ir import substitute_attr
-from ge.ops.core import host
 
 _raise = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("PyErr_Restore", ctypes.pythonapi))
 
@@ -138,35 +137,6 @@ class _Workspace:
         self.slots[layout.buffer_slots] = layout.offsets + self._arenas[stage].reserve(layout.nbytes)
 
 
-def _concrete(tensor_type: TensorType, sizes: Mapping[str, int]) -> tuple[Any, Any]:
-    return tuple(dims.evaluate(dim, sizes) for dim in tensor_type.shape), tensor_type.dtype
-
-
-def array_at(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
-    """A writable view of memory that someone else owns."""
-    memory: Any = (ctypes.c_char * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(shape)
-
-
-def _host_task(
-    call: HostCall, addresses: Sequence[int], sizes: Mapping[str, int], state: dict[str, Any]
-) -> Callable[[], None]:
-    """What makes the call on the memory at `addresses`. `state` lasts between the runs of the task."""
-    arrays = [
-        array_at(at, *_concrete(item, sizes)) for at, item in zip(addresses, call.inputs + call.outputs, strict=True)
-    ]
-    inputs, outputs = arrays[: len(call.inputs)], arrays[len(call.inputs) :]
-    for array in inputs:
-        array.flags.writeable = False
-    function = host.bound(call.function, substitute_attr(call.settings, sizes), state)
-
-    def run() -> None:
-        for output, result in zip(outputs, function(*inputs), strict=True):
-            output[...] = np.asarray(result).reshape(output.shape)
-
-    return run
-
-
 class Launcher:
     """An executable with its inputs' sizes bound. `run` is the path of every call, so it does very little."""
 
@@ -177,7 +147,7 @@ class Launcher:
         self._layout = _Layout(executable, 0, sizes)
         self._native = native or stepping.with_debug_modes(executable.pool, program, sizes)
         self._idle = executable.idle
-        kinds = [(0, U8) if item is None else _concrete(item, sizes) for item in executable.output_types]
+        kinds = [(0, U8) if item is None else concrete(item, sizes) for item in executable.output_types]
         self._outputs: list[tuple[Any, Any]] = [kinds[kind] for kind in executable.output_kinds]
 
     @property
@@ -198,6 +168,7 @@ class Launcher:
         """
         if self._program.overwritten:
             inputs = self._writable_inputs(inputs)
+        may_replace = outputs is None
         try:
             outputs = outputs or [empty(shape, dtype) for shape, dtype in self._outputs]
         except (MemoryError, ValueError):
@@ -210,7 +181,11 @@ class Launcher:
         if workspace.layout is not self._layout:
             workspace.prepare(self.executable, self._layout)
         if status := self._native(workspace.address, id(arrays)):
-            self._resume(status, workspace, outputs)
+            executable = self.executable
+            own = outputs if may_replace and self._native is executable.pool.run else None
+            tasks = HostTasks(self._program, workspace.slots.data, own, executable.pool.threads, executable.host_states)
+            with closing(tasks):
+                self._resume(status, workspace, outputs, tasks)
         self._idle.append(workspace)  # after an exception it is dropped instead
         if self._program.overwritten:
             for position, output in enumerate(self._program.outputs):
@@ -228,10 +203,9 @@ class Launcher:
                 inputs[position] = np.array(x, order="C")
         return inputs
 
-    def _resume(self, status: int, workspace: _Workspace, outputs: list[Array]) -> None:
+    def _resume(self, status: int, workspace: _Workspace, outputs: list[Array], host_tasks: HostTasks) -> None:
         """Do what the native executor returned for, and call it again, until the run is done."""
         sizes, slots, stage = dict(self._sizes), workspace.slots.data, 0
-        ready: dict[int, tuple[Any, Callable[[], None]]] = {}  # host tasks, which a loop comes to again
         while status != Status.DONE:
             task = self._program.tasks[(row := slots[Slot.NEXT_TASK]) - 1]
             if status == Status.FAULT:
@@ -244,12 +218,7 @@ class Launcher:
             if status == Status.NEEDS_WORKERS:
                 self.executable.pool.start()
             elif status == Status.NEEDS_PYTHON and task.host:
-                addresses = [slots[slot] for slot in task.operands]
-                local_sizes = {name: slots[slot] for name, slot in task.host.local_sizes}
-                if row not in ready or ready[row][0] != (addresses, local_sizes):
-                    state = self.executable.host_states.setdefault(row, {})
-                    ready[row] = (addresses, local_sizes), _host_task(task.host, addresses, sizes | local_sizes, state)
-                ready[row][1]()
+                host_tasks.run(row - 1, task.host, sizes)
             elif status == Status.NEEDS_PYTHON:
                 stage += 1
                 sizes[task.name] = task.read_size(workspace.slots)
@@ -261,7 +230,7 @@ class Launcher:
         for position, output in enumerate(self._program.outputs):
             if output.stage == stage:
                 try:
-                    outputs[position] = empty(*_concrete(output.type, sizes))
+                    outputs[position] = empty(*concrete(output.type, sizes))
                 except (MemoryError, ValueError):
                     raise _no_memory(dims.evaluate(output.type.nbytes, sizes)) from None
                 workspace.slots[Slot.ARRAYS + len(self._program.inputs) + position] = outputs[position].ctypes.data

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ge.device.abi import Opcode
@@ -12,7 +12,7 @@ from ge.device.memory.hbm import Arena
 from ge.device.memory.ordering import Access
 from ge.device.runtime.loader import ObjectCode
 from ge.errors import GEError, Source
-from ge.graph import Array, Dim, TensorType, dims
+from ge.graph import Array, Dim, Graph, TensorType, Value, dims
 from ge.graph.ir import Guard
 from ge.ops.core.primitives import check_failure
 
@@ -70,6 +70,7 @@ class HostCall(NamedTuple):
     inputs: tuple[TensorType, ...]
     outputs: tuple[TensorType, ...]
     local_sizes: tuple[tuple[str, int], ...]  # with their slots
+    source: Source | None
 
 
 class Task(NamedTuple):
@@ -144,3 +145,12 @@ class Program:
     scratch_bytes: int
     kernels: tuple[ObjectCode, ...]
     executor: tuple[ObjectCode, ...]  # the calling thread's function, the workers', and a fork's
+
+    def with_complex_edges(self, graph: Graph) -> Program:
+        """The same program, taking and giving complex arrays where `graph` does. Its kernels see pairs of floats."""
+
+        def restored(pairs: TensorType, value: Value) -> TensorType:
+            return TensorType(value.type.dtype, pairs.shape[: len(value.type.shape)])
+
+        outputs = (y._replace(type=restored(y.type, v)) for y, v in zip(self.outputs, graph.outputs, strict=True))
+        return replace(self, inputs=tuple(map(restored, self.inputs, graph.inputs)), outputs=tuple(outputs))

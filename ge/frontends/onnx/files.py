@@ -35,7 +35,7 @@ class ModelFile(NamedTuple):
 def read_constants(graph: onnx.GraphProto, reader: TensorReader, raw: RawData = ()) -> dict[str, Array]:
     arrays = {tensor.name: reader.read(tensor, data) for tensor, data in itertools.zip_longest(graph.initializer, raw)}
     arrays |= {tensor.values.name: reader.read(tensor) for tensor in graph.sparse_initializer}
-    return {name: freeze(array) if array.dtype in dtypes.ALL else array for name, array in arrays.items()}
+    return {name: freeze(array) if array.dtype in dtypes.REAL else array for name, array in arrays.items()}
 
 
 def load(source: ModelSource) -> ModelFile:

@@ -17,7 +17,7 @@ from ge.graph import Array, DType, dtypes
 from ge.graph.constants import Spiller
 from ge.model import files
 
-_DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.ALL}
+_DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.REAL}
 
 
 def is_supported(element_type: int) -> bool:

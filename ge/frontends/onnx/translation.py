@@ -27,7 +27,7 @@ from ge.support import limits
 
 def literal(array: Array) -> Tensor | Array:
     """A constant. One of a dtype that ge lacks stays an array, for the translators that can unpack it."""
-    return Tensor(active(), active().add_constant(array)) if array.dtype in dtypes.ALL else array
+    return Tensor(active(), active().add_constant(array)) if array.dtype in dtypes.REAL else array
 
 
 @dataclass(frozen=True)

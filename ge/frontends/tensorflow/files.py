@@ -23,7 +23,7 @@ from ge.graph import Array, DType, dtypes
 from ge.graph.constants import freeze
 from ge.support import limits
 
-_DTYPES = {dtype.name: dtype for dtype in dtypes.ALL} | {"half": dtypes.F16, "float": dtypes.F32, "double": dtypes.F64}
+_DTYPES = {dtype.name: dtype for dtype in dtypes.REAL} | {"half": dtypes.F16, "float": dtypes.F32, "double": dtypes.F64}
 _VALUE_FIELDS = {  # by dtype. The narrower integers are in int_val.
     **{_DTYPES[name]: f"{name}_val" for name in ("float", "double", "half", "bool", "int64", "uint32", "uint64")},
     dtypes.BF16: "half_val",

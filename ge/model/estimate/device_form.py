@@ -15,6 +15,7 @@ from ge.graph.index_maps import AXIS
 from ge.graph.ir import map_operands, map_subgraphs, origin
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import lower
+from ge.passes.simplify import complex_parts
 from ge.passes.simplify.builtin import simplify
 
 
@@ -24,7 +25,7 @@ def device_form(graph: Graph) -> Graph:
     for node in graph.walk():
         dtype = _narrow_dtype(node)
         narrow[node.name] = dtype if narrow.get(node.name, dtype) is dtype else None  # subgraphs may repeat a name
-    return _copy(simplify(lower(graph)), narrow)
+    return _copy(simplify(complex_parts.split(lower(graph))), narrow)
 
 
 def _narrow_dtype(node: Node) -> DType | None:

@@ -59,14 +59,14 @@ def _description(tensor_type: TensorType) -> Json:
 
 
 def _number(x: Any) -> Any:
-    return x if isinstance(x, int) or math.isfinite(x) else str(x)
+    return x if isinstance(x, int) or (not isinstance(x, complex) and math.isfinite(x)) else str(x)
 
 
 def _constant(value: Any) -> Json:
     described: Json = {"desc": _description(TensorType(value.dtype, value.shape))}
     if math.prod(value.shape) <= _MAX_SHOWN_ELEMENTS:
         array = value.unpacked() if isinstance(value, Weight) else value
-        wide: DType = array.dtype if array.dtype.kind in "biu" else np.dtype(float)
+        wide: DType = array.dtype if array.dtype.kind in "biuc" else np.dtype(float)
         described["values"] = list(map(_number, array.astype(wide).ravel().tolist()))
     return described
 

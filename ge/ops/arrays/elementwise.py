@@ -6,7 +6,7 @@ from functools import reduce
 
 from ge.errors import RangeError
 from ge.graph import Trait, dims, dtypes
-from ge.graph.dtypes import ALL, BITS, BOOLS, FLOATS, INTEGERS, NUMBERS
+from ge.graph.dtypes import ALL, ARITHMETIC, BITS, BOOLS, COMPLEX, FLOATS, INEXACT, INTEGERS, NUMBERS, REAL
 from ge.ops.arrays.families import Family
 from ge.ops.arrays.indexing import may_be_negative
 from ge.ops.core import Mask, Tensor, checks, guards, in_float32, op, views, widen
@@ -15,11 +15,16 @@ from ge.ops.core import primitives as p
 _unary, _binary = Family(__name__, inputs=1), Family(__name__, inputs=2)
 
 
-Abs = _unary("Abs", NUMBERS, p.abs, "|x|.")
-Neg = _unary("Neg", NUMBERS, p.neg, "-x.")
+@op(ARITHMETIC)
+def Abs(x: Tensor) -> Tensor:
+    """|x|, which is real."""
+    return p.LIBM["hypot"](p.real(x), p.imag(x)) if x.dtype in COMPLEX else p.abs(x)
 
 
-@op(NUMBERS)
+Neg = _unary("Neg", ARITHMETIC, p.neg, "-x.")
+
+
+@op(ARITHMETIC)
 def Square(x: Tensor) -> Tensor:
     """x * x."""
     return p.mul(x, x)
@@ -41,11 +46,11 @@ def Muls(x: Tensor, *, value: float) -> Tensor:
 
 Invert = _unary("Invert", BITS, p.invert, "The bitwise complement.")
 LogicalNot = _unary("LogicalNot", BOOLS, p.invert, "not x.")
-Add = _binary("Add", NUMBERS, p.add, "x1 + x2.", Trait.COMMUTATIVE)
-AddV2 = _binary("AddV2", NUMBERS, p.add, "x1 + x2, the same as Add.", Trait.COMMUTATIVE)
+Add = _binary("Add", ARITHMETIC, p.add, "x1 + x2.", Trait.COMMUTATIVE)
+AddV2 = _binary("AddV2", ARITHMETIC, p.add, "x1 + x2, the same as Add.", Trait.COMMUTATIVE)
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def AddN(x: list[Tensor], *, N: int | None = None) -> Tensor:
     """The sum of the tensors `x`. `N`, if given, is their number."""
     checks.listed(x, N)
@@ -60,9 +65,9 @@ def BiasAdd(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
     return p.add(x, views.place(bias, x.dims, [axis]))
 
 
-Sub = _binary("Sub", NUMBERS, p.sub, "x1 - x2.")
-Mul = _binary("Mul", NUMBERS, p.mul, "x1 * x2.", Trait.COMMUTATIVE)
-RealDiv = _binary("RealDiv", FLOATS, p.div, "x1 / x2.")
+Sub = _binary("Sub", ARITHMETIC, p.sub, "x1 - x2.")
+Mul = _binary("Mul", ARITHMETIC, p.mul, "x1 * x2.", Trait.COMMUTATIVE)
+RealDiv = _binary("RealDiv", INEXACT, p.div, "x1 / x2.")
 FloorDiv = _binary("FloorDiv", NUMBERS, p.floordiv, "x1 // x2, rounded down. An integer divided by zero is 0.")
 FloorMod = _binary("FloorMod", NUMBERS, p.mod, "x1 % x2, with the sign of x2.")
 
@@ -97,11 +102,11 @@ def SquaredDifference(x1: Tensor, x2: Tensor) -> Tensor:
     return p.mul(difference, difference)
 
 
-Maximum = _binary("Maximum", ALL, p.max, "The greater of x1 and x2, or NaN if either is.")
-Minimum = _binary("Minimum", ALL, p.min, "The lesser of x1 and x2, or NaN if either is.")
+Maximum = _binary("Maximum", REAL, p.max, "The greater of x1 and x2, or NaN if either is.")
+Minimum = _binary("Minimum", REAL, p.min, "The lesser of x1 and x2, or NaN if either is.")
 
 
-@op(ALL)
+@op(REAL)
 def ClipByValue(x: Tensor, clip_value_min: Tensor, clip_value_max: Tensor) -> Tensor:
     """`x` held between two limits. NaN propagates, and the upper limit wins if they cross."""
     return p.min(p.max(x, clip_value_min), clip_value_max)
@@ -109,17 +114,17 @@ def ClipByValue(x: Tensor, clip_value_min: Tensor, clip_value_max: Tensor) -> Te
 
 Equal = _binary("Equal", ALL, p.eq, "x1 == x2.")
 NotEqual = _binary("NotEqual", ALL, p.ne, "x1 != x2.")
-Less = _binary("Less", ALL, p.lt, "x1 < x2.")
-LessEqual = _binary("LessEqual", ALL, p.le, "x1 <= x2.")
+Less = _binary("Less", REAL, p.lt, "x1 < x2.")
+LessEqual = _binary("LessEqual", REAL, p.le, "x1 <= x2.")
 
 
-@op(ALL)
+@op(REAL)
 def Greater(x1: Tensor, x2: Tensor) -> Tensor:
     """x1 > x2."""
     return p.lt(x2, x1)
 
 
-@op(ALL)
+@op(REAL)
 def GreaterEqual(x1: Tensor, x2: Tensor) -> Tensor:
     """x1 >= x2."""
     return p.le(x2, x1)
@@ -135,7 +140,7 @@ LeftShift = _binary("LeftShift", INTEGERS, p.shift_left, "x1 << x2.")
 RightShift = _binary("RightShift", INTEGERS, p.shift_right, "x1 >> x2, which keeps the sign of a signed x1.")
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def Pow(x1: Tensor, x2: Tensor) -> Tensor:
     """x1 to the power x2. An integer exponent must not be negative."""
     if may_be_negative(x2):

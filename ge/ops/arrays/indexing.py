@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ge.errors import AxisError, BoundsError, ShapeError
-from ge.graph import Dim, DType, Shape, dims, dtypes
+from ge.errors import AxisError, BoundsError, DTypeError, ShapeError
+from ge.graph import Dim, Shape, dtypes
 from ge.graph.index_maps import AXIS, LOOKUP
-from ge.ops.core import Index, Int, Tensor, as_tensor, checks, guards, op, views, widen
+from ge.ops.core import Index, Int, Tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
 
 
@@ -131,6 +131,8 @@ def GatherNd(x: Tensor, indices: Index, *, negative_index_support: bool = False)
 
 
 def _scatter(x: Tensor, updates: Tensor, lookups: list[Tensor], index: Shape, combine: str | None) -> Tensor:
+    if x.dtype in dtypes.COMPLEX and combine not in (None, "add"):
+        raise DTypeError(f"complex updates cannot be combined by {combine}", "Add them, or scatter real numbers.")
     if combine in ("add", "mul") and x.dtype in dtypes.HALVES:
         return p.astype(_scatter(widen(x), widen(updates), lookups, index, combine), x.dtype)
     if combine in ("add", "mul") and x.dtype == dtypes.BOOL:
@@ -189,25 +191,3 @@ def TensorScatterMax(x: Tensor, indices: Index, updates: Tensor) -> Tensor:
 def TensorScatterMin(x: Tensor, indices: Index, updates: Tensor) -> Tensor:
     """As TensorScatterUpdate, but each place keeps the least of its value and its updates."""
     return _scatter_nd(x, indices, updates, "min")
-
-
-@op()
-def NonZero(x: Tensor, *, transpose: bool = False, dtype: DType = dtypes.I64) -> Tensor:
-    """The positions of the non-zero elements in row-major order: [count, rank], or [rank, count] with `transpose`.
-
-    The count depends on the data, so a compiled run returns to Python to learn it.
-    """
-    checks.index_dtype(dtype)
-    size = x.value.type.size
-    chosen = p.astype(views.reshaped(p.ne(x, 0), [size]), dtypes.I64)
-    count = p.size_from(p.reduce(chosen, axes=(0,), combine="add"), size)
-    # The k-th non-zero element writes its offset to slot k, counted from 1. The zeros all write to slot 0.
-    slots = p.mul(p.cumulate(chosen, axis=0, combine="add"), chosen)
-    everywhere = p.iota(shape=(size,), value=AXIS[0], dtype=dtypes.I64)
-    table = p.scatter(views.filled([count + 1], 0, dtypes.I64), everywhere, [slots], index=LOOKUP[:1], combine=None)
-    offsets = p.remap(table, [count, 1], [AXIS[0] + 1])
-    strides = [dims.product(x.dims[axis + 1 :]) for axis in range(x.ndim)]
-    positions = p.astype(
-        p.mod(p.floordiv(offsets, as_tensor(strides, dtypes.I64)), as_tensor(x.dims, dtypes.I64)), dtype
-    )
-    return views.swap_axes(positions, 0, 1) if transpose else positions

@@ -11,7 +11,7 @@ from ge.graph import Array, TensorType, dims, dtypes
 from ge.graph.dtypes import FLOATS, I64
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops.arrays.indexing import as_int64
-from ge.ops.core import Index, Other, Tensor, as_tensor, checks, guards, host, in_float32, op, views, widen
+from ge.ops.core import Index, Other, Tensor, as_tensor, checks, guards, host, op, views, widen
 from ge.ops.core import primitives as p
 
 _COUNT = TensorType(I64, ())
@@ -102,7 +102,7 @@ def distinct_rows(rows: Array, *, ascending: bool) -> tuple[Array, Array, Array,
     return _lengthened(firsts, len(rows)), inverse, np.bincount(inverse, minlength=len(rows)), len(firsts)
 
 
-@op()
+@op(dtypes.REAL)
 def Unique(x: Tensor, *, axis: int | None = None, sorted: bool = True) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """(y, indices, inverse, counts): the distinct elements of `x`, or slices along `axis`, found on the host.
 
@@ -119,17 +119,3 @@ def Unique(x: Tensor, *, axis: int | None = None, sorted: bool = True) -> tuple[
     firsts, shape = p.narrow(firsts, 0, 0, count), p.replaced(x.dims, at, count)
     y = p.gather(x, [views.place(firsts, shape, [at])], shape=shape, index=p.replaced(AXIS[: x.ndim], at, LOOKUP[0]))
     return y, firsts, inverse, p.narrow(counts, 0, 0, count)
-
-
-@host.function
-def determinant(x: Array) -> Array:
-    return np.linalg.det(x)
-
-
-@op(FLOATS)
-@in_float32
-def MatrixDeterminant(x: Tensor) -> Tensor:
-    """The determinant of each square matrix on the last two axes, computed on the host."""
-    checks.rank_at_least("x", x, 2)
-    guards.require_equal(x.dims[-2], x.dims[-1], "the matrices are not square")
-    return host.call(determinant, [x], [TensorType(x.dtype, x.dims[:-2])])[0]

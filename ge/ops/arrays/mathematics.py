@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
-
-import numpy as np
+from functools import partial
 
 from ge.errors import ArgumentError
 from ge.graph import dtypes
-from ge.graph.dtypes import ALL, FLOATS, NUMBERS
+from ge.graph.dtypes import ALL, ARITHMETIC, COMPLEX, FLOATS, INEXACT, NUMBERS, REAL
+from ge.ops.arrays.complex_numbers import by_parts
 from ge.ops.arrays.families import Family
 from ge.ops.core import Tensor, in_float32, op, views, widen
 from ge.ops.core import primitives as p
@@ -18,9 +17,6 @@ from ge.ops.core import primitives as p
 _unary, _binary = Family(__name__, inputs=1), Family(__name__, inputs=2)
 
 _NATURAL = -1.0  # the `base` that stands for e
-_ERFC_REACH = 26.5  # beyond it, erfc is not a normal float64
-_ERFC_ZERO = 28.0  # beyond it, erfc is 0 in every dtype
-_ERFC_KNEE = 3.0  # z / (z + this) is the variable in which erfc's series is shortest
 
 
 def scaled(x: Tensor, scale: float, shift: float = 0.0) -> Tensor:
@@ -29,7 +25,7 @@ def scaled(x: Tensor, scale: float, shift: float = 0.0) -> Tensor:
     return x if shift == 0 else p.add(x, shift)
 
 
-@op(FLOATS)
+@op(INEXACT)
 @in_float32
 def Exp(x: Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> Tensor:
     """`base` to the power scale * x + shift. A base of -1 means e."""
@@ -39,7 +35,7 @@ def Exp(x: Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0
     return p.exp(exponent) if base == _NATURAL else p.pow(base, exponent)
 
 
-@op(FLOATS)
+@op(INEXACT)
 @in_float32
 def Log(x: Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0) -> Tensor:
     """The logarithm of scale * x + shift to `base`. A base of -1 means e."""
@@ -51,6 +47,8 @@ def Log(x: Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0
 
 def _logarithm(x: Tensor, base: int) -> Tensor:
     """The logarithm to `base`, exact at its powers so that its floor and ceiling are right."""
+    if x.dtype in COMPLEX:
+        return by_parts(lambda part: p.mul(part, 1 / math.log(base)), p.log(x))
     estimate = p.mul(p.log(p.astype(x, dtypes.F64)), 1 / math.log(base))
     if x.dtype != dtypes.F64:
         return p.astype(estimate, x.dtype)
@@ -62,81 +60,46 @@ def _logarithm(x: Tensor, base: int) -> Tensor:
     return p.select(p.eq(whole, 0), estimate, beside_power)
 
 
-Log2 = _unary("Log2", FLOATS, partial(_logarithm, base=2), "The logarithm to base 2, exact at the powers of 2.")
-Log10 = _unary("Log10", FLOATS, partial(_logarithm, base=10), "The logarithm to base 10, exact at the powers of 10.")
+Log2 = _unary("Log2", INEXACT, partial(_logarithm, base=2), "The logarithm to base 2, exact at the powers of 2.")
+Log10 = _unary("Log10", INEXACT, partial(_logarithm, base=10), "The logarithm to base 10, exact at the powers of 10.")
 
 
-@op(FLOATS)
+@op(INEXACT)
 @in_float32
 def Rsqrt(x: Tensor) -> Tensor:
     """1 / sqrt(x)."""
     return p.div(1, p.sqrt(x))
 
 
-@op(FLOATS)
+@op(INEXACT)
 def Reciprocal(x: Tensor) -> Tensor:
     """1 / x."""
+    if x.dtype in COMPLEX:  # unlike a quotient, it is NaN in both parts at zero
+        is_wide = p.le(p.abs(p.imag(x)), p.abs(p.real(x)))
+        large, small = p.select(is_wide, p.real(x), p.imag(x)), p.select(is_wide, p.imag(x), p.real(x))
+        ratio = p.div(small, large)
+        divisor = p.add(large, p.mul(small, ratio))
+        return p.from_parts(
+            *(p.div(y, divisor) for y in (p.select(is_wide, 1, ratio), p.neg(p.select(is_wide, ratio, 1))))
+        )
     return p.div(1, x)
 
 
-Sqrt = _unary("Sqrt", FLOATS, p.sqrt, "The square root.")
-Expm1 = _unary("Expm1", FLOATS, p.expm1, "exp(x) - 1, accurate near 0.")
-Log1p = _unary("Log1p", FLOATS, p.log1p, "log(1 + x), accurate near 0.")
-Erf = _unary("Erf", FLOATS, p.erf, "The error function.")
-
-
-@cache
-def _erfc_series(degree: int, reach: float) -> tuple[float, float, list[float]]:
-    """The polynomial q for which erfc(z) = exp(-z²) (1 - u) (1 + u q(scale u + offset)), with u = z / (z + knee).
-
-    Returns the offset, the scale and the coefficients, the highest first.
-    """
-
-    def q(u: float) -> float:
-        z = _ERFC_KNEE * u / (1 - u)
-        if z < 0.5:
-            return (math.expm1(z * z) - math.erf(z) * math.exp(z * z) + u) / (u * (1 - u))
-        head = round(z * 128) / 128
-        return (math.erfc(z) * math.exp(head * head) * math.exp((z - head) * (z + head)) / (1 - u) - 1) / u
-
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(q), degree, [0, reach / (reach + _ERFC_KNEE)])
-    offset, scale = series.mapparms()
-    return float(offset), float(scale), np.polynomial.chebyshev.cheb2poly(series.coef).tolist()[::-1]
-
-
-@op(FLOATS)
-@in_float32
-def Erfc(x: Tensor) -> Tensor:
-    """1 - erf(x), accurate in the tail, where that difference is lost."""
-    offset, scale, coefficients = _erfc_series(*((22, _ERFC_REACH) if x.dtype == dtypes.F64 else (8, 10.0)))
-    z = p.min(p.abs(x), _ERFC_ZERO)
-    inverse = p.div(1, p.add(z, _ERFC_KNEE))
-    u = p.mul(z, inverse)
-    variable = scaled(u, scale, offset)
-    series = scaled(variable, *coefficients[:2])
-    for coefficient in coefficients[2:]:
-        series = p.add(p.mul(series, variable), coefficient)
-    # exp magnifies the rounding of z², so that is found from z's leading bits, whose square is exact, and undone.
-    head = p.mul(p.rint(p.mul(z, 128)), 1 / 128)
-    square = p.mul(z, z)
-    lost = p.add(p.sub(p.mul(head, head), square), p.mul(p.sub(z, head), p.add(z, head)))
-    factor = p.mul(p.mul(p.mul(inverse, _ERFC_KNEE), p.add(p.mul(u, series), 1)), p.sub(1, lost))
-    tail = p.mul(p.exp(p.neg(square)), factor)
-    return p.select(p.lt(x, 0), p.sub(2, tail), tail)
-
-
-Sin = _unary("Sin", FLOATS, p.sin, "The sine of an angle in radians.")
-Cos = _unary("Cos", FLOATS, p.cos, "The cosine of an angle in radians.")
-Tanh = _unary("Tanh", FLOATS, p.tanh, "The hyperbolic tangent.")
-Tan = _unary("Tan", FLOATS, p.LIBM["tan"], "The tangent of an angle in radians.")
-Asin = _unary("Asin", FLOATS, p.LIBM["asin"], "The inverse sine, in radians.")
-Acos = _unary("Acos", FLOATS, p.LIBM["acos"], "The inverse cosine, in radians.")
-Atan = _unary("Atan", FLOATS, p.LIBM["atan"], "The inverse tangent, in radians.")
-Sinh = _unary("Sinh", FLOATS, p.LIBM["sinh"], "The hyperbolic sine.")
-Cosh = _unary("Cosh", FLOATS, p.LIBM["cosh"], "The hyperbolic cosine.")
-Asinh = _unary("Asinh", FLOATS, p.LIBM["asinh"], "The inverse hyperbolic sine.")
-Acosh = _unary("Acosh", FLOATS, p.LIBM["acosh"], "The inverse hyperbolic cosine.")
-Atanh = _unary("Atanh", FLOATS, p.LIBM["atanh"], "The inverse hyperbolic tangent.")
+Sqrt = _unary("Sqrt", INEXACT, p.sqrt, "The square root.")
+Expm1 = _unary("Expm1", INEXACT, p.expm1, "exp(x) - 1, accurate near 0.")
+Log1p = _unary("Log1p", INEXACT, p.log1p, "log(1 + x), accurate near 0.")
+Sin = _unary("Sin", INEXACT, p.sin, "The sine of an angle in radians.")
+Cos = _unary("Cos", INEXACT, p.cos, "The cosine of an angle in radians.")
+Tanh = _unary("Tanh", INEXACT, p.tanh, "The hyperbolic tangent.")
+Tan = _unary("Tan", INEXACT, p.LIBM["tan"], "The tangent of an angle in radians.")
+Asin = _unary("Asin", INEXACT, p.LIBM["asin"], "The inverse sine, in radians.")
+Acos = _unary("Acos", INEXACT, p.LIBM["acos"], "The inverse cosine, in radians.")
+Atan = _unary("Atan", INEXACT, p.LIBM["atan"], "The inverse tangent, in radians.")
+Sinh = _unary("Sinh", INEXACT, p.LIBM["sinh"], "The hyperbolic sine.")
+Cosh = _unary("Cosh", INEXACT, p.LIBM["cosh"], "The hyperbolic cosine.")
+Asinh = _unary("Asinh", INEXACT, p.LIBM["asinh"], "The inverse hyperbolic sine.")
+Acosh = _unary("Acosh", INEXACT, p.LIBM["acosh"], "The inverse hyperbolic cosine.")
+Atanh = _unary("Atanh", INEXACT, p.LIBM["atanh"], "The inverse hyperbolic tangent.")
 Cbrt = _unary("Cbrt", FLOATS, p.LIBM["cbrt"], "The real cube root.")
 Atan2 = _binary(
     "Atan2", FLOATS, p.LIBM["atan2"], "The angle of the point with ordinate x1 and abscissa x2, from -pi to pi."
@@ -154,11 +117,13 @@ Ceil = _unary("Ceil", NUMBERS, partial(_rounded, p.ceil), "`x` rounded up to a w
 Trunc = _unary("Trunc", NUMBERS, partial(_rounded, p.trunc), "`x` rounded towards zero to a whole number.")
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def Round(x: Tensor, *, decimals: int = 0) -> Tensor:
     """`x` rounded to `decimals` places, which may be negative. Ties go to the even neighbour."""
     if abs(decimals) > 308:
         raise ArgumentError(f"decimals cannot be {decimals}", "Keep it from -308 to 308.")
+    if x.dtype in COMPLEX:
+        return by_parts(partial(Round, decimals=decimals), x)
     if x.dtype not in FLOATS and decimals >= 0:
         return x
     if decimals == 0:
@@ -168,15 +133,29 @@ def Round(x: Tensor, *, decimals: int = 0) -> Tensor:
     return p.astype(back(p.rint(there(wide, unit)), unit), x.dtype)
 
 
-@op(NUMBERS)
+def _direction(real: Tensor, imag: Tensor) -> Tensor:
+    """x / |x|, and NumPy's choices where |x| is 0 or overflows."""
+    size, is_across = p.LIBM["hypot"](real, imag), IsInf(real)
+    far = p.select(is_across, p.copysign(1, real), 0), p.select(is_across, 0, p.copysign(1, imag))
+
+    def share(part: Tensor, at_infinity: Tensor) -> Tensor:
+        at_infinity = p.select(p.bit_and(is_across, IsInf(imag)), math.nan, at_infinity)
+        return p.select(IsInf(size), at_infinity, p.select(p.eq(size, 0), 0, p.div(part, size)))
+
+    return p.from_parts(*map(share, (real, imag), far))
+
+
+@op(ARITHMETIC)
 def Sign(x: Tensor) -> Tensor:
-    """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN."""
+    """-1, 0 or 1, as `x` is negative, zero or positive. NaN stays NaN. A complex number gives x / |x|."""
+    if x.dtype in COMPLEX:
+        return _direction(p.real(x), p.imag(x))
     if x.dtype in FLOATS:
         return p.select(p.lt(0, x), 1, p.select(p.lt(x, 0), -1, p.abs(x)))
     return p.max(p.min(x, 1), -1) if x.dtype in dtypes.SIGNED else p.min(x, 1)
 
 
-@op(ALL)
+@op(REAL)
 def SignBit(x: Tensor) -> Tensor:
     """Whether the sign bit is set, as it is in -0.0."""
     return p.lt(p.copysign(1, x) if x.dtype in FLOATS else x, 0)
@@ -185,16 +164,20 @@ def SignBit(x: Tensor) -> Tensor:
 @op(ALL)
 def IsNan(x: Tensor) -> Tensor:
     """Whether `x` is NaN."""
-    return p.ne(x, x) if x.dtype in FLOATS else views.filled(x.dims, False, dtypes.BOOL)
+    return p.ne(x, x) if x.dtype in INEXACT else views.filled(x.dims, False, dtypes.BOOL)
 
 
 @op(ALL)
 def IsInf(x: Tensor) -> Tensor:
     """Whether `x` is infinite, of either sign."""
+    if x.dtype in COMPLEX:
+        return p.bit_or(IsInf(p.real(x)), IsInf(p.imag(x)))
     return p.eq(p.abs(x), math.inf) if x.dtype in FLOATS else views.filled(x.dims, False, dtypes.BOOL)
 
 
 @op(ALL)
 def IsFinite(x: Tensor) -> Tensor:
     """Whether `x` is neither infinite nor NaN."""
+    if x.dtype in COMPLEX:
+        return p.bit_and(IsFinite(p.real(x)), IsFinite(p.imag(x)))
     return p.lt(p.abs(x), math.inf) if x.dtype in FLOATS else views.filled(x.dims, True, dtypes.BOOL)

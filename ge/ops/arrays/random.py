@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import ml_dtypes
 import numpy as np
 
@@ -15,7 +13,8 @@ from ge.ops.core import primitives as p
 
 
 @host.function
-def draw(*, distribution: str, shape: tuple[int, ...], seed: int | None, state: dict[str, Any]) -> Array:
+def draw(*, distribution: str, shape: tuple[int, ...], seed: int | None, run: host.Run) -> Array:
+    state = run.state
     if "stream" not in state:  # NumPy keeps the streams of RandomState the same in every release, unlike Generator's
         state["stream"] = np.random.RandomState(None if seed is None else seed % 2**32)
     stream = state["stream"]

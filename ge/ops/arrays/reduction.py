@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ge.graph import Dim, DType, dims, dtypes
-from ge.graph.dtypes import ALL, BOOLS, FLOATS, NUMBERS
+from ge.graph.dtypes import ARITHMETIC, BOOLS, COMPLEX, FLOATS, NUMBERS, REAL
 from ge.graph.index_maps import AXIS
 from ge.ops.core import Int, Ints, Tensor, checks, guards, in_float32, op, views, widen
 from ge.ops.core import primitives as p
@@ -18,7 +18,7 @@ def combined(x: Tensor, axes: Sequence[int], combine: str) -> Tensor:
 
 
 def averaged(x: Tensor, axes: Sequence[int]) -> Tensor:
-    """The mean of float32 or float64 elements over `axes`."""
+    """The mean of float32, float64 or complex elements over `axes`."""
     return p.div(combined(x, axes, "add"), dims.product(x.dims[axis] for axis in axes))
 
 
@@ -28,13 +28,13 @@ def _reduce(x: Tensor, axes: Sequence[Dim], combine: str, keep_dims: bool) -> Te
     return views.insert_axes(combined(x, normalized, combine), normalized if keep_dims else ())
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def ReduceSum(x: Tensor, axes: Ints, *, keep_dims: bool = False) -> Tensor:
     """The sum over `axes`. An empty list of axes reduces nothing, here and in the other reductions."""
     return _reduce(x, axes, "add", keep_dims)
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def ReduceSumD(x: Tensor, *, axes: Sequence[int], keep_dims: bool = False) -> Tensor:
     """ReduceSum with `axes` as an attribute."""
     return _reduce(x, axes, "add", keep_dims)
@@ -48,7 +48,9 @@ def _is_power(x: Tensor) -> bool:
 @in_float32
 def _mean(x: Tensor, axes: Sequence[Dim], keep_dims: bool) -> Tensor:
     normalized = guards.normalize_axes(axes, x.ndim)
-    if x.dtype in FLOATS:
+    if x.dtype in COMPLEX:
+        mean = averaged(x, normalized)
+    elif x.dtype in FLOATS:
         # One that keeps its axes is usually subtracted next, and must then leave nothing of equal values.
         is_centre = keep_dims and is_computed(x) and not _is_power(x)
         mean = p.astype(averaged(p.astype(x, dtypes.F64) if is_centre else x, normalized), x.dtype)
@@ -58,7 +60,7 @@ def _mean(x: Tensor, axes: Sequence[Dim], keep_dims: bool) -> Tensor:
     return views.insert_axes(mean, normalized if keep_dims else ())
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def ReduceMean(x: Tensor, axes: Ints, *, keep_dims: bool = False, noop_with_empty_axes: bool = True) -> Tensor:
     """The mean over `axes`. Integers are summed in 64 bits, and their mean is rounded towards zero.
 
@@ -67,19 +69,19 @@ def ReduceMean(x: Tensor, axes: Ints, *, keep_dims: bool = False, noop_with_empt
     return _mean(x, axes if axes or noop_with_empty_axes else range(x.ndim), keep_dims)
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def ReduceMeanD(x: Tensor, *, axes: Sequence[int], keep_dims: bool = False) -> Tensor:
     """ReduceMean with `axes` as an attribute."""
     return _mean(x, axes, keep_dims)
 
 
-@op(ALL)
+@op(REAL)
 def ReduceMax(x: Tensor, axes: Ints, *, keep_dims: bool = False) -> Tensor:
     """The greatest element over `axes`, or NaN if there is one. No elements give the dtype's least value."""
     return _reduce(x, axes, "max", keep_dims)
 
 
-@op(ALL)
+@op(REAL)
 def ReduceMin(x: Tensor, axes: Ints, *, keep_dims: bool = False) -> Tensor:
     """The least element over `axes`, or NaN if there is one. No elements give the dtype's greatest value."""
     return _reduce(x, axes, "min", keep_dims)
@@ -116,13 +118,13 @@ def _first_extreme(x: Tensor, dimension: Dim, combine: str, dtype: DType) -> Ten
     return p.astype(combined(positions, [axis], "min"), dtype)
 
 
-@op(ALL)
+@op(REAL)
 def ArgMaxV2(x: Tensor, dimension: Int, *, dtype: DType = dtypes.I64) -> Tensor:
     """The position of the first greatest element along axis `dimension`, or of the first NaN."""
     return _first_extreme(x, dimension, "max", dtype)
 
 
-@op(ALL)
+@op(REAL)
 def ArgMin(x: Tensor, dimension: Int, *, dtype: DType = dtypes.I64) -> Tensor:
     """The position of the first least element along axis `dimension`, or of the first NaN."""
     return _first_extreme(x, dimension, "min", dtype)
@@ -139,7 +141,7 @@ def _running(x: Tensor, dimension: Dim, combine: str, exclusive: bool = False, r
     return views.flip(p.cumulate(x, axis=axis, combine=combine), flipped)
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def Cumsum(x: Tensor, axis: Int, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
     """The running sum along `axis`. `exclusive` leaves out each element itself, and `reverse` starts at the end."""
     return _running(x, axis, "add", exclusive, reverse)
@@ -151,13 +153,13 @@ def Cumprod(x: Tensor, axis: Int, *, exclusive: bool = False, reverse: bool = Fa
     return _running(x, axis, "mul", exclusive, reverse)
 
 
-@op(ALL)
+@op(REAL)
 def Cummax(x: Tensor, axis: Int) -> Tensor:
     """The running maximum along `axis`. It is NaN from the first NaN on."""
     return _running(x, axis, "max")
 
 
-@op(ALL)
+@op(REAL)
 def Cummin(x: Tensor, axis: Int) -> Tensor:
     """The running minimum along `axis`. It is NaN from the first NaN on."""
     return _running(x, axis, "min")

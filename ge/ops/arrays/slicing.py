@@ -10,7 +10,7 @@ from ge.errors import ArgumentError, BoundsError, ShapeError
 from ge.graph import Dim, Shape, dims, index_maps
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops.arrays.indexing import as_int64, components
-from ge.ops.core import Index, Ints, Tensor, checks, guards, op, views
+from ge.ops.core import Index, Int, Ints, Tensor, checks, guards, op, views
 from ge.ops.core import primitives as p
 
 _BEYOND = 2**62  # no size comes near this, so such a bound means "to the end"
@@ -263,3 +263,17 @@ def Unfold(x: Tensor, *, axis: int, size: Dim, step: Dim = 1) -> Tensor:
     guards.require_at_most(size, x.dims[axis], f"a window of {size} is longer than axis {axis}", "Shorten it.")
     shape = (*p.replaced(x.dims, axis, (x.dims[axis] - size) // step + 1), size)
     return p.remap(x, shape, p.replaced(AXIS[: x.ndim], axis, AXIS[axis] * step + AXIS[x.ndim]))
+
+
+@op()
+def AsStrided(x: Tensor, size: Ints, stride: Ints, storage_offset: Int) -> Tensor:
+    """The view of the flattened `x` that has this shape, these strides and this first element, all in elements."""
+    checks.shape("size", size)
+    checks.length_is("stride", stride, len(size))
+    reaches = [dims.maximum(count - 1, 0) * step for count, step in zip(size, stride, strict=True)]
+    first = storage_offset + sum(dims.minimum(reach, 0) for reach in reaches)
+    last = storage_offset + sum(dims.maximum(reach, 0) for reach in reaches)
+    for low, high in ((0, first), (last + 1, x.value.type.size)) if 0 not in size else ():
+        guards.require_at_most(low, high, "the view reaches beyond x", "Keep it within the elements of x.")
+    index = storage_offset + sum(axis * step for axis, step in zip(AXIS, stride, strict=False))
+    return p.remap(p.reshape(x, shape=(x.value.type.size,)), size, [index])

@@ -51,7 +51,7 @@ class CustomOp(Composite):
         self.__name__, self.__signature__ = name, signature
         self.onnx_types = tuple(map(_onnx_type, onnx if isinstance(onnx, list | tuple) else [onnx]))
         self.plugin = _running_plugin()
-        super().__init__(function, name, dtypes.ALL, None)
+        super().__init__(function, name, dtypes.REAL, None)
 
     def register(self) -> None:
         with plugins.lock:

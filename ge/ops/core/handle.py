@@ -18,7 +18,7 @@ from ge.graph.subclasses import refuse_foreign_array, refuse_subclasses
 from ge.ops.core.scope import Scope, current
 
 # How NumPy's functions and ufuncs, and the functions of Python's syntax such as `operator.getitem`, apply to handles.
-# A ufunc method (`np.ufunc.reduce`) and a SciPy ufunc (by its full name) are also given the ufunc.
+# A ufunc method (`np.ufunc.reduce`), a SciPy ufunc (by its full name) and any other (`np.ufunc`) are given the ufunc.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 ELSEWHERE = "Write it with other functions, or call it outside."
@@ -26,7 +26,7 @@ HOOKS = "__ge__"  # a global name of the user's functions while they are traced
 
 
 class MissingFunctionError(UnsupportedError):
-    """A function or a method of NumPy's that has no traced form."""
+    """A function or a method of NumPy's that has no traced form for these arguments. `ge.jit` lets NumPy run it."""
 
 
 class NumpysTypeError(TraceError):
@@ -107,6 +107,7 @@ class Handle:
             return self._call(ufunc, *inputs, **kwargs)
         name = function_name(ufunc) if method == "__call__" else f"{function_name(ufunc)}.{method}"
         function, key = (ufunc, name) if method == "__call__" else (getattr(ufunc, method), getattr(np.ufunc, method))
+        key = np.ufunc if method == "__call__" and key not in FUNCTIONS else key
         traced = partial(FUNCTIONS[key], ufunc) if key in FUNCTIONS else partial(missing, name)
         return self._apply(function, traced, *inputs, **kwargs)
 
@@ -168,6 +169,9 @@ class Handle:
 
     def __float__(self) -> float:
         return float(self.contents("a Python float"))
+
+    def __complex__(self) -> complex:
+        return complex(self.contents("a Python complex"))
 
     def __repr__(self) -> str:
         return repr(self.contents("repr()")) if is_traced(sys._getframe(1)) else self._text()

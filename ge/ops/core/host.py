@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,19 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Settings = tuple[tuple[str, Any], ...]
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_held_by_references: contextvars.ContextVar[dict[Any, Any]] = contextvars.ContextVar("held")
+
+
+class Run(NamedTuple):
+    """What a host function gets as its parameter `run`, if it has one.
+
+    Such a function returns `outputs`, filled, or arrays that nothing else holds, which may then take their place.
+    """
+
+    outputs: Sequence[Array]
+    threads: int
+    state: dict[str, Any]  # the task's own, which lasts between runs
+    held: dict[Any, Any]  # what tasks leave for later ones in the same run
 
 
 def function(reference: Function) -> Function:
@@ -27,34 +41,45 @@ def function(reference: Function) -> Function:
     return reference
 
 
-def bound(name: str, settings: Settings, state: dict[str, Any]) -> Callable[..., Sequence[Any]]:
-    """A host function, which now takes only its arrays. One with a parameter `state` gets that dict too."""
+def bound(name: str, settings: Settings, run: Run) -> Callable[..., Sequence[Any]]:
+    """A host function, which now takes only its arrays."""
     reference = _FUNCTIONS[name]
-    keywords = dict(settings) | ({"state": state} if _has_state(name) else {})
+    keywords = dict(settings) | ({"run": run} if takes_run(name) else {})
 
-    def run(*arrays: Array) -> Sequence[Any]:
+    def apply(*arrays: Array) -> Sequence[Any]:
         with np.errstate(all="ignore"):
             results = reference(*arrays, **keywords)
         return results if isinstance(results, tuple) else (results,)
 
-    return run
+    return apply
 
 
 @functools.cache
-def _has_state(name: str) -> bool:
-    return "state" in inspect.signature(_FUNCTIONS[name]).parameters
+def takes_run(name: str) -> bool:
+    return "run" in inspect.signature(_FUNCTIONS[name]).parameters
 
 
-def _evaluate(inputs: list[Tensor], *, name: str, settings: Settings, dtypes: Any, shapes: Any) -> list[Array]:
-    results = bound(name, settings, {})(*(np.asarray(x.value.known) for x in inputs))
+def _evaluate(inputs: list[Tensor], *, name: str, settings: Settings, dtypes: Any, shapes: Any, paired: Any) -> Any:
+    _held_by_references.set(held := _held_by_references.get({}))
+    run = Run(list(map(np.empty, shapes, dtypes)), 1, {}, held)
+    results = bound(name, settings, run)(*(np.asarray(x.value.known) for x in inputs))
     return [np.asarray(y, dtype).reshape(shape) for y, dtype, shape in zip(results, dtypes, shapes, strict=True)]
 
 
 @primitive(_evaluate, traits=Trait.OPAQUE)
 def host_call(
-    inputs: list[Other], *, name: str, settings: Settings, dtypes: tuple[DType, ...], shapes: tuple[Shape, ...]
+    inputs: list[Other],
+    *,
+    name: str,
+    settings: Settings,
+    dtypes: tuple[DType, ...],
+    shapes: tuple[Shape, ...],
+    paired: tuple[int, ...] = (),
 ) -> list[TensorType]:
-    """Calls the host function `name`. That may draw random numbers, so it is never folded or merged."""
+    """Calls the host function `name`. That may draw random numbers, so it is never folded or merged.
+
+    It sees complex numbers in those of the inputs and the results that are `paired`.
+    """
     return list(map(TensorType, dtypes, shapes))
 
 

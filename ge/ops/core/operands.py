@@ -43,19 +43,20 @@ def strong_dtype(x: Any) -> DType | None:
 def _kind(number: Any) -> str:
     if isinstance(number, Tensor):
         return number.dtype.kind
-    if isinstance(number, Size | Expr) or type(number) in (bool, int, float):
-        return {bool: "b", float: "f"}.get(type(number), "i")
-    if isinstance(number, int | float):  # an enum member, say
-        return "f" if isinstance(number, float) else "i"
+    if isinstance(number, Size | Expr):
+        return "i"
+    for kind, code in ((bool, "b"), (int, "i"), (float, "f"), (complex, "c")):
+        if isinstance(number, kind):
+            return code
     raise ArgumentError(f"a {type(number).__name__} is not an array or a number", "Pass arrays, numbers or lists.")
 
 
 def default_dtype(x: Any) -> DType:
-    """The dtype of Python numbers that meet no array: float32, int32 (int64 if they may not fit) or bool."""
+    """The dtype of Python numbers that meet no array: float32, complex64, int32 (int64 if need be) or bool."""
     items = list(leaves(x))
     kinds = set(map(_kind, items))
-    if "f" in kinds:
-        return dtypes.F32
+    if not kinds.isdisjoint("fc"):
+        return dtypes.C64 if "c" in kinds else dtypes.F32
     if kinds == {"b"}:
         return dtypes.BOOL
     return dtypes.I32 if all(isinstance(n, int) and abs(n) < 2**31 for n in items) else dtypes.I64
@@ -81,9 +82,13 @@ def _literal(numbers: Any, dtype: DType) -> Array:
             array = np.array(numbers, dtype)
     except OverflowError:
         raise RangeError(f"{numbers} does not fit {short_name(dtype)}", "Cast the other operand first.") from None
+    except TypeError:
+        raise DTypeError(
+            f"{numbers} is not a value of {short_name(dtype)}", "Make the other operand complex."
+        ) from None
     except ValueError:
         raise ShapeError(f"{numbers} is not a regular {short_name(dtype)} array", "Give rows equal lengths.") from None
-    if dtype not in dtypes.FLOATS and "f" in map(_kind, leaves(numbers)) and not np.array_equal(array, numbers):
+    if dtype not in dtypes.INEXACT and "f" in map(_kind, leaves(numbers)) and not np.array_equal(array, numbers):
         raise DTypeError(f"{numbers} is not a value of {short_name(dtype)}", "Cast the other operand to a float.")
     return array
 
@@ -98,8 +103,11 @@ def as_tensor(x: Any, dtype: DType | None = None) -> Tensor:
     strong = strong_dtype(x)
     dtype = strong or dtype or default_dtype(x)
     if isinstance(x, Tensor):
-        if x.dtype in dtypes.FLOATS and dtype not in dtypes.FLOATS:
-            raise DTypeError(f"a Python float cannot act as {short_name(dtype)}", "Cast the other operand to a float.")
+        if x.dtype in dtypes.INEXACT and dtype not in (dtypes.COMPLEX if x.dtype in dtypes.COMPLEX else dtypes.INEXACT):
+            name = type(x.dtype.type(0).item()).__name__
+            raise DTypeError(
+                f"a Python {name} cannot act as {short_name(dtype)}", f"Cast the other operand to a {name}."
+            )
         if dtype in dtypes.INTEGERS and x.dtype == dtypes.I64 != dtype:
             x = OPS["CheckRange"](Tensor(x.scope, x.value), dtype=dtype)
         strengthened = Tensor(x.scope, x.value)

@@ -1,7 +1,8 @@
 """The primitives: what the code generator knows. They are private, and every GE op is written with them.
 
 Each has a type rule and a NumPy reference here, and a lowering of the same name in `ge.codegen`. Nothing is
-implicit at this level: dtypes agree, and an elementwise operand has the result's shape or is a scalar.
+implicit at this level: dtypes agree, and an elementwise operand has the result's shape or is a scalar. No complex
+tensor gets to the code generator, since `ge.passes.simplify.complex_parts` splits them first.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ import numpy as np
 
 from ge.errors import GEError, ShapeError
 from ge.graph import Array, Dim, DType, Shape, Symbol, TensorType, Trait, dims, dtypes, index_maps
-from ge.graph.dtypes import ALL, BITS, FLOATS, INTEGERS, NUMBERS
+from ge.graph.dtypes import ALL, ARITHMETIC, BITS, COMPLEX, F32, F64, FLOATS, INEXACT, INTEGERS, NUMBERS, REAL
 from ge.graph.index_maps import AXIS
 from ge.ops.core import guards
 from ge.ops.core.operands import Index, Mask
@@ -181,6 +182,10 @@ def _elementwise(
     return declared
 
 
+def _cast(x: Array, dtype: DType) -> Array:
+    return (x.real if x.dtype in COMPLEX and dtype in NUMBERS else x).astype(dtype)
+
+
 def _erf(x: Array) -> Any:
     return np.frompyfunc(math.erf, 1, 1)(x.astype(np.float64))
 
@@ -203,34 +208,34 @@ def _truncated_size(a: Dim, b: Dim) -> Dim | None:
     )
 
 
-neg = _elementwise("neg", _unary, NUMBERS, np.negative, operator.neg)
+neg = _elementwise("neg", _unary, ARITHMETIC, np.negative, operator.neg)
 abs = _elementwise("abs", _unary, NUMBERS, np.absolute, lambda a: dims.maximum(a, -a))
 invert = _elementwise("invert", _unary, BITS, np.invert, lambda a: 1 - a)
-sqrt = _elementwise("sqrt", _unary, FLOATS, np.sqrt)
+sqrt = _elementwise("sqrt", _unary, INEXACT, np.sqrt)
 floor = _elementwise("floor", _unary, FLOATS, np.floor)
 ceil = _elementwise("ceil", _unary, FLOATS, np.ceil)
-rint = _elementwise("rint", _unary, FLOATS, np.rint)
+rint = _elementwise("rint", _unary, INEXACT, np.rint)
 trunc = _elementwise("trunc", _unary, FLOATS, np.trunc)
-exp = _elementwise("exp", _unary, FLOATS, np.exp)
-expm1 = _elementwise("expm1", _unary, FLOATS, np.expm1)
-log = _elementwise("log", _unary, FLOATS, np.log)
-log1p = _elementwise("log1p", _unary, FLOATS, np.log1p)
-tanh = _elementwise("tanh", _unary, FLOATS, np.tanh)
+exp = _elementwise("exp", _unary, INEXACT, np.exp)
+expm1 = _elementwise("expm1", _unary, INEXACT, np.expm1)
+log = _elementwise("log", _unary, INEXACT, np.log)
+log1p = _elementwise("log1p", _unary, INEXACT, np.log1p)
+tanh = _elementwise("tanh", _unary, INEXACT, np.tanh)
 erf = _elementwise("erf", _unary, FLOATS, _erf)
-sin = _elementwise("sin", _unary, FLOATS, np.sin)
-cos = _elementwise("cos", _unary, FLOATS, np.cos)
+sin = _elementwise("sin", _unary, INEXACT, np.sin)
+cos = _elementwise("cos", _unary, INEXACT, np.cos)
 
-add = _elementwise("add", _binary, NUMBERS, np.add, operator.add, Trait.COMMUTATIVE)
-sub = _elementwise("sub", _binary, NUMBERS, np.subtract, operator.sub)
-mul = _elementwise("mul", _binary, NUMBERS, np.multiply, operator.mul, Trait.COMMUTATIVE)
-div = _elementwise("div", _binary, FLOATS, np.true_divide)
+add = _elementwise("add", _binary, ARITHMETIC, np.add, operator.add, Trait.COMMUTATIVE)
+sub = _elementwise("sub", _binary, ARITHMETIC, np.subtract, operator.sub)
+mul = _elementwise("mul", _binary, ARITHMETIC, np.multiply, operator.mul, Trait.COMMUTATIVE)
+div = _elementwise("div", _binary, INEXACT, np.true_divide)
 floordiv = _elementwise("floordiv", _binary, NUMBERS, np.floor_divide, dims.floordiv)
 mod = _elementwise("mod", _binary, NUMBERS, np.remainder, dims.mod)
 truncdiv = _elementwise("truncdiv", _binary, INTEGERS, _truncated_quotient, _truncated_size)
 fmod = _elementwise("fmod", _binary, NUMBERS, np.fmod)
-pow = _elementwise("pow", _binary, NUMBERS, np.power)  # an integer exponent must not be negative
-max = _elementwise("max", _binary, ALL, np.maximum, dims.maximum)
-min = _elementwise("min", _binary, ALL, np.minimum, dims.minimum)
+pow = _elementwise("pow", _binary, ARITHMETIC, np.power)  # an integer exponent must not be negative
+max = _elementwise("max", _binary, REAL, np.maximum, dims.maximum)
+min = _elementwise("min", _binary, REAL, np.minimum, dims.minimum)
 copysign = _elementwise("copysign", _binary, FLOATS, np.copysign)
 bit_and = _elementwise("bit_and", _binary, BITS, np.bitwise_and, dims.minimum)
 bit_or = _elementwise("bit_or", _binary, BITS, np.bitwise_or, dims.maximum)
@@ -240,17 +245,17 @@ shift_right = _elementwise("shift_right", _binary, INTEGERS, np.right_shift)
 
 eq = _elementwise("eq", _comparison, ALL, np.equal, lambda a, b: 1 - _differ(a, b))
 ne = _elementwise("ne", _comparison, ALL, np.not_equal, _differ)
-lt = _elementwise("lt", _comparison, ALL, np.less, lambda a, b: _is_positive(b - a))
-le = _elementwise("le", _comparison, ALL, np.less_equal, lambda a, b: _is_positive(b - a + 1))
+lt = _elementwise("lt", _comparison, REAL, np.less, lambda a, b: _is_positive(b - a))
+le = _elementwise("le", _comparison, REAL, np.less_equal, lambda a, b: _is_positive(b - a + 1))
 
 select = _elementwise("select", _selection, ALL, np.where, lambda flag, a, b: b + flag * (a - b))
-cast = _elementwise("cast", _conversion, ALL, lambda x, dtype: x.astype(dtype))
+cast = _elementwise("cast", _conversion, ALL, _cast)
 cast.on_sizes = lambda x, dtype: np.frompyfunc(_differ, 2, 1)(x, 0) if dtype == dtypes.BOOL else x + 0
 bitcast = _elementwise("bitcast", _conversion, NUMBERS, lambda x, dtype: x.view(dtype))  # to a dtype of the same size
 
 # Rarer functions, by their names in the C library.
 LIBM = {
-    name: _elementwise(name, _unary if ufunc.nin == 1 else _binary, FLOATS, ufunc)
+    name: _elementwise(name, _unary if ufunc.nin == 1 else _binary, INEXACT if "D->D" in ufunc.types else FLOATS, ufunc)
     for name, ufunc in {
         "tan": np.tan,
         "asin": np.arcsin,
@@ -270,6 +275,60 @@ LIBM = {
 
 def astype(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else cast(x, dtype=dtype)
+
+
+# Complex numbers
+
+
+def _from_parts(real: Array, imag: Array) -> Array:
+    return _from_pairs(np.stack(np.broadcast_arrays(real, imag), -1))
+
+
+def _from_pairs(x: Array) -> Array:
+    return np.ascontiguousarray(x).view(dtypes.with_parts(x.dtype))[..., 0]
+
+
+def _part_type(x: Tensor) -> TensorType:
+    return TensorType(dtypes.part_of(x.dtype), x.dims)
+
+
+def _complex_type(a: Tensor, b: Tensor) -> TensorType:
+    return TensorType(dtypes.with_parts(a.dtype), _shape_of(a, b))
+
+
+real = _elementwise("real", _part_type, COMPLEX, np.real)
+imag = _elementwise("imag", _part_type, COMPLEX, np.imag)
+from_parts = _elementwise("from_parts", _complex_type, [F32, F64], _from_parts)
+
+
+@primitive(_from_pairs, [F32, F64])
+def from_pairs(x: Tensor) -> TensorType:
+    """The complex numbers whose real and imaginary parts lie along the last axis, as they do in memory."""
+    return TensorType(dtypes.with_parts(x.dtype), x.dims[:-1])
+
+
+@primitive(lambda x: np.stack([x.real, x.imag], -1), COMPLEX)
+def to_pairs(x: Tensor) -> TensorType:
+    return pairs_type(x.value.type)
+
+
+def pairs_type(of: TensorType) -> TensorType:
+    """The real type of the same memory."""
+    return TensorType(dtypes.part_of(of.dtype), (*of.shape, 2)) if of.dtype in COMPLEX else of
+
+
+def _part_of_function(function: Elementwise, part: Elementwise) -> Elementwise:
+    def reference(a: Array, b: Array) -> Any:
+        return part.reference(function.reference(_from_parts(a, b)))
+
+    return _elementwise(f"{function.name}_{part.name}", _binary, [F32, F64], reference)
+
+
+# Each part of some functions of a complex number, as a function of that number's parts. The others follow by symmetry.
+PARTS_OF = {
+    function: (_part_of_function(function, real), _part_of_function(function, imag))
+    for function in (exp, log, sqrt, tanh, *map(LIBM.__getitem__, ("sinh", "cosh", "asin", "acos", "acosh", "atanh")))
+}
 
 
 # Indexing by values
@@ -349,7 +408,7 @@ def identity_of(combine: str, dtype: DType) -> Any:
 
 def _reduce(x: Array, *, axes: tuple[int, ...], combine: str) -> Array:
     ufunc: Any = COMBINERS[combine].reference
-    accumulator = dtypes.F64 if x.dtype in FLOATS and combine == "add" else x.dtype
+    accumulator = np.result_type(x.dtype, F64) if x.dtype in INEXACT and combine == "add" else x.dtype
     return ufunc.reduce(x, axes, accumulator, initial=identity_of(combine, x.dtype))
 
 
@@ -392,7 +451,7 @@ def argsort(keys: Tensor) -> TensorType:
     return TensorType(dtypes.I64, keys.dims)
 
 
-@primitive(np.matmul, [dtypes.I32, dtypes.I64, dtypes.F32, dtypes.F64], traits=Trait.PRODUCT)
+@primitive(np.matmul, [dtypes.I32, dtypes.I64, F32, F64, *COMPLEX], traits=Trait.PRODUCT)
 def matmul(a: Tensor, b: Tensor) -> TensorType:
     """[..., m, k] times [..., k, n], with the same leading sizes."""
     cause = f"inner sizes {a.dims[-1]} and {b.dims[-2]} differ"

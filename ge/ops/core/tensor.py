@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -89,7 +89,7 @@ class Method:
 
 def is_weak(x: object) -> bool:
     """Whether `x` is, or stands for, a Python number, which takes the dtype of the arrays that it meets."""
-    return x.weak if isinstance(x, Tensor) else isinstance(x, Size | Expr) or type(x) in (bool, int, float)
+    return x.weak if isinstance(x, Tensor) else isinstance(x, Size | Expr) or type(x) in (bool, int, float, complex)
 
 
 @dataclass(eq=False)
@@ -114,7 +114,8 @@ class Tensor(Handle):
     read_only: str | None = None  # why it must not be updated in place; it starts with "NumPy" if that agrees
     view_of: View | None = None
     plain: Any = None  # the plain array whose memory NumPy would share with it
-    is_dense = False  # whether NumPy's array is sure to be C-contiguous
+    order: tuple[int, ...] | None = None  # of the axes of NumPy's array, from the widest stride, unless it is C's
+    is_packed = False  # whether NumPy's array is sure to lie in that order, and without gaps
     is_0d_array = False  # as opposed to a scalar, which is immutable
     _doubt: Callable[[], NoReturn] | None = None  # what to do if it is used, once an update may have reached it
     _updates: list[int] | None = None  # one counter, shared by a base and all its views
@@ -135,6 +136,22 @@ class Tensor(Handle):
     @property
     def is_array(self) -> bool:
         return not self.weak and (self.ndim > 0 or self.is_0d_array or self.read_only is not None)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether NumPy's array is sure to be C-contiguous."""
+        return self.is_packed and self.order is None
+
+    @is_dense.setter
+    def is_dense(self, is_dense: bool) -> None:
+        self.is_packed, self.order = is_dense, None
+
+    def lie(self, order: Iterable[int], is_packed: bool = False) -> Tensor:
+        """Note the layout of NumPy's array."""
+        axes = tuple(order)
+        long = [axis for axis in axes if self.dims[axis] != 1]
+        self.order, self.is_packed = None if long == sorted(long) else axes, is_packed
+        return self
 
     def _lineage(self) -> list[Tensor]:
         lineage = [self]
@@ -300,7 +317,7 @@ class Tensor(Handle):
 
     def __copy__(self) -> Tensor:
         copy: Tensor = self.dispatch(self.detached)
-        copy.is_0d_array = self.is_array
+        copy.is_0d_array, copy.order = self.is_array, self.order
         return copy
 
     def __contains__(self, item: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ge.graph import Array, DType, Shape, TensorType, Trait
-from ge.graph.dtypes import ALL
+from ge.graph.dtypes import REAL
 from ge.ops.core import Other, Tensor
 from ge.ops.core.registry import Composite, primitive
 
@@ -37,5 +37,5 @@ def _call(inputs: list[Other], *, code: Runnable, dtypes: tuple[DType, ...], sha
     return custom_call(inputs, code=code, dtypes=dtypes, shapes=shapes)
 
 
-CustomCall = Composite(_call, "CustomCall", ALL, None)
+CustomCall = Composite(_call, "CustomCall", REAL, None)
 CustomCall.is_listed = False

@@ -20,7 +20,7 @@ from ge.ops.arrays.graph_ops import Cast
 from ge.ops.arrays.mathematics import Reciprocal, Sqrt
 from ge.ops.arrays.shape import Pack
 from ge.ops.core import Handle, Size, Tensor, active, as_tensor
-from ge.ops.core.handle import FUNCTIONS, function_name
+from ge.ops.core.handle import FUNCTIONS, MissingFunctionError, function_name
 from ge.ops.core.operands import OPS, constant, leaves
 from ge.ops.core.tensor import is_weak, unwritable
 from ge.ops.library import python_numbers, selections
@@ -43,7 +43,7 @@ def _plain(x: Any) -> Any:
         raise
     except ValueError:
         raise ShapeError("the nested list is not a regular array", "Give rows equal lengths.") from None
-    if array.dtype.kind in "OSU":
+    if array.dtype.kind in "OSU" and not isinstance(x, np.ndarray):
         raise DTypeError(f"this {type(x).__name__} is not an array of a supported dtype", "Pass arrays or numbers.")
     return array
 
@@ -67,17 +67,20 @@ def as_operand(x: Any) -> Any:
 
 def convert(x: Any, dtype: DType) -> Tensor:
     """An array, tensor or number as a tensor of `dtype`. A Python int must fit."""
-    is_truncated = dtype not in dtypes.FLOATS and _promotion_type(x := as_operand(x)) is float
+    kind = _promotion_type(x := as_operand(x))
+    is_truncated = (kind is float and dtype not in dtypes.INEXACT) or (kind is complex and dtype == dtypes.BOOL)
     tensor = as_tensor(x, dtype) if is_weak(x) and not is_truncated else as_array(x)
+    if tensor.dtype in dtypes.COMPLEX and dtype in dtypes.NUMBERS:
+        _warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning)
     return tensor if tensor.dtype == dtype else Cast(tensor, dst_type=dtype)
 
 
 def _promotion_type(x: Any) -> Any:
-    """A dtype, or `int` or `float` for a Python number."""
+    """A dtype, or `int`, `float` or `complex` for a Python number."""
     if not is_weak(x):
         return as_dtype(x.dtype)
     kind = "i" if isinstance(x, Size | Expr) else x.dtype.kind if isinstance(x, Tensor) else np.dtype(type(x)).kind
-    return {"b": dtypes.BOOL, "i": int, "f": float}[kind]
+    return {"b": dtypes.BOOL, "i": int, "f": float, "c": complex}[kind]
 
 
 def result_type(*operands: Any) -> DType:
@@ -93,10 +96,14 @@ def _warn_of_widening(operands: Sequence[Any], result: DType) -> None:
         return
     arrays = {x.dtype for x in operands if isinstance(x, Tensor) and not x.weak}
     narrow = arrays & (dtypes.FLOATS - {dtypes.F64})
-    if narrow and dtypes.F64 not in arrays and not active().root.has_warned_of_float64 and (source := user_source()):
+    if narrow and dtypes.F64 not in arrays and not active().root.has_warned_of_float64:
         active().root.has_warned_of_float64 = True
-        message = f"a NumPy float64 scalar turns {narrow.pop()} work into float64, which is slower. Wrap it in float()."
-        warnings.warn_explicit(message, UserWarning, source.file, source.line)
+        _warn(f"a NumPy float64 scalar turns {narrow.pop()} work into float64, which is slower. Wrap it in float().")
+
+
+def _warn(message: str, category: type[Warning] = UserWarning) -> None:
+    if source := user_source():
+        warnings.warn_explicit(message, category, source.file, source.line)
 
 
 def _resolve(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any = None, casting: Any = "same_kind") -> list[DType]:
@@ -184,7 +191,7 @@ def call_ufunc(
 ) -> Any:
     """Apply `ufunc`, whose work `loop` does."""
     for keyword in others.keys() - {"order", "subok"}:  # neither bears on values
-        raise UnsupportedError(f"{function_name(ufunc)} cannot be traced with {keyword}=", "Leave it out.")
+        raise MissingFunctionError(f"{function_name(ufunc)} cannot be traced with {keyword}=", "Leave it out.")
     check_cast(dtypes.BOOL, dtypes.BOOL, casting)
     outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
     if where is not True and any(target is None for target in outs):
@@ -194,7 +201,7 @@ def call_ufunc(
     if (
         is_plain
         and (first := selections.common(operands)) is not None
-        and (ufunc is not np.power or first.dtype in dtypes.FLOATS)
+        and (ufunc is not np.power or first.dtype in dtypes.INEXACT)
     ):
         wholes = [x.whole.detached() if selections.is_pending(x) else x for x in operands]
         target = next((whole for x, whole in zip(operands, wholes, strict=True) if x is outs[0]), None)
@@ -237,7 +244,7 @@ def _operate(ufunc: np.ufunc, *operands: Any, **out: Tensor) -> Any:
         return python_numbers.operate(ufunc, operands)
     if ufunc is np.power and type(operands[1]) in (int, float) and operands[0].is_array:
         shortcut = _POWER_SHORTCUTS.get((type(operands[1]), operands[1]))
-        if shortcut and (shortcut is np.square or operands[0].dtype in dtypes.FLOATS):
+        if shortcut and (shortcut is np.square or operands[0].dtype in dtypes.INEXACT):
             return FUNCTIONS[shortcut](operands[0], **out)
     if ufunc not in FUNCTIONS:
         raise UnsupportedError(f"{function_name(ufunc)} cannot be traced", "Apply the op by its name.")
@@ -273,7 +280,7 @@ def _power(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _reciprocal(x: Tensor) -> Tensor:
-    return Reciprocal(x) if x.dtype in dtypes.FLOATS else convert(Reciprocal(convert(x, dtypes.F64)), x.dtype)
+    return Reciprocal(x) if x.dtype in dtypes.INEXACT else convert(Reciprocal(convert(x, dtypes.F64)), x.dtype)
 
 
 # The ufuncs behind Python's operators. The NumPy layer registers the others.

@@ -1,7 +1,8 @@
-"""Python's arithmetic on traced Python numbers, which are int64, float64 or bool.
+"""Python's arithmetic on traced Python numbers, which are int64, float64, complex128 or bool.
 
-Each result is Python's. Where Python raises, or gives an int beyond int64 or a complex number, the run raises. The
-formulas work on `as_tensor` of a number, which acts as a NumPy scalar: its operators neither raise nor come back here.
+Each result is Python's. Where Python raises, or gives an int beyond int64, or a complex power of real numbers, the run
+raises. The formulas work on `as_tensor` of a number, which acts as a NumPy scalar: its operators neither raise nor
+come back here.
 """
 
 from __future__ import annotations
@@ -16,11 +17,12 @@ import numpy as np
 
 from ge.errors import DivisionByZeroError, GEError, RangeError, UnsupportedError
 from ge.graph import DType, Expr, dtypes
-from ge.graph.dtypes import BOOL, F64, I64, short_name
+from ge.graph.dtypes import BOOL, C128, F64, I64, short_name
+from ge.ops.arrays.complex_numbers import Imag, Real
 from ge.ops.arrays.elementwise import LogicalAnd, Maximum, SelectV2
-from ge.ops.arrays.mathematics import CopySign, Round, Sign, Trunc
+from ge.ops.arrays.mathematics import CopySign, IsFinite, IsInf, Round, Sign, Trunc
 from ge.ops.core import Size, Tensor, as_tensor, guards
-from ge.ops.core.handle import FUNCTIONS
+from ge.ops.core.handle import FUNCTIONS, NumpysTypeError
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import cast
 
@@ -28,12 +30,14 @@ COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.gr
 
 _KEEP_BOOLS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, *COMPARISONS}
 _DIVISIONS = {np.true_divide, np.floor_divide, np.remainder}
+_TAKE_COMPLEX = {np.add, np.subtract, np.multiply, np.true_divide, np.power, np.equal, np.not_equal}
+_TAKE_COMPLEX |= {np.negative, np.positive, np.absolute}
 _EXACT = 2**53  # up to it, every int is a float
 _MAX_DIGITS = 290  # a greater power of ten cannot be split into halves
 
 
 def _dtype(x: Any) -> DType:
-    return x.dtype if isinstance(x, Tensor) else {bool: BOOL, float: F64}.get(type(x), I64)
+    return x.dtype if isinstance(x, Tensor) else {bool: BOOL, float: F64, complex: C128}.get(type(x), I64)
 
 
 def _known(x: Any) -> Any:
@@ -166,7 +170,7 @@ def _power(base: Any, exponent: Any) -> tuple[Any, Any]:
     if _dtype(exponent) != F64:
         return x, y
     is_fraction = abs(y - Trunc(y)) > 0
-    cause = "a negative Python number to a fractional power is complex, which cannot be traced"
+    cause = "a negative Python number to a fractional power is complex, but the traced result is real"
     _forbid(UnsupportedError, f"{cause}: use np.power, which gives NaN", is_fraction, a < 0, x > -math.inf)
     return SelectV2(is_fraction, abs(x), x), y  # a square root would differ at -0.0 and -inf
 
@@ -208,9 +212,25 @@ def as_number(x: Tensor) -> Tensor:
     return Tensor(x.scope, x.value, weak=True)
 
 
+def _on_complex(ufunc: np.ufunc, *operands: Any) -> Tensor:
+    if ufunc not in _TAKE_COMPLEX:
+        raise NumpysTypeError(f"Python has no {ufunc.__name__} of complex numbers")
+    if ufunc is np.true_divide:
+        _forbid(DivisionByZeroError, "a Python number is divided by zero", operands[1] == 0)
+    if ufunc is np.power:
+        is_undefined = (Real(operands[1]) < 0) | (Imag(operands[1]) != 0)
+        _forbid(DivisionByZeroError, "zero has no negative or complex power", operands[0] == 0, is_undefined)
+    result = FUNCTIONS[ufunc](*operands)
+    if ufunc in (np.power, np.absolute):
+        _forbid(RangeError, f"the {ufunc.__name__} is too large for Python", IsInf(result), *map(IsFinite, operands))
+    return result
+
+
 def operate(ufunc: np.ufunc, operands: Sequence[Any]) -> Tensor:
     """The operator that `ufunc` stands for, on Python numbers alone."""
     given = [_dtype(x) for x in operands]
+    if C128 in given:
+        return as_number(_on_complex(ufunc, *(as_tensor(x, C128) for x in operands)))
     if ufunc not in _KEEP_BOOLS:  # bools count as ints
         operands = [as_number(as_tensor(x, I64)) if _dtype(x) == BOOL else x for x in operands]
     is_exact = all(map(_is_float_exactly, operands))

@@ -72,6 +72,6 @@ def common(operands: Sequence[Any]) -> Selection | None:
     def fits(x: Any) -> bool:
         if is_pending(x):
             return x.whole.dims == first.whole.dims and x.has_mask(first.mask)
-        return not x.is_array if isinstance(x, Handle) else isinstance(x, int | float | np.generic)
+        return not x.is_array if isinstance(x, Handle) else isinstance(x, int | float | complex | np.generic)
 
     return first if all(map(fits, operands)) else None

@@ -14,9 +14,10 @@ from ge.errors import ArgumentError, BoundsError, DTypeError, RangeError
 from ge.graph import Dim, DType, Expr, dtypes
 from ge.graph.dtypes import short_name
 from ge.graph.index_maps import MAX_RANK
+from ge.ops.arrays.compaction import MaskedSelect, NonZero
 from ge.ops.arrays.data_sizes import ReadSize
 from ge.ops.arrays.elementwise import Maximum, Minimum, SelectV2, Sub
-from ge.ops.arrays.indexing import GatherV2, NonZero, TensorScatterUpdate
+from ge.ops.arrays.indexing import GatherV2, TensorScatterUpdate
 from ge.ops.arrays.slicing import DynamicUpdateSlice, Slice, StridedSlice, StridedSliceUpdate, position_from_front
 from ge.ops.core import Handle, Size, Tensor, active, as_dim, guards
 from ge.ops.core.handle import FUNCTIONS
@@ -239,6 +240,8 @@ def _write_basic(x: Tensor, basic: Basic, contents: Tensor) -> Tensor:
 
 
 def _read(x: Tensor, key: Key) -> Tensor:
+    if (mask := key.lone_mask) is not None and mask.value.known is None:
+        return MaskedSelect(x, mask, count=nonzero_rows(mask).dims[0])
     x, rows = _read_basic(x, key.basic), key.rows()
     if sum(row.ndim > 0 for row in rows.values()) > 1:
         return gathered(x, rows, key.position)

@@ -253,7 +253,7 @@ def _cropped(axes: list[_Axis], roi: Tensor | None) -> list[_Axis]:
     return [axis._replace(region=(bounds[k], bounds[len(axes) + k])) for k, axis in enumerate(axes)]
 
 
-@op()
+@op(dtypes.REAL)
 def Resize(
     x: Tensor,
     roi: Other | None = None,
@@ -323,7 +323,7 @@ def ResizeBilinearV2(
     return saturated(_resize(x, axes, _Method(transformation, "linear")), dtype)
 
 
-@op()
+@op(dtypes.REAL)
 def ResizeNearestNeighborV2(
     x: Tensor, size: Ints, *, align_corners: bool = False, half_pixel_centers: bool = False, data_format: str = "NCHW"
 ) -> Tensor:

@@ -78,7 +78,7 @@ def _grid_taps(source: Tensor, length: Dim, mode: str, padding_mode: str, align_
     return taps
 
 
-@op()
+@op(dtypes.REAL)
 def GridSamplerND(
     x: Tensor,
     grid: Other,

@@ -29,7 +29,16 @@ def _only_element(x: Any, conversion: Callable[[Any], Any]) -> Tensor:
     array = as_array(x)
     if array.ndim:  # whether NumPy allows this depends on its release
         conversion(np.zeros([int(size) for size in array.shape]))
+    if array.dtype in dtypes.COMPLEX and conversion in (int, float) and not isinstance(specimen(x), np.generic):
+        conversion(0j)
     return reshaped(array, ())
+
+
+def _complex(*parts: Any) -> Any:
+    if len(parts) == 1 or any(as_array(x).dtype in dtypes.COMPLEX for x in parts):
+        first, *second = (as_number(convert(_only_element(x, complex), dtypes.C128)) for x in parts)
+        return first + second[0] * 1j if second else first
+    return as_number(es.Complex(*(as_array(_float(x)) for x in parts)))
 
 
 def _float(x: Any) -> Tensor:
@@ -42,6 +51,7 @@ def _int(x: Any, *base: Any) -> Any:
     number = _only_element(x, int)
     if (known := number.value.known) is not None and known.dtype == object:
         return expose(known.item(), active())
+    number = convert(number, dtypes.part_of(number.dtype))
     return math.trunc(as_number(convert(number, dtypes.I64)) if number.dtype == dtypes.BOOL else number)
 
 
@@ -107,7 +117,7 @@ _FORMULAS: dict[str, Any] = {
     **{"pow": np.power, "erf": es.Erf, "erfc": es.Erfc},
 }
 ON_SCALARS.update({getattr(math, name): partial(_math, name, formula) for name, formula in _FORMULAS.items()})
-ON_SCALARS.update({float: _float, int: _int, bool: _bool})
+ON_SCALARS.update({float: _float, int: _int, bool: _bool, complex: _complex})
 ON_SCALARS.update(
     {min: partial(_extreme, lambda a, b: a < b, np.fmin), max: partial(_extreme, lambda a, b: a > b, np.fmax)}
 )

@@ -13,16 +13,17 @@ from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.tensor import Method, UnsupportedAttributeError
 from ge.trace.calls.opaque import call_opaque
 from ge.trace.calls.special import specimen
+from ge.trace.numpy.layouts import laid_out
 from ge.trace.state.recording import Recording
 from ge.trace.state.tape import Ref
-from ge.trace.state.values import package_of
+from ge.trace.state.values import ABSENT, package_of
 
 _HARMLESS_OBJECTS = {"builtins", "functools", "types", "_weakref", "weakref", "_contextvars"}
 _READ_BUFFERS = ("__getitem__", "__len__", "__iter__", "__contains__", "__eq__", "tolist", "tobytes", "decode")
 
 
 class _Flags:
-    """The `flags` of a traced array. Its layout is known only if it is sure to be C-contiguous."""
+    """The `flags` of a traced array. Its layout is known only if it is sure to have no gaps."""
 
     __slots__ = ("_array",)
 
@@ -31,14 +32,17 @@ class _Flags:
         array.scope.root.relies_on_flags = True
 
     def __getitem__(self, name: str) -> bool:
-        return getattr(self, {"C": "c_contiguous", "W": "writeable"}.get(name, name.lower()))
+        return getattr(self, {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}.get(name, name.lower()))
 
     def __getattr__(self, name: str) -> bool:
         array = self._array
         if name == "writeable" and (array.read_only is None or array.read_only.startswith("NumPy")):
             return array.read_only is None
-        if name in ("c_contiguous", "contiguous") and array.is_dense:
-            return True
+        if name in ("c_contiguous", "contiguous", "f_contiguous", "fortran", "forc", "fnc") and array.is_packed:
+            if name.endswith("contiguous") and name[0] == "c" and not array.order:
+                return True
+            sizes = [0 if size == 0 else 1 if size == 1 else 2 for size in array.shape]
+            return bool(getattr(laid_out(sizes, array.dtype, array.order).flags, name))
         raise UnsupportedAttributeError(f"flags.{name} of a traced array is not known", "Ask before the call.")
 
 
@@ -60,7 +64,10 @@ class TracedAttributes:
             return getattr(handle.contents(f".{name}"), name)
         return getattr(handle, name)
 
-    def set(self, name: str, value: Any = None) -> None:
+    def set(self, name: str, value: Any = ABSENT) -> None:
+        if name in ("real", "imag", "flat") and value is not ABSENT and self._handle.is_array:
+            getattr(self._handle, name)[...] = value
+            return
         raise UnsupportedError(f"a traced value's {name} cannot be set", "Use .reshape() or x[...] = value.")
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ge.errors import UnsupportedError, user_source
-from ge.graph import Array, TensorType, dtypes
+from ge.graph import Array, TensorType, dims, dtypes
+from ge.graph.index_maps import inverse
 from ge.ops.core import Handle, Size, Tensor, active
 from ge.ops.core.scope import Site
 from ge.ops.core.tensor import is_weak
@@ -19,6 +20,7 @@ from ge.ops.flow.python_call import _PythonCall
 from ge.ops.library.promotion import as_array, as_target
 from ge.support.log import log
 from ge.trace import trees
+from ge.trace.calls import routines
 from ge.trace.calls.isolation import OUTSIDE, global_stream, is_callback, rehearsing, require_no_draw
 from ge.trace.calls.taping import is_early, traced_in
 from ge.trace.state.exports import Exporter, Moment
@@ -37,6 +39,7 @@ class _HostCall:
         self._name, self._source, self._structure, self._forms = name, user_source(), structure, forms
         self._bound = threading.local()
         self.objects: Sequence[Any] = ()  # for a run without the prologue: a frozen model's, or a rehearsal
+        self.orders: list[Any] = []  # of each array's axes, as NumPy would have them
         self.changed: list[int] = []  # the arrays that it writes to
         self.outline: Any = None
         self.only_reads = False  # whether it can be given the run's own memory, which is read-only
@@ -54,7 +57,10 @@ class _HostCall:
         self, arrays: Sequence[Array], function: Any, *objects: Any
     ) -> tuple[list[Any], trees.Structure, list[Any]]:
         """The leaves and structure of the result, and the copies of `arrays` that the function was given."""
-        copies = list(arrays) if self.only_reads else [np.array(array, order="C") for array in arrays]
+        copies = [
+            x if self.only_reads and not order else _copy(x, order)
+            for x, order in zip(arrays, self.orders, strict=True)
+        ]
         rest, others = iter(copies), iter(objects)
         args, kwargs = self._structure.unflatten(form(next(rest)) if form else next(others) for form in self._forms)
         return *trees.flatten(function(*args, **kwargs)), copies
@@ -84,6 +90,10 @@ class _HostCall:
             )
             raise UnsupportedError(cause, OUTSIDE, self._source)
         return True, *_outputs(results, copies), *(copies[position] for position in self.changed)
+
+
+def _copy(x: Array, order: Sequence[int] | None) -> Array:
+    return np.array(x.transpose(order), order="C").transpose(inverse(order)) if order else np.array(x, order="C")
 
 
 def _same(a: Array, b: Array) -> bool:
@@ -139,12 +149,13 @@ def as_host_task(
     if not all(is_early(recording, x) for x in traced_in(recording, others)):
         raise UnsupportedError(f"{name} cannot be traced, and is given an object that holds traced values", OUTSIDE)
     inputs = [as_array(x) for x in given]
-    for size in (size for x in inputs for size in x.dims if not isinstance(size, int)):
-        Size(recording, size).contents(f"{name}, which cannot be traced,")
     refs = list(map(Exporter(recording, Moment.EARLY), others))
-    recording.passed.append((name, [ref.value for ref in refs]))
-    host_call = _HostCall(name, structure, [_locked if _is_read_only(recording, x) else _form(x) for x in parts])
     objects = [ref.value for ref in refs]
+    is_routine = routines.suits(objects[0], args, kwargs)
+    _fix_sizes(recording, inputs, name, but_from_data=is_routine)
+    recording.passed.append((name, objects))
+    host_call = _HostCall(name, structure, [_locked if _is_read_only(recording, x) else _form(x) for x in parts])
+    host_call.orders = [x.order for x in inputs]
     key = _repeat_key(recording, structure, parts, objects)
     if is_repeat := key in recording.plan.rehearsals:
         host_call.objects = objects
@@ -156,7 +167,7 @@ def as_host_task(
             recording.plan.rehearsals[key] = arrays, (results, nesting, copies)
     for x in results:
         is_array = type(x) is np.ndarray and x.dtype in dtypes.ALL
-        if not (is_array or is_number(x) or (is_constant(x) and not isinstance(x, complex | np.generic | str))):
+        if not (is_array or is_number(x) or (is_constant(x) and not isinstance(x, np.generic | str))):
             kind = f"{x.dtype} numbers" if isinstance(x, np.ndarray | np.generic) else f"a {type(x).__name__}"
             raise UnsupportedError(f"{name} cannot be traced, and gives {kind}", OUTSIDE)
     # One that returns nothing is called for what it writes, even if that makes no difference this time.
@@ -168,6 +179,14 @@ def as_host_task(
         for position, may_write in enumerate(writable)
         if (may_write and (writes or not results)) or not _same(arrays[position], copies[position])
     ]
+    if is_routine and not host_call.changed and routines.are_own(results, copies):
+        log.info("%s runs as a host task", name)
+
+        def again(others: list[Array]) -> list[Any]:
+            return host_call.make(others, *objects)[0]
+
+        return nesting.unflatten(routines.record(objects[0], args, kwargs, inputs, arrays, results, again))
+    _fix_sizes(recording, inputs, name)
     targets = [as_target(given[position]) for position in host_call.changed]
     host_call.outline = host_call.describe(results, nesting, copies)
     # Other compiled code may refuse a read-only array, or write to it all the same.
@@ -198,6 +217,12 @@ def as_host_task(
     return result
 
 
+def _fix_sizes(recording: Recording, inputs: list[Tensor], name: str, but_from_data: bool = False) -> None:
+    for size in (size for x in inputs for size in x.dims if not isinstance(size, int)):
+        if not (but_from_data and dims.depends_on_data(size) and not dims.local_sizes(size)):
+            Size(recording, size).contents(f"{name}, which cannot be traced,")
+
+
 def _repeat_key(recording: Recording, structure: trees.Structure, parts: list[Any], objects: list[Any]) -> Any:
     """What is equal for the copies of one call in a staged loop, which must all give the same types. Else None.
 
@@ -218,7 +243,7 @@ def _result(x: Any, outputs: Any, given: list[Any], copies: list[Array]) -> Any:
     if not is_number(x) and not isinstance(x, np.ndarray):
         return x
     tensor = next(outputs)
-    tensor.weak, tensor.is_0d_array = is_weak(x), isinstance(x, np.ndarray)
+    routines.resemble(tensor, x)
     for original, array in zip(given, copies, strict=True):
         if isinstance(original, Tensor) and isinstance(x, np.ndarray) and np.may_share_memory(x, array):
             return original.viewed(lambda _: tensor, certain=False)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import UnsupportedError
+from ge.errors import DTypeError, UnsupportedError
 from ge.graph import Expr, dims
 from ge.graph.dtypes import as_dtype
 from ge.ops.core import Handle, Size, Tensor
@@ -26,14 +26,15 @@ from ge.trace.calls.opaque import call_opaque, name_of
 from ge.trace.calls.plain_arrays import as_operand, as_python_int, birthplace, made
 from ge.trace.calls.special import HANDLERS, as_text, settled, unwrapped
 from ge.trace.calls.taping import OPERATORS, effect, is_early, on_tape, traced_in, user_frame
+from ge.trace.numpy.layouts import note_order
 from ge.trace.numpy.views import as_base
 from ge.trace.state.containers import opened
 from ge.trace.state.exports import Moment, leaves
 from ge.trace.state.objects import StandIn, state_of
 from ge.trace.state.recording import Recording
-from ge.trace.state.scalars import GIVE_TEXT, Deferred, Number, is_number
+from ge.trace.state.scalars import GIVE_TEXT, Deferred, Number, is_number, specimen
 from ge.trace.state.tape import Ref, Role
-from ge.trace.state.values import PURE, is_native, package_of
+from ge.trace.state.values import PURE, is_native, is_traced_as_written, package_of
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -44,6 +45,7 @@ _CALL_THEIR_FIRST = (map, filter, functools.reduce, itertools.starmap)
 _CONVERSIONS = (np.array, np.asarray, np.asanyarray)
 _TAKE_SEQUENCES = (np.zeros, np.ones, np.full, *histories.JOINS, np.dstack, np.column_stack, np.block, np.select)
 _OPERANDS = (Handle, Expr, np.ndarray, np.generic, int, float, complex, list, tuple, range)
+_LIKE_FUNCTIONS = ("max", "min", "argmax", "argmin", "argsort", "prod", "cumprod", "choose", "searchsorted")  # methods
 _LONGEST_LIST = 256
 _NEED_ONLY_OPERATORS = ("prod", "floor", "ceil", "trunc")  # of `math`
 
@@ -117,7 +119,7 @@ def _call_pure(recording: Recording, function: Any, args: Args, kwargs: Kwargs) 
         return bool(args[0])  # a container's items do not matter
     if _is_among(function, (min, max)) and len(args) == 1 and isinstance(args[0], Iterator):
         return call(recording, function, list(args[0]), **kwargs)
-    is_pure = package in PURE or _is_among(function, (float, int, bool, min, max))
+    is_pure = package in PURE or _is_among(function, (float, int, bool, complex, min, max))
     return _call_python(recording, function, args, kwargs) if is_pure else NotImplemented
 
 
@@ -168,7 +170,7 @@ def _call_numpy(recording: Recording, function: Any, args: Args, kwargs: Kwargs)
         return on_tape(recording, function, *args, **kwargs)
     if isinstance(function, type):
         return convert(args[0], as_dtype(function)).detached()
-    return call_opaque(recording, function, args, kwargs)
+    return _by_numpy(recording, function, args, kwargs)
 
 
 def apply(recording: Recording, function: Any, traced: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
@@ -188,11 +190,33 @@ def apply(recording: Recording, function: Any, traced: Callable[..., Any], args:
         return Deferred(recording, on_tape(recording, function, *args).ref, list)
     try:
         result = traced(*args, **kwargs)
-    except MissingFunctionError:
-        result = call_opaque(recording, function, args, kwargs)
+    except (MissingFunctionError, DTypeError) as error:
+        if isinstance(error, DTypeError) and not _has_complex(recording, (args, kwargs)):
+            raise
+        result = _by_numpy(recording, function, args, kwargs)
+    else:
+        note_order(result if isinstance(result, list | tuple) else [result], function, args, kwargs)
     if not is_operator:
         _note_views(recording, result, (function, args, kwargs))
     return result
+
+
+def _has_complex(recording: Recording, x: Any) -> bool:
+    """Whether an op may have declined `x` for being complex, which NumPy takes in more places."""
+    found = (specimen(leaf) for leaf in leaves(recording, x, Moment.NOW))
+    return any(isinstance(leaf, np.ndarray | np.generic | complex) and np.iscomplexobj(leaf) for leaf in found)
+
+
+def _by_numpy(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Make a call that has no traced form: trace NumPy's own source if that suits, or else let NumPy run it."""
+    if function is operator.call:
+        function, args = args[0], args[1:]
+    if isinstance(function, Method) and function.name in _LIKE_FUNCTIONS:
+        function = getattr(np, function.name)
+    source = getattr(function, "__wrapped__", function)
+    if is_traced_as_written(source) and source.__code__ not in recording.plan.history.opaque:
+        return recording.hooks.callee(source)(*args, **kwargs)
+    return call_opaque(recording, function, args, kwargs)
 
 
 def _moves_with_loop(operands: Args) -> bool:
@@ -227,7 +251,7 @@ def _keeps_scalars(function: Any) -> bool:
 
 
 def _is_early_scalar(recording: Recording, x: Any) -> bool:
-    return is_early(recording, x) if isinstance(x, Handle) else isinstance(x, int | float | np.generic | type)
+    return is_early(recording, x) if isinstance(x, Handle) else isinstance(x, int | float | complex | np.generic | type)
 
 
 def _note_views(recording: Recording, result: Any, made_by: tuple[Any, Args, Kwargs]) -> None:

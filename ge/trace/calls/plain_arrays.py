@@ -21,6 +21,7 @@ from ge.ops.library.promotion import as_array
 from ge.trace.calls import histories
 from ge.trace.calls.opaque import call_opaque
 from ge.trace.calls.taping import place_of, traced_in
+from ge.trace.numpy.layouts import order_of
 from ge.trace.numpy.views import as_base, copy_of
 from ge.trace.state.arrays import base_of
 from ge.trace.state.exports import Wrapper
@@ -39,14 +40,17 @@ def made(recording: Recording, x: Any, frame: types.FrameType) -> Any:
         return x
     place = place_of(frame)
     if (place in recording.plan.history.lifted or place in recording.plan.lifted) and x.dtype in dtypes.ALL:
-        is_uniform = (
-            x.size > 1
-            and x.dtype.kind in "biuf"
-            and not (x.view(f"u{x.itemsize}") != x.flat[0].view(f"u{x.itemsize}")).any()
+        is_uniform = x.size > 1 and all(map(_has_one_value, (x.real, x.imag) if x.dtype.kind == "c" else [x]))
+        return copy_of(filled(x.shape, x.flat[0], x.dtype) if is_uniform else as_array(x)).lie(
+            order_of(x), x.flags.forc
         )
-        return copy_of(filled(x.shape, x.flat[0], x.dtype) if is_uniform else as_array(x), x.flags.c_contiguous)
     recording.birthplaces[id(base_of(x))] = weakref.ref(base_of(x)), place
     return x
+
+
+def _has_one_value(x: Any) -> bool:
+    bits = x.view(f"u{x.itemsize}")
+    return bool((bits == bits.flat[0]).all())
 
 
 def birthplace(recording: Recording, array: Any) -> Any:

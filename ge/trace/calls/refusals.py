@@ -16,7 +16,7 @@ from ge.trace.state.values import is_standard
 
 _NUMPYS = (
     *(errors.ShapeError, errors.BoundsError, errors.RangeError, errors.DivisionByZeroError, errors.LinAlgError),
-    *(errors.FailedAssertionError, NumpysTypeError, NumpysReadOnlyError),
+    *(errors.FailedAssertionError, errors.DomainError, NumpysTypeError, NumpysReadOnlyError),
 )
 # How Python and NumPy name the classes of stand-ins, when code written in C rejects one.
 _STAND_INS = re.compile(r"\b(Tensor|Maybe|Number|Size|Deferred|StandIn|Lazy(List|Dict|Deque)|Hooked|Range|View)\b")

@@ -6,6 +6,7 @@ import builtins
 import copy
 import datetime
 import importlib
+import itertools
 import logging
 import operator
 import os
@@ -13,7 +14,7 @@ import pprint
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -236,6 +237,35 @@ def _ndarray(recording: Recording, shape: Any, dtype: Any = float, *others: Any,
 @handles(np.empty_like)
 def _empty_like(recording: Recording, prototype: Any, *args: Any, **kwargs: Any) -> Any:
     return recording.hooks.callee(np.zeros_like)(prototype, *args, **kwargs)
+
+
+@handles(np.fromiter)
+def _fromiter(recording: Recording, iter: Any, dtype: Any, count: Any = -1) -> Any:
+    items = list(itertools.islice(iter, None if (count := settled(count)) < 0 else count))
+    is_whole = traced_in(recording, items) and count in (-1, len(items)) and not np.dtype(dtype).shape
+    return recording.hooks.callee(np.array)(items, dtype) if is_whole else np.fromiter(items, dtype, count)
+
+
+@handles(np.ndenumerate)
+def _ndenumerate(recording: Recording, arr: Any) -> Any:
+    return ((at, arr[at]) for at in np.ndindex(*map(int, arr.shape))) if isinstance(arr, Tensor) else NotImplemented
+
+
+class _Broadcast:
+    """`np.broadcast` of traced arrays."""
+
+    def __init__(self, arrays: Sequence[Any]) -> None:
+        self._arrays, self.numiter = arrays, len(arrays)
+        self.shape, self.size, self.ndim, self.nd = arrays[0].shape, arrays[0].size, arrays[0].ndim, arrays[0].ndim
+
+    def __iter__(self) -> Iterator[Any]:
+        return zip(*(x.flat for x in self._arrays), strict=True)
+
+
+@handles(np.broadcast)
+def _broadcast(recording: Recording, *arrays: Any) -> Any:
+    is_traced = traced_in(recording, arrays)
+    return _Broadcast(recording.hooks.callee(np.broadcast_arrays)(*arrays)) if is_traced else NotImplemented
 
 
 @handles(np.errstate, np.seterr)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from ge.graph import TensorType, dtypes
-from ge.graph.dtypes import BOOL, F32, F64, I32, I64
+from ge.graph.dtypes import BOOL, C64, C128, F32, F64, I32, I64
 from ge.ops.core import Size, Tensor, as_tensor
 from ge.ops.library.basics import cast, filled
 from ge.ops.library.promotion import as_array
@@ -20,6 +20,8 @@ from ge.trace.state.scalars import is_number
 from ge.trace.state.values import ABSENT, is_constant, value_key
 
 ANYTHING: Any = object()  # on a path that never reads the place
+_WIDENING = (BOOL, I32, I64, F32, F64, C64, C128)
+_NARROWEST = {BOOL: BOOL, I64: I32, F64: F32, C128: C64}  # that each kind of Python number may be kept in
 
 
 class Conflict(Exception):
@@ -58,9 +60,9 @@ def _converts(x: Any, leaf: Leaf) -> bool:
     own, dtype = leaf_of(x), leaf.type.dtype
     if own == leaf or own is None or not own.is_number or leaf.is_array:
         return own == leaf
-    wider = {BOOL: (BOOL, I32, I64, F32, F64), I64: (I32, I64, F32, F64), F64: (F32, F64)}[own.type.dtype]
+    wider = _WIDENING[_WIDENING.index(_NARROWEST[own.type.dtype]) :]
     if not is_number(x):
-        return dtype in wider and dtype not in (I32, F32)
+        return dtype in wider and dtype not in (I32, F32, C64)
     with np.errstate(over="ignore"):
         return dtype in wider and (x != x or np.array(x).astype(dtype).item() == x)
 

@@ -32,6 +32,7 @@ from ge.trace.state.containers import Items
 from ge.trace.state.merged import Maybe
 
 _MOST_PASSES = 10
+_SHARED_ITEMS = "the caller gets a list whose items share memory with an array from before it"
 _GOES_ON = frozenset([Exit.NONE, Exit.CONTINUE])
 
 
@@ -261,9 +262,12 @@ class Loop(Region):
         stack = self.stacks[id(contents)]
         if forms.outline(form) != forms.outline(stack.form):
             self.give_up("the items that it appends to a list differ in type or in shape", may_peel=True)
-        if stack.has_appended() and self.construct not in plan.irregular_lists:
+        if (stack.has_appended() or stack.is_misplaced()) and self.construct not in plan.irregular_lists:
             plan.irregular_lists.add(self.construct)
             self.stager.retrace()
+        arrays = (x for slot, x in forms.slots(form, item) if isinstance(x, Tensor) and slot.leaf.is_array)
+        if not plan.is_frozen and any(x.root.scope.nesting <= self.parent.nesting for x in arrays):
+            stack.on_export = functools.partial(self.stager.give_up, self.construct, _SHARED_ITEMS, True)
         stack.append(item)
 
     def _form_of_item(self, item: Any) -> Form:

@@ -64,7 +64,8 @@ class Stack:
         self._is_regular = is_single and loops == regions and not any(loop.may_skip for loop in loops)
         self._is_regular &= not any(dims.local_sizes(count) for count in counts[1:])
         self._position = dims.flatten([loop.counter for loop in loops], counts) if self._is_regular else 0
-        self._key = key
+        self._key, self._first_place = key, self._place()
+        self.on_export: Callable[[], None] = lambda: None
         self._room: int | None = None  # its number among the rooms that grow
         self._capacity = dims.product(counts if self._is_regular else map(dims.greatest, counts))
         row_bytes = max(sum(guards.hint(leaf.type.nbytes) or 0 for leaf in self._leaves), 1)
@@ -77,6 +78,18 @@ class Stack:
             self._count = _new_array((), I64)
         self._empty = self._columns[0].value
         self._appenders: list[list[tuple[Any, Scope]]] = []  # for each append: the regions around it, with their passes
+
+    def _place(self) -> list[Any]:
+        """The regions that are open within the home, with all that positions and room were worked out from."""
+        regions = self._home.stager.regions
+        return [
+            (x.construct, getattr(x, "count", None), getattr(x, "may_skip", None))
+            for x in regions[regions.index(self._home) :]
+        ]
+
+    def is_misplaced(self) -> bool:
+        """Whether a later pass appends under other branches or loops than the first, for which it was planned."""
+        return self._place() != self._first_place
 
     def _growing_room(self, first: int) -> Dim:
         recording = self._home.stager.recording
@@ -147,7 +160,7 @@ class Stack:
             x.detached() if self._is_regular else Slice(x, [0] * x.ndim, [count, *x.dims[1:]]) for x in self._columns
         ]
         kinds = [leaf.is_number for leaf in self._leaves], [leaf.is_array for leaf in self._leaves]
-        return Rows(columns, count, functools.partial(forms.assemble, self.form), *kinds)
+        return Rows(columns, count, functools.partial(forms.assemble, self.form), *kinds, self.on_export)
 
 
 def _arrays(column: Array) -> Iterator[Array]:

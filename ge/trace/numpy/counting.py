@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-import math
+import functools
+import operator
 from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, AxisError, RangeError, ShapeError
+from ge.errors import RangeError, ShapeError
 from ge.es_api import es_all as es
-from ge.graph import dims, dtypes
+from ge.graph import TensorType, dtypes
+from ge.graph.dtypes import as_dtype
+from ge.ops.arrays.routines import is_argument, own_errors, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.flow.assertions import require
-from ge.ops.library import requirements
-from ge.ops.library.basics import filled, moved, reshaped
-from ge.ops.library.promotion import as_array, as_operand, convert, result_type
+from ge.ops.library.basics import filled, flat, moving
+from ge.ops.library.promotion import as_array, convert
 from ge.ops.library.subscripts import read_dim, read_indices
-from ge.trace.numpy.basics import inexact, read_axes
-from ge.trace.numpy.dispatch import implements
-from ge.trace.numpy.reductions import max_, reduced_shape
-from ge.trace.numpy.selection import searchsorted, sort, take
+from ge.trace.numpy.basics import read_axis, read_int, require_real, specimen_of
+from ge.trace.numpy.dispatch import implements, unsupported
+from ge.trace.numpy.reductions import max_, min_
+
+_MOST_COMPARED = 32  # elements of a table that are each compared in turn
 
 
 @implements(np.bincount, own_signature=True, returns="dense")
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
+    require_real(weights)
     at, least = convert(read_indices(x), dtypes.I64), read_dim(minlength)
     if at.ndim != 1:
         raise ShapeError(f"np.bincount takes a vector, not {at.value.type}", "Flatten it.")
@@ -35,53 +39,44 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     return es.TensorScatterAdd(filled([size], 0, amounts.dtype), at[:, None], amounts)
 
 
-@implements(np.unique, ignored=["sorted"])
-def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False) -> Any:
+@implements(np.unique)
+def unique(ar: Any, axis: Any = None, **options: Any) -> Any:
     x = as_array(ar)
-    values, firsts, inverse, counts = es.Unique(x)
-    offered = (firsts, return_index), (reshaped(inverse, x.dims), return_inverse), (counts, return_counts)
-    extras = [result for result, is_wanted in offered if is_wanted]
-    return (values, *extras) if extras else values
+    k = None if axis is None else read_axis(axis, x.ndim)
+    values, length = ((-1,), x.value.type.size) if k is None else ((*x.dims[:k], -1, *x.dims[k + 1 :]), x.dims[k])
+    extras = {"return_index": (-1,), "return_inverse": x.dims if k is None else (length,), "return_counts": (-1,)}
+    types = [
+        TensorType(x.dtype, values),
+        *(TensorType(dtypes.I64, s) for name, s in extras.items() if options.get(name)),
+    ]
+    results = routine(np.unique, types, x, axis=k, most=length, **{name: bool(flag) for name, flag in options.items()})
+    results[0].lie(moving(x.ndim, [k], [0]) if k else range(results[0].ndim))
+    return tuple(results) if len(results) > 1 else results[0]
 
 
-@implements(np.isin, ignored=["assume_unique", "kind"], returns="array")
-def isin(element: Any, test_elements: Any, invert: bool = False) -> Tensor:
-    x, table = as_array(element), sort(test_elements, None)
-    at, padded = searchsorted(table, x), es.ConcatV2([table, filled((1,), 0, table.dtype)], 0)
-    is_present = (at < table.shape[0]) & (take(padded, at) == x)
+@implements(np.isin, returns="dense")
+def isin(element: Any, test_elements: Any, invert: bool = False, **options: Any) -> Tensor:
+    x, table = as_array(element), flat(as_array(test_elements))
+    if not (isinstance(count := table.dims[0], int) and 0 < count <= _MOST_COMPARED):
+        return routine(np.isin, [TensorType(dtypes.BOOL, x.dims)], x, table, invert=bool(invert), **options)[0]
+    is_present = functools.reduce(operator.or_, (x == table[k] for k in range(count)))
     return ~is_present if invert else is_present
 
 
-def _quantile(a: Any, fractions: Tensor, axis: Any, keepdims: Any, dtype: Any) -> Tensor:
-    x = inexact(as_array(a))
-    axes = read_axes(axis, x.ndim)
-    count = dims.product(x.dims[k] for k in axes)
-    guards.require_at_most(1, count, "there is no quantile of no values", error=AxisError)  # an IndexError
-    first = moved(x, axes, range(len(axes)))
-    ordered = sort(reshaped(first, (count, *reduced_shape(x, axes, keepdims))), 0)  # NaNs come last
-    at: Any = fractions * (ordered.shape[0] - 1)
-    below = convert(np.floor(at), dtypes.I64)
-    low, high = take(ordered, below, 0, "clip"), take(ordered, below + 1, 0, "clip")
-    weight = reshaped(at - below, (*fractions.dims, *[1] * (ordered.ndim - 1)))
-    gap = high - low
-    result = es.SelectV2(weight < 0.5, low + gap * weight, high - gap * (1 - weight))
-    return convert(es.SelectV2(es.IsNan(ordered[-1]), math.nan, result), dtype)
-
-
-def _register_quantile(function: Any, whole: int) -> None:
-    @implements(function, ignored=["overwrite_input"])
-    def quantile(a: Any, q: Any, axis: Any = None, keepdims: Any = False) -> Tensor:
-        if isinstance(q, int | float) and not 0 <= q <= whole:
-            raise ArgumentError(f"q is {q}", f"Keep it from 0 to {whole}.")
-        x, given = as_array(a), as_operand(q)
-        if np.ndim(given) > 2:
-            raise ShapeError("q has more than two axes", "Flatten it.")
-        fractions = given if whole == 1 else given / float(whole)
-        dtype = result_type(x, fractions) if result_type(fractions) in dtypes.FLOATS else x.dtype
-        wide = convert(fractions, dtypes.F64)
-        requirements.between(wide, 0, 1, RangeError, f"q of np.{function.__name__} must lie from 0 to {whole}")
-        return _quantile(x, wide, axis, keepdims, dtype)
-
-
-_register_quantile(np.quantile, 1)
-_register_quantile(np.percentile, 100)
+@implements(np.histogram)
+def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> tuple[Any, Any]:
+    x, amounts = as_array(a), None if weights is None else as_array(weights)
+    is_even = not isinstance(bins, str) and np.ndim(bins) == 0 and is_argument(range)
+    if not is_even or x.dtype not in dtypes.INTEGERS | {dtypes.F32, dtypes.F64} or x.value.type.size == 0:
+        raise unsupported("np.histogram", "these bins")
+    require_real(amounts)
+    count = read_int(bins)
+    # NumPy's edges depend only on the extremes. If there may be no element, it must see that too.
+    extremes = es.Pack([min_(x), max_(x)], N=2) if range is None and x.value.type.is_static else x
+    with own_errors("np.histogram"):
+        ends = None if range is None else [specimen_of(end) for end in range]
+        dtype = as_dtype(np.histogram_bin_edges(specimen_of(x), count, ends and [ends[0] * 0, ends[1] * 0 + 1]).dtype)
+    (edges,) = routine(np.histogram_bin_edges, [TensorType(dtype, (count + 1,))], extremes, count, range)
+    totals: Any = es.BinCounts(convert(x, dtype), edges, amounts)
+    totals = totals if amounts is None else convert(totals, amounts.dtype)
+    return totals / convert(np.diff(edges), dtypes.F64) / totals.sum() if density else totals, edges

@@ -20,7 +20,7 @@ from ge.ops.library.python_numbers import as_number, require_fit
 from ge.ops.library.subscripts import fit, read_dim
 from ge.trace.numpy.basics import inexact, read_dims, with_rank
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
-from ge.trace.numpy.views import as_base, copy_of, diagonal
+from ge.trace.numpy.views import as_base, copy_of, diagonal, transpose
 
 _LONGEST_STORED_RANGE = 1 << 20  # a longer one is computed where it is used
 
@@ -29,10 +29,19 @@ def _stays_dense(x: Tensor, order: Any) -> bool:
     return order == "C" or x.ndim <= 1 or (x.is_dense and order != "F")
 
 
+def _copy(contents: Tensor, model: Tensor, order: Any) -> Tensor:
+    """A new array, laid out as `order` asks of a copy of `model`."""
+    result = copy_of(contents, _stays_dense(model, order))
+    if order == "F":
+        return result.lie(range(result.ndim)[::-1], is_packed=True)
+    is_kept = order in ("K", None) and model.order and model.ndim == result.ndim
+    return result.lie(model.order or (), model.is_packed) if is_kept else result
+
+
 @implements(np.copy, returns="alias")
 def copy(a: Any, order: Any = "K") -> Tensor:
     x = as_array(a)
-    return copy_of(x, _stays_dense(x, order))
+    return _copy(x, x, order)
 
 
 @implements(method="copy", returns="alias")
@@ -56,7 +65,7 @@ def _item(a: Tensor, *index: Any) -> Tensor:
     position = index[0] if len(index) == 1 else index
     element = x if not index else x[position] if isinstance(position, tuple) else flat(x)[position]
     guards.require_equal(element.value.type.size, 1, f"{x.value.type} is not one item", "Give an index.")
-    wide = {"b": dtypes.BOOL, "i": dtypes.I64, "u": dtypes.I64}.get(x.dtype.kind, dtypes.F64)
+    wide = {"b": dtypes.BOOL, "i": dtypes.I64, "u": dtypes.I64, "c": dtypes.C128}.get(x.dtype.kind, dtypes.F64)
     if x.dtype == dtypes.U64:
         require_fit(element := reshaped(element, ()), wide)
     return as_number(convert(reshaped(element, ()), wide))
@@ -79,9 +88,13 @@ def array(object: Any, dtype: Any = None, copy: bool | None = True, order: Any =
     x = as_base(object) if dtype is None or has_dtype else fit(object, as_dtype(dtype))
     if copy or not has_dtype or (dtype is not None and as_dtype(dtype) != x.dtype):
         converted = x if dtype is None else convert(x, as_dtype(dtype))
-        return copy_of(padded_rank(converted, ndmin), _stays_dense(x, order))
-    if order not in ("K", "A", None) and not (x.is_dense and order == "C"):
-        x = x.viewed(lambda base: base, certain=False)
+        return _copy(padded_rank(converted, ndmin), x, order)
+    if order in ("C", "F"):
+        axes = range(x.ndim)[:: 1 if order == "C" else -1]
+        if not x.is_packed:
+            x = x.viewed(lambda base: base, certain=False).lie(axes, is_packed=True)
+        elif not transpose(x, axes).is_dense:
+            x = _copy(x, x, order)
     return x[(*[None] * (ndmin - x.ndim), ...)] if ndmin > x.ndim else x
 
 
@@ -95,12 +108,18 @@ def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
     return array(a, dtype, None, "C", ndmin=1)
 
 
+@implements(np.asfortranarray, returns="alias", own_signature=True)
+def asfortranarray(a: Any, dtype: Any = None) -> Tensor:
+    return array(a, dtype, None, "F", ndmin=1)
+
+
 @implements(np.full, returns="alias")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Tensor:
     sizes = read_dims(shape)
     target = None if dtype is None else as_dtype(dtype)
     value = as_array(fill_value) if target is None else fit(convert(fill_value, target), target, len(sizes))
-    return copy_of(broadcast(value, sizes), order == "C")
+    result = copy_of(broadcast(value, sizes), order == "C")
+    return result.lie(range(len(sizes))[::-1], is_packed=True) if order == "F" else result
 
 
 @implements(np.zeros, np.empty, returns="alias")

@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from ge.errors import ArgumentError, ShapeError, UnsupportedError
+from ge.errors import ArgumentError, GEError, ShapeError
 from ge.ops.core import Tensor, guards
-from ge.ops.core.handle import FUNCTIONS, function_name
+from ge.ops.core.handle import FUNCTIONS, MissingFunctionError, function_name
 from ge.ops.core.tensor import METHODS
 from ge.ops.library.promotion import as_target, store
 
@@ -24,8 +24,8 @@ Returns = Literal["value", "array", "dense", "alias"]
 _NO_EFFECT = {"subok": (True, False), "device": (None, "cpu")}
 
 
-def unsupported(name: str, what: str, remedy: str = "Leave it out, or call the function outside.") -> UnsupportedError:
-    return UnsupportedError(f"{name} cannot be traced with {what}", remedy)
+def unsupported(name: str, what: str, remedy: str = "Leave it out, or call the function outside.") -> GEError:
+    return MissingFunctionError(f"{name} cannot be traced with {what}", remedy)
 
 
 def if_present(*names: str) -> list[Any]:
@@ -48,10 +48,11 @@ def _is_among(value: Any, choices: Collection[Any]) -> bool:
 
 def _fresh(result: Any, returns: Returns) -> Any:
     if isinstance(result, list | tuple):
-        return type(result)(_fresh(item, returns) for item in result)
+        return getattr(type(result), "_make", type(result))(_fresh(item, returns) for item in result)
     if isinstance(result, Tensor):
-        result = result.detached()
+        order, result = result.order, result.detached()
         result.is_0d_array, result.is_dense = returns != "value", returns == "dense"
+        result.order = None if returns == "dense" else order
     return result
 
 
@@ -68,6 +69,10 @@ def adapt(
     def signatures() -> tuple[inspect.Signature, inspect.Signature]:
         own = inspect.signature(implementation)
         return own, (numpy_function and _numpy_signature(numpy_function)) or own
+
+    @functools.cache
+    def takes_any() -> bool:
+        return any(item.kind is item.VAR_KEYWORD for item in signatures()[0].parameters.values())
 
     def call(*args: Any, **kwargs: Any) -> Any:
         own, public = signatures()
@@ -86,7 +91,7 @@ def adapt(
                 keywords.clear()
             elif type(value).__name__ == "_NoValueType" or key in ignored:
                 continue
-            elif key in own.parameters:
+            elif key in own.parameters or (takes_any() and declared):
                 keywords[key] = value
             elif not _is_among(value, _NO_EFFECT.get(key, [declared.default] if declared else [])):
                 raise unsupported(name, f"{key}=")

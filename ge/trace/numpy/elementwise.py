@@ -20,7 +20,7 @@ from ge.ops.library.basics import broadcast, filled
 from ge.ops.library.promotion import as_array, as_mask, as_operand, convert, result_type
 from ge.ops.library.python_numbers import as_number, require_fit, rounded
 from ge.ops.library.subscripts import fit
-from ge.trace.numpy.basics import read_int, unify
+from ge.trace.numpy.basics import read_int, require_real, unify
 from ge.trace.numpy.dispatch import implements
 from ge.trace.numpy.reductions import all_
 from ge.trace.numpy.selection import nonzero
@@ -79,6 +79,8 @@ def round_(a: Any, decimals: Any = 0) -> Any:
         return x
     if digits == 0:
         return np.rint(x)
+    if x.dtype in dtypes.COMPLEX:
+        return es.Complex(round_(es.Real(x), digits), round_(es.Imag(x), digits))
     if x.dtype == dtypes.BOOL:
         raise DTypeError("bools cannot be rounded to decimals", "Cast them first.")
     scale = 10.0 ** abs(digits) if abs(digits) <= 308 else math.inf
@@ -113,11 +115,13 @@ def fix(x: Any) -> Any:
 
 @implements(np.isposinf)
 def isposinf(x: Any) -> Any:
+    require_real(x)
     return as_array(x) == math.inf
 
 
 @implements(np.isneginf)
 def isneginf(x: Any) -> Any:
+    require_real(x)
     return as_array(x) == -math.inf
 
 
@@ -130,7 +134,9 @@ def sinc(x: Any) -> Tensor:
 @implements(np.nan_to_num, returns="alias")
 def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Tensor:
     result = array = as_array(x)
-    if array.dtype in dtypes.FLOATS - {dtypes.BF16}:  # NumPy does not know bfloat16 for a float
+    if array.dtype in dtypes.COMPLEX:
+        result = es.Complex(*(nan_to_num(part(array), True, nan, posinf, neginf) for part in (es.Real, es.Imag)))
+    elif array.dtype in dtypes.FLOATS - {dtypes.BF16}:  # NumPy does not know bfloat16 for a float
         largest = float(ml_dtypes.finfo(array.dtype).max)
         for found, given, default in [
             (es.IsNan(array), nan, 0.0),
@@ -147,7 +153,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     x, y = (item if is_weak(item) else as_array(item) for item in (a, b))
-    y = y if promotion.own_dtype(y) in dtypes.FLOATS else y * 1.0
+    y = y if promotion.own_dtype(y) in dtypes.INEXACT else y * 1.0
     close = (np.less_equal(abs(x - y), atol + rtol * abs(y)) & np.isfinite(y)) | (x == y)
     return close | (np.isnan(x) & np.isnan(y)) if equal_nan else close
 
@@ -176,3 +182,11 @@ def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) ->
 @implements(method="fill")
 def fill(a: Tensor, value: Any) -> None:
     a.update(filled(a.dims, fit(value, a.dtype, 0), a.dtype))
+
+
+@implements(np.real_if_close, returns="alias")
+def real_if_close(a: Any, tol: Any = 100) -> Any:
+    x: Any = as_array(a)
+    if x.dtype not in dtypes.COMPLEX:
+        return x
+    return x.real if all_(abs(x.imag) < (np.finfo(x.dtype).eps * tol if tol > 1 else tol)) else x

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, ShapeError
+from ge.errors import ArgumentError, RangeError, ShapeError
 from ge.es_api import es_all as es
+from ge.graph import TensorType
 from ge.graph.dtypes import I64, as_dtype
-from ge.ops.core import Handle, Tensor, guards
+from ge.ops.arrays.routines import routine
+from ge.ops.core import Handle, Size, Tensor, guards
 from ge.ops.core.operands import leaves
 from ge.ops.core.tensor import is_weak
-from ge.ops.library.basics import broadcast, flat, joined, padded_rank, positions, repeated, reshaped
+from ge.ops.flow.assertions import require
+from ge.ops.library.basics import broadcast, flat, joined, known_numbers, padded_rank, positions, repeated, reshaped
 from ge.ops.library.promotion import as_array, as_operand, check_cast, convert, result_type
-from ge.ops.library.subscripts import fit, read_dim
-from ge.trace.numpy.basics import along, is_sequence, read_axis, read_dims, read_int, sliced
+from ge.ops.library.subscripts import fit, read_dim, read_indices
+from ge.trace.numpy.basics import along, is_sequence, read_axis, read_dims, sliced
 from ge.trace.numpy.dispatch import implements, unsupported
 from ge.trace.numpy.views import at_least
 
@@ -77,14 +80,23 @@ def tile(A: Any, reps: Any) -> Tensor:
 
 @implements(np.repeat, method="repeat")
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
-    (x, k), counts = along(a, axis), read_dims(repeats)
-    size = x.dims[k]
-    for count in counts:
+    x, k = along(a, axis)
+    counts = None if isinstance(repeats, Size) or not np.ndim(repeats) else convert(read_indices(repeats), I64)
+    if counts is None or (counts.dims == (1,) and counts.value.known is not None):
+        (count,) = read_dims(repeats)
         guards.require_at_most(0, count, f"an element cannot be repeated {count} times")
-    if len(counts) == 1:
-        return repeated(x, counts[0], k)
-    guards.require_equal(len(counts), size, f"{len(counts)} counts do not fit {size} elements", "Give one for each.")
-    return es.GatherV2(x, np.repeat(np.arange(len(counts)), [read_int(count) for count in counts]), k)
+        return repeated(x, count, k)
+    if counts.dims != (1,):
+        guards.require_shape(
+            counts.dims,
+            x.dims[k : k + 1],
+            f"counts {counts.value.type} do not fit {x.dims[k]} elements",
+            "Give one for each.",
+        )
+    require(counts >= 0, RangeError, "an element cannot be repeated a negative number of times")
+    known = np.asarray(repeats) if isinstance(repeats, np.ndarray) else known_numbers(counts)
+    total = es.ReadSize(broadcast(counts, x.dims[k : k + 1]).sum()).dims[0] if known is None else int(known.sum())
+    return routine(np.repeat, [TensorType(x.dtype, (*x.dims[:k], total, *x.dims[k + 1 :]))], x, counts, k)[0]
 
 
 @implements(np.roll)

@@ -1,10 +1,12 @@
-"""Linear systems, by elimination in a native loop. Like NumPy's, they work in float64 and round once.
+"""Linear systems. Small real ones are eliminated in a native loop, with a matrix in each vector lane.
 
-Whether a nearly singular matrix counts as singular hangs on the order of roundings, so NumPy itself decides that.
+Like NumPy's, they work in float64 and round once. Whether a nearly singular matrix counts as singular hangs on the
+order of roundings, so NumPy itself decides that.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,129 +14,167 @@ import numpy as np
 
 from ge.errors import DTypeError
 from ge.es_api import es_all as es
-from ge.graph import Dim, DType, dtypes
+from ge.graph import Dim, DType, Shape, dims, dtypes
 from ge.graph.dtypes import short_name
+from ge.ops.algebra.linalg import on_matrices
 from ge.ops.core import Tensor, guards
 from ge.ops.flow import control
-from ge.ops.library.basics import broadcast, filled, joined, positions
+from ge.ops.library.basics import broadcast, filled, joined, moved, positions, reshaped
 from ge.ops.library.promotion import as_array, convert
 from ge.trace.numpy.basics import inexact, with_rank
+from ge.trace.numpy.decompositions import matrices
 from ge.trace.numpy.dispatch import implements
 
-_LEAST_FOR_NUMPY = 48
+_MOST_ROWS = 16  # of a matrix that is eliminated, and the columns of its right-hand side
+_BLOCK = 32  # matrices, which stay in the cache throughout
 _PIVOT_TOLERANCE = 1e-9  # a pivot that has shrunk to this share of what it was made from may be nothing but rounding
 
 
-def _result_dtype(*operands: Any) -> DType:
-    kinds = [inexact(as_array(x)).dtype for x in operands]
-    if narrow := [kind for kind in kinds if kind not in (dtypes.F32, dtypes.F64)]:
+def _result_dtype(*operands: Tensor) -> DType:
+    kinds = [inexact(x).dtype for x in operands]
+    if narrow := [kind for kind in kinds if kind in dtypes.HALVES]:
         raise DTypeError(f"np.linalg does not take {short_name(narrow[0])}", "Cast it to float32.")
     return np.result_type(*kinds)
 
 
-def _square(a: Any, name: str) -> tuple[Tensor, Dim]:
-    x = with_rank(a, 2, name)
-    guards.require_equal(x.dims[-2], x.dims[-1], f"{name} needs square matrices, not {x.value.type}")
-    return convert(x, dtypes.F64), x.dims[-2]
+def _square(a: Any, name: str) -> Tensor:
+    x = matrices(a, name)
+    return convert(x, _result_dtype(x))
 
 
-def _for_each(count: Dim, step: Callable[..., list[Any]], *state: Tensor) -> Any:
-    """`state = step(*state, k)` for each k below `count`."""
-    if guards.decide_equal(count, 0):
-        return state
-    return control.Scan([*state, positions(count)], num_carried=len(state), num_scanned=1, length=count, body=step)
+def _are_small(*operands: Tensor) -> bool:
+    sizes = (size for x in operands for size in x.dims[-2:])
+    return operands[0].dtype in dtypes.FLOATS and all(isinstance(n, int) and 0 < n <= _MOST_ROWS for n in sizes)
 
 
-def _eliminate(rows: Tensor, size: Dim) -> tuple[Any, Any]:
-    """Gauss-Jordan with partial pivoting: the reduced `rows`, and the pivots, whose product is the determinant."""
+def _compiled(formula: Callable[..., Any], shape: Shape, by_numpy: Callable[[], Tensor], *operands: Tensor) -> Tensor:
+    """A result of `shape` for each matrix. If any is not finite, NumPy's routine gives them all.
 
-    def step(m: Any, pivots: Any, k: Any) -> list[Any]:
-        at: Any = positions(size)[:, None]
-        best = np.argmax(np.where(at >= k, abs(m[..., k, None]), -1), -2, keepdims=True)
-        chosen = np.take_along_axis(m, best, -2)
-        pivot = chosen[..., k, None]
-        scaled = chosen / pivot
-        m = np.where(at == best, m[..., k, None, :], m)
-        signed = np.where(best == k, pivot, -pivot)
-        return [np.where(at == k, scaled, m - m[..., k, None] * scaled), np.where(at == k, signed, pivots)]
+    `formula` takes and gives float64 arrays whose last axis is the batch.
+    """
+    batch, dtype = operands[0].dims[:-2], operands[0].dtype
+    count = dims.product(batch)
+    stacks = [reshaped(x, (count, *x.dims[-2:])) for x in operands]
 
-    reduced, pivots = _for_each(size, step, rows, filled((*rows.dims[:-1], 1), 1, dtypes.F64))
-    return reduced, pivots[..., 0]
+    def on_block(start: Dim, stop: Dim) -> Tensor:
+        blocks = (es.Slice(x, [start, 0, 0], [stop - start, *x.dims[1:]]) for x in stacks)
+        return convert(moved(formula(*(moved(convert(x, dtypes.F64), 0, -1) for x in blocks)), -1, 0), dtype)
+
+    def step(result: Tensor, counter: Tensor) -> Tensor:
+        start = counter.dims[0] * _BLOCK
+        stop = start + _BLOCK if dims.mod(count, _BLOCK) == 0 else dims.minimum(start + _BLOCK, count)
+        return es.StridedSliceUpdate(result, on_block(start, stop), [start], [stop], [1])
+
+    def replaced(result: Tensor) -> Tensor:
+        """As an update, so that neither branch has to copy the result."""
+        return es.DynamicUpdateSlice(result, reshaped(by_numpy(), result.dims), [0] * result.ndim)
+
+    if dims.is_nonnegative(_BLOCK - count):
+        result = on_block(0, count)
+    else:
+        (result,) = control.ForRange([filled((count, *shape), 0, dtype)], count=dims.ceildiv(count, _BLOCK), body=step)
+    (result,) = control.If(es.IsFinite(result).all(), [result], then_branch=lambda y: y, else_branch=replaced)
+    return reshaped(result, (*batch, *shape))
 
 
-def _with_fallback(is_sure: Any, results: list[Tensor], by_numpy: Callable[[], Any]) -> list[Tensor]:
-    """`results` if all of `is_sure` holds, which it must not for a NaN or an infinity, and otherwise NumPy's."""
-    return control.If(is_sure.all(), [], then_branch=lambda: results, else_branch=by_numpy)
+def _for_each_row(step: Callable[..., list[Any]], *state: Tensor) -> Any:
+    """`state = step(*state, k)` for each row k of the first."""
+    return control.ForRange(
+        list(state), count=state[0].dims[0], body=lambda *given: step(*given[:-1], given[-1].dims[0])
+    )
 
 
-def _is_large(size: Dim) -> bool:
-    """Whether NumPy's blocked routine is faster than an elimination, in spite of the host task."""
-    return isinstance(size, int) and size >= _LEAST_FOR_NUMPY
+def _eliminated(x: Any, *sides: Tensor) -> tuple[Any, Any]:
+    """Gauss-Jordan with partial pivoting: the reduced `sides`, and the pivots, whose product is the determinant.
 
+    Both are NaN if a pivot is too small, beside the elements of `x`, to be more than rounding.
+    """
+    size, at = x.dims[0], positions(x.dims[0])[:, None, None]
 
-def _are_sound(pivots: Any, x: Any) -> Any:
-    """Whether each pivot is large enough, beside the elements of `x`, to be more than rounding."""
-    return abs(pivots) > _PIVOT_TOLERANCE * abs(x).max((-2, -1), initial=0)[..., None]
+    def step(m: Any, pivots: Any, k: Dim) -> list[Any]:
+        row = as_array(k)
+        best = np.argmax(np.where(at >= row, abs(m[:, k, None]), -1), 0, keepdims=True)
+        chosen = np.where(at == best, m, 0).sum(0, keepdims=True)
+        pivot = chosen[:, k, None]
+        scaled, m = chosen / pivot, np.where(at == best, m[k], m)
+        signed = np.where(best == row, pivot, -pivot)
+        return [np.where(at == row, scaled, m - m[:, k, None] * scaled), np.where(at == row, signed, pivots)]
+
+    reduced, pivots = _for_each_row(step, joined([x, *sides], 1), filled((size, 1, x.dims[-1]), 1, dtypes.F64))
+    is_sound = (abs(pivots) > _PIVOT_TOLERANCE * abs(x).max((0, 1))).all((0, 1))
+    return np.where(is_sound, reduced[:, size:], math.nan), np.where(is_sound, pivots[:, 0], math.nan)
 
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Tensor:
-    (x, size), given = _square(a, "np.linalg.solve"), convert(with_rank(b, 1, "np.linalg.solve"), dtypes.F64)
-    sides = given[:, None] if given.ndim == 1 else given
+    x, given = _square(a, "np.linalg.solve"), with_rank(b, 1, "np.linalg.solve")
+    sides, size, dtype = given[:, None] if given.ndim == 1 else given, x.dims[-1], _result_dtype(x, given)
     guards.require_equal(size, sides.dims[-2], f"{size} equations cannot have {sides.dims[-2]} right-hand sides")
-    batch = (filled(x.dims[:-2], True, dtypes.BOOL) & filled(sides.dims[:-2], True, dtypes.BOOL)).dims
-    system = [broadcast(m, (*batch, size, m.dims[-1])) for m in (x, sides)]
-    if _is_large(size):
-        result = es.MatrixSolve(*system)
+    batch = guards.broadcast_shapes(x.dims[:-2], sides.dims[:-2])
+    system = [broadcast(convert(m, dtype), (*batch, size, m.dims[-1])) for m in (x, sides)]
+    if _are_small(*system):
+        result = _compiled(lambda *m: _eliminated(*m)[0], system[1].dims[-2:], lambda: es.MatrixSolve(*system), *system)
     else:
-        reduced, pivots = _eliminate(joined(system, -1), size)
-        is_sure = _are_sound(pivots, x).all() & np.isfinite(reduced).all()
-        (result,) = _with_fallback(is_sure, [reduced[..., x.shape[-1] :]], lambda: es.MatrixSolve(*system))
-    return convert(result[..., 0] if given.ndim == 1 else result, _result_dtype(a, b))
+        result = es.MatrixSolve(*system)
+    return result[..., 0] if given.ndim == 1 else result
 
 
 @implements(np.linalg.inv)
 def inv(a: Any) -> Tensor:
-    at = positions(_square(a, "np.linalg.inv")[1])
-    return solve(a, convert(at[:, None] == at, _result_dtype(a)))
+    x = _square(a, "np.linalg.inv")
+
+    def by_numpy() -> Tensor:
+        return on_matrices(np.linalg.inv, [x.value.type], x)[0]
+
+    def formula(m: Tensor) -> Any:
+        at = positions(m.dims[0])[:, None]
+        return _eliminated(m, broadcast(convert(at[:, None] == at, dtypes.F64), m.dims))[0]
+
+    return _compiled(formula, x.dims[-2:], by_numpy, x) if _are_small(x) else by_numpy()
 
 
 @implements(np.linalg.det)
 def det(a: Any) -> Tensor:
-    x, size = _square(a, "np.linalg.det")
-    pivots = _eliminate(x, size)[1]
-    product = pivots.prod(-1)
+    x = _square(a, "np.linalg.det")
 
-    def by_numpy() -> Tensor:
-        sign, logarithm = es.LogMatrixDeterminant(x)
-        return sign * es.Exp(logarithm)
+    def formula(m: Tensor) -> Any:
+        product = _eliminated(m)[1].prod(0)
+        return np.where(product == 0, math.nan, product)  # it may have underflowed on the way
 
-    is_sure = _are_sound(pivots, x).all(-1) & np.isfinite(product) & (product != 0)
-    return convert(_with_fallback(is_sure, [product], by_numpy)[0], _result_dtype(a))
+    return _compiled(formula, (), lambda: es.MatrixDeterminant(x), x) if _are_small(x) else es.MatrixDeterminant(x)
 
 
-@implements(np.linalg.slogdet, returns="alias")
+@implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
-    x, size = _square(a, "np.linalg.slogdet")
-    pivots = _eliminate(x, size)[1]
-    parts = [np.sign(pivots).prod(-1), np.log(abs(pivots)).sum(-1)]
-    parts = _with_fallback(_are_sound(pivots, x), parts, lambda: es.LogMatrixDeterminant(x))
-    pair: Any = type(np.linalg.slogdet([[1]]))  # NumPy does not export it
-    return pair(*(convert(part, _result_dtype(a)) for part in parts))
+    x, pair = _square(a, "np.linalg.slogdet"), type(np.linalg.slogdet([[1]]))  # NumPy does not export it
+
+    def formula(m: Tensor) -> Any:
+        pivots = _eliminated(m)[1]
+        return np.stack([np.sign(pivots).prod(0), np.log(abs(pivots)).sum(0)])
+
+    if not _are_small(x):
+        return pair(*es.LogMatrixDeterminant(x))
+    both = _compiled(formula, (2,), lambda: es.Pack(list(es.LogMatrixDeterminant(x)), axis=-1), x)
+    return pair(both[..., 0], both[..., 1])
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, upper: bool = False) -> Tensor:
-    x, size = _square(a, "np.linalg.cholesky")
-    x = x.mT if upper else x
+    x = _square(a, "np.linalg.cholesky")
 
-    def step(m: Any, k: Any) -> list[Any]:
-        at: Any = positions(size)
-        column = m[..., k, None] / np.sqrt(m[..., k, k, None, None])
-        return [np.where(at < k, m, np.where(at == k, column, m - column * column.mT))]
+    def by_numpy() -> Tensor:
+        return on_matrices(np.linalg.cholesky, [x.value.type], x, upper=True)[0] if upper else es.Cholesky(x)
 
-    lower: Any = es.Cholesky(x) if _is_large(size) else np.tril(_for_each(size, step, x)[0])
-    if not _is_large(size):
-        is_sure = lower.diagonal(0, -2, -1) ** 2 > _PIVOT_TOLERANCE * abs(x.diagonal(0, -2, -1))
-        (lower,) = _with_fallback(is_sure, [lower], lambda: es.Cholesky(x))
-    return convert(lower.mT if upper else lower, _result_dtype(a))
+    def formula(given: Any) -> Any:
+        columns = positions(given.dims[0])[:, None]
+        rows, given = columns[:, None], given.swapaxes(0, 1) if upper else given
+
+        def step(m: Any, k: Dim) -> list[Any]:
+            is_sound = m[k, k] > _PIVOT_TOLERANCE * abs(given[k, k])
+            column, at = m[:, k, None] / np.sqrt(np.where(is_sound, m[k, k], math.nan)), as_array(k)
+            return [np.where(columns < at, m, np.where(columns == at, column, m - column * column.swapaxes(0, 1)))]
+
+        lower = np.where(rows >= columns, _for_each_row(step, given)[0], 0)
+        return lower.swapaxes(0, 1) if upper else lower
+
+    return _compiled(formula, x.dims[-2:], by_numpy, x) if _are_small(x) else by_numpy()

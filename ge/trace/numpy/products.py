@@ -15,7 +15,7 @@ from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.library.basics import flat, moved, padded_rank, reshaped, widened
 from ge.ops.library.promotion import as_array, check_cast, convert, promote, result_type, store
-from ge.trace.numpy.basics import is_sequence, read_axes, read_axis, read_int, unify, with_rank
+from ge.trace.numpy.basics import conjugated, is_sequence, read_axes, read_axis, read_int, unify, with_rank
 from ge.trace.numpy.dispatch import adapt, if_present, implements
 from ge.trace.numpy.reductions import sum_
 
@@ -36,7 +36,7 @@ def vecdot(x1: Any, x2: Any, axis: Any = -1, dtype: Any = None, casting: str = "
     promoted = promote(np.vecdot, as_array(x1), as_array(x2), dtype=dtype, casting=casting)
     a, b = (moved(x, read_axis(axis, x.ndim), -1) for x in promoted)
     guards.require_equal(a.dims[-1], b.dims[-1], f"vectors of {a.dims[-1]} and {b.dims[-1]} elements have no product")
-    terms = widened(a) * widened(b)
+    terms = widened(conjugated(a)) * widened(b)
     return convert(sum_(terms, -1, terms.dtype), a.dtype)
 
 
@@ -56,8 +56,13 @@ def _register_ufunc(ufunc: np.ufunc, implementation: Any) -> None:
 
 
 _register_ufunc(np.matmul, matmul)
-for _ufunc in if_present("vecdot"):
-    _register_ufunc(_ufunc, vecdot)
+for _name, _implementation in {
+    "vecdot": vecdot,
+    "matvec": lambda x1, x2: matmul(with_rank(x1, 2, "np.matvec"), as_array(x2)[..., None])[..., 0],
+    "vecmat": lambda x1, x2: matmul(conjugated(as_array(x1))[..., None, :], with_rank(x2, 2, "np.vecmat"))[..., 0, :],
+}.items():
+    for _ufunc in if_present(_name):
+        _register_ufunc(_ufunc, _implementation)
 
 
 @implements(np.tensordot, returns="array")
@@ -87,7 +92,7 @@ def dot(a: Any, b: Any) -> Tensor:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Tensor:
-    return dot(flat(as_array(a)), flat(as_array(b)))
+    return dot(flat(conjugated(as_array(a))), flat(as_array(b)))
 
 
 @implements(np.inner)

@@ -43,7 +43,7 @@ def masked(x: Tensor, where: Any, otherwise: Any) -> Tensor:
 def _accumulated(a: Any, dtype: Any) -> Tensor:
     """`a` in the dtype that NumPy sums and multiplies it in."""
     x = as_array(a)
-    default: DType = x.dtype if x.dtype in dtypes.FLOATS else dtypes.U64 if x.dtype in dtypes.UNSIGNED else dtypes.I64
+    default: DType = x.dtype if x.dtype in dtypes.INEXACT else dtypes.U64 if x.dtype in dtypes.UNSIGNED else dtypes.I64
     return convert(x, default if dtype is None else as_dtype(dtype))
 
 
@@ -65,7 +65,7 @@ def sum_(
     a, where = unlisted(a, axis, keepdims, where)
     x = masked(_accumulated(a, dtype), where, 0)
     total = fold(es.ReduceAny if x.dtype == dtypes.BOOL else es.ReduceSum, x, reduced_axes(x, axis), keepdims)
-    if initial is None and total is x and x.dtype in dtypes.FLOATS:
+    if initial is None and total is x and x.dtype in dtypes.INEXACT:
         initial = 0  # even a lone -0.0 sums to 0.0
     return total if initial is None else total + fit(initial, x.dtype, 0)
 

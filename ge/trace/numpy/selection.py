@@ -3,64 +3,93 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ge.errors import ArgumentError, RangeError, ShapeError
 from ge.es_api import es_all as es
-from ge.graph import dims, dtypes
+from ge.graph import TensorType, dims, dtypes
+from ge.ops.arrays.routines import batch_axis, own_errors, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import flat, positions, reshaped
 from ge.ops.library.indexing import insertion_points
 from ge.ops.library.promotion import as_array, as_target, convert
 from ge.ops.library.subscripts import nonzero_columns, nonzero_rows, read_indices
-from ge.trace.numpy.basics import along, read_axis, read_dims, unify, with_rank
+from ge.trace.numpy.basics import along, in_memory_order, read_axis, read_dims, require_real, unify, with_rank
 from ge.trace.numpy.dispatch import implements, unsupported
 
-# The sort is always stable, which every kind allows.
-_ALGORITHM = ("kind", "stable")
+
+def _sorted(which: int, a: Any, axis: Any, kind: Any, stable: Any) -> Tensor:
+    """The values, or for `which` 1 their positions."""
+    if kind is not None and stable is not None:
+        raise ArgumentError("a sort takes a kind or stable=, but not both", "Leave one out.")
+    with own_errors("np.sort"):
+        np.sort([], kind=kind)
+
+    def result(x: Tensor, k: int) -> Tensor:
+        return es.Sort(x, axis=k, kind=kind or ("stable" if stable else "quicksort"))[which]
+
+    return result(*along(a, axis)) if which else in_memory_order(result, *along(a, axis))
 
 
-def _sorted(a: Any, axis: Any) -> tuple[Tensor, Tensor]:
+@implements(np.sort)
+def sort(a: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Tensor:
+    return _sorted(0, with_rank(a, 0 if axis is None else 1, "np.sort"), axis, kind, stable)
+
+
+@implements(np.argsort, method="argsort")
+def argsort(a: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Tensor:
+    return _sorted(1, a, axis, kind, stable)
+
+
+@implements(method="sort")
+def _sort_method(a: Tensor, axis: Any = -1, kind: Any = None, stable: Any = None) -> None:
+    a.update(sort(a, read_axis(axis, a.ndim), kind, stable))
+
+
+def _partitioned(function: Any, a: Any, kth: Any, axis: Any = -1) -> Tensor:
     x, k = along(a, axis)
-    return es.Sort(x, axis=k)
-
-
-@implements(np.sort, ignored=_ALGORITHM)
-def sort(a: Any, axis: Any = -1) -> Tensor:
-    return _sorted(with_rank(a, 0 if axis is None else 1, "np.sort"), axis)[0]
-
-
-@implements(np.argsort, method="argsort", ignored=_ALGORITHM)
-def argsort(a: Any, axis: Any = -1) -> Tensor:
-    return _sorted(a, axis)[1]
-
-
-@implements(method="sort", ignored=_ALGORITHM)
-def _sort_method(a: Tensor, axis: Any = -1, kind: Any = None) -> None:
-    a.update(sort(a, read_axis(axis, a.ndim)))
-
-
-def _partitioned(a: Any, kth: Any, axis: Any) -> tuple[Tensor, Tensor]:
-    """Check `kth` and sort, since a sorted array is partitioned at every position."""
-    x, k = along(a, axis)
-    for at in read_dims(kth):
+    places = as_array(kth) if isinstance(kth, Tensor) and not kth.weak else list(read_dims(kth))
+    for at in places if isinstance(places, list) else ():
         excess = dims.maximum(-x.dims[k] - at, at + 1 - x.dims[k])
         cause = f"kth {at} is out of range for {x.dims[k]} elements"
         guards.require_at_most(dims.minimum(excess, math.prod(x.dims)), 0, cause)  # an empty array takes any
-    return _sorted(x, k)
+
+    def result(x: Tensor, k: int) -> Tensor:
+        types = [TensorType(x.dtype if function is np.partition else dtypes.I64, x.dims)]
+        return routine(function, types, x, places, k, batch=batch_axis(x, [k]) if isinstance(places, list) else ())[0]
+
+    return in_memory_order(result, x, k) if function is np.partition else result(x, k)
 
 
-@implements(np.partition, ignored=_ALGORITHM)
-def partition(a: Any, kth: Any, axis: Any = -1) -> Tensor:
-    return _partitioned(a, kth, axis)[0]
+partition = implements(np.partition, ignored=["kind"])(partial(_partitioned, np.partition))
+implements(np.argpartition, method="argpartition", ignored=["kind"])(partial(_partitioned, np.argpartition))
 
 
-@implements(np.argpartition, method="argpartition", ignored=_ALGORITHM)
-def argpartition(a: Any, kth: Any, axis: Any = -1) -> Tensor:
-    return _partitioned(a, kth, axis)[1]
+@implements(method="partition", ignored=["kind"])
+def _partition_method(a: Tensor, kth: Any, axis: Any = -1) -> None:
+    a.update(partition(a, kth, read_axis(axis, a.ndim)))
+
+
+@implements(np.compress, returns="dense")
+def compress(condition: Any, a: Any, axis: Any = None) -> Tensor:
+    (x, k), mask = along(a, axis), convert(condition, dtypes.BOOL)
+    if mask.dims != (x.dims[k],):
+        raise unsupported("np.compress", "a condition of another length")
+    return x[(*[slice(None)] * k, mask)]
+
+
+@implements(method="compress", returns="dense")
+def _compress_method(a: Tensor, condition: Any, axis: Any = None) -> Tensor:
+    return compress(condition, a, axis)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Tensor:
+    return compress(flat(as_array(condition)), arr)
 
 
 @implements(np.take, method="take")
@@ -115,6 +144,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
 
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tensor:
+    require_real(x, xp, fp, left, right)
     at, knots, values = (convert(item, dtypes.F64) for item in (x, xp, fp))
     cause = f"np.interp needs two vectors of one length, not {knots.value.type} and {values.value.type}"
     (size,) = guards.require_shape(flat(knots).dims, values.dims, cause)
@@ -142,7 +172,7 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
 @implements(np.argwhere)
 def argwhere(a: Any) -> Tensor:
     x = as_array(a)
-    return nonzero_rows(x) if x.ndim else nonzero_rows(flat(x))[:, :0]
+    return (nonzero_rows(x) if x.ndim else nonzero_rows(flat(x))[:, :0]).lie((1, 0))
 
 
 @implements(np.nonzero, method="nonzero")

@@ -1,4 +1,4 @@
-"""Means, spreads, medians and norms, and the reductions that skip NaNs."""
+"""Means, spreads, quantiles and norms, and the reductions that skip NaNs."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ import numpy as np
 
 from ge.errors import ArgumentError, DivisionByZeroError, FailedAssertionError, ShapeError
 from ge.es_api import es_all as es
-from ge.graph import dims, dtypes
+from ge.graph import TensorType, dims, dtypes
 from ge.graph.dtypes import as_dtype
 from ge.graph.index_maps import inverse
+from ge.ops.arrays.routines import batch_axis, is_argument, own_errors, routine
 from ge.ops.core import Tensor, guards
+from ge.ops.core.handle import function_name
 from ge.ops.flow.assertions import require
-from ge.ops.library.basics import broadcast, filled, joined, moved, permuted, reshaped, widened
-from ge.ops.library.promotion import as_array, as_mask, convert
+from ge.ops.library.basics import broadcast, permuted, reshaped, widened
+from ge.ops.library.promotion import as_array, as_mask, as_operand, convert
 from ge.trace.numpy import reductions
-from ge.trace.numpy.basics import inexact, read_axes
+from ge.trace.numpy.basics import inexact, read_axes, require_real, specimen_of, squared_magnitude
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
 from ge.trace.numpy.reductions import fold, masked, max_, min_, reduced_axes, reduced_shape, sum_, unlisted
 
@@ -31,7 +33,7 @@ def _count(x: Tensor, axes: tuple[int, ...], keepdims: Any, where: Any) -> Any:
 
 
 def _floats(a: Any, dtype: Any, name: str) -> Tensor:
-    if dtype is not None and as_dtype(dtype) not in dtypes.FLOATS:
+    if dtype is not None and as_dtype(dtype) not in (dtypes.COMPLEX if np.iscomplexobj(a) else dtypes.INEXACT):
         raise unsupported(name, f"dtype={as_dtype(dtype)}", "Use a float dtype, and cast the result.")
     return inexact(as_array(a)) if dtype is None else convert(a, as_dtype(dtype))
 
@@ -61,6 +63,8 @@ def _spread(
     correction: Any = None,
 ) -> Tensor:
     given = _floats(a, dtype, "a variance")
+    if dtype is not None:
+        require_real(given)
     x, axes = widened(given), read_axes(axis, given.ndim)
     ddof = ddof if correction is None else correction
     skips_nan = skips_nan and _may_hold_nan(as_array(a))
@@ -70,14 +74,14 @@ def _spread(
         if mean is None and where is not True:  # only a plain mean is summed in float64, so this one has an error
             error = mean_(deviations, axes, None, True, where)
             deviations = deviations - es.SelectV2(es.IsFinite(error), error, 0)
-        squares = es.Square(deviations)
+        squares = squared_magnitude(deviations)
         if isinstance(ddof, int) and ddof == 0:
             variance = mean_(squares, axes, None, keepdims, where)
         else:
-            freedom = convert(_count(x, axes, keepdims, where), x.dtype) - convert(ddof, x.dtype)
+            freedom = convert(_count(x, axes, keepdims, where), squares.dtype) - convert(ddof, squares.dtype)
             divisor = es.SelectV2(freedom > 0, freedom, math.nan if skips_nan else 0)
             variance = sum_(squares, axes, keepdims=keepdims, where=where) / divisor
-        return convert(es.Sqrt(variance) if is_root else variance, given.dtype)
+        return convert(es.Sqrt(variance) if is_root else variance, dtypes.part_of(given.dtype))
 
 
 def _register_spread(function: Any, method: str | None, is_root: bool, skips_nan: bool) -> None:
@@ -107,7 +111,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
         else:
             guards.require_shape(w.dims, tuple(x.dims[k] for k in axes), cause, remedy)
             w = reshaped(permuted(w, inverse(axes)), [size if k in axes else 1 for k, size in enumerate(x.dims)])
-        dtype = np.result_type(x.dtype if x.dtype in dtypes.FLOATS else dtypes.F64, w.dtype)
+        dtype = np.result_type(x.dtype if x.dtype in dtypes.INEXACT else dtypes.F64, w.dtype)
         x, w = convert(x, dtype), convert(w, dtype)
         with x.home().one_layer("Average"):
             scale = sum_(w, axes, keepdims=keepdims)
@@ -116,42 +120,45 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
     return (result, broadcast(scale, result.dims)) if returned else result
 
 
-def _median(skips_nan: bool, a: Any, axis: Any = None, keepdims: Any = False) -> Tensor:
-    x = inexact(as_array(a))
+def _order_statistic(
+    function: Any, a: Any, q: Any = None, axis: Any = None, keepdims: Any = False, **options: Any
+) -> Tensor:
+    """A median or quantiles, which NumPy's routine selects without sorting."""
+    x, given = as_array(a), [] if q is None else [as_operand(q)]
     axes = read_axes(axis, x.ndim)
-    count, shape = _count(x, axes, False, True), reduced_shape(x, axes, keepdims)
-    if count == 0:
-        return filled(shape, math.nan, x.dtype)
-    last = moved(x, axes, range(x.ndim - len(axes), x.ndim))
-    rows = reshaped(last, (*reduced_shape(x, axes, False), count))
-    ordered = es.Sort(rows, axis=-1, descending=False)[0]  # NaNs come last
-    if not isinstance(count, int):  # one more, so that an empty row has a middle too
-        ordered = joined([ordered, filled((*rows.dims[:-1], 1), math.nan, x.dtype)], -1)
-    if skips_nan:
-        present = sum_(~es.IsNan(rows), -1, keepdims=True)
-        middle = joined([es.Maximum(present - 1, 0) // 2, present // 2], -1)
-        low, high = (es.GatherElements(ordered, middle, dim=rows.ndim - 1)[..., k] for k in (0, 1))
-    else:
-        low, high = ordered[..., dims.maximum(count - 1, 0) // 2], ordered[..., count // 2]
-    result = es.SelectV2(low == high, low, convert((widened(low) + widened(high)) / 2, x.dtype)) + 0  # never -0.0
-    if not skips_nan:
-        result = es.SelectV2(es.IsNan(ordered[..., dims.maximum(count - 1, 0)]), math.nan, result)
-    return reshaped(result, shape)
+    options.pop("overwrite_input", None)
+    if not is_argument(list(options.values())):
+        raise unsupported(function_name(function), "these options")
+    options |= {"axis": None if axis is None else axes[0] if len(axes) == 1 else axes, "keepdims": bool(keepdims)}
+    tried = {
+        name: specimen_of(as_array(value) if name == "weights" and value is not None else value)
+        for name, value in options.items()
+    }
+    with own_errors(function_name(function)):
+        trial = function(specimen_of(x), *map(specimen_of, given), **tried)
+    leading, batch = as_array(q).dims if given else (), batch_axis(x, axes) if options.get("weights") is None else ()
+    if batch != ():
+        whole = (-1 for item in given if type(item) not in (int, float))
+        batch = [batch, *whole, len(leading) + batch - (0 if keepdims else sum(k < batch for k in axes))]
+    result = TensorType(as_dtype(trial.dtype), (*leading, *reduced_shape(x, axes, keepdims)))
+    (y,) = routine(function, [result], x, *given, batch=batch, **options)
+    y.is_0d_array = isinstance(trial, np.ndarray)
+    return y
 
 
-implements(np.median)(partial(_median, False))
-implements(np.nanmedian)(partial(_median, True))
+for _function in (np.median, np.nanmedian, np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
+    implements(_function, returns="alias")(partial(_order_statistic, _function))
 
 
 def _vector_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> Tensor:
     if ord is None or ord == 2:
-        return es.Sqrt(sum_(es.Square(x), axes, keepdims=keepdims))
+        return es.Sqrt(sum_(squared_magnitude(x), axes, keepdims=keepdims))
     if ord == math.inf:
         return max_(abs(x), axes, keepdims, initial=0)
     if ord == -math.inf:
         return min_(abs(x), axes, keepdims)
     if ord in (0, 1):
-        return sum_(abs(x) if ord else convert(x != 0, x.dtype), axes, keepdims=keepdims)
+        return sum_(abs(x) if ord else convert(x != 0, dtypes.part_of(x.dtype)), axes, keepdims=keepdims)
     if isinstance(ord, str):
         raise ArgumentError(f"a vector has no {ord!r} norm", "Pass a number.")
     return sum_(abs(x) ** float(ord), axes, keepdims=keepdims) ** (1 / float(ord))
@@ -169,7 +176,7 @@ def _matrix_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> T
 def _measured(measure: Callable[..., Tensor], x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> Tensor:
     x = convert(x, dtypes.F64) if x.dtype == dtypes.BF16 else inexact(x)  # NumPy does not know bfloat16 for a float
     with x.home().one_layer("Norm"):
-        return convert(measure(widened(x), ord, axes, keepdims), x.dtype)
+        return convert(measure(widened(x), ord, axes, keepdims), dtypes.part_of(x.dtype))
 
 
 @implements(np.linalg.norm)
@@ -191,7 +198,7 @@ def matrix_norm(x: Tensor, keepdims: Any = False, ord: Any = "fro") -> Tensor:
 
 
 def _may_hold_nan(x: Tensor) -> bool:
-    return x.dtype in dtypes.FLOATS - {dtypes.BF16}  # NumPy's nan functions do not look for bfloat16 NaNs
+    return x.dtype in dtypes.INEXACT - {dtypes.BF16}  # NumPy's nan functions do not look for bfloat16 NaNs
 
 
 def _present(x: Tensor, where: Any) -> Tensor:

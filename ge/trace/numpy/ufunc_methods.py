@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import UnsupportedError
 from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.graph.dtypes import as_dtype
 from ge.ops.core import Tensor
-from ge.ops.core.handle import FUNCTIONS, function_name
+from ge.ops.core.handle import FUNCTIONS, MissingFunctionError, function_name
 from ge.ops.library.basics import reshaped
 from ge.ops.library.promotion import as_array, as_operand, as_target, convert, result_type
 from ge.ops.library.subscripts import combine_at
@@ -74,7 +73,7 @@ _SCATTERS: dict[np.ufunc, Callable[..., Tensor]] = {
 def _look_up(table: Mapping[np.ufunc, Callable[..., Tensor]], ufunc: np.ufunc, method: str) -> Callable[..., Tensor]:
     if ufunc not in table:
         names = ", ".join(item.__name__ for item in table)
-        raise UnsupportedError(f"{function_name(ufunc)}.{method} cannot be traced", f"These can: {names}.")
+        raise MissingFunctionError(f"{function_name(ufunc)}.{method} cannot be traced", f"These can: {names}.")
     return table[ufunc]
 
 
@@ -110,16 +109,18 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
+    _look_up(_SCATTERS, ufunc, "at")
     x, operand = as_target(a), as_operand(b)
     common = result_type(x, operand)
     if common == dtypes.BOOL:
         ufunc = np.maximum if ufunc is np.add else np.minimum if ufunc is np.multiply else ufunc
-    scatter = _look_up(_SCATTERS, ufunc, "at")
-    if x.dtype == dtypes.BOOL != common or (common in dtypes.FLOATS) != (x.dtype in dtypes.FLOATS):
+    if x.dtype == dtypes.BOOL != common or any(
+        (common in s) != (x.dtype in s) for s in (dtypes.FLOATS, dtypes.COMPLEX)
+    ):
         raise unsupported(f"{function_name(ufunc)}.at", f"{common} into {x.dtype}", "Give both one numeric dtype.")
     wide = convert(x, common).detached()
     wide.is_0d_array = True
-    combine_at(wide, indices, ufunc, convert(operand, common), scatter)
+    combine_at(wide, indices, ufunc, convert(operand, common), _SCATTERS[ufunc])
     x.update(convert(wide, x.dtype))
 
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from ge.es_api import es_all as es
-from ge.graph import dtypes
-from ge.ops.core import Tensor
-from ge.ops.core.handle import FUNCTIONS
-from ge.ops.library.basics import filled, widened
+from ge.graph import TensorType, dtypes
+from ge.graph.dtypes import as_dtype
+from ge.ops.arrays.routines import batch_axis, name_of, routine
+from ge.ops.core import Tensor, guards
+from ge.ops.core.handle import FUNCTIONS, function_name, missing
+from ge.ops.library.basics import broadcast, filled, widened
 from ge.ops.library.promotion import Loop, call_ufunc, convert, op_loop, register
 
 
@@ -24,7 +27,7 @@ def _on_floats(name: str, otherwise: bool | None = None) -> Loop:
     """The op `name`. Other dtypes give the operand itself, or the answer `otherwise`."""
 
     def loop(x: Tensor) -> Tensor:
-        if x.dtype in dtypes.FLOATS:
+        if x.dtype in dtypes.INEXACT:
             return op_loop(name)(x)
         return x if otherwise is None else filled(x.dims, otherwise, dtypes.BOOL)
 
@@ -67,6 +70,27 @@ def _heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
 def _modf(x: Tensor) -> tuple[Tensor, Tensor]:
     whole = es.Trunc(x)
     return es.CopySign(es.SelectV2(es.IsInf(x), 0, x - whole), x), whole
+
+
+def _exp2(x: Tensor) -> Tensor:
+    if x.dtype not in dtypes.COMPLEX:
+        return es.Pow(2, x)
+    return es.Exp(es.Complex(es.Real(x) * math.log(2), es.Imag(x) * math.log(2)))
+
+
+def on_host(ufunc: np.ufunc, *operands: Tensor) -> Any:
+    """The loop of a ufunc that has no kernel."""
+    shape = guards.broadcast_shapes(*(x.dims for x in operands))
+    kinds = ufunc.resolve_dtypes((*(x.dtype for x in operands), *[None] * ufunc.nout))[ufunc.nin :]
+    arrays = [broadcast(x, shape) if x.ndim else x for x in operands]
+    batch = batch_axis(max(arrays, key=lambda x: x.ndim), ())
+    return routine(ufunc, [TensorType(as_dtype(kind), shape) for kind in kinds], *arrays, batch=batch)
+
+
+def _call_other(ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
+    if ufunc.signature or not name_of(ufunc):
+        missing(function_name(ufunc))
+    return call_ufunc(functools.partial(on_host, ufunc), ufunc, *args, **kwargs)
 
 
 _OPS = {
@@ -115,8 +139,8 @@ _LOOPS: dict[np.ufunc, Loop] = {
     np.logical_xor: _logical("LogicalXor"),
     np.logical_not: _logical("LogicalNot"),
     np.sign: _sign,
-    np.conjugate: lambda x: x,
-    np.exp2: lambda x: es.Pow(2, x),
+    np.conjugate: lambda x: es.Conj(x) if x.dtype in dtypes.COMPLEX else x,
+    np.exp2: _exp2,
     np.logaddexp: _log_add_exp(1),
     np.logaddexp2: _log_add_exp(math.log(2)),
     np.fmax: _ignoring_nan("Maximum"),
@@ -127,5 +151,4 @@ _LOOPS: dict[np.ufunc, Loop] = {
 }
 for _ufunc, _loop in _LOOPS.items():
     register(_ufunc, _loop)
-for _name, _op in {"erf": "Erf", "erfc": "Erfc", "expit": "Sigmoid"}.items():
-    FUNCTIONS[f"scipy.special.{_name}"] = functools.partial(call_ufunc, op_loop(_op))
+FUNCTIONS[np.ufunc] = _call_other

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, DivisionByZeroError, ShapeError
+from ge.errors import ArgumentError, DivisionByZeroError, ShapeError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.graph import Dim, dims
-from ge.graph.dtypes import BOOL, as_dtype
+from ge.graph.dtypes import C64, C128, F32, F64, NUMBERS, as_dtype
 from ge.graph.index_maps import inverse
 from ge.ops.arrays.slicing import Unfold
 from ge.ops.core import Tensor, guards
@@ -39,16 +39,26 @@ def _reshaped_view(x: Tensor, shape: Sequence[Dim], certain: bool = True) -> Ten
     return view
 
 
-def _is_fortran(order: Any, name: str) -> bool:
-    if order not in ("C", "F", None):
-        raise unsupported(name, f"order={order!r}", "A traced array has no layout: use 'C' or 'F'.")
-    return bool(order == "F")
+def _in_order(a: Any, order: Any, name: str) -> Tensor:
+    """A view of `a` whose C order is its `order`."""
+    x = as_base(a)
+    if order not in ("C", "F", "A", "K", None):
+        raise ArgumentError(f"order={order!r} is not known", "Use 'C', 'F', 'A' or 'K'.")
+    if order in ("A", "K") and not (x.is_packed or (order == "A" and x.ndim <= 1)):
+        cause = f"{name} cannot be traced with order={order!r}, since the layout of this array is not certain"
+        raise UnsupportedError(cause, "Use 'C' or 'F'.")
+    x.scope.root.relies_on_flags |= order in ("A", "K")
+    if order == "F" or (order == "A" and x.order and transpose(x).is_dense):
+        return transpose(x)
+    return transpose(x, x.order) if order == "K" and x.order else x
 
 
 @implements(np.reshape, returns="alias")
 def reshape(a: Any, shape: Any, order: Any = "C", copy: bool | None = None) -> Tensor:
     x, sizes = as_base(a), [-1 if isinstance(size, int) and size < 0 else size for size in read_dims(shape)]
-    if _is_fortran(order, "np.reshape"):
+    if order == "K":
+        raise ArgumentError("np.reshape takes no order 'K'", "Use 'C', 'F' or 'A'.")
+    if _in_order(x, order, "np.reshape") is not x:
         return transpose(reshape(transpose(x), sizes[::-1], copy=copy))
     if sizes.count(-1) == 1 and (others := -dims.product(sizes)) != 0 and x.value.type.size % others == 0:
         sizes[sizes.index(-1)] = x.value.type.size // others
@@ -65,15 +75,13 @@ def _reshape_method(a: Tensor, *shape: Any, order: Any = "C", copy: bool | None 
 
 @implements(np.ravel, method="ravel", returns="alias")
 def ravel(a: Any, order: Any = "C") -> Tensor:
-    if order in ("K", "A") and isinstance(a, Tensor) and (a.is_dense or (order == "A" and a.ndim <= 1)):
-        order, a.scope.root.relies_on_flags = "C", True
-    x = transpose(a) if _is_fortran(order, "np.ravel") else as_base(a)
+    x = _in_order(a, order, "np.ravel")
     return _reshaped_view(x, [x.value.type.size], certain=x.is_dense)
 
 
 @implements(method="flatten", returns="dense")
 def flatten(a: Tensor, order: Any = "C") -> Tensor:
-    return flat(transpose(a) if _is_fortran(order, ".flatten()") else as_array(a))
+    return flat(_in_order(a, order, ".flatten()"))
 
 
 def copy_of(x: Tensor, is_dense: bool = True) -> Tensor:
@@ -126,7 +134,8 @@ def transpose(a: Any, axes: Any = None) -> Tensor:
     order = range(x.ndim)[::-1] if axes is None else read_axes(axes, x.ndim)
     if len(order) != x.ndim:
         raise ShapeError(f"axes {list(order)} do not fit {x.value.type}", "Name each axis once.")
-    return x.viewed(lambda base: permuted(base, order), lambda _, new: permuted(new, inverse(order)))
+    view = x.viewed(lambda base: permuted(base, order), lambda _, new: permuted(new, inverse(order)))
+    return view.lie(map(order.index, x.order or range(x.ndim)), x.is_packed)
 
 
 @implements(method="transpose", returns="alias")
@@ -287,12 +296,23 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Tensor:
     return array.viewed(read)
 
 
+def _other_kind(x: Tensor) -> Tensor:
+    """Complex numbers as twice as many floats, or the reverse."""
+    *rows, length = x.dims
+    if x.dtype in (C64, C128):
+        return reshaped(es.ViewAsReal(x), (*rows, 2 * length))
+    guards.require_equal(length % 2, 0, f"{length} floats are no whole number of complex ones")
+    return es.ViewAsComplex(reshaped(x, (*rows, length // 2, 2)))
+
+
 @implements(method="view", returns="alias")
 def _view_method(a: Tensor, dtype: Any = None) -> Tensor:
     x = as_array(a)
-    target = x.dtype if dtype is None else as_dtype(dtype)
+    target = x.dtype if dtype is None or dtype is np.ndarray else as_dtype(dtype)
     if target == x.dtype:
         return _reshaped_view(x, x.dims)
-    if target.itemsize != x.dtype.itemsize or BOOL in (target, x.dtype):
+    if x.ndim and x.is_dense and {target, x.dtype} in ({F32, C64}, {F64, C128}):
+        return x.viewed(_other_kind, lambda _, new: _other_kind(new))
+    if target.itemsize != x.dtype.itemsize or not {target, x.dtype} <= NUMBERS:
         raise unsupported(".view()", f"{x.dtype} as {target}", "Use a numeric dtype of the same size, or .astype().")
     return x.viewed(lambda base: es.Bitcast(base, type=target), lambda base, new: es.Bitcast(new, type=base.dtype))

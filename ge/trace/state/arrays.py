@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ge.device.runtime.overlap import address, neighbours
-from ge.errors import ArgumentError, AxisError, DTypeError, ShapeError, TraceError
-from ge.graph import Array, Dim, TensorType, Value, dtypes
+from ge.errors import ArgumentError, AxisError, ShapeError, TraceError
+from ge.graph import Array, Dim, Shape, TensorType, Value, dtypes
 from ge.graph.constants import is_immutable
+from ge.graph.index_maps import inverse
 from ge.graph.subclasses import refuse_subclasses
+from ge.ops.arrays.slicing import AsStrided
 from ge.ops.core import Tensor
 from ge.ops.library.basics import positions
 from ge.trace.digests import digest
+from ge.trace.numpy.layouts import order_of
 from ge.trace.state.plan import Retrace
 from ge.trace.state.recording import Feed, Recording, refusal, stand_in
 from ge.trace.state.tape import Ref, Role, slots
 from ge.trace.state.values import is_constant
 
+_LEAST_STRIDED = 4096  # elements. Fewer are copied sooner than they are described.
 _OVERLAP_EFFORT = 10_000  # for np.shares_memory, whose exact answer can take exponential time
 
 
@@ -32,6 +37,10 @@ class OuterArray:
     tensor: Tensor | None = None  # None for a constant
     initial: Value | None = None
     original: Ref | None = None  # as the user has it, if that may differ
+
+    @property
+    def given(self) -> Ref:
+        return self.original or self.ref
 
     @property
     def is_updated(self) -> bool:
@@ -57,10 +66,6 @@ def _array(array: Array, recording: Recording, ref: Ref) -> Any:
         tape.guard("{0}() is {1} and not {1}.flags.writeable", weakref.ref(array), ref)
         return recording.register(ref, _read_only(array))
     is_supported = array.dtype.newbyteorder("=") in dtypes.ALL
-    if ref.role is Role.ARGUMENT and array.dtype.kind == "c":
-        error = DTypeError(f"dtype {array.dtype} is not supported", "Pass its real and imaginary parts.")
-        error.subject = subject
-        raise error
     is_data = ref.role in (Role.ARGUMENT, Role.DRAWN)
     is_pinned = ref.path in plan.pinned or (not is_data and (plan.is_frozen or plan.pins_all))
     if is_pinned or ref.role is Role.STATIC or not is_supported:
@@ -108,13 +113,12 @@ def _input(recording: Recording, ref: Ref, is_data: bool) -> Tensor:
     shape = _shape(recording, ref)
     dtype = dtypes.as_dtype(array.dtype)
     recording.seen[ref.path] = str(TensorType(dtype, shape))
-    fed = ref
-    # An array that is stored transposed is passed as it lies, and not copied at each call.
-    is_transposed = array.flags.f_contiguous and not array.flags.c_contiguous and ref.role is Role.STATE
     if not array.dtype.isnative:
-        fed = tape.compute("{}.astype({})", ref, dtype, path=ref.path)
-    elif is_transposed:
-        fed, shape = tape.compute("{}.T", ref, path=ref.path), shape[::-1]
+        fed, read = tape.compute("{}.astype({}, 'C')", ref, dtype, path=ref.path), None
+    elif recording.plan.is_frozen:  # a model takes its inputs in C order
+        fed, read = ref, None
+    else:
+        fed, shape, read = _as_it_lies(recording, ref, shape)
     value = recording.feed(TensorType(dtype, shape), Feed(fed, frozenset([ref.path]), is_data))
     tensor = Tensor(recording, value)
     tensor.is_0d_array, tensor.is_dense = True, fed.value.flags.c_contiguous
@@ -123,7 +127,51 @@ def _input(recording: Recording, ref: Ref, is_data: bool) -> Tensor:
     if ref.role is not Role.DRAWN:
         recording.arrays.append(OuterArray(fed, tensor, value, ref))
     with recording:
-        return tensor.T if is_transposed and array.dtype.isnative else tensor
+        return read(tensor) if read else tensor
+
+
+def _as_it_lies(recording: Recording, ref: Ref, shape: Shape) -> tuple[Ref, Shape, Callable[[Tensor], Tensor] | None]:
+    """What to pass so that an array need not be copied: that, its shape, and what makes the array of it again."""
+    array, tape, plan = ref.value, recording.tape, recording.plan
+    order = order_of(array)
+    is_ordered = _is_in_c_order(array)
+    fed = ref if is_ordered else tape.compute("{}.transpose({})", ref, order, path=ref.path)
+    read = None if is_ordered else operator.methodcaller("transpose", inverse(order))
+    key = ref.path, "strides"
+    may_stride = shape == array.shape and array.size >= _LEAST_STRIDED and ref.path not in plan.copied
+    if may_stride and not fed.value.flags.c_contiguous:
+        plan.history.varies(key, array.strides)
+        may_stride = not plan.history.keeps_changing(key) and not any(step % array.itemsize for step in array.strides)
+    if fed.value.flags.c_contiguous or not may_stride:  # a run copies one that has gaps
+        if may_stride or sum(size != 1 for size in shape) > 1:
+            tape.guard("{0}.flags.c_contiguous" + " or {1}({0})" * (not may_stride), fed, _is_in_c_order)
+        recording.seen[ref.path] += "" if is_ordered else f" with its axes in the order {order}"
+        return fed, tuple(shape[axis] for axis in order), read
+    tape.guard("{}.strides == {}", ref, array.strides)
+    recording.seen[ref.path] += f" with the strides {array.strides}"
+    span, steps = tape.compute("{}({})", _span, ref, path=ref.path), [step // array.itemsize for step in array.strides]
+    start = (address(array) - address(span.value)) // array.itemsize
+
+    def write(base: Tensor, new: Tensor) -> NoReturn:  # what lies in the gaps is not ours to store again
+        plan.copied.add(ref.path)
+        recording.stager.retrace()
+
+    return (
+        span,
+        span.value.shape,
+        lambda x: x.viewed(lambda base: AsStrided(base, shape, steps, start), write).lie(order),
+    )
+
+
+def _is_in_c_order(array: Array) -> bool:
+    return order_of(array) == tuple(range(array.ndim))
+
+
+def _span(array: Array) -> Array:
+    """The memory from the lowest element of `array` to its highest, as a vector."""
+    lowest = array[tuple(slice(-1, None) if step < 0 else slice(1) for step in array.strides)]
+    reach = sum(abs(step) * (size - 1) for step, size in zip(array.strides, array.shape, strict=True))
+    return np.lib.stride_tricks.as_strided(lowest, (reach // array.itemsize + 1,), (array.itemsize,))
 
 
 def _shape(recording: Recording, ref: Ref) -> tuple[Dim, ...]:
@@ -230,7 +278,7 @@ def guard_memory(recording: Recording, used: set[Value], escaped: set[Value]) ->
         if item.tensor is not None and (recording.relies_on_flags or recording.has_handlers):
             tape.guard("{}.flags.writeable is {}", item.ref, item.ref.value.flags.writeable)
         if recording.compares_identities:
-            recording.keep_distinct(item.original or item.ref, np.ndarray)
+            recording.keep_distinct(item.given, np.ndarray)
     written = [arrays[position].ref for position in updated]
     for items in recording.combined if written else ():  # it has read them as they were before the update
         if _any_shared(items.value, *(ref.value for ref in written)):
@@ -239,11 +287,11 @@ def guard_memory(recording: Recording, used: set[Value], escaped: set[Value]) ->
         tape.guard(f"not {{}}({{}}, {slots(len(written))})", _any_shared, items, *written)
     if not updated or len(arrays) == 1:
         return
-    if shared := [arrays[position] for position in overlapping([item.ref.value for item in arrays], updated)]:
+    if shared := [arrays[position] for position in overlapping([item.given.value for item in arrays], updated)]:
         paths = {item.ref.path for item in shared}
         if paths <= plan.joined or any(item.tensor is None for item in shared):
             cause = f"{' and '.join(sorted(paths))} share memory, and one of them is updated in place"
             raise ArgumentError(cause, "Pass a copy.")
         plan.joined |= paths
         raise Retrace
-    tape.guard(f"not {{}}(({slots(len(arrays))}), {{}})", overlapping, *(item.ref for item in arrays), updated)
+    tape.guard(f"not {{}}(({slots(len(arrays))}), {{}})", overlapping, *(item.given for item in arrays), updated)

@@ -14,9 +14,11 @@ import numpy as np
 
 from ge.errors import Source, TraceError
 from ge.graph import Array, Value, dtypes
+from ge.graph.index_maps import inverse
 from ge.graph.subclasses import plain_array
 from ge.ops.core import Handle, Size, Tensor, as_tensor
 from ge.ops.core.tensor import Method
+from ge.ops.library.basics import permuted
 from ge.trace.state.arrays import base_of, layout
 from ge.trace.state.containers import stored_items
 from ge.trace.state.functions import cell_contents
@@ -167,6 +169,8 @@ class Exporter:
             self._require_exact(x)
             return self._emit("{} if {} else {}", self._traced(x.tensor), self._traced(x.is_set), self(x.otherwise))
         if kind is Rows:
+            if self._moment is Moment.END:
+                x.on_export()
             return self._emit(f"{{}}({slots(len(x.columns))})", x.real_items(), *map(self._traced, x.columns))
         if issubclass(kind, Handle):
             return self._traced(x)
@@ -287,6 +291,10 @@ class Exporter:
                 function, args, kwargs, position = view.recipe
                 made = self._emit(*self.call(function, args, kwargs))
                 return made if position is None else self._emit("{}[{}]", made, position)
+        if x.order and x.is_array:
+            with recording.stager.scope as scope:
+                stored = recording.output(permuted(x, x.order).value_in(scope))
+            return self._tape.later("{}.transpose({})", stored, tuple(inverse(x.order)))
         array = recording.output(x.value_in(recording.stager.scope))
         return array if x.is_array else self._tape.later("{}.item()" if x.weak else "{}[()]", array)
 

@@ -74,6 +74,7 @@ class Rows:
     build: Callable[[Iterator[Any]], Any]  # an item, from its parts
     are_numbers: Sequence[bool]  # of each column: whether its rows are Python's numbers
     are_arrays: Sequence[bool]
+    on_export: Callable[[], None]  # it objects if the caller could tell that the items are copies
 
     @property
     def length(self) -> Any:

@@ -43,6 +43,7 @@ class Plan:
     narrows: bool = False  # whether a precision mode applies
     pinned: set[Hashable] = field(default_factory=set)  # the keys and paths whose values Python needs
     joined: set[str] = field(default_factory=set)  # the arrays that overlap one that is updated
+    copied: set[str] = field(default_factory=set)  # the arrays with gaps that are updated, and so passed as copies
     is_eager: bool = False  # whether each op is computed as it is traced, so that errors arise where NumPy's do
     may_raise: bool = False  # whether an error has proved to be the function's own, and not the trace's
     pins_all: bool = False  # the last resort: only the arrays among the arguments are traced

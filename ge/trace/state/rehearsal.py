@@ -51,7 +51,7 @@ def evaluate(recording: Any, scope: Scope, wanted: Sequence[Value]) -> list[Arra
 
 
 def _keep_recent(recent: dict[Value, Any], used: Mapping[Value, Any]) -> None:
-    """Add what a rehearsal has used, and forget the oldest of the rest, so that the next need not start from the top."""
+    """Add what a rehearsal has used, so that the next need not start from the top. The oldest of the rest goes."""
     for value, array in used.items():
         recent.pop(value, None)
         recent[value] = array

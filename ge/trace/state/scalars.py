@@ -19,7 +19,7 @@ from ge.trace.state.values import is_constant, value_key
 
 GIVE_TEXT = {"format", "format_map", "join", "replace", "strip", "lstrip", "rstrip", "ljust", "rjust", "center"}
 GIVE_TEXT |= {"zfill", "upper", "lower", "title", "capitalize", "dumps", "pformat", "fill", "indent", "shorten"}
-_PYTHON = {bool: dtypes.BOOL, int: dtypes.I64, float: dtypes.F64}
+_PYTHON = {bool: dtypes.BOOL, int: dtypes.I64, float: dtypes.F64, complex: dtypes.C128}
 
 
 def is_number(x: Any) -> bool:
@@ -97,6 +97,7 @@ class Number(Tensor):
 
 @stand_in.register(int)
 @stand_in.register(float)
+@stand_in.register(complex)
 @stand_in.register(np.generic)
 def _number(value: Any, recording: Recording, ref: Ref) -> Any:
     plan = recording.plan

@@ -45,6 +45,22 @@ STRUCTURAL |= {"typing", "_typing", "abc", "_abc", "enum", "inspect", "types", "
 STRUCTURAL |= {"warnings", "_warnings", "_py_warnings"}
 # Those through which other threads would act on a store before the epilogue has made it.
 OTHER_THREADS = ("threading", "queue", "multiprocessing", "concurrent", "asyncio")
+# NumPy's functions that are traced as they are written, with their helpers, by the last part of their module's name.
+_AS_WRITTEN = {
+    "_function_base_impl": "angle asarray_chkfinite corrcoef cov gradient trapezoid unwrap",
+    "_helper": "fftshift ifftshift",
+    "_index_tricks_impl": "diag_indices_from fill_diagonal",
+    "_linalg": """cross diagonal matrix_power multi_dot outer tensordot tensorinv tensorsolve trace _assert_2d
+        _assert_stacked_2d _assert_stacked_square _multi_dot _multi_dot_matrix_chain_order _multi_dot_three""",
+    "_polynomial_impl": "polyval",
+    "_scimath_impl": """arccos arcsin arctanh log log10 log2 logn power sqrt _fix_int_lt_zero _fix_real_abs_gt_1
+        _fix_real_lt_zero _tocomplex""",
+    "_twodim_base_impl": "tril_indices_from triu_indices_from",
+    "_type_check_impl": "iscomplex isreal",
+    "fromnumeric": "resize",
+    "function_base": "logspace",
+    "numeric": "array_equiv isfortran rollaxis",
+}
 _DEFINERS = {
     *(("dataclasses", name) for name in ("dataclass", "make_dataclass", "field")),
     *(("functools", name) for name in ("wraps", "update_wrapper", "lru_cache", "cache", "total_ordering")),
@@ -75,8 +91,17 @@ def is_definer(x: Any) -> bool:
     return type(x) is types.FunctionType and (package_of(x), x.__qualname__.partition(".")[0]) in _DEFINERS
 
 
+def is_traced_as_written(x: Any) -> bool:
+    """Whether `x` is the Python source of one of NumPy's functions, and does nothing but call others that trace."""
+    if type(x) is not types.FunctionType or package_of(x) != "numpy":
+        return False
+    return x.__name__ in _AS_WRITTEN.get(x.__globals__["__name__"].rpartition(".")[2], "").split()
+
+
 def is_native(x: Any) -> bool:
     """Whether `x` belongs to a package that is not traced into."""
+    if is_traced_as_written(x):
+        return False
     return (package := package_of(x)) in PURE or package in STRUCTURAL or package == "ge" or is_definer(x)
 
 

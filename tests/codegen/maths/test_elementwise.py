@@ -18,9 +18,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 PRIMITIVES = {op.name: op for op in vars(primitives).values() if isinstance(op, primitives.Elementwise)}
 PRIMITIVES |= primitives.LIBM
+for split_earlier in ("real", "imag", "from_parts"):
+    del PRIMITIVES[split_earlier]
 APPROXIMATE = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "pow", *primitives.LIBM}
 COMPARISONS = {"eq", "ne", "lt", "le"}
-DTYPES = sorted(dtypes.ALL, key=str)
+DTYPES = sorted(dtypes.REAL, key=str)
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 

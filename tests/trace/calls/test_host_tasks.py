@@ -118,8 +118,8 @@ def test_the_copies_of_a_call_in_unrolled_loops_share_a_rehearsal(monkeypatch):
     def f(x):
         for shift in [1.0] * 12:
             for _ in range(20):
-                x = scipy.ndimage.maximum_filter1d(x, 2) * 0.5 + shift
+                x = np.polynomial.chebyshev.chebval(x, [1, 1]) * 0.5 + shift
         return x
 
     np.testing.assert_allclose(ge.jit(f)(np.arange(5.0)), f(np.arange(5.0)))
-    assert len(rehearsals) == 1
+    assert len(rehearsals) == 2  # in the loop, and of its first state

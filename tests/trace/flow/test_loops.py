@@ -376,3 +376,29 @@ def test_a_read_only_target_is_reported_before_a_bad_index(jit):
 
     (x := ramp()).flags.writeable = False
     yield outcome(f, x, np.array([7]))
+
+
+@twins(compilations=None)
+def test_an_append_whose_branch_is_known_only_in_the_first_step(jit):
+    @jit
+    def f(x):
+        log, j = [], 0
+        for _ in range(12):
+            if j <= 4:
+                for j, value in enumerate(x):
+                    log.append(value + j)
+        return log
+
+    yield f(noise(20))
+
+
+@twins(compilations=None)
+def test_a_returned_history_of_views_shares_their_memory(jit):
+    @jit
+    def f(x):
+        a, log = x + 1, []
+        for _ in range(12):
+            log.append(a[::-1])
+        return a, log
+
+    yield f(noise(3))

@@ -19,7 +19,7 @@ from tests.marks import heavy
 from tests.tracing import record, run
 
 NAMES = {"np": np, "math": math, "copy": copy, "special": scipy.special, "bf16": ml_dtypes.bfloat16}
-DTYPES = sorted(dtypes.ALL, key=str)
+DTYPES = sorted(dtypes.REAL, key=str)
 TOLERANCES = {dtypes.BF16: 2e-2, dtypes.F16: 3e-3, dtypes.F32: 2e-5, dtypes.F64: 1e-12}
 
 _random = np.random.default_rng(0)

@@ -36,7 +36,7 @@ class _Snapshot:
     def _visit(self, path, x):
         outer, x = x, x.__wrapped__ if type(x) is Jitted else x
         self.facts[f"type({path})"] = type(x).__qualname__
-        if issubclass(type(x), float | np.generic):
+        if issubclass(type(x), float | complex | np.generic):
             self.facts[path] = np.array(x)
         elif issubclass(type(x), _ATOMS):
             self.facts[path] = repr(x)
@@ -52,7 +52,7 @@ class _Snapshot:
     def assert_like(self, wanted, when):
         for path, want in wanted.facts.items():
             got = self.facts.get(path, "missing")
-            if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) and want.dtype.kind == "f":
+            if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) and want.dtype.kind in "fc":
                 margin = np.finfo(want.dtype).eps ** 0.6
                 np.testing.assert_allclose(got, want, margin, margin, err_msg=f"{path} {when}", strict=True)
             elif isinstance(want, np.ndarray):

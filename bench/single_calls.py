@@ -1,0 +1,143 @@
+"""Single calls of NumPy's functions, with the decorator and without. It exits with 1 on a miss.
+
+usage: python -m bench.single_calls [-k PATTERN] [--markdown]
+
+Times are medians of alternating rounds, after the results have been compared. Memory is the arguments plus the most
+that the process grows by in one call, for which ge has to allocate its workspace anew.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import linecache
+import re
+import statistics
+import sys
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from scipy import special
+
+import ge
+from bench.test_speed import wait_until_idle
+
+ROUNDS, ROUND_SECONDS = 5, 0.02
+LEAST_COUNTED_SECONDS = 50e-6
+LEAST_SPEED, LEAST_MEAN, MOST_MEMORY = 0.85, 1.5, 1.5
+
+
+class Result(NamedTuple):
+    call: str
+    arrays: str
+    numpys_seconds: float
+    speed: float  # over NumPy's, as is memory
+    memory: float
+
+    @property
+    def counts(self) -> bool:
+        return self.numpys_seconds >= LEAST_COUNTED_SECONDS
+
+
+def argument(description: str, random: np.random.Generator) -> Any:
+    """What `single_calls.txt` describes."""
+    if " " not in description:
+        return float(description) if "." in description else int(description)
+    dtype, sizes, *kinds = description.split()
+    *batch, length = map(int, sizes.split("x"))
+    shape = (*batch, length * (2 if "step" in kinds else 1))
+    if limits := [int(kind[1:]) for kind in kinds if kind[0] == "<"]:
+        x = random.integers(limits[0], size=shape)
+    else:
+        x = random.normal(size=shape) + (1j * random.normal(size=shape) if dtype[0] == "c" else 0)
+    x = (x @ x.mT + np.eye(length) if "spd" in kinds else np.sort(x) if "sorted" in kinds else x).astype(dtype)
+    x = np.broadcast_to(x[0].copy(), shape) if "rows" in kinds else x[..., ::2] if "step" in kinds else x
+    return np.asfortranarray(x) if "F" in kinds else x
+
+
+def function_of(call: str, names: list[str]) -> Callable[..., Any]:
+    """A function whose source `ge.jit` can find."""
+    text, scope = f"def call({', '.join(names)}):\n    return {call}\n", {"np": np, "special": special}
+    linecache.cache[f"<{text}>"] = len(text), None, text.splitlines(True), f"<{text}>"
+    exec(compile(text, f"<{text}>", "exec"), scope)
+    return scope["call"]  # type: ignore[return-value]
+
+
+def seconds(*calls: Callable[[], Any]) -> list[float]:
+    number = max(round(ROUND_SECONDS / timeit.timeit(calls[0], number=1)), 1)
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(ROUNDS):
+        for call, times in zip(calls, samples, strict=True):
+            wait_until_idle()
+            call()
+            times.append(timeit.timeit(call, number=number) / number)
+    return list(map(statistics.median, samples))
+
+
+def growth(call: Callable[[], Any]) -> int:
+    """The most bytes that the process gains during the call. It needs Linux and glibc."""
+
+    def peak() -> int:
+        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = peak()
+    call()
+    return peak() - before
+
+
+def assert_same(ours: Any, theirs: Any) -> None:
+    for a, b in zip(*(y if isinstance(y, tuple) else [y] for y in (ours, theirs)), strict=True):
+        margin = np.finfo(b.dtype).eps ** 0.4 if np.asarray(b).dtype.kind in "fc" else 0
+        np.testing.assert_allclose(a, b, margin, margin, strict=True)
+
+
+def measure(line: str) -> Result:
+    call, arrays = line.split(" | ")
+    described, random = dict(item.split("=") for item in arrays.split(", ")), np.random.default_rng(0)
+    arguments = [argument(item, random) for item in described.values()]
+    jitted = ge.jit(plain := function_of(call, list(described)))
+    assert_same(*(f(*(x.copy() if "out=" in call else x for x in arguments)) for f in (jitted, plain)))
+    ours, theirs = partial(jitted, *arguments), partial(plain, *arguments)
+    numpys, own = seconds(theirs, ours)
+    jitted._workspaces.clear()
+    given = sum(np.asarray(x).nbytes for x in arguments)
+    return Result(call, arrays, numpys, numpys / own, (given + growth(ours)) / (given + growth(theirs)))
+
+
+def misses(results: list[Result]) -> Iterator[str]:
+    for result in (result for result in results if result.counts):
+        if result.speed < LEAST_SPEED:
+            yield f"{result.call} on {result.arrays} runs at {result.speed:.2f}x NumPy's speed"
+        if result.memory > MOST_MEMORY:
+            yield f"{result.call} on {result.arrays} takes {result.memory:.2f}x NumPy's memory"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.single_calls", description=__doc__)
+    parser.add_argument("-k", default="", metavar="PATTERN", help="only the lines that this regular expression finds")
+    parser.add_argument("--markdown", action="store_true", help="print the table for docs/single_calls.md")
+    options = parser.parse_args()
+    lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
+    results = [measure(line) for line in lines if line[0] != "#" and re.search(options.k, line)]
+    table = Table("Call", "Arrays", "NumPy, ms", "Speed", "Memory", box=box.MARKDOWN if options.markdown else box.SIMPLE)
+    for call, arrays, numpys, speed, memory in results:
+        note = "" if numpys >= LEAST_COUNTED_SECONDS else " (not counted)"
+        table.add_row(f"`{call}`", arrays, f"{numpys * 1e3:.3g}", f"{speed:.2f}x{note}", f"{memory:.2f}x")
+    Console(width=160, markup=False).print(table)
+    counted = [result.speed for result in results if result.counts]
+    mean, found = statistics.geometric_mean(counted), list(misses(results))
+    print(f"The geometric mean of {len(counted)} calls is {mean:.2f}x.", *found, sep="\n")
+    return int(bool(found) or mean < LEAST_MEAN)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

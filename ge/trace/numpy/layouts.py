@@ -1,0 +1,87 @@
+"""The order in memory that NumPy would give a result.
+
+A graph's tensors have none. It decides how a result is stored for the caller, which is also how it is best computed.
+NumPy's own rules are many, so they are not repeated here: the function is tried on tiny arrays of the same orders.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ge.graph import Array, DType, dtypes
+from ge.graph.index_maps import inverse
+from ge.ops.core import Size, Tensor, guards, suspended
+from ge.ops.core.operands import leaves
+from ge.ops.library.selections import is_pending
+
+
+def order_of(array: Array) -> tuple[int, ...]:
+    """The axes from the widest stride to the narrowest. One that has no stride of its own stays where it is."""
+    moving = [axis for axis in range(array.ndim) if array.shape[axis] > 1 and array.strides[axis]]
+    ranked = iter(sorted(moving, key=lambda axis: -abs(array.strides[axis])))
+    return tuple(next(ranked) if axis in moving else axis for axis in range(array.ndim))
+
+
+def laid_out(shape: Sequence[int], dtype: DType, order: Sequence[int] | None) -> Array:
+    """Ones, with their axes in `order`."""
+    order = order or range(len(shape))
+    return np.ones([shape[axis] for axis in order], dtype).transpose(inverse(order))
+
+
+def _tiny(x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)(map(_tiny, x))
+    if not isinstance(x, Tensor | np.ndarray):
+        return guards.hint(x.dim) or 2 if isinstance(x, Size) else x
+    if isinstance(x, Tensor) and not x.is_array:
+        return x.ref.value if hasattr(x, "ref") else 1
+    shape, order = (x.dims, x.order) if isinstance(x, Tensor) else (x.shape, order_of(x))
+    dtype = dtypes.F64 if x.dtype in dtypes.COMPLEX else x.dtype  # so that no cast warns
+    return laid_out([1 if size == 1 else 2 for size in shape], dtype, order)
+
+
+def _tiny_index(entry: Any) -> Any:
+    if isinstance(entry, slice):
+        return slice(None)
+    is_integer = isinstance(entry, int | np.integer | Size) or (isinstance(entry, Tensor) and not entry.is_array)
+    picks = 0 if is_integer else _tiny(np.asarray(entry) if isinstance(entry, list | range) else entry)
+    return picks * 0 if isinstance(picks, np.ndarray) and picks.dtype != bool else picks
+
+
+def _has_order(x: Any) -> bool:
+    return (
+        bool(x.order)
+        if isinstance(x, Tensor)
+        else x.ndim > 1 and not x.flags.c_contiguous
+        if isinstance(x, np.ndarray)
+        else isinstance(x, str) and x == "F"
+    )
+
+
+def note_order(results: Iterable[Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Give the tensors among `results`, which a traced call has made, the orders that NumPy would."""
+    given = list(leaves([*args, *kwargs.values()]))
+    new = {
+        k: y for k, y in enumerate(results) if isinstance(y, Tensor) and y.ndim > 1 and all(y is not x for x in given)
+    }
+    if not new or any(y.order or y.is_packed for y in new.values()) or any(map(is_pending, (*given, *new.values()))):
+        return
+    is_index = function is operator.getitem
+    if not any(map(_has_order, given)) and not (is_index and isinstance(args[1], tuple) and not new[0].view_of):
+        return
+    try:
+        if is_index:
+            args = _tiny(args[0]), tuple(map(_tiny_index, args[1] if isinstance(args[1], tuple) else [args[1]]))
+        with suspended(), np.errstate(all="ignore"):
+            found = list(
+                leaves(function(*(args if is_index else map(_tiny, args)), **{k: _tiny(x) for k, x in kwargs.items()}))
+            )
+    except (ValueError, TypeError, IndexError):  # a size or a position does not suit the tiny arrays
+        return
+    for position, y in new.items():
+        if position < len(found) and np.ndim(found[position]) == y.ndim:
+            y.lie(order_of(found[position]))
