@@ -54,7 +54,7 @@ def argument(description: str, random: np.random.Generator) -> Any:
     *batch, length = map(int, sizes.split("x"))
     shape = (*batch, length * (2 if "step" in kinds else 1))
     if limits := [int(kind[1:]) for kind in kinds if kind[0] == "<"]:
-        x = random.integers(limits[0], size=shape)
+        x: Any = random.integers(limits[0], size=shape)
     else:
         x = random.normal(size=shape) + (1j * random.normal(size=shape) if dtype[0] == "c" else 0)
     x = (x @ x.mT + np.eye(length) if "spd" in kinds else np.sort(x) if "sorted" in kinds else x).astype(dtype)
@@ -64,10 +64,11 @@ def argument(description: str, random: np.random.Generator) -> Any:
 
 def function_of(call: str, names: list[str]) -> Callable[..., Any]:
     """A function whose source `ge.jit` can find."""
-    text, scope = f"def call({', '.join(names)}):\n    return {call}\n", {"np": np, "special": special}
+    text = f"def call({', '.join(names)}):\n    return {call}\n"
+    scope: dict[str, Any] = {"np": np, "special": special}
     linecache.cache[f"<{text}>"] = len(text), None, text.splitlines(True), f"<{text}>"
     exec(compile(text, f"<{text}>", "exec"), scope)
-    return scope["call"]  # type: ignore[return-value]
+    return scope["call"]
 
 
 def seconds(*calls: Callable[[], Any]) -> list[float]:
@@ -128,7 +129,9 @@ def main() -> int:
     options = parser.parse_args()
     lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
     results = [measure(line) for line in lines if line[0] != "#" and re.search(options.k, line)]
-    table = Table("Call", "Arrays", "NumPy, ms", "Speed", "Memory", box=box.MARKDOWN if options.markdown else box.SIMPLE)
+    table = Table(
+        "Call", "Arrays", "NumPy, ms", "Speed", "Memory", box=box.MARKDOWN if options.markdown else box.SIMPLE
+    )
     for call, arrays, numpys, speed, memory in results:
         note = "" if numpys >= LEAST_COUNTED_SECONDS else " (not counted)"
         table.add_row(f"`{call}`", arrays, f"{numpys * 1e3:.3g}", f"{speed:.2f}x{note}", f"{memory:.2f}x")

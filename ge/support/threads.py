@@ -28,6 +28,8 @@ def for_each(function: Callable[[T], object], items: Sequence[T], threads: int) 
         for item in pending:
             function(item)
 
+    if min(threads, len(items)) <= 1:
+        return work()
     jobs = []
     try:
         with suppress(RuntimeError):  # no thread can start, as when Python is shutting down

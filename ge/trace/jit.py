@@ -167,7 +167,7 @@ class Jitted:
 
     def _recover(self, request: Request, error: Any, is_staged: bool) -> Any:
         """Serve a call whose run has raised `error`, and has been undone."""
-        while error.cause.startswith(OUT_OF_ROOM):
+        while isinstance(error, GEError) and error.cause.startswith(OUT_OF_ROOM):
             rooms = self._history.rooms
             rooms[list(rooms)[int(error.cause.removeprefix(OUT_OF_ROOM))]] *= _ROOM_GROWTH
             try:
@@ -181,17 +181,20 @@ class Jitted:
             return self._call_plainly(request, error)
         return self._call_eagerly(request, error)
 
-    def _call_plainly(self, request: Request, error: GEError) -> Any:
+    def _call_plainly(self, request: Request, error: Any) -> Any:
         """Have the function itself get to the error, since a trace would have to go through each step of its loops."""
         try:
             result = self._function(*request.args, **request.kwargs)
         except Exception as own:
             *_, (frame, line) = traceback.walk_tb(own.__traceback__)
-            is_same_place = error.source == (frame.f_code.co_filename, line, frame.f_code.co_name)
-            if is_same_place and isinstance(error, type(own)) and not error.cause.startswith(RAISES):
+            place = frame.f_code.co_filename, line, frame.f_code.co_name
+            is_same = isinstance(error, type(own))
+            if is_same and isinstance(error, GEError) and error.source == place and not error.cause.startswith(RAISES):
                 raise type(error)(str(own), source=error.source).with_traceback(own.__traceback__) from None
             raise
-        self._explain({"a run": f"a run has failed, and the function was called as it is: {error.cause}"})
+        self._explain(
+            {"a run": f"a run has failed, and the function was called as it is: {getattr(error, 'cause', error)}"}
+        )
         return result
 
     def _call_eagerly(self, request: Request, error: Any) -> Any:

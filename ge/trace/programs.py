@@ -25,7 +25,7 @@ from ge.trace.outputs import keep_failures, own_tensor
 from ge.trace.state.arrays import guard_memory
 from ge.trace.state.exports import Exporter, Moment
 from ge.trace.state.plan import Retrace
-from ge.trace.state.recording import OTHER_BRANCH, OUTCOMES, Change, Feed, Recording
+from ge.trace.state.recording import FROM_VALUES, OTHER_BRANCH, OUTCOMES, Change, Feed, Recording
 from ge.trace.state.scalars import guard_range, is_number
 from ge.trace.state.tape import Ref, Tape
 from ge.trace.state.values import value_key
@@ -85,9 +85,7 @@ class Traced:
         if self.outcomes:
             lines.append(f" if {name(_went_otherwise)}(journal, {name(self.outcomes)}, error): return MISS")
         if self.does_more and None not in self.donated.values():
-            lines.append(
-                f" if isinstance(error, {name(GEError)}): raise {name(RunFailed)}({self.is_staged}) from error"
-            )
+            lines.append(f" if {name(_is_for_values)}(error): raise {name(RunFailed)}({self.is_staged}) from error")
         return [*lines, " raise", *self.epilogue]
 
     def _at_risk(self, model: Model) -> list[Ref]:
@@ -100,6 +98,10 @@ class Traced:
             return []
         safe = safe_to_donate(program)
         return [self.inputs[position] for position in updated if position not in safe]
+
+
+def _is_for_values(error: BaseException) -> bool:
+    return isinstance(error, GEError) or vars(error).pop(FROM_VALUES, False)
 
 
 def _went_otherwise(journal: dict[Any, Any], outcomes: tuple[bool, ...], error: BaseException) -> bool:

@@ -91,6 +91,10 @@ def _difference(ours, theirs, is_elementwise):
     if not theirs.numel():
         return None
     wrong, kind = ours != theirs, "values"
+    if theirs.is_complex():  # PyTorch's vector and scalar loops disagree on which part of a lost value is NaN
+        info, a, b = torch.finfo(theirs.dtype), ours.cdouble(), theirs.cdouble()
+        floor = info.tiny if is_elementwise else 256 * info.eps * max(b.abs().nan_to_num(0, 0, 0).max(), 1)
+        wrong = ~torch.isclose(a, b, 256 * info.eps, float(floor)) & (a.isfinite() | b.isfinite())
     if theirs.is_floating_point():
         info, a, b = torch.finfo(theirs.dtype), ours.double(), theirs.double()
         steps = 4 if theirs.itemsize == 2 else 32 if is_elementwise else 256

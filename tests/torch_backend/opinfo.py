@@ -24,8 +24,8 @@ from ge.frontends.torch.decomposition import keeping_ops_whole
 from tests.torch_backend import differential, harness
 from tests.torch_backend.differential import EDGES, INF, NAN, TAILS, NotCompiledError, outcome, reordered, sprinkled
 
-# Their results are random, uninitialised or complex, or they need a GPU or a sparse tensor.
-SKIPPED = r"empty|rand|dropout|rrelu|jiterator|sparse|^fft|complex|^c(half|float|double)|^__r|^signal|^masked\.|^resize"
+# Their results are random or uninitialised, or they need a GPU or a sparse tensor.
+SKIPPED = r"empty|rand|dropout|rrelu|jiterator|sparse|^chalf|^__r|^signal|^masked\.|^resize"
 # PyTorch's kernels trust these indices, and may crash on bad ones.
 UNCHECKED = r"unsafe|backward|segment|ctc|embedding_bag"
 # The op, and the difference that is allowed: a pattern for "dtype variant kind".
@@ -43,6 +43,8 @@ ALLOWED = {
     "conv": "bfloat16 (nan|infinite) values.*not nan",  # oneDNN pads the weights with zeros
     "^erf$": "bfloat16.*not -?0.0",  # its vector loop gives 0 for small values
     "ldexp": "bool",
+    "^fft": "(nan|infinite) values",  # how far they spread depends on the factors that a transform is split into
+    "pow": r"complex64.*\(1\+0j\) at .*, not \(nan",  # it takes 0 ** 0 for exp(0 * log(0))
 }
 NUMBERS = (1.7, 0, -1, 0.5, 300, NAN)
 
@@ -50,6 +52,9 @@ NUMBERS = (1.7, 0, -1, 0.5, 300, NAN)
 def special_values(dtype):
     if dtype.is_floating_point:
         return torch.tensor(EDGES + TAILS, dtype=torch.float64).to(dtype)
+    if dtype.is_complex:
+        parts = torch.tensor([0.0, -0.0, 1, -0.5, 1e-4, -2.5, 9.5], dtype=torch.float64)
+        return torch.complex(*torch.meshgrid(parts, parts, indexing="ij")).ravel().to(dtype)
     if dtype == torch.bool:
         return torch.tensor([True, False])
     return torch.tensor([1, 2, 3, 7, -1, -2, -7, 31, 64, 100, torch.iinfo(dtype).max]).to(dtype)
@@ -127,7 +132,7 @@ def differences(op, dtype, count, seed, totals):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ops", default=".", help="a pattern for their names")
-    parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16", "int64", "bool"])
+    parser.add_argument("--dtypes", nargs="+", default=["float32", "bfloat16", "int64", "bool", "complex64"])
     parser.add_argument("--samples", type=int, default=16, help="for each op and dtype")
     parser.add_argument("--share", type=float, default=1, help="of the ops that match, drawn for each dtype")
     parser.add_argument("--seed", type=int, default=0)

@@ -299,10 +299,10 @@ twice.register_fake(torch.empty_like)
 def test_unsupported_ops_stay_in_pytorch_and_are_named(graphs):
     def f(x):
         h = x.exp()
-        return torch.lgamma(h.T).T + twice(h) + torch.fft.fft(h).abs() + h.sin()
+        return torch.lgamma(h.T).T + twice(h) + torch.special.i0(h) + h.sin()
 
     compiled = torch.compile(f, backend="ge", dynamic=True)
-    with pytest.warns(UserWarning, match=r"aten\.lgamma.*ge_tests\.twice.*_fft_r2c") as caught:
+    with pytest.warns(UserWarning, match=r"aten\.lgamma.*ge_tests\.twice.*i0") as caught:
         for x in (torch.randn(3, 4), torch.randn(5, 6)):
             assert_same(compiled(x), f(x))
     assert sum("ge leaves" in str(warning.message) for warning in caught) == 1

@@ -21,7 +21,7 @@ WITH_KERNELS = (
     ("options", "least_calls"),
     [
         (["--dtypes", "float32", "--samples", "2"], 700),
-        (["--dtypes", "bfloat16", "int64", "--samples", "1", "--share", "0.3"], 200),
+        (["--dtypes", "bfloat16", "int64", "complex64", "--samples", "1", "--share", "0.3"], 200),
         (["--dtypes", "float32", "int64", "--samples", "1", "--kernels", "--ops", WITH_KERNELS], 50),
     ],
     ids=["float32", "other dtypes", "kernels"],

@@ -243,6 +243,16 @@ def test_the_fused_encoder_layer(monkeypatch, norm_first, activation):
     assert_same(strictly(f)(*arguments), f(*arguments))
 
 
+def test_complex_tensors():
+    def f(signal, weights, turns):
+        spectrum = torch.fft.rfft2(signal, norm="ortho")[:, :3] * weights.conj() * (2 - 1j)
+        pairs = torch.view_as_complex(signal.reshape(2, 6, 4, 2)) * torch.polar(torch.ones_like(turns), turns)
+        return torch.fft.irfft2(spectrum, s=(6, 8)), torch.view_as_real(pairs), spectrum @ weights.mH, spectrum.angle()
+
+    arguments = torch.randn(2, 6, 8), torch.randn(3, 5, dtype=torch.complex64).conj(), torch.randn(6, 4)
+    assert_same(strictly(f)(*arguments), f(*arguments))
+
+
 def test_every_core_op_has_a_translation():
     names = (name[6:].partition(".") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::"))
     ops = (getattr(getattr(aten, name), overload or "default") for name, _, overload in names)
@@ -252,4 +262,4 @@ def test_every_core_op_has_a_translation():
         if torch.Tag.core in op.tags and not (translator_of(op) or op in decomposition_table or op._can_decompose())
     }
     gives_a_number = {"_local_scalar_dense", "sym_storage_offset"}
-    assert lacking - gives_a_number == {"_fft_c2r", "_fft_r2c", "resize_"}  # the last arrives as `resize`
+    assert lacking - gives_a_number == {"resize_"}  # it arrives as `resize`

@@ -112,6 +112,22 @@ def interleave_rows(kernel: Kernel) -> Kernel | None:
     return replace(kernel, nest=nest, stores=tuple(store for copy in copies for store in copy.stores))
 
 
+def join_two_sums(kernel: Kernel) -> Kernel | None:
+    """A kernel that works out both of two neighbouring sums at once, if they read the same, as complex parts do."""
+    sums = kernel.find(Reduce)
+    if len(sums) != 1 or not kernel.nest or extent(side := kernel.nest[-1]) != 2 or not kernel.is_divisible:
+        return None
+    (total,), is_plain = sums, not any(s.nest or s.lookups or s.combine for s in kernel.stores)
+    streams = [load for load in loads_in(walk(total.args)) if load.free & set(total.nest)]
+    if not is_plain or side not in total.free or side in variables(volume(total.nest)) or not _may_overlap(kernel):
+        return None
+    if not streams or any(side in load.free for load in streams):
+        return None
+    terms = Terms()
+    copies = (kernel.rewritten({side.name: k}, terms=terms) for k in range(2))
+    return replace(kernel, nest=kernel.nest[:-1], stores=tuple(store for copy in copies for store in copy.stores))
+
+
 def unroll_windows(kernel: Kernel, along: Symbol, target: Target) -> Unrolled | None:
     """A kernel that sums the windows of several neighbours at once. `along` is the loop that fills the lanes."""
     sums = kernel.find(Reduce)

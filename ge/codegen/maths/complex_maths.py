@@ -28,7 +28,7 @@ class _Formula(NamedTuple):
 def part(name: str, side: int, x: Val, y: Val) -> Val:
     """The real or the imaginary part of the function `name` at x + iy. LLVM shares what the two have in common."""
     *parts, holds = _FORMULAS[name](x, y)
-    return libm.patched(parts[side](), ~holds, f"c{name}", x, y, by=partial(libm.complex_part, side=side))  # type: ignore[operator]
+    return libm.patched(parts[side](), ~holds, f"c{name}", x, y, by=partial(libm.complex_part, side=side))
 
 
 def _is_moderate(x: Val, y: Val) -> Val:

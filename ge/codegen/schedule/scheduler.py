@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import cast
 
 from ge.codegen.fusion.fuser import Fused, fuse
-from ge.codegen.loopir import Address, Kernel, Store, extent, loads_in, nominal, walk
+from ge.codegen.loopir import Address, Kernel, Store, extent, loads_in, nominal, volume, walk
 from ge.codegen.loopir.terms import Argsort, Check, Index, Load
 from ge.codegen.schedule import dependence, promotion
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch, runs
@@ -56,7 +56,15 @@ def _may_overwrite(kernel: Kernel[Buffer], store: Store[Buffer], root: Buffer) -
     loads = [term for term in kernel.loads if term.buffer.root is root]
     factors = walk(factor for product in kernel.products for factor in product.args)
     is_last_loop = all(other.nest == store.nest for other in kernel.stores if other.nest)
-    return is_last_loop and all(load.offset == store.address.offset and load not in factors for load in loads)
+    places = {other.address.offset for other in kernel.stores if other.address.buffer is store.address.buffer}
+    return is_last_loop and all(load.offset in places and load not in factors for load in loads)
+
+
+def _writes_pairs(kernel: Kernel[Buffer], result: Buffer) -> bool:
+    """Whether the kernel fills all of a concat, two neighbours at each point, as it does with complex numbers."""
+    offsets = [store.address.offset for store in kernel.stores if store.address.buffer is result]
+    is_plain = len(offsets) == 2 and not kernel.inner_nests and not kernel.products
+    return is_plain and offsets[1] - offsets[0] == 1 and 2 * volume(kernel.nest) == result.type.size
 
 
 def _recent_ancestors(needs: ordering.Needs) -> Iterator[int]:
@@ -232,7 +240,8 @@ class Schedule:
         sources = sorted(dead, key=lambda item: item.root not in self._donated)
         for store in kernel.stores:
             result = store.address.buffer
-            for source in () if result.is_pieced or kernel.find(Argsort) else sources:
+            is_whole = result.root is result and (not result.is_pieced or _writes_pairs(kernel, result))
+            for source in sources if is_whole and not kernel.find(Argsort) else ():
                 if self._suits(source, result) and _may_overwrite(kernel, store, source.root):
                     self._take_over(source, result)
                     sources = [other for other in sources if other.root is not source.root]

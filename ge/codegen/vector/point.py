@@ -25,6 +25,7 @@ from ge.ops.core import primitives as p
 from ge.ops.core.primitives import identity_of
 
 _SEGMENT = 128  # additions into one accumulator, after which it joins a total and starts again
+_STRETCH = 2048  # bools, between two looks at whether their reduction is settled
 
 
 class Point:
@@ -282,6 +283,9 @@ class Point:
             return parts
 
         segment = _SEGMENT * (plan.wide if plan else 1)
+        may_stop = dtype == BOOL and len(nest) == len(terms) == 1 and not self.kept
+        if may_stop and plan and not dims.is_nonnegative(2 * _STRETCH - volume(nest)):
+            return [self._until_settled(combine == "max", ranges[0], lambda part: accumulated(self, [part])[0])]
         if combine != "add" or dtype not in FLOATS or dims.is_nonnegative(segment - volume(nest)):
             totals = accumulated(self, ranges)
         else:
@@ -296,6 +300,22 @@ class Point:
             kept, place = self.kept[0], self.kept[1].address
             self.overrides[kept] = lambda point: point._read(place, ())
         return [total.result(across_lanes=plan is not None) for total in totals]
+
+    def _until_settled(
+        self, decisive: bool, whole: tuple[Symbol, Count, Count], reduce: Callable[..., Accumulator]
+    ) -> Val:
+        """`any` or `all`, which stops after the first stretch that holds a `decisive` element."""
+        f, (variable, _, length) = self.frame.f, whole
+        result, start = Variable(constant(f.b, not decisive, BOOL)), f.variable(0)
+
+        def next_stretch() -> Val:
+            first = start.get()
+            start.set(first + _STRETCH)
+            result.set(reduce((variable, first, lesser(first + _STRETCH, length))).result(across_lanes=True))
+            return (~result.get() if decisive else result.get()) & (start.get() < length)
+
+        f.b.repeat(next_stretch)
+        return result.get()
 
     def _accumulate(self, term: Reduce, total: Accumulator, masked: bool) -> None:
         (operand,) = term.args

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from numpy import ascontiguousarray, empty
 
 from ge.device import abi
 from ge.device.abi import Opcode, Slot, Status
-from ge.device.runtime import forks, pool, stepping
-from ge.device.runtime.host_tasks import HostTasks, concrete
+from ge.device.runtime import blas, forks, pool, stepping
+from ge.device.runtime.host_tasks import HostTasks, Prepared, concrete
 from ge.device.runtime.loader import Library
 from ge.device.runtime.overlap import neighbours
 from ge.device.runtime.program import Faults, Program, Task
@@ -55,6 +54,8 @@ class Executable:
             early.setdefault(y.type if y.stage == 0 and y.donor is None else None, len(early)) for y in program.outputs
         ]
         self.output_types = list(early)
+        if any(task.host for task in program.tasks):
+            blas.shorten_spinning()
         self.host_states: dict[int, dict[str, Any]] = {}  # by task
         self.idle: list[_Workspace] = []  # each concurrent caller takes one; executables may share the list
         self.slots = np.zeros(program.slot_count, I64)  # as they are in every workspace before a run
@@ -133,8 +134,10 @@ class _Workspace:
         self.layout = layout
 
     def arrange(self, stage: int, layout: _Layout) -> None:
-        self.slots[layout.number_slots] = layout.numbers
-        self.slots[layout.buffer_slots] = layout.offsets + self._arenas[stage].reserve(layout.nbytes)
+        for slot, number in zip(layout.number_slots, layout.numbers, strict=True):
+            self.slots[slot] = number
+        if len(layout.offsets):
+            self.slots[layout.buffer_slots] = layout.offsets + self._arenas[stage].reserve(layout.nbytes)
 
 
 class Launcher:
@@ -147,6 +150,8 @@ class Launcher:
         self._layout = _Layout(executable, 0, sizes)
         self._native = native or stepping.with_debug_modes(executable.pool, program, sizes)
         self._idle = executable.idle
+        self._late_layouts: dict[int, tuple[Mapping[str, int], _Layout]] = {}  # the latest of each stage
+        self._prepared: dict[int, Prepared] = {}  # its host tasks, by row
         kinds = [(0, U8) if item is None else concrete(item, sizes) for item in executable.output_types]
         self._outputs: list[tuple[Any, Any]] = [kinds[kind] for kind in executable.output_kinds]
 
@@ -181,11 +186,15 @@ class Launcher:
         if workspace.layout is not self._layout:
             workspace.prepare(self.executable, self._layout)
         if status := self._native(workspace.address, id(arrays)):
-            executable = self.executable
-            own = outputs if may_replace and self._native is executable.pool.run else None
-            tasks = HostTasks(self._program, workspace.slots.data, own, executable.pool.threads, executable.host_states)
-            with closing(tasks):
-                self._resume(status, workspace, outputs, tasks)
+            if may_replace := may_replace and self._native is self.executable.pool.run:
+                arrays = arrays[: len(inputs)]  # so that an output which is replaced is freed
+            slots = workspace.slots.data
+            self._resume(
+                status,
+                workspace,
+                outputs,
+                HostTasks(self.executable, self._prepared, slots, outputs if may_replace else None),
+            )
         self._idle.append(workspace)  # after an exception it is dropped instead
         if self._program.overwritten:
             for position, output in enumerate(self._program.outputs):
@@ -226,7 +235,10 @@ class Launcher:
             status = self._native(workspace.address, 0)
 
     def _enter_stage(self, stage: int, sizes: Mapping[str, int], workspace: _Workspace, outputs: list[Array]) -> None:
-        workspace.arrange(stage, _Layout(self.executable, stage, sizes))
+        latest = self._late_layouts.get(stage)
+        if latest is None or latest[0] != sizes:
+            latest = self._late_layouts[stage] = dict(sizes), _Layout(self.executable, stage, sizes)
+        workspace.arrange(stage, latest[1])
         for position, output in enumerate(self._program.outputs):
             if output.stage == stage:
                 try:

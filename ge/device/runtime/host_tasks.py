@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ge.device.abi import Slot
-from ge.device.runtime.program import HostCall, Program
+from ge.device.runtime.program import HostCall
 from ge.errors import GEError
 from ge.graph import Array, DType, TensorType, dims
 from ge.graph.ir import substitute_attr
 from ge.ops.core import host
 
-_LEAST_ADOPTED_BYTES = 1 << 14  # a smaller result is copied sooner
+_LEAST_ADOPTED_BYTES = 1 << 16  # a smaller result is copied sooner
 
 
 def concrete(tensor_type: TensorType, sizes: Mapping[str, int]) -> tuple[Any, Any]:
@@ -29,74 +29,74 @@ def array_at(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
     return np.frombuffer(memory, dtype).reshape(shape)
 
 
-def _can_replace(result: Any, output: Array) -> bool:
-    """Whether `result` is like `output`, and has all of its memory to itself."""
-    if type(result) is not np.ndarray or result.nbytes < _LEAST_ADOPTED_BYTES or result.dtype != output.dtype:
+def _is_whole(result: Any, dtype: DType) -> bool:
+    """Whether `result` is a C-contiguous array of `dtype` that has all of its memory to itself."""
+    if type(result) is not np.ndarray or result.dtype != dtype or not result.flags.carray:
         return False
     owner = result.base if isinstance(result.base, np.ndarray) else result
-    return bool(result.flags.carray and owner.flags.owndata and owner.nbytes == result.nbytes == output.nbytes)
+    return bool(owner.flags.owndata and owner.nbytes == result.nbytes)
 
 
-class HostTasks:
-    """A result that is an output of the run takes the place of the array in `outputs`, if that is not None."""
+class Prepared:
+    """A host task, for given sizes."""
 
-    def __init__(
-        self, program: Program, slots: Any, outputs: list[Array] | None, threads: int, states: dict[int, dict[str, Any]]
-    ) -> None:
-        self._program, self._slots, self._outputs, self._threads, self._states = (
-            program,
-            slots,
-            outputs,
-            threads,
-            states,
-        )
-        self._held: dict[Any, Any] = {}
-        self._ready: dict[int, tuple[Any, Callable[[], None]]] = {}  # by row, since a loop comes to them again
+    def __init__(self, executable: Any, row: int, call: HostCall, sizes: Mapping[str, int]) -> None:
+        program, self.state = executable.program, executable.host_states.setdefault(row, {})
+        self.sizes, self.count, self.takes_run = sizes, len(call.inputs), host.takes_run(call.function)
+        self.function = host.bound(call.function, substitute_attr(call.settings, sizes))
+        slots, types = program.tasks[row].operands, [concrete(item, sizes) for item in call.inputs + call.outputs]
+        nbytes = [math.prod(shape) * dtype.itemsize for shape, dtype in types]
+        self.arrays = [(slot, *item, ctypes.c_char * n) for slot, item, n in zip(slots, types, nbytes, strict=True)]
+        first = Slot.ARRAYS + len(program.inputs)
+        # Of each large result that is an output of the whole program: its position there.
+        self.positions = {
+            k: slot - first
+            for k, (slot, n) in enumerate(zip(slots[self.count :], nbytes[self.count :], strict=True))
+            if 0 <= slot - first < len(program.outputs) and n >= _LEAST_ADOPTED_BYTES
+        }
+
+
+class HostTasks(host.Run):
+    """The host tasks of one run. If it is given the run's `results`, an array that a task makes may replace one."""
+
+    def __init__(self, executable: Any, prepared: dict[int, Prepared], slots: Any, results: list[Any] | None) -> None:
+        super().__init__(executable.pool.threads, {})
+        self._executable, self._prepared, self._slots, self._results = executable, prepared, slots, results
+        self._released: dict[int, tuple[Any, DType]] = {}
 
     def run(self, row: int, call: HostCall, sizes: Mapping[str, int]) -> None:
-        addresses = [self._slots[slot] for slot in self._program.tasks[row].operands]
-        local_sizes = {name: self._slots[slot] for name, slot in call.local_sizes}
-        if row not in self._ready or self._ready[row][0] != (addresses, local_sizes):
-            self._ready[row] = (addresses, local_sizes), self._bound(row, call, addresses, {**sizes, **local_sizes})
+        slots, task = self._slots, self._prepared.get(row)
+        if call.local_sizes:
+            sizes = {**sizes, **{name: slots[slot] for name, slot in call.local_sizes}}
+        if task is None or task.sizes != sizes:
+            task = self._prepared[row] = Prepared(self._executable, row, call, dict(sizes))
+        arrays = [np.ndarray(shape, dtype, raw.from_address(slots[slot])) for slot, shape, dtype, raw in task.arrays]
+        inputs, self.outputs, self._task = arrays[: task.count], arrays[task.count :], task
+        self.state = task.state
         try:
-            self._ready[row][1]()
+            results = task.function(inputs, self)
         except GEError as error:
-            if host.takes_run(call.function):  # not the user's own code, whose errors have their places
+            if task.takes_run:  # not the user's own code, whose errors have their places
                 error.source = call.source
             raise
+        for k, (output, result) in enumerate(zip(self.outputs, results, strict=True)):
+            if k in self._released:
+                self._adopt(k, result, output.dtype, results[:k])
+            elif result is not output:
+                output[...] = np.asarray(result).reshape(output.shape)
 
-    def close(self) -> None:
-        self._ready.clear()  # it refers to this object, and so would keep the outputs until a collection
+    def release(self) -> None:
+        if self._results is None:
+            return
+        for k, position in self._task.positions.items():
+            old, self._results[position] = self._results[position], None
+            self._released[k] = old.shape, old.dtype
 
-    def _bound(self, row: int, call: HostCall, addresses: list[int], sizes: Mapping[str, int]) -> Callable[[], None]:
-        types, count = call.inputs + call.outputs, len(call.inputs)
-        arrays = [array_at(at, *concrete(item, sizes)) for at, item in zip(addresses, types, strict=True)]
-        inputs, outputs, slots = arrays[:count], arrays[count:], self._program.tasks[row].operands[count:]
-        for array in inputs:
-            array.flags.writeable = False
-        run = host.Run(outputs, self._threads, self._states.setdefault(row, {}), self._held)
-        function, gives_own = (
-            host.bound(call.function, substitute_attr(call.settings, sizes), run),
-            host.takes_run(call.function),
-        )
-
-        def apply() -> None:
-            for slot, output, result in zip(slots, outputs, function(*inputs), strict=True):
-                if result is not output and not (
-                    gives_own and _can_replace(result, output) and self._adopt(slot, result)
-                ):
-                    output[...] = np.asarray(result).reshape(output.shape)
-
-        return apply
-
-    def _adopt(self, slot: int, result: Array) -> bool:
-        position = slot - Slot.ARRAYS - len(self._program.inputs)
-        if self._outputs is None or not 0 <= position < len(self._outputs):
-            return False
-        old = self._outputs[position]
-        if old.nbytes != result.nbytes or any(np.may_share_memory(result, other) for other in self._outputs):
-            return False
-        is_alike = (old.shape, old.dtype) == (result.shape, result.dtype)
-        self._outputs[position] = result if is_alike else result.reshape(-1).view(old.dtype).reshape(old.shape)
-        self._slots[slot] = result.ctypes.data
-        return True
+    def _adopt(self, k: int, result: Any, dtype: DType, others: Sequence[Any]) -> None:
+        if not _is_whole(result, dtype) or any(np.may_share_memory(result, other) for other in others):
+            result = np.array(result, dtype, order="C")
+        shape, final = self._released.pop(k)
+        is_alike = result.shape == shape and dtype == final
+        assert self._results is not None
+        self._results[self._task.positions[k]] = result if is_alike else result.reshape(-1).view(final).reshape(shape)
+        self._slots[self._task.arrays[self._task.count + k][0]] = result.ctypes.data

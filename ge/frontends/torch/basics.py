@@ -34,7 +34,7 @@ def as_number(x: Any) -> Tensor:
     """A Python number or a size as a tensor of the dtype that holds any of its kind. A tensor stays as it is."""
     if isinstance(x, Tensor):
         return x
-    return cast(x, dtypes.BOOL if isinstance(x, bool) else dtypes.F64 if isinstance(x, float) else dtypes.I64)
+    return cast(x, {bool: dtypes.BOOL, float: dtypes.F64, complex: dtypes.C128}.get(type(x), dtypes.I64))
 
 
 def require_divisor(divisor: Tensor) -> None:

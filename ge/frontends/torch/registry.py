@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 TRANSLATORS: dict[str, Callable[..., Any]] = {}
+_TAKE_COMPLEX: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,20 @@ def translates(names: str) -> Callable[[Function], Function]:
     return declare
 
 
+def takes_complex(names: str) -> None:
+    """Declare ops, by their bare names, whose translators are right for complex tensors. No other is given one."""
+    _TAKE_COMPLEX.update(names.split())
+
+
 def name_of(op: Any) -> str:
     if isinstance(op, internals.HigherOrderOperator):
         return f"higher_order.{op.name()}"
     return str(op) if isinstance(op, internals.OpOverload) else getattr(op, "__name__", str(op))
 
 
-def translator_of(op: Any) -> Callable[..., Any] | None:
+def translator_of(op: Any, is_complex: bool = False) -> Callable[..., Any] | None:
     name = name_of(op)
+    bare = name.partition(".")[2].partition(".")[0]
+    if is_complex and _TAKE_COMPLEX.isdisjoint({bare, bare.removesuffix("_copy")}):
+        return None
     return TRANSLATORS.get(name) or TRANSLATORS.get(name.rpartition(".")[0])

@@ -55,7 +55,7 @@ class _Memory:
 def as_array(tensor: torch.Tensor) -> Array:
     if not tensor.numel():
         return np.empty(tensor.shape, _DTYPES[tensor.dtype])
-    array = np.asarray(_Memory(tensor))
+    array = np.asarray(_Memory(tensor.resolve_conj() if tensor.is_conj() else tensor))
     return array.view(dtypes.BF16) if tensor.dtype is torch.bfloat16 else array
 
 

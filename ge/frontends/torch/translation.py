@@ -157,7 +157,8 @@ class Frame:
         is_operator = isinstance(op, internals.OpOverload)
         if "val" not in node.meta or op in self._within or internals.is_in_place(op):
             raise UnsupportedError("it has no translation")
-        if translator := translator_of(op):
+        examples = pytree.tree_leaves([item.meta.get("val") for item in (node, *node.all_input_nodes)])
+        if translator := translator_of(op, any(isinstance(x, torch.Tensor) and x.is_complex() for x in examples)):
             args, kwargs = self._arguments(node) if is_operator else map_arg((node.args, node.kwargs), self.value)
             named = _known_keywords(op, translator, args, kwargs)
             if (result := translator(Call(node, self.symbols), *args, **named)) is not NotImplemented:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -36,7 +37,7 @@ def _count(mask: Tensor) -> Dim:
 
 def _compact(mask: Array, counts: Array, run: host.Run, fill: Callable[[int, Array, Array], object]) -> Array:
     """Call `fill` for each piece of `mask` that selects anything: with its start, its positions, and their rows."""
-    (output,), ends = run.outputs, [0, *np.cumsum(counts, dtype=I64).tolist()]
+    (output,), ends = run.outputs, [0, *itertools.accumulate(counts.tolist())]
     if ends[-1] != len(output):
         raise ShapeError(f"the mask selects {ends[-1]} elements, not {len(output)}")
 

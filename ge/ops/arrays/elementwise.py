@@ -6,7 +6,7 @@ from functools import reduce
 
 from ge.errors import RangeError
 from ge.graph import Trait, dims, dtypes
-from ge.graph.dtypes import ALL, ARITHMETIC, BITS, BOOLS, COMPLEX, FLOATS, INEXACT, INTEGERS, NUMBERS, REAL
+from ge.graph.dtypes import ALL, ARITHMETIC, BITS, BOOLS, COMPLEX, INEXACT, INTEGERS, NUMBERS, REAL
 from ge.ops.arrays.families import Family
 from ge.ops.arrays.indexing import may_be_negative
 from ge.ops.core import Mask, Tensor, checks, guards, in_float32, op, views, widen
@@ -80,10 +80,10 @@ def _are_sizes(*operands: Tensor) -> bool:
     return all(dims.is_nonnegative(item) for known in contents for item in known.flat)  # type: ignore[union-attr]
 
 
-@op(NUMBERS)
+@op(ARITHMETIC)
 def Div(x1: Tensor, x2: Tensor) -> Tensor:
     """x1 / x2. A quotient of integers is rounded towards zero, and an integer divided by zero is 0."""
-    if x1.dtype in FLOATS:
+    if x1.dtype in INEXACT:
         return p.div(x1, x2)
     return p.floordiv(x1, x2) if _are_sizes(x1, x2) else p.truncdiv(x1, x2)
 

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from ge.graph import Dim, DType, dims, dtypes
 from ge.graph.dtypes import ARITHMETIC, BOOLS, COMPLEX, FLOATS, NUMBERS, REAL
-from ge.graph.index_maps import AXIS
-from ge.ops.core import Int, Ints, Tensor, checks, guards, in_float32, op, views, widen
+from ge.graph.index_maps import AXIS, LOOKUP
+from ge.ops.core import Int, Ints, Tensor, active, checks, guards, in_float32, op, views, widen
 from ge.ops.core import primitives as p
 from ge.ops.core.precision import is_computed
+
+_SEARCHED = 1 << 13  # elements
 
 
 def combined(x: Tensor, axes: Sequence[int], combine: str) -> Tensor:
@@ -110,6 +112,12 @@ def _first_extreme(x: Tensor, dimension: Dim, combine: str, dtype: DType) -> Ten
     axis = guards.normalize_axis(dimension, x.ndim)
     guards.require_at_most(1, x.dims[axis], f"axis {axis} is empty", "Search an axis that has elements.")
     x = widen(x)
+    if x.ndim == 1 and isinstance(length := x.dims[0], int) and length > 8 * _SEARCHED and active().root.will_run:
+        # One pass finds the stretch that holds it, and only that is searched.
+        extremes = p.reduce_chunks(x, axes=(0,), combine=combine, chunk=_SEARCHED)
+        start = p.min(p.mul(_first_extreme(extremes, 0, combine, dtypes.I64), _SEARCHED), length - _SEARCHED)
+        stretch = p.gather(x, [start], shape=(_SEARCHED,), index=(LOOKUP[0] + AXIS[0],))
+        return p.astype(p.add(start, _first_extreme(stretch, 0, combine, dtypes.I64)), dtype)
     found = p.eq(x, views.spread(combined(x, [axis], combine), x.dims, [axis]))
     if x.dtype in FLOATS:
         found = p.bit_or(found, p.ne(x, x))  # a NaN makes the extreme NaN, which equals nothing

@@ -21,6 +21,8 @@ from ge.ops.core.scope import Scope, current
 # A ufunc method (`np.ufunc.reduce`), a SciPy ufunc (by its full name) and any other (`np.ufunc`) are given the ufunc.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
+# Where ufuncs are known from, and where they are sure to be: SciPy may wrap its own for the Array API.
+UFUNC_HOMES = {"numpy": "numpy", "scipy.special": "scipy.special._ufuncs"}
 ELSEWHERE = "Write it with other functions, or call it outside."
 HOOKS = "__ge__"  # a global name of the user's functions while they are traced
 
@@ -194,7 +196,9 @@ def function_name(function: Any) -> str:
     name: str = function.__name__
     if isinstance(function, np.ufunc):
         homes = (
-            m for m in ("numpy", "scipy.special") if getattr(sys.modules.get(m), "__dict__", {}).get(name) is function
+            m
+            for m, inner in UFUNC_HOMES.items()
+            if getattr(sys.modules.get(inner), "__dict__", {}).get(name) is function
         )
         module = next(homes, "")
     else:

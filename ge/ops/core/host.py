@@ -6,7 +6,7 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,33 +22,44 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _held_by_references: contextvars.ContextVar[dict[Any, Any]] = contextvars.ContextVar("held")
 
 
-class Run(NamedTuple):
+class Run:
     """What a host function gets as its parameter `run`, if it has one.
 
-    Such a function returns `outputs`, filled, or arrays that nothing else holds, which may then take their place.
+    Such a function returns `outputs`, filled, or else arrays that nothing else holds.
     """
 
     outputs: Sequence[Array]
-    threads: int
     state: dict[str, Any]  # the task's own, which lasts between runs
-    held: dict[Any, Any]  # what tasks leave for later ones in the same run
+
+    def __init__(self, threads: int, held: dict[Any, Any]) -> None:
+        self.threads = threads
+        self.held = held  # what tasks leave for later ones in the same run
+
+    def release(self) -> None:
+        """Promise to use only the shapes and dtypes of `outputs`, so that their memory can go to the results."""
 
 
 def function(reference: Function) -> Function:
-    """Declare a function from arrays to an array, or a tuple of them. Programs refer to it by name."""
+    """Declare a function from arrays to an array, or a tuple of them. Programs refer to it by name.
+
+    It must only read its arrays. They are writable all the same, since NumPy copies read-only ones in many places.
+    A class is made from the settings, once for many calls, and its instance is the function.
+    """
     assert reference.__name__ not in _FUNCTIONS, f"{reference.__name__} is defined twice"
     _FUNCTIONS[reference.__name__] = reference
     return reference
 
 
-def bound(name: str, settings: Settings, run: Run) -> Callable[..., Sequence[Any]]:
-    """A host function, which now takes only its arrays."""
-    reference = _FUNCTIONS[name]
-    keywords = dict(settings) | ({"run": run} if takes_run(name) else {})
+def bound(name: str, settings: Settings) -> Callable[[Sequence[Array], Run], Sequence[Any]]:
+    """A host function, which now takes only its arrays and the run."""
+    reference, wants_run = _FUNCTIONS[name], takes_run(name)
+    ready = (
+        reference(**dict(settings)) if isinstance(reference, type) else functools.partial(reference, **dict(settings))
+    )
 
-    def apply(*arrays: Array) -> Sequence[Any]:
+    def apply(arrays: Sequence[Array], run: Run) -> Sequence[Any]:
         with np.errstate(all="ignore"):
-            results = reference(*arrays, **keywords)
+            results = ready(*arrays, run=run) if wants_run else ready(*arrays)
         return results if isinstance(results, tuple) else (results,)
 
     return apply
@@ -56,13 +67,14 @@ def bound(name: str, settings: Settings, run: Run) -> Callable[..., Sequence[Any
 
 @functools.cache
 def takes_run(name: str) -> bool:
-    return "run" in inspect.signature(_FUNCTIONS[name]).parameters
+    return isinstance(_FUNCTIONS[name], type) or "run" in inspect.signature(_FUNCTIONS[name]).parameters
 
 
 def _evaluate(inputs: list[Tensor], *, name: str, settings: Settings, dtypes: Any, shapes: Any, paired: Any) -> Any:
     _held_by_references.set(held := _held_by_references.get({}))
-    run = Run(list(map(np.empty, shapes, dtypes)), 1, {}, held)
-    results = bound(name, settings, run)(*(np.asarray(x.value.known) for x in inputs))
+    run = Run(1, held)
+    run.outputs, run.state = list(map(np.empty, shapes, dtypes)), {}
+    results = bound(name, settings)([np.asarray(x.value.known) for x in inputs], run)
     return [np.asarray(y, dtype).reshape(shape) for y, dtype, shape in zip(results, dtypes, shapes, strict=True)]
 
 

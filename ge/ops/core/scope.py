@@ -55,7 +55,7 @@ class Scope:
         self.nodes: list[Node] = []
         self.inputs: list[Value] = []
         self.captures: dict[Value, Value] = {}  # from the parent's value to the input that stands for it
-        self.nonzeros: dict[Value, Value] = {}  # from a mask that a subscript has used to its NonZero
+        self.nonzeros: dict[Value, Value] = {}  # from a mask that a subscript has used to its positions
         self.checked: set[Dim] = set()  # expressions of local sizes that a run has found not to be negative
         if parent is None:
             self.hints = dict(hints or {})

@@ -315,6 +315,10 @@ class Tensor(Handle):
     def __setitem__(self, key: Any, update: Any) -> None:
         self._call(operator.setitem, self, key, update)
 
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        """NumPy, as for the array that it stands for."""
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
     def __copy__(self) -> Tensor:
         copy: Tensor = self.dispatch(self.detached)
         copy.is_0d_array, copy.order = self.is_array, self.order

@@ -30,7 +30,7 @@ COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.gr
 
 _KEEP_BOOLS = {np.bitwise_and, np.bitwise_or, np.bitwise_xor, *COMPARISONS}
 _DIVISIONS = {np.true_divide, np.floor_divide, np.remainder}
-_TAKE_COMPLEX = {np.add, np.subtract, np.multiply, np.true_divide, np.power, np.equal, np.not_equal}
+_TAKE_COMPLEX: set[np.ufunc] = {np.add, np.subtract, np.multiply, np.true_divide, np.power, np.equal, np.not_equal}
 _TAKE_COMPLEX |= {np.negative, np.positive, np.absolute}
 _EXACT = 2**53  # up to it, every int is a float
 _MAX_DIGITS = 290  # a greater power of ten cannot be split into halves

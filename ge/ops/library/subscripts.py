@@ -16,7 +16,7 @@ from ge.graph.dtypes import short_name
 from ge.graph.index_maps import MAX_RANK
 from ge.ops.arrays.compaction import MaskedSelect, NonZero
 from ge.ops.arrays.data_sizes import ReadSize
-from ge.ops.arrays.elementwise import Maximum, Minimum, SelectV2, Sub
+from ge.ops.arrays.elementwise import FloorDiv, FloorMod, Maximum, Minimum, SelectV2, Sub
 from ge.ops.arrays.indexing import GatherV2, TensorScatterUpdate
 from ge.ops.arrays.slicing import DynamicUpdateSlice, Slice, StridedSlice, StridedSliceUpdate, position_from_front
 from ge.ops.core import Handle, Size, Tensor, active, as_dim, guards
@@ -56,20 +56,25 @@ def read_indices(x: Any) -> Tensor:
     return indices
 
 
-def nonzero_rows(x: Tensor) -> Tensor:
-    """[count, rank]: the positions of the non-zero elements. One mask gives one count, however often it is read."""
+def nonzero_positions(x: Tensor) -> Tensor:
+    """Where the flattened `x` is not zero. One mask gives one count, however often it is read."""
     if (known := known_numbers(x)) is not None:
-        return as_array(np.argwhere(known))
+        return as_array(np.flatnonzero(known))
     scope = active()
     if x.value not in scope.nonzeros:
-        scope.nonzeros[x.value] = NonZero(x).value
+        scope.nonzeros[x.value] = flat(NonZero(flat(x))).value
     return Tensor(scope, scope.nonzeros[x.value])
 
 
 def nonzero_columns(x: Tensor) -> tuple[Tensor, ...]:
     """The positions of the non-zero elements, as a vector for each axis."""
-    rows = nonzero_rows(x)
-    return tuple(rows[:, axis] for axis in range(x.ndim))
+    if (known := known_numbers(x)) is not None:
+        return tuple(map(as_array, np.nonzero(known)))
+    rest, columns = nonzero_positions(x), []
+    for size in x.dims[:0:-1]:
+        columns.append(FloorMod(rest, size))
+        rest = FloorDiv(rest, size)
+    return rest, *columns[::-1]
 
 
 @dataclass
@@ -241,7 +246,7 @@ def _write_basic(x: Tensor, basic: Basic, contents: Tensor) -> Tensor:
 
 def _read(x: Tensor, key: Key) -> Tensor:
     if (mask := key.lone_mask) is not None and mask.value.known is None:
-        return MaskedSelect(x, mask, count=nonzero_rows(mask).dims[0])
+        return MaskedSelect(x, mask, count=nonzero_positions(mask).dims[0])
     x, rows = _read_basic(x, key.basic), key.rows()
     if sum(row.ndim > 0 for row in rows.values()) > 1:
         return gathered(x, rows, key.position)

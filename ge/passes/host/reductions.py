@@ -4,7 +4,7 @@ number of threads, so that results are bitwise repeatable.
 
 from __future__ import annotations
 
-from ge.graph import Dim, Graph, Node, dims
+from ge.graph import Dim, Graph, Node, Trait, Value, dims, index_maps
 from ge.graph.dtypes import F32, F64
 from ge.graph.index_maps import AXIS
 from ge.ops.core import Tensor
@@ -19,6 +19,7 @@ _CHUNK_ROWS = 16  # a column reduction follows this many rows at once, about as 
 _TINY_PRODUCT = 256  # multiplications; below it, a register tile is mostly padding
 _SLIM_COLUMNS, _SLIM_WEIGHTS = 4, 64  # likewise, however many rows there are
 _SMALL_RESULT = 64 * 64  # elements of a product, which are too few to share out
+_MOST_SEARCHED = 64  # values
 _DEPTH_PARTS, _LEAST_PART = 8, 1024
 
 
@@ -64,6 +65,46 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
     x = p.reshape(x, shape=tuple(x.dims[axis] for axis in squeezed))
     partial = p.reduce_chunks(x, axes=tuple(map(squeezed.index, axes)), combine=combine, chunk=chunk)
     return p.reduce(partial, axes=(0,), combine=combine)
+
+
+def _memory_order(node: Node) -> list[int] | None:
+    """The order of a large reduction's axes in which all that it reads lies, if there is one and it is another."""
+    shape, orders, pending = node.inputs[0].type.shape, set(), [node.inputs[0]]
+    seen: set[Value] = set()
+    long = [axis for axis, size in enumerate(shape) if size != 1]
+    while pending and len(long) > 1 and not dims.is_nonnegative(_CHUNK_ELEMENTS - dims.product(shape)):
+        if (value := pending.pop()) in seen or not value.type.shape:
+            continue
+        if len(seen := seen | {value}) > _MOST_SEARCHED or not (
+            value.node.op is p.view or value.node.has(Trait.ELEMENTWISE)
+        ):
+            return None
+        if value.node.op is not p.view:
+            pending += value.node.inputs
+            continue
+        offset = dims.flatten(value.node.attrs["index"], value.node.inputs[0].type.shape)
+        steps = [dims.stride(offset, AXIS[axis]) for axis in long]
+        if 0 not in steps:  # a broadcast has no say
+            sizes = [
+                None
+                if step is None
+                else dims.evaluate(step, dict.fromkeys((s.name for s in dims.symbols(step)), dims.TYPICAL_SIZE))
+                for step in steps
+            ]
+            orders.add(None if None in sizes else tuple(sorted(long, key=lambda k: -abs(sizes[long.index(k)] or 0))))
+    order = orders.pop() if len(orders) == 1 else None
+    return (
+        [*order, *(axis for axis in range(len(shape)) if axis not in long)] if order and list(order) != long else None
+    )
+
+
+@rule(Pattern(p.reduce, "x"))
+def reduce_in_memory_order(match: Match, x: Tensor) -> Tensor | None:
+    if not (order := _memory_order(match.node)):
+        return None
+    axes = match.node.attrs["axes"]
+    y = p.reduce(p.transpose(x, order), axes=tuple(sorted(map(order.index, axes))), combine=match.node.attrs["combine"])
+    return p.transpose(y, index_maps.inverse([axis for axis in order if axis not in axes]))
 
 
 def _is_thin(node: Node) -> bool:
@@ -117,6 +158,6 @@ def prepare(graph: Graph) -> Graph:
             return None
         return _as_reduction(a, b) if _is_thin(match.node) else _in_parts(a, b) if _is_deep(match.node) else None
 
-    tests = [("matmul", _is_thin), ("matmul", _is_deep), ("reduce", _is_long)]
+    tests = [("matmul", _is_thin), ("matmul", _is_deep), ("reduce", _is_long), ("reduce", _memory_order)]
     has_work = any(node.type == kind and test(node) for node in graph.walk() for kind, test in tests)
-    return simplify(graph, reshape_product, split_long_reduction) if has_work else graph
+    return simplify(graph, reshape_product, reduce_in_memory_order, split_long_reduction) if has_work else graph

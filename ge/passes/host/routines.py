@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ge.graph import Graph, Node, Value, dims, index_maps
+from ge.graph import Graph, Node, Shape, Value, dims, index_maps
 from ge.graph.index_maps import AXIS
 from ge.ops.arrays.routines import is_routine
 from ge.ops.core import Tensor
@@ -15,12 +15,13 @@ from ge.passes.engine import Match, Pattern, rewrite, rule
 
 def _window(value: Value) -> tuple[Value, Any]:
     """What `value` is an even view of, with the view's shape, offset and strides. Else it is itself, with None."""
-    shape, source, index = value.type.shape, value, AXIS[: len(value.type.shape)]
+    shape, source = value.type.shape, value
+    index: Shape = AXIS[: len(shape)]
     while source.node.op is p.view:
         source, index = source.node.inputs[0], index_maps.apply(source.node.attrs["index"], index)
     offset = dims.flatten(index, source.type.shape)
     strides = tuple(dims.stride(offset, axis) for axis in AXIS[: len(shape)])
-    if source is value or None in strides or dims.symbols(*strides) & {*AXIS}:
+    if source is value or None in strides or dims.symbols(*filter(None, strides)) & {*AXIS}:
         return value, None
     return source, (shape, index_maps.apply([offset], [0] * len(shape))[0], strides)
 

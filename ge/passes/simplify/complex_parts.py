@@ -43,6 +43,11 @@ def _interleaved(x: Tensor) -> Tensor:
     return p.concat([views.insert_axes(part, [x.ndim]) for part in _parts(x)], axis=x.ndim)
 
 
+def _is_joined(x: Tensor) -> bool:
+    """Whether the pairs of `x` come from a concat, which a further one takes in as it is."""
+    return x.value.node.op is p.from_pairs and x.value.node.inputs[0].node.op is p.concat
+
+
 # Taking apart what has just been put together
 
 
@@ -72,6 +77,23 @@ def take_pairs(match: Match, x: Tensor) -> Tensor | None:
 def _product(multiply: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor) -> Parts:
     (a, b), (c, d) = _parts(x), _parts(y)
     return p.sub(multiply(a, c), multiply(b, d)), p.add(multiply(a, d), multiply(b, c))
+
+
+def _matrix_product(x: Tensor, y: Tensor) -> Tensor:
+    """With a vector, both parts are summed in one kernel, which reads the matrix from memory once."""
+    (*batch, rows, depth), columns = x.dims, y.dims[-1]
+    if 1 not in (rows, columns):
+        return p.from_parts(*_product(p.matmul, x, y))
+    shape = (*batch, rows, columns, 2, depth)
+    *outer, row, column, side, step = AXIS[: len(shape)]
+    places = (x, (*outer, row, step)), (y, (*outer, step, column))
+    (matrix, at), (vector, along) = places if columns == 1 else places[::-1]
+    (a, b), (c, d) = (
+        [p.remap(part, shape, index) for part in _parts(z)] for z, index in ((matrix, at), (vector, along))
+    )
+    is_real = p.remap(as_tensor(np.array([True, False])), shape, [side])
+    terms = p.add(p.mul(a, p.select(is_real, c, d)), p.mul(b, p.select(is_real, p.neg(d), c)))
+    return p.from_pairs(p.reduce(terms, axes=(len(shape) - 1,), combine="add"))
 
 
 def _quotient(x: Tensor, y: Tensor) -> Parts:
@@ -127,7 +149,6 @@ def _mirrored(function: Any, x: Tensor) -> Parts:
 
 _FORMULAS: dict[Any, Callable[..., Parts]] = {
     p.mul: functools.partial(_product, p.mul),
-    p.matmul: functools.partial(_product, p.matmul),
     p.div: _quotient,
     p.pow: _power,
     p.expm1: _expm1,
@@ -165,18 +186,20 @@ def split_operation(match: Match) -> Tensor | None:
         return p.from_parts(*(_FORMULAS[op](*inputs) if op in _FORMULAS else _function(op, *_parts(*inputs))))
     if op in (p.eq, p.ne):
         return (p.bit_and if op is p.eq else p.bit_or)(*map(op, *map(_parts, inputs)))
+    if op is p.matmul:
+        return _matrix_product(*inputs)
     if op is p.select:
         return by_parts(functools.partial(op, inputs[0]), *inputs[1:])
     if op is p.gather:
         return by_parts(lambda part: op(part, inputs[1:], **attrs), inputs[0])
     if op is p.concat:
-        return p.from_pairs(op(list(map(_interleaved, inputs)), **attrs))
+        return p.from_pairs(op([p.to_pairs(x) if _is_joined(x) else _interleaved(x) for x in inputs], **attrs))
     if op is p.scatter:
         x, updates, *indices = inputs
         pairs, index = p.to_pairs(updates), (*attrs["index"], AXIS[updates.ndim])
         indices = [views.place(at, pairs.dims, range(at.ndim)) if at.ndim else at for at in indices]
         return p.from_pairs(op(p.to_pairs(x), pairs, indices, index=index, combine=attrs["combine"]))
-    return _cast(*inputs, **attrs) if op is p.cast else None
+    return _cast(inputs[0], **attrs) if op is p.cast else None
 
 
 # Edges

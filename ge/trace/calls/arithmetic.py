@@ -30,7 +30,7 @@ def _only_element(x: Any, conversion: Callable[[Any], Any]) -> Tensor:
     if array.ndim:  # whether NumPy allows this depends on its release
         conversion(np.zeros([int(size) for size in array.shape]))
     if array.dtype in dtypes.COMPLEX and conversion in (int, float) and not isinstance(specimen(x), np.generic):
-        conversion(0j)
+        conversion(np.zeros((), complex))
     return reshaped(array, ())
 
 

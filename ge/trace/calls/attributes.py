@@ -6,8 +6,6 @@ import array
 import sys
 from typing import Any
 
-import numpy as np
-
 from ge.errors import UnsupportedError
 from ge.ops.core import Handle, Size, Tensor
 from ge.ops.core.tensor import Method, UnsupportedAttributeError
@@ -57,7 +55,7 @@ class TracedAttributes:
         if name == "__class__":
             return type(real)
         if name == "__array_namespace__" and hasattr(real, name):
-            return lambda **version: handle.scope.root.load_constant(np, "np")  # type: ignore[attr-defined]
+            return lambda **version: handle.scope.root.load_constant(real.__array_namespace__(**version), "np")  # type: ignore[attr-defined]
         if name == "flags" and isinstance(handle, Tensor) and handle.is_array:
             return _Flags(handle)
         if isinstance(handle, Size):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from ge.trace.calls import routines
 from ge.trace.calls.isolation import OUTSIDE, global_stream, is_callback, rehearsing, require_no_draw
 from ge.trace.calls.taping import is_early, traced_in
 from ge.trace.state.exports import Exporter, Moment
-from ge.trace.state.recording import Recording
+from ge.trace.state.recording import FROM_VALUES, Recording
 from ge.trace.state.scalars import is_number
 from ge.trace.state.streams import pickled
 from ge.trace.state.tape import Ref, slots
@@ -42,7 +42,7 @@ class _HostCall:
         self.orders: list[Any] = []  # of each array's axes, as NumPy would have them
         self.changed: list[int] = []  # the arrays that it writes to
         self.outline: Any = None
-        self.only_reads = False  # whether it can be given the run's own memory, which is read-only
+        self.lent: Callable[[Array], Array] | None = None  # how it is given the run's own memory, if it only reads
 
     def __repr__(self) -> str:
         return self._name
@@ -58,7 +58,7 @@ class _HostCall:
     ) -> tuple[list[Any], trees.Structure, list[Any]]:
         """The leaves and structure of the result, and the copies of `arrays` that the function was given."""
         copies = [
-            x if self.only_reads and not order else _copy(x, order)
+            self.lent(x) if self.lent and not order else _copy(x, order)
             for x, order in zip(arrays, self.orders, strict=True)
         ]
         rest, others = iter(copies), iter(objects)
@@ -76,10 +76,14 @@ class _HostCall:
         return structure, [outline(x) for x in results]
 
     def __call__(self, *arrays: Array) -> tuple[Any, ...]:
-        results, structure, copies = self.make(arrays, *vars(self._bound).get("objects", self.objects))
+        try:
+            results, structure, copies = self.make(arrays, *vars(self._bound).get("objects", self.objects))
+        except (ValueError, ArithmeticError, LookupError, RuntimeError) as error:
+            vars(error)[FROM_VALUES] = True
+            raise
         is_changed = (
             arrays
-            and not self.only_reads
+            and not self.lent
             and any(
                 not _same(a, b) for k, (a, b) in enumerate(zip(arrays, copies, strict=True)) if k not in self.changed
             )
@@ -117,6 +121,21 @@ def _scalar(array: Array) -> Any:
 def _locked(array: Array) -> Array:
     array.flags.writeable = False
     return array
+
+
+# Other compiled code may refuse a read-only array, or write to it all the same. SciPy's does only the first.
+_LENDERS: dict[str, Callable[[Array], Array]] = {
+    "numpy": lambda x: _locked(x.view()),
+    "scipy": lambda x: np.require(x, requirements="W"),
+}
+
+
+def _package(function: Any) -> str:
+    return "scipy" if type(function).__name__ == "fortran" else package_of(function)  # f2py names no module
+
+
+def _is_off(option: Any) -> bool:
+    return option is None or (type(option) in (bool, int) and not option)
 
 
 def _is_read_only(recording: Recording, x: Any) -> bool:
@@ -189,11 +208,9 @@ def as_host_task(
     _fix_sizes(recording, inputs, name)
     targets = [as_target(given[position]) for position in host_call.changed]
     host_call.outline = host_call.describe(results, nesting, copies)
-    # Other compiled code may refuse a read-only array, or write to it all the same.
-    is_numpys = package_of(function) == "numpy" and not any(map(is_callback, others))
-    host_call.only_reads = (
-        is_numpys and not host_call.changed and not {"out", "overwrite_input", "copy"} & kwargs.keys()
-    )
+    may_write = any(name.startswith(("out", "overwrite", "inplace")) and not _is_off(x) for name, x in kwargs.items())
+    if not (host_call.changed or may_write or "copy" in kwargs or any(map(is_callback, others[1:]))):
+        host_call.lent = _LENDERS.get(_package(objects[0]))
     if recording.plan.is_frozen:
         host_call.objects = objects
     recording.tape.before(f"{{}}({slots(len(refs))})", host_call.bind, *refs)

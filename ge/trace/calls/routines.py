@@ -10,7 +10,8 @@ import numpy as np
 
 from ge.graph import Array, Dim, TensorType, dims
 from ge.graph.dtypes import as_dtype, with_parts
-from ge.ops.arrays.routines import MAYBE_REAL, is_argument, name_of, routine
+from ge.ops.arrays.routine_tasks import MAYBE_REAL, name_of
+from ge.ops.arrays.routines import is_argument, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.core.tensor import is_weak
 from ge.trace.numpy.decompositions import real_if_possible
@@ -18,8 +19,10 @@ from ge.trace.numpy.layouts import order_of
 from ge.trace.state.scalars import is_number
 
 # Those whose results' sizes depend on values.
-_SELECTING = ("intersect1d", "union1d", "setdiff1d", "setxor1d", "trim_zeros", "compress", "extract", "roots")
-_SELECTING += ("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values", "polydiv", "polymul")
+_SELECTING = (
+    *("intersect1d", "union1d", "setdiff1d", "setxor1d", "trim_zeros", "compress", "extract", "roots"),
+    *("unique", "unique_all", "unique_counts", "unique_inverse", "unique_values", "polydiv", "polymul"),
+)
 _BINNING = ("histogram", "histogram_bin_edges")  # they do so for bins="auto" and its like
 
 

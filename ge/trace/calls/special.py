@@ -317,6 +317,8 @@ def _print(recording: Recording, *args: Any, **kwargs: Any) -> None:
 @handles(warnings.warn)
 def _warn(recording: Recording, message: Any, category: Any = None, stacklevel: int = 1, **others: Any) -> None:
     if recording.plan.is_frozen or warnings.filters is not recording.warning_filters:  # the function filters it itself
+        if recording.stager.regions and not recording.plan.is_frozen:  # this way may not be the one that is taken
+            recording.stager.regions[-1].give_up("it warns under filters of the function's own")
         warnings.warn(message if type(message) is not Deferred else "", category, stacklevel + 2)
     else:
         replay(recording, "warns", user_frame(stacklevel), warnings.warn, (message, category), {})

@@ -12,7 +12,8 @@ from ge.errors import RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import TensorType, dtypes
 from ge.graph.dtypes import as_dtype
-from ge.ops.arrays.routines import is_argument, own_errors, routine
+from ge.ops.arrays.routine_tasks import own_errors
+from ge.ops.arrays.routines import is_argument, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import filled, flat, moving
@@ -36,7 +37,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tensor:
     guards.require_shape(amounts.dims, at.dims, f"weights {amounts.value.type} do not fit {at.value.type}")
     require(at >= 0, RangeError, "np.bincount cannot count a negative value")
     size = es.ReadSize(es.Maximum(max_(at, initial=-1) + 1, convert(least, dtypes.I64))).dims[0]
-    return es.TensorScatterAdd(filled([size], 0, amounts.dtype), at[:, None], amounts)
+    inside = es.Maximum(es.Minimum(at, size), 0)  # with a spare place, it is plain that this needs no check
+    return es.Slice(es.TensorScatterAdd(filled([size + 1], 0, amounts.dtype), inside[:, None], amounts), [0], [size])
 
 
 @implements(np.unique)
@@ -74,8 +76,8 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     # NumPy's edges depend only on the extremes. If there may be no element, it must see that too.
     extremes = es.Pack([min_(x), max_(x)], N=2) if range is None and x.value.type.is_static else x
     with own_errors("np.histogram"):
-        ends = None if range is None else [specimen_of(end) for end in range]
-        dtype = as_dtype(np.histogram_bin_edges(specimen_of(x), count, ends and [ends[0] * 0, ends[1] * 0 + 1]).dtype)
+        ends = None if range is None else (specimen_of(range[0]) * 0, specimen_of(range[1]) * 0 + 1)
+        dtype = as_dtype(np.histogram_bin_edges(specimen_of(x), count, ends).dtype)
     (edges,) = routine(np.histogram_bin_edges, [TensorType(dtype, (count + 1,))], extremes, count, range)
     totals: Any = es.BinCounts(convert(x, dtype), edges, amounts)
     totals = totals if amounts is None else convert(totals, amounts.dtype)

@@ -12,7 +12,7 @@ from ge.es_api import es_all as es
 from ge.graph import Shape, TensorType, dims, dtypes
 from ge.graph.dtypes import as_dtype
 from ge.ops.algebra.linalg import on_matrices
-from ge.ops.arrays.routines import own_errors
+from ge.ops.arrays.routine_tasks import own_errors
 from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import function_name
 from ge.ops.core.operands import leaves

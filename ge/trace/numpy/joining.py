@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, RangeError, ShapeError
+from ge.errors import ArgumentError, BoundsError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import TensorType
 from ge.graph.dtypes import I64, as_dtype
@@ -14,11 +14,10 @@ from ge.ops.arrays.routines import routine
 from ge.ops.core import Handle, Size, Tensor, guards
 from ge.ops.core.operands import leaves
 from ge.ops.core.tensor import is_weak
-from ge.ops.flow.assertions import require
 from ge.ops.library.basics import broadcast, flat, joined, known_numbers, padded_rank, positions, repeated, reshaped
 from ge.ops.library.promotion import as_array, as_operand, check_cast, convert, result_type
-from ge.ops.library.subscripts import fit, read_dim, read_indices
-from ge.trace.numpy.basics import along, is_sequence, read_axis, read_dims, sliced
+from ge.ops.library.subscripts import fit, read_indices
+from ge.trace.numpy.basics import along, is_sequence, read_axis, read_dims, read_int, sliced
 from ge.trace.numpy.dispatch import implements, unsupported
 from ge.trace.numpy.views import at_least
 
@@ -71,6 +70,15 @@ def append(arr: Any, values: Any, axis: Any = None) -> Tensor:
     return concatenate([as_array(arr), as_array(values)], axis)
 
 
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Tensor:
+    x, k = along(arr, axis)
+    if type(obj) is not int:
+        raise unsupported("np.delete", "anything but one position")
+    guards.require_at_most(max(-obj, obj + 1), x.dims[k], f"axis {k} has no position {obj}", error=BoundsError)
+    return joined([sliced(x, k, None, obj), *([] if obj == -1 else [sliced(x, k, obj + 1)])], k)
+
+
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Tensor:
     counts = read_dims(reps)
@@ -93,9 +101,13 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Tensor:
             f"counts {counts.value.type} do not fit {x.dims[k]} elements",
             "Give one for each.",
         )
-    require(counts >= 0, RangeError, "an element cannot be repeated a negative number of times")
     known = np.asarray(repeats) if isinstance(repeats, np.ndarray) else known_numbers(counts)
-    total = es.ReadSize(broadcast(counts, x.dims[k : k + 1]).sum()).dims[0] if known is None else int(known.sum())
+    if known is not None:
+        guards.require_at_most(
+            0, int(known.min(initial=0)), f"an element cannot be repeated {known.min(initial=0)} times"
+        )
+    counts_of_all: Any = broadcast(counts, x.dims[k : k + 1])
+    total = es.ReadSize(es.Maximum(counts_of_all.sum(), 0)).dims[0] if known is None else int(known.sum())
     return routine(np.repeat, [TensorType(x.dtype, (*x.dims[:k], total, *x.dims[k + 1 :]))], x, counts, k)[0]
 
 
@@ -107,14 +119,23 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Tensor:
     shifts, axes = list(shift) if is_sequence(shift) else [shift], read_dims(axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentError(f"{len(shifts)} shifts do not fit {len(axes)} axes", "Pair them up.")
+    cuts: dict[int, int] = {}
     for place in range(len(axes) if len(shifts) == 1 else len(shifts)):
         step, k = shifts[place % len(shifts)], read_axis(axes[place % len(axes)], x.ndim)
         size = x.dims[k]
         if isinstance(step, Handle) or not isinstance(size, int):
             x = es.GatherV2(x, (positions(size) - convert(step, I64) % size) % size, k)
-        elif size and (cut := -read_dim(step) % size):
-            x = joined([sliced(x, k, cut), sliced(x, k, None, cut)], k)
-    return x
+        elif size:
+            cuts[k] = (cuts.get(k, 0) - read_int(step)) % size
+    return _exchanged(x, [(k, cut) for k, cut in cuts.items() if cut])
+
+
+def _exchanged(x: Tensor, cuts: list[tuple[int, int]]) -> Tensor:
+    """`x` with the two sides of each cut in the other order. Each block is copied once."""
+    if not cuts:
+        return x
+    (k, cut), *others = cuts
+    return joined([_exchanged(side, others) for side in (sliced(x, k, cut), sliced(x, k, None, cut))], k)
 
 
 def _pairs(given: Any, rank: int) -> list[list[Any]]:

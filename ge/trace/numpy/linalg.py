@@ -25,7 +25,7 @@ from ge.trace.numpy.basics import inexact, with_rank
 from ge.trace.numpy.decompositions import matrices
 from ge.trace.numpy.dispatch import implements
 
-_MOST_ROWS = 16  # of a matrix that is eliminated, and the columns of its right-hand side
+_MOST_ROWS = 12  # of a matrix that is eliminated, and the columns of its right-hand side
 _BLOCK = 32  # matrices, which stay in the cache throughout
 _PIVOT_TOLERANCE = 1e-9  # a pivot that has shrunk to this share of what it was made from may be nothing but rounding
 
@@ -56,14 +56,14 @@ def _compiled(formula: Callable[..., Any], shape: Shape, by_numpy: Callable[[], 
     count = dims.product(batch)
     stacks = [reshaped(x, (count, *x.dims[-2:])) for x in operands]
 
-    def on_block(start: Dim, stop: Dim) -> Tensor:
-        blocks = (es.Slice(x, [start, 0, 0], [stop - start, *x.dims[1:]]) for x in stacks)
+    def on_block(start: Dim, length: Dim) -> Tensor:
+        blocks = (es.Slice(x, [start, 0, 0], [length, *x.dims[1:]]) for x in stacks)
         return convert(moved(formula(*(moved(convert(x, dtypes.F64), 0, -1) for x in blocks)), -1, 0), dtype)
 
     def step(result: Tensor, counter: Tensor) -> Tensor:
         start = counter.dims[0] * _BLOCK
-        stop = start + _BLOCK if dims.mod(count, _BLOCK) == 0 else dims.minimum(start + _BLOCK, count)
-        return es.StridedSliceUpdate(result, on_block(start, stop), [start], [stop], [1])
+        length = _BLOCK if dims.mod(count, _BLOCK) == 0 else dims.minimum(count - start, _BLOCK)
+        return es.StridedSliceUpdate(result, on_block(start, length), [start], [start + length], [1])
 
     def replaced(result: Tensor) -> Tensor:
         """As an update, so that neither branch has to copy the result."""

@@ -13,7 +13,7 @@ from ge.graph import dims
 from ge.graph.dtypes import as_dtype
 from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS
-from ge.ops.library.basics import flat, moved, padded_rank, reshaped, widened
+from ge.ops.library.basics import flat, joined, moved, padded_rank, reshaped, widened
 from ge.ops.library.promotion import as_array, check_cast, convert, promote, result_type, store
 from ge.trace.numpy.basics import conjugated, is_sequence, read_axes, read_axis, read_int, unify, with_rank
 from ge.trace.numpy.dispatch import adapt, if_present, implements
@@ -142,14 +142,27 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
     guards.require_at_most(1, width, "np.convolve cannot take an empty vector")
     start = {"full": 0, "same": (width - 1) // 2, "valid": width - 1}[mode]
     count = {"full": length + width - 1, "same": length, "valid": length - width + 1}[mode]
+    if not (isinstance(length, int) and isinstance(width, int) and length >= 8 * width):
+        return convert(_convolved(signal, taps, start, count), x.dtype)
+    # Only the ends need padding.
+    edge, after = width - 1, start + count - length
+    inner = _convolved(signal, taps, edge, length - edge, is_padded=False)
+    first = [_convolved(signal[:width], taps, start, edge - start)] if start != edge else []
+    last = [_convolved(signal[-width:], taps, width, after)] if after else []
+    return convert(joined([*first, inner, *last], 0), x.dtype)
+
+
+def _convolved(signal: Any, taps: Any, start: Any, count: Any, is_padded: bool = True) -> Tensor:
+    """`count` elements of the full convolution, from `start`."""
+    width = taps.shape[0]
 
     def windows(row: Any) -> Any:
-        padded = np.pad(row, taps.shape[0] - 1)
-        return np.lib.stride_tricks.sliding_window_view(padded, taps.shape[0])[start : start + count, ::-1]
+        row, first = (np.pad(row, width - 1), start) if is_padded else (row, start - (width - 1))
+        return np.lib.stride_tricks.sliding_window_view(row, width)[first : first + count, ::-1]
 
     terms = widened(windows(signal)) * widened(taps)
     # The padding is left out, since zero times an infinite tap would be NaN.
-    return convert(sum_(terms, -1, terms.dtype, where=windows(np.ones_like(signal, bool))), x.dtype)
+    return sum_(terms, -1, terms.dtype, where=windows(np.ones_like(signal, bool)) if is_padded else True)
 
 
 def _subscripts(labels: Any) -> str:

@@ -11,13 +11,14 @@ import numpy as np
 from ge.errors import ArgumentError, RangeError, ShapeError
 from ge.es_api import es_all as es
 from ge.graph import TensorType, dims, dtypes
-from ge.ops.arrays.routines import batch_axis, own_errors, routine
+from ge.ops.arrays.routine_tasks import own_errors
+from ge.ops.arrays.routines import batch_axis, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.flow.assertions import require
-from ge.ops.library.basics import flat, positions, reshaped
+from ge.ops.library.basics import flat, permuted, positions, reshaped
 from ge.ops.library.indexing import insertion_points
 from ge.ops.library.promotion import as_array, as_target, convert
-from ge.ops.library.subscripts import nonzero_columns, nonzero_rows, read_indices
+from ge.ops.library.subscripts import nonzero_columns, nonzero_positions, read_indices
 from ge.trace.numpy.basics import along, in_memory_order, read_axis, read_dims, require_real, unify, with_rank
 from ge.trace.numpy.dispatch import implements, unsupported
 
@@ -172,7 +173,8 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Tensor, ...]:
 @implements(np.argwhere)
 def argwhere(a: Any) -> Tensor:
     x = as_array(a)
-    return (nonzero_rows(x) if x.ndim else nonzero_rows(flat(x))[:, :0]).lie((1, 0))
+    columns = es.Pack(list(nonzero_columns(x if x.ndim else flat(x))))
+    return permuted(columns if x.ndim else columns[:0], (1, 0)).lie((1, 0))
 
 
 @implements(np.nonzero, method="nonzero")
@@ -182,4 +184,4 @@ def nonzero(a: Any) -> tuple[Tensor, ...]:
 
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Tensor:
-    return nonzero(flat(as_array(a)))[0]
+    return nonzero_positions(as_array(a))

@@ -14,7 +14,8 @@ from ge.es_api import es_all as es
 from ge.graph import TensorType, dims, dtypes
 from ge.graph.dtypes import as_dtype
 from ge.graph.index_maps import inverse
-from ge.ops.arrays.routines import batch_axis, is_argument, own_errors, routine
+from ge.ops.arrays.routine_tasks import own_errors
+from ge.ops.arrays.routines import batch_axis, is_argument, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import function_name
 from ge.ops.flow.assertions import require
@@ -137,7 +138,7 @@ def _order_statistic(
     with own_errors(function_name(function)):
         trial = function(specimen_of(x), *map(specimen_of, given), **tried)
     leading, batch = as_array(q).dims if given else (), batch_axis(x, axes) if options.get("weights") is None else ()
-    if batch != ():
+    if isinstance(batch, int):
         whole = (-1 for item in given if type(item) not in (int, float))
         batch = [batch, *whole, len(leading) + batch - (0 if keepdims else sum(k < batch for k in axes))]
     result = TensorType(as_dtype(trial.dtype), (*leading, *reduced_shape(x, axes, keepdims)))

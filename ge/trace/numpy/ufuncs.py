@@ -11,7 +11,8 @@ import numpy as np
 from ge.es_api import es_all as es
 from ge.graph import TensorType, dtypes
 from ge.graph.dtypes import as_dtype
-from ge.ops.arrays.routines import batch_axis, name_of, routine
+from ge.ops.arrays.routine_tasks import name_of
+from ge.ops.arrays.routines import batch_axis, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS, function_name, missing
 from ge.ops.library.basics import broadcast, filled, widened

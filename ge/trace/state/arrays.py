@@ -7,7 +7,7 @@ import operator
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -152,7 +152,7 @@ def _as_it_lies(recording: Recording, ref: Ref, shape: Shape) -> tuple[Ref, Shap
     span, steps = tape.compute("{}({})", _span, ref, path=ref.path), [step // array.itemsize for step in array.strides]
     start = (address(array) - address(span.value)) // array.itemsize
 
-    def write(base: Tensor, new: Tensor) -> NoReturn:  # what lies in the gaps is not ours to store again
+    def write(base: Tensor, new: Tensor) -> Any:  # what lies in the gaps is not ours to store again
         plan.copied.add(ref.path)
         recording.stager.retrace()
 

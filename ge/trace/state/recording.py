@@ -33,6 +33,7 @@ MAX_TESTS = 64  # in one call, of values that the graph computes
 OTHER_BRANCH = "other branch "  # and the test's number: the message of a run that does not go the traced way
 OUTCOMES = ("outcomes",)  # the journal's key for the outcomes that runs have found
 RAISES = "the function raises "  # and the error: the message of a run that comes to a `raise` in a staged branch
+FROM_VALUES = "_from_values"  # marks a host task's own error, which the traced function may have meant to catch
 OUT_OF_ROOM = "out of room "  # and a number: the message of a run in which a loop has appended more than was planned
 
 

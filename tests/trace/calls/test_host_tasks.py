@@ -123,3 +123,18 @@ def test_the_copies_of_a_call_in_unrolled_loops_share_a_rehearsal(monkeypatch):
 
     np.testing.assert_allclose(ge.jit(f)(np.arange(5.0)), f(np.arange(5.0)))
     assert len(rehearsals) == 2  # in the loop, and of its first state
+
+
+@twins
+def test_an_error_in_a_later_call_is_caught_as_the_first_would_be(jit):
+    @jit
+    def f(a, log):
+        log.append(a[0, 0])
+        try:
+            return scipy.linalg.cholesky(a) + np.linalg.cholesky(a + 2 * np.eye(20))
+        except np.linalg.LinAlgError:
+            return a * 0
+
+    log = []
+    for scale in (1, -1, -3, 2):
+        yield f(np.eye(20) * scale, log)

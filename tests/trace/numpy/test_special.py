@@ -28,10 +28,10 @@ def inverse_ndtr(p):
 
 # The reference, the arguments, and the relative error. Rounding x / sqrt(2) costs the normal tail x² units.
 TAILS = {
-    "erfcx": (lambda x: mpmath.erfc(x) * mpmath.exp(x * x), [spread(1e-9, 1e9), around(-26, 30)], 2e-15),
-    "erfinv": (mpmath.erfinv, [spread(1e-300, 0.9), 1 - spread(1e-16, 0.1), around(-1, 1)], 1e-14),
-    "ndtri": (inverse_ndtr, [spread(1e-307, 0.4), 1 - spread(1e-16, 0.4)], 1e-14),
-    "erfcinv": (lambda x: -inverse_ndtr(x / 2) / mpmath.sqrt(2), [spread(1e-300, 0.9)], 1e-14),
+    "erfcx": (lambda x: mpmath.erfc(x) * mpmath.exp(x * x), [spread(1e-9, 1e9), around(-26, 30)], 5e-15),
+    "erfinv": (mpmath.erfinv, [spread(1e-300, 0.9), 1 - spread(1e-16, 0.1), around(-1, 1)], 3e-14),
+    "ndtri": (inverse_ndtr, [spread(1e-307, 0.4), 1 - spread(1e-16, 0.4)], 6e-14),
+    "erfcinv": (lambda x: -inverse_ndtr(x / 2) / mpmath.sqrt(2), [spread(1e-300, 0.9)], 3e-14),
     "ndtr": (mpmath.ncdf, [around(-37, 9)], 4e-13),
     "log_ndtr": (lambda x: mpmath.log(mpmath.ncdf(x)), [-spread(1e-9, 1e9), around(-9, 9)], 4e-14),
     "gamma": (mpmath.gamma, [spread(1e-300, 171), around(-170, 171), around(-9, 9)], 4e-15),

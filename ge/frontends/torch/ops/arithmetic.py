@@ -58,7 +58,7 @@ def _rounding(name: str, op: Callable[..., Tensor]) -> None:
 def _test(names: str, op: Callable[..., Tensor], of_integers: bool) -> None:
     @translates(names)
     def translate(call: Call, x: Tensor) -> Tensor:
-        return op(x) if x.dtype in dtypes.FLOATS else es.Fill(list(x.dims), of_integers)
+        return op(x) if x.dtype in dtypes.INEXACT else es.Fill(list(x.dims), of_integers)
 
 
 def _comparison(name: str, op: Callable[..., Tensor]) -> None:
@@ -69,10 +69,11 @@ def _comparison(name: str, op: Callable[..., Tensor]) -> None:
         return op(cast(a, dtype), cast(b, dtype))
 
 
-for _name in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Atan2 Hypot Abs Neg Reciprocal".split():  # noqa: SIM905
+for _name in "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Atan2 Hypot Neg Reciprocal".split():  # noqa: SIM905
     _elementwise(f"{_name.lower()} prims.{_name.lower()}", getattr(es, _name))
 for _name in ("Erf", "Erfc", "Exp", "Expm1", "Log", "Log2", "Log10", "Log1p", "Sqrt", "Rsqrt"):
     _elementwise(f"{_name.lower()} prims.{_name.lower()}", getattr(es, _name))
+translates("abs prims.abs")(lambda call, x: es.Abs(x))
 _elementwise("prims.add", es.Add, es.LogicalOr)
 _elementwise("prims.sub", es.Sub)
 _elementwise("prims.div", es.Div)
@@ -140,7 +141,7 @@ def mul(call: Call, a: Any, b: Any) -> Tensor:
 
 
 def _divided(call: Call, op: Callable[..., Tensor], a: Tensor, b: Tensor) -> Tensor:
-    if b.dtype not in dtypes.FLOATS and 0 not in call.shape:
+    if b.dtype not in dtypes.INEXACT and 0 not in call.shape:
         require_divisor(b)
     return op(a, b)
 
