@@ -27,6 +27,8 @@ bench: $(VENV)/.bench $(VENV)/.openvino
 	$(BIN)/python -m bench
 	$(BIN)/python -m bench.passes
 	$(BIN)/python -m bench.state
+	$(BIN)/python -m bench.single_calls
+	$(BIN)/python -m bench.routines
 
 # Tests start many processes, each of which would else compile ge's source if PYTHONDONTWRITEBYTECODE is set.
 bytecode: | $(BIN)/python

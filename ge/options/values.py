@@ -165,7 +165,10 @@ def _type_name(given: str) -> str:
 
 
 def _dtype(given: Any) -> DType:
-    return _TYPE_NAMES[_type_name(given)] if isinstance(given, str) else dtypes.as_dtype(given)
+    dtype = _TYPE_NAMES[_type_name(given)] if isinstance(given, str) else dtypes.as_dtype(given)
+    if dtype in dtypes.COMPLEX:
+        raise ValueError(dtype)
+    return dtype
 
 
 def output_types(given: Any) -> dict[str, DType]:

@@ -43,7 +43,7 @@ class Campaign:
         kinds = Counter(self.failures.values())
         return (
             f"{self.counts.total()} cases ({self.counts['program']} programs, {self.counts['graph']} graphs, "
-            f"{self.counts['stateful']} stateful, {self.counts['loops']} with loops): "
+            f"{self.counts['stateful']} stateful, {self.counts['loops']} with loops, {self.counts['layouts']} with layouts): "
             f"{kinds['failed']} failed, {kinds['crashed']} crashed, {kinds['hung']} hung"
         )
 

@@ -1,6 +1,6 @@
 """A seed's case, and its comparison with the oracle.
 
-It is an ONNX graph, or a NumPy program: plain, stateful or with loops.
+It is an ONNX graph, or a NumPy program: plain, stateful, with loops, or on complex arrays of any layout.
 """
 
 import itertools
@@ -11,18 +11,21 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import ge
 from ge.trace import trees
 from ge.trace.jit import Jitted
-from ge.trace.numpy.layouts import order_of
+from ge.trace.numpy.layouts import order_of, repeated_axes
 from tests.fuzz.draws import quietly
+from tests.fuzz.layouts import Layouts
 from tests.fuzz.loops import Loops
 from tests.fuzz.networks import Network
 from tests.fuzz.programs import Program
 from tests.fuzz.settings import Settings, kind_of
 from tests.fuzz.stateful import Stateful
 from tests.trace.flow.staging import fail_if_called_plainly
+from tests.trace.numpy.decorated import assert_same
 from tests.trace.state import twins
 
 
@@ -68,7 +71,8 @@ def _check_program(program, settings, options, folder):
         results = zip(program.outputs, program.function(*arguments), strict=True)
         expected = [(value, np.array(result), value.errors and value.errors[call]) for value, result in results]
         _check_call(run, arguments, expected, call, program.donated, is_model=settings.loading is not None)
-    layouts = {tuple(order_of(x) for x in arguments if isinstance(x, np.ndarray)) for arguments in program.calls}
+    arrays = ([x for x in arguments if isinstance(x, np.ndarray)] for arguments in program.calls)
+    layouts = {tuple((order_of(x), repeated_axes(x), x.flags.forc, x.flags.writeable) for x in xs) for xs in arrays}
     assert jitted.cache_info().misses <= (len(layouts) if model is None else 1), (
         "symbolic sizes were compiled more than once"
     )
@@ -111,11 +115,28 @@ def _check_loops(program, settings, options, folder):
                 raise
 
 
+def _check_layouts(program, settings, options, folder):
+    names = program.module()
+    plain = names["kernel"]
+    jitted = ge.jit(plain, **options)
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(Jitted, "_explain", fail_if_called_plainly):
+        for call in names["CALLS"]:
+            ours, theirs = (names["arguments"](*call) for _ in range(2))
+            try:
+                expected = plain(*theirs)
+            except ValueError:  # it writes to a broadcast array
+                with pytest.raises(ValueError, match="read-only"):
+                    jitted(*ours)
+                continue
+            assert_same([jitted(*ours), ours], [expected, theirs], f"in call {call}, (results, arguments)")
+
+
 KINDS = {
     "program": (Program, _check_program),
     "graph": (Network, _check_network),
     "stateful": (Stateful, _check_stateful),
     "loops": (Loops, _check_loops),
+    "layouts": (Layouts, _check_layouts),
 }
 
 

@@ -28,7 +28,7 @@ for seed in range(*map(int, sys.argv[1:])):
 
 @pytest.mark.parametrize("seed", sampled(range(0, 400, 2), every=4))
 def test_program_agrees_with_numpy(seed):
-    cases.check(seed, print)
+    cases.check(seed, print, "program")
 
 
 @pytest.mark.parametrize("seed", sampled(range(1, 100, 2), every=3))
@@ -44,6 +44,11 @@ def test_stateful_program_agrees_with_its_undecorated_self(seed):
 @pytest.mark.parametrize("seed", sampled(range(120), every=4))
 def test_loops_agree_with_their_undecorated_selves(seed):
     cases.check(seed, print, "loops")
+
+
+@pytest.mark.parametrize("seed", sampled(range(120), every=4))
+def test_complex_arrays_of_any_layout_agree_with_numpy(seed):
+    cases.check(seed, print, "layouts")
 
 
 def test_a_decorator_that_loses_state_is_noticed(monkeypatch):
@@ -72,7 +77,7 @@ def test_a_campaign_outlives_its_workers(capsys):
     campaign = Campaign(range(45, 56), seconds=600, patience=5, worker=(sys.executable, "-c", UNRELIABLE_WORKER))
     campaign.run(jobs=2)
     assert campaign.failures == {48: "crashed", 51: "hung", 53: "failed"}
-    kinds = "5 programs, 3 graphs, 1 stateful, 2 with loops"
+    kinds = "3 programs, 3 graphs, 1 stateful, 2 with loops, 2 with layouts"
     assert campaign.summary() == f"11 cases ({kinds}): 1 failed, 1 crashed, 1 hung"
     output = capsys.readouterr().out
     assert all(f"python -m tests.fuzz --replay {seed}\n" in output for seed in campaign.failures)
@@ -87,7 +92,7 @@ def test_the_command_leaves_the_kernel_cache_alone(tmp_path, pytestconfig):
         capture_output=True,
         text=True,
     )
-    kinds = "1 programs, 1 graphs, 0 stateful, 0 with loops"
+    kinds = "1 programs, 1 graphs, 0 stateful, 0 with loops, 0 with layouts"
     assert done.stdout.endswith(f"2 cases ({kinds}): 0 failed, 0 crashed, 0 hung\n"), done
     assert done.returncode == 0
     assert not list(tmp_path.iterdir())

@@ -116,6 +116,7 @@ class Tensor(Handle):
     plain: Any = None  # the plain array whose memory NumPy would share with it
     order: tuple[int, ...] | None = None  # of the axes of NumPy's array, from the widest stride, unless it is C's
     is_packed = False  # whether NumPy's array is sure to lie in that order, and without gaps
+    repeated: tuple[int, ...] = ()  # the axes along which NumPy's array is broadcast
     is_0d_array = False  # as opposed to a scalar, which is immutable
     _doubt: Callable[[], NoReturn] | None = None  # what to do if it is used, once an update may have reached it
     _updates: list[int] | None = None  # one counter, shared by a base and all its views

@@ -17,7 +17,9 @@ from ge.graph.index_maps import MAX_RANK
 from ge.ops.arrays.compaction import MaskedSelect, NonZero
 from ge.ops.arrays.data_sizes import ReadSize
 from ge.ops.arrays.elementwise import FloorDiv, FloorMod, Maximum, Minimum, SelectV2, Sub
+from ge.ops.arrays.graph_ops import Shape
 from ge.ops.arrays.indexing import GatherV2, TensorScatterUpdate
+from ge.ops.arrays.shape import Reshape
 from ge.ops.arrays.slicing import DynamicUpdateSlice, Slice, StridedSlice, StridedSliceUpdate, position_from_front
 from ge.ops.core import Handle, Size, Tensor, active, as_dim, guards
 from ge.ops.core.handle import FUNCTIONS
@@ -62,7 +64,7 @@ def nonzero_positions(x: Tensor) -> Tensor:
         return as_array(np.flatnonzero(known))
     scope = active()
     if x.value not in scope.nonzeros:
-        scope.nonzeros[x.value] = flat(NonZero(flat(x))).value
+        scope.nonzeros[x.value] = Reshape(NonZero(Reshape(x, [-1])), [-1]).value
     return Tensor(scope, scope.nonzeros[x.value])
 
 
@@ -71,7 +73,8 @@ def nonzero_columns(x: Tensor) -> tuple[Tensor, ...]:
     if (known := known_numbers(x)) is not None:
         return tuple(map(as_array, np.nonzero(known)))
     rest, columns = nonzero_positions(x), []
-    for size in x.dims[:0:-1]:
+    for axis in range(x.ndim - 1, 0, -1):
+        size = GatherV2(Shape(x, dtype=dtypes.I64), axis, 0)  # and so right in a variant too
         columns.append(FloorMod(rest, size))
         rest = FloorDiv(rest, size)
     return rest, *columns[::-1]

@@ -4,7 +4,9 @@ number of threads, so that results are bitwise repeatable.
 
 from __future__ import annotations
 
-from ge.graph import Dim, Graph, Node, Trait, Value, dims, index_maps
+from typing import Any
+
+from ge.graph import Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
 from ge.graph.dtypes import F32, F64
 from ge.graph.index_maps import AXIS
 from ge.ops.core import Tensor
@@ -69,33 +71,35 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
 
 def _memory_order(node: Node) -> list[int] | None:
     """The order of a large reduction's axes in which all that it reads lies, if there is one and it is another."""
-    shape, orders, pending = node.inputs[0].type.shape, set(), [node.inputs[0]]
-    seen: set[Value] = set()
+    shape = node.inputs[0].type.shape
     long = [axis for axis, size in enumerate(shape) if size != 1]
-    while pending and len(long) > 1 and not dims.is_nonnegative(_CHUNK_ELEMENTS - dims.product(shape)):
-        if (value := pending.pop()) in seen or not value.type.shape:
+    if len(long) < 2 or dims.is_nonnegative(_CHUNK_ELEMENTS - dims.product(shape)):
+        return None
+    pending: list[tuple[Value, Shape]] = [(node.inputs[0], AXIS[: len(shape)])]
+    seen, orders = set(), set()
+    while pending:
+        value, index = read = pending.pop()
+        if read in seen or not value.type.shape:
             continue
-        if len(seen := seen | {value}) > _MOST_SEARCHED or not (
-            value.node.op is p.view or value.node.has(Trait.ELEMENTWISE)
-        ):
+        seen.add(read)
+        if len(seen) > _MOST_SEARCHED:
             return None
-        if value.node.op is not p.view:
-            pending += value.node.inputs
-            continue
-        offset = dims.flatten(value.node.attrs["index"], value.node.inputs[0].type.shape)
-        steps = [dims.stride(offset, AXIS[axis]) for axis in long]
-        if 0 not in steps:  # a broadcast has no say
-            sizes = [
-                None
-                if step is None
-                else dims.evaluate(step, dict.fromkeys((s.name for s in dims.symbols(step)), dims.TYPICAL_SIZE))
-                for step in steps
-            ]
-            orders.add(None if None in sizes else tuple(sorted(long, key=lambda k: -abs(sizes[long.index(k)] or 0))))
-    order = orders.pop() if len(orders) == 1 else None
-    return (
-        [*order, *(axis for axis in range(len(shape)) if axis not in long)] if order and list(order) != long else None
-    )
+        if value.node.op is p.view:
+            pending.append((value.node.inputs[0], index_maps.apply(value.node.attrs["index"], index)))
+        elif value.node.has(Trait.ELEMENTWISE):
+            pending += [(operand, index) for operand in value.node.inputs]
+        else:
+            steps = {axis: dims.stride(dims.flatten(index, value.type.shape), AXIS[axis]) for axis in long}
+            if None in steps.values():
+                return None
+            if 0 not in steps.values():  # a broadcast has no say
+                orders.add(tuple(sorted(long, key=lambda axis: -_typical_length(steps[axis]))))  # noqa: B023
+    order = list(orders.pop()) if len(orders) == 1 else long
+    return None if order == long else [*order, *(axis for axis in range(len(shape)) if axis not in long)]
+
+
+def _typical_length(step: Any) -> int:
+    return abs(dims.evaluate(step, dict.fromkeys((s.name for s in dims.symbols(step)), dims.TYPICAL_SIZE)))
 
 
 @rule(Pattern(p.reduce, "x"))

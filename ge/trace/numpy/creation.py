@@ -34,7 +34,7 @@ def _copy(contents: Tensor, model: Tensor, order: Any) -> Tensor:
     result = copy_of(contents, _stays_dense(model, order))
     if order == "F":
         return result.lie(range(result.ndim)[::-1], is_packed=True)
-    is_kept = order in ("K", None) and model.order and model.ndim == result.ndim
+    is_kept = order in ("K", None) and model.order and model.ndim == result.ndim and not model.repeated
     return result.lie(model.order or (), model.is_packed) if is_kept else result
 
 

@@ -76,7 +76,8 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Tensor:
     if type(obj) is not int:
         raise unsupported("np.delete", "anything but one position")
     guards.require_at_most(max(-obj, obj + 1), x.dims[k], f"axis {k} has no position {obj}", error=BoundsError)
-    return joined([sliced(x, k, None, obj), *([] if obj == -1 else [sliced(x, k, obj + 1)])], k)
+    rest = joined([sliced(x, k, None, obj), *([] if obj == -1 else [sliced(x, k, obj + 1)])], k)
+    return rest.lie(x.order if x.order == tuple(reversed(range(x.ndim))) else tuple(range(x.ndim)))
 
 
 @implements(np.tile)

@@ -26,6 +26,10 @@ def order_of(array: Array) -> tuple[int, ...]:
     return tuple(next(ranked) if axis in moving else axis for axis in range(array.ndim))
 
 
+def repeated_axes(array: Array) -> tuple[int, ...]:
+    return tuple(axis for axis, step in enumerate(array.strides) if not step and array.shape[axis] > 1 and array.size)
+
+
 def laid_out(shape: Sequence[int], dtype: DType, order: Sequence[int] | None) -> Array:
     """Ones, with their axes in `order`."""
     order = order or range(len(shape))
@@ -39,9 +43,14 @@ def _tiny(x: Any) -> Any:
         return guards.hint(x.dim) or 2 if isinstance(x, Size) else x
     if isinstance(x, Tensor) and not x.is_array:
         return x.ref.value if hasattr(x, "ref") else 1
-    shape, order = (x.dims, x.order) if isinstance(x, Tensor) else (x.shape, order_of(x))
+    is_traced = isinstance(x, Tensor)
+    shape, order, repeated = (x.dims, x.order, x.repeated) if is_traced else (x.shape, order_of(x), repeated_axes(x))
     dtype = dtypes.F64 if x.dtype in dtypes.COMPLEX else x.dtype  # so that no cast warns
-    return laid_out([1 if size == 1 else 2 for size in shape], dtype, order)
+    shape = [1 if size == 1 else 2 for size in shape]
+    stored = laid_out([1 if axis in repeated else size for axis, size in enumerate(shape)], dtype, order)
+    if is_traced and x.view_of and not x.is_packed and not x.root.order:
+        stored = np.flip(stored)  # some functions keep Fortran's order only in an array without gaps
+    return np.broadcast_to(stored, shape) if repeated else stored
 
 
 def _tiny_index(entry: Any) -> Any:
@@ -53,13 +62,9 @@ def _tiny_index(entry: Any) -> Any:
 
 
 def _has_order(x: Any) -> bool:
-    return (
-        bool(x.order)
-        if isinstance(x, Tensor)
-        else x.ndim > 1 and not x.flags.c_contiguous
-        if isinstance(x, np.ndarray)
-        else isinstance(x, str) and x == "F"
-    )
+    if isinstance(x, np.ndarray):
+        return x.ndim > 1 and not x.flags.c_contiguous
+    return bool(x.order or x.repeated) if isinstance(x, Tensor) else isinstance(x, str) and x == "F"
 
 
 def note_order(results: Iterable[Any], function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -84,4 +89,4 @@ def note_order(results: Iterable[Any], function: Any, args: Sequence[Any], kwarg
         return
     for position, y in new.items():
         if position < len(found) and np.ndim(found[position]) == y.ndim:
-            y.lie(order_of(found[position]))
+            y.lie(order_of(found[position])).repeated = repeated_axes(found[position])

@@ -135,6 +135,7 @@ def transpose(a: Any, axes: Any = None) -> Tensor:
     if len(order) != x.ndim:
         raise ShapeError(f"axes {list(order)} do not fit {x.value.type}", "Name each axis once.")
     view = x.viewed(lambda base: permuted(base, order), lambda _, new: permuted(new, inverse(order)))
+    view.repeated = tuple(map(order.index, x.repeated))
     return view.lie(map(order.index, x.order or range(x.ndim)), x.is_packed)
 
 

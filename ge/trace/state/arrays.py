@@ -21,7 +21,7 @@ from ge.ops.arrays.slicing import AsStrided
 from ge.ops.core import Tensor
 from ge.ops.library.basics import positions
 from ge.trace.digests import digest
-from ge.trace.numpy.layouts import order_of
+from ge.trace.numpy.layouts import order_of, repeated_axes
 from ge.trace.state.plan import Retrace
 from ge.trace.state.recording import Feed, Recording, refusal, stand_in
 from ge.trace.state.tape import Ref, Role, slots
@@ -127,14 +127,16 @@ def _input(recording: Recording, ref: Ref, is_data: bool) -> Tensor:
     if ref.role is not Role.DRAWN:
         recording.arrays.append(OuterArray(fed, tensor, value, ref))
     with recording:
-        return read(tensor) if read else tensor
+        tensor = read(tensor) if read else tensor
+    tensor.repeated = repeated_axes(array) if array.ndim > 1 and not recording.plan.is_frozen else ()
+    return tensor
 
 
 def _as_it_lies(recording: Recording, ref: Ref, shape: Shape) -> tuple[Ref, Shape, Callable[[Tensor], Tensor] | None]:
     """What to pass so that an array need not be copied: that, its shape, and what makes the array of it again."""
     array, tape, plan = ref.value, recording.tape, recording.plan
     order = order_of(array)
-    is_ordered = _is_in_c_order(array)
+    is_ordered = order == tuple(range(array.ndim))
     fed = ref if is_ordered else tape.compute("{}.transpose({})", ref, order, path=ref.path)
     read = None if is_ordered else operator.methodcaller("transpose", inverse(order))
     key = ref.path, "strides"
@@ -144,7 +146,9 @@ def _as_it_lies(recording: Recording, ref: Ref, shape: Shape) -> tuple[Ref, Shap
         may_stride = not plan.history.keeps_changing(key) and not any(step % array.itemsize for step in array.strides)
     if fed.value.flags.c_contiguous or not may_stride:  # a run copies one that has gaps
         if may_stride or sum(size != 1 for size in shape) > 1:
-            tape.guard("{0}.flags.c_contiguous" + " or {1}({0})" * (not may_stride), fed, _is_in_c_order)
+            is_alike = functools.partial(_lies_in_c_order, repeated := repeated_axes(fed.value))
+            tests = ["{0}.flags.c_contiguous"] * (not repeated) + ["{1}({0})"] * (not may_stride)
+            tape.guard(" or ".join(tests), fed, is_alike)
         recording.seen[ref.path] += "" if is_ordered else f" with its axes in the order {order}"
         return fed, tuple(shape[axis] for axis in order), read
     tape.guard("{}.strides == {}", ref, array.strides)
@@ -163,8 +167,8 @@ def _as_it_lies(recording: Recording, ref: Ref, shape: Shape) -> tuple[Ref, Shap
     )
 
 
-def _is_in_c_order(array: Array) -> bool:
-    return order_of(array) == tuple(range(array.ndim))
+def _lies_in_c_order(repeated: tuple[int, ...], array: Array) -> bool:
+    return order_of(array) == tuple(range(array.ndim)) and repeated_axes(array) == repeated
 
 
 def _span(array: Array) -> Array:

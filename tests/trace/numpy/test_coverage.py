@@ -77,4 +77,4 @@ def test_ufuncs(part, kind):
 
 
 def test_scalar_types():
-    check(", ".join(f"{name}(k), {name}(k[0, 0]).dtype" for name in SCALAR_TYPES), arrays("real", 0))
+    check(", ".join(f"{name}(k), {name}(k[0, 0]).dtype.name" for name in SCALAR_TYPES), arrays("real", 0))
