@@ -76,3 +76,16 @@ def test_a_convolution_whose_transposed_filter_is_cut_within_a_vector(channels, 
     x, filters = (rng.integers(-3, 4, (*shape, channels)).astype(dtype) for shape in [(1, 12, 12), (24, 8, 3)])
     windows = np.lib.stride_tricks.sliding_window_view(x, (8, 3), axis=(1, 2))
     np.testing.assert_array_equal(ge.jit(convolve)(x, filters), np.einsum("nhwcij,oijc->nhwo", windows, filters))
+
+
+def test_a_complex_update_in_place_waits_for_those_that_read_the_old_contents():
+    def turn(z):
+        z *= 1j
+        return z.T.imag == 0
+
+    z = np.random.default_rng(0).integers(-3, 4, (130, 130, 2)) @ [1, 1j]
+    jitted = ge.jit(turn)
+    for _ in range(5):
+        np.testing.assert_array_equal(jitted(z.copy()), turn(z.copy()))
+    (_, model), *_ = jitted._models.values()
+    assert not any(set(task.access.fills) & set(task.access.reads) for task in model.program.tasks)

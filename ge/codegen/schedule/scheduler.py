@@ -244,6 +244,7 @@ class Schedule:
             for source in sources if is_whole and not kernel.find(Argsort) else ():
                 if self._suits(source, result) and _may_overwrite(kernel, store, source.root):
                     self._take_over(source, result)
+                    result.is_pieced = False  # so that it waits for those that still read the source
                     sources = [other for other in sources if other.root is not source.root]
                     break
 

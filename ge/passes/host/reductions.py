@@ -104,10 +104,11 @@ def _typical_length(step: Any) -> int:
 
 @rule(Pattern(p.reduce, "x"))
 def reduce_in_memory_order(match: Match, x: Tensor) -> Tensor | None:
-    if not (order := _memory_order(match.node)):
+    if match.memo or not (order := _memory_order(match.node)):
         return None
-    axes = match.node.attrs["axes"]
+    axes, match.memo["is busy"] = match.node.attrs["axes"], True  # a layout rule may turn the new one back
     y = p.reduce(p.transpose(x, order), axes=tuple(sorted(map(order.index, axes))), combine=match.node.attrs["combine"])
+    match.memo.clear()
     return p.transpose(y, index_maps.inverse([axis for axis in order if axis not in axes]))
 
 

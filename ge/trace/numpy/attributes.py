@@ -51,7 +51,7 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 
 def _part(x: Tensor, read: Callable[[Tensor], Tensor], write: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     part = x.viewed(read, write)
-    part.weak = x.weak
+    part.weak, part.order, part.repeated = x.weak, x.order, x.repeated
     return part
 
 

@@ -98,7 +98,7 @@ def along(x: Any, axis: Any) -> tuple[Tensor, int]:
 
 def in_memory_order(function: Callable[[Tensor, int], Tensor], x: Tensor, axis: int) -> Tensor:
     """`function` along an axis, for a routine whose result NumPy lays out as its operand, so that neither is copied."""
-    order = x.order or range(x.ndim)
+    order = sorted(x.order or range(x.ndim), key=x.repeated.__contains__)
     return permuted(function(permuted(x, order), order.index(axis)), inverse(order)).lie(order)
 
 

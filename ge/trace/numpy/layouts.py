@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import Array, DType, dtypes
+from ge.graph import DATA, Array, DType, dtypes
 from ge.graph.index_maps import inverse
 from ge.ops.core import Size, Tensor, guards, suspended
 from ge.ops.core.operands import leaves
@@ -36,6 +36,13 @@ def laid_out(shape: Sequence[int], dtype: DType, order: Sequence[int] | None) ->
     return np.ones([shape[axis] for axis in order], dtype).transpose(inverse(order))
 
 
+def _has_gaps(x: Tensor) -> bool:
+    """Whether NumPy's array is likely to: it is a slice, or an argument that is not known to be packed."""
+    if x.is_packed:
+        return False
+    return (x.view_of.key is not None or _has_gaps(x.view_of.base)) if x.view_of else x.value.node.op is DATA
+
+
 def _tiny(x: Any) -> Any:
     if type(x) in (list, tuple):
         return type(x)(map(_tiny, x))
@@ -48,7 +55,7 @@ def _tiny(x: Any) -> Any:
     dtype = dtypes.F64 if x.dtype in dtypes.COMPLEX else x.dtype  # so that no cast warns
     shape = [1 if size == 1 else 2 for size in shape]
     stored = laid_out([1 if axis in repeated else size for axis, size in enumerate(shape)], dtype, order)
-    if is_traced and x.view_of and not x.is_packed and not x.root.order:
+    if is_traced and _has_gaps(x):
         stored = np.flip(stored)  # some functions keep Fortran's order only in an array without gaps
     return np.broadcast_to(stored, shape) if repeated else stored
 
