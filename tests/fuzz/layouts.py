@@ -87,7 +87,8 @@ class Layouts:
     def __init__(self, seed):
         draws, self._name = random.Random(f"layouts {seed}"), f"<layouts {seed}>"
         body = [_GRAMMAR.expanded(draws, "X") for _ in range(draws.randint(0, 3))]
-        sizes = [draws.choice([2, 3, 5, 8, 17, 33, 65, 70, 130]) for _ in range(2)]
+        # From 256 KiB on, NumPy computes in place in temporaries, and a result has the layout that one of those had.
+        sizes = [draws.choice([2, 3, 5, 8, 17, 33, 65, 70, 120]) for _ in range(2)]
         self.source = _MODULE.format(
             dtypes=[*draws.choices(["complex64", "complex128"], k=2), draws.choice(["float32", "float64"])],
             body=textwrap.indent("\n".join(body), "    "),

@@ -203,7 +203,8 @@ class Stager:
             if _is_array(array):
                 given = [x for x in on_paths if _is_array(x) or type(x) is np.ndarray]
                 array.is_dense = all(x.is_dense if isinstance(x, Tensor) else x.flags.c_contiguous for x in given)
-                array.order = next((x.order for x in given if isinstance(x, Tensor) and x.ndim == array.ndim), None)
+                alike = (x for x in given if isinstance(x, Tensor) and forms.leaf_of(x) == forms.leaf_of(array))
+                array.order = next((x.order for x in alike), None)
                 if any(x.read_only if isinstance(x, Tensor) else not x.flags.writeable for x in given):
                     array.read_only = "it is read-only on some path"
                 for x in (x for x in given if isinstance(x, Tensor) and self.is_frozen(x)):

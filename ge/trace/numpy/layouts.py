@@ -80,7 +80,9 @@ def note_order(results: Iterable[Any], function: Any, args: Sequence[Any], kwarg
     new = {
         k: y for k, y in enumerate(results) if isinstance(y, Tensor) and y.ndim > 1 and all(y is not x for x in given)
     }
-    if not new or any(y.order or y.is_packed for y in new.values()) or any(map(is_pending, (*given, *new.values()))):
+    if not new or any(y.order or y.repeated or y.is_packed for y in new.values()):
+        return
+    if any(map(is_pending, (*given, *new.values()))):
         return
     is_index = function is operator.getitem
     if not any(map(_has_order, given)) and not (is_index and isinstance(args[1], tuple) and not new[0].view_of):

@@ -402,3 +402,20 @@ def test_a_returned_history_of_views_shares_their_memory(jit):
         return a, log
 
     yield f(noise(3))
+
+
+@staged
+def test_an_array_that_only_some_paths_have_set_is_not_used_by_joining_them(jit):
+    @jit
+    def f(x, y):
+        for _ in x:
+            for j in range(len(y)):
+                if y[j] > 0:
+                    break
+            else:
+                v = x[::-1]
+                v[1:] = v[:-1]
+            v = y.copy()
+        return x.sum()
+
+    yield f(noise(19), abs(noise(19)))
