@@ -60,6 +60,7 @@ __all__ = [
     "Cbrt",
     "Ceil",
     "CheckRange",
+    "Checkpoint",
     "Cholesky",
     "ClipByValue",
     "Complex",
@@ -81,6 +82,7 @@ __all__ = [
     "Cummin",
     "Cumprod",
     "Cumsum",
+    "CustomGradient",
     "DepthToSpace",
     "DepthwiseConv2D",
     "Digamma",
@@ -177,6 +179,7 @@ __all__ = [
     "PadV3",
     "Pow",
     "PromptFlashAttention",
+    "Pushforward",
     "RandomStandardNormal",
     "RandomUniform",
     "Range",
@@ -233,12 +236,14 @@ __all__ = [
     "Square",
     "SquaredDifference",
     "Squeeze",
+    "StopGradient",
     "StridedSlice",
     "StridedSliceUpdate",
     "StridedSliceV2",
     "Sub",
     "SwiGlu",
     "Swish",
+    "SymbolicGradient",
     "Tan",
     "Tanh",
     "TensorScatterAdd",
@@ -258,6 +263,7 @@ __all__ = [
     "Unpack",
     "Unsqueeze",
     "Variable",
+    "VectorizedMap",
     "ViewAsComplex",
     "ViewAsReal",
     "While",
@@ -638,6 +644,11 @@ def CheckRange(x: TensorLike, *, dtype: DTypeLike) -> Result:
     return OPS["CheckRange"](x, dtype=dtype)
 
 
+def Checkpoint(input: Sequence[TensorLike], *, body: Subgraph) -> list[Result]:
+    """The results of `body` on `input`. A gradient computes them again, rather than keep what lies between."""
+    return OPS["Checkpoint"](input, body=body)
+
+
 def Cholesky(x: TensorLike) -> Result:
     """The lower triangle L for which L @ L.T is `x`, which must be positive definite. Runs in NumPy."""
     return OPS["Cholesky"](x)
@@ -848,6 +859,14 @@ def Cumprod(x: TensorLike, axis: TensorLike, *, exclusive: bool = False, reverse
 def Cumsum(x: TensorLike, axis: TensorLike, *, exclusive: bool = False, reverse: bool = False) -> Result:
     """The running sum along `axis`. `exclusive` leaves out each element itself, and `reverse` starts at the end."""
     return OPS["Cumsum"](x, axis, exclusive=exclusive, reverse=reverse)
+
+
+def CustomGradient(input: Sequence[TensorLike], *, body: Subgraph, backward: Subgraph) -> list[Result]:
+    """The results of `body` on `input`. A derivative goes through `backward` instead.
+
+    That takes the inputs, the results and their cotangents, and gives the cotangents of the leading inputs.
+    """
+    return OPS["CustomGradient"](input, body=body, backward=backward)
 
 
 def DepthToSpace(x: TensorLike, *, block_size: int, mode: str = "DCR", data_format: str = "NHWC") -> Result:
@@ -1784,6 +1803,17 @@ def PromptFlashAttention(
     )
 
 
+def Pushforward(
+    tangents: Sequence[TensorLike],
+    input: Sequence[TensorLike],
+    *,
+    count: int,
+    body: Subgraph,
+) -> list[Result]:
+    """The results of `body` on `input`, then the tangents of the first `count` results for those of the first inputs."""
+    return OPS["Pushforward"](tangents, input, count=count, body=body)
+
+
 def RandomStandardNormal(shape: TensorLike, *, dtype: DTypeLike = DataType.DT_FLOAT, seed: int | None = None) -> Result:
     """As RandomUniform, from the normal distribution with mean 0 and variance 1."""
     return OPS["RandomStandardNormal"](shape, dtype=dtype, seed=seed)
@@ -2236,6 +2266,11 @@ def Squeeze(x: TensorLike, *, axis: Sequence[int] = ()) -> Result:
     return OPS["Squeeze"](x, axis=axis)
 
 
+def StopGradient(x: TensorLike) -> Result:
+    """`x`, which a derivative takes for a constant."""
+    return OPS["StopGradient"](x)
+
+
 def StridedSlice(
     x: TensorLike,
     begin: TensorLike,
@@ -2335,6 +2370,17 @@ def SwiGlu(x: TensorLike, *, dim: int = -1) -> Result:
 def Swish(x: TensorLike, *, scale: float = 1.0) -> Result:
     """x * sigmoid(scale * x), also known as SiLU."""
     return OPS["Swish"](x, scale=scale)
+
+
+def SymbolicGradient(
+    cotangents: Sequence[TensorLike],
+    input: Sequence[TensorLike],
+    *,
+    count: int,
+    body: Subgraph,
+) -> list[Result]:
+    """The results of `body` on `input`, then the cotangents of the first `count` inputs for those of the first results."""
+    return OPS["SymbolicGradient"](cotangents, input, count=count, body=body)
 
 
 def Tan(x: TensorLike) -> Result:
@@ -2457,6 +2503,11 @@ def Variable(
     The graphs of a session share the variables that have one `container` and `shared_name`. `index` has no effect.
     """
     return OPS["Variable"](x, index=index, value=value, container=container, shared_name=shared_name)
+
+
+def VectorizedMap(input: Sequence[TensorLike], *, count: int, axis_size: SizeLike, body: Subgraph) -> list[Result]:
+    """The stacked results of `body` on each row of the first `count` inputs, and on the whole of the others."""
+    return OPS["VectorizedMap"](input, count=count, axis_size=axis_size, body=body)
 
 
 def ViewAsComplex(x: TensorLike) -> Result:

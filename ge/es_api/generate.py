@@ -46,6 +46,7 @@ _SECTIONS = {
     "complex_numbers": "Complex numbers",
     "special": "Special functions",
     "routines": "NumPy's routines",
+    "custom": "Transformations",
     "data_sizes": "Sizes that depend on data",
     "einsum": "Einstein summation",
     "matrix": "Matrix products",

@@ -238,3 +238,17 @@ def substitute_attr(attr: Any, sizes: Mapping[str, Dim]) -> Any:
     if isinstance(attr, tuple):
         return tuple(substitute_attr(item, sizes) for item in attr)
     return dims.substitute(attr, sizes) if isinstance(attr, Expr) else attr
+
+
+def sizes_in(node: Node) -> frozenset[dims.Symbol]:
+    """The symbols that a node names: in its attributes, in its results' shapes, and within its subgraphs."""
+
+    def expressions(x: Any) -> Iterator[Expr]:
+        if isinstance(x, Graph):
+            yield from (size for inner in x.nodes for size in sizes_in(inner))
+        elif isinstance(x, tuple):
+            yield from (expression for item in x for expression in expressions(item))
+        elif isinstance(x, Expr):
+            yield x
+
+    return dims.symbols(*expressions((*node.attrs.values(), *(value.type.shape for value in node.outputs))))

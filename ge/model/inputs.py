@@ -35,8 +35,8 @@ def as_input(given: Any, subject: str, declared: TensorType) -> Array:
     return array.astype(dtype, copy=False)
 
 
-def input_arrays(graph: Graph, inputs: Inputs) -> list[Array]:
-    """The inputs of `graph`, given by name or in order, as arrays of their dtypes."""
+def in_order(graph: Graph, inputs: Inputs) -> Sequence[Any]:
+    """The inputs of `graph`, which are given by name or in order."""
     declared = graph.inputs
     if isinstance(inputs, Mapping):
         if len(inputs) != len(declared) or not all(value.node.name in inputs for value in declared):
@@ -48,9 +48,14 @@ def input_arrays(graph: Graph, inputs: Inputs) -> list[Array]:
         names = ", ".join(value.node.name for value in declared)
         remedy = f"Pass a dict or a list of: {names}." if declared else "Pass an empty list."
         raise ArgumentError(f"{graph.name} takes {len(declared)} inputs", remedy)
+    return inputs
+
+
+def input_arrays(graph: Graph, inputs: Inputs) -> list[Array]:
+    """As `in_order`, as arrays of their dtypes."""
     return [
         x if type(x) is np.ndarray and x.dtype == v.type.dtype else as_input(x, f"input {v.node.name}", v.type)
-        for x, v in zip(inputs, declared, strict=True)
+        for x, v in zip(in_order(graph, inputs), graph.inputs, strict=True)
     ]
 
 

@@ -2,4 +2,4 @@
 
 from ge.support.imports import import_all
 
-import_all("ge.ops.arrays", "ge.ops.flow", "ge.ops.algebra", "ge.ops.nn", "ge.ops.library")
+import_all("ge.ops.arrays", "ge.ops.flow", "ge.ops.algebra", "ge.ops.nn", "ge.ops.library", "ge.ops.transforms")

@@ -81,3 +81,10 @@ def leaf_names(structure: Structure, stem: str = "") -> list[str]:
     """The path of each leaf, such as "params.layers.0.bias"."""
     paths = ([str(getattr(step, "field", step.entry)) for step in path] for path in structure.accessors())
     return [".".join([stem, *path] if stem else path) for path in paths]
+
+
+def broadcast_prefix(prefix: Any, tree: Any) -> list[Any]:
+    """For each leaf of `tree`, the leaf of `prefix` that stands above it. There None is a leaf."""
+    values, upper = optree.tree_flatten(prefix, is_leaf=lambda x: x is None, namespace=_NAMESPACE)
+    parts = upper.flatten_up_to(map_leaves(lambda leaf: 0, tree))
+    return [value for value, part in zip(values, parts, strict=True) for _ in flatten(part)[0]]

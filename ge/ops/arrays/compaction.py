@@ -98,7 +98,7 @@ def MaskedSelect(x: Tensor, mask: Mask, *, count: Dim | None = None) -> Tensor:
     if count is not None:
         guards.require_at_most(dims.minimum(count, 1), size, "an empty mask selects nothing")
     shape = (_count(mask) if count is None else count, *row)
-    if _is_long(mask):
+    if _is_long(mask) and not active().is_transformed:
         return host.call(select_rows, [rows, mask, _chunk_counts(mask)], [TensorType(x.dtype, shape)])[0]
     at = views.place(_positions(mask, shape[0]), shape, [0])
     return p.gather(rows, [at], shape=shape, index=(LOOKUP[0], *AXIS[1 : len(shape)]))

@@ -107,13 +107,13 @@ _KINDS: dict[str, Callable[[Array], Any]] = {"array": np.asarray, "scalar": lamb
 _SEQUENCES = {"list": list, "tuple": tuple}
 
 
-def _argument(form: Any, arrays: Sequence[Array]) -> Any:
+def argument(form: Any, of_input: Callable[[str, int], Any]) -> Any:
     if type(form) is not tuple:
         return form
     kind, *contents = form
     if kind in _SEQUENCES:
-        return _SEQUENCES[kind](_argument(item, arrays) for item in contents)
-    return _KINDS[kind](arrays[contents[0]])
+        return _SEQUENCES[kind](argument(item, of_input) for item in contents)
+    return of_input(kind, contents[0])
 
 
 def is_form(form: Any, inputs: int) -> bool:
@@ -156,10 +156,13 @@ class _Call:
         return list(map(_viewed, arrays, self._windows)) if self._windows else arrays
 
     def _results(self, inputs: Sequence[Array], **named: Any) -> Sequence[Any]:
+        def of_input(kind: str, position: int) -> Any:
+            return _KINDS[kind](inputs[position])
+
         for keyword, form in self._keywords:
-            named[keyword] = _argument(form, inputs)
+            named[keyword] = argument(form, of_input)
         try:
-            results = self._function(*[_argument(form, inputs) for form in self._args], **named)
+            results = self._function(*[argument(form, of_input) for form in self._args], **named)
         except tuple(_ERRORS) as error:
             raise _own_error(self._name, error) from None
         return [results] if type(results) is np.ndarray else list(leaves(results))

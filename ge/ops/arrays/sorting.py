@@ -62,7 +62,7 @@ def Sort(x: Tensor, *, axis: int = -1, descending: bool = False, kind: str | Non
             routine(function, [TensorType(dtype, x.dims)], x, axis, kind, batch=batch_axis(x, [axis]))[0]
             for function, dtype in ((np.sort, x.dtype), (np.argsort, dtypes.I64))
         )
-        return values, indices
+        return take_along(x, indices, axis) if active().is_transformed else values, indices
     reverse = p.neg if x.dtype in FLOATS else p.invert
     return _first_by(_keys(reverse(x) if descending else x), x, axis, x.dims[axis])
 

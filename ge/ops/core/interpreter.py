@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ge.errors import ArgumentError, DTypeError
-from ge.graph import CONST, DATA, Array, Dim, Graph, Symbol, Value, dims
-from ge.graph.ir import map_operands, substitute_attr
+from ge.graph import CONST, DATA, Array, Dim, Graph, Node, Symbol, Value, dims
+from ge.graph.ir import Attrs, Operands, map_operands, substitute_attr
 from ge.ops.core import guards
 from ge.ops.core.operands import as_tensor
 from ge.ops.core.registry import op_of
 from ge.ops.core.scope import Mode, Scope, Site, current
 from ge.ops.core.tensor import Tensor
 
+Apply = Callable[[Node, Operands, Attrs], Sequence[Value]]  # in place of a node's own op
+
 
 def _learn_sizes(old: Sequence[Value], new: Sequence[Value], sizes: dict[str, Dim]) -> None:
     for before, after in zip(old, new, strict=True):
-        for dim, actual in zip(before.type.shape, after.type.shape, strict=False):
+        for dim, actual in zip(before.type.shape[::-1], after.type.shape[::-1], strict=False):  # a batch axis may lead
             if isinstance(dim, Symbol):
                 sizes.setdefault(dim.name, actual)
 
 
-def replay(scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Dim]) -> list[Value]:
+def replay(
+    scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Dim], apply: Apply | None = None
+) -> list[Value]:
     """Apply each node of `graph` in `scope`, which must be active. `sizes` gives symbols that `inputs` do not."""
-    return _replay(scope, graph, inputs, dict(sizes))
+    return _replay(scope, graph, inputs, dict(sizes), apply)
 
 
-def _replay(scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: dict[str, Dim]) -> list[Value]:
+def _replay(
+    scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: dict[str, Dim], apply: Apply | None = None
+) -> list[Value]:
     """As `replay`. It adds to `sizes` what each of the graph's symbols has become."""
     _learn_sizes(graph.inputs, inputs, sizes)
     values = dict(zip(graph.inputs, inputs, strict=True))
@@ -48,7 +54,8 @@ def _replay(scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: dict[str
                 values[node.outputs[0]] = scope.add_constant(node.attrs["value"])
             elif node.op is not DATA:
                 attrs = {name: translate(attr) for name, attr in node.attrs.items()}
-                outputs = op_of(node).bind(scope, map_operands(values.__getitem__, node.operands), attrs)
+                operands = map_operands(values.__getitem__, node.operands)
+                outputs = apply(node, operands, attrs) if apply else op_of(node).bind(scope, operands, attrs)
                 outputs = outputs[: len(node.outputs)]  # an evaluated loop also returns what it left alone
                 _learn_sizes(node.outputs, outputs, sizes)
                 for old, new in zip(node.outputs, outputs, strict=True):

@@ -234,7 +234,7 @@ class Composite(Op):
     is_listed = True  # in the generated `es_all` and the table of ops
 
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
-        if scope.mode is not Mode.RECORD:
+        if scope.mode is not Mode.RECORD and self not in scope.kept:
             return self._inline(scope, operands, attrs)
         with Scope(Mode.EXPAND, scope) as scratch:
             scratch.site = scope.site or scope.locate(self.name)

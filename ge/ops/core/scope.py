@@ -6,7 +6,7 @@ import enum
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -41,6 +41,8 @@ class Scope:
     traces_numpy = False  # whether its handles stand for the values of a program that was written for NumPy
     # Whether Python may have the value of a symbolic size, which then holds only for calls with that size.
     specialises_sizes = False
+    is_transformed = False  # whether its primitives are about to be differentiated or batched
+    kept: Collection[Operator] = ()  # the GE ops that it records, though it expands others
 
     def __init__(
         self, mode: Mode, parent: Scope | None = None, hints: Mapping[str, int] | None = None, stays_open: bool = False
@@ -68,6 +70,8 @@ class Scope:
             self.inlines_custom_ops = False  # even while it records
             # Tried in turn before an op's own body. Each takes the same arguments, and may decline with None.
             self.other_bodies: Mapping[Operator, Sequence[Callable[..., Any]]] = {}
+            self.transformations: list[str] = []  # those whose function is being traced, from the outermost
+            self.withdrawn: set[Value] = set()  # the values that have become part of such a function's own graph
             self.late_sizes = itertools.count()
             self._type_counts: Counter[str] = Counter()
 
@@ -165,7 +169,7 @@ class Scope:
     def capture(self, value: Value, owner: Scope) -> Value | None:
         """What stands here for a value of `owner`; None unless `owner` is this scope or encloses it."""
         if owner is self:
-            return value
+            return None if value in self.root.withdrawn else value
         outer = self.parent.capture(value, owner) if self.parent else None
         if outer is None:
             return None

@@ -27,7 +27,7 @@ from ge.support import limits
 Subgraph: TypeAlias = Any
 
 
-def _as_function(subgraph: Subgraph) -> Callable[..., Any]:
+def as_function(subgraph: Subgraph) -> Callable[..., Any]:
     if isinstance(subgraph, Graph):
         return partial(call, subgraph)
     if not callable(subgraph):
@@ -35,7 +35,7 @@ def _as_function(subgraph: Subgraph) -> Callable[..., Any]:
     return subgraph
 
 
-def _results(returned: Any) -> list[Tensor]:
+def results_of(returned: Any) -> list[Tensor]:
     return [as_tensor(x) for x in (returned if isinstance(returned, list | tuple) else [returned])]
 
 
@@ -59,7 +59,7 @@ def _subgraphs(*names: str, public: bool = True, input_types: Callable[..., list
         *leading, inputs = operands
         assert isinstance(inputs, tuple)
         given = {n: attrs[n] if isinstance(attrs[n], list | tuple) else [attrs[n]] for n in names}
-        functions = [(name, _as_function(item)) for name, items in given.items() for item in items]
+        functions = [(name, as_function(item)) for name, items in given.items() for item in items]
         converted: list[Any] = [_on_arrays(function) if public else function for _, function in functions]
         if scope.mode is not Mode.EVALUATE:
             types = input_types(inputs, **attrs) if input_types else _types(inputs)
@@ -116,7 +116,7 @@ def _trace_together(
     for name, function in functions:
         with subscope(scope) as inner:
             inputs = [inner.add_input(f"input_{k}", item) for k, item in enumerate([*types, *last])]
-            outputs = [x.value_in(inner) for x in _results(function(*(Tensor(inner, value) for value in inputs)))]
+            outputs = [x.value_in(inner) for x in results_of(function(*(Tensor(inner, value) for value in inputs)))]
             traces.append(Traced(name, inner, inputs[: len(types)], inputs[len(types) :], outputs))
     return with_captures(traces)
 
@@ -151,7 +151,7 @@ def _scalar(x: Tensor, role: str) -> Tensor:
 
 
 def _run_case(index: Tensor, inputs: list[Tensor], *, branches: Sequence[Subgraph]) -> list[Tensor]:
-    return _results(branches[int(index) if 0 <= int(index) < len(branches) else -1](*inputs))
+    return results_of(branches[int(index) if 0 <= int(index) < len(branches) else -1](*inputs))
 
 
 @primitive(_run_case, prepare=_subgraphs("branches", public=False), traits=Trait.CONTROL_FLOW | Trait.OPAQUE)
@@ -164,8 +164,8 @@ def case(index: Index, inputs: list[Other], *, branches: Sequence[Subgraph]) -> 
 
 
 def _run_loop(state: list[Tensor], *, cond: Subgraph, body: Subgraph) -> list[Tensor]:
-    while _results(cond(*state))[0]:
-        carried = _results(body(*state))
+    while results_of(cond(*state))[0]:
+        carried = results_of(body(*state))
         _carried_types(_types(state), _types(carried))
         state[: len(carried)] = carried
     return state
@@ -181,7 +181,7 @@ def _run_repeat(state: list[Tensor], *, count: Any, stops: bool, body: Subgraph)
     for number in range(count):
         if stops and not state[0]:
             break
-        carried = _results(body(*state, as_tensor(np.empty((number, 0), bool))))
+        carried = results_of(body(*state, as_tensor(np.empty((number, 0), bool))))
         _carried_types(_types(state), _types(carried))
         state[: len(carried)] = carried
     return state
@@ -235,7 +235,7 @@ def While(input: list[Other], *, parallel_iterations: int = 10, cond: Subgraph, 
     """Applies `body` to `input` for as long as `cond` of it is not zero. `parallel_iterations` has no effect."""
 
     def holds(*state: Tensor) -> Tensor:
-        flags = _results(_as_function(cond)(*state))
+        flags = results_of(as_function(cond)(*state))
         if len(flags) != 1:
             raise ShapeError(f"the loop's condition returns {len(flags)} values", "Return one.")
         return p.astype(_scalar(flags[0], "the loop's condition"), dtypes.BOOL)
@@ -286,12 +286,12 @@ def Scan(
             p.gather(x, [at], shape=x.dims[1:], index=(LOOKUP[0], *AXIS[: x.ndim - 1])) if k in scanned else x
             for k, x in enumerate(state)
         ]
-        return at, _results(_as_function(body)(*arguments))
+        return at, results_of(as_function(body)(*arguments))
 
     if isinstance(body, Graph):
         return _scan_as_loop(step, input, _types(body.outputs[num_carried:]), num_carried, length)
     if length == 0:  # only a call can tell the rows' types
-        rows = _results(body(*(views.filled(item.shape, 0, item.dtype) for item in types)))[num_carried:]
+        rows = results_of(body(*(views.filled(item.shape, 0, item.dtype) for item in types)))[num_carried:]
         return [*input[:num_carried], *(views.filled((0, *row.dims), 0, row.dtype) for row in rows)]
     history = []
     for count in range(operator.index(length)):  # type: ignore[arg-type]

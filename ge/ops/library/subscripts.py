@@ -21,7 +21,7 @@ from ge.ops.arrays.graph_ops import Shape
 from ge.ops.arrays.indexing import GatherV2, TensorScatterUpdate
 from ge.ops.arrays.shape import Reshape
 from ge.ops.arrays.slicing import DynamicUpdateSlice, Slice, StridedSlice, StridedSliceUpdate, position_from_front
-from ge.ops.core import Handle, Size, Tensor, active, as_dim, guards
+from ge.ops.core import Handle, Scope, Size, Tensor, active, as_dim, guards
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.operands import leaves, static_ints
 from ge.ops.core.tensor import ValueNeededError, is_weak
@@ -341,9 +341,14 @@ def _write(x: Tensor, key: Key, update: Any, combine: Callable[..., Tensor] | No
     return _write_basic(x, key.basic, contents)
 
 
+def _may_put_off(root: Scope) -> bool:
+    """Whether to compute on what a mask leaves out too. A derivative would keep the NaNs of that."""
+    return root.traces_numpy and set(root.transformations) <= {"vmap"}
+
+
 def getitem(x: Tensor, index: Any) -> Tensor:
     key = _parse(x, index)
-    if (mask := key.lone_mask) is not None and mask.value.known is None and active().root.traces_numpy:
+    if (mask := key.lone_mask) is not None and mask.value.known is None and _may_put_off(active().root):
         return Selection(x.detached(), mask, lambda whole: _read(whole, key))
     rank = sum(not isinstance(entry, int | Expr) for entry in key.basic) - len(key.arrays)
     if not key.is_view or not (rank or key.has_ellipsis):

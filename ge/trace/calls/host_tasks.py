@@ -42,6 +42,7 @@ class _HostCall:
         self.orders: list[Any] = []  # of each array's axes, as NumPy would have them
         self.changed: list[int] = []  # the arrays that it writes to
         self.outline: Any = None
+        self.draws = False  # whether it is given a generator
         self.lent: Callable[[Array], Array] | None = None  # how it is given the run's own memory, if it only reads
 
     def __repr__(self) -> str:
@@ -174,7 +175,7 @@ def as_host_task(
     _fix_sizes(recording, inputs, name, but_from_data=is_routine)
     recording.passed.append((name, objects))
     host_call = _HostCall(name, structure, [_locked if _is_read_only(recording, x) else _form(x) for x in parts])
-    host_call.orders = [x.order for x in inputs]
+    host_call.orders, host_call.draws = [x.order for x in inputs], bool(generators)
     key = _repeat_key(recording, structure, parts, objects)
     if is_repeat := key in recording.plan.rehearsals:
         host_call.objects = objects
@@ -211,7 +212,7 @@ def as_host_task(
     may_write = any(name.startswith(("out", "overwrite", "inplace")) and not _is_off(x) for name, x in kwargs.items())
     if not (host_call.changed or may_write or "copy" in kwargs or any(map(is_callback, others[1:]))):
         host_call.lent = _LENDERS.get(_package(objects[0]))
-    if recording.plan.is_frozen:
+    if recording.plan.is_frozen or recording.transformations:  # a pullback may run it without the prologue
         host_call.objects = objects
     recording.tape.before(f"{{}}({slots(len(refs))})", host_call.bind, *refs)
     recording.host_calls.append(host_call)

@@ -17,7 +17,7 @@ from ge.es_api import es_all as es
 from ge.graph import Dim, DType, Shape, dims, dtypes
 from ge.graph.dtypes import short_name
 from ge.ops.algebra.linalg import on_matrices
-from ge.ops.core import Tensor, guards
+from ge.ops.core import Tensor, active, guards
 from ge.ops.flow import control
 from ge.ops.library.basics import broadcast, filled, joined, moved, positions, reshaped
 from ge.ops.library.promotion import as_array, convert
@@ -43,6 +43,8 @@ def _square(a: Any, name: str) -> Tensor:
 
 
 def _are_small(*operands: Tensor) -> bool:
+    if active().root.transformations:  # the routines have rules of their own
+        return False
     sizes = (size for x in operands for size in x.dims[-2:])
     return operands[0].dtype in dtypes.FLOATS and all(isinstance(n, int) and 0 < n <= _MOST_ROWS for n in sizes)
 

@@ -44,8 +44,9 @@ def _log_add_exp(log_of_base: float) -> Loop:
         return x if factor == 1 else x * factor
 
     def loop(a: Tensor, b: Tensor) -> Tensor:
-        gap = es.SelectV2(a == b, 0, -abs(a - b))  # equal infinities have no difference
-        return es.Maximum(a, b) + scaled(es.Log1p(es.Exp(scaled(gap, log_of_base))), 1 / log_of_base)
+        greater, lesser = es.SelectV2(a < b, b, a), es.SelectV2(a < b, a, b)  # which keeps the slopes right at a tie
+        gap = es.SelectV2((a == b) & es.IsInf(a), 0, lesser - greater)
+        return greater + scaled(es.Log1p(es.Exp(scaled(gap, log_of_base))), 1 / log_of_base)
 
     return _rounded_once(loop)
 

@@ -300,6 +300,9 @@ class Recording(Scope):
     def require_effects(self, what: str, source: Source | None = None, may_repeat: bool = False) -> None:
         """Refuse an effect where it could not happen once for each call, or if it `may_repeat`, in each step."""
         self.effects.add(what)
+        if "vmap" in self.transformations:
+            cause = f"a function under vmap {what}, which it would do once and not for each item"
+            raise TraceError(cause, "Do that outside it, for the whole batch.", source)
         if self.plan.is_frozen:
             cause = f"the function {what}, which a model of its own cannot do"
             raise TraceError(cause, "Pass state in and return the new state, or call the function itself.", source)
@@ -308,7 +311,7 @@ class Recording(Scope):
             raise TraceError(cause, "Return the value from it, and do that afterwards.", source)
 
     @contextmanager
-    def without_effects(self) -> Iterator[None]:
+    def without_effects(self, subject: str = "a branch or a loop's body") -> Iterator[None]:
         """Refuse the stores to state that are made within, as by a loop's body, which is traced only once."""
 
         def keyed() -> dict[Hashable, Change]:
@@ -317,7 +320,7 @@ class Recording(Scope):
         before = keyed()
         yield
         for change in (change for key, change in keyed().items() if key not in before):
-            cause = f"a branch or a loop's body writes to {change.path}"
+            cause = f"{subject} writes to {change.path}"
             raise TraceError(cause, "Return the value from it, and store that afterwards.", change.source)
 
     @property

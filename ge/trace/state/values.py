@@ -23,13 +23,18 @@ from ge.trace.state.tape import Ref, Tape
 
 ABSENT: Any = object()  # in place of an item or an attribute that is not there
 
+
+class Sealed:
+    """One of ge's own objects that never changes, and so is a constant."""
+
+
 _BY_VALUE = (
     *(int, float, complex, str, bytes, range, np.generic, np.dtype, decimal.Decimal, fractions.Fraction),
     *(datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo, pathlib.PurePath, re.Pattern),
 )
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 _BY_IDENTITY = (
-    *(type, enum.Enum, types.NoneType, types.EllipsisType, types.NotImplementedType, types.CodeType),
+    *(type, Sealed, enum.Enum, types.NoneType, types.EllipsisType, types.NotImplementedType, types.CodeType),
     *_UNBOUND,
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.GenericAlias, types.UnionType),
     *(np.ufunc, type(np.sum), type(vars(np)["_NoValue"]), np.finfo, np.iinfo, type(np.s_), type(np.r_), type(np.c_)),

@@ -1,0 +1,1 @@
+"""Derivatives and batching: ops that hold a graph, and whose bodies transform its primitives."""
