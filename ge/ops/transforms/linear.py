@@ -141,6 +141,20 @@ def _scattered(step: Step, x: Tensor, updates: Tensor, combine: str | None) -> T
     return p.scatter(x, updates, step.inputs[2:], index=step.attrs["index"], combine=combine)
 
 
+def _other_factors(step: Step) -> Tensor:
+    """For each update, the product of all else at its place. A lone zero stays a factor, for a second derivative."""
+    x, updates, *_ = step.inputs
+    is_zero = p.eq(updates, 0)
+    factors = p.select(is_zero, 1, updates)
+
+    def of_others(terms: Tensor) -> Tensor:
+        return p.sub(_read(step, _scattered(step, views.filled(x.dims, 0, terms.dtype), terms, "add")), terms)
+
+    zeros, lone = of_others(p.cast(is_zero, dtype=I64)), of_others(p.select(is_zero, updates, 0))
+    product = p.div(_read(step, _scattered(step, x, factors, "mul")), factors)
+    return p.mul(product, p.select(p.eq(zeros, 0), 1, p.select(p.eq(zeros, 1), lone, 0)))
+
+
 @pushes(p.scatter)
 def _push_scatter(step: Step, tangents: Sparse) -> Sparse:
     (x, updates, *_), combine = step.inputs, step.attrs["combine"]
@@ -148,13 +162,8 @@ def _push_scatter(step: Step, tangents: Sparse) -> Sparse:
     if combine in (None, "add"):
         return [_scattered(step, dx, du, combine)]
     if combine == "mul":
-        is_zero = p.eq(updates, 0)
-        factors = p.select(is_zero, 1, updates)
-        product = _scattered(step, x, factors, "mul")
-        zeros = _scattered(step, views.filled(x.dims, 0, I64), p.cast(is_zero, dtype=I64), "add")
-        is_alone = p.eq(_read(step, zeros), p.cast(is_zero, dtype=I64))
-        others = p.select(is_alone, p.div(_read(step, product), factors), 0)
-        return [_scattered(step, _scattered(step, dx, updates, "mul"), p.mul(du, others), "add")]
+        scale = _scattered(step, views.filled(x.dims, 1, x.dtype), updates, "mul")
+        return [_scattered(step, p.mul(dx, scale), p.mul(du, _other_factors(step)), "add")]
     (y,) = step.outputs
     own, given = (p.cast(p.eq(a, b), dtype=x.dtype) for a, b in ((x, y), (updates, _read(step, y))))
     return [p.div(_scattered(step, p.mul(dx, own), p.mul(du, given), "add"), _scattered(step, own, given, "add"))]

@@ -258,8 +258,9 @@ def _note_views(recording: Recording, result: Any, made_by: tuple[Any, Args, Kwa
     """Keep with each new view the call that made it, which the epilogue repeats if the view gets out."""
     _, args, kwargs = made_by
     are_several = isinstance(result, list | tuple)
+    given = [item for x in (*args, *kwargs.values()) for item in (x if type(x) is tuple else [x])]  # `out` is a tuple
     for position, x in enumerate(result if are_several else [result]):
-        if isinstance(x, Tensor) and x.view_of and not any(x is operand for operand in (*args, *kwargs.values())):
+        if isinstance(x, Tensor) and x.view_of and not any(x is operand for operand in given):
             x.view_of.recipe = (*made_by, position if are_several else None)
             if birthplace(recording, x.root.plain):  # the view must see later writes to it
                 raise PlainArrayError(x.root.plain)

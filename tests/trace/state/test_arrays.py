@@ -243,3 +243,15 @@ def test_ravel_in_memory_order(jit):
     f = jit(lambda x: x.ravel("K") * 2)
     for x in (ramp(3, 3), ramp(3, 3).T):
         yield f(x)
+
+
+@twins
+def test_a_view_that_was_given_as_out_is_still_returned_as_a_view(jit):
+    @jit
+    def f(m, x):
+        column = m.T[2]
+        np.remainder(x, 2, out=column)
+        return column
+
+    m = ramp(3, 3)
+    yield f(m, ramp(3)), m
