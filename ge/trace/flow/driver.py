@@ -154,6 +154,11 @@ class Driver:
                 self._broken = way == int(Exit.BREAK) if Exit.BREAK in path.exits and self._site.has_else else None
                 path.values["exit"] = as_number(way * (way == int(Exit.RETURN))) if Exit.RETURN in path.exits else 0
             path.set_exits(path.exits - {Exit.BREAK, Exit.DONE} | {Exit.NONE})
+        if len(path.exits) > 1 and not self._stager.regions and not self._stager.recording.plan.is_frozen:
+            # Whether it has returned is a branch of its own, which can be speculated while the loop stays staged.
+            path.decided_by = self.construct._replace(number=~self.construct.number, is_loop=False)
+            if self._stager.setbacks(path.decided_by) >= LAST_SETBACK:
+                path.set_exits([Exit.NONE] if as_array(path.values["exit"]) == 0 else path.exits - {Exit.NONE})
         self._call.go_on()
 
     def _unrolled(self, items: Iterator[Any], is_bounded: bool = False) -> Iterator[Any]:

@@ -419,3 +419,20 @@ def test_an_array_that_only_some_paths_have_set_is_not_used_by_joining_them(jit)
         return x.sum()
 
     yield f(noise(19), abs(noise(19)))
+
+
+@twins(compilations=None)
+def test_what_follows_a_long_search_that_may_return_need_not_be_staged(jit):
+    @jit
+    def f(x, out):
+        scaled = x * 2
+        for i, v in enumerate(x):
+            if v > 5:
+                return i, scaled
+        out.append(x[-1])
+        return -1, scaled
+
+    x, out = noise(200), []
+    for peak in (0, 9, 0):
+        x[150] = peak
+        yield f(x, out), out
