@@ -1,6 +1,6 @@
 """A graph compiler for NumPy-style code, with fused native kernels and an emulated Ascend device."""
 
-import ge.trace.numpy  # noqa: F401  (it teaches traced values NumPy's functions)
+import ge.trace.numpy  # it teaches traced values NumPy's functions
 import ge.trace.transforms.models  # noqa: F401  (it lets traced functions run models)
 from ge import offline_compile
 from ge.codegen.custom.kernel import custom_kernel

@@ -1810,7 +1810,10 @@ def Pushforward(
     count: int,
     body: Subgraph,
 ) -> list[Result]:
-    """The results of `body` on `input`, then the tangents of the first `count` results for those of the first inputs."""
+    """The results of `body` on `input`, and then the tangents of the first `count` results.
+
+    `tangents` are those of the leading inputs.
+    """
     return OPS["Pushforward"](tangents, input, count=count, body=body)
 
 
@@ -2379,7 +2382,10 @@ def SymbolicGradient(
     count: int,
     body: Subgraph,
 ) -> list[Result]:
-    """The results of `body` on `input`, then the cotangents of the first `count` inputs for those of the first results."""
+    """The results of `body` on `input`, and then the cotangents of the first `count` inputs.
+
+    `cotangents` are those of the leading results.
+    """
     return OPS["SymbolicGradient"](cotangents, input, count=count, body=body)
 
 

@@ -2,42 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from ge.errors import ArgumentError, GEError
 from ge.frontends.torch import internals
-from ge.frontends.torch.decomposition import keeping_ops_whole
+from ge.frontends.torch.decomposition import TRAINING_FORMULAS, for_training, keeping_ops_whole
 from ge.frontends.torch.eager import EagerLayouts
 from ge.frontends.torch.internals import pytree
 from ge.ops.core import suspended
 from ge.options import Options
 from ge.torch_backend.partition import partitioned
-
-
-class GradientWarnings:
-    """Warns that a model records gradients, once for each call of `torch.compile`, however many graphs it gives."""
-
-    def __init__(self) -> None:
-        self._warned: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    def warn(self) -> None:
-        if (compilation := internals.current_compilation()) not in self._warned:
-            self._warned.add(compilation)
-            warnings.warn(
-                "ge compiles inference only, so PyTorch runs this model while it records gradients. "
-                "Call it under torch.no_grad() or torch.inference_mode().",
-                stacklevel=2,
-            )
-
-
-gradient_warnings = GradientWarnings()
 
 
 def backend(
@@ -48,11 +27,14 @@ def backend(
         parsed = _parse(options or {})
     except GEError as error:
         return partial(_fail, error)  # raised from here, it would reach the user inside one of Dynamo's own
-    if _records_gradients(module):
-        gradient_warnings.warn()
-        return module.forward
-    with keeping_ops_whole(), EagerLayouts(), suspended():
-        return internals.compile_for_inference(module, example_inputs, partial(partitioned, options=parsed))
+
+    def compiled(graph: GraphModule, weights: Collection[Node]) -> GraphModule:
+        with suspended():  # a backward graph is compiled when it is first needed
+            return partitioned(graph, weights, parsed)
+
+    is_training = _records_gradients(module)
+    with for_training() if is_training else keeping_ops_whole(), EagerLayouts(), suspended():
+        return internals.compile_graphs(module, example_inputs, compiled, TRAINING_FORMULAS if is_training else {})
 
 
 def _parse(given: Mapping[str, Any]) -> Options:

@@ -10,6 +10,7 @@ import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ge.graph.dtypes import BF16, BOOL, C128, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64
+from ge.ops.core.scope import OPS
 
 FLOATS = (F32, F64, F16, BF16)
 SIGNED = (I32, I8, I16, I64)
@@ -607,3 +608,17 @@ case("ViewAsReal", [Z], lambda z: np.stack([z.real, z.imag], -1), [F64])
 case("Real", [Z], np.real, [F64])
 case("Imag", [Z], np.imag, [F64])
 case("Conj", [Z], np.conj, [F64], result=C128)
+
+# Transformations. tests/ops/transforms has what they do to the other ops.
+
+
+def product(a, b):
+    return [OPS["Mul"](a, b)]
+
+
+case("StopGradient", [X], same)
+case("Checkpoint", [[X, X]], lambda x: [x[0] * x[1]], body=product)
+case("CustomGradient", [[X, X]], lambda x: [x[0] * x[1]], body=product, backward=lambda a, b, y, ct: [ct])
+case("SymbolicGradient", [[X], [X, X]], lambda ct, x: [x[0] * x[1], ct[0] * x[1]], count=1, body=product)
+case("Pushforward", [[X], [X, X]], lambda t, x: [x[0] * x[1], t[0] * x[1]], count=1, body=product)
+case("VectorizedMap", [[T(3, B), T(B)]], lambda x: [x[0] * x[1]], count=1, axis_size=3, body=product)

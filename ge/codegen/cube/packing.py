@@ -54,8 +54,8 @@ def _is_packable(term: Term) -> bool:
 def align_constants(kernel: Kernel, add_constant: AddConstant) -> Kernel:
     """Copy small constants, such as depthwise filters, so that they run along the same loop as the kernel's data."""
     loads = [term for term in kernel.loads if not term.args]
-    data = [t.offset for t in loads if t.buffer.contents is None] or [kernel.stores[0].address.offset]
-    largest = max(data, key=lambda offset: len(variables(offset)))
+    data = [t.offset for t in loads if t.buffer.contents is None]
+    largest = max([*data, kernel.stores[0].address.offset], key=lambda offset: len(variables(offset)))
     along = min((v for v in variables(largest) if dims.stride(largest, v) == 1), key=dims.key, default=None)
     swap: dict[Term, Term] = {}
     for load in filter(_is_packable, loads) if along is not None else ():

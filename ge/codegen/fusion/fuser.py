@@ -33,6 +33,7 @@ from ge.codegen.maths import elementwise
 from ge.graph import CONST, Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
 from ge.graph.dtypes import BYTES
 from ge.graph.index_maps import LOOKUP
+from ge.graph.ir import origin
 from ge.ops.core import primitives as p
 from ge.passes.host.reductions import starves_threads
 from ge.passes.simplify.folding import is_constant
@@ -45,6 +46,7 @@ _TRIVIAL_COST = 6  # instructions, loads included: so little is recomputed rathe
 _MASK_COST = 20  # the same for what attention would else store a whole matrix of
 _STENCIL_COST = 128  # and for a large value that one kernel wants at a few places
 _LARGE_SIZE = 1 << 17
+_CROSSED_SIZE = 1 << 12
 
 
 class Fused(NamedTuple):
@@ -66,6 +68,12 @@ def _can_score(group: Group, element: Element) -> bool:
     is_tiled = element.at[-1:] == group.key_loops[-1:] and not group.is_among_keys(element.at[:-1])
     fits = isinstance(depth, int) and 0 < depth <= p.MAX_HEAD_SIZE and group.scored_dtype is not None
     return is_tiled and fits and group.scored_dtype == element.value.type.dtype and not divides(element.at[-2:])
+
+
+def _can_change_sides(product: Node) -> bool:
+    """Whether it could be computed as its own transpose. Packed weights and sliding windows each have their side."""
+    left = product.inputs[0]
+    return not is_constant(product.inputs[1]) and nominal(origin(left).type.size) >= nominal(left.type.size)
 
 
 class _Fuser:
@@ -199,7 +207,7 @@ class _Fuser:
             if group.rows is not None or not is_tiled or (node.op is p.attend and len(column) != 1):
                 return "its user does not run tile by tile"
             is_across = column and all(dims.stride(group.outputs[0].offset, v) != 1 for v in column)
-            if is_across and is_constant(node.inputs[1]):  # packed weights cannot change sides
+            if is_across and (len(row) > 1 or not _can_change_sides(node)):
                 return "its user transposes it"
         return None
 
@@ -218,6 +226,10 @@ class _Fuser:
         is_closed = group.is_exclusive or group.root.op is p.scatter
         if not is_first or is_closed or sum(other is group for other, _ in wanted) > 1:
             return None
+        offsets = offset_of(element), group.outputs[0].offset
+        is_crossed = not any(all(dims.stride(offset, v) == 1 for offset in offsets) for v in group.loops)
+        if is_crossed and variables(offsets[0]) == variables(offsets[1]) and nominal(value.type.size) > _CROSSED_SIZE:
+            return None  # one of the two would be stored lane by lane
         return (group, element) if group.covers(element) and not self._objection(group, element, 1) else None
 
     def _start(self, root: Node, shape: Shape) -> Group:

@@ -9,7 +9,7 @@ from functools import partial
 
 from ge.codegen.llvm import Ptr, Val
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, nominal, unrolling, variables, volume
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, nests, nominal, unrolling, variables, volume
 from ge.codegen.loopir.terms import Argsort, Reduce, loads_in, walk
 from ge.codegen.vector import lanes, sort
 from ge.codegen.vector.frame import Frame
@@ -30,7 +30,9 @@ def emit(frame: Frame, kernel: Kernel) -> None:
     order: list[Term] = []  # in which to compute some terms, before all others
     together: list[Reduce] = []  # in one loop
     width = lanes.outer_body(kernel).lanes(frame.target)
-    if joined := unrolling.join_short_rows(kernel, width):
+    if fused := _with_long_rows(kernel):
+        kernel, plan = fused, Vectorized(fused.nest[-1], width, width)
+    elif joined := unrolling.join_short_rows(kernel, width):
         kernel, plan = joined, Vectorized(joined.nest[-1], width, width, is_aligned=True)
     elif plan and (unrolled := unrolling.unroll_windows(kernel, plan.variable, frame.target)):
         (kernel, order), plan = unrolled, plan._replace(wide=plan.narrow)
@@ -131,12 +133,25 @@ def _upcoming(kernel: Kernel, kept: Term | None) -> dict[Term | Nest, list[Addre
     return {busiest.key: ahead}
 
 
+def _with_long_rows(kernel: Kernel) -> Kernel | None:
+    """A large transposition with its last two loops as one, if the last alone is too short to be staged."""
+    if len(kernel.nest) < 3 or kernel.inner_nests or kernel.is_serial or len(kernel.loads) != 1 or kernel.loads[0].args:
+        return None
+    *outer, row, column = kernel.nest
+    length, offsets = extent(column), [store.address.offset for store in kernel.stores]
+    is_joined = all((dims.stride(x, row), dims.stride(x, column)) == (length, 1) for x in offsets)
+    is_crossed = any(runs_along(kernel.loads[0], v) and nominal(extent(v)) >= TILE for v in outer)
+    is_short = isinstance(length, int) and length < 2 * TILE <= nominal(extent(row))
+    return nests.fuse(kernel, [row, column]) if is_joined and is_crossed and is_short else None
+
+
 def _transposed_loads(kernel: Kernel, plan: Vectorized | None) -> tuple[Symbol | None, Sequence[Term]]:
     """Loads that run across the lanes, and the loop that they do run along."""
     if plan is None or kernel.inner_nests or kernel.is_serial or nominal(extent(plan.variable)) < TILE:
         return None, []
     loads = [t for t in kernel.loads if not t.args and t.dtype != BOOL]
-    crossing = [t for t in loads if dims.stride(t.offset, plan.variable) not in (*lanes.LOAD_STEPS, None)]
+    crossing = [t for t in loads if dims.stride(t.offset, plan.variable) not in lanes.LOAD_STEPS]
+    crossing = [t for t in crossing if not lanes.is_clamped(t.offset, plan.variable)]
     for variable in reversed(kernel.nest):
         staged = [term for term in crossing if runs_along(term, variable)]
         if staged and nominal(extent(variable)) >= TILE:

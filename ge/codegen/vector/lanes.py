@@ -38,6 +38,17 @@ def lane_stride(offset: Dim, lookups: Sequence[Term], variable: Symbol) -> Dim |
     return None if any(variable in term.free for term in lookups) else dims.stride(offset, variable)
 
 
+def is_clamped(offset: Dim, variable: Symbol) -> bool:
+    """Whether `offset` moves in steps of 1 along `variable`, except beyond some limits, where it stands still."""
+    if dims.stride(offset, variable) == 1:
+        return True
+    calls = [(call, factor) for call, factor in dims.extremes(offset) if variable in dims.symbols(call)]
+    if len(calls) != 1 or calls[0][1] != 1 or variable in dims.symbols(offset - calls[0][0]):
+        return False
+    moving = [side for side in (calls[0][0].left, calls[0][0].right) if variable in dims.symbols(side)]
+    return len(moving) == 1 and is_clamped(moving[0], variable)
+
+
 def pairs_among(stores: Sequence[Store], variable: Symbol) -> dict[Store, Store]:
     """The stores that fill the even places along `variable`, as real parts do, and those that fill the odd ones."""
     found = {s.address: s for s in stores if not s.combine and lane_stride(s.address.offset, s.lookups, variable) == 2}
@@ -64,7 +75,10 @@ class Body(NamedTuple):
 
     def _scattered(self, variable: Symbol) -> float:
         """How many accesses must go lane by lane. A load that is shuffled together counts as a part of one."""
-        loads = [lane_stride(term.offset, term.args, variable) for term in loads_in(self.terms)]
+        loads = [
+            1 if not term.args and is_clamped(term.offset, variable) else lane_stride(term.offset, term.args, variable)
+            for term in loads_in(self.terms)
+        ]
         paired = {store for pair in pairs_among(self.stores, variable).items() for store in pair}
         stores = [lane_stride(s.address.offset, s.lookups, variable) for s in self.stores if s not in paired]
         indices = [dims.stride(term.value, variable) for term in self.terms if isinstance(term, Index)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, full, select, when
+from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, choose, lesser
 from ge.codegen.llvm.values import SCALAR, lane_numbers, vector
 from ge.codegen.loopir import Address, Nest, Store, Term, applies, extent, variables, volume, walk
@@ -16,7 +16,7 @@ from ge.codegen.loopir.terms import Apply, Check, Dot, Index, Literal, Load, Mul
 from ge.codegen.maths import elementwise
 from ge.codegen.vector.accumulator import Accumulator
 from ge.codegen.vector.frame import Frame
-from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, lane_stride, pairs_among
+from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, is_clamped, lane_stride, pairs_among
 from ge.graph import Dim, Symbol, dims
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import BOOL, FLOATS, HALVES, U16
@@ -186,6 +186,8 @@ class Point:
 
     def _read(self, address: Address, lookups: Sequence[Term]) -> Val:
         step, pointer = self._access(address, lookups, LOAD_STEPS)
+        if step is None and self.vector is not None and not lookups and is_clamped(address.offset, self.vector):
+            return self._read_clamped(pointer, address.offset)
         if step is None:
             return vector([pointer[offset] for offset in self._lane_offsets(address.offset, lookups)])
         if step > 1:  # in two halves, the second moved back so that it ends on the last element that is wanted
@@ -194,6 +196,19 @@ class Point:
             return low.shuffle([*range(0, half, step), *range(half + step - 1, 2 * half, step)], high)
         x = pointer.load(SCALAR if step == 0 else self.lanes)
         return x.shuffle(range(x.width)[::-1]) if step == -1 else x
+
+    def _read_clamped(self, pointer: Ptr, offset: Dim) -> Val:
+        """A whole vector at once, unless one of its lanes is at a limit."""
+        f, (width, used) = self.frame.f, self.lanes
+        last = width - 1 if self.lanes.is_full else used - 1
+        first = self._offset(offset, ())
+        result = Variable(constant(f.b, 0, pointer.dtype, width))
+        with either(f.value(self._offset(offset, (), last) - first).eq(last)) as (inside, at_limit):
+            with inside:
+                result.set((pointer + first).load(self.lanes))
+            with at_limit:
+                result.set(vector([pointer[at] for at in self._lane_offsets(offset, ())]))
+        return result.get()
 
     def _write(self, address: Address, lookups: Sequence[Term], x: Val) -> None:
         step, pointer = self._access(address, lookups, STORE_STEPS)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.fx.node import map_arg
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ge.errors import UnsupportedError
 from ge.frontends.torch import internals
@@ -47,6 +48,25 @@ def keeping_ops_whole() -> Iterator[None]:
     """Keep the tracer from taking the ops of `WHOLE` apart. That leaves them without gradients while it lasts."""
     with without_tracers_formulas(), internals.preserving(WHOLE):
         yield
+
+
+@contextmanager
+def for_training() -> Iterator[None]:
+    """Have the tracer write attention as the products that it is, whose gradients translate too."""
+    with without_tracers_formulas(), sdpa_kernel(SDPBackend.MATH):
+        yield
+
+
+def _dropout(x: torch.Tensor, rate: float, is_training: bool | None) -> Any:
+    """With the draw that eager mode makes. It does not need the contents of `x`, and so can come before all else."""
+    if is_training is False or not 0 < rate < 1:
+        return NotImplemented
+    strides = torch.empty_like(x).stride()
+    is_kept = torch.empty_strided(x.shape, strides, dtype=torch.bool).bernoulli(1 - rate)
+    return x * is_kept * (1 / (1 - rate)), is_kept
+
+
+TRAINING_FORMULAS = {aten.native_dropout.default: _dropout}
 
 
 def decomposed(node: torch.fx.Node) -> torch.fx.GraphModule:

@@ -24,12 +24,11 @@ if not OLDEST <= tuple(map(int, torch.__version__.split(".")[:2])) < FIRST_REFUS
     raise VersionError(f"{_cause}, but {torch.__version__} is installed", _REMEDY)
 
 try:
-    from functorch.compile import make_boxed_func
+    from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
     from torch._C import DispatchKey, _DisableAutocast, _set_grad_enabled, _SetExcludeDispatchKeyGuard
     from torch._decomp import decomposition_table
     from torch._dispatch.python import enable_python_dispatcher
     from torch._dynamo.backends.common import aot_autograd
-    from torch._dynamo.symbolic_convert import InstructionTranslator
     from torch._export.utils import _special_op_to_preserve_cia
     from torch._guards import TracingContext, detect_fake_mode
     from torch._ops import HigherOrderOperator, OpOverload
@@ -117,20 +116,17 @@ def enables_gradients(node: torch.fx.Node) -> bool:
     return node.target is _set_grad_enabled and node.args[0]
 
 
-def current_compilation() -> Any:
-    """The object that stands for the call of `torch.compile` on whose behalf Dynamo is tracing."""
-    return InstructionTranslator.current_tx().output.compiler_fn
-
-
 def shape_environment() -> Any:
     """The `ShapeEnv` of the graph that `torch.compile` is tracing."""
     return TracingContext.get().fake_mode.shape_env
 
 
-def compile_for_inference(module: Any, examples: Sequence[Any], compiler: Callable[..., Any]) -> Callable[..., Any]:
-    """Have AOTAutograd turn Dynamo's graph into functional ATen ops, and give that to `compiler(module, weights)`.
+def compile_graphs(
+    module: Any, examples: Sequence[Any], compiler: Callable[..., Any], decompositions: Mapping[Any, Any]
+) -> Callable[..., Any]:
+    """Have AOTAutograd turn Dynamo's graph into functional ATen ops, and give those to `compiler(module, weights)`.
 
-    The weights are the inputs that are expected not to change. A graph for training is left as it is.
+    The weights are the inputs that are expected not to change. Training has none, and has a backward graph too.
     """
 
     def for_inference(graph: torch.fx.GraphModule, _: Any) -> Any:
@@ -140,6 +136,9 @@ def compile_for_inference(module: Any, examples: Sequence[Any], compiler: Callab
         return make_boxed_func(compiler(graph, weights).forward)
 
     backend = aot_autograd(
-        fw_compiler=lambda graph, _: make_boxed_func(graph.forward), inference_compiler=for_inference
+        fw_compiler=lambda graph, _: make_boxed_func(compiler(graph, ()).forward),
+        inference_compiler=for_inference,
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions,
     )
     return backend(module, examples)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 from ge.errors import Source, user_source
-from ge.graph import CONST, DATA, Array, Dim, Graph, Node, Operator, TensorType, Value
+from ge.graph import CONST, DATA, Array, Dim, Graph, Node, Operator, TensorType, Value, dims
 from ge.graph.constants import freeze
 from ge.graph.ir import Attrs, Guard, Operands
 
@@ -180,11 +180,19 @@ class Scope:
             self.captures[outer].known = outer.known
         return self.captures[outer]
 
+    def _own_guards(self) -> tuple[Guard, ...]:
+        """All but those on sizes that are read from data within an op, which guards them again as it is expanded."""
+        guards = tuple(self.guards.values())
+        read = {size for size in dims.symbols(*self.guards) if dims.depends_on_data(size)}
+        for node in self.nodes if read else ():
+            read -= dims.symbols(*(size for value in node.outputs for size in value.type.shape))
+        return tuple(guard for guard in guards if not read & dims.symbols(guard.margin)) if read else guards
+
     def finish(self, name: str, outputs: Sequence[Value], output_names: Sequence[str] = ()) -> Graph:
         names = tuple(output_names) or tuple(f"output_{index}" for index in range(len(outputs)))
         graph = Graph(name, tuple(self.inputs), tuple(self.nodes), tuple(outputs), names)
         if self.parent is None:
-            graph.guards, graph.hints = tuple(self.guards.values()), self.hints
+            graph.guards, graph.hints = self._own_guards(), self.hints
             graph.is_replayable = not self.exposes_sizes
         return graph
 

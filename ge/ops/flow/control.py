@@ -310,17 +310,15 @@ def _scan_as_loop(
     num_carried: int,
     length: Dim,
 ) -> list[Tensor]:
-    def advance(count: Tensor, *state: Tensor) -> list[Tensor]:
-        at, results = step(count, state[len(rows) :])
+    def advance(*given: Tensor) -> list[Tensor]:
+        count = p.iota(shape=(), value=given[-1].dims[0], dtype=dtypes.I64)
+        at, results = step(count, given[len(rows) : -1])
         stacks = [
             p.scatter(stack, row, [at], index=(LOOKUP[0], *AXIS[: row.ndim]), combine=None)
-            for stack, row in zip(state, results[num_carried:], strict=False)
+            for stack, row in zip(given, results[num_carried:], strict=False)
         ]
-        return [p.add(count, 1), *stacks, *results[:num_carried]]
-
-    def unfinished(count: Tensor, *state: Tensor) -> Tensor:
-        return p.lt(count, p.iota(shape=(), value=length, dtype=dtypes.I64))
+        return [*stacks, *results[:num_carried]]
 
     stacks = [views.filled((length, *row.shape), 0, row.dtype) for row in rows]
-    _, *results = loop([as_tensor(0, dtypes.I64), *stacks, *inputs], cond=unfinished, body=advance)
+    results = repeat([*stacks, *inputs], count=length, stops=False, body=advance)
     return [*results[len(rows) :], *results[: len(rows)]]

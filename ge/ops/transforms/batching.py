@@ -16,7 +16,7 @@ from ge.ops.core import primitives as p
 from ge.ops.flow.assertions import verify
 from ge.ops.flow.control import case, loop, repeat
 from ge.ops.transforms.custom import Checkpoint, CustomGradient
-from ge.ops.transforms.dependence import Dependence, mask_of
+from ge.ops.transforms.dependence import Dependence, mask_of, new_sizes
 from ge.ops.transforms.derivatives import pull
 from ge.ops.transforms.elementwise import KEPT_ELEMENTWISE
 from ge.ops.transforms.steps import KEPT, Function, Step, dense, picked, positions_of, restricted, traced, walk
@@ -71,7 +71,7 @@ def vmap(function: Function, xs: Sequence[Tensor], size: Dim, flags: Sequence[An
     graph, captured = traced(function, _rows(xs))
     dependence = _dependence()
     batched = {value for value, mask in dependence.of_values(graph).items() if mask & (1 << len(xs)) - 1}
-    if uneven := [node for node in graph.nodes if node.op is p.read_size and node.inputs[0] in batched]:
+    if uneven := [node for node in graph.nodes if node.outputs[0] in batched and new_sizes(node)]:
         _require_even(graph, uneven)
         return _looped(function, xs, size)
 
@@ -93,7 +93,7 @@ def vmap(function: Function, xs: Sequence[Tensor], size: Dim, flags: Sequence[An
 
 def _require_even(graph: Graph, uneven: Collection[Node]) -> None:
     for node in uneven:
-        if any(node.outputs[0].type.shape[0] in dims.symbols(*y.type.shape) for y in graph.outputs):
+        if any(new_sizes(node) & dims.symbols(*y.type.shape) for y in graph.outputs):
             cause = f"a result has a size that depends on data, from {node.source}, and so may differ within the batch"
             raise ShapeError(cause, "Reduce it, or use np.where in place of a mask.")
 

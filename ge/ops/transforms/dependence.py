@@ -6,8 +6,8 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 
-from ge.graph import Graph, Node, Trait, Value
-from ge.ops.core import primitives as p
+from ge.graph import Expr, Graph, Node, Symbol, Trait, Value, dims
+from ge.ops.core.operands import leaves
 from ge.ops.flow.control import case, loop
 
 
@@ -23,6 +23,15 @@ def members(mask: int) -> Iterator[int]:
 
 def union(masks: Iterable[int]) -> int:
     return functools.reduce(operator.or_, masks, 0)
+
+
+def new_sizes(node: Node) -> frozenset[Symbol]:
+    """The sizes that a node reads from data."""
+    if node.has(Trait.CONTROL_FLOW | Trait.SOURCE):
+        return frozenset()
+    given = [*(x.type.shape for x in node.inputs), *node.attrs.values()]
+    found = dims.symbols(*(size for y in node.outputs for size in y.type.shape))
+    return found - dims.symbols(*(x for x in leaves(given) if isinstance(x, Expr))) if found else found
 
 
 class Dependence:
@@ -42,7 +51,7 @@ class Dependence:
 
     def of_outputs(self, graph: Graph) -> list[int]:
         masks = self.of_values(graph)
-        sizes = union(masks[node.inputs[0]] for node in graph.nodes if node.op is p.read_size and self._with_control)
+        sizes = union(masks[node.outputs[0]] for node in graph.nodes if self._with_control and new_sizes(node))
         return [masks[value] | sizes for value in graph.outputs]
 
     def _of_node(self, node: Node) -> list[int]:

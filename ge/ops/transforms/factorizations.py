@@ -167,7 +167,7 @@ def _columns(values: Tensor, like: Tensor) -> Tensor:
 def _qr(step: Step, tangents: Sparse, arguments: Arguments) -> Sparse:
     (a,), (da,), r = step.inputs, tangents, step.outputs[-1]
     k = dims.minimum(*a.dims[-2:])
-    if r.dims[-2] != k:  # further columns are not determined
+    if arguments["mode"] == "raw" or r.dims[-2] != k:  # further columns are not determined
         return NotImplemented
     types = [TensorType(a.dtype, (*a.dims[:-1], k)), r.value.type]
     q = step.outputs[0] if len(step.outputs) == 2 else on_matrices(np.linalg.qr, types, a)[0]

@@ -1,16 +1,17 @@
-"""Splitting the reverse mode of a loop's body or of a branch: into its way forward, what that stores, and its way back."""
+"""The reverse mode of a loop's body or a branch, split into its way forward, what that stores, and its way back."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from ge.graph import CONST, DATA, Dim, Graph, Node, Symbol, TensorType, Trait, Value, dims
+from ge.graph import CONST, DATA, Dim, Graph, Node, TensorType, Trait, Value, dims
 from ge.graph.ir import sizes_in
 from ge.ops.core import Tensor, active, guards
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import call
 from ge.ops.flow.assertions import asserts
 from ge.ops.flow.control import step_type, subscope
+from ge.ops.transforms.dependence import new_sizes
 from ge.ops.transforms.derivatives import vjp
 from ge.ops.transforms.steps import Function, dense, draws, picked, placed, restricted, traced, types_of
 
@@ -73,8 +74,8 @@ class Reversal:
         for node in self._graph.nodes:
             sizes = sizes_in(node) & self._givers.keys() if node.op is not DATA else ()
             self._needs[node] = (*node.inputs, *map(self._givers.__getitem__, sorted(sizes, key=str)))
-            if node.op is p.read_size and isinstance(size := node.outputs[0].type.shape[0], Symbol):
-                self._givers[size] = node.outputs[0]
+            for size in new_sizes(node) - self._givers.keys():
+                self._givers[size] = next(y for y in node.outputs if size in dims.symbols(*y.type.shape))
 
     def _needed(self, wanted: Iterable[Value], given: Collection[Value] = ()) -> set[Node]:
         needed, pending = set(), list(wanted)

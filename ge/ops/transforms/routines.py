@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import Dim, TensorType, dims, dtypes
-from ge.graph.dtypes import COMPLEX, F64, I64, INEXACT
+from ge.graph import Dim, TensorType, dims
+from ge.graph.dtypes import F64, FLOATS, I64
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops.algebra.linalg import on_matrices
 from ge.ops.arrays.indexing import take_along
@@ -23,11 +23,13 @@ from ge.ops.library.fourier import DOUBLING, HALVING, transformed
 from ge.ops.transforms import factorizations
 from ge.ops.transforms.batching import batches, one_by_one, stacked_inputs
 from ge.ops.transforms.derivatives import no_derivative, pulls, pushes
-from ge.ops.transforms.steps import Sparse, Step, dense
+from ge.ops.transforms.steps import Sparse, Step
 
 _TRANSPOSES = {"fft": "fft", "ifft": "ifft", "rfft": "hfft", "hfft": "rfft", "irfft": "ihfft", "ihfft": "irfft"}
 _QUANTILES = ("median", "quantile", "percentile", "nanmedian", "nanquantile", "nanpercentile")
-_COPYING = ("repeat", "delete", "resize", "insert", "compress", "extract")  # by rules that do not look at the elements
+# Those that copy the elements of these arguments, by rules that do not look at them.
+_COPYING = {"repeat": "a", "resize": "a", "compress": "a", "extract": "arr", "delete": "arr", "insert": "arr values"}
+_COPYING |= {"block": "arrays", "choose": "choices"}
 
 
 def _name(step: Step) -> tuple[str, str]:
@@ -35,14 +37,17 @@ def _name(step: Step) -> tuple[str, str]:
     return module.rpartition(".")[2], name
 
 
-def _arguments(step: Step, inputs: Sequence[Tensor]) -> dict[str, Any]:
-    """By the names of the routine's parameters, in their order, and with its defaults."""
-
+def _bound(step: Step, inputs: Sequence[Tensor]) -> inspect.BoundArguments:
     def value(form: Any) -> Any:
         return argument(form, lambda kind, position: inputs[position])
 
     keywords = {name: value(form) for name, form in step.attrs["keywords"]}
-    bound = inspect.signature(resolve(step.attrs["function"])).bind(*map(value, step.attrs["args"]), **keywords)
+    return inspect.signature(resolve(step.attrs["function"])).bind(*map(value, step.attrs["args"]), **keywords)
+
+
+def _arguments(step: Step, inputs: Sequence[Tensor]) -> dict[str, Any]:
+    """By the names of the routine's parameters, in their order, and with its defaults."""
+    bound = _bound(step, inputs)
     bound.apply_defaults()
     return bound.arguments
 
@@ -78,20 +83,23 @@ def _pull(step: Step, cotangents: Sparse) -> Sparse:
 
 
 def _push_copy(step: Step, tangents: Sparse) -> Sparse:
-    """The routine is run on the elements' numbers, to learn where each goes."""
-    (y,), numbered, pieces, start = step.outputs, [], [], 0
-    for x, t in zip(step.inputs, tangents, strict=True):
-        if x.dtype not in INEXACT:
-            numbered.append(x)
-            continue
-        numbered.append(
-            p.cast(p.iota(shape=x.dims, value=dims.flatten(AXIS[: x.ndim], x.dims) + start + 1, dtype=I64), dtype=F64)
-        )
-        pieces.append(views.reshaped(p.astype(dense([t], [x])[0], y.dtype), [x.value.type.size]))
-        start += x.value.type.size
-    (numbers,) = step.again(numbered, dtypes=(F64,), shapes=(y.dims,))
-    table = p.concat([views.filled([1], 0, y.dtype), *pieces], axis=0)
-    return [p.gather(table, [p.cast(numbers, dtype=I64)], shape=y.dims, index=LOOKUP[:1])]
+    """The routine is run on the elements' numbers, to learn where each goes. What has no tangent is number 0."""
+    (y,), inputs = step.outputs, step.inputs
+    given, pieces = dict(zip(map(id, inputs), tangents, strict=True)), [views.filled([1], 0, y.dtype)]
+
+    def numbered(x: Any) -> Any:
+        if isinstance(x, list | tuple):
+            return type(x)(map(numbered, x))
+        if (tangent := given.get(id(x))) is None:
+            return views.filled(x.dims, 0, I64) if isinstance(x, Tensor) else 0
+        start = sum(piece.dims[0] for piece in pieces)
+        pieces.append(views.reshaped(p.astype(tangent, y.dtype), [x.value.type.size]))
+        return p.iota(shape=x.dims, value=dims.flatten(AXIS[: x.ndim], x.dims) + start, dtype=I64)
+
+    bound = _bound(step, inputs)
+    bound.arguments.update((name, numbered(bound.arguments[name])) for name in _COPYING[_name(step)[1]].split())
+    (numbers,) = routine(resolve(step.attrs["function"]), [TensorType(I64, y.dims)], *bound.args, **bound.kwargs)
+    return [p.gather(views.joined(pieces, 0), [numbers], shape=y.dims, index=LOOKUP[:1])]
 
 
 def _push_partition(step: Step, tangents: Sparse) -> Sparse:
@@ -136,16 +144,12 @@ def _rule(step: Step) -> Callable[[Step, Sparse], Sparse] | None:
         return lambda step, tangents: step.again(tangents)
     if module == "linalg" and (rule := factorizations.RULES.get(name)):
         return lambda step, tangents: rule(step, tangents, _arguments(step, step.inputs))
-    if module != "numpy" or step.outputs[0].dtype in COMPLEX or step.outputs[0].dtype == dtypes.BF16:
-        return None
-    arguments = list(_arguments(step, step.inputs).items()) if name in (*_COPYING, *_QUANTILES) else []
-    if name in _COPYING:
-        is_plain = all(x.dtype not in INEXACT for _, x in arguments[:1] if name in ("compress", "extract"))
-        return _push_copy if is_plain and not isinstance(dict(arguments).get("values"), float | int | list) else None
-    if any(step.is_active[1:]):
+    if module == "numpy" and name in _COPYING:
+        return _push_copy
+    if module != "numpy" or step.outputs[0].dtype not in FLOATS or any(step.is_active[1:]):
         return None
     if name in _QUANTILES:
-        return _push_quantile if dict(arguments).get("weights") is None else None
+        return _push_quantile if _arguments(step, step.inputs).get("weights") is None else None
     return _push_partition if name == "partition" else None
 
 
@@ -168,7 +172,7 @@ def _batch(step: Step, size: Dim) -> Sequence[Tensor]:
         return routine(function, types, inputs[0], points, axis + 1, norm, batch=0)
     is_stackable = module == "linalg" and name in factorizations.TAKE_STACKS and all(x.ndim > 2 for x in inputs)
     if is_stackable and len({x.dims[:-2] for x in inputs}) == 1:
-        x, *others = (arguments := _arguments(step, inputs)).items()
+        x, *others = _arguments(step, inputs).items()
         return on_matrices(function, types, x[1], **dict(others))
     if name in ("sort", "argsort") and module == "numpy" and _arguments(step, inputs)["axis"] is not None:
         axis = guards.normalize_axis(_arguments(step, inputs)["axis"], inputs[0].ndim - 1)

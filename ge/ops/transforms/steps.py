@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from ge.graph import DATA, Graph, Node, Operator, TensorType, Value
+from ge.graph import DATA, Graph, Node, Operator, Symbol, TensorType, Value, dims
 from ge.graph.ir import Attrs, Operands, flatten_operands, map_operands
 from ge.ops.core import Mode, Scope, Tensor, active, as_tensor, op_of, views
 from ge.ops.core.interpreter import replay
+from ge.ops.flow.assertions import AssertSize
+from ge.ops.transforms.dependence import new_sizes
 
 Function: TypeAlias = Callable[..., Sequence[Tensor]]  # of tensors; it closes over whatever is not transformed
 Sparse: TypeAlias = list[Any]  # tensors, with None for zeros
 
-KEPT: set[Operator] = set()  # the GE ops that have rules of their own, and so are not expanded
+KEPT: set[Operator] = {AssertSize}  # and the GE ops that have rules of their own. They are not expanded.
 
 
 class Transformed(Scope):
@@ -30,12 +32,20 @@ class Transformed(Scope):
         return Transformed(self)
 
 
+def state_guards(sizes: Set[Symbol]) -> None:
+    """Turn the guards on these sizes, which were read from data, into nodes. A replay gives such sizes new names."""
+    guards = active().root.guards
+    for guard in [guard for margin, guard in guards.items() if sizes & dims.symbols(margin)] if sizes else ():
+        AssertSize(margin=guard.margin, message=f"the graph needs {guard.claim}", error=guard.error.__name__)
+
+
 def traced(function: Function, types: Iterable[TensorType], scope: Scope | None = None) -> tuple[Graph, list[Tensor]]:
     """The graph of `function`, and what that has captured from the active scope, which it takes after `types`."""
     outer = active()
     with scope or Transformed(outer) as inner:
         inputs = [Tensor(inner, inner.add_input(f"input_{k}", item)) for k, item in enumerate(types)]
         outputs = [as_tensor(y).value_in(inner) for y in function(*inputs)]
+        state_guards({size for node in inner.nodes for size in new_sizes(node)})
     return inner.finish("transformed", outputs), [Tensor(outer, value) for value in inner.captures]
 
 

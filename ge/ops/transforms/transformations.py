@@ -41,7 +41,10 @@ def _require_inexact(xs: Sequence[Tensor]) -> None:
 
 @op(prepare=inlined)
 def SymbolicGradient(cotangents: list[Other], input: list[Other], *, count: int, body: Subgraph) -> list[Tensor]:
-    """The results of `body` on `input`, then the cotangents of the first `count` inputs for those of the first results."""
+    """The results of `body` on `input`, and then the cotangents of the first `count` inputs.
+
+    `cotangents` are those of the leading results.
+    """
 
     def transform(function: Function, xs: Sequence[Tensor]) -> list[Tensor]:
         _require_inexact(xs)
@@ -54,7 +57,10 @@ def SymbolicGradient(cotangents: list[Other], input: list[Other], *, count: int,
 
 @op(prepare=inlined)
 def Pushforward(tangents: list[Other], input: list[Other], *, count: int, body: Subgraph) -> list[Tensor]:
-    """The results of `body` on `input`, then the tangents of the first `count` results for those of the first inputs."""
+    """The results of `body` on `input`, and then the tangents of the first `count` results.
+
+    `tangents` are those of the leading inputs.
+    """
 
     def transform(function: Function, xs: Sequence[Tensor]) -> list[Tensor]:
         _require_inexact(xs)

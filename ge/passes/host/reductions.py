@@ -93,7 +93,7 @@ def _memory_order(node: Node) -> list[int] | None:
             if None in steps.values():
                 return None
             if 0 not in steps.values():  # a broadcast has no say
-                orders.add(tuple(sorted(long, key=lambda axis: -_typical_length(steps[axis]))))  # noqa: B023
+                orders.add(tuple(sorted(long, key=lambda axis: -_typical_length(steps[axis]))))
     order = list(orders.pop()) if len(orders) == 1 else long
     return None if order == long else [*order, *(axis for axis in range(len(shape)) if axis not in long)]
 

@@ -17,10 +17,11 @@ from ge.ops.arrays.graph_ops import Cast, Shape, Size
 from ge.ops.arrays.indexing import ScatterElements
 from ge.ops.core import op_of
 from ge.ops.core.custom import CustomOp
-from ge.ops.flow.control import ForRange, While
+from ge.ops.flow.control import Case, ForRange, If, Scan, While
 from ge.options.precision import Mixlist, Reach
 
 _MASK_LIMIT = -1e9
+_CONTROL_OPS = (Case, If, While, ForRange, Scan)
 
 
 class Kind(enum.Enum):
@@ -128,6 +129,10 @@ class _Origins(dict[Value, Origin]):
 
     def _through_subgraphs(self, node: Node) -> list[Origin]:
         inputs, carried = [self[value] for value in _passed(node)], _carried(node)
+        if node.op not in _CONTROL_OPS:  # a transformation
+            for graph in node.subgraphs():
+                self.trace(graph, [*inputs, *[Origin.DATA] * (len(graph.inputs) - len(inputs))])
+            return [Origin.DATA] * len(node.outputs)
         inputs += [Origin.INDEX] * (node.op is ForRange)  # the step
         while True:
             results = {graph: self.trace(graph, inputs) for graph in node.subgraphs()}
@@ -169,7 +174,7 @@ class Plan:
                 self.rounded_inputs.update((node, x) for x in _data_operands(node) if kind_of(node) is Kind.CUBE)
             elif self._narrows(node, node in shielded):
                 self.narrowed.add(node)
-        for node in graph.nodes:
+        for node in (node for node in graph.nodes if node.op in _CONTROL_OPS):
             # What a loop reads at every step, such as its weights, is rounded once outside it.
             for inputs in list(zip(*(item.inputs for item in node.subgraphs()), strict=True))[_carried(node) :]:
                 if any(self._users[x] for x in inputs) and all(map(self._is_only_read_rounded, inputs)):

@@ -16,7 +16,7 @@ from ge.ops.core.handle import FUNCTIONS
 from ge.ops.library.basics import flat, joined, moved, padded_rank, reshaped, widened
 from ge.ops.library.promotion import as_array, check_cast, convert, promote, result_type, store
 from ge.trace.numpy.basics import conjugated, is_sequence, read_axes, read_axis, read_int, unify, with_rank
-from ge.trace.numpy.dispatch import adapt, if_present, implements
+from ge.trace.numpy.dispatch import adapt, if_present, implements, unsupported
 from ge.trace.numpy.reductions import sum_
 
 
@@ -128,6 +128,14 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
     u, v = vectors
     components = [u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)]
     return es.Pack(components, axis=read_axis(axisc, components[0].ndim + 1), N=3)
+
+
+@implements(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
+    x, taps = as_array(a), as_array(v)
+    if x.ndim != 1 or taps.ndim != 1 or not guards.decide_at_most(taps.dims[0], x.dims[0]):
+        raise unsupported("np.correlate", "anything but a vector and one that is no longer")
+    return convolve(x, es.Conj(taps[::-1]), mode)
 
 
 @implements(np.convolve)

@@ -19,7 +19,7 @@ from ge.ops.arrays.routines import batch_axis, is_argument, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import function_name
 from ge.ops.flow.assertions import require
-from ge.ops.library.basics import broadcast, permuted, reshaped, widened
+from ge.ops.library.basics import broadcast, moved, permuted, reshaped, widened
 from ge.ops.library.promotion import as_array, as_mask, as_operand, convert
 from ge.trace.numpy import reductions
 from ge.trace.numpy.basics import inexact, read_axes, require_real, specimen_of, squared_magnitude
@@ -168,6 +168,10 @@ def _vector_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> T
 def _matrix_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> Tensor:
     if ord in (None, "fro", "f"):
         return _vector_norm(x, 2, axes, keepdims)
+    if ord in (2, -2, "nuc") and x.value.type.size != 0:
+        values = np.linalg.svd(moved(x, axes, (-2, -1)), compute_uv=False)
+        measure = sum_(values, -1) if ord == "nuc" else values[..., 0 if ord > 0 else -1]
+        return reshaped(measure, reduced_shape(x, axes, keepdims))
     if ord not in (1, -1, math.inf, -math.inf):
         raise unsupported("a matrix norm", f"ord={ord!r}", "Use 'fro', 1, -1, inf or -inf.")
     sums = sum_(abs(x), axes[0] if abs(ord) == 1 else axes[1], keepdims=True)

@@ -52,18 +52,20 @@ STRUCTURAL |= {"warnings", "_warnings", "_py_warnings"}
 OTHER_THREADS = ("threading", "queue", "multiprocessing", "concurrent", "asyncio")
 # NumPy's functions that are traced as they are written, with their helpers, by the last part of their module's name.
 _AS_WRITTEN = {
+    "_arraysetops_impl": "ediff1d",
     "_function_base_impl": "angle asarray_chkfinite corrcoef cov gradient trapezoid unwrap",
     "_helper": "fftshift ifftshift",
     "_index_tricks_impl": "diag_indices_from fill_diagonal",
     "_linalg": """cross diagonal matrix_power multi_dot outer tensordot tensorinv tensorsolve trace _assert_2d
         _assert_stacked_2d _assert_stacked_square _multi_dot _multi_dot_matrix_chain_order _multi_dot_three""",
-    "_polynomial_impl": "polyval",
+    "_polynomial_impl": "polyadd polyder polyint polysub polyval",
     "_scimath_impl": """arccos arcsin arctanh log log10 log2 logn power sqrt _fix_int_lt_zero _fix_real_abs_gt_1
         _fix_real_lt_zero _tocomplex""",
-    "_twodim_base_impl": "tril_indices_from triu_indices_from",
+    "_shape_base_impl": "apply_over_axes",
+    "_twodim_base_impl": "tril_indices_from triu_indices_from vander",
     "_type_check_impl": "iscomplex isreal",
     "fromnumeric": "resize",
-    "function_base": "logspace",
+    "function_base": "geomspace linspace logspace",
     "numeric": "array_equiv isfortran rollaxis",
 }
 _DEFINERS = {

@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-
 from ge.errors import ArgumentError, TraceError
 from ge.es_api import es_all as es
 from ge.ops.core import Tensor, current
@@ -55,7 +54,7 @@ def checkpoint(fun: Callable[..., Any]) -> Any:
     return _Plain(_checkpoint, fun)
 
 
-class custom_vjp:  # noqa: N801 (it is a decorator)
+class custom_vjp:
     """A function with a derivative of its own, which `defvjp` gives. The arguments at `nondiff_argnums` have none."""
 
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
@@ -70,7 +69,7 @@ class custom_vjp:  # noqa: N801 (it is a decorator)
         return self.fun
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
-        """`fwd(*args)` gives (result, residuals), and `bwd(*nondiff_args, residuals, cotangent)` a tuple of cotangents."""
+        """`fwd(*args)` gives (result, residuals), and `bwd(*nondiff_args, residuals, cotangent)` the cotangents."""
         self.fwd, self.bwd = fwd, bwd
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

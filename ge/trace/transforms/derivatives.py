@@ -11,7 +11,7 @@ from typing import Any
 
 from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from ge.es_api import es_all as es
-from ge.graph import dims
+from ge.graph import TensorType, dims
 from ge.graph.dtypes import BOOL, COMPLEX, FLOATS, INEXACT
 from ge.graph.index_maps import is_placeholder
 from ge.graph.ir import sizes_in, substitute_attr
@@ -20,11 +20,11 @@ from ge.ops.core.interpreter import call
 from ge.ops.flow.python_call import _PythonCall
 from ge.ops.library.basics import filled, permuted, positions, reshaped
 from ge.ops.library.promotion import as_array, convert
-from ge.ops.transforms.steps import picked, placed, positions_of
+from ge.ops.transforms.steps import picked, placed, positions_of, types_of
 from ge.trace import trees
 from ge.trace.state.scalars import Number
 from ge.trace.state.values import Sealed
-from ge.trace.transforms.functions import Leaves, Transformed, argument_names, resembling
+from ge.trace.transforms.functions import Leaves, Transformed, argument_names, as_leaf, resembling
 from ge.trace.transforms.outlining import Outline, Outliner, callee
 
 Argnums = int | Sequence[int]
@@ -145,37 +145,32 @@ def value_and_grad(
 # Products with a Jacobian
 
 
-def matching(given: Any, structure: trees.Structure, types: Sequence[Any], subject: str) -> list[Tensor]:
+def matching(given: Any, structure: trees.Structure, types: Sequence[TensorType], subject: str) -> list[Tensor]:
     """The leaves of `given`, which must have this nesting and these shapes, in these dtypes. None stands for zeros."""
     try:
         leaves = structure.flatten_up_to(trees.map_leaves(lambda x: x, given))
     except ValueError:
+        leaves = [[]]
+    if any(isinstance(x, list | tuple | dict) for x in leaves):
         found, wanted = trees.describe(trees.flatten(given)[1]), trees.describe(structure)
-        raise TraceError(f"{subject} is nested as {found}, not as {wanted}", "Give it that nesting.") from None
-    tensors = []
-    for x, (dtype, shape), name in zip(leaves, types, trees.leaf_names(structure, subject), strict=True):
-        x = (
-            filled(shape, 0, dtype)
-            if x is None or dtype not in INEXACT
-            else Leaves.of(x, name).structure.is_leaf() and x
-        )
-        if x is False or (getattr(x, "dtype", dtype) in COMPLEX and dtype not in COMPLEX):
-            raise DTypeError(f"{name} is not an array of {dtype}", "Give one of the same shape and dtype.")
-        tensors.append(convert(x, dtype))
-        guards.require_shape(
-            tensors[-1].dims, shape, f"{name} has the shape {list(tensors[-1].dims)}, not {list(shape)}"
-        )
-    return tensors
+        raise TraceError(f"{subject} is nested as {found}, not as {wanted}", "Give it that nesting.")
 
+    def tensor(x: Any, like: TensorType, name: str) -> Tensor:
+        if x is None or like.dtype not in INEXACT:
+            return filled(like.shape, 0, like.dtype)
+        y = as_leaf(x, name)
+        if y.dtype in COMPLEX and like.dtype not in COMPLEX:
+            raise DTypeError(f"{name} is complex, but is for {like}", "Take its real part.")
+        guards.require_shape(y.dims, like.shape, f"{name} is {y.value.type}, but is for {like}", "Give it that shape.")
+        return convert(Tensor(y.scope, y.value), like.dtype)
 
-def _types(leaves: Leaves) -> list[Any]:
-    return [x.value.type for x in leaves.tensors]
+    return list(map(tensor, leaves, types, trees.leaf_names(structure, subject)))
 
 
 def _jvp(function: Any, args: Args, kwargs: Kwargs, has_aux: bool) -> Any:
     primals, tangents = map(tuple, args)
     traced = _trace("jvp", function, primals, {}, range(len(primals)), has_aux)
-    given = matching(tangents, traced.arguments.structure, _types(traced.arguments), "the tangent")
+    given = matching(tangents, traced.arguments.structure, types_of(traced.arguments.tensors), "the tangent")
     results, aux, found = traced.split(traced.pushed(given))
     return results, traced.results.with_values(found), *[aux][:has_aux]
 
@@ -199,7 +194,7 @@ class _Transposed(Sealed):
         inputs = [as_array(x) for x in inputs]
         known = {symbol.name: as_array(x).dims[0] for symbol, x in zip(self._sizes, sizes, strict=True)}
         results = self._graph.outputs[: self._results.num_leaves]
-        types = [(y.type.dtype, substitute_attr(y.type.shape, known)) for y in results]
+        types = [TensorType(y.type.dtype, substitute_attr(y.type.shape, known)) for y in results]
         cotangents, count = matching(cotangent, self._results, types, "the cotangent"), len(self._are_arrays)
         body = partial(call, self._graph, sizes=known)
         found = es.SymbolicGradient(cotangents, inputs, count=count, body=body)[len(self._graph.outputs) :]
@@ -236,7 +231,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
 
 def _jacobian(traced: _Traced, is_forward: bool, has_aux: bool) -> Any:
     """Map the one mode over a basis of what it takes. A block has the axes of a result, then those of an argument."""
-    taken, given = (traced.arguments, traced.results) if is_forward else (traced.results, traced.arguments)
+    taken = traced.arguments if is_forward else traced.results
     starts = [0, *itertools.accumulate(x.value.type.size for x in taken.tensors)]
     total, count, rows = starts[-1], len(traced.outline.graph.outputs), positions(starts[-1])
 

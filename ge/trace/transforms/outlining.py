@@ -16,8 +16,9 @@ from ge.graph.ir import map_operands, sizes_in
 from ge.ops.arrays.graph_ops import Identity
 from ge.ops.core import Scope, Tensor, active
 from ge.ops.core.interpreter import call
-from ge.ops.flow.assertions import Assert, AssertSize
+from ge.ops.flow.assertions import Assert
 from ge.ops.flow.python_call import _PythonCall
+from ge.ops.transforms.steps import state_guards
 from ge.trace.state.recording import OTHER_BRANCH, Recording
 
 
@@ -100,9 +101,9 @@ class Outliner:
         outputs = [y.value_in(scope) for y in results]
         nodes, sizes = self._dependent_nodes()
         self._require_no_speculation(nodes)
-        for margin in [margin for margin in root.guards if sizes & dims.symbols(margin)]:
-            guard = root.guards.pop(margin)
-            nodes.append(AssertSize(margin=margin, message=guard.claim, error=guard.error.__name__).value.node)
+        count = len(scope.nodes)
+        state_guards(sizes)
+        nodes += scope.nodes[count:]
         own = {*self._arguments, *(y for node in nodes for y in node.outputs)}
         shown = [k for k, (y, _) in enumerate(getattr(root, "outputs", ())) if k >= self._outputs and y in own]
         outputs += (root.outputs[k][0] for k in shown)  # type: ignore[attr-defined]

@@ -40,23 +40,18 @@ def convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None, *set
     return convolved(x, weight, bias, windows, groups, call.shape[2:] if transposed else ())
 
 
-def _filter_gradient(image: Tensor, result: Tensor, shape: Sequence[Dim], windows: list[Window], groups: int) -> Tensor:
-    """A convolution of `image` with the gradient of its `result`, in which batches and channels change places."""
-    batch, channels, *sizes = image.dims
-    grouped = reshaped(image, [batch, groups, channels // groups, *sizes])
-    image = reshaped(swapped(grouped, 0, 2), [channels // groups, groups * batch, *sizes])
-    exchanged = [window._replace(stride=window.dilation, dilation=window.stride) for window in windows]
-    return cropped(swapped(convolved(image, swapped(result, 0, 1), None, exchanged, groups), 0, 1), shape)
-
-
 @translates("convolution_backward")
 def convolution_backward(call: Call, grad: Tensor, x: Tensor, weight: Tensor, _: Any, *settings: Any) -> list[Any]:
     *placement, transposed, _, groups, wanted = settings
     windows = _windows(x.ndim - 2, list(weight.dims[2:]), *placement)
-    image, result, lengths = (grad, x, ()) if transposed else (x, grad, x.dims[2:])
+    there, back = (grad.dims[2:], ()) if transposed else ((), x.dims[2:])
+
+    def forward(weight: Tensor, x: Tensor) -> Tensor:
+        return convolved(x, weight, None, windows, groups, there)
+
     return [
-        cropped(convolved(grad, weight, None, windows, groups, lengths), x.dims) if wanted[0] else None,
-        _filter_gradient(image, result, weight.dims, windows, groups) if wanted[1] else None,
+        cropped(convolved(grad, weight, None, windows, groups, back), x.dims) if wanted[0] else None,
+        es.SymbolicGradient([grad], [weight, x], count=1, body=forward)[-1] if wanted[1] else None,
         es.ReduceSum(grad, [0, *range(2, grad.ndim)]) if wanted[2] else None,
     ]
 
