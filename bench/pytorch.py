@@ -48,7 +48,7 @@ def _serve(name: str, engine: str, cache: str, connection: Connection) -> None:
     os.environ.update(GE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, TMPDIR=cache, TORCHINDUCTOR_FREEZING="1")
     import torch
 
-    warnings.filterwarnings("error", "ge (leaves|compiles)")
+    warnings.filterwarnings("error", "ge leaves")
     torch.set_num_threads(host.thread_count())
     torch.set_grad_enabled(False)
     model, x = _load(name)

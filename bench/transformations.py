@@ -9,6 +9,7 @@ Python's for ge, and a scan for JAX. Memory is the workspace that each compiler 
 from __future__ import annotations
 
 import argparse
+import itertools
 import re
 import statistics
 import sys
@@ -63,7 +64,7 @@ def mlp_loss(xp: Any, layers: Any, x: Any, wanted: Any) -> Any:
 
 
 def mlp_weights(*sizes: int) -> Any:
-    return [(noise(m, n, scale=m**-0.5), noise(n, scale=0.1)) for m, n in zip(sizes, sizes[1:], strict=False)]
+    return [(noise(m, n, scale=m**-0.5), noise(n, scale=0.1)) for m, n in itertools.pairwise(sizes)]
 
 
 @program

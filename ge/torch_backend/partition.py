@@ -28,7 +28,7 @@ from ge.torch_backend.segment import Segment
 
 aten = torch.ops.aten
 
-_AS_STRIDED = (aten.as_strided.default, aten.as_strided_copy.default)
+_OFFSETS = {aten.as_strided.default: 3, aten.as_strided_copy.default: 3, aten.as_strided_scatter.default: 4}
 
 
 def partitioned(module: GraphModule, weights: Collection[Node], options: Options) -> GraphModule:
@@ -51,7 +51,12 @@ def _base(node: Node) -> Node:
 
 
 def _costs_nothing(node: Node) -> bool:
-    """Whether leaving `node` to PyTorch splits no segment, as for a view of an input or one that is only returned."""
+    """Whether leaving `node` to PyTorch splits no segment, as for a view of an input or one that is only returned.
+
+    Nor does the mask of a dropout, which is drawn before all else.
+    """
+    if node.target is aten.bernoulli.p:
+        return node.args[0].target is aten.empty.memory_format
     is_returned = (user.op == "output" or _costs_nothing(user) for user in node.users)
     return _is_view(node) and (_base(node).op == "placeholder" or all(is_returned))
 
@@ -60,7 +65,7 @@ def _reason_to_keep(node: Node) -> str | None:
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
     if is_random and node.target is not aten.scaled_dot_product_attention.default:
         return "it draws from PyTorch's generator"
-    has_offset = node.target in _AS_STRIDED and len(node.args) > 3 and node.args[3] is not None
+    has_offset = node.target in _OFFSETS and any(x is not None for x in node.args[_OFFSETS[node.target] :])
     if has_offset and _base(node.args[0]).op == "placeholder":  # Dynamo does not guard where an input starts
         return "its offset is into an input's storage"
     example = node.meta.get("val")

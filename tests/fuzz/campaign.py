@@ -41,11 +41,9 @@ class Campaign:
 
     def summary(self):
         kinds = Counter(self.failures.values())
-        return (
-            f"{self.counts.total()} cases ({self.counts['program']} programs, {self.counts['graph']} graphs, "
-            f"{self.counts['stateful']} stateful, {self.counts['loops']} with loops, {self.counts['layouts']} with layouts): "
-            f"{kinds['failed']} failed, {kinds['crashed']} crashed, {kinds['hung']} hung"
-        )
+        counts = ", ".join(f"{kind}: {count}" for kind, count in sorted(self.counts.items()))
+        faults = f"{kinds['failed']} failed, {kinds['crashed']} crashed, {kinds['hung']} hung"
+        return f"{self.counts.total()} cases ({counts}): {faults}"
 
     def _is_over(self):
         return time.monotonic() >= self._deadline

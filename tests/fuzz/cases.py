@@ -1,6 +1,6 @@
 """A seed's case, and its comparison with the oracle.
 
-It is an ONNX graph, or a NumPy program: plain, stateful, with loops, or on complex arrays of any layout.
+It is an ONNX graph, or a NumPy program: plain, stateful, with loops, on complex arrays of any layout, or transformed.
 """
 
 import itertools
@@ -24,9 +24,11 @@ from tests.fuzz.networks import Network
 from tests.fuzz.programs import Program
 from tests.fuzz.settings import Settings, kind_of
 from tests.fuzz.stateful import Stateful
+from tests.fuzz.transformations import Transformations
 from tests.trace.flow.staging import fail_if_called_plainly
 from tests.trace.numpy.decorated import assert_same
 from tests.trace.state import twins
+from tests.trace.transforms.oracles import check_derivatives, check_vmap
 
 
 def assert_within(actual, expected, bound, name):
@@ -131,12 +133,27 @@ def _check_layouts(program, settings, options, folder):
             assert_same([jitted(*ours), ours], [expected, theirs], f"in call {call}, (results, arguments)")
 
 
+def _check_transformations(program, settings, options, folder):
+    def run(function, *arguments):
+        return ge.jit(function, **options)(*arguments)
+
+    names = program.module()
+    calls = [names["arguments"](program.size, seed) for seed in range(3)]
+    try:
+        check_derivatives(names["kernel"], calls[0], run, program.order, tolerance=1e-4)
+        check_vmap(names["kernel"], calls, run, program.mapped)
+    except ge.errors.TraceError as refusal:  # an array may be another on some paths, which only speculating could tell
+        if "cannot be compiled as one" not in refusal.cause:
+            raise
+
+
 KINDS = {
     "program": (Program, _check_program),
     "graph": (Network, _check_network),
     "stateful": (Stateful, _check_stateful),
     "loops": (Loops, _check_loops),
     "layouts": (Layouts, _check_layouts),
+    "transformations": (Transformations, _check_transformations),
 }
 
 

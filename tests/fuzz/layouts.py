@@ -66,13 +66,15 @@ _RULES = {
     "D": "C; F",
     "O": "C; F; K; A",
     # Statements
-    "X": """a = small(<M>); b = small(<M>); a = <P>.T; v = <P>|v += small(<M>); <P>[...] = small(<M>); <Q>[...] = <R> % 5
+    "X": """a = small(<M>); b = small(<M>); a = <P>.T; v = <P>|v += small(<M>)
+        <P>[...] = small(<M>); <Q>[...] = <R> % 5
         <P>[0] = small(<V>); <P>[:, 1:] -= <P>[:, :-1]; v = <P>|v *= 1j; <P>[<C>] = <S>; np.conjugate(<P>, out=<P>)
         v = <Q>|v += 1; <P>[ids, ids] = 1j; np.add.at(<P>, ids, 1 + 1j); np.fill_diagonal(<P>, <S>); a, b = b, a
         for k in range(n):|><P>[k] = small(<P>[k - 1] * <P>[k, k] + 1); if <P>[0, 0].real > 0:|><P>[0] += 1j
         for k in range(9):|>a = small(a * <P> + k)""",
     # Results
-    "Y": """<M>; <M>; <M>; <R>; <V>; <S>; <C>; <M>[<C>]; np.unique(<M>); <M>.argmax(<A>); np.<F>(small(<M>) / 4 + 0.1 + 0.1j)
+    "Y": """<M>; <M>; <M>; <R>; <V>; <S>; <C>; <M>[<C>]; np.unique(<M>); <M>.argmax(<A>)
+        np.<F>(small(<M>) / 4 + 0.1 + 0.1j)
         <M> / (small(<M>) + 1); np.fft.fft2(<M>) / n; np.fft.rfft(<R>, axis=<A>) / n; <M>.mean(<A>); <M>.var(<A>)
         np.linalg.norm(<M>, axis=<A>); np.linalg.solve(small(<M>) + 9 * n * np.eye(n), <V>); (small(<M>) + 1) ** 1.5""",
     "F": "exp; log; sqrt; sin; tanh; arcsin; arctanh; log1p; abs; angle; sign; reciprocal",

@@ -16,7 +16,7 @@ _TARGETS = ["native"] * 4 + ["avx2"] * 2 + ["sse4", "avx512"]
 
 
 def kind_of(seed):
-    return ("program", "graph", "program", "stateful", "program", "graph", "layouts", "loops")[seed % 8]
+    return ("program", "graph", "program", "stateful", "program", "transformations", "layouts", "loops")[seed % 8]
 
 
 def thread_count(seed):

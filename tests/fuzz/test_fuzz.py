@@ -51,6 +51,11 @@ def test_complex_arrays_of_any_layout_agree_with_numpy(seed):
     cases.check(seed, print, "layouts")
 
 
+@pytest.mark.parametrize("seed", sampled(range(24), every=4))
+def test_transformations_agree_with_finite_differences_and_loops(seed):
+    cases.check(seed, print, "transformations")
+
+
 def test_a_decorator_that_loses_state_is_noticed(monkeypatch):
     monkeypatch.setattr(Recording, "changes", lambda recording: [])
     with pytest.raises(AssertionError, match="at yield"):
@@ -77,7 +82,7 @@ def test_a_campaign_outlives_its_workers(capsys):
     campaign = Campaign(range(45, 56), seconds=600, patience=5, worker=(sys.executable, "-c", UNRELIABLE_WORKER))
     campaign.run(jobs=2)
     assert campaign.failures == {48: "crashed", 51: "hung", 53: "failed"}
-    kinds = "3 programs, 3 graphs, 1 stateful, 2 with loops, 2 with layouts"
+    kinds = "graph: 1, layouts: 2, loops: 2, program: 3, stateful: 1, transformations: 2"
     assert campaign.summary() == f"11 cases ({kinds}): 1 failed, 1 crashed, 1 hung"
     output = capsys.readouterr().out
     assert all(f"python -m tests.fuzz --replay {seed}\n" in output for seed in campaign.failures)
@@ -86,13 +91,13 @@ def test_a_campaign_outlives_its_workers(capsys):
 @pytest.mark.skipif(LACKS_ONNXRUNTIME, reason="the command needs ONNX Runtime")
 def test_the_command_leaves_the_kernel_cache_alone(tmp_path, pytestconfig):
     done = subprocess.run(
-        [sys.executable, "-m", "tests.fuzz", "--seed=1100", "--cases=2", "--minutes=10"],
+        [sys.executable, "-m", "tests.fuzz", "--seed=1104", "--cases=2", "--minutes=10"],
         env=os.environ | {"GE_CACHE_DIR": str(tmp_path), "TMPDIR": str(tmp_path)},
         cwd=pytestconfig.rootpath,
         capture_output=True,
         text=True,
     )
-    kinds = "1 programs, 1 graphs, 0 stateful, 0 with loops, 0 with layouts"
+    kinds = "graph: 1, program: 1"
     assert done.stdout.endswith(f"2 cases ({kinds}): 0 failed, 0 crashed, 0 hung\n"), done
     assert done.returncode == 0
     assert not list(tmp_path.iterdir())

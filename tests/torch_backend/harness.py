@@ -31,7 +31,7 @@ def strictly(function, **settings):
 
     def call(*args, **kwargs):
         with warnings.catch_warnings():
-            warnings.filterwarnings("error", "ge (leaves|compiles)")
+            warnings.filterwarnings("error", "ge leaves")
             return compiled(*args, **kwargs)
 
     return call

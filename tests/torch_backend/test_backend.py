@@ -1,8 +1,6 @@
 """`torch.compile(backend="ge")` against eager PyTorch."""
 
-import copy
 import tracemalloc
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -248,26 +246,6 @@ def test_modules_of_one_class_keep_their_own_weights(interpreted):
         net = nn.Sequential(nn.Linear(4, 4))
         assert_same(strictly(net)(x), net(x))
         del net
-
-
-def test_gradients_are_left_to_pytorch_with_one_warning(graphs):
-    class Net(nn.Linear):
-        def forward(self, x):
-            h = super().forward(x)
-            torch._dynamo.graph_break()
-            return h.tanh().sum()
-
-    ours, x = Net(4, 4), torch.randn(2, 4)
-    theirs, compiled = copy.deepcopy(ours), torch.compile(ours, backend="ge")
-    with torch.enable_grad(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for net in (compiled, compiled, theirs, theirs):
-            net(x).backward()
-    assert sum("no_grad" in str(warning.message) for warning in caught) == 1
-    assert_same([p.grad for p in ours.parameters()], [p.grad for p in theirs.parameters()])
-    assert not graphs
-    assert_same(compiled(x), theirs(x))
-    assert graphs
 
 
 def test_grad_mode_is_no_obstacle_if_nothing_needs_gradients(interpreted):

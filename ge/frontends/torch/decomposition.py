@@ -13,6 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ge.errors import UnsupportedError
 from ge.frontends.torch import internals
+from ge.frontends.torch.tensors import memory_order
+from ge.graph.index_maps import inverse
 
 aten = torch.ops.aten
 
@@ -61,8 +63,10 @@ def _dropout(x: torch.Tensor, rate: float, is_training: bool | None) -> Any:
     """With the draw that eager mode makes. It does not need the contents of `x`, and so can come before all else."""
     if is_training is False or not 0 < rate < 1:
         return NotImplemented
-    strides = torch.empty_like(x).stride()
-    is_kept = torch.empty_strided(x.shape, strides, dtype=torch.bool).bernoulli(1 - rate)
+    order = memory_order(x)
+    is_kept = (
+        torch.empty([x.shape[axis] for axis in order], dtype=torch.bool).bernoulli(1 - rate).permute(inverse(order))
+    )
     return x * is_kept * (1 / (1 - rate)), is_kept
 
 

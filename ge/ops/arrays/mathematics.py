@@ -11,7 +11,7 @@ from ge.graph import dtypes
 from ge.graph.dtypes import ALL, ARITHMETIC, COMPLEX, FLOATS, INEXACT, NUMBERS, REAL
 from ge.ops.arrays.complex_numbers import by_parts
 from ge.ops.arrays.families import Family
-from ge.ops.core import Tensor, in_float32, op, views, widen
+from ge.ops.core import Tensor, active, in_float32, op, views, widen
 from ge.ops.core import primitives as p
 
 _unary, _binary = Family(__name__, inputs=1), Family(__name__, inputs=2)
@@ -151,7 +151,8 @@ def Sign(x: Tensor) -> Tensor:
     if x.dtype in COMPLEX:
         return _direction(p.real(x), p.imag(x))
     if x.dtype in FLOATS:
-        return p.select(p.lt(0, x), 1, p.select(p.lt(x, 0), -1, p.abs(x)))
+        zero = p.trunc(p.abs(x)) if active().is_transformed else p.abs(x)  # or NaN. Rounding it takes its slope away.
+        return p.select(p.lt(0, x), 1, p.select(p.lt(x, 0), -1, zero))
     return p.max(p.min(x, 1), -1) if x.dtype in dtypes.SIGNED else p.min(x, 1)
 
 

@@ -58,6 +58,7 @@ def Sort(x: Tensor, *, axis: int = -1, descending: bool = False, kind: str | Non
         and x.dtype != dtypes.BF16
         and (active().root.will_run or active().mode is Mode.EVALUATE)
     ):
+        kind = "stable" if active().is_transformed and x.dtype in FLOATS else kind  # as JAX shares out a slope at ties
         values, indices = (
             routine(function, [TensorType(dtype, x.dims)], x, axis, kind, batch=batch_axis(x, [axis]))[0]
             for function, dtype in ((np.sort, x.dtype), (np.argsort, dtypes.I64))

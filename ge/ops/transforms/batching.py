@@ -71,7 +71,7 @@ def vmap(function: Function, xs: Sequence[Tensor], size: Dim, flags: Sequence[An
     graph, captured = traced(function, _rows(xs))
     dependence = _dependence()
     batched = {value for value, mask in dependence.of_values(graph).items() if mask & (1 << len(xs)) - 1}
-    if uneven := [node for node in graph.nodes if node.outputs[0] in batched and new_sizes(node)]:
+    if uneven := [node for node in graph.nodes if new_sizes(node) and node.outputs[0] in batched]:
         _require_even(graph, uneven)
         return _looped(function, xs, size)
 

@@ -53,7 +53,7 @@ def _declarer(table: dict[Operator, Any]) -> Callable[..., Callable[[Any], Any]]
     return for_ops
 
 
-pushes, pulls, jvp_rule, vjp_rule = map(_declarer, (_PUSH, _PULL, _JVP, _VJP))
+pushes, pulls, jvp_rule, vjp_rule = _declarer(_PUSH), _declarer(_PULL), _declarer(_JVP), _declarer(_VJP)
 
 
 def no_derivative(node: Node, subject: str = "") -> UnsupportedError:

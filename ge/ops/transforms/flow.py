@@ -70,8 +70,7 @@ def _vjp_case(step: Step) -> tuple[Sequence[Tensor], Pullback]:
     passed = [x for k, x in updated_operands(step.node).items() if step.node.outputs[k] in updated]
     summed = [k for k in sources if step.node.inputs[k + 1] not in passed]
     types = [y.type for y in traced(branches[0], types_of(inputs))[0].outputs]
-    roles = {"sources": sources, "targets": targets, "summed": summed}
-    reversals = [Reversal(branch, inputs, types, **roles, varying=len(inputs)) for branch in branches]
+    reversals = [Reversal(branch, inputs, types, sources, targets, summed, len(inputs)) for branch in branches]
     stored = [value for each in reversals for value in each.stored if each.input_position(value) is None]
 
     def forward(reversal: Reversal) -> list[Tensor]:
@@ -164,8 +163,8 @@ def _vjp_loop(step: Step) -> tuple[Sequence[Tensor], Pullback]:
     fixed, summed = inputs[count:], [k for k in positions_of(step.is_active) if k >= count]
     body: Callable[..., Sequence[Tensor]] = step.attrs["body"]
     function = body if step.node.op is repeat else lambda *given: body(*given[:-1])
-    roles = {"sources": [*carried, *summed], "targets": carried, "summed": summed}
-    reversal = Reversal(function, inputs, types_of(inputs[:count]), **roles, varying=count, count=length)
+    sources = [*carried, *summed]
+    reversal = Reversal(function, inputs, types_of(inputs[:count]), sources, carried, summed, count, length)
 
     def forward(*given: Tensor) -> list[Tensor]:
         *state, counter = given
@@ -185,7 +184,7 @@ def _vjp_loop(step: Step) -> tuple[Sequence[Tensor], Pullback]:
         return reversal.backward([*[None] * count, *fixed, views.filled((at, 0), False, BOOL)], rows, given[:-1])
 
     def pullback(cotangents: Sparse) -> Sparse:
-        seeds = dense([*picked(cotangents, carried), *map(step.seize, summed)], picked(inputs, roles["sources"]))
-        return placed(repeat(seeds, count=length, stops=False, body=backward), roles["sources"], [None] * len(inputs))
+        seeds = dense([*picked(cotangents, carried), *map(step.seize, summed)], picked(inputs, sources))
+        return placed(repeat(seeds, count=length, stops=False, body=backward), sources, [None] * len(inputs))
 
     return results[:count], pullback

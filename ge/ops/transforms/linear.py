@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 
 from ge.graph import dims
@@ -36,11 +37,9 @@ pulls(p.to_pairs)(lambda step, cts: [Conj(p.from_pairs(cts[0]))])
 
 @pulls(p.concat)
 def _pull_concat(step: Step, cotangents: Sparse) -> Sparse:
-    axis, start, parts = step.attrs["axis"], 0, []
-    for piece, is_active in zip(step.inputs, step.is_active, strict=True):
-        parts.append(p.narrow(cotangents[0], axis, start, piece.dims[axis]) if is_active else None)
-        start += piece.dims[axis]
-    return parts
+    lengths = [piece.dims[axis := step.attrs["axis"]] for piece in step.inputs]
+    pieces = zip(itertools.accumulate([0, *lengths]), lengths, step.is_active, strict=False)
+    return [p.narrow(cotangents[0], axis, start, length) if is_active else None for start, length, is_active in pieces]
 
 
 @pushes(p.matmul)

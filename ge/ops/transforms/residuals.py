@@ -37,7 +37,6 @@ class Reversal:
         function: Function,
         inputs: Sequence[Tensor],
         results: Sequence[TensorType],
-        *,
         sources: Sequence[int],
         targets: Sequence[int],
         summed: Sequence[int],
@@ -109,19 +108,18 @@ class Reversal:
         return [value for node in self._graph.nodes for value in node.outputs if value in stored]
 
     def _replayed(
-        self, given: Mapping[Value, Tensor], wanted: Sequence[Value], also: Iterable[Value] = ()
+        self, given: Mapping[Value, Tensor], wanted: Sequence[Value], checks: Collection[Node] = ()
     ) -> list[Tensor]:
         captured = self._graph.inputs[len(self._inputs) + len(self._seeds) :]
         given = {**dict(zip(captured, self._captured, strict=True)), **given}
-        needed = self._needed([*wanted, *also], given)
+        needed = {*checks, *self._needed([*wanted, *(x for node in checks for x in self._needs[node])], given)}
         nodes = tuple(node for node in self._graph.nodes if node in needed)
         return call(Graph("part", tuple(given), nodes, tuple(wanted)), *given.values(), sizes={})
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """The results, and the values of `stored`."""
-        checks = (node.outputs[0] for node in self._graph.nodes if asserts(node))
-        given, also = dict(zip(self._inputs, inputs, strict=True)), (x for x in checks if x not in self._backward)
-        found = self._replayed(given, [*self._results, *self.stored], also)
+        checks = [node for node in self._graph.nodes if asserts(node) and self._backward.isdisjoint(self._needs[node])]
+        found = self._replayed(dict(zip(self._inputs, inputs, strict=True)), [*self._results, *self.stored], checks)
         return found[: len(self._results)], found[len(self._results) :]
 
     def backward(

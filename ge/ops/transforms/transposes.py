@@ -56,10 +56,10 @@ def _is_injective(index: Shape, shape: Shape) -> bool:
 
 
 class _Inverse(NamedTuple):
-    """The positions that reach each place: `index`, over the places and further axes, where no margin is negative."""
+    """The positions that reach each place: `entries`, over the places and further axes, where no margin is negative."""
 
     shape: Shape
-    index: Shape
+    entries: Shape
     margins: list[Dim]
 
 
@@ -74,11 +74,12 @@ def _inverse(index: Shape, shape: Shape, source: Shape) -> _Inverse | None:
 
     for place, entry, steps in zip(AXIS, index, strides, strict=False):
         # The longest axis is solved for. The others, as of a sliding window, are gone through.
-        *others, last = sorted(steps.keys() - solved.keys(), key=lambda k: guards.hint(shape[k]) or 2**31) or [None]
+        unsolved = sorted(steps.keys() - solved.keys(), key=lambda k: guards.hint(shape[k]) or 2**31)
         rest = place - index_maps.apply([entry], [solved.get(k, 0) for k in range(len(shape))])[0]
-        if last is None:
+        if not unsolved:
             margins += rest, -rest
             continue
+        *others, last = unsolved
         step = steps[last]
         if len(others) == 1 and steps[others[0]] == 1 and step > 1:  # only every step-th of the window reaches it
             turn = further_axis(dims.ceildiv(shape[others[0]], step))
@@ -104,7 +105,7 @@ def _inverse(index: Shape, shape: Shape, source: Shape) -> _Inverse | None:
 
 
 def _gathered(x: Tensor, inverse: _Inverse, rank: int) -> Tensor:
-    y = p.remap(x, inverse.shape, inverse.index)
+    y = p.remap(x, inverse.shape, inverse.entries)
     if inverse.margins:
         tests = (p.le(0, p.iota(shape=inverse.shape, value=margin, dtype=I64)) for margin in inverse.margins)
         y = p.select(functools.reduce(p.bit_and, tests), y, 0)

@@ -128,7 +128,8 @@ def isneginf(x: Any) -> Any:
 @implements(np.sinc)
 def sinc(x: Any) -> Tensor:
     angle = as_array(x) * math.pi
-    return es.SelectV2(angle == 0, 1, es.Sin(angle) / angle)
+    safe = es.SelectV2(angle == 0, 1, angle)
+    return es.SelectV2(angle == 0, 1 - angle * angle / 6, es.Sin(safe) / safe)  # so that its slopes are right at 0 too
 
 
 @implements(np.nan_to_num, returns="alias")

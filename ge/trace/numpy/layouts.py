@@ -50,12 +50,11 @@ def _tiny(x: Any) -> Any:
         return guards.hint(x.dim) or 2 if isinstance(x, Size) else x
     if isinstance(x, Tensor) and not x.is_array:
         return x.ref.value if hasattr(x, "ref") else 1
-    is_traced = isinstance(x, Tensor)
-    shape, order, repeated = (x.dims, x.order, x.repeated) if is_traced else (x.shape, order_of(x), repeated_axes(x))
+    order, repeated = (x.order, x.repeated) if isinstance(x, Tensor) else (order_of(x), repeated_axes(x))
     dtype = dtypes.F64 if x.dtype in dtypes.COMPLEX else x.dtype  # so that no cast warns
-    shape = [1 if size == 1 else 2 for size in shape]
+    shape = [1 if size == 1 else 2 for size in (x.dims if isinstance(x, Tensor) else x.shape)]
     stored = laid_out([1 if axis in repeated else size for axis, size in enumerate(shape)], dtype, order)
-    if is_traced and _has_gaps(x):
+    if isinstance(x, Tensor) and _has_gaps(x):
         stored = np.flip(stored)  # some functions keep Fortran's order only in an array without gaps
     return np.broadcast_to(stored, shape) if repeated else stored
 

@@ -153,11 +153,12 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     low = es.Maximum(searchsorted(knots, at, "right") - 1, 0)
     high = es.Minimum(low + 1, values.shape[0] - 1)
     x0, x1, y0, y1 = knots[low], knots[high], values[low], values[high]
-    slope = (y1 - y0) / (x1 - x0)
+    slope = (y1 - y0) / es.SelectV2(high == low, 1, x1 - x0)
     result = slope * (at - x0) + y0
     # As NumPy does, an infinite value is also tried from the other end.
     result = es.SelectV2(es.IsNan(result), slope * (at - x1) + y1, result)
-    result = es.SelectV2((at == x0) | (es.IsNan(result) & (y0 == y1) & ~es.IsNan(at)), y0, result)
+    is_off = (result != y0) | (es.SignBit(result) != es.SignBit(y0))  # where it is not, it keeps its slope
+    result = es.SelectV2(((at == x0) & is_off) | (es.IsNan(result) & (y0 == y1) & ~es.IsNan(at)), y0, result)
     result = y0 if size == 1 else result  # even at NaN
     result = es.SelectV2(at < knots[0], values[0] if left is None else convert(left, dtypes.F64), result)
     return es.SelectV2(at > knots[-1], values[-1] if right is None else convert(right, dtypes.F64), result)

@@ -30,16 +30,23 @@ def _log_ndtr(x: Any) -> Any:
     return es.SelectV2(x < 0, np.log(tail) - t * t, np.log1p(-tail * np.exp(-t * t)))
 
 
-def _times_log(logarithm: np.ufunc) -> Loop:
-    return lambda x, y: es.SelectV2((x == 0) & (y == y), 0, x * logarithm(y))
+def _times_log(logarithm: np.ufunc, root: int) -> Loop:
+    """Like the formulas below, it keeps what is dropped finite, since a derivative would not drop a NaN."""
+
+    def loop(x: Any, y: Any) -> Any:
+        product = x * logarithm(es.SelectV2((x == 0) & ((y <= root - 1) | (y == math.inf)), root, y))
+        return es.SelectV2(x == 0, product + 0.0, product)
+
+    return loop
 
 
 def _entropy(x: Any) -> Any:
     return es.SelectV2(x == 0, 0, es.SelectV2(x < 0, -math.inf, -x * np.log(x)))
 
 
-def _divergence(x: Any, y: Any, usual: Any, at_zero: Any) -> Any:
+def _divergence(x: Any, y: Any, formula: Loop, at_zero: Any) -> Any:
     is_usual = ((x > 0) & (y > 0)) | (x != x) | (y != y)
+    usual = formula(es.SelectV2(is_usual, x, 1), es.SelectV2(is_usual, y, 1))
     return es.SelectV2(is_usual, usual, es.SelectV2((x == 0) & (y >= 0), at_zero, math.inf))
 
 
@@ -47,7 +54,7 @@ def _relative_entropy(x: Any, y: Any) -> Any:
     ratio = x / y
     is_normal = (ratio > _TINY) & (ratio < math.inf)
     far = np.log(es.SelectV2(is_normal, ratio, x)) - np.log(es.SelectV2(is_normal, 1, y))
-    return _divergence(x, y, x * es.SelectV2((ratio > 0.5) & (ratio < 2), np.log1p((x - y) / y), far), np.float64(0))
+    return x * es.SelectV2((ratio > 0.5) & (ratio < 2), np.log1p(es.Maximum((x - y) / y, -0.75)), far)
 
 
 def _huber(delta: Any, r: Any) -> Any:
@@ -55,7 +62,8 @@ def _huber(delta: Any, r: Any) -> Any:
 
 
 def _exprel(x: Any) -> Any:
-    return es.SelectV2(abs(x) < 1e-16, 1, es.SelectV2(x > 717, math.inf, np.expm1(x) / x))
+    safe = es.SelectV2(abs(x) < 1e-16, 1, x)
+    return es.SelectV2(abs(x) < 1e-16, 1 + x / 2, es.SelectV2(x > 717, math.inf, np.expm1(safe) / safe))
 
 
 def _in_float64(loop: Loop) -> Loop:
@@ -77,11 +85,11 @@ _LOOPS: dict[str, Loop] = {
     "expit": op_loop("Sigmoid"),
     "logit": _logit,
     "log_expit": lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))),
-    "xlogy": _times_log(np.log),
-    "xlog1py": _times_log(np.log1p),
+    "xlogy": _times_log(np.log, 1),
+    "xlog1py": _times_log(np.log1p, 0),
     "entr": _entropy,
-    "rel_entr": _in_float64(_relative_entropy),
-    "kl_div": _in_float64(lambda x, y: _divergence(x, y, x * np.log(x / y) - x + y, y)),
+    "rel_entr": _in_float64(lambda x, y: _divergence(x, y, _relative_entropy, np.float64(0))),
+    "kl_div": _in_float64(lambda x, y: _divergence(x, y, lambda x, y: x * np.log(x / y) - x + y, y)),
     "huber": _huber,
     "exprel": _in_float64(_exprel),
     "expm1": op_loop("Expm1"),

@@ -169,7 +169,7 @@ def _matrix_norm(x: Tensor, ord: Any, axes: tuple[int, ...], keepdims: Any) -> T
     if ord in (None, "fro", "f"):
         return _vector_norm(x, 2, axes, keepdims)
     if ord in (2, -2, "nuc") and x.value.type.size != 0:
-        values = np.linalg.svd(moved(x, axes, (-2, -1)), compute_uv=False)
+        values: Any = np.linalg.svd(moved(x, axes, (-2, -1)), compute_uv=False)
         measure = sum_(values, -1) if ord == "nuc" else values[..., 0 if ord > 0 else -1]
         return reshaped(measure, reduced_shape(x, axes, keepdims))
     if ord not in (1, -1, math.inf, -math.inf):

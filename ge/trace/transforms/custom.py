@@ -78,8 +78,12 @@ class custom_vjp:
             return self.fun(*args, **kwargs)
         if self.fwd is None and scope.root.transformations:
             raise ArgumentError(f"{self.__name__} has no derivative yet", "Call its defvjp.")
-        bound = inspect.signature(self.fun).bind(*args, **kwargs) if kwargs else None
-        args = (bound.apply_defaults() or bound.args) if bound else args
+        if kwargs:
+            bound = inspect.signature(self.fun).bind(*args, **kwargs)
+            bound.apply_defaults()
+            if bound.kwargs:
+                raise ArgumentError(f"{self.__name__} has a custom derivative, and so takes no keyword-only arguments")
+            args = bound.args
         if self.fwd is None or self._within_fwd:
             return self._again(args)
         return self._traced(args)

@@ -21,6 +21,7 @@ from ge.ops.flow.python_call import _PythonCall
 from ge.ops.library.basics import filled, permuted, positions, reshaped
 from ge.ops.library.promotion import as_array, convert
 from ge.ops.transforms.steps import picked, placed, positions_of, types_of
+from ge.ops.transforms.transformations import VectorizedMap
 from ge.trace import trees
 from ge.trace.state.scalars import Number
 from ge.trace.state.values import Sealed
@@ -148,7 +149,7 @@ def value_and_grad(
 def matching(given: Any, structure: trees.Structure, types: Sequence[TensorType], subject: str) -> list[Tensor]:
     """The leaves of `given`, which must have this nesting and these shapes, in these dtypes. None stands for zeros."""
     try:
-        leaves = structure.flatten_up_to(trees.map_leaves(lambda x: x, given))
+        leaves: list[Any] = structure.flatten_up_to(trees.map_leaves(lambda x: x, given))
     except ValueError:
         leaves = [[]]
     if any(isinstance(x, list | tuple | dict) for x in leaves):
@@ -243,7 +244,7 @@ def _jacobian(traced: _Traced, is_forward: bool, has_aux: bool) -> Any:
         basis = [reshaped(convert(unit, x.dtype), x.dims) for unit, x in zip(units, taken.tensors, strict=True)]
         return (traced.pushed if is_forward else traced.pulled)(basis)
 
-    outputs = es.VectorizedMap([rows], count=1, axis_size=total, body=product)
+    outputs = VectorizedMap([rows], count=1, axis_size=total, body=product)
 
     def block(result: int, argument: int) -> Tensor:
         row, column = (argument, result) if is_forward else (result, argument)

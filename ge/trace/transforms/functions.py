@@ -19,6 +19,7 @@ from ge.trace.jit import Jitted
 from ge.trace.outputs import own_tensor
 from ge.trace.state.recording import Recording, stand_in
 from ge.trace.state.tape import Ref
+from ge.trace.state.values import Sealed
 from ge.trace.tracing import Request
 
 _MOST_COMPILED = 256  # kinds of transformed function whose code is kept
@@ -45,9 +46,11 @@ def compiled(name: str, kind: Hashable) -> Jitted:
     return _Compiled(name)
 
 
-def _kind(function: Any) -> Hashable:
+def _kind(function: Any) -> Any:
     if isinstance(function, Transformed):
         return function.transformation, repr(function.options), _kind(function.function)
+    if isinstance(function, Sealed):
+        return function
     inner = getattr(function, "__func__", None) or getattr(function, "func", None)
     return _kind(inner) if inner else getattr(inspect.unwrap(function), "__code__", type(function))
 

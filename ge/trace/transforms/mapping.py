@@ -13,6 +13,7 @@ from ge.ops.core import Tensor, guards
 from ge.ops.library.basics import filled, moved
 from ge.ops.library.subscripts import read_dim
 from ge.ops.transforms.steps import picked, placed, positions_of
+from ge.ops.transforms.transformations import VectorizedMap
 from ge.trace import trees
 from ge.trace.transforms.functions import Leaves, Transformed, argument_names, as_leaf, resembling
 from ge.trace.transforms.outlining import Outliner, callee
@@ -75,7 +76,7 @@ def _vmap(
             raise ShapeError(f"{name} differs between the items, but has None in out_axes", "Give it an axis.")
         if axis is not None and not -y.ndim - 1 <= axis <= y.ndim:
             raise AxisError(f"vmap cannot stack {name}, which is {y.value.type}, along axis {axis}")
-    found = es.VectorizedMap([*stacks, *outline.captured], count=len(stacks), axis_size=size, body=outline.graph)
+    found = VectorizedMap([*stacks, *outline.captured], count=len(stacks), axis_size=size, body=outline.graph)
     turned = (resembling(moved(y, 0, (places[k] or 0) % y.ndim), y) for k, y in zip(stacked, found, strict=True))
     return results.structure.unflatten(placed(turned, stacked, results.tensors))
 

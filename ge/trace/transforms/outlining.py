@@ -124,7 +124,8 @@ class Outliner:
             node.operands = map_operands(within, node.operands)
         outputs = list(map(within, outputs))
         inner.nodes += nodes
-        scope.nodes[self._start :] = [node for node in scope.nodes[self._start :] if node.outputs[0] not in own]
+        moved = {*nodes, *(value.node for value in self._arguments)}
+        scope.nodes[self._start :] = [node for node in scope.nodes[self._start :] if node not in moved]
         root.withdrawn |= own
         return Outline(inner.finish(self._name, outputs), captured, shown)
 

@@ -5,7 +5,7 @@ import pytest
 
 import ge
 from ge.es_api import es_all
-from ge.graph.dtypes import C128, F32, F64, FLOATS
+from ge.graph.dtypes import C128, F64, FLOATS
 from ge.ops.core.operands import leaves
 from ge.ops.core.registry import public_ops
 from tests.marks import heavy

@@ -1,5 +1,7 @@
 """Comparing derivatives with finite differences, and `vmap` with a loop."""
 
+import itertools
+
 import numpy as np
 
 import ge
@@ -39,7 +41,7 @@ def assert_near(ours, theirs, tolerance, label):
 
 
 def check_derivatives(function, arrays, run=compiled, order=2, tolerance=1e-6):
-    """`function` takes float64 or complex128 `arrays` and others, and gives nested arrays. Its plain form is the oracle."""
+    """`function` gives nested arrays, and its plain form is the oracle. Floats must have 64 bits."""
     random, varied = np.random.default_rng(1), [k for k, x in enumerate(arrays) if is_inexact(x)]
     kept = [k for k, y in enumerate(leaves(function(*map(np.copy, arrays)))) if is_inexact(y)]
     if not varied or not kept:
@@ -80,8 +82,7 @@ def check_derivatives(function, arrays, run=compiled, order=2, tolerance=1e-6):
 
 
 def _ranges(*counts):
-    ends = np.cumsum([0, *counts])
-    return zip(ends, ends[1:], strict=False)
+    return itertools.pairwise(np.cumsum([0, *counts]))
 
 
 def _slopes(above, below):

@@ -157,8 +157,8 @@ def unfold(call: Call, x: Tensor, axis: int, size: Dim, step: Dim) -> Tensor:
     return Unfold(x, axis=axis, size=size, step=step)
 
 
-@translates("as_strided as_strided_copy prims.as_strided")
-def as_strided(call: Call, x: Tensor, shape: list[Dim], strides: list[Dim], offset: Dim | None) -> Tensor:
+def _strided(call: Call, x: Tensor, shape: list[Dim], strides: list[Dim], offset: Dim | None) -> tuple[Tensor, Tensor]:
+    """`x` with its axes as they lie in memory, and the place there of each element of a view."""
     example = call.example(0)
     if not is_dense(example):
         raise UnsupportedError("it may read memory outside its operand")
@@ -168,7 +168,20 @@ def as_strided(call: Call, x: Tensor, shape: list[Dim], strides: list[Dim], offs
         if not dims.is_nonnegative(high - low) and (guards.hint(high - low) or 0) < 0:
             raise UnsupportedError("it reads memory outside its operand")
     steps = (es.Mul(positions(shape[k], k, len(shape)), strides[k]) for k in range(len(shape)))
-    return es.GatherV2(flat(permuted(x, memory_order(example))), reduce(es.Add, steps, cast(first, dtypes.I64)), 0)
+    return permuted(x, memory_order(example)), reduce(es.Add, steps, cast(first, dtypes.I64))
+
+
+@translates("as_strided as_strided_copy prims.as_strided")
+def as_strided(call: Call, x: Tensor, *view: Any) -> Tensor:
+    memory, places = _strided(call, x, *view)
+    return es.GatherV2(flat(memory), places, 0)
+
+
+@translates("as_strided_scatter")
+def as_strided_scatter(call: Call, x: Tensor, updates: Tensor, *view: Any) -> Tensor:
+    memory, places = _strided(call, x, *view)
+    updated = es.ScatterElements(flat(memory), flat(places), flat(cast(updates, x.dtype)))
+    return permuted(reshaped(updated, memory.dims), inverse(memory_order(call.example(0))))
 
 
 def _pad(x: Tensor, amounts: Sequence[Dim], mode: str, value: Tensor | None = None) -> Tensor:
