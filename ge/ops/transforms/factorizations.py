@@ -20,6 +20,7 @@ from ge.ops.transforms.transposes import summed
 
 Arguments = dict[str, Any]
 
+_LARGEST_BLOCK = 64
 TAKE_STACKS = ("solve", "inv", "det", "slogdet", "cholesky", "eigh", "eigvalsh", "svd", "qr")
 
 
@@ -33,6 +34,21 @@ def _adjoint(x: Tensor) -> Tensor:
 
 def _inverse(x: Tensor) -> Tensor:
     return on_matrices(np.linalg.inv, [x.value.type], x)[0]
+
+
+def _lower_inverse(x: Tensor) -> Tensor:
+    """That of a lower triangle, by halves, since products are far faster than NumPy's general inverse."""
+    size, rows, columns = x.dims[-1], x.ndim - 2, x.ndim - 1
+    if not isinstance(size, int) or size <= _LARGEST_BLOCK:
+        return _inverse(x)
+    halves = (0, size // 2), (size // 2, size - size // 2)
+    first, below, last = (
+        p.narrow(p.narrow(x, rows, *halves[i]), columns, *halves[j]) for i, j in ((0, 0), (1, 0), (1, 1))
+    )
+    first, last = _lower_inverse(first), _lower_inverse(last)
+    upper = [first, views.filled((*first.dims[:-1], last.dims[-1]), 0, x.dtype)]
+    lower = [p.neg(_product(last, below, first)), last]
+    return p.concat([p.concat(upper, axis=columns), p.concat(lower, axis=columns)], axis=rows)
 
 
 def _below_diagonal(x: Tensor) -> Tensor:
@@ -103,7 +119,7 @@ def _slogdet(step: Step, tangents: Sparse, arguments: Arguments) -> Sparse:
 def _cholesky(step: Step, tangents: Sparse, arguments: Arguments) -> Sparse:
     is_upper = arguments.get("upper", False)
     lower = _adjoint(step.outputs[0]) if is_upper else step.outputs[0]
-    inverse = _inverse(lower)
+    inverse = _lower_inverse(lower)
     inner = _product(inverse, _hermitian(tangents[0], is_upper), _adjoint(inverse))
     y = p.matmul(lower, _lower(inner, p.mul(inner, 0.5)))
     return [_adjoint(y) if is_upper else y]

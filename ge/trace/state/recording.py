@@ -300,9 +300,9 @@ class Recording(Scope):
     def require_effects(self, what: str, source: Source | None = None, may_repeat: bool = False) -> None:
         """Refuse an effect where it could not happen once for each call, or if it `may_repeat`, in each step."""
         self.effects.add(what)
-        if "vmap" in self.transformations:
-            cause = f"a function under vmap {what}, which it would do once and not for each item"
-            raise TraceError(cause, "Do that outside it, for the whole batch.", source)
+        for name in {"vmap", "custom_vjp"}.intersection(self.transformations):
+            cause = f"a function under {name} {what}, which it would not do as often as a plain call"
+            raise TraceError(cause, "Do that outside it, and pass in what it needs.", source)
         if self.plan.is_frozen:
             cause = f"the function {what}, which a model of its own cannot do"
             raise TraceError(cause, "Pass state in and return the new state, or call the function itself.", source)

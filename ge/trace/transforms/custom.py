@@ -26,7 +26,11 @@ def _is_traced(x: Any) -> bool:
 
 def stop_gradient(x: Any) -> Any:
     """`x`, which may be nested, and which a derivative takes for a constant."""
-    return trees.map_leaves(lambda leaf: resembling(es.StopGradient(leaf), leaf, True) if _is_traced(leaf) else leaf, x)
+
+    def stopped(leaf: Any) -> Any:
+        return resembling(es.StopGradient(Tensor(leaf.scope, leaf.value)), leaf, True) if _is_traced(leaf) else leaf
+
+    return trees.map_leaves(stopped, x)
 
 
 class _Plain(Transformed):
@@ -59,14 +63,11 @@ class custom_vjp:
 
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
         self.fun, self.nondiff_argnums = fun, tuple(nondiff_argnums)
+        self.__wrapped__ = fun
         self.fwd: Any = None
         self.bwd: Any = None
         self._within_fwd: list[Any] = []  # the arguments and the results of the calls whose `fwd` is being traced
         self.__name__, self.__doc__ = getattr(fun, "__name__", "a function"), getattr(fun, "__doc__", None)
-
-    @property
-    def __wrapped__(self) -> Any:
-        return self.fun
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
         """`fwd(*args)` gives (result, residuals), and `bwd(*nondiff_args, residuals, cotangent)` the cotangents."""

@@ -89,6 +89,7 @@ def test_in_any_order_with_jit():
     for f in (ge.grad(cube), ge.jit(ge.grad(cube)), ge.jit(lambda x: ge.grad(cube)(x)), ge.vmap(ge.jit(ge.grad(cube)))):
         assert_close(f(X), 3 * X * X)
     assert ge.grad(ge.grad(ge.grad(lambda t: t**4)))(2.0) == 48
+    assert ge.grad(lambda t: t * ge.stop_gradient(t))(0.1) == 0.1
     assert ge.grad(lambda a: a * ge.grad(lambda b: a + b)(1.0))(1.0) == 1  # the two are not confused
     assert_close(ge.jit(lambda: ge.grad(np.sum)(np.ones(2)))(), 1)
     assert_close(pickle.loads(pickle.dumps(ge.grad(np.sum)))(X), 1)

@@ -32,3 +32,8 @@ def test_batching(source):
 def test_eigenvalues():
     a = noise_like(np.ones((4, 4), complex), np.random.default_rng(0))
     check_derivatives(lambda a: np.linalg.eigvals(a), [a], interpreted, order=1)
+
+
+def test_a_large_cholesky_factor():
+    a = np.random.default_rng(0).normal(size=(2, 131, 131)) + 40 * np.eye(131)
+    check_derivatives(lambda a: np.linalg.cholesky(a), [a], interpreted, order=1)
