@@ -82,7 +82,9 @@ class _Proof:
             carried = node.attrs["body"].outputs if node.op is loop else ()
             for subgraph in node.subgraphs():
                 assert isinstance(given, tuple)
-                self._sources |= {x: (given[k], *carried[k : k + 1]) for k, x in enumerate(subgraph.inputs)}
+                self._sources |= {
+                    x: (given[k], *carried[k : k + 1]) for k, x in enumerate(subgraph.inputs[: len(given)])
+                }
 
     def _goals(self) -> Iterator[tuple[Value, Claim, Node, Node | None]]:
         for node in self._graph.walk():

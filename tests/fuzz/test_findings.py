@@ -89,3 +89,12 @@ def test_a_complex_update_in_place_waits_for_those_that_read_the_old_contents():
         np.testing.assert_array_equal(jitted(z.copy()), turn(z.copy()))
     (_, model), *_ = jitted._models.values()
     assert not any(set(task.access.fills) & set(task.access.reads) for task in model.program.tasks)
+
+
+def test_the_streams_of_a_checkpoint_wait_for_those_around_it():
+    def f(x, y, k):
+        return (ge.checkpoint(lambda v: np.sin(v) * y)(x[k])[::-1] * np.cos(y)).sum()
+
+    x, y, k = np.arange(4.0), np.ones(4), np.array([1, 1, 0, 3])
+    plain = ge.grad(lambda x, y: ((np.sin(x[k]) * y)[::-1] * np.cos(y)).sum(), (0, 1))
+    np.testing.assert_allclose(ge.hessian(f)(x, y, k), ge.jacrev(lambda x: plain(x, y)[0])(x))

@@ -205,13 +205,15 @@ class Table:
 
     def _add_switch(self, step: Switch) -> None:
         exits = []
+        if len(step.branches) == 1:  # streams join at a jump, and its tasks have streams of their own
+            self._land(self._jump(Opcode.JUMP))
         for number, branch in enumerate(step.branches[:-1]):
             skip = self._jump(Opcode.JUMP_UNLESS_EQUAL, [step.selector], number)
             self._add_nested(branch)
             exits.append(self._jump(Opcode.JUMP))
             self._land(skip)
         self._add_nested(step.branches[-1])
-        for jump in exits:
+        for jump in exits or [self._jump(Opcode.JUMP)]:
             self._land(jump)
 
     def _add_nest(self, loop: Repeat) -> None:

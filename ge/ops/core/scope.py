@@ -186,7 +186,7 @@ class Scope:
         read = {size for size in dims.symbols(*self.guards) if dims.depends_on_data(size)}
         for node in self.nodes if read else ():
             read -= dims.symbols(*(size for value in node.outputs for size in value.type.shape))
-        return tuple(guard for guard in guards if not read & dims.symbols(guard.margin)) if read else guards
+        return tuple(guard for guard in guards if guard.is_implied is False or not read & dims.symbols(guard.margin))
 
     def finish(self, name: str, outputs: Sequence[Value], output_names: Sequence[str] = ()) -> Graph:
         names = tuple(output_names) or tuple(f"output_{index}" for index in range(len(outputs)))

@@ -18,7 +18,7 @@ from ge.errors import ArgumentError, DTypeError, ShapeError
 from ge.graph import Dim, Graph, Node, Symbol, TensorType, Trait, Value, dims, dtypes
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.graph.ir import Attrs, Operands
-from ge.ops.core import Index, Mode, Other, Scope, Tensor, as_tensor, guards, op, suspended, views
+from ge.ops.core import Index, Mode, Other, Scope, Tensor, active, as_tensor, guards, op, suspended, views
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import call
 from ge.ops.core.registry import Prepare, primitive
@@ -310,15 +310,20 @@ def _scan_as_loop(
     num_carried: int,
     length: Dim,
 ) -> list[Tensor]:
-    def advance(*given: Tensor) -> list[Tensor]:
-        count = p.iota(shape=(), value=given[-1].dims[0], dtype=dtypes.I64)
-        at, results = step(count, given[len(rows) : -1])
+    def advance(count: Tensor, *state: Tensor) -> list[Tensor]:
+        at, results = step(count, state[len(rows) :])
         stacks = [
             p.scatter(stack, row, [at], index=(LOOKUP[0], *AXIS[: row.ndim]), combine=None)
-            for stack, row in zip(given, results[num_carried:], strict=False)
+            for stack, row in zip(state, results[num_carried:], strict=False)
         ]
-        return [*stacks, *results[:num_carried]]
+        return [p.add(count, 1), *stacks, *results[:num_carried]]
 
-    stacks = [views.filled((length, *row.shape), 0, row.dtype) for row in rows]
-    results = repeat([*stacks, *inputs], count=length, stops=False, body=advance)
+    def unfinished(count: Tensor, *state: Tensor) -> Tensor:
+        return p.lt(count, p.iota(shape=(), value=length, dtype=dtypes.I64))
+
+    state = [as_tensor(0, dtypes.I64), *(views.filled((length, *row.shape), 0, row.dtype) for row in rows), *inputs]
+    if active().is_transformed:  # a gradient would run any other kind of loop twice
+        _, *results = repeat(state, count=length, stops=False, body=lambda *given: advance(*given[:-1]))
+    else:
+        _, *results = loop(state, cond=unfinished, body=advance)
     return [*results[len(rows) :], *results[: len(rows)]]

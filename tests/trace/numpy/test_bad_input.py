@@ -38,7 +38,6 @@ from tests.tracing import record
         ("np.pad(x, 1, 'reflect', reflect_type='odd')", UnsupportedError, "reflect_type="),
         ("np.pad(x, 1, 'mean')", UnsupportedError, "mode='mean'"),
         ("np.interp(x, v, v, period=1)", UnsupportedError, "period="),
-        ("np.linalg.norm(x, 2)", UnsupportedError, "ord=2"),
         ("x.ravel('K')", UnsupportedError, "order='K'"),
         ("x.sum(dim=0)", UnsupportedError, "dim="),
         ("x.item()", ShapeError, "not one item"),

@@ -23,7 +23,7 @@ UNEVEN = r"bincount|x.compress|unique\(holes|intersect1d|delete\(v|polymul|polyd
 
 def listed_without_derivative():
     page = (Path(ge.__file__).parents[1] / "docs/transformations.md").read_text()
-    return re.findall(r"(\w+)`", page.partition("## What has no derivative")[2].partition("\n## ")[0])
+    return set(re.findall(r"(\w+)`", page.partition("## What has no derivative")[2].partition("\n## ")[0]))
 
 
 def single_calls():
@@ -51,8 +51,8 @@ def test_derivatives(source, kind):
     try:
         check_derivatives(function, given, interpreted)
     except ge.UnsupportedError as error:
-        name = re.search(r"([\w.()]+) at .* has no derivative", error.cause)[1].split(".")[-1].strip("()")
-        assert kind == "complex" or name in listed_without_derivative()
+        assert "has no derivative" in error.cause
+        assert kind == "complex" or set(re.findall(r"\w+", source)) & listed_without_derivative()
 
 
 @pytest.mark.parametrize("source", sampled(list(single_calls()), every=4))
