@@ -27,7 +27,7 @@ from rich.table import Table
 from scipy import special
 
 import ge
-from bench.test_speed import wait_until_idle
+from bench.test_speed import alternating
 
 ROUNDS, ROUND_SECONDS = 5, 0.02
 LEAST_COUNTED_SECONDS = 50e-6
@@ -72,14 +72,7 @@ def function_of(call: str, names: list[str]) -> Callable[..., Any]:
 
 
 def seconds(*calls: Callable[[], Any]) -> list[float]:
-    number = max(round(ROUND_SECONDS / timeit.timeit(calls[0], number=1)), 1)
-    samples: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, times in zip(calls, samples, strict=True):
-            wait_until_idle()
-            call()
-            times.append(timeit.timeit(call, number=number) / number)
-    return list(map(statistics.median, samples))
+    return alternating(calls, ROUNDS, max(round(ROUND_SECONDS / timeit.timeit(calls[0], number=1)), 1))
 
 
 def growth(call: Callable[[], Any]) -> int:

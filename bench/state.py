@@ -7,10 +7,8 @@ Each time is the median of alternating rounds, after the results have been compa
 
 from __future__ import annotations
 
-import statistics
 import sys
 import time
-import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,7 +20,7 @@ from rich.table import Table
 
 import ge
 from bench import gpt
-from bench.test_speed import wait_until_idle
+from bench.test_speed import alternating
 from examples import embed
 
 ROUNDS = 11
@@ -43,13 +41,7 @@ class Row(NamedTuple):
 
 
 def seconds(*calls: Callable[[], Any], number: int = 1) -> list[float]:
-    samples: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, times in zip(calls, samples, strict=True):
-            wait_until_idle()
-            call()
-            times.append(timeit.timeit(call, number=number) / number)
-    return list(map(statistics.median, samples))
+    return alternating(calls, ROUNDS, number)
 
 
 def live_weights() -> Iterator[Row]:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import functools
 import math
+import statistics
 import time
+import timeit
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -52,6 +55,17 @@ def checked_call(workload: Workload, engine: str) -> tuple[Call, float]:
         tolerance = PEER_TOLERANCE if ENGINES[engine].is_peer else TOLERANCE
         assert np.abs(result - wanted).max() <= tolerance * np.abs(wanted).max()
     return call, math.sqrt(np.square(result - wanted).sum() / np.square(wanted).sum())
+
+
+def alternating(calls: Sequence[Callable[[], Any]], rounds: int, number: int) -> list[float]:
+    """The median seconds of each of `calls`, which take turns to be made `number` times."""
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, times in zip(calls, samples, strict=True):
+            wait_until_idle()
+            call()
+            times.append(timeit.timeit(call, number=number) / number)
+    return list(map(statistics.median, samples))
 
 
 def wait_until_idle() -> None:

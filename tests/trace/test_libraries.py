@@ -138,14 +138,8 @@ scipy.interpolate.CubicSpline(np.arange(8), V0) | V
 # By a part of the case: what the refusal says, if there is one, when it is decorated itself and when it is called.
 REFUSED = {
     "StandardScaler().fit(X0).partial_fit": ("urandom", "holds traced values"),
-    "LinearRegression": (None, "changes an object"),
-    "accuracy_score": ("equal_nan", None),
-    "equalize_hist": ("flat", None),
-    "downscale_local_mean": ("strides", None),
+    "accuracy_score": ("a Python int needs a number", None),
     "toeplitz": ("strides", None),
-    "rankdata": ("a shape or an axis depends", None),
-    "solve_banded": ("flags.fortran", None),
-    "solve_triangular": ("flags.fortran", None),
     "detrend": ("flags.fortran", None),
 }
 

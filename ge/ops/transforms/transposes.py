@@ -112,6 +112,13 @@ def _gathered(x: Tensor, inverse: _Inverse, rank: int) -> Tensor:
     return summed(y, range(rank, y.ndim))
 
 
+def _looked_up(index: Shape, x: Tensor, indices: Sequence[Tensor], axis: int) -> tuple[Shape, list[Tensor]]:
+    """The same map, in which what the positions give to one entry comes from a further index."""
+    at = index_maps.apply([index[axis]], AXIS[: x.ndim], [0] * len(indices))[0]
+    entry = index[axis] - at + LOOKUP[len(indices)]
+    return p.replaced(index, axis, entry), [*indices, p.iota(shape=x.dims, value=at, dtype=I64)]
+
+
 def added_at(total: Tensor | None, x: Tensor, index: Shape, source: Shape, indices: Sequence[Tensor] = ()) -> Tensor:
     """`total`, or zeros of the shape `source`, with each x[i] added at index(i)."""
     if not any(at.ndim for at in indices):
@@ -125,10 +132,12 @@ def added_at(total: Tensor | None, x: Tensor, index: Shape, source: Shape, indic
         if inverse and (not inverse.margins or is_most or not is_injective):
             y = _gathered(x, inverse, len(source))
             return y if total is None else p.add(total, y)
-        if not is_injective:  # a scatter allows for collisions only where its indices are data
-            axis = next(k for k, entry in enumerate(index) if dims.symbols(entry) & {*AXIS})
-            at = index_maps.apply([index[axis]], AXIS[: x.ndim], [0] * len(indices))[0]
-            index = p.replaced(index, axis, index[axis] - at + LOOKUP[len(indices)])
-            indices = [*indices, p.iota(shape=x.dims, value=at, dtype=I64)]
+        if not is_injective:  # a scatter allows for collisions only if it has indices that are data
+            index, indices = _looked_up(
+                index, x, indices, next(k for k, n in enumerate(index) if dims.symbols(n) & {*AXIS})
+            )
+    for axis, entry in enumerate(index):  # and then takes it that the rest of its map moves evenly
+        if _strides((entry,), x.ndim) is None:
+            index, indices = _looked_up(index, x, indices, axis)
     start = views.filled(source, 0, x.dtype) if total is None else total
     return p.scatter(start, x, list(indices), index=index, combine="add")

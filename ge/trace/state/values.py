@@ -52,7 +52,6 @@ STRUCTURAL |= {"warnings", "_warnings", "_py_warnings"}
 OTHER_THREADS = ("threading", "queue", "multiprocessing", "concurrent", "asyncio")
 # NumPy's functions that are traced as they are written, with their helpers, by the last part of their module's name.
 _AS_WRITTEN = {
-    "_arraysetops_impl": "ediff1d",
     "_function_base_impl": "angle asarray_chkfinite corrcoef cov gradient trapezoid unwrap",
     "_helper": "fftshift ifftshift",
     "_index_tricks_impl": "diag_indices_from fill_diagonal",
@@ -65,7 +64,7 @@ _AS_WRITTEN = {
     "_twodim_base_impl": "tril_indices_from triu_indices_from vander",
     "_type_check_impl": "iscomplex isreal",
     "fromnumeric": "resize",
-    "function_base": "geomspace linspace logspace",
+    "function_base": "geomspace logspace",
     "numeric": "array_equiv isfortran rollaxis",
 }
 _DEFINERS = {

@@ -52,5 +52,9 @@ def test_batching(case, run):
         with pytest.raises(ge.errors.ShapeError, match="may differ within the batch"):
             ge.vmap(function)(*(x[None] for x in first))
         return
+    if case.op == "RoiAlign" and run is compiled:  # it reads how many samples to take from data, with no bound
+        with pytest.raises(ge.UnsupportedError, match="has no bound"):
+            check_vmap(function, [first, second], run)
+        return
     for mapped in {None, (0,), (len(first) - 1,)}:
         check_vmap(function, [first, second], run, mapped)

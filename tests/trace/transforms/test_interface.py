@@ -307,3 +307,7 @@ def test_bad_input(call, error, message):
         call()
     assert not STATE.any()
     assert not LOG
+
+
+def test_what_padding_repeats_is_added_up():
+    assert_close(ge.grad(lambda x: (np.pad(x, 2, "edge") * x[0, 0]).sum())(np.ones((2, 3))), [[51, 3, 9], [9, 3, 9]])

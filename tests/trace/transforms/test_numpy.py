@@ -15,7 +15,9 @@ from tests.trace.numpy.test_coverage import CALLS, UFUNCS, arrays, calls_of
 from tests.trace.transforms.oracles import check_derivatives, check_vmap, interpreted
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-TESTS_VALUES = r"linalg.eig(vals)?\(|real_if_close|roots|poly\("  # for a result's dtype, which a model cannot do
+TESTS_VALUES = (
+    r"linalg.eig(vals)?\(|real_if_close|roots|poly\(|trim_zeros"  # for a result's type, which a model cannot do
+)
 ROUNDS = "'f4'|complex64"
 HAS_FREE_PHASES = r"eigh\(|svd\("  # test_linear_algebra.py has what does not depend on those
 UNEVEN = r"bincount|x.compress|unique\(holes|intersect1d|delete\(v|polymul|polydiv|lstsq"  # by data, but not on these
