@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -51,6 +53,7 @@ _ERRORS = {
     MemoryError: errors.OutOfMemoryError,
 }
 _PIECE_BYTES, _LEAST_SHARED_BYTES = 1 << 20, 1 << 17
+_TRIALS, _MOST_TRIED_BYTES = 6, 1 << 20
 
 
 @functools.cache
@@ -175,10 +178,23 @@ class RunRoutine(_Call):
     def __init__(self, batch: Any, **call: Any) -> None:
         super().__init__(**call)
         self._batch, self._takes_out = batch, _takes_out(self._name)
+        self._shares, self._trials = True, list[float]()
 
     def __call__(self, *arrays: Array, run: host.Run) -> tuple[Any, ...]:
-        inputs, outputs = self._inputs(arrays), run.outputs
-        if self._batch and (pieces := self._pieces([*inputs, *outputs], run.threads)):
+        inputs, trials = self._inputs(arrays), self._trials
+        pieces = self._pieces([*inputs, *run.outputs], run.threads) if self._batch and self._shares else []
+        if not pieces or len(trials) >= _TRIALS or run.outputs[0].nbytes > _MOST_TRIED_BYTES:
+            return self._run(inputs, run, pieces)
+        # Waking a thread can cost more than it gains, so the first calls try both ways. The results are the same.
+        start, results = time.perf_counter(), self._run(inputs, run, [] if len(trials) % 2 else pieces)
+        trials.append(time.perf_counter() - start)
+        if len(trials) == _TRIALS:
+            self._shares = statistics.median(trials[::2]) < statistics.median(trials[1::2])
+        return results
+
+    def _run(self, inputs: Sequence[Array], run: host.Run, pieces: list[slice]) -> tuple[Any, ...]:
+        outputs = run.outputs
+        if pieces:
             for_each(functools.partial(self._fill, inputs, outputs), pieces, run.threads)
             return tuple(outputs)
         if not self._takes_out:
