@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +12,6 @@ from ge import compiler
 from ge.device.runtime.executor import Launcher
 from ge.device.runtime.program import Program
 from ge.errors import ArgumentError, FormatError
-from ge.frontends.specializing import SpecializingModel
 from ge.graph import Array, Graph
 from ge.graph.constants import ALIGNMENT, aligned_empty
 from ge.graph.dtypes import U8
@@ -87,7 +85,7 @@ def load(path: PathLike, trust_code: bool | None = None) -> Model:
 def load_bytes(data: Any, trust_code: bool | None = True) -> Model:
     """As `load`, from a file's contents in any buffer. They are copied.
 
-    The default is for pickles, which can run any code in any case.
+    The default is for pickles, which can run any code in any case. They name this function, which must stay here.
     """
     try:
         given = np.frombuffer(data, U8)
@@ -104,11 +102,6 @@ def load_in_place(contents: Array, trust_code: bool | None = True) -> Model:
     if contents.flags.writeable or contents.ctypes.data % ALIGNMENT:
         return load_bytes(contents, trust_code)
     return _only_loader(om.File(contents, "the model in memory", None), trust_code)()
-
-
-# A model is pickled and copied as its file. Pickles name `load_bytes`, which must therefore stay in this module.
-for _kind in (Model, _LoadedModel, SpecializingModel):
-    copyreg.pickle(_kind, lambda model: (load_bytes, (om.to_bytes(model.saved_form()),)))
 
 
 def load_bundle(path: PathLike, trust_code: bool | None = None) -> list[Model]:

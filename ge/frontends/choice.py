@@ -33,7 +33,7 @@ class Frontend(NamedTuple):
         return options.with_input_names(lambda name: name.removesuffix(suffix)) if suffix else options
 
     def open(self, source: Any, options: Options) -> BaseImporter:
-        with locks.delaying_fork():  # a child would wait for ever for a module that is half imported
+        with locks.importing():
             package = importlib.import_module(f"ge.frontends.{self.package}")
         return package.Importer(source, options)
 

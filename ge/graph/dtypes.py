@@ -1,14 +1,19 @@
-"""Element types. The compiler uses NumPy's dtypes throughout; `DataType` is GE's numbering of them."""
+"""Element types. The compiler uses NumPy's dtypes throughout; `DataType` is GE's numbering of them.
+
+bfloat16 comes from ml_dtypes, which takes several times as long to import as NumPy. So the names that include it are
+made when one of them is first used, and a stored model that has no such tensor runs without them.
+"""
 
 from __future__ import annotations
 
 import enum
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from ge.errors import DTypeError
+from ge.support import locks
 
 DType = np.dtype[Any]
 
@@ -17,23 +22,57 @@ I8, I16, I32, I64 = (np.dtype(f"i{size}") for size in (1, 2, 4, 8))
 U8, U16, U32, U64 = (np.dtype(f"u{size}") for size in (1, 2, 4, 8))
 F16, F32, F64 = (np.dtype(f"f{size}") for size in (2, 4, 8))
 C64, C128 = (np.dtype(f"c{size}") for size in (8, 16))
-BF16: DType = np.dtype(ml_dtypes.bfloat16)
 
 SIGNED = frozenset({I8, I16, I32, I64})
 UNSIGNED = frozenset({U8, U16, U32, U64})
 INTEGERS = SIGNED | UNSIGNED
-HALVES = frozenset({F16, BF16})
 BYTES = frozenset({I8, U8})
-NARROW = HALVES | BYTES  # what weights may be stored in, to be widened as they are loaded
-FLOATS = HALVES | {F32, F64}
-NUMBERS = INTEGERS | FLOATS
 BOOLS = frozenset({BOOL})
 BITS = INTEGERS | BOOLS
-REAL = NUMBERS | BOOLS
 COMPLEX = frozenset({C64, C128})
-INEXACT = FLOATS | COMPLEX
-ARITHMETIC = NUMBERS | COMPLEX
-ALL = REAL | COMPLEX
+
+BF16: DType
+HALVES: frozenset[DType]
+NARROW: frozenset[DType]  # what weights may be stored in, to be widened as they are loaded
+FLOATS: frozenset[DType]
+NUMBERS: frozenset[DType]
+REAL: frozenset[DType]
+INEXACT: frozenset[DType]
+ARITHMETIC: frozenset[DType]
+ALL: frozenset[DType]
+GE_NAMES: dict[DType, str]
+
+
+@functools.cache
+def _bfloat16() -> DType:
+    with locks.delaying_fork():
+        import ml_dtypes
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def _with_bfloat16(name: str) -> Any:
+    if name not in __annotations__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    halves = frozenset({F16, _bfloat16()})
+    floats = halves | {F32, F64}
+    numbers = INTEGERS | floats
+    globals().update(
+        BF16=_bfloat16(),
+        HALVES=halves,
+        NARROW=halves | BYTES,
+        FLOATS=floats,
+        NUMBERS=numbers,
+        REAL=numbers | BOOLS,
+        INEXACT=floats | COMPLEX,
+        ARITHMETIC=numbers | COMPLEX,
+        ALL=numbers | BOOLS | COMPLEX,
+        GE_NAMES={member.dtype: member.name for member in DataType},
+    )
+    return globals()[name]
+
+
+if not TYPE_CHECKING:  # which would let any name pass
+    __getattr__ = _with_bfloat16
 
 
 class DataType(enum.IntEnum):
@@ -58,15 +97,15 @@ class DataType(enum.IntEnum):
     @property
     def dtype(self) -> DType:
         """The NumPy dtype."""
-        return _DTYPES[self]
+        return _bfloat16() if self is DataType.DT_BF16 else _NUMPYS[self]
 
     def __str__(self) -> str:
         return self.name
 
 
-_DTYPES = dict(zip(DataType, (F32, F16, I8, I32, U8, I16, U16, U32, I64, U64, F64, BOOL, C64, C128, BF16), strict=True))
-GE_NAMES = {dtype: member.name for member, dtype in _DTYPES.items()}
-_CANONICAL = {dtype: dtype for dtype in ALL}
+_NUMPYS = dict(zip(DataType, (F32, F16, I8, I32, U8, I16, U16, U32, I64, U64, F64, BOOL, C64, C128), strict=False))
+_CANONICAL = {dtype: dtype for dtype in _NUMPYS.values()}
+NAMES = (*(dtype.name for dtype in _CANONICAL), "bfloat16")
 _OTHER_KINDS = {
     "O": ("objects", "Convert it with .astype(float)"),
     **dict.fromkeys("SUT", ("strings", "Number them with np.unique(return_inverse=True)")),
@@ -75,12 +114,21 @@ _OTHER_KINDS = {
 }
 
 
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16"
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
 def as_dtype(spec: Any) -> DType:
     """The supported dtype that `spec` names: a NumPy dtype or its name, a `DataType` or its number."""
     try:
         if isinstance(spec, int | np.integer):
             return DataType(int(spec)).dtype
-        dtype = np.dtype(spec)
+        if (isinstance(spec, str) and spec == "bfloat16") or is_bfloat16(dtype := np.dtype(spec)):
+            return _bfloat16()
         return _CANONICAL[dtype if dtype.isnative else dtype.newbyteorder()]
     except (TypeError, ValueError, KeyError):
         name, kind = getattr(spec, "__name__", spec), getattr(spec, "kind", None)
@@ -93,12 +141,12 @@ def as_dtype(spec: Any) -> DType:
 
 def short_name(dtype: DType) -> str:
     """A dtype's name in printed graphs: `f32`, `u8`, `bf16`, `bool`."""
-    return "bool" if dtype == BOOL else "bf16" if dtype == BF16 else f"{dtype.kind}{8 * dtype.itemsize}"
+    return "bool" if dtype == BOOL else "bf16" if is_bfloat16(dtype) else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 def widened(dtype: DType) -> DType:
     """The dtype that arithmetic on `dtype` is carried out in: float32 for the half floats."""
-    return F32 if dtype in HALVES else dtype
+    return F32 if dtype.itemsize == 2 and is_float(dtype) else dtype
 
 
 def part_of(dtype: DType) -> DType:
@@ -113,6 +161,6 @@ def with_parts(dtype: DType) -> DType:
 
 def limits(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest value."""
-    if dtype in INEXACT:
+    if is_float(dtype) or dtype in COMPLEX:
         return -np.inf, np.inf
     return (False, True) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))

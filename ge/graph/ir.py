@@ -137,6 +137,12 @@ class Guard(NamedTuple):
         return self.error(f"the graph needs {self.claim}, but {given}", "Pass arrays whose sizes fit.", self.source)
 
 
+def check_failure(message: str, error: type[GEError], value: int, low: int, high: int) -> GEError:
+    """The error for a value that a run has found outside [low, high]."""
+    remedy = f"Keep it from {low} to {high}." if low <= high else "Nothing can be taken from an empty axis."
+    return error(message.format(value=value, size=high + 1), remedy)
+
+
 class ControlEdge(NamedTuple):
     """`before` runs before `after`, though no data passes between them."""
 

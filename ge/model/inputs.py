@@ -9,7 +9,7 @@ import numpy as np
 
 from ge.errors import ArgumentError, DTypeError
 from ge.graph import Array, DType, Graph, TensorType
-from ge.graph.dtypes import FLOATS
+from ge.graph.dtypes import is_float
 from ge.graph.signature import check_input_names
 from ge.graph.subclasses import refuse_subclasses
 
@@ -61,4 +61,4 @@ def input_arrays(graph: Graph, inputs: Inputs) -> list[Array]:
 
 def random_input(random: np.random.Generator, shape: Sequence[int], dtype: DType) -> Array:
     """Normal floats, or else 0 and 1, which are valid as indices, masks and token types alike."""
-    return np.asarray(random.standard_normal(shape) if dtype in FLOATS else random.integers(2, size=shape), dtype)
+    return np.asarray(random.standard_normal(shape) if is_float(dtype) else random.integers(2, size=shape), dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -75,6 +76,11 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write an `.om` file, which `ge.load` opens on any CPU and in any later release."""
         om.write(path, [self.saved_form()], is_bundle=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with locks.importing():
+            load = pkgutil.resolve_name("ge.loading:load_bytes")
+        return load, (om.to_bytes(self.saved_form()),)
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self.outline.inputs)

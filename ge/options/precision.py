@@ -13,13 +13,10 @@ from typing import Any, NamedTuple
 
 from ge.device.ascend import soc
 from ge.errors import UnsupportedError
-from ge.graph import DType
-from ge.graph.dtypes import BF16, F16
-from ge.ops.core.operands import OPS
-from ge.ops.core.registry import Composite, public_ops
 from ge.options.files import parse_json, read_syntax, read_text
 from ge.options.spelling import folded, kept_apart, tidied
 from ge.options.values import OptionError
+from ge.support import locks
 
 TYPE_PREFIX = "OpType::"
 
@@ -36,17 +33,17 @@ class Reach(enum.Enum):
 
 
 class Narrowing(NamedTuple):
-    dtype: DType
+    dtype: str
     reach: Reach
 
 
 NARROWINGS = {
-    "force_fp16": Narrowing(F16, Reach.ALL),
-    "allow_mix_precision_fp16": Narrowing(F16, Reach.MIXED),
-    "allow_mix_precision_bf16": Narrowing(BF16, Reach.MIXED),
-    "allow_fp32_to_fp16": Narrowing(F16, Reach.CUBE),
-    "allow_fp32_to_bf16": Narrowing(BF16, Reach.CUBE),
-    "cube_fp16in_fp32out": Narrowing(F16, Reach.CUBE_INPUTS),
+    "force_fp16": Narrowing("float16", Reach.ALL),
+    "allow_mix_precision_fp16": Narrowing("float16", Reach.MIXED),
+    "allow_mix_precision_bf16": Narrowing("bfloat16", Reach.MIXED),
+    "allow_fp32_to_fp16": Narrowing("float16", Reach.CUBE),
+    "allow_fp32_to_bf16": Narrowing("bfloat16", Reach.CUBE),
+    "cube_fp16in_fp32out": Narrowing("float16", Reach.CUBE_INPUTS),
 }
 # Each flag's values, and the modes that they stand for.
 SPELLINGS = {
@@ -77,7 +74,7 @@ def chosen_mode(read: Mapping[str, Any]) -> str:
         raise OptionError("precision_mode and precision_mode_v2 exclude each other", "Give one of them.")
     flag, chip = given[0], read.get("soc_version", soc.DEFAULT)
     mode = SPELLINGS[flag][read[flag]]
-    if mode in NARROWINGS and NARROWINGS[mode].dtype == BF16 and chip not in _BFLOAT16_CHIPS:
+    if mode in NARROWINGS and NARROWINGS[mode].dtype == "bfloat16" and chip not in _BFLOAT16_CHIPS:
         raise UnsupportedError(
             f"{flag}={read[flag]} needs bfloat16, which {chip} does not have",
             f"Use a float16 mode, or one of {', '.join(_BFLOAT16_CHIPS)}.",
@@ -87,6 +84,9 @@ def chosen_mode(read: Mapping[str, Any]) -> str:
 
 def _speller() -> Callable[[str], str]:
     """A function that corrects the upper and lower case of an op type."""
+    with locks.importing():
+        from ge.ops.core.operands import OPS
+        from ge.ops.core.registry import Composite, public_ops
     names = {name.lower(): name for name in public_ops()}
     return lambda op_type: op_type if isinstance(OPS.get(op_type), Composite) else names.get(op_type.lower(), op_type)
 

@@ -154,9 +154,9 @@ def gears(given: str | Iterable[Any]) -> tuple[tuple[int, ...], ...]:
 
 
 _TYPE_NAMES = {
-    **{member.name.removeprefix("DT_"): member.dtype for member in dtypes.DataType if member.dtype in dtypes.REAL},
-    **{"FP16": dtypes.F16, "FP32": dtypes.F32, "FP64": dtypes.F64, "BFLOAT16": dtypes.BF16},
-    **{"FLOAT32": dtypes.F32, "FLOAT64": dtypes.F64},
+    **{member.name.removeprefix("DT_"): member for member in dtypes.DataType if "COMPLEX" not in member.name},
+    **{"FP16": "float16", "FP32": "float32", "FP64": "float64", "BFLOAT16": "bfloat16"},
+    **{"FLOAT32": "float32", "FLOAT64": "float64"},
 }
 
 
@@ -165,7 +165,7 @@ def _type_name(given: str) -> str:
 
 
 def _dtype(given: Any) -> DType:
-    dtype = _TYPE_NAMES[_type_name(given)] if isinstance(given, str) else dtypes.as_dtype(given)
+    dtype = dtypes.as_dtype(_TYPE_NAMES[_type_name(given)] if isinstance(given, str) else given)
     if dtype in dtypes.COMPLEX:
         raise ValueError(dtype)
     return dtype

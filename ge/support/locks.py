@@ -84,6 +84,19 @@ def delaying_fork() -> threading.RLock:
     return shared.delay_lock()
 
 
+_importing = new()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """A context for importing a part of ge that is loaded only when it is needed.
+
+    Threads that import one package from different ends would see half-made modules, and a child would wait for ever.
+    """
+    with delaying_fork(), _importing:
+        yield
+
+
 @contextmanager
 def uninterrupted() -> Iterator[Callable[[], None]]:
     """Put off Python's signal handlers, such as Ctrl-C's, until the end, or until the function that it gives is called.

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+import ge.trace.numpy  # noqa: F401  (it fills the tables)
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.tensor import METHODS, PROPERTIES
 from ge.ops.library.promotion import OPERATORS

@@ -14,7 +14,7 @@ from ge.device.runtime.program import HostCall
 from ge.errors import GEError
 from ge.graph import Array, DType, TensorType, dims
 from ge.graph.ir import substitute_attr
-from ge.ops.core import host
+from ge.support import locks
 
 _LEAST_ADOPTED_BYTES = 1 << 16  # a smaller result is copied sooner
 
@@ -41,6 +41,8 @@ class Prepared:
     """A host task, for given sizes."""
 
     def __init__(self, executable: Any, row: int, call: HostCall, sizes: Mapping[str, int]) -> None:
+        with locks.importing():  # a program without host tasks needs no ops
+            from ge.ops.core import host
         program, self.state = executable.program, executable.host_states.setdefault(row, {})
         self.sizes, self.count, self.takes_run = sizes, len(call.inputs), host.takes_run(call.function)
         self.function = host.bound(call.function, substitute_attr(call.settings, sizes))
@@ -56,11 +58,14 @@ class Prepared:
         }
 
 
-class HostTasks(host.Run):
-    """The host tasks of one run. If it is given the run's `results`, an array that a task makes may replace one."""
+class HostTasks:
+    """The `host.Run` of one run's tasks. If it is given the run's `results`, a task's own array may replace one."""
+
+    outputs: Sequence[Array]
 
     def __init__(self, executable: Any, prepared: dict[int, Prepared], slots: Any, results: list[Any] | None) -> None:
-        super().__init__(executable.pool.threads, {})
+        self.threads: int = executable.pool.threads
+        self.held: dict[Any, Any] = {}
         self._executable, self._prepared, self._slots, self._results = executable, prepared, slots, results
         self._released: dict[int, tuple[Any, DType]] = {}
 

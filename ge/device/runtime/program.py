@@ -13,8 +13,7 @@ from ge.device.memory.ordering import Access
 from ge.device.runtime.loader import ObjectCode
 from ge.errors import GEError, Source
 from ge.graph import Array, Dim, Graph, TensorType, Value, dims
-from ge.graph.ir import Guard
-from ge.ops.core.primitives import check_failure
+from ge.graph.ir import Guard, check_failure
 
 
 class Fault(NamedTuple):

@@ -6,7 +6,8 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from types import SimpleNamespace
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -22,7 +23,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _held_by_references: contextvars.ContextVar[dict[Any, Any]] = contextvars.ContextVar("held")
 
 
-class Run:
+class Run(Protocol):
     """What a host function gets as its parameter `run`, if it has one.
 
     Such a function returns `outputs`, filled, or else arrays that nothing else holds.
@@ -30,10 +31,8 @@ class Run:
 
     outputs: Sequence[Array]
     state: dict[str, Any]  # the task's own, which lasts between runs
-
-    def __init__(self, threads: int, held: dict[Any, Any]) -> None:
-        self.threads = threads
-        self.held = held  # what tasks leave for later ones in the same run
+    threads: int
+    held: dict[Any, Any]  # what tasks leave for later ones in the same run
 
     def release(self) -> None:
         """Promise to use only the shapes and dtypes of `outputs`, so that their memory can go to the results."""
@@ -72,8 +71,8 @@ def takes_run(name: str) -> bool:
 
 def _evaluate(inputs: list[Tensor], *, name: str, settings: Settings, dtypes: Any, shapes: Any, paired: Any) -> Any:
     _held_by_references.set(held := _held_by_references.get({}))
-    run = Run(1, held)
-    run.outputs, run.state = list(map(np.empty, shapes, dtypes)), {}
+    outputs = list(map(np.empty, shapes, dtypes))
+    run: Any = SimpleNamespace(outputs=outputs, state={}, threads=1, held=held, release=lambda: None)
     results = bound(name, settings)([np.asarray(x.value.known) for x in inputs], run)
     return [np.asarray(y, dtype).reshape(shape) for y, dtype, shape in zip(results, dtypes, shapes, strict=True)]
 

@@ -21,6 +21,7 @@ from ge.errors import GEError, ShapeError
 from ge.graph import Array, Dim, DType, Shape, Symbol, TensorType, Trait, dims, dtypes, index_maps
 from ge.graph.dtypes import ALL, ARITHMETIC, BITS, COMPLEX, F32, F64, FLOATS, INEXACT, INTEGERS, NUMBERS, REAL
 from ge.graph.index_maps import AXIS
+from ge.graph.ir import check_failure
 from ge.ops.core import guards
 from ge.ops.core.operands import Index, Mask
 from ge.ops.core.registry import Primitive, primitive
@@ -339,11 +340,6 @@ def _check(x: Array, *, low: Any, high: Any, message: str, error: type[GEError])
     if outside.size:
         raise check_failure(message, error, int(outside[0]), low, high)
     return x
-
-
-def check_failure(message: str, error: type[GEError], value: int, low: int, high: int) -> GEError:
-    remedy = f"Keep it from {low} to {high}." if low <= high else "Nothing can be taken from an empty axis."
-    return error(message.format(value=value, size=high + 1), remedy)
 
 
 @primitive(_check, [dtypes.I64], traits=Trait.CHECKS)

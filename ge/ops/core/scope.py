@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import functools
+import importlib
 import itertools
 import threading
 from collections import Counter
@@ -14,6 +16,7 @@ from ge.errors import Source, user_source
 from ge.graph import CONST, DATA, Array, Dim, Graph, Node, Operator, TensorType, Value, dims
 from ge.graph.constants import freeze
 from ge.graph.ir import Attrs, Guard, Operands
+from ge.support import locks
 
 Results = Iterable[tuple[TensorType, Array | None]]  # the type of each output, and its contents if they are known
 
@@ -34,6 +37,13 @@ class Site(NamedTuple):
     source: Source | None
 
 
+@functools.cache
+def _load_numpy_layer() -> None:
+    """Tensors answer to NumPy's functions wherever users meet them: in a builder, a pass or a custom op too."""
+    with locks.importing():
+        importlib.import_module("ge.trace.numpy")
+
+
 class Scope:
     """A graph under construction. A subgraph's scope has a parent, whose values it can capture."""
 
@@ -48,6 +58,7 @@ class Scope:
         self, mode: Mode, parent: Scope | None = None, hints: Mapping[str, int] | None = None, stays_open: bool = False
     ) -> None:
         """With `stays_open`, its tensors may be used while it is not active, as a GraphBuilder's are."""
+        _load_numpy_layer()
         self.stays_open = stays_open
         self.mode = mode
         self.parent = parent

@@ -10,7 +10,7 @@ import numpy as np
 
 from ge.graph import CONST, Array, DType, Graph, Node, Value
 from ge.graph.constants import freeze
-from ge.graph.dtypes import F32, HALVES, short_name
+from ge.graph.dtypes import F32, HALVES, as_dtype, short_name
 from ge.graph.ir import map_operands, map_subgraphs
 from ge.ops.arrays.graph_ops import Cast, Shape, Size
 from ge.ops.core.operands import OPS
@@ -38,7 +38,8 @@ def apply(graph: Graph, options: Options, original: Graph | None) -> Graph:
     folded = {norm.name for norm, node in pairs if node.name not in names and is_named(node, options)}
 
     def narrowed(graph: Graph) -> Graph:
-        dtype, reach = NARROWINGS[options.precision_mode]
+        name, reach = NARROWINGS[options.precision_mode]
+        dtype = as_dtype(name)
         kept = {node for node in graph.walk() if node.name in folded or is_named(node, options)}
         kept.update([inner for node in kept for subgraph in node.subgraphs() for inner in subgraph.walk()])
         return _Copier(Plan(graph, reach, kept, options.modify_mixlist), dtype).copy(graph)
