@@ -17,7 +17,8 @@ from ge.frontends.onnx.registry import Only, Translator
 AUDITED_OPSET = 29  # the translators know all that the schemas declare, up to this opset
 
 _EXPORT_WITHOUT = "Export the model without it, or give the op a custom translation."
-_KINDS = {int: AttributeProto.INT, float: AttributeProto.FLOAT, str: AttributeProto.STRING, tuple: AttributeProto.INTS}
+_KINDS: dict[type, int] = {int: AttributeProto.INT, float: AttributeProto.FLOAT, str: AttributeProto.STRING}
+_KINDS |= {tuple: AttributeProto.INTS, list[float]: AttributeProto.FLOATS, list[str]: AttributeProto.STRINGS}
 
 Attributes = Mapping[str, AttributeProto]
 

@@ -9,11 +9,13 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from ge.errors import FormatError
 from ge.frontends.findings import EXPORT_AGAIN
+
+MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own ops
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,6 +43,10 @@ class Node:
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])
 
+    def with_defaults(self, **defaults: Any) -> Node:
+        """For an op without a schema, so that it can share the translator of one that has these defaults."""
+        return replace(self, attributes={**defaults, **self.attributes})
+
 
 class Only:
     """Declares an attribute that is supported only with the `values` that switch its feature off."""
@@ -60,17 +66,22 @@ TRANSLATORS: dict[tuple[str, str], Translator] = {}  # by domain and op type
 
 
 def translates(
-    *op_types: str, domain: str = "", raw_constants: bool = False, attributes: Mapping[str, type | Only] | None = None
+    *op_types: str,
+    domain: str = "",
+    raw_constants: bool = False,
+    attributes: Mapping[str, type | Only] | None = None,
+    inputs: int = sys.maxsize,
 ) -> Callable[[Function], Function]:
     """Declare the translator of `op_types`. If it returns NotImplemented, the op's function body is expanded.
 
     With `raw_constants`, a constant of a dtype that ge lacks, such as int4, arrives as an `ml_dtypes` array. An op that
-    ONNX has no schema for may have only `attributes`, each of the type int, float, str or tuple, which is of ints.
+    ONNX has no schema for may have only `attributes`, each of the type int, float, str, tuple (which is of ints),
+    list[float] or list[str]. `inputs` is the most that a function with `*inputs` knows.
     """
 
     def declare(function: Function) -> Function:
-        _, *inputs = inspect.signature(function).parameters.values()
-        most = sys.maxsize if inputs and inputs[-1].kind is inspect.Parameter.VAR_POSITIONAL else len(inputs)
+        _, *given = (x for x in inspect.signature(function).parameters.values() if x.kind is not x.KEYWORD_ONLY)
+        most = inputs if any(x.kind is x.VAR_POSITIONAL for x in given) else len(given)
         for op_type in op_types:
             assert (domain, op_type) not in TRANSLATORS, f"{op_type} is translated twice"
             TRANSLATORS[domain, op_type] = Translator(function, raw_constants, attributes or {}, most)

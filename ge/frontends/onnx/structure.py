@@ -15,6 +15,7 @@ from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.ordering import producers_first
 
 OLDEST_OPSET = 7
+_EARLY = {"LayerNormalization": 17, "ThresholdedRelu": 10}  # ONNX Runtime has these before the opset that brought them
 Opsets = Mapping[str, int]  # by domain
 
 
@@ -35,6 +36,7 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> Opsets:
 
 @cache
 def schema_of(domain: str, op_type: str, opset: int) -> OpSchema | None:
+    opset = opset if domain else max(opset, _EARLY.get(op_type, 0))
     return onnx.defs.get_schema(op_type, opset, domain) if onnx.defs.has(op_type, opset, domain) else None
 
 

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping
 import onnx
 from onnx import NodeProto
 
+from ge.errors import FormatError, UnsupportedError
 from ge.frontends.findings import Findings
-from ge.frontends.onnx import structure
+from ge.frontends.onnx import checking, structure
 from ge.frontends.onnx.registry import TRANSLATORS
 from ge.frontends.onnx.structure import OLDEST_OPSET, Opsets, domain_of, name_of, schema_of
 from ge.frontends.onnx.tensors import is_supported, type_name
@@ -41,8 +42,21 @@ class OnnxFindings(Findings):
                 if key in functions and key not in seen:
                     seen.add(key)
                     pending.append((functions[key].node, {**opsets, **structure.opsets_of(functions[key])}))
-                elif key not in functions and (reason := objection(node, opsets)):
+                elif key not in functions and (reason := objection(node, opsets) or _unknown_part(node, opsets)):
                     self.add_node(node, reason)
+
+
+def _unknown_part(node: NodeProto, opsets: Opsets) -> str | None:
+    """An attribute or an input of `node` that its translator does not know."""
+    domain = domain_of(node)
+    translator = TRANSLATORS.get((domain, node.op_type))
+    if translator is None or any(attribute.ref_attr_name for attribute in node.attribute):
+        return None
+    try:
+        checking.check_known(node, translator, schema_of(domain, node.op_type, opsets.get(domain, 1)))
+    except (UnsupportedError, FormatError) as error:
+        return error.cause if isinstance(error, UnsupportedError) else None
+    return None
 
 
 def objection(node: NodeProto, opsets: Opsets) -> str | None:
@@ -50,9 +64,12 @@ def objection(node: NodeProto, opsets: Opsets) -> str | None:
     domain, opset = domain_of(node), opsets.get(domain_of(node), 1)
     schema = schema_of(domain, node.op_type, opset)
     has_body = schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
-    if (domain, node.op_type) not in TRANSLATORS and not has_body:
+    translator = TRANSLATORS.get((domain, node.op_type))
+    if domain == "com.microsoft.nchwc":
+        return "its layout is for one processor: save the model at ORT_ENABLE_EXTENDED or below"
+    if translator is None and not has_body:
         return "ge has no such op"
-    if domain == "" and schema is None and onnx.defs.has(node.op_type):  # ONNX Runtime has put an op of its own there
+    if domain == "" and schema is None and onnx.defs.has(node.op_type) and not (translator and translator.attributes):
         return f"opset {opset} has no such op"
     later = schema_of(domain, node.op_type, OLDEST_OPSET)
     if domain == "" and schema and later and schema.since_version < later.since_version:

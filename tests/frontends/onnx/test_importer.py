@@ -159,3 +159,31 @@ def test_a_model_does_not_depend_on_its_file(tmp_path):
     compiled = ge.compile(path)
     path.write_bytes(bytes(path.stat().st_size))
     np.testing.assert_array_equal(compiled.run([weight])[0], 2 * weight)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "LayerNormalization(x, scale)",
+        "ThresholdedRelu<alpha = 0.5>(x)",
+        "MeanVarianceNormalization(x)",
+        "MeanVarianceNormalization<across_channels = 1>(x)",
+        "MeanVarianceNormalization<normalize_variance = 0>(x)",
+    ],
+)
+def test_ops_below_the_opset_that_brought_them(node):
+    model = parse(f"g (float[2, 3, 4, 5] x, float[5] scale) => (float[2, 3, 4, 5] y) {{ y = {node} }}", opset=8)
+    check(model, [floats(2, 3, 4, 5), floats(5)])
+
+
+def test_one_error_lists_what_lies_behind_a_missing_op():
+    text = """g (float[2, 2, 2] x) => (float[2, 2, 2] y) {
+        a = com.microsoft.Novelty(x)
+        b = com.microsoft.Attention<num_heads = 1, do_rotary = 1>(a, x)
+        c = com.microsoft.Gelu(b, x)
+        d = com.microsoft.nchwc.ReorderInput(c)
+        y = com.microsoft.Novelty(d) }"""
+    with pytest.raises(ge.GEError) as caught:
+        ge.compile(parse(text, domains=', "com.microsoft": 1'))
+    for part in ("Novelty: ge has no such op", "do_rotary cannot be 1", "input 1, x,", "ORT_ENABLE_EXTENDED"):
+        assert str(caught.value).count(part) == 1

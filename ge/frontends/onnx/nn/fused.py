@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ge.errors import FormatError, UnsupportedError
+from ge.errors import FormatError
 from ge.es_api import es_all as es
 from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.onnx.nn.attention import appended, padded_mask, rotated
 from ge.frontends.onnx.nn.normalization import rms_normalization
-from ge.frontends.onnx.registry import Node, Only, translates
+from ge.frontends.onnx.registry import MICROSOFT, Node, Only, translates
 from ge.graph import dims
-from ge.graph.dtypes import I64
+from ge.graph.dtypes import F32, FLOATS, I32, I64
 from ge.ops.core import Tensor, as_dim, checks
 from ge.ops.core.tensor import expose
 from ge.ops.library import requirements, sizes
@@ -23,12 +21,12 @@ from ge.ops.library.basics import cast, filled, flat, positions, reshaped, widen
 from ge.ops.library.layers import merge_heads, split_heads
 from ge.ops.library.sizes import ints
 
-_translates = partial(translates, domain="com.microsoft")
+_translates = partial(translates, domain=MICROSOFT)
 
 
 @translates("SimplifiedLayerNormalization", attributes={"axis": int, "epsilon": float, "stash_type": int})
 def simplified_layer_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
-    return rms_normalization(replace(node, attributes={"axis": -1, "epsilon": 1e-5, **node.attributes}), x, scale)
+    return rms_normalization(node.with_defaults(axis=-1, epsilon=1e-5), x, scale)
 
 
 def _skipped(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
@@ -53,6 +51,35 @@ def skip_layer_normalization(
     return cast(y, x.dtype), None, None, cast(total, x.dtype) if node.wants(3) else None
 
 
+@_translates("EmbedLayerNormalization", attributes={"epsilon": float, "mask_index_type": int})
+def embed_layer_normalization(
+    node: Node,
+    ids: Tensor,
+    segment_ids: Tensor | None,
+    words: Tensor,
+    places: Tensor,
+    segments: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    mask: Tensor | None = None,
+    place_ids: Tensor | None = None,
+    *,
+    real: Callable[[int, Tensor], Tensor] = lambda position, x: widened(x),
+) -> tuple[Tensor, ...]:
+    """`real` gives the numbers that a part of the input at a position stands for."""
+    checks.rank_is("input_ids", ids, 2)
+    if (segment_ids is None) != (segments is None):
+        raise FormatError("segment_ids and segment_embedding must be given together", EXPORT_AGAIN)
+    place_ids = positions(ids.shape[1]) if place_ids is None else place_ids
+    total = real(2, es.Gather(words, ids)) + real(3, es.Gather(places, place_ids))
+    if segments is not None and segment_ids is not None:
+        total = total + real(4, es.Gather(segments, segment_ids))
+    y, *_ = es.LayerNormV4(total, total.shape[-1:], real(5, gamma), real(6, beta), epsilon=node.get("epsilon", 1e-12))
+    lengths = filled(ids.shape[:1], 0, I32) if mask is None else es.ReduceSum(cast(mask == 1, I32), [1])
+    dtype = gamma.dtype if gamma.dtype in FLOATS else F32
+    return cast(y, dtype), lengths, cast(total, dtype)
+
+
 def _following(start: Tensor, count: Any) -> Any:
     """`count` positions from each of `start` on, in a row for each."""
     return reshaped(cast(start, I64), [start.size, 1]) + positions(count)
@@ -71,49 +98,6 @@ def rotary_embedding(node: Node, x: Tensor, positions: Tensor, cos: Tensor, sin:
     cos, sin = (es.Gather(table, positions) for table in tables)
     y = rotated(heads, cos, sin, bool(node.get("interleaved")))
     return merge_heads(y) if x.ndim == 3 else y
-
-
-@_translates(
-    "MultiHeadAttention",
-    attributes={"num_heads": int, "scale": float, "unidirectional": int, "mask_filter_value": float},
-)
-def multi_head_attention(
-    node: Node,
-    query: Tensor,
-    key: Tensor | None = None,
-    value: Tensor | None = None,
-    input_bias: Tensor | None = None,
-    key_mask: Tensor | None = None,
-    bias: Tensor | None = None,
-    past_key: Tensor | None = None,
-    past_value: Tensor | None = None,
-) -> Any:
-    if key is None or value is None:
-        raise UnsupportedError("packed keys and values are not supported")
-    operands = [query, key, value]
-    if input_bias is not None:
-        size = query.shape[2]
-        parts = input_bias[:size], input_bias[size : 2 * size], input_bias[2 * size :]
-        operands = [x + part if x.ndim == 3 else x for x, part in zip(operands, parts, strict=True)]
-    query, key, value = (split_heads(x, node["num_heads"]) if x.ndim == 3 else x for x in operands)
-    key, value = appended(past_key, key), appended(past_value, value)
-    if key_mask is not None:
-        if key_mask.ndim not in (2, 3):
-            raise UnsupportedError("a key_padding_mask of lengths is not supported")
-        shown = key_mask[:, None, None] if key_mask.ndim == 2 else key_mask[:, None]
-        penalty = es.SelectV2(shown > 0, *np.array([0, node.get("mask_filter_value", -1e4)], query.dtype))
-        bias = penalty if bias is None else bias + penalty
-    start, is_causal, mask = 0 if past_key is None else past_key.shape[2], bool(node.get("unidirectional")), None
-    if is_causal and as_dim(start) + query.dims[2] != key.dims[2]:  # the last query sees every key, however many
-        rows, columns = positions(query.shape[2])[:, None], positions(key.shape[2])
-        is_causal, mask = False, (columns <= rows + start) | (rows == query.shape[2] - 1)
-    y = es.ScaledDotProductAttention(
-        *(query, key, value, bias, mask),
-        query_start=None if past_key is None else start,
-        scale=node.get("scale") or None,
-        right_window=0 if is_causal else None,
-    )
-    return merge_heads(y), key, value
 
 
 def _written(past: Tensor | None, new: Tensor, places: Tensor, total: Any) -> Tensor:

@@ -103,11 +103,15 @@ def lp_normalization(node: Node, x: Tensor) -> Tensor:
     return cast(es.SelectV2(norm == 0, 0, wide / norm), x.dtype)
 
 
-@translates("MeanVarianceNormalization")
+@translates("MeanVarianceNormalization", attributes={"across_channels": int, "normalize_variance": int})
 def mean_variance_normalization(node: Node, x: Tensor) -> Tensor:
     """A layer normalisation, but for `epsilon`, which is added to the deviation rather than to the variance."""
+    if node.opset < 9:  # ONNX Runtime's own form
+        node = node.with_defaults(axes=(0, 1, 2, 3) if node.get("across_channels") else (0, 2, 3))
     wide = widened(x)
     axes = sorted({guards.normalize_axis(axis, x.ndim) for axis in node["axes"] or range(x.ndim)})
+    if not node.get("normalize_variance", 1):
+        return cast(wide - es.ReduceMean(wide, axes, keep_dims=True), x.dtype)
     last = range(x.ndim - len(axes), x.ndim)
     one, zero, least = (np.array(number, wide.dtype) for number in (1, 0, np.finfo(wide.dtype).tiny))
     rows = moved(wide, axes, last)

@@ -19,11 +19,15 @@ def _ceil_mode(node: Node) -> bool:
     return bool(node.get("ceil_mode")) and auto_pad(node) == "NOTSET"
 
 
+def maxima(node: Node, x: Tensor) -> Tensor:
+    return max_pooled(x, windows_over(node, x, node["kernel_shape"]), ceil_mode=_ceil_mode(node))
+
+
 @translates("MaxPool")
 def max_pool(node: Node, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-    windows = windows_over(node, x, node["kernel_shape"])
     if not node.wants(1):
-        return max_pooled(x, windows, ceil_mode=_ceil_mode(node))
+        return maxima(node, x)
+    windows = windows_over(node, x, node["kernel_shape"])
     y, indices = es.MaxPoolND(x, **pool_attributes(windows), ceil_mode=_ceil_mode(node))
     batch, channels, *lengths = x.shape
     if node.get("storage_order"):

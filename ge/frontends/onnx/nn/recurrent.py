@@ -8,28 +8,14 @@ from typing import Any, NamedTuple
 
 from ge.errors import ArgumentError
 from ge.es_api import es_all as es
+from ge.frontends.onnx.nn.activations import Activation, activation
 from ge.frontends.onnx.registry import Node, translates
 from ge.ops.core import Tensor, checks, guards
 from ge.ops.library import requirements
 from ge.ops.library.basics import cast, filled, moved, positions, swapped, widened
 
-Activation = Callable[[Tensor], Tensor]
 Step = Callable[..., list[Tensor]]  # from the input's share of the gates, and the states, to the next states
 
-# Each function, and the defaults of the alpha and the beta that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
-    "relu": (es.Relu, ()),
-    "tanh": (es.Tanh, ()),
-    "sigmoid": (es.Sigmoid, ()),
-    "softplus": (es.Softplus, ()),
-    "softsign": (lambda x: x / (1 + abs(x)), ()),
-    "affine": (lambda alpha, beta, x: alpha * x + beta, (1.0, 0.0)),
-    "leakyrelu": (lambda alpha, x: es.LeakyRelu(x, negative_slope=alpha), (0.01,)),
-    "thresholdedrelu": (lambda alpha, x: es.SelectV2(x > alpha, x, 0), (1.0,)),
-    "scaledtanh": (lambda alpha, beta, x: alpha * es.Tanh(beta * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda alpha, beta, x: es.HardSigmoid(x, alpha=alpha, beta=beta), (0.2, 0.5)),
-    "elu": (lambda alpha, x: es.Elu(x, alpha=alpha), (1.0,)),
-}
 _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -44,6 +30,19 @@ class _Inputs(NamedTuple):
     initial_h: Tensor | None = None
     initial_c: Tensor | None = None
     peepholes: Tensor | None = None
+
+
+class Products:
+    """How a layer multiplies by the weights of a direction."""
+
+    def of_input(self, direction: int, x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
+        return es.BatchMatMulV2(x, w, bias, adj_x2=True)
+
+    def of_state(self, direction: int, h: Tensor, recurrence: Tensor) -> Tensor:
+        return es.MatMul(h, recurrence)
+
+
+_IN_FLOATS = Products()
 
 
 class _Direction(NamedTuple):
@@ -61,12 +60,7 @@ def _activations(node: Node, defaults: list[str], directions: int) -> list[Activ
     if len(names) < count:
         raise ArgumentError(f"there are {len(names)} activations", f"Give {len(defaults)} for each direction.")
     supplies = [iter(node.get(name, ())) for name in ("activation_alpha", "activation_beta")]
-    functions: list[Activation] = []
-    for name in names[:count]:
-        checks.one_of("an activation", name.lower(), _ACTIVATIONS)
-        function, parameters = _ACTIVATIONS[name.lower()]
-        functions.append(partial(function, *map(next, supplies, parameters)))
-    return functions
+    return [activation(name, supplies) for name in names[:count]]
 
 
 def _over_time(step: Step, states: list[Tensor], shares: Tensor, running: Tensor | None, reverse: bool) -> list[Tensor]:
@@ -92,11 +86,16 @@ def _over_time(step: Step, states: list[Tensor], shares: Tensor, running: Tensor
 
 
 def _recur(
-    node: Node, cell: Callable[[_Direction], tuple[Tensor, Step]], gates: int, activations: list[str], given: _Inputs
+    node: Node,
+    cell: Callable[[_Direction], tuple[Tensor, Step]],
+    gates: int,
+    activations: list[str],
+    given: _Inputs,
+    products: Products = _IN_FLOATS,
 ) -> tuple[Tensor, ...]:
     """Run a recurrent layer in each of its directions. `cell` gives the bias of the input's share, and the step."""
     x, w, r, bias, lengths = given[:5]
-    initial = [given.initial_h, given.initial_c] if node.op_type == "LSTM" else [given.initial_h]
+    initial = [given.initial_h, given.initial_c] if gates == 4 else [given.initial_h]
     checks.one_of("direction", node["direction"], _REVERSED)
     checks.rank_is("X", x, 3)
     checks.rank_is("R", r, 3)
@@ -125,7 +124,7 @@ def _recur(
         own = functions[k * len(activations) : (k + 1) * len(activations)]
         clip = (lambda x: x) if limit is None else (lambda x: es.ClipByValue(x, -limit, limit))
         share_bias, step = cell(_Direction(k, swapped(r[k], 0, 1), biases[0][k], biases[1][k], own, clip))
-        shares = es.BatchMatMulV2(inputs, w[k], share_bias, adj_x2=True)
+        shares = products.of_input(k, inputs, w[k], share_bias)
         results.append(_over_time(step, [state[k] for state in states], shares, running, reverse))
     *last, y = (cast(es.Pack(parts, axis=-3), x.dtype) for parts in zip(*results, strict=True))
     if lengths is not None:  # an empty sequence ends in zeros, as in ONNX Runtime
@@ -163,14 +162,15 @@ def gru(node: Node, *inputs: Any) -> tuple[Tensor, ...]:
 
 
 @translates("LSTM")
-def lstm(node: Node, *inputs: Any) -> tuple[Tensor, ...]:
+def lstm(node: Node, *inputs: Any, products: Products = _IN_FLOATS) -> tuple[Tensor, ...]:
     def cell(d: _Direction) -> tuple[Tensor, Step]:
         f, g, squash = d.activations
         peepholes = _Inputs(*inputs).peepholes
         peeps = None if peepholes is None else es.Split(0, widened(peepholes)[d.number], num_split=3)
 
         def step(share: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-            sums = es.Split(1, share + es.MatMul(h, d.recurrence), num_split=4)  # input, output, forget and cell
+            total = share + products.of_state(d.number, h, d.recurrence)
+            sums = es.Split(1, total, num_split=4)  # input, output, forget and cell
 
             def gate(k: int, seen: Tensor) -> Tensor:
                 return f(d.clip(sums[k] if peeps is None else sums[k] + peeps[k] * seen))
@@ -181,4 +181,4 @@ def lstm(node: Node, *inputs: Any) -> tuple[Tensor, ...]:
 
         return d.input_bias + d.recurrence_bias, step
 
-    return _recur(node, cell, 4, ["Sigmoid", "Tanh", "Tanh"], _Inputs(*inputs))
+    return _recur(node, cell, 4, ["Sigmoid", "Tanh", "Tanh"], _Inputs(*inputs), products)

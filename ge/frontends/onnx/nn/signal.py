@@ -97,6 +97,7 @@ def dft(node: Node, x: Tensor, dft_length: Tensor | None = None, axis: Tensor | 
 def stft(
     node: Node, x: Tensor, frame_step: Tensor, window: Tensor | None = None, frame_length: Tensor | None = None
 ) -> Tensor:
+    x = x[..., None] if x.ndim == 2 else x  # as PyTorch exports a real signal
     checks.rank_is("the signal", x, 3)
     natural = x.shape[1] if window is None else window.size
     length, step = natural if frame_length is None else _size(frame_length, "frame_length"), _size(frame_step, "step")

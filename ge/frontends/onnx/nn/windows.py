@@ -10,6 +10,8 @@ from ge.graph import Dim
 from ge.ops.core import Tensor, checks
 from ge.ops.nn.windows import Window
 
+WINDOW_ATTRIBUTES = {"kernel_shape": tuple, "strides": tuple, "dilations": tuple, "pads": tuple, "auto_pad": str}
+
 
 def per_axis(node: Node, name: str, count: int, default: int) -> tuple[int, ...]:
     entries: tuple[int, ...] = node.get(name) or (default,) * count

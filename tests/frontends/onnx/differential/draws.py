@@ -53,10 +53,10 @@ def cases(op_types, domain=""):
 @cache
 def versions(domain, op_type):
     """The opsets in which the op changed."""
-    if domain or not onnx.defs.has(op_type):
-        return [1 if domain else 17]
+    if not onnx.defs.has(op_type, domain):
+        return [1 if domain else 9]
     found = (s for s in onnx.defs.get_all_schemas_with_history() if (s.domain, s.name) == (domain, op_type))
-    return sorted({max(s.since_version, OLDEST_OPSET) for s in found if not s.deprecated})
+    return sorted({max(s.since_version, 1 if domain else OLDEST_OPSET) for s in found if not s.deprecated})
 
 
 def special_values(dtype):

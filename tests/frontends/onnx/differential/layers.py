@@ -257,6 +257,7 @@ def dft(d):
 def stft(d):
     attrs, length = d.attrs(onesided=FLAG), d.int(2, 9)
     x, window = d.normal(2, 20, 1 if attrs.get("onesided", 1) else d.int(1, 2)), d.maybe(d.normal(length))
+    x = x[..., 0] if x.shape[2] == 1 and d.chance() else x
     return Case([x, i64(d.int(1, 7)), window, d.maybe(i64(length), 1 if window is None else 0.5)], attrs, error=1e-4)
 
 

@@ -33,6 +33,7 @@ WITHOUT_CASES = {
 }
 UNDRAWN_ATTRIBUTES = {
     "Constant": {"value_string", "value_strings"},  # strings are refused
+    "MeanVarianceNormalization": {"across_channels", "normalize_variance"},  # test_importer.py has this older form
     "TfIdfVectorizer": {"pool_strings"},
     "GroupQueryAttention": {"qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"},  # their inputs are refused
 }
