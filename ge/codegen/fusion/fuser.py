@@ -394,6 +394,7 @@ class _Fuser:
         lookups = broadcast_operands(tuple(indices), group.index)
         place = Element(node.outputs[0], index_maps.apply(node.attrs["index"], group.index, LOOKUP))
         combine = p.COMBINERS.get(node.attrs["combine"])
+        group.apart = tuple(itertools.takewhile(place.at.__contains__, group.loops))
         group.outputs.append(Output(place.value, offset_of(place), source, lookups, combine))
         self._want(group, source, *lookups)
         self._need(base, group.order)

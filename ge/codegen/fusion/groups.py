@@ -65,6 +65,7 @@ class Group:
         self.key_loops: Nest = ()  # once attention has joined: the loops around a score, the keys' last
         self.scored_dtype: DType | None = None  # while that attention still lacks its first product
         self.is_exclusive = False  # whether its root leaves no room for reductions, products or further outputs
+        self.apart: Nest = ()  # of a scatter: the first loops, as far as each is an axis of the result
         self.steps: list[Step] = []  # users before operands
         self.outputs: list[Output] = []
 
@@ -167,7 +168,8 @@ class Group:
             for output in self.outputs
         )
         nest = self.loops if self.rows is None else self.rows
-        return Kernel(nest, stores, any(store.may_collide(variable) for store in stores for variable in nest))
+        is_serial = any(store.may_collide(variable) for store in stores for variable in nest)
+        return Kernel(nest, stores, is_serial, self.apart if is_serial else ())
 
 
 def loops_of(index: Shape) -> Nest:

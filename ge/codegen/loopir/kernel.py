@@ -41,6 +41,7 @@ class Kernel(Generic[Memory]):
     nest: Nest
     stores: tuple[Store[Memory], ...]
     is_serial: bool = False
+    apart: Nest = ()  # the first loops of a serial kernel, whose points are independent all the same
     is_packed: bool = False  # whether the right operand of its product lies in panels already
     workspace: Memory | None = None  # a buffer for the kernel's own use
 
@@ -79,7 +80,7 @@ class Kernel(Generic[Memory]):
 
     @property
     def is_divisible(self) -> bool:
-        return bool(self.nest) and not self.is_serial
+        return bool(self.apart if self.is_serial else self.nest)
 
     def expressions(self) -> Iterator[Dim]:
         yield from map(extent, self.nest)
@@ -127,12 +128,13 @@ class Kernel(Generic[Memory]):
             Store(place(s.address), new[s.value], renest(s.nest), tuple(new[t] for t in s.lookups), s.combine)
             for s in self.stores
         )
-        return replace(self, nest=renest(self.nest), stores=stores)
+        return replace(self, nest=renest(self.nest), apart=renest(self.apart), stores=stores)
 
     def __str__(self) -> str:
         """The kernel as text. It has all that decides the kernel's code, and so is its key in the cache too."""
         names = {term: f"t{position}" for position, term in enumerate(self.terms)}
-        lines = [f"{'serial' if self.is_serial else 'parallel'} for {_loops(self.nest)}:{' packed' * self.is_packed}"]
+        heading = f"{'serial' if self.is_serial else 'parallel'} for {_loops(self.nest[len(self.apart) :])}:"
+        lines = [f"parallel for {_loops(self.apart)}: " * bool(self.apart) + heading + " packed" * self.is_packed]
         for term, name in names.items():
             operation, *details = _spelling(term)
             parts = [*(names[arg] for arg in term.args), *details]

@@ -20,7 +20,7 @@ def simplify(kernel: Kernel) -> Kernel:
 def _reshapeable(kernel: Kernel) -> list[Nest]:
     """The nests, cut where a variable must stay as it is."""
     nests = [kernel.nest, *kernel.inner_nests]
-    fixed = variables(*(extent(v) for nest in nests for v in nest))
+    fixed = variables(*(extent(v) for nest in nests for v in nest)).union(kernel.apart)
     fixed = fixed.union(*(term.nest for term in kernel.terms if isinstance(term, Product | Serial)))
     fixed = fixed.union(*(term.args[2].free for term in kernel.find(Attend)))
     return [

@@ -47,7 +47,8 @@ def _in_two_steps(launch: Launch) -> list[Launch]:
     values = Buffer(TensorType(store.value.dtype, tuple(map(extent, loops))), name=launch.node.name)
     place = Address(values, dims.flatten(loops, values.type.shape))
     compute = Kernel(kernel.nest, (Store(place, store.value, store.nest),))
-    write = Kernel(loops, (replace(store, value=Load(store.value.dtype, (), *place), nest=()),), kernel.is_serial)
+    write = Kernel(loops, (replace(store, value=Load(store.value.dtype, (), *place), nest=()),))
+    write = replace(write, is_serial=kernel.is_serial, apart=kernel.apart)
     return [replace(launch, kernel=compute), replace(launch, kernel=write)]
 
 

@@ -46,8 +46,8 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         multiples = {across: _STAGE_ROWS, plan.variable: _STAGE_COLUMNS}
     spans = _block_spans(frame, kernel, nest, multiples)
     start = Point(frame)
-    if plan is None and not together:
-        start.kept = _worth_keeping(kernel)
+    if plan is None:
+        start.kept = None if together else _worth_keeping(kernel)
         start.upcoming = _upcoming(kernel, start.kept[0] if start.kept else None)
     if plan and staged:
         _emit_staged(start, kernel, spans, plan, staged)
@@ -63,10 +63,14 @@ def emit(frame: Frame, kernel: Kernel) -> None:
 
 def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples: Mapping[Symbol, int]) -> list[Span]:
     """Cut `nest` into boxes of about equal work, innermost loops whole first, and give this block's box."""
-    lengths = [frame.count(extent(variable)) for variable in nest]
+    cut = 0 if frame.is_whole else len(kernel.apart or nest)
+    nest, uncut = nest[:cut], nest[cut:]
+    whole = [Span(variable, 0, frame.count(extent(variable))) for variable in uncut]
     if frame.is_whole:
-        return [Span(variable, 0, length) for variable, length in zip(nest, lengths, strict=True)]
-    points, work = frame.count(volume(nest)), frame.count(lanes.work_per_point(kernel))
+        return whole
+    lengths = [frame.count(extent(variable)) for variable in nest]
+    points, work = frame.count(volume(nest)), frame.count(lanes.work_per_point(kernel) * volume(uncut))
+    work = greater(work, 1) if uncut else work
     # Every block works this out again, so what does not depend on symbolic sizes must stay out of their way.
     is_small = points * work < lanes.PARALLEL_WORK
     room = greater(quotient(_BLOCK_WORK, work), 1)
@@ -86,7 +90,7 @@ def _block_spans(frame: Frame, kernel: Kernel, nest: Sequence[Symbol], multiples
         if is_small is True or (isinstance(count, int) and count == 1)
         else Span(variable, at * size, choose(is_small, length, lesser(at * size + size, length)))
         for variable, at, size, count, length in zip(nest, corner, sizes, counts, lengths, strict=True)
-    ]
+    ] + whole
 
 
 def _worth_keeping(kernel: Kernel) -> tuple[Term, Store] | None:

@@ -42,7 +42,7 @@ class Frame:
             for buffer in kernel.buffers
         }
         sizes = {size: slots[arguments[2 * len(pointers) + k]] for k, size in enumerate(kernel.sizes)}
-        return cls(f, pointers, sizes, kernel.is_serial)
+        return cls(f, pointers, sizes, kernel.is_serial and not kernel.apart)
 
     @property
     def threads(self) -> Val:

@@ -168,8 +168,8 @@ def choose_outer(kernel: Kernel, target: Target) -> Vectorized | None:
     # The lanes go through an inner loop together, so its length must be the same for all of them.
     ragged = variables(*(volume(loop.nest) for loop in inner))
     candidates = [variable for variable in reversed(kernel.nest) if variable not in ragged]
-    if kernel.is_serial:  # the order must stay, and lanes must not meet at one place
-        candidates = [v for v in candidates[:1] if not any(store.may_collide(v) for store in kernel.stores)]
+    if kernel.is_serial:  # the order must stay
+        candidates = [variable for variable in kernel.nest[-1:] if variable in candidates]
     chosen = min([*candidates, None], key=cost)
     if chosen is None or kernel.find(Argsort):
         return None

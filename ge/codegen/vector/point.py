@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -233,9 +234,22 @@ class Point:
             self._access(even.address, even.lookups, [2])[1].store(both, full(2 * width))
         for store in (store for store in stores if store not in pairs and store not in pairs.values()):
             x = self.values[store.value]
+            if self.vector is not None and store.may_collide(self.vector):
+                self._store_in_turn(store, x)
+                continue
             if store.combine:
                 x = elementwise.apply(store.combine.name, [self._read(store.address, store.lookups), x], x.dtype)
             self._write(store.address, store.lookups, x)
+
+    def _store_in_turn(self, store: Store, x: Val) -> None:
+        """Store lane by lane and in order, since lanes may meet at one place."""
+        pointer = self.frame.pointers[store.address.buffer]
+        for lane, offset in enumerate(self._lane_offsets(store.address.offset, store.lookups)):
+            with nullcontext() if self.lanes.is_full else when(self.frame.f.value(self.lanes.used) > lane):
+                y = x.lane(lane)
+                pointer[offset] = (
+                    elementwise.apply(store.combine.name, [pointer[offset], y], y.dtype) if store.combine else y
+                )
 
     # Inner loops
 

@@ -4,12 +4,13 @@ number of threads, so that results are bitwise repeatable.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ge.graph import Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
-from ge.graph.dtypes import F32, F64
+from ge.graph.dtypes import F32, F64, FLOATS, HALVES, I64
 from ge.graph.index_maps import AXIS
-from ge.ops.core import Tensor
+from ge.ops.core import Tensor, as_tensor
 from ge.ops.core import primitives as p
 from ge.passes.engine import Match, Pattern, rule
 from ge.passes.host.masks import products_under
@@ -23,6 +24,7 @@ _SLIM_COLUMNS, _SLIM_WEIGHTS = 4, 64  # likewise, however many rows there are
 _SMALL_RESULT = 64 * 64  # elements of a product, which are too few to share out
 _MOST_SEARCHED = 64  # values
 _DEPTH_PARTS, _LEAST_PART = 8, 1024
+_TABLES, _LEAST_UPDATES = 8, 32  # of a long scatter; and the updates that it must have for each place
 
 
 def starves_threads(rows: Dim, length: Dim) -> bool:
@@ -67,6 +69,38 @@ def split_long_reduction(match: Match, x: Tensor) -> Tensor | None:
     x = p.reshape(x, shape=tuple(x.dims[axis] for axis in squeezed))
     partial = p.reduce_chunks(x, axes=tuple(map(squeezed.index, axes)), combine=combine, chunk=chunk)
     return p.reduce(partial, axes=(0,), combine=combine)
+
+
+def _is_tally(node: Node) -> bool:
+    """Whether a scatter combines one long row of updates into few places, as a histogram does."""
+    table, updates, *indices = (value.type for value in node.inputs)
+    if not node.attrs["combine"] or len(updates.shape) != 1 or not any(index.shape for index in indices):
+        return False
+    is_long = dims.is_nonnegative(updates.size - dims.maximum(2 * _CHUNK_ELEMENTS, _LEAST_UPDATES * table.size))
+    return is_long and table.dtype not in HALVES and not dims.symbols(*node.attrs["index"]) & {AXIS[0]}
+
+
+@rule(Pattern(p.scatter))
+def split_long_scatter(match: Match) -> Tensor | None:
+    """Each part of the updates goes into a table of its own, so that the parts are independent."""
+    if not _is_tally(node := match.node):
+        return None
+    table, updates, *indices = (Tensor(match.scope, value) for value in node.inputs)
+    combine, (length,) = node.attrs["combine"], updates.dims
+    shape = _TABLES, dims.ceildiv(length, _TABLES)
+    position = AXIS[0] * shape[1] + AXIS[1]
+    updates, *indices = (
+        p.remap(x, shape, [dims.minimum(position, length - 1)]) if x.ndim else x for x in (updates, *indices)
+    )
+    nothing = as_tensor(
+        -0.0 if combine == "add" and table.dtype in FLOATS else p.identity_of(combine, table.dtype), table.dtype
+    )
+    if dims.mod(length, _TABLES) != 0:
+        updates = p.select(p.lt(p.iota(shape=shape, value=position - length, dtype=I64), 0), updates, nothing)
+    tables = p.broadcast(nothing, (_TABLES, *table.dims))
+    tables = p.scatter(tables, updates, indices, index=(AXIS[0], *node.attrs["index"]), combine=combine)
+    parts = (p.remap(tables, table.dims, (k, *AXIS[: table.ndim])) for k in range(_TABLES))
+    return functools.reduce(p.COMBINERS[combine], parts, table)
 
 
 def _memory_order(node: Node) -> list[int] | None:
@@ -154,7 +188,7 @@ def _in_parts(a: Tensor, b: Tensor) -> Tensor:
 
 
 def prepare(graph: Graph) -> Graph:
-    """Split long reductions and deep products, and turn thin products into reductions."""
+    """Split long reductions, long scatters and deep products, and turn thin products into reductions."""
     scoring = {x.name for node in graph.walk() if node.op is p.attend for x in products_under(node.inputs[0])}
 
     @rule(Pattern(p.matmul, "a", "b"))
@@ -164,5 +198,7 @@ def prepare(graph: Graph) -> Graph:
         return _as_reduction(a, b) if _is_thin(match.node) else _in_parts(a, b) if _is_deep(match.node) else None
 
     tests = [("matmul", _is_thin), ("matmul", _is_deep), ("reduce", _is_long), ("reduce", _memory_order)]
+    tests.append(("scatter", _is_tally))
     has_work = any(node.type == kind and test(node) for node in graph.walk() for kind, test in tests)
-    return simplify(graph, reshape_product, reduce_in_memory_order, split_long_reduction) if has_work else graph
+    rules = reshape_product, reduce_in_memory_order, split_long_reduction, split_long_scatter
+    return simplify(graph, *rules) if has_work else graph

@@ -241,6 +241,7 @@ class Driver:
         runs_once = self._is_at_least(steps, 1)
         loop = Loop(stager, self.construct, call.frame, self._path, self._site, steps, runs_once, self._lessons)
         is_settled, may_unroll = False, self.construct not in plan.long_loops
+        may_be_short = may_unroll and items is self.ENDLESS and not self._setbacks and not self._around
         while not is_settled:
             counter = loop.open()
             self._loop, self._step_depth = loop, len(stager.regions)
@@ -256,6 +257,10 @@ class Driver:
                 if self._may_go_on():  # outside the loop, Python has not known the way
                     self._stage_next_time()
                 return
+            if may_be_short and loop.exits <= {Exit.NONE, Exit.CONTINUE}:  # Python has known the way so far
+                yield from self._tried_as_short(items)
+                return
+            may_be_short = False
         budget = _PURE_STEPS // math.prod(outer.copies for outer in self._around)
         is_few = first < budget and isinstance(count, int) and (items is self.ENDLESS or count <= budget)
         if may_unroll and is_few and loop.is_pure:
@@ -268,6 +273,14 @@ class Driver:
             if outer.is_short and outer.copies > 2:  # each copy would be compiled
                 outer._stage_next_time()
         loop.finish()
+
+    def _tried_as_short(self, items: Counted) -> Iterator[Any]:
+        """Unroll a `while` loop, in the hope that constants alone end it soon."""
+        self.is_short, self.copies = True, _SHORT_STEPS
+        yield from self._worked_out(map(items.item, range(_SHORT_STEPS + 1)))
+        if self._may_go_on():
+            self._stage_next_time()
+        log.debug("%s is unrolled, since it is short", self.construct)
 
     def _worked_out(self, items: Iterator[Any]) -> Iterator[Any]:
         """Real items, of a loop whose way Python should know at each step."""
