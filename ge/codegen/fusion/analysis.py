@@ -8,6 +8,7 @@ from ge.codegen.fusion.elements import owner_of
 from ge.codegen.loopir import nominal
 from ge.codegen.maths import elementwise
 from ge.graph import CONST, Graph, Node, Trait, Value
+from ge.graph.ir import origin
 from ge.ops.core import primitives as p
 from ge.ops.flow.control import updated_operands
 
@@ -37,14 +38,15 @@ def anchors(value: Value) -> frozenset[Value]:
 
 
 def recomputation_costs(graph: Graph) -> dict[Value, float]:
-    """The cost of computing an element from values that are stored in any case."""
+    """The cost of computing an element from values that are stored in any case, as a product's factors are."""
     costs: dict[Value, float] = {}
+    factors = {origin(value) for node in graph.nodes if node.op is p.matmul for value in node.inputs}
     for node in graph.nodes:
         if is_always_stored(node) or node.has(Trait.OPAQUE) or node.op is p.iota:
             cost: float = 0 if node.op is CONST and node.outputs[0].type.size == 1 else 1
         elif node.has(_POINTWISE):
             own = elementwise.cost(node.type) if node.has(Trait.ELEMENTWISE) else 0
-            cost = own + sum(costs[value] for value in node.inputs)
+            cost = own + sum(min(costs[value], 1) if value in factors else costs[value] for value in node.inputs)
         else:
             cost = math.inf
         costs.update(dict.fromkeys(node.outputs, cost))

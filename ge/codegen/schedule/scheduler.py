@@ -299,8 +299,8 @@ class Schedule:
             elif new is not old:
                 old.is_swapped = new.is_swapped = True
                 loop.swaps.append((old, new))
-        for source, result in zip(initial, carried, strict=False):
-            self._start_from(node, source, result, initial)
+        for k, result in enumerate(carried):  # of several that start alike, the last needs no copy
+            self._start_from(node, initial[k], result, initial[k:])
         launches = promotion.promoted(loop)
         self.steps += [loop] if launches is None else launches
 

@@ -18,8 +18,18 @@ from ge.ops.flow.control import case, loop, repeat
 from ge.ops.transforms.custom import Checkpoint, CustomGradient
 from ge.ops.transforms.dependence import Dependence, mask_of, new_sizes
 from ge.ops.transforms.derivatives import pull
-from ge.ops.transforms.elementwise import KEPT_ELEMENTWISE
-from ge.ops.transforms.steps import KEPT, Function, Step, dense, picked, positions_of, restricted, traced, walk
+from ge.ops.transforms.steps import (
+    KEPT,
+    KEPT_ELEMENTWISE,
+    Function,
+    Step,
+    dense,
+    picked,
+    positions_of,
+    restricted,
+    traced,
+    walk,
+)
 from ge.ops.transforms.transposes import summed
 
 # Of a step whose active inputs have the batch axis, and the size of that. All its outputs have it too.

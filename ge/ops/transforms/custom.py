@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from ge.errors import ShapeError, UnsupportedError
+from ge.errors import ShapeError
 from ge.graph import Graph, TensorType, Value
-from ge.graph.dtypes import I64
 from ge.graph.ir import Attrs, Operands
-from ge.ops.core import Mode, Other, Scope, Tensor, as_tensor, guards, op
-from ge.ops.flow.control import Subgraph, Traced, as_function, case, results_of, with_captures
-from ge.ops.transforms.derivatives import FLAT, pulls, vjp
-from ge.ops.transforms.elementwise import KEPT_ELEMENTWISE
-from ge.ops.transforms.steps import KEPT, Sparse, Step, dense, draws, picked, placed, positions_of, restricted
+from ge.ops.core import Mode, Other, Scope, Tensor, guards, op
+from ge.ops.flow.control import Subgraph, Traced, as_function, results_of, with_captures
+from ge.ops.transforms.steps import KEPT, KEPT_ELEMENTWISE
 
 
 def _trace(scope: Scope, name: str, subgraph: Subgraph, inputs: Sequence[Value], last: Sequence[TensorType]) -> Traced:
@@ -76,31 +73,5 @@ def Checkpoint(input: list[Other], *, body: Subgraph) -> list[Tensor]:
     return results_of(as_function(body)(*input))
 
 
-for _ops in (FLAT, KEPT, KEPT_ELEMENTWISE):
-    _ops.add(StopGradient)
-
-
-@pulls(CustomGradient)
-def _pull_custom(step: Step, cotangents: Sparse) -> Sparse:
-    found = results_of(
-        as_function(step.attrs["backward"])(*step.inputs, *step.outputs, *dense(cotangents, step.outputs))
-    )
-    if any(step.is_active[len(found) :]):
-        cause = f"the custom gradient at {step.node.source} leaves out a value that is differentiated"
-        raise UnsupportedError(cause, "Pass that as an argument, rather than close over it.")
-    require_like(found, step.inputs, "cotangent")
-    return [*found, *[None] * (len(step.inputs) - len(found))]
-
-
-@pulls(Checkpoint)
-def _pull_checkpoint(step: Step, cotangents: Sparse) -> Sparse:
-    if draws(step.node):
-        raise UnsupportedError(f"the checkpoint at {step.node.source} draws in a loop", "Draw before the loop.")
-    sources, targets = positions_of(step.is_active), positions_of(x is not None for x in cotangents)
-    xs, function = picked(step.inputs, sources), restricted(as_function(step.attrs["body"]), step.inputs, sources)
-
-    def again() -> list[Tensor]:
-        return dense(vjp(lambda *some: picked(function(*some), targets), xs)[1](picked(cotangents, targets)), xs)
-
-    # As a branch, so that the compiler neither merges it with the first time, nor runs it any sooner.
-    return placed(case(as_tensor(0, I64), [], branches=(again,)), sources, [None] * len(step.inputs))
+KEPT.add(StopGradient)
+KEPT_ELEMENTWISE.add(StopGradient)

@@ -18,6 +18,7 @@ from ge.ops.core import Tensor, active
 from ge.ops.core import primitives as p
 from ge.ops.core.registry import Composite
 from ge.ops.core.scope import Site
+from ge.ops.transforms import attention
 from ge.ops.transforms.dependence import Dependence, members
 from ge.ops.transforms.steps import (
     KEPT,
@@ -155,6 +156,9 @@ def vjp(
     """
     graph, captured = traced(function, types_of(xs))
     live = _live(graph, len(xs), count)
+    if blocked := attention.in_blocks(graph, live):
+        graph, captured = blocked[0], [*captured, *blocked[1]]
+        live = _live(graph, len(xs), count)
     tape: list[tuple[Step, Pullback]] = []
 
     def visit(step: Step) -> Sequence[Tensor]:

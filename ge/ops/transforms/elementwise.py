@@ -14,13 +14,11 @@ from ge.ops.core import Tensor, widen
 from ge.ops.core import primitives as p
 from ge.ops.nn import activations
 from ge.ops.transforms.derivatives import pulls, pushes
-from ge.ops.transforms.steps import Sparse, Step
+from ge.ops.transforms.steps import KEPT_ELEMENTWISE, Sparse, Step
 from ge.ops.transforms.transposes import summed
 
 # Of a tangent or a cotangent, the result and the operands: that times the slope in one operand. None is for no slope.
 Scaling = Callable[..., Tensor] | None
-
-KEPT_ELEMENTWISE: set[Operator] = set()  # the GE ops among them, each of which has one operand
 
 
 def _declare(op: Operator, *scalings: Scaling) -> None:

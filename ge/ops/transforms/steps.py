@@ -17,6 +17,7 @@ Function: TypeAlias = Callable[..., Sequence[Tensor]]  # of tensors; it closes o
 Sparse: TypeAlias = list[Any]  # tensors, with None for zeros
 
 KEPT: set[Operator] = {AssertSize}  # and the GE ops that have rules of their own. They are not expanded.
+KEPT_ELEMENTWISE: set[Operator] = set()  # the elementwise ones among those, each of which has one operand
 
 
 class Transformed(Scope):
