@@ -11,11 +11,12 @@ from torch.fx import GraphModule, Node
 
 from ge.errors import ArgumentError, GEError
 from ge.frontends.torch import internals
-from ge.frontends.torch.decomposition import TRAINING_FORMULAS, for_training, keeping_ops_whole
+from ge.frontends.torch.decomposition import TRAINING_FORMULAS, keeping_ops_whole, without_tracers_formulas
 from ge.frontends.torch.eager import EagerLayouts
 from ge.frontends.torch.internals import pytree
 from ge.ops.core import suspended
 from ge.options import Options
+from ge.torch_backend import saved
 from ge.torch_backend.partition import partitioned
 
 
@@ -33,8 +34,9 @@ def backend(
             return partitioned(graph, weights, parsed)
 
     is_training = _records_gradients(module)
-    with for_training() if is_training else keeping_ops_whole(), EagerLayouts(), suspended():
-        return internals.compile_graphs(module, example_inputs, compiled, TRAINING_FORMULAS if is_training else {})
+    with without_tracers_formulas() if is_training else keeping_ops_whole(), EagerLayouts(), suspended():
+        formulas = TRAINING_FORMULAS if is_training else {}
+        return internals.compile_graphs(module, example_inputs, compiled, formulas, saved.split)
 
 
 def _parse(given: Mapping[str, Any]) -> Options:

@@ -63,7 +63,7 @@ def _costs_nothing(node: Node) -> bool:
 
 def _reason_to_keep(node: Node) -> str | None:
     is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    if is_random and node.target is not aten.scaled_dot_product_attention.default:
+    if is_random and "scaled_dot_product" not in str(node.target):  # its translator refuses a dropout
         return "it draws from PyTorch's generator"
     has_offset = node.target in _OFFSETS and any(x is not None for x in node.args[_OFFSETS[node.target] :])
     if has_offset and _base(node.args[0]).op == "placeholder":  # Dynamo does not guard where an input starts

@@ -37,18 +37,9 @@ def test_graph_agrees_with_onnx_runtime(seed):
 
 
 @pytest.mark.parametrize("seed", sampled(range(120), every=4))
-def test_stateful_program_agrees_with_its_undecorated_self(seed):
-    cases.check(seed, print, "stateful")
-
-
-@pytest.mark.parametrize("seed", sampled(range(120), every=4))
-def test_loops_agree_with_their_undecorated_selves(seed):
-    cases.check(seed, print, "loops")
-
-
-@pytest.mark.parametrize("seed", sampled(range(120), every=4))
-def test_complex_arrays_of_any_layout_agree_with_numpy(seed):
-    cases.check(seed, print, "layouts")
+@pytest.mark.parametrize("kind", ["stateful", "loops", "layouts"])
+def test_program_agrees_with_its_undecorated_self(kind, seed):
+    cases.check(seed, print, kind)
 
 
 @pytest.mark.parametrize("seed", sampled(range(24), every=4))

@@ -87,3 +87,34 @@ def test_an_optimiser_updates_the_weights_across_a_graph_break():
             net(x).backward()
             optimiser.step()
     assert_same(list(ours.parameters()), list(theirs.parameters()))
+
+
+class Attending(nn.Module):
+    def __init__(self, key_heads, **settings):
+        super().__init__()
+        self.mix, self.heads, self.settings = nn.Linear(8, 8 * (4 + 2 * key_heads)), [4, key_heads, key_heads], settings
+
+    def forward(self, x):
+        q, k, v = self.mix(x).unflatten(-1, (-1, 8)).transpose(1, 2).split(self.heads, 1)
+        return nn.functional.scaled_dot_product_attention(q, k, v, **self.settings).transpose(1, 2).flatten(2)
+
+
+@pytest.mark.parametrize(
+    ("key_heads", "settings"),
+    [
+        (4, {"is_causal": True}),
+        (2, {"enable_gqa": True, "scale": 0.7}),
+        (4, {"attn_mask": torch.arange(300) < torch.arange(300)[:, None]}),
+    ],
+)
+def test_attention_saves_no_matrix_of_weights(key_heads, settings):
+    saved = []
+    check(net := Attending(key_heads, **settings), squares, [x := torch.randn(2, 300, 8)])
+    with torch.autograd.graph.saved_tensors_hooks(lambda y: saved.append(y.numel()) or y, lambda y: y):
+        strictly(net)(x)
+    assert max(saved) <= 300 * 300
+
+
+def test_wide_convolutions_and_images_of_changing_size():
+    layers = (nn.Conv2d(32, 48, 3, padding=1), nn.BatchNorm2d(48), nn.Tanh(), nn.MaxPool2d(2), nn.Conv2d(48, 32, 3))
+    check(nn.Sequential(*layers), squares, [torch.randn(4, 32, size, 30) for size in (33, 21, 24)])

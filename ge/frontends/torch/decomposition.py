@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch.fx.node import map_arg
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ge.errors import UnsupportedError
 from ge.frontends.torch import internals
@@ -52,13 +51,6 @@ def keeping_ops_whole() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def for_training() -> Iterator[None]:
-    """Have the tracer write attention as the products that it is, whose gradients translate too."""
-    with without_tracers_formulas(), sdpa_kernel(SDPBackend.MATH):
-        yield
-
-
 def _dropout(x: torch.Tensor, rate: float, is_training: bool | None) -> Any:
     """With the draw that eager mode makes. It does not need the contents of `x`, and so can come before all else."""
     if is_training is False or not 0 < rate < 1:
@@ -70,7 +62,27 @@ def _dropout(x: torch.Tensor, rate: float, is_training: bool | None) -> Any:
     return x * is_kept * (1 / (1 - rate)), is_kept
 
 
-TRAINING_FORMULAS = {aten.native_dropout.default: _dropout}
+_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
+_ATTENTION_BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+
+def _attention_gradients(grad: Any, q: Any, k: Any, v: Any, is_causal: bool, mask: Any, scale: Any) -> list[Any]:
+    """Attention's gradients from its operands alone, so that the forward graph need work out nothing more."""
+    results = _ATTENTION(q, k, v, 0.0, is_causal, attn_mask=mask, scale=scale)
+    return list(_ATTENTION_BACKWARD(grad, q, k, v, *results, 0.0, is_causal, attn_mask=mask, scale=scale))
+
+
+_SCHEMA = "(Tensor grad, Tensor q, Tensor k, Tensor v, bool is_causal, Tensor? mask, float? scale) -> Tensor[]"
+_attention_op = torch.library.custom_op("ge::attention_backward", _attention_gradients, mutates_args=(), schema=_SCHEMA)
+_attention_op.register_fake(_attention_gradients)
+
+
+def _attention_backward(*args: Any, attn_mask: Any = None, scale: Any = None) -> Any:
+    *tensors, _, _, dropout, is_causal = args
+    return NotImplemented if dropout else tuple(_attention_op(*tensors, is_causal, attn_mask, scale))
+
+
+TRAINING_FORMULAS = {aten.native_dropout.default: _dropout, _ATTENTION_BACKWARD: _attention_backward}
 
 
 def decomposed(node: torch.fx.Node) -> torch.fx.GraphModule:

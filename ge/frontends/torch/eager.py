@@ -18,7 +18,7 @@ from torch.fx.node import map_arg
 from ge.frontends.torch import internals
 from ge.frontends.torch.internals import pytree
 from ge.frontends.torch.sizes import SYMBOLIC
-from ge.frontends.torch.tensors import is_dense, is_plain, memory_order
+from ge.frontends.torch.tensors import is_plain, is_row_major, memory_order
 from ge.graph.index_maps import inverse
 
 _MOST_ELEMENTS = 2**24  # of a call that is run only to see whether it raises
@@ -108,7 +108,7 @@ class EagerLayouts(internals.TorchDispatchMode):
         results = _tensors(result)
         if not results or not all(isinstance(x, internals.FunctionalTensor) for x in results):
             return result
-        if not _may_run(op, (arguments, results)) or all(map(_is_row_major, (*_tensors(arguments), *results))):
+        if not _may_run(op, (arguments, results)) or all(map(is_row_major, (*_tensors(arguments), *results))):
             return result
         key = repr((op, pytree.tree_map_only(torch.Tensor, _layout, arguments)))
         if key not in self._orders:
@@ -117,10 +117,6 @@ class EagerLayouts(internals.TorchDispatchMode):
             return result
         orders = iter(self._orders[key])
         return pytree.tree_map_only(torch.Tensor, lambda y: _in_order(y, next(orders)), result)
-
-
-def _is_row_major(x: torch.Tensor) -> bool:
-    return memory_order(x) == tuple(range(x.ndim)) and is_dense(x)
 
 
 def _in_order(x: torch.Tensor, order: tuple[int, ...]) -> torch.Tensor:

@@ -122,11 +122,12 @@ def shape_environment() -> Any:
 
 
 def compile_graphs(
-    module: Any, examples: Sequence[Any], compiler: Callable[..., Any], decompositions: Mapping[Any, Any]
+    module: Any, examples: Sequence[Any], compiler: Callable[..., Any], decompositions: Mapping[Any, Any], split: Any
 ) -> Callable[..., Any]:
     """Have AOTAutograd turn Dynamo's graph into functional ATen ops, and give those to `compiler(module, weights)`.
 
-    The weights are the inputs that are expected not to change. Training has none, and has a backward graph too.
+    The weights are the inputs that are expected not to change. Training has none, and has a backward graph too,
+    which `split` parts from the forward one.
     """
 
     def for_inference(graph: torch.fx.GraphModule, _: Any) -> Any:
@@ -138,7 +139,7 @@ def compile_graphs(
     backend = aot_autograd(
         fw_compiler=lambda graph, _: make_boxed_func(compiler(graph, ()).forward),
         inference_compiler=for_inference,
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=split,
         decompositions=decompositions,
     )
     return backend(module, examples)

@@ -67,7 +67,7 @@ def translates(names: str) -> Callable[[Function], Function]:
 
     def declare(function: Function) -> Function:
         for name in names.split():
-            qualified = name if name.startswith(("prims.", "higher_order.")) else f"aten.{name}"
+            qualified = name if name.startswith(("prims.", "higher_order.", "ge.")) else f"aten.{name}"
             assert qualified not in TRANSLATORS, f"{name} is translated twice"
             TRANSLATORS[qualified] = function
         return function

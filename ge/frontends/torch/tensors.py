@@ -84,6 +84,10 @@ def is_dense(example: torch.Tensor) -> bool:
     return True
 
 
+def is_row_major(example: torch.Tensor) -> bool:
+    return memory_order(example) == tuple(range(example.ndim)) and is_dense(example)
+
+
 def _typical(size: Any) -> int:
     """A size's value in the call that was traced, without making PyTorch guard it."""
     if isinstance(size, int):

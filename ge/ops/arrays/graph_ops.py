@@ -45,6 +45,12 @@ def Constant(*, value: Any = None) -> Tensor:
 
 
 @op()
+def StopGradient(x: Tensor) -> Tensor:
+    """`x`, which a derivative takes for a constant."""
+    return x
+
+
+@op()
 def Identity(x: Tensor) -> Tensor:
     """`x` itself."""
     return x

@@ -10,10 +10,11 @@ from ge.errors import ArgumentError, ShapeError, UnsupportedError
 from ge.graph import Dim, Shape, dims, dtypes
 from ge.graph.dtypes import FLOATS
 from ge.graph.index_maps import AXIS
+from ge.ops.arrays.graph_ops import StopGradient
 from ge.ops.arrays.indexing import as_int64
 from ge.ops.arrays.mathematics import scaled
 from ge.ops.arrays.reduction import combined
-from ge.ops.core import Index, Mask, Other, Tensor, as_dim, as_tensor, checks, guards, op, views, widen
+from ge.ops.core import Index, Mask, Other, Tensor, active, as_dim, as_tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
 from ge.ops.nn.normalization import SoftmaxV2
 
@@ -98,11 +99,14 @@ def ScaledDotProductAttention(
     if conditions:
         scores = p.select(functools.reduce(p.bit_and, conditions), scores, -math.inf)
 
-    weights = SoftmaxV2(scores, axes=[-1])
     sees_first_key = bias is None and mask is None and key_lengths is None and left_window is None
     if not sees_first_key or not (right_window is None or _is_at_least(start, -right_window)):
-        greatest = views.spread(combined(scores, [4], "max"), shape, [4])
-        weights = p.select(p.eq(greatest, -math.inf), 0, weights)
+        is_blind = p.eq(views.spread(combined(scores, [4], "max"), shape, [4]), -math.inf)
+        if active().is_transformed:  # the softmax of such a row is NaN, which must not reach the scores' gradient
+            scores = p.select(is_blind, StopGradient(scores), scores)
+        weights = p.select(is_blind, 0, SoftmaxV2(scores, axes=[-1]))
+    else:
+        weights = SoftmaxV2(scores, axes=[-1])
     values = shared(value)
     if key_lengths is not None:  # the rest of a cache may hold anything
         is_written = p.lt(_positions(values.dims, AXIS[3]), _for_each_sample("key_lengths", key_lengths, values.dims))

@@ -204,10 +204,11 @@ def MaxPoolND(
     values = _floored(values, x.dtype) if finite_floor else values
     y = combined(values, offsets, "max")
     nowhere = dims.product(lengths)
-    numbers = p.iota(shape=last.dims, value=dims.flatten(AXIS[1 : x.ndim - 1], lengths), dtype=dtypes.I64)
+    number = dims.flatten(AXIS[1 : x.ndim - 1], lengths)
+    numbers = p.iota(shape=(1, *lengths, 1), value=number, dtype=views.counting_dtype(nowhere))
     found = p.bit_or(p.eq(values, views.spread(y, values.dims, offsets)), p.ne(values, values))
     indices = combined(p.select(found, _patches(numbers, windows, nowhere)[0], nowhere), offsets, "min")
-    return from_channels_last(p.astype(y, x.dtype), "NCHW"), from_channels_last(indices, "NCHW")
+    return from_channels_last(p.astype(y, x.dtype), "NCHW"), from_channels_last(p.astype(indices, dtypes.I64), "NCHW")
 
 
 @op(FLOATS)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from ge.graph import Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
+from ge.graph import Graph, Node, Shape, Trait, Value, dims, index_maps
 from ge.graph.index_maps import AXIS
 from ge.ops.core import Tensor, guards, views
 from ge.ops.core import primitives as p

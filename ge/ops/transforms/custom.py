@@ -10,7 +10,6 @@ from ge.graph import Graph, TensorType, Value
 from ge.graph.ir import Attrs, Operands
 from ge.ops.core import Mode, Other, Scope, Tensor, guards, op
 from ge.ops.flow.control import Subgraph, Traced, as_function, results_of, with_captures
-from ge.ops.transforms.steps import KEPT, KEPT_ELEMENTWISE
 
 
 def _trace(scope: Scope, name: str, subgraph: Subgraph, inputs: Sequence[Value], last: Sequence[TensorType]) -> Traced:
@@ -52,12 +51,6 @@ def require_like(given: Sequence[Tensor], models: Sequence[Tensor], subject: str
             raise ShapeError(cause, remedy)
 
 
-@op()
-def StopGradient(x: Tensor) -> Tensor:
-    """`x`, which a derivative takes for a constant."""
-    return x
-
-
 @op(prepare=partial(inlined, is_kept=True))
 def CustomGradient(input: list[Other], *, body: Subgraph, backward: Subgraph) -> list[Tensor]:
     """The results of `body` on `input`. A derivative goes through `backward` instead.
@@ -71,7 +64,3 @@ def CustomGradient(input: list[Other], *, body: Subgraph, backward: Subgraph) ->
 def Checkpoint(input: list[Other], *, body: Subgraph) -> list[Tensor]:
     """The results of `body` on `input`. A gradient computes them again, rather than keep what lies between."""
     return results_of(as_function(body)(*input))
-
-
-KEPT.add(StopGradient)
-KEPT_ELEMENTWISE.add(StopGradient)

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 from ge.errors import UnsupportedError
 from ge.graph.dtypes import I64
+from ge.ops.arrays.graph_ops import StopGradient
 from ge.ops.core import Tensor, as_tensor
 from ge.ops.flow.control import as_function, case, results_of
-from ge.ops.transforms.custom import Checkpoint, CustomGradient, StopGradient, require_like
+from ge.ops.transforms.custom import Checkpoint, CustomGradient, require_like
 from ge.ops.transforms.derivatives import FLAT, pulls, vjp
-from ge.ops.transforms.steps import Sparse, Step, dense, draws, picked, placed, positions_of, restricted
+from ge.ops.transforms.steps import (
+    KEPT,
+    KEPT_ELEMENTWISE,
+    Sparse,
+    Step,
+    dense,
+    draws,
+    picked,
+    placed,
+    positions_of,
+    restricted,
+)
 
-FLAT.add(StopGradient)
+for _ops in (FLAT, KEPT, KEPT_ELEMENTWISE):
+    _ops.add(StopGradient)
 
 
 @pulls(CustomGradient)

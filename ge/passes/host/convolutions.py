@@ -11,17 +11,20 @@ from typing import Any
 import numpy as np
 
 from ge.device.host import Target
-from ge.graph import Graph
+from ge.graph import Graph, Operator
 from ge.graph.dtypes import F32
 from ge.ops.arrays.padding import pad_with
-from ge.ops.core import Mode, Scope, Tensor, as_tensor
+from ge.ops.core import Mode, Scope, Tensor, as_tensor, views
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import rebuild
 from ge.ops.flow.fallback import choose, is_within
-from ge.ops.nn.convolution import Conv2D
+from ge.ops.nn.convolution import Conv2D, Conv2DTranspose
 from ge.ops.nn.windows import from_channels_last, spatial, to_channels_last
+from ge.ops.transforms.layers import _FilterGradient
 from ge.options.switches import PassSwitches
 from ge.passes.host import winograd
+
+_TAPS_FIRST = (2, 3, 1, 0)  # the axes of a filter in NCHW, in the order that they have in NHWC
 
 
 def _merged(weights: np.ndarray, groups: int, count: int) -> np.ndarray:
@@ -53,17 +56,45 @@ def _constant_filter(x: Tensor, filter: Tensor, data_format: str) -> np.ndarray 
     """A float32 filter that is known now, as [h, w, inputs, outputs]."""
     if (weights := filter.value.known) is None or x.dtype != F32 or not weights.size:
         return None
-    return weights if data_format == "NHWC" else weights.transpose(2, 3, 1, 0)
+    return weights if data_format == "NHWC" else weights.transpose(_TAPS_FIRST)
+
+
+def _is_plain(x: Tensor, attrs: Any) -> bool:
+    return x.dtype == F32 and x.ndim == 4 and {attrs["groups"], *attrs["strides"], *attrs["dilations"]} == {1}
 
 
 def _by_winograd(
     target: Target, x: Tensor, filter: Tensor, bias: Tensor | None, *_: Any, **attrs: Any
 ) -> Tensor | None:
-    weights = _constant_filter(x, filter, data_format := attrs["data_format"])
-    if weights is None or {attrs["groups"], *attrs["strides"], *attrs["dilations"]} != {1}:
+    if not _is_plain(x, attrs):
         return None
-    y = winograd.convolve(to_channels_last(x, data_format), weights, attrs["pads"])
+    known = _constant_filter(x, filter, data_format := attrs["data_format"])
+    weights = filter if data_format == "NHWC" else p.transpose(filter, _TAPS_FIRST)
+    y = winograd.convolve(to_channels_last(x, data_format), weights, known, attrs["pads"])
     return None if y is None else from_channels_last(y if bias is None else p.add(y, bias), data_format)
+
+
+def _transposed_by_winograd(
+    target: Target, shape: Any, x: Tensor, filter: Tensor, bias: Tensor | None, *_: Any, **attrs: Any
+) -> Tensor | None:
+    """With stride 1 and nothing added to its shape, it is a convolution by the filter turned around."""
+    if not _is_plain(x, attrs) or not all(amount in (0, 1, 2) for amount in attrs["pads"]):
+        return None
+    is_last, pads = attrs["data_format"] == "NHWC", [2 - amount for amount in attrs["pads"]]
+    lengths = [size + sum(pads[2 * k : 2 * k + 2]) - 2 for k, size in enumerate(x.dims[1:3] if is_last else x.dims[2:])]
+    if list(shape[1:3] if is_last else shape[2:]) != lengths:
+        return None
+    turned = views.swap_axes(views.flip(filter, (0, 1) if is_last else (2, 3)), *((2, 3) if is_last else (0, 1)))
+    return _by_winograd(target, x, turned, bias, **attrs | {"pads": pads})
+
+
+def _gradient_by_winograd(target: Target, x: Tensor, cotangent: Tensor, *, shape: Any, **attrs: Any) -> Tensor | None:
+    if not _is_plain(x, attrs):
+        return None
+    order = range(4) if attrs["data_format"] == "NHWC" else _TAPS_FIRST
+    images = (to_channels_last(image, attrs["data_format"]) for image in (x, cotangent))
+    y = winograd.filter_gradient(*images, [shape[axis] for axis in order], attrs["pads"])
+    return None if y is None else views.place(y, shape, order)
 
 
 def _by_merging(target: Target, x: Tensor, filter: Tensor, bias: Tensor | None, *_: Any, **attrs: Any) -> Tensor | None:
@@ -76,13 +107,21 @@ def _by_merging(target: Target, x: Tensor, filter: Tensor, bias: Tensor | None, 
     return None if count == 1 else _with_merged_groups(x, weights, bias, count, **attrs)
 
 
-# Other bodies for Conv2D, by the names of their switches. They are tried in turn, and the operands were checked before.
-FORMS = {"WinogradConvPass": _by_winograd, "ConvGroupMergePass": _by_merging}
+# Other bodies for ops, by the names of their switches. They are tried in turn, and the operands were checked before.
+FORMS: dict[str, dict[Operator, Any]] = {
+    "WinogradConvPass": {
+        Conv2D: _by_winograd,
+        Conv2DTranspose: _transposed_by_winograd,
+        _FilterGradient: _gradient_by_winograd,
+    },
+    "ConvGroupMergePass": {Conv2D: _by_merging},
+}
 
 
 def lower(graph: Graph, switches: PassSwitches, target: Target) -> Graph:
     """`graph` with every GE op expanded into primitives."""
     scope = Scope(Mode.EXPAND, hints=graph.hints)
     scope.will_run = True
-    scope.other_bodies = {Conv2D: [partial(form, target) for name, form in FORMS.items() if switches.enables(name)]}
+    enabled = [forms for name, forms in FORMS.items() if switches.enables(name)]
+    scope.other_bodies = {op: [partial(x[op], target) for x in enabled if op in x] for forms in enabled for op in forms}
     return rebuild(graph, scope)

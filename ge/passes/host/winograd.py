@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,20 +12,23 @@ from ge.graph import Dim, dims
 from ge.graph.dtypes import F32
 from ge.graph.index_maps import AXIS
 from ge.ops.arrays.padding import pad_with
-from ge.ops.core import Tensor, as_tensor, views
+from ge.ops.core import Tensor, active, as_tensor, views
 from ge.ops.core import primitives as p
 from ge.ops.flow.fallback import choose, is_within
 from ge.ops.nn.convolution import Conv2D
 from ge.ops.nn.windows import Window, slide
+from ge.ops.transforms.layers import _FilterGradient
 
 _LEAST_CHANNELS = 32  # with fewer, the vectors are not full
 # Costs are counted in multiplications by one weight.
 _FETCH_COST = 10  # of bringing that weight from memory, as far as prefetching does not hide it
 _TRANSFORM_COST = 24  # of an element of a tile, for each channel that goes in or comes out
+_FILTER_COST = 60  # of transforming a weight in each run, and passing it through memory
 _LEAST_GAIN = 1.3  # since the filter takes more memory
 # Planes that lie a multiple of this apart would meet in the same sets of the caches, and so get a spare row.
 _ALIASING_ELEMENTS = 8192
 _TYPICAL_LENGTH = 64  # of an image whose size is symbolic
+_ORDINARY = 2.0**40  # no sum of transformed products of two such magnitudes can overflow
 
 Line = Sequence[Tensor]
 
@@ -48,31 +51,45 @@ def _four_results(m: Line) -> Line:
     )
 
 
+def _spread_four(d: Line) -> Line:
+    even, odd = p.add(d[0], d[2]), p.add(d[1], d[3])
+    near, far = p.add(d[0], p.mul(d[2], 4)), p.add(p.mul(d[1], 2), p.mul(d[3], 8))
+    return d[0], p.add(even, odd), p.sub(even, odd), p.add(near, far), p.sub(near, far), d[3]
+
+
 class _Form(NamedTuple):
     """One dimension of the algorithm."""
 
     inputs: Callable[[Line], Line]
     results: Callable[[Line], Line]
+    spread: Callable[[Line], Line]  # the transpose of `results`
     points: tuple[int, ...]  # at which the filter is evaluated as a polynomial, before infinity
     denominators: tuple[int, ...]  # of Lagrange's interpolation
     growth: int  # the most by which the two transforms together magnify
 
     @property
     def filter_transform(self) -> np.ndarray:
+        """In both dimensions: from the nine taps to the points of a tile."""
         finite = np.vander(self.points, 3, increasing=True) / np.array(self.denominators)[:, None]
-        return np.vstack([finite, [0, 0, 1]])
+        return np.kron(*[np.vstack([finite, [0, 0, 1]])] * 2)
 
 
 _FORMS = {  # by the side of a tile of results
     2: _Form(
         lambda d: (p.sub(d[0], d[2]), p.add(d[1], d[2]), p.sub(d[2], d[1]), p.sub(d[3], d[1])),
         lambda m: (p.add(p.add(m[0], m[1]), m[2]), p.add(p.sub(m[1], m[2]), m[3])),
+        lambda d: (d[0], p.add(d[0], d[1]), p.sub(d[0], d[1]), d[1]),
         points=(0, 1, -1),
         denominators=(1, 2, 2),
         growth=2 * 3,
     ),
     4: _Form(
-        _inputs_for_four, _four_results, points=(0, 1, -1, 2, -2), denominators=(4, -6, -6, 24, 24), growth=10 * 19
+        _inputs_for_four,
+        _four_results,
+        _spread_four,
+        points=(0, 1, -1, 2, -2),
+        denominators=(4, -6, -6, 24, 24),
+        growth=10 * 19,
     ),
 }
 
@@ -86,44 +103,63 @@ def _lengths(x: Tensor, pads: Sequence[Dim]) -> list[Dim]:
     return [Window(3, 1, 1, *pads[2 * k : 2 * k + 2]).positions(x.dims[1 + k]) for k in range(2)]
 
 
-def _products(padded: Tensor, matrices: np.ndarray, tile: int) -> Tensor:
-    """The elementwise products, as [point of a tile, tile, output], with a spare tile where that helps the caches."""
-    form, span = _FORMS[tile], tile + 2
-    tiles = slide(padded, [Window(span, tile, 1, 0, 0)] * 2, 0)
-    inputs = _both_ways(form.inputs, span, lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
-    count, channels = dims.product(tiles.dims[:3]), padded.dims[-1]
-    planes = [views.reshaped(item, (1, count, channels)) for row in inputs for item in row]
-    if _spare_tiles(count, matrices):
+def _in_whole_tiles(x: Tensor, pads: Sequence[Dim], lengths: Sequence[Dim], tile: int) -> Tensor:
+    """`x` with `pads`, and with as much more as makes the result's `lengths` multiples of `tile`."""
+    for k in (1, 0):
+        extra = dims.ceildiv(lengths[k], tile) * tile - lengths[k]
+        x = pad_with(x, 1 + k, pads[2 * k], pads[2 * k + 1] + extra, as_tensor(0, F32))
+    return x
+
+
+def _spare_tiles(count: Dim, channels: Sequence[Dim]) -> int:
+    return int(dims.mod(count * dims.minimum(*channels), _ALIASING_ELEMENTS) == 0)
+
+
+def _planes(x: Tensor, transform: Callable[[Line], Line], window: Window, channels: Sequence[Dim]) -> Tensor:
+    """The transformed tiles, as [point of a tile, tile, channel], with a spare tile where that helps the caches."""
+    tiles = slide(x, [window] * 2, 0)
+    points = _both_ways(transform, cast(int, window.size), lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
+    count = dims.product(tiles.dims[:3])
+    planes = [views.reshaped(item, (1, count, x.dims[-1])) for row in points for item in row]
+    if _spare_tiles(count, channels):
         planes = [pad_with(plane, 1, 0, 1, as_tensor(0, F32)) for plane in planes]
-    return p.matmul(p.concat(planes, axis=0), matrices)
+    return p.concat(planes, axis=0)
 
 
-def _spare_tiles(count: Dim, matrices: np.ndarray) -> int:
-    return int(dims.mod(count * min(matrices.shape[1:]), _ALIASING_ELEMENTS) == 0)
+def _mixed(matrix: np.ndarray, x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """`matrix` times the planes of `x`, in `shape`."""
+    planes = views.reshaped(x, (matrix.shape[1], dims.product(x.dims[-2:])))
+    return views.reshaped(p.matmul(as_tensor(matrix.astype(F32)), planes), shape)
 
 
-def _in_tiles(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) -> Tensor:
+def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, pads: Sequence[Dim]) -> Tensor:
     """The transforms mix a tile's pixels, and magnify them. So an image that has a NaN, an infinity or a number that
     could overflow is convolved directly, into the place of the products, from which the results are then just taken.
     """
-    form, span, outputs = _FORMS[tile], tile + 2, weights.shape[-1]
-    matrices = np.tensordot(np.kron(*[form.filter_transform] * 2), weights.reshape(9, *weights.shape[2:]), 1)
-    gain = form.growth**2 * max(np.abs(matrices).sum(axis=1).max(), 1)
-    is_safe = is_within(x, float(np.finfo(F32).max) / (2 * gain))
+    form, span, channels, outputs = _FORMS[tile], tile + 2, weights.dims[2:], weights.dims[-1]
+    if known is None:
+        is_safe = p.bit_and(is_within(x, _ORDINARY), is_within(weights, _ORDINARY))
+    else:
+        matrices = np.tensordot(form.filter_transform, known.reshape(9, *known.shape[2:]), 1)
+        gain = form.growth**2 * max(np.abs(matrices).sum(axis=1).max(), 1)
+        is_safe, weights = is_within(x, float(np.finfo(F32).max) / (2 * gain)), as_tensor(known)
     lengths = _lengths(x, pads)
     counts = [dims.ceildiv(length, tile) for length in lengths]
     places = (x.dims[0], *counts)
     count = dims.product(places)
-    for k in (1, 0):
-        x = pad_with(x, 1 + k, pads[2 * k], pads[2 * k + 1] + counts[k] * tile - lengths[k], as_tensor(0, F32))
+
+    def quickly(padded: Tensor) -> Tensor:
+        shape = (span**2, *channels)
+        right = _mixed(form.filter_transform, weights, shape) if known is None else as_tensor(matrices.astype(F32))
+        return p.matmul(_planes(padded, form.inputs, Window(span, tile), channels), right)
 
     def directly(padded: Tensor) -> Tensor:
-        y = Conv2D.function(padded, as_tensor(weights), strides=[1] * 4, pads=[0] * 4)
+        y = Conv2D.function(padded, weights, strides=[1] * 4, pads=[0] * 4)
         point, (image, row, column) = AXIS[0] % tile**2, dims.unflatten(dims.minimum(AXIS[1], count - 1), places)
         index = (image, row * tile + point // tile, column * tile + point % tile, AXIS[2])
-        return p.remap(y, (span**2, count + _spare_tiles(count, matrices), outputs), index)
+        return p.remap(y, (span**2, count + _spare_tiles(count, channels), outputs), index)
 
-    products = choose(is_safe, lambda padded: _products(padded, matrices.astype(F32), tile), directly, x)
+    products = choose(is_safe, quickly, directly, _in_whole_tiles(x, pads, lengths, tile))
     products = p.remap(products, (span**2, *places, outputs), (AXIS[0], dims.flatten(AXIS[1:4], places), AXIS[4]))
     planes = [views.pick(products, [0], point) for point in range(span**2)]
     results = [
@@ -135,21 +171,48 @@ def _in_tiles(x: Tensor, weights: np.ndarray, tile: int, pads: Sequence[Dim]) ->
     return p.narrow(p.narrow(y, 1, 0, lengths[0]), 2, 0, lengths[1])
 
 
-def _cost(tile: int, sizes: Sequence[int], channels: Sequence[int]) -> float:
-    """The estimated work for one image, since the batch may be symbolic."""
-    transforms = _TRANSFORM_COST * sum(channels) / math.prod(channels)
-    return (tile + 2) ** 2 * (math.prod(-(-size // tile) for size in sizes) * (1 + transforms) + _FETCH_COST)
-
-
-def _best_tile(lengths: Sequence[Dim], channels: Sequence[int]) -> int | None:
-    sizes = [size if isinstance(size, int) else _TYPICAL_LENGTH for size in lengths]
-    cost, tile = min((_cost(tile, sizes, channels), tile) for tile in _FORMS)
-    return tile if cost * _LEAST_GAIN < 9 * (math.prod(sizes) + _FETCH_COST) else None
-
-
-def convolve(x: Tensor, weights: np.ndarray, pads: Sequence[Dim]) -> Tensor | None:
-    """Convolve with stride 1, or give None if Winograd gains nothing. `x` is NHWC, and `weights` [h, w, in, out]."""
-    if weights.shape[:2] != (3, 3) or min(weights.shape[2:]) < _LEAST_CHANNELS:
+def _best_tile(x: Tensor, weights: Sequence[Dim], pads: Sequence[Dim], is_constant: bool) -> int | None:
+    """The side of the tiles that take the least work, if any gains enough. A constant filter is judged by one image."""
+    *taps, inputs, outputs = weights
+    if taps != [3, 3] or not (isinstance(inputs, int) and isinstance(outputs, int)):
         return None
-    tile = _best_tile(_lengths(x, pads), weights.shape[2:])
-    return _in_tiles(x, weights, tile, pads) if tile and np.isfinite(weights).all() else None
+    if min(inputs, outputs) < _LEAST_CHANNELS or (active().is_transformed and not is_constant):
+        return None
+    sizes = [size if isinstance(size, int) else _TYPICAL_LENGTH for size in _lengths(x, pads)]
+    images = x.dims[0] if isinstance(x.dims[0], int) and not is_constant else 1
+    transforms = _TRANSFORM_COST * (inputs + outputs) / (inputs * outputs)
+
+    def cost(tile: int) -> float:
+        tiles = images * math.prod(-(-size // tile) for size in sizes)
+        return (tile + 2) ** 2 * (tiles * (1 + transforms) + _FETCH_COST + (0 if is_constant else _FILTER_COST))
+
+    tile = min(_FORMS, key=cost)
+    return tile if cost(tile) * _LEAST_GAIN < 9 * (images * math.prod(sizes) + _FETCH_COST) else None
+
+
+def convolve(x: Tensor, weights: Tensor, known: np.ndarray | None, pads: Sequence[Dim]) -> Tensor | None:
+    """Convolve with stride 1, or give None if Winograd gains nothing.
+
+    `x` is NHWC, and `weights` [h, w, in, out]. `known` is their contents, if they are a constant.
+    """
+    tile = _best_tile(x, weights.dims, pads, known is not None)
+    return _in_tiles(x, weights, known, tile, pads) if tile and (known is None or np.isfinite(known).all()) else None
+
+
+def filter_gradient(x: Tensor, cotangent: Tensor, shape: Sequence[Dim], pads: Sequence[Dim]) -> Tensor | None:
+    """The transpose of `convolve` in weights of `shape`, or None likewise."""
+    if not (tile := _best_tile(x, shape, pads, False)):
+        return None
+    form, lengths = _FORMS[tile], cotangent.dims[1:3]
+
+    def quickly(padded: Tensor, given: Tensor) -> Tensor:
+        inputs = _planes(padded, form.inputs, Window(tile + 2, tile), shape[2:])
+        results = _planes(_in_whole_tiles(given, [0] * 4, lengths, tile), form.spread, Window(tile, tile), shape[2:])
+        return _mixed(form.filter_transform.T, p.matmul(views.swap_axes(inputs, 1, 2), results), shape)
+
+    def directly(padded: Tensor, given: Tensor) -> Tensor:
+        used = p.narrow(p.narrow(padded, 1, 0, lengths[0] + 2), 2, 0, lengths[1] + 2)
+        return _FilterGradient.function(used, given, shape=shape, strides=[1] * 4, pads=[0] * 4)
+
+    is_safe = p.bit_and(is_within(x, _ORDINARY), is_within(cotangent, _ORDINARY))
+    return choose(is_safe, quickly, directly, _in_whole_tiles(x, pads, lengths, tile), cotangent)

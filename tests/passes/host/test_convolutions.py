@@ -144,3 +144,34 @@ def test_a_transposed_convolution_spreads_a_nan_only_through_its_filter(size, st
             expected[:, i * dilation :: stride, j * dilation :: stride][:, :5, :4] += products
         for function in (compiled, layer):
             np.testing.assert_array_equal(function(x), expected[:, 1:, :-1])
+
+
+def gradients_by_hand(x, weights, cotangent):
+    padded = np.pad(x.astype(np.float64), [(0, 0), PADS[:2], PADS[2:], (0, 0)])
+    (rows, columns), of_image, of_filter = cotangent.shape[1:3], np.zeros_like(padded), np.zeros(weights.shape)
+    for i, j in np.ndindex(3, 3):
+        of_image[:, i : i + rows, j : j + columns] += cotangent @ weights[i, j].T.astype(np.float64)
+        of_filter[i, j] = np.tensordot(padded[:, i : i + rows, j : j + columns], cotangent, [(0, 1, 2)] * 2)
+    return of_image[:, PADS[0] :, PADS[2] :][:, : x.shape[1], : x.shape[2]], of_filter
+
+
+@pytest.mark.parametrize(("shape", "outputs", "tile"), [((3, 32, 23, 65), 72, 4), ((16, 7, 5, 256), 256, 2)])
+def test_a_filter_that_is_an_input_and_its_gradients(shape, outputs, tile):
+    def both_ways(x, weights, cotangent):
+        y, pullback = ge.vjp(lambda x, weights: es.Conv2D(x, weights, strides=[1] * 4, pads=PADS), x, weights)
+        return y, *pullback(cotangent)
+
+    x, weights = rng.standard_normal(shape, np.float32), rng.standard_normal((3, 3, shape[-1], outputs), np.float32)
+    arguments = [x, weights, rng.standard_normal(direct(x, weights, 0).shape, np.float32)]
+    compiled = ge.jit(both_ways)
+    graph = convolutions.lower(compiled.compile(*arguments).graph, PassSwitches(), host.target())
+    batches = [node.outputs[0].type.shape[:-2] for node in graph.walk() if node.type == "matmul"]
+    assert batches.count(((tile + 2) ** 2,)) >= 3
+    for spoilt in (None, 0, 1, 2):
+        given = [array.copy() for array in arguments]
+        if spoilt is not None:
+            given[spoilt][1, 1, 1, 1] = np.nan
+        wanted = direct(*given[:2], 0), *gradients_by_hand(*given)
+        # Whether a NaN in the filter meets the padding on the way back is a matter of convention.
+        for ours, theirs in zip(compiled(*given), wanted[: 1 if spoilt == 1 else 3], strict=False):
+            np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.nanmax(np.abs(theirs)))

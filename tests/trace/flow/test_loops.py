@@ -234,6 +234,21 @@ def test_a_loop_over_data_that_cannot_be_staged_says_why():
     assert_refused("cannot be compiled as one: x ", ge.jit(grow), ramp(), np.full(100, 20))
 
 
+@pytest.mark.parametrize(("power", "is_staged"), [(5, False), (255, False), (256, True)])
+def test_a_while_loop_that_constants_end_soon_is_unrolled(power, is_staged):
+    def raised(x):
+        result, n = np.ones_like(x), power
+        while n > 0:
+            if n % 2:
+                result = result * x
+            x, n = x * x, n // 2
+        return result
+
+    x = np.linspace(0.99, 1.01, 7)
+    np.testing.assert_allclose(ge.jit(raised)(x), x**power)
+    assert ("ForRange" in str(ge.jit(raised).compile(x).graph)) == is_staged
+
+
 @twins
 def test_a_loop_that_picks_python_objects_is_unrolled(jit):
     layers = [lambda x, k=k: x * k + 1 for k in range(12)]

@@ -9,8 +9,9 @@ from ge.frontends.torch.basics import cast
 from ge.frontends.torch.registry import Call, translates
 from ge.graph import Dim, dims, dtypes
 from ge.ops.core import Tensor
+from ge.ops.flow import control
 from ge.ops.library import requirements
-from ge.ops.library.basics import broadcast, cropped, filled, positions, reshaped, swapped, widened
+from ge.ops.library.basics import broadcast, cropped, filled, moved, positions, reshaped, swapped, widened
 from ge.ops.library.layers import average_pooled, convolved, max_pooled, pool_attributes
 from ge.ops.nn.windows import Window
 
@@ -77,8 +78,15 @@ def max_pool(call: Call, x: Tensor, kernel: Any, strides: Any, padding: Any, dil
         return [reshaped(max_pooled(x, windows, ceil_mode=ceil), call.shape)]
     attrs = pool_attributes(windows) | {"ceil_mode": ceil}
     y, places = es.MaxPoolND(x, **attrs)
+
+    def with_nans(found: Tensor) -> Tensor:
+        lasts = es.MaxPoolND(_nan_places(x, rank), **attrs)[0]
+        return moved(es.SelectV2(es.IsNan(y), lasts, moved(found, -1, 1)), 1, -1)
+
     if x.dtype in dtypes.FLOATS:
-        places = es.SelectV2(es.IsNan(y), es.MaxPoolND(_nan_places(x, rank), **attrs)[0], places)
+        has_nan = es.ReduceAny(es.IsNan(y), list(range(y.ndim)))
+        last = moved(places, 1, -1)  # as they are computed
+        places = moved(control.If(has_nan, [last], then_branch=with_nans, else_branch=lambda found: found)[0], -1, 1)
     return [reshaped(y, call.shape), reshaped(places, call.shape)]
 
 

@@ -12,7 +12,7 @@ from ge.es_api import es_all as es
 from ge.frontends.torch.basics import as_vector, cast, in_one_dtype
 from ge.frontends.torch.ops.arithmetic import is_one
 from ge.frontends.torch.registry import Call, translates
-from ge.graph import Dim, dims, dtypes
+from ge.graph import Dim, Shape, dims, dtypes
 from ge.ops.core import Tensor
 from ge.ops.library.basics import broadcast, reshaped, widened
 
@@ -66,21 +66,18 @@ def _by_head(x: Tensor, batch: Sequence[Dim], is_shared: bool = False) -> Tensor
     return reshaped(broadcast(x, [*batch, *tail]), [dims.product(batch), *tail])
 
 
-@translates("scaled_dot_product_attention")
-def attention(
-    call: Call,
+def _attended(
+    shape: Shape,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
     dropout: float,
     is_causal: bool,
-    *,
     scale: float | None,
-    enable_gqa: bool,
 ) -> Tensor:
     """Attention. The shapes show whether heads are shared. Even a bool mask is added, so a hidden NaN spreads."""
-    batch, heads = call.shape[:-3], call.shape[-3:-2] or (1,)
+    batch, heads = shape[:-3], shape[-3:-2] or (1,)
     if dropout:
         raise UnsupportedError("it has dropout")
     query, key, value = (_by_head(x, batch) for x in (query, key, value))
@@ -93,7 +90,31 @@ def attention(
     # With a mask, even one that hides nothing, a row whose scores are all -inf gives zeros.
     window, shown = 0 if is_causal else None, True if mask is None else None
     result = es.ScaledDotProductAttention(query, key, value, mask, shown, scale=scale, right_window=window)
-    return reshaped(result, call.shape)
+    return reshaped(result, shape)
+
+
+@translates("scaled_dot_product_attention")
+def attention(call: Call, *arguments: Any, scale: float | None, enable_gqa: bool) -> Tensor:
+    query, key, value, mask, dropout, is_causal = arguments
+    return _attended(call.shape, query, key, value, mask, dropout, is_causal, scale)
+
+
+@translates("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(call: Call, *arguments: Any, attn_mask: Tensor | None, scale: float | None) -> list[Tensor]:
+    if call.wants(1):
+        raise UnsupportedError("the logarithms of its sums are used")
+    query, key, value, dropout, is_causal = arguments
+    return [_attended(call.shape, query, key, value, attn_mask, dropout, is_causal, scale)]
+
+
+@translates("ge.attention_backward")
+def attention_backward(call: Call, grad: Tensor, *arguments: Any) -> list[Tensor]:
+    *operands, is_causal, mask, scale = arguments
+
+    def forward(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return cast(_attended(grad.dims, query, key, value, mask, 0, is_causal, scale), grad.dtype)
+
+    return es.SymbolicGradient([grad], operands, count=3, body=forward)[1:]
 
 
 @translates("_transformer_encoder_layer_fwd")
