@@ -92,8 +92,8 @@ def _gradient_by_winograd(target: Target, x: Tensor, cotangent: Tensor, *, shape
     if not _is_plain(x, attrs):
         return None
     order = range(4) if attrs["data_format"] == "NHWC" else _TAPS_FIRST
-    images = (to_channels_last(image, attrs["data_format"]) for image in (x, cotangent))
-    y = winograd.filter_gradient(*images, [shape[axis] for axis in order], attrs["pads"])
+    x, cotangent = (to_channels_last(image, attrs["data_format"]) for image in (x, cotangent))
+    y = winograd.filter_gradient(x, cotangent, [shape[axis] for axis in order], attrs["pads"])
     return None if y is None else views.place(y, shape, order)
 
 
