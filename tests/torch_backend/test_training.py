@@ -10,6 +10,8 @@ from torch import nn
 
 from tests.torch_backend.harness import assert_same, record_graphs, strictly
 
+pytestmark = pytest.mark.models
+
 
 @pytest.fixture(autouse=True)
 def with_gradients():
