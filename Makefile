@@ -29,6 +29,7 @@ bench: $(VENV)/.bench $(VENV)/.openvino
 	$(BIN)/python -m bench.state
 	$(BIN)/python -m bench.single_calls
 	$(BIN)/python -m bench.routines
+	$(BIN)/python -m bench.onnx_files
 	$(BIN)/python -m bench.transformations
 
 # Tests start many processes, each of which would else compile ge's source if PYTHONDONTWRITEBYTECODE is set.

@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from bench.suite import tree_models
+
 
 def _resnet50(path: Path) -> None:
     from examples.resnet50.export import export
@@ -26,6 +28,12 @@ def _minilm(name: str, path: Path) -> None:
     from huggingface_hub import hf_hub_download
 
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"), path)
+
+
+def _optimised_minilm(path: Path) -> None:
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    optimize_model(onnx_file("minilm"), "bert", num_heads=12, hidden_size=384).save_model_to_file(str(path))
 
 
 def _vit_base(path: Path) -> None:
@@ -49,7 +57,9 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "mobilenet": _mobilenet,
     "minilm": functools.partial(_minilm, "model"),
     "minilm_int8": functools.partial(_minilm, "model_quantized"),
+    "minilm_optimised": _optimised_minilm,
     "vit_base": _vit_base,
+    **{library: functools.partial(tree_models.export, library) for library in ("forest", "xgboost", "lightgbm")},
 }
 
 

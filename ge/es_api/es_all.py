@@ -255,6 +255,7 @@ __all__ = [
     "TopKV2",
     "Transpose",
     "TransposeD",
+    "TreeEnsemble",
     "Tril",
     "Triu",
     "Trunc",
@@ -2455,6 +2456,25 @@ def Transpose(x: TensorLike, perm: TensorLike) -> Result:
 def TransposeD(x: TensorLike, *, perm: Sequence[int]) -> Result:
     """Transpose with `perm` as an attribute."""
     return OPS["TransposeD"](x, perm=perm)
+
+
+def TreeEnsemble(
+    x: TensorLike,
+    features: TensorLike,
+    thresholds: TensorLike,
+    children: TensorLike,
+    roots: TensorLike,
+    leaves: TensorLike,
+    *,
+    combine: str = "add",
+) -> Result:
+    """For each row of `x` and each group of trees, the rows of `leaves` that it reaches, combined in order.
+
+    `roots` is [groups, trees], and the result [rows, groups, width of `leaves`]. Node i leads to `children[i, 0]` if
+    `x[row, features[i]] <= thresholds[i]`, and else to `children[i, 1]`. A child is a later node, or -1 - k for leaf
+    k, which a root may be too. All but `x` are constants. `combine` is "add", "min" or "max".
+    """
+    return OPS["TreeEnsemble"](x, features, thresholds, children, roots, leaves, combine=combine)
 
 
 def Tril(x: TensorLike, *, diagonal: SizeLike = 0) -> Result:

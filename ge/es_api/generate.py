@@ -56,6 +56,7 @@ _SECTIONS = {
     "quantization": "Quantisation",
     "random": "Random numbers",
     "rotary": "Rotary embeddings",
+    "trees": "Decision trees",
 }
 
 _MODULE_HEAD = '''\

@@ -24,6 +24,7 @@ from ge.ops.core.operands import leaves
 from ge.ops.flow.assertions import asserts, verify, verify_size
 from ge.ops.flow.control import case, loop, repeat
 from ge.ops.flow.custom_call import custom_call
+from ge.ops.nn.trees import descend
 from ge.serving.formulas import Formulas, within_piece
 from ge.serving.rows import Batch, Rows, index_at
 
@@ -241,6 +242,11 @@ class _Proof:
         from_end = rows and len(a.type.shape) - rows.axis
         return [(a, None if from_end == 1 else rows), (b, None if from_end == 2 else rows)]
 
+    def through_descend(self, node: Node, rows: Rows | None) -> Claims:
+        if rows and rows.axis:
+            raise _UnprovedError(_ACROSS)
+        return [(node.inputs[0], rows), *((table, None) for table in node.inputs[1:])]
+
     def through_verify(self, node: Node, rows: Rows | None) -> Claims:
         return ()  # its result is 1 wherever the run goes on
 
@@ -262,6 +268,7 @@ _RULES: Mapping[Operator, Callable[[_Proof, Node, Rows | None], Claims]] = {
     p.cumulate: _Proof.through_along_axis,
     p.argsort: _Proof.through_along_axis,
     p.matmul: _Proof.through_matmul,
+    descend: _Proof.through_descend,
     verify: _Proof.through_verify,
     host_call: _Proof.through_host_call,
 }

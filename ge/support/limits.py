@@ -35,6 +35,7 @@ PIECES = Limit(65_536, "pieces", ShapeError)
 SUBGRAPH_NESTING = Limit(24, "levels of branches and loops", UnsupportedError)
 CALL_NESTING = Limit(40, "levels of calls", FormatError)
 FILLED_BYTES = Limit(2**31, "bytes of constants that it does not store in full", FormatError)
+TREE_DEPTH = Limit(10_000, "levels", FormatError)
 HEAD_SIZE = Limit(65_536, "channels", FormatError)
 
 PROTOBUF_BYTES = Limit(2**31 - 1, "bytes", FormatError)  # protobuf's own limit

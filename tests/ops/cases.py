@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 
+from ge.graph.constants import freeze
 from ge.graph.dtypes import BF16, BOOL, C128, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64
 from ge.ops.core.scope import OPS
 
@@ -596,6 +597,17 @@ case(
 EDGES = np.linspace(-3, 3, 5)
 case("BinCounts", [X, EDGES], lambda x, edges: np.histogram(x, edges)[0], [F64])
 case("BinCounts", [X, EDGES, X], lambda x, edges, w: np.histogram(x, edges, weights=w)[0], [F64], special=False)
+
+
+def two_trees(x, *tables):
+    first = np.where(x[:, :1] <= 0.5, np.where(x[:, 2:] <= -1, tables[-1][0], tables[-1][1]), tables[-1][2])
+    return (first + tables[-1][1])[:, None]
+
+
+TREES = list(
+    map(freeze, map(np.array, ([0, 2], [0.5, -1], [[1, -3], [-1, -2]], [[0, -2]], [[1.0, 2], [4, 8], [16, 32]])))
+)
+case("TreeEnsemble", [T(B, 3), *TREES], two_trees, [F64])
 case("NumpyCall", [[T(2, 3)]], lambda x: [x[0].cumsum(1)], [F64], function="numpy.cumsum", args=(("array", 0), 1))
 CASES[-1].attrs |= {"dtypes": (F64,), "shapes": ((2, 3),)}
 

@@ -17,6 +17,7 @@ from ge.options import Options
 from ge.zoo.checkpoint import Checkpoint, read_safetensors
 from ge.zoo.config import read_config
 from tests.frontends.onnx.models import parse
+from tests.frontends.onnx.trees import chain
 from tests.model.saved import rewrite
 from tests.model.stored import path_of
 from tests.readers.caps import cap_memory, cap_time
@@ -192,6 +193,7 @@ CASES = {
     "100,000 nodes": [lambda: ge.jit(unrolled)(np.ones(2))],
     "40 levels of calls": [lambda: onnx_calls(41, 1), lambda: tensorflow_calls(41, 1), lambda: onnx_calls(1500, 1)],
     "2,147,483,648 bytes of constants": [onnx_sparse, tensorflow_repeats],
+    "10,000 levels": [lambda: ge.estimate(chain(10_001))],
     "65,536 channels": [lambda: checkpoint(head_dim=2**30)],
     "100,000,000 bytes": [safetensors_header],
     "1,048,576 bytes": [lambda: config("insert_op_conf", "#" * 2**21)],

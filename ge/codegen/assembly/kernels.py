@@ -16,7 +16,7 @@ from ge.codegen.llvm.function import kernel_function
 from ge.codegen.loopir import Address, Kernel, extent, nests
 from ge.codegen.loopir.terms import Argsort, Attend, Dot
 from ge.codegen.schedule.steps import Buffer, Repeat
-from ge.codegen.vector import emitter, signals, sort
+from ge.codegen.vector import emitter, signals, sort, trees
 from ge.codegen.vector.frame import Frame, Parameter
 from ge.codegen.vector.nest import Nest
 from ge.device import abi
@@ -39,6 +39,11 @@ def _emit(kernel: Kernel, emit: Callable[[Frame, Kernel], None], name: str, targ
     frame = Frame.of(kernel_function(name, target), kernel)
     emit(frame, kernel)
     return frame.f.finish()
+
+
+def _whole(buffers: Sequence[Buffer], sizes: Sequence[str]) -> list[Argument]:
+    """The arguments of a function that takes each buffer from its start."""
+    return [*(word for buffer in buffers for word in (buffer, 0)), *sizes]
 
 
 class KernelSet:
@@ -137,11 +142,15 @@ class KernelSet:
     def add_custom(self, node: Node, buffers: Sequence[Buffer]) -> tuple[Call, Raises | None]:
         """The call of a `custom_call`, and what its faults mean."""
         caller = code.Caller(node.attrs["code"], tuple(value.type for value in (*node.inputs, *node.outputs)))
-        arguments: list[Argument] = [*(word for buffer in buffers for word in (buffer, 0)), *caller.sizes]
+        arguments = _whole(buffers, caller.sizes)
         if not self.with_code:
             return Call("", "vector", arguments), None
         bitcode, raises = caller.code.portable
         return Call(self._function(str(caller), caller.emit, linked=bitcode), "vector", arguments), raises
+
+    def add_trees(self, node: Node, buffers: Sequence[Buffer]) -> Call:
+        descent = trees.Descent(tuple(value.type for value in (*node.inputs, *node.outputs)), node.attrs["combine"])
+        return Call(self._function(str(descent), descent.emit), "vector", _whole(buffers, descent.sizes))
 
     def add_nest(self, loop: Repeat) -> tuple[Call, Nest]:
         nest = Nest(loop, self._arranged, self._function("a poll for signals", signals.emit_poll))

@@ -24,6 +24,7 @@ from ge.ops.core import primitives as p
 from ge.ops.core.operands import OPS, leaves
 from ge.ops.flow.assertions import verify, verify_size
 from ge.ops.flow.custom_call import custom_call
+from ge.ops.nn.trees import descend
 
 
 def room(buffer: Buffer) -> Dim:
@@ -132,6 +133,8 @@ class Table:
         elif step.node.op is custom_call:
             call, raises = self.kernels.add_custom(step.node, step.buffers)
             self._add_call(call, (step.node.name,), step.access, fault=raises)
+        elif step.node.op is descend:
+            self._add_call(self.kernels.add_trees(step.node, step.buffers), (step.node.name,), step.access)
         else:
             self._add_host_call(step)
 

@@ -24,6 +24,7 @@ from ge.ops.core.host import host_call
 from ge.ops.flow.assertions import verify_size
 from ge.ops.flow.control import case, earlier_versions, repeat, updated_operands
 from ge.ops.flow.custom_call import custom_call
+from ge.ops.nn.trees import descend
 from ge.options import Options
 
 _COPIED_BYTES = 256  # a loop swaps larger states. A smaller one stays where it is, which may be in registers.
@@ -221,7 +222,7 @@ class Schedule:
             self.steps.append(ReadSize(cast(Symbol, node.outputs[0].type.shape[0]), reads[0]))
         elif node.op is verify_size:
             self.steps.append(_size_check(node, self._buffer(node.outputs[0])))
-        elif node.op in (host_call, custom_call):
+        elif node.op in (host_call, custom_call, descend):
             self.steps.append(CallOut(node, [*reads, *map(self._buffer, node.outputs)]))
         elif node.op is case:
             self._add_switch(node, reads)

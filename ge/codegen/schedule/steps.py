@@ -87,7 +87,7 @@ class ReadSize:
 
 @dataclass
 class CallOut:
-    """A NumPy function on the host, or a custom op's own code."""
+    """A NumPy function on the host, a custom op's own code, or the walk down a tree ensemble."""
 
     node: Node
     buffers: list[Buffer]  # the inputs, and then the outputs

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ge.codegen.llvm import Function, Ptr, Val, when
@@ -36,13 +36,18 @@ class Frame:
     @classmethod
     def of(cls, f: Function, kernel: Kernel[Parameter]) -> Frame:
         """The frame of a kernel that is the whole function."""
+        return cls.over(f, kernel.buffers, kernel.sizes, kernel.is_serial and not kernel.apart)
+
+    @classmethod
+    def over(cls, f: Function, buffers: Sequence[Parameter], sizes: Sequence[str], is_whole: bool = False) -> Frame:
+        """The frame of a function whose arguments are a slot and an offset for each buffer, and then the sizes."""
         slots, arguments, *_ = f.parameters
         pointers = {
             buffer: Ptr.at(slots[arguments[2 * buffer.position]] + arguments[2 * buffer.position + 1], buffer.dtype)
-            for buffer in kernel.buffers
+            for buffer in buffers
         }
-        sizes = {size: slots[arguments[2 * len(pointers) + k]] for k, size in enumerate(kernel.sizes)}
-        return cls(f, pointers, sizes, kernel.is_serial and not kernel.apart)
+        bound = {size: slots[arguments[2 * len(pointers) + k]] for k, size in enumerate(sizes)}
+        return cls(f, pointers, bound, is_whole)
 
     @property
     def threads(self) -> Val:

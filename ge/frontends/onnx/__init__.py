@@ -5,4 +5,4 @@ from ge.support.imports import import_all
 
 __all__ = ["Importer", "import_model"]
 
-import_all("ge.frontends.onnx.ops", "ge.frontends.onnx.nn")
+import_all("ge.frontends.onnx.ops", "ge.frontends.onnx.nn", "ge.frontends.onnx.ml")

@@ -57,7 +57,7 @@ class Importer(BaseImporter):
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
         """Translate the nodes in order, going on past one that is not supported so as to find the others."""
-        frame = Frame(self._model, self._functions, self._opsets, ChainMap(inputs), scopes)
+        frame = Frame(self._model, self._functions, self._opsets, ChainMap(inputs), scopes=scopes)
         used = {*self._outputs, *(name for node in self._nodes for name in structure.reads(node))}
         frame.add_constants({name: array for name, array in self._model.weights.items() if name in used})
         findings = OnnxFindings()

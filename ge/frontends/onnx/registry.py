@@ -14,7 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from ge.errors import FormatError
 from ge.frontends.findings import EXPORT_AGAIN
+from ge.frontends.onnx.text import Vocabulary
 
+ML = "ai.onnx.ml"
 MICROSOFT = "com.microsoft"  # the domain of ONNX Runtime's own ops
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,6 +33,7 @@ class Node:
     # a `Subgraph`.
     attributes: Mapping[str, Any]
     outputs: Sequence[str]  # their names, which are empty for those that are not wanted
+    vocabulary: Vocabulary  # the model's
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.attributes:
@@ -58,6 +61,7 @@ class Only:
 class Translator(NamedTuple):
     function: Callable[..., Any]
     raw_constants: bool
+    takes_text: bool
     attributes: Mapping[str, type | Only]
     most_inputs: int
 
@@ -69,14 +73,16 @@ def translates(
     *op_types: str,
     domain: str = "",
     raw_constants: bool = False,
+    takes_text: bool = False,
     attributes: Mapping[str, type | Only] | None = None,
     inputs: int = sys.maxsize,
 ) -> Callable[[Function], Function]:
     """Declare the translator of `op_types`. If it returns NotImplemented, the op's function body is expanded.
 
-    With `raw_constants`, a constant of a dtype that ge lacks, such as int4, arrives as an `ml_dtypes` array. An op that
-    ONNX has no schema for may have only `attributes`, each of the type int, float, str, tuple (which is of ints),
-    list[float] or list[str]. `inputs` is the most that a function with `*inputs` knows.
+    With `raw_constants`, a constant of a dtype that ge lacks, such as int4, arrives as an `ml_dtypes` array. With
+    `takes_text`, strings arrive as `Text`. An op that ONNX has no schema for may have only `attributes`, each of the
+    type int, float, str, tuple (which is of ints), list[float] or list[str]. `inputs` is the most that a function with
+    `*inputs` knows.
     """
 
     def declare(function: Function) -> Function:
@@ -84,7 +90,7 @@ def translates(
         most = inputs if any(x.kind is x.VAR_POSITIONAL for x in given) else len(given)
         for op_type in op_types:
             assert (domain, op_type) not in TRANSLATORS, f"{op_type} is translated twice"
-            TRANSLATORS[domain, op_type] = Translator(function, raw_constants, attributes or {}, most)
+            TRANSLATORS[domain, op_type] = Translator(function, raw_constants, takes_text, attributes or {}, most)
         return function
 
     return declare

@@ -75,4 +75,5 @@ def objection(node: NodeProto, opsets: Opsets) -> str | None:
     if domain == "" and schema and later and schema.since_version < later.since_version:
         return f"its form before opset {OLDEST_OPSET} is not supported"
     targets = [a.i for a in node.attribute if node.op_type == "Cast" and a.name == "to" and not a.ref_attr_name]
-    return next((f"dtype {type_name(to)} is not supported" for to in targets if not is_supported(to)), None)
+    lacking = (to for to in targets if not is_supported(to) and to != onnx.TensorProto.STRING)
+    return next((f"dtype {type_name(to)} is not supported" for to in lacking), None)

@@ -6,6 +6,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.importing import site, translating
 from ge.frontends.onnx import checking, structure, support
 from ge.frontends.onnx.files import ModelFile, read_constants
-from ge.frontends.onnx.registry import TRANSLATORS, Node
+from ge.frontends.onnx.registry import TRANSLATORS, Node, Translator
 from ge.frontends.onnx.structure import Opsets, domain_of, name_of
+from ge.frontends.onnx.text import Maps, Text, Vocabulary, on_codes
 from ge.graph import Array, dtypes
 from ge.ops.core import Scope, Tensor, active, custom
 from ge.support import limits
@@ -37,8 +39,9 @@ class Frame:
     model: ModelFile
     functions: support.Functions
     opsets: Opsets
-    # By name: a tensor, a list of them for a sequence, None for an empty optional, or a `literal` array.
+    # By name: a tensor, a list of them for a sequence, None for an empty optional, a `literal` array, `Text` or `Maps`.
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
     scopes: set[Scope] = field(default_factory=set)  # of all the subgraphs so far
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # the attributes of the call
     calls: tuple[onnx.FunctionProto, ...] = ()
@@ -101,13 +104,11 @@ class Frame:
             given = checking.defaults_of(schema) | given
         if translator := TRANSLATORS.get((domain, node.op_type)):
             checking.check_known(node, translator, schema)
-            for x in () if translator.raw_constants else inputs:
-                if isinstance(x, np.ndarray):
-                    raise UnsupportedError(f"dtype {'string' if x.dtype == object else x.dtype} is not supported")
             attributes = {key: self._attribute(attribute) for key, attribute in given.items()}
             while inputs and not node.input[len(inputs) - 1]:
                 inputs.pop()
-            results = translator.function(Node(name, node.op_type, opset, attributes, tuple(node.output)), *inputs)
+            seen = Node(name, node.op_type, opset, attributes, tuple(node.output), self.vocabulary)
+            results = _call_translator(translator, seen, inputs)
             if results is not NotImplemented:
                 is_several = isinstance(results, tuple) or (isinstance(results, list) and not _gives_sequence(schema))
                 results = results if is_several else [results]
@@ -128,13 +129,15 @@ class Frame:
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         def convert(value: Any) -> Any:
+            if isinstance(value, bytes):
+                return value.decode(errors="replace")
             if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
                 return self.model.reader.read(value)
-            if isinstance(value, onnx.GraphProto):
-                return Subgraph(self, value)
-            return value.decode(errors="replace") if isinstance(value, bytes) else value
+            return Subgraph(self, value) if isinstance(value, onnx.GraphProto) else value
 
         value = onnx.helper.get_attribute_value(attribute)
+        if attribute.type in (AttributeProto.INTS, AttributeProto.FLOATS):  # a forest has millions
+            return tuple(value)
         return tuple(map(convert, value)) if isinstance(value, list) else convert(value)
 
     def _call(
@@ -172,6 +175,16 @@ class Subgraph:
         frame.scopes.add(active())
         frame.add_constants(self._constants)
         return frame.run(self.graph.node, [value.name for value in self.graph.output])
+
+
+def _call_translator(translator: Translator, node: Node, inputs: list[Any]) -> Any:
+    if not translator.raw_constants:
+        inputs = list(map(node.vocabulary.text, inputs))
+        for x in (x for x in inputs if isinstance(x, np.ndarray)):
+            raise UnsupportedError(f"dtype {x.dtype} is not supported")
+    if any(isinstance(x, Maps if translator.takes_text else Maps | Text) for x in inputs):
+        return on_codes(node.op_type, partial(translator.function, node), inputs)
+    return translator.function(node, *inputs)
 
 
 def _gives_sequence(schema: OpSchema | None) -> bool:

@@ -10,14 +10,20 @@ from ge.device.ascend import cost
 from ge.device.ascend.soc import Soc
 from ge.device.ascend.work import Access, Work
 from ge.graph import Dim, Graph, dims
+from ge.graph.operators import Operator
 from ge.model.estimate.device_form import device_form
 from ge.model.estimate.kernel_work import KernelWork
 from ge.model.estimate.trip_counts import Scalars
 from ge.ops.core import suspended
 from ge.ops.flow.custom_call import custom_call
+from ge.ops.nn.trees import descend
 from ge.options import Options
 
 DATA_SIZE = 100  # stands for a size that depends on data
+_CALLS: Mapping[Operator, tuple[str, str]] = {
+    custom_call: ("vector", "a custom op"),
+    descend: ("vector", "a tree ensemble"),
+}
 
 
 class Workload:
@@ -97,7 +103,7 @@ class _Lister:
         self.add(step.body, runs * trips)
 
     def _add_call(self, step: CallOut, runs: int) -> None:
-        unit, kind = ("vector", "a custom op") if step.node.op is custom_call else ("host", "a host task")
+        unit, kind = _CALLS.get(step.node.op, ("host", "a host task"))
         self.assumptions[f"{kind} costs its transfers alone"] = None
         accesses = tuple(self._access(buffer, self._value(buffer.type.nbytes)) for buffer in step.buffers)
         count = len(step.node.inputs)

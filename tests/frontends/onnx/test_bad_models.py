@@ -86,13 +86,13 @@ def test_an_error_at_run_time_names_the_node():
 
 
 def test_everything_unsupported_is_in_one_error():
-    body = """a = Mystery(x) b = local.Riddle(a) c = Mystery(b) d = Cast<to=8>(c) t = Constant<value_string="a">()
-        e = Size(t) f = If<then_branch = t () => (u) { u = Puzzle(x) }, else_branch = e () => (x) {}>(c)
+    body = """a = Mystery(x) b = local.Riddle(a) c = Mystery(b) d = Cast<to=14>(c) t = Constant<value_string="a">()
+        e = Neg(t) f = If<then_branch = t () => (u) { u = Puzzle(x) }, else_branch = e () => (x) {}>(c)
         y = Sum(d, e, f)"""
     with pytest.raises(UnsupportedError, match=r"Mystery: .* \(node a and 1 more\)") as caught:
         ge.compile(model_of(body))
-    assert sorted(caught.value.ops) == ["Cast", "Mystery", "Puzzle", "Size", "local::Riddle"]
-    assert "dtype string" in str(caught.value)
+    assert sorted(caught.value.ops) == ["Cast", "Mystery", "Neg", "Puzzle", "local::Riddle"]
+    assert "dtype complex64" in str(caught.value) and "cannot work on strings" in str(caught.value)
 
 
 def test_unsupported_input_types_are_listed_with_the_ops():

@@ -13,7 +13,7 @@ from tests.ops.cases import T
 from tests.ops.test_cases import CASES, draw, fill
 from tests.trace.transforms.oracles import check_derivatives, check_vmap, compiled, interpreted
 
-NO_DERIVATIVE = {"NumpyCall"}  # that of its case. test_numpy.py has the routines that have one.
+NO_DERIVATIVE = {"TreeEnsemble", "NumpyCall"}  # that of its case. test_numpy.py has the routines that have one.
 OWN_DERIVATIVE = {"StopGradient", "CustomGradient"}
 UNEVEN = {"NonZero", "MaskedSelect", "ReadSize", "Unique", "NonMaxSuppressionV6"}  # their sizes depend on data
 each_case = pytest.mark.parametrize(

@@ -7,11 +7,13 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from onnx import TensorProto
 
-from ge.errors import ArgumentError, DivisionByZeroError
+from ge.errors import ArgumentError, DivisionByZeroError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
+from ge.frontends.onnx.text import Text
 from ge.graph import DType, dtypes
 from ge.ops.arrays.indexing import may_be_negative
 from ge.ops.core import Tensor, checks
@@ -52,8 +54,12 @@ def renamed(node: Node, *inputs: Tensor) -> Tensor:
     return OPS[_GE_NAMES.get(node.op_type, node.op_type)](*inputs, **attrs)
 
 
-@translates("Cast", raw_constants=True)
-def cast_to(node: Node, x: Any) -> Tensor:
+@translates("Cast", raw_constants=True, takes_text=True)
+def cast_to(node: Node, x: Any) -> Tensor | Text:
+    if isinstance(x, Text) or node["to"] == TensorProto.STRING:
+        if not isinstance(x := node.vocabulary.text(x), Text) or node["to"] != TensorProto.STRING:
+            raise UnsupportedError("strings and numbers cannot be cast to each other")
+        return x
     dtype = dtype_of(node["to"])
     return es.Const(value=x.astype(dtype)) if isinstance(x, np.ndarray) else cast(x, dtype)
 

@@ -9,7 +9,7 @@ import onnx
 
 from ge.frontends.onnx.structure import OLDEST_OPSET
 
-MICROSOFT = "com.microsoft"
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 f16, f32, f64, i8, i32, i64, u8 = np.float16, np.float32, np.float64, np.int8, np.int32, np.int64, np.uint8
 _DTYPES = {f"tensor({name})": np.dtype(name) for name in ("bool", "float16", "int8", "int16", "int32", "int64")}
 _DTYPES |= {f"tensor(uint{bits})": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)}

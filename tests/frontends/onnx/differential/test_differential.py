@@ -15,7 +15,7 @@ from ge.frontends.onnx.registry import TRANSLATORS, Only
 from tests.frontends.onnx.differential.draws import GENERATORS, Draw
 from tests.frontends.onnx.differential.judging import compiled, interpreted, judge
 
-for family in ("arithmetic", "arrays", "control", "images", "layers", "microsoft"):
+for family in ("arithmetic", "arrays", "control", "images", "layers", "microsoft", "ml"):
     importlib.import_module(f"tests.frontends.onnx.differential.{family}")
 
 OPS = sorted(GENERATORS)
@@ -30,10 +30,14 @@ WITHOUT_CASES = {
     **dict.fromkeys(["CausalConvWithState", "FlexAttention", "GeGLU", "GroupedMatMul", "LinearAttention"], _BODY),
     **dict.fromkeys(["LogCumSumExp", "Pack", "SwiGLU", "Unpack"], _BODY),
     "DequantizePacked": "test_nn.py compares each of its formats with the reference",
+    **dict.fromkeys(["CategoryMapper", "ZipMap"], "test_ml.py has strings and maps"),
 }
 UNDRAWN_ATTRIBUTES = {
-    "Constant": {"value_string", "value_strings"},  # strings are refused
+    "Constant": {"value_string", "value_strings"},  # test_ml.py has strings
     "MeanVarianceNormalization": {"across_channels", "normalize_variance"},  # test_importer.py has this older form
+    **{op: {"classlabels_strings"} for op in ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")},
+    "LabelEncoder": {"keys_strings", "values_strings", "default_string"},
+    "OneHotEncoder": {"cats_strings"},
     "TfIdfVectorizer": {"pool_strings"},
     "GroupQueryAttention": {"qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"},  # their inputs are refused
 }
