@@ -74,7 +74,7 @@ class Pool(enum.IntEnum):
     """Words of the thread pool's shared memory."""
 
     IS_STARTED = 0
-    IS_TAKEN = 1  # by a calling thread; any other then works alone
+    IS_TAKEN = 1  # not 0 while a calling thread has it; any other then works alone
     THREADS = 2
     JOB = LINE_WORDS  # a serial number, an open bit and a count of the workers that have joined
     KERNEL = JOB + 1

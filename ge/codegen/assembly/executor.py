@@ -70,13 +70,13 @@ def _take_blocks(f: Function, pool: Ptr, number: Val, scratch: Val) -> None:
                 f.call(kernel, slots, arguments, block, scratch)
 
 
-def _run_job(f: Function, pool: Ptr, slots: Ptr, kernel: Val, arguments: Val, blocks: Val) -> None:
+def _open_job(f: Function, pool: Ptr, slots: Val, kernel: Val, arguments: Val, blocks: Val) -> None:
     threads = pool[Pool.THREADS]
     with f.loop(0, threads) as number:
         _worker(pool, number)[Worker.NEXT_BLOCK] = (blocks * number + threads - 1) // threads
         _worker(pool, number)[Worker.END_BLOCK] = (blocks * (number + 1) + threads - 1) // threads
     pool[Pool.BLOCKS_AT_ONCE] = (blocks // (threads * _CLAIMS)).at_least(1)
-    pool[Pool.KERNEL], pool[Pool.SLOTS], pool[Pool.ARGUMENTS] = kernel, slots.address, arguments
+    pool[Pool.KERNEL], pool[Pool.SLOTS], pool[Pool.ARGUMENTS] = kernel, slots, arguments
     f.update("add", pool + Pool.JOB, 3 * _OPEN)  # the open bit, and the next serial number
     with f.loop(1, threads.at_most(blocks)) as number:
         worker = _worker(pool, number)
@@ -85,9 +85,12 @@ def _run_job(f: Function, pool: Ptr, slots: Ptr, kernel: Val, arguments: Val, bl
             when(f.update("xchg", worker + Worker.IS_ASLEEP, 0).ne(0)),
         ):
             f.call("PyThread_release_lock", worker[Worker.LOCK])
-    _take_blocks(f, pool, f.value(0), slots[Slot.SCRATCH])
+
+
+def _close_job(f: Function, pool: Ptr, slots: Ptr | None = None) -> None:
     f.update("sub", pool + Pool.JOB, _OPEN)
     _wait(f, lambda: (f.acquire(pool + Pool.JOB) & (_OPEN - 1)).eq(0), slots)
+    f.update("xchg", pool + Pool.IS_TAKEN, 0)
 
 
 def emit_run(name: str, target: Target) -> ir.Module:
@@ -119,8 +122,9 @@ def emit_run(name: str, target: Target) -> ir.Module:
                 budget.set(budget.get() - blocks * 16)
                 with either(f.exchange_if(pool + Pool.IS_TAKEN, 0, 1)) as (together, alone):
                     with together:
-                        _run_job(f, pool, slots, first, second, blocks)
-                        f.update("xchg", pool + Pool.IS_TAKEN, 0)
+                        _open_job(f, pool, slots.address, first, second, blocks)
+                        _take_blocks(f, pool, f.value(0), scratch)
+                        _close_job(f, pool, slots)
                     with alone, f.loop(0, blocks) as block:
                         f.call(first, slots.address, second, block, scratch)
             stop_if(slots[Slot.FAULT].ne(0), Status.FAULT)
@@ -176,6 +180,21 @@ def emit_serve(name: str, target: Target) -> ir.Module:
                 stays_awake.set(f.update("xchg", me + Worker.IS_ASLEEP, 0))
             with when(stays_awake.get().eq(0)):
                 f.call("PyThread_acquire_lock", me[Worker.LOCK], f.value(1, I32))
+    return f.finish()
+
+
+def emit_lend(name: str, target: Target) -> ir.Module:
+    """`lend(pool, kernel, key)`: have the workers call `kernel(key)`, unless the pool is taken.
+
+    With a null kernel, it waits for those that have joined the job of that key, if that was opened.
+    """
+    f = Function(name, [I64, int, int], target)
+    pool, kernel, key = f.parameters
+    with either(kernel.ne(0)) as (opening, closing):
+        with opening, when(f.exchange_if(pool + Pool.IS_TAKEN, 0, key)):
+            _open_job(f, pool, key, kernel, key, pool[Pool.THREADS])
+        with closing, when(f.acquire(pool + Pool.IS_TAKEN).eq(key)):
+            _close_job(f, pool)
     return f.finish()
 
 
@@ -271,4 +290,4 @@ def emit_fork(name: str, target: Target) -> ir.Module:
     return f.finish()
 
 
-FUNCTIONS = (("run", emit_run), ("serve", emit_serve), ("fork", emit_fork))
+FUNCTIONS = (("run", emit_run), ("serve", emit_serve), ("fork", emit_fork), ("lend", emit_lend))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ge.device.abi import Slot
+from ge.device.runtime import sharing
 from ge.device.runtime.program import HostCall
 from ge.errors import GEError
 from ge.graph import Array, DType, TensorType, dims
@@ -89,6 +90,9 @@ class HostTasks:
                 self._adopt(k, result, output.dtype, results[:k])
             elif result is not output:
                 output[...] = np.asarray(result).reshape(output.shape)
+
+    def for_each(self, function: Callable[[Any], object], items: Sequence[Any]) -> None:
+        sharing.for_each(self._executable.pool, function, items)
 
     def release(self) -> None:
         if self._results is None:

@@ -22,11 +22,11 @@ _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyTh
 
 
 class ThreadPool:
-    """The native executor and its threads, which start with the first parallel task and never return to Python."""
+    """The native executor and its threads, which start with the first parallel task and wait in native code."""
 
     def __init__(self, executor: Sequence[ObjectCode]) -> None:
         self._library = Library(executor)
-        run, serve, self.fork_address = (self._library.addresses[code.name] for code in executor)
+        run, serve, self.fork_address, self.lend_address = (self._library.addresses[code.name] for code in executor)
         self.run, self._serve = _NativeFunction(run), _NativeFunction(serve)
         self.threads = host.thread_count()
         self._words = aligned_empty((abi.Pool.WORKERS + self.threads * abi.Worker.WORDS,), I64)

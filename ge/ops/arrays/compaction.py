@@ -13,7 +13,6 @@ from ge.graph.dtypes import I64, U16
 from ge.graph.index_maps import AXIS, LOOKUP
 from ge.ops.core import Mask, Tensor, active, as_tensor, checks, guards, host, op, views
 from ge.ops.core import primitives as p
-from ge.support.threads import for_each
 
 _CHUNK = 1 << 15  # elements, whose count fits 16 bits
 _PIECE_CHUNKS = 4
@@ -47,7 +46,11 @@ def _compact(mask: Array, counts: Array, run: host.Run, fill: Callable[[int, Arr
 
     starts = range(0, len(counts), _PIECE_CHUNKS)
     pieces = [first for first in starts if ends[first] != ends[min(first + _PIECE_CHUNKS, len(counts))]]
-    for_each(list_piece, pieces, run.threads if len(output) > _CHUNK else 1)
+    if len(output) > _CHUNK:
+        run.for_each(list_piece, pieces)
+    else:
+        for first in pieces:
+            list_piece(first)
     return output
 
 

@@ -20,7 +20,6 @@ from ge.graph import Array, Expr
 from ge.ops.core import host
 from ge.ops.core.handle import UFUNC_HOMES
 from ge.ops.core.operands import leaves
-from ge.support.threads import for_each
 
 _TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 # By module. They compute from their arguments alone, as do all the ufuncs of these modules, which count too.
@@ -195,7 +194,7 @@ class RunRoutine(_Call):
     def _run(self, inputs: Sequence[Array], run: host.Run, pieces: list[slice]) -> tuple[Any, ...]:
         outputs = run.outputs
         if pieces:
-            for_each(functools.partial(self._fill, inputs, outputs), pieces, run.threads)
+            run.for_each(functools.partial(self._fill, inputs, outputs), pieces)
             return tuple(outputs)
         if not self._takes_out:
             run.release()

@@ -34,6 +34,11 @@ class Run(Protocol):
     threads: int
     held: dict[Any, Any]  # what tasks leave for later ones in the same run
 
+    def for_each(self, function: Callable[[Any], object], items: Sequence[Any]) -> None:
+        """Call `function`, which should spend its time without the GIL, on each item. Threads may share them out."""
+        for item in items:
+            function(item)
+
     def release(self) -> None:
         """Promise to use only the shapes and dtypes of `outputs`, so that their memory can go to the results."""
 
