@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # Triton pins NumPy 1, and so has an environment of its own.
 export TRITON_VENV ?= .venv-triton
+# The packages that must run where ONNX Runtime is not installed.
+export PACKAGES_VENV ?= .venv-packages
 
 .PHONY: demo test test-models lint bench bytecode
 
@@ -12,7 +14,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.test bytecode
 	$(BIN)/pytest -q -n auto
 
-test-models: $(VENV)/.test-models $(TRITON_VENV)/.installed bytecode
+test-models: $(VENV)/.test-models $(TRITON_VENV)/.installed $(PACKAGES_VENV)/.installed bytecode
 	$(BIN)/pytest -q -n auto -m models
 
 # mypy reads the types of the optional packages.
@@ -23,10 +25,11 @@ lint: $(VENV)/.lint $(VENV)/.bench $(VENV)/.test-models
 	$(BIN)/lint-imports
 	$(BIN)/python -m ge.es_api.generate --check
 
-bench: $(VENV)/.bench $(VENV)/.openvino
+bench: $(VENV)/.bench $(VENV)/.openvino $(VENV)/.silero bytecode
 	$(BIN)/python -m bench
 	$(BIN)/python -m bench.passes
 	$(BIN)/python -m bench.state
+	$(BIN)/python -m bench.first_result
 	$(BIN)/python -m bench.single_calls
 	$(BIN)/python -m bench.routines
 	$(BIN)/python -m bench.onnx_files
@@ -41,6 +44,14 @@ $(TRITON_VENV)/.installed: pyproject.toml
 	$(TRITON_VENV)/bin/python -m pip install -q -e ".[triton]"
 	touch $@
 
+# ONNX Runtime moves to a folder that is on no path, from which the tests take the right results.
+$(PACKAGES_VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(PACKAGES_VENV)
+	$(PACKAGES_VENV)/bin/python -m pip install -q -e ".[test-packages]"
+	$(PACKAGES_VENV)/bin/python -m pip uninstall -q -y onnxruntime
+	$(PACKAGES_VENV)/bin/python -m pip install -q --no-deps --upgrade --target $(PACKAGES_VENV)/oracle onnxruntime
+	touch $@
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -51,6 +62,11 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 # Its only other dependencies are NumPy and a telemetry package, which this leaves out.
 $(VENV)/.openvino: | $(BIN)/python
 	$(BIN)/python -m pip install -q --no-deps openvino
+	touch $@
+
+# Only its model is wanted.
+$(VENV)/.silero: | $(BIN)/python
+	$(BIN)/python -m pip install -q --no-deps silero-vad
 	touch $@
 
 # One stamp for each extra in pyproject.toml.

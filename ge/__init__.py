@@ -11,13 +11,14 @@ from ge.support import locks
 if TYPE_CHECKING:
     from ge import offline_compile
     from ge.codegen.custom.kernel import custom_kernel
-    from ge.compiler import compile, estimate
+    from ge.compiler import estimate
     from ge.compiler.session import Session
     from ge.errors import GEError, UnsupportedError
     from ge.graph import Graph
     from ge.graph.dtypes import DataType
     from ge.loading import load, load_bundle
     from ge.model.model import Model
+    from ge.model_cache import compile
     from ge.profiling.comparison import compare
     from ge.trace.constant import constant
     from ge.trace.control import cond, scan, while_loop
@@ -62,7 +63,8 @@ __all__ = [
 
 _HOMES = {
     "ge.codegen.custom.kernel": ("custom_kernel",),
-    "ge.compiler": ("compile", "estimate"),
+    "ge.compiler": ("estimate",),
+    "ge.model_cache": ("compile",),
     "ge.compiler.session": ("Session",),
     "ge.errors": ("GEError", "UnsupportedError"),
     "ge.graph": ("Graph",),

@@ -8,16 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from ge import compiler
 from ge.device.runtime.executor import Launcher
 from ge.device.runtime.program import Program
 from ge.errors import ArgumentError, FormatError
+from ge.frontends import choice
+from ge.frontends.cases import Case, Cases
+from ge.frontends.specializing import SpecializingModel
 from ge.graph import Array, Graph
 from ge.graph.constants import ALIGNMENT, aligned_empty
 from ge.graph.dtypes import U8
 from ge.model import om
 from ge.model.files import PathLike
 from ge.model.model import Model
+from ge.options import Options
+from ge.support import locks
 from ge.support import log as logging
 
 
@@ -29,21 +33,50 @@ class _CopyingLauncher(Launcher):
         return super().run([np.array(x, order="C") if k in donated else x for k, x in enumerate(inputs)], outputs)
 
 
-class _LoadedModel(Model):
-    """Runs a file's program. Its graph is rebuilt only if something asks for it, such as a variant."""
+def _compiler() -> Any:
+    with locks.importing():
+        from ge import compiler
+    return compiler
+
+
+def convert(graph: Graph, options: Options, sizes: Mapping[str, int]) -> Model:
+    """`compiler.convert_imported`, for callers that seldom need it and so do not import the compiler."""
+    return _compiler().convert_imported(graph, options, sizes)
+
+
+class LoadedModel(Model):
+    """Runs a file's program. Its graph is read only if something asks for it, such as a variant."""
 
     def __init__(self, stored: om.Stored, program: Program) -> None:
-        outline = stored.outline()
-        outline.rebuild = stored.graph if outline.is_replayable else None
-        super().__init__(outline, program, stored.options, functools.partial(compiler.build, options=stored.options))
-        self._rebuilt = functools.cache(stored.graph)
+        self._stored, interface = stored, stored.interface()
+        super().__init__(interface, program, stored.options, lambda g: _compiler().build(g, stored.options), interface)
 
-    @property
+    @functools.cached_property
+    def outline(self) -> Graph:
+        outline = self._stored.outline()
+        outline.rebuild = self._stored.graph if outline.is_replayable else None
+        return outline
+
+    @functools.cached_property
     def graph(self) -> Graph:
-        return self._rebuilt()
+        return self._stored.graph()
+
+    def saved_form(self) -> om.Compiled:
+        return om.Compiled(self.outline, self.program, self.options)
 
     def new_launcher(self, sizes: Mapping[str, int]) -> Launcher:
         return (_CopyingLauncher if self.program.overwritten else Launcher)(self.executable, sizes)
+
+
+def _specializing(form: om.Specializing, name: str, loaders: Sequence[Callable[[], Model]]) -> Model:
+    if form.onnx is None:
+        raise FormatError(f"{name} is a note of the model cache, not a model", "Save one with Model.save.")
+    cases = Cases(functools.partial(choice.ONNX.open, form.onnx, form.options), form.options, convert)
+    model = cases.adopt(form._replace(onnx=None), Case())
+    assert isinstance(model, SpecializingModel)
+    for (values, sizes), loader in zip(form.cases, loaders, strict=True):
+        model.keep(values, sizes, cases.adopt(loader(), Case(values, sizes)))
+    return model
 
 
 def _loaders(file: om.File, trust_code: bool | None) -> list[Callable[[], Model]]:
@@ -51,12 +84,13 @@ def _loaders(file: om.File, trust_code: bool | None) -> list[Callable[[], Model]
     logging.configure()
     if trust_code not in (None, True, False):
         raise ArgumentError(f"trust_code is {trust_code!r}", "Pass True, False or None.")
-    return [
-        functools.partial(_LoadedModel, stored, stored.program)
+    loaders: list[Callable[[], Model]] = [
+        functools.partial(LoadedModel, stored, stored.program)
         if stored.program
-        else functools.partial(compiler.build, stored.graph(), stored.options)
+        else functools.partial(_compiler().build, stored.graph(), stored.options)
         for stored in file.models(trust_code)
     ]
+    return [functools.partial(_specializing, file.specializing, file.name, loaders)] if file.specializing else loaders
 
 
 def models_in(file: om.File, trust_code: bool | None = None) -> list[Model]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ge import compiler
+from ge import model_cache
 from ge.errors import ArgumentError
 from ge.model import files, om
 from ge.model.model import Model
@@ -52,7 +52,7 @@ def build_finalize() -> None:
 
 def build_model(graph: Any, options: Mapping[str, Any] | None = None) -> Model:
     """Compile anything that `ge.compile` takes."""
-    return compiler.compile(graph, **(_initialized.options | by_flag_name(options)))
+    return model_cache.compile(graph, **(_initialized.options | by_flag_name(options)))
 
 
 def bundle_build_model(graphs: Sequence[GraphWithOptions]) -> Bundle:

@@ -56,7 +56,7 @@ MADE_BY_GE = (ge.Graph, ge.Model, GraphEditor, MatchResult, PassComparison)
 ONLY_MEMBERS = {
     ge.Graph: ["name"],
     ge.GEError: [],
-    ge.Model: ["inputs", "outputs", "report", "run", "save"],
+    ge.Model: ["inputs", "metadata", "outputs", "report", "run", "save"],
     TensorSpec: ["dtype", "name", "shape"],
     Node: ["get_attr", "name", "type"],
     GraphTensor: ["dtype", "node", "shape"],
@@ -116,6 +116,11 @@ def python_lines():
         yield from member_lines(label, cls)
 
 
+def onnxruntime_lines():
+    """Only the names, since the tests compare the rest with ONNX Runtime's own."""
+    return [f"ge.onnxruntime.{name}" for name in ge.onnxruntime.__all__]
+
+
 def command_lines(command, parser):
     yield command
     for action in parser._actions:
@@ -143,7 +148,8 @@ def variables():
 
 
 def present():
-    return [*python_lines(), *command_lines("ge", main._parser()), *atc_lines(), *(f"${name}" for name in variables())]
+    commands = command_lines("ge", main._parser())
+    return [*python_lines(), *onnxruntime_lines(), *commands, *atc_lines(), *(f"${name}" for name in variables())]
 
 
 def stored():

@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from importlib.metadata import distribution
 from pathlib import Path
 
 from bench.suite import tree_models
@@ -36,6 +37,17 @@ def _optimised_minilm(path: Path) -> None:
     optimize_model(onnx_file("minilm"), "bert", num_heads=12, hidden_size=384).save_model_to_file(str(path))
 
 
+def _piper(path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", name), path)
+
+
+def _silero(path: Path) -> None:
+    shutil.copyfile(str(distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx")), path)
+
+
 def _vit_base(path: Path) -> None:
     import torch
     import transformers
@@ -58,6 +70,8 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "minilm": functools.partial(_minilm, "model"),
     "minilm_int8": functools.partial(_minilm, "model_quantized"),
     "minilm_optimised": _optimised_minilm,
+    "piper": _piper,
+    "silero": _silero,
     "vit_base": _vit_base,
     **{library: functools.partial(tree_models.export, library) for library in ("forest", "xgboost", "lightgbm")},
 }

@@ -58,7 +58,7 @@ def seconds_to_load(model: str) -> float:
     """The time of `ge.load` in a new process, imports aside."""
     if not (path := Path(_folder().name, f"{model}.om")).exists():
         seconds_to_convert(model)
-    return float(_python("-c", _TIMED.format("ge", f"ge.load({str(path)!r})")))
+    return float(_python("-c", _TIMED.format("ge.loading", f"ge.load({str(path)!r})")))
 
 
 def seconds_to_start_session(model: str) -> float:

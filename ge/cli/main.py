@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ge.cli import chat, compare, demo, exits, gen_es, inspect, profile, run, triton
+from ge.cli import cache, chat, compare, demo, exits, gen_es, inspect, profile, run, triton
 from ge.errors import GEError
 
 _UNREAD = 141  # as a shell reports a closed pipe
@@ -16,6 +16,7 @@ _COMMANDS = {
     "inspect": (inspect, "show a model's inputs, outputs, options, ops, tasks and memory"),
     "profile": (profile, "show where a model's time and memory go, here, as a page and as a trace for Perfetto"),
     "compare": (compare, "run a model in two precisions, and show each layer's error and the first overflow"),
+    "cache": (cache, "show how much the cache of compiled models and kernels holds, or clear it"),
     "chat": (chat, "talk to a Llama, Qwen2 or Qwen3 model, given as a Hugging Face name or a folder"),
     "gen-es": (gen_es, "build a wheel, imported as es_all, of ge's ops and your custom ones"),
     "triton": (triton, "write a model repository for Triton Inference Server, or serve one"),

@@ -14,15 +14,15 @@ from ge.compiler.dumps import EVERY_STAGE, Dumps, Stage
 from ge.device import host
 from ge.device.ascend import soc
 from ge.device.runtime.program import Program
+from ge.frontends.cases import Cases
 from ge.frontends.choice import open_model
-from ge.frontends.importing import BaseImporter
-from ge.frontends.specializing import SpecializingModel, ValuesNeededError
-from ge.graph import Array, Graph
+from ge.graph import Graph
 from ge.graph.dtypes import COMPLEX
 from ge.model.estimate.report import build_report
 from ge.model.estimate.workload import Workload
 from ge.model.model import Model
 from ge.ops.core import suspended
+from ge.ops.core.custom import expanded
 from ge.options import Options
 from ge.passes.interface.state import without_state
 from ge.passes.user.stages import UserPasses
@@ -39,16 +39,26 @@ def convert(graph: Graph, options: Options, donated: Collection[int] = (), as_gi
     return build(final_form(graph, options, dumps, as_given), options, donated, dumps)
 
 
+def convert_imported(graph: Graph, options: Options, sizes: Mapping[str, int]) -> Model:
+    """As `convert`, for a graph that was imported around `sizes`, if there are any."""
+    if not (sizes and options.input_shape):
+        return convert(graph, options)
+    options = options.spelt_as(graph)
+    final = final_form(graph, options, Dumps())  # which may be around the sizes of a gear or a range instead
+    return build(final.rebuild(sizes) if final.rebuild else final, options)
+
+
 def final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | None = None) -> Graph:
     """The GE ops that a model of `graph` keeps."""
     logging.configure()
     dumps.stage(Stage("PreRunBegin"), as_given or graph)
-    original = without_state(graph)
+    given, original = graph, without_state(graph)
     with suspended():
         user_passes = UserPasses(options)
         graph = user_passes.settle_outputs(original)
     context = driver.Context(options, user_passes, original)
-    return user_passes.summarised(driver.run(pipeline.OVER_GE_OPS, graph, context, dumps))
+    final = user_passes.summarised(driver.run(pipeline.OVER_GE_OPS, graph, context, dumps))
+    return replace(final, metadata=given.metadata, declared=given.declared)
 
 
 def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
@@ -70,7 +80,8 @@ def build(graph: Graph, options: Options, donated: Collection[int] = (), dumps: 
     """Compile a graph in its final form, which is the one that a model keeps and a file stores."""
     start = time.perf_counter()
     program = _program(graph, options, donated, dumps or Dumps())
-    model = Model(graph, program, options, partial(build, options=options, donated=donated))
+    portable = expanded(graph)  # now, while custom ops' functions give what the program was made from
+    model = Model(graph, program, options, partial(build, options=options, donated=donated), portable)
     log.info(
         "built %s in %.0f ms: %d nodes, %d tasks, %d distinct kernels",
         *(graph.name, (time.perf_counter() - start) * 1e3, len(graph.nodes)),
@@ -80,10 +91,11 @@ def build(graph: Graph, options: Options, donated: Collection[int] = (), dumps: 
 
 
 def compile(source: Any, **options: Any) -> Model:
-    """Compile a `Graph`, the path of a model's file, or a model that another framework holds in memory."""
+    """As `ge.compile`, without the model cache."""
     if isinstance(source, Graph):
         return convert(source, Options.parse(options))
-    return _compile_imported(*open_model(source, options, "ge.compile"))
+    importer, parsed = open_model(source, options, "ge.compile")
+    return Cases(lambda: importer, parsed, convert_imported, importer.may_untie).model()
 
 
 def estimate(source: Any, **options: Any) -> dict[str, Any]:
@@ -97,16 +109,3 @@ def estimate(source: Any, **options: Any) -> dict[str, Any]:
     graph = final_form(source, parsed, dumps)
     program = _program(graph, parsed, (), dumps, with_code=False)
     return build_report(graph, program, Workload(graph, parsed), soc.lookup(parsed.soc_version), graph.hints)
-
-
-def _compile_imported(importer: BaseImporter, options: Options) -> Model:
-    def compile_for(values: Mapping[str, Array], sizes: Mapping[str, int]) -> Model:
-        return convert(importer.graph(values=values, sizes=sizes), options)
-
-    try:
-        return compile_for({}, {})
-    except ValuesNeededError as need:
-        outputs = importer.declared_outputs()
-        if outputs is None or replace(options, input_shape={}, out_nodes=()).changes_interface:
-            raise
-        return SpecializingModel(importer.name, importer.inputs, outputs, need, compile_for)

@@ -13,6 +13,7 @@ from ge.ops.core import suspended
 from ge.options import Options
 from ge.passes.engine.rewriting import in_every_variant
 from ge.passes.user.stages import UserPasses
+from ge.support import progress
 from ge.support.log import log
 
 
@@ -44,8 +45,9 @@ class Pass:
 def run(passes: Sequence[Pass], graph: Graph, context: Context, dumps: Dumps) -> Graph:
     """`graph` after `passes`. The variants that it later builds for other sizes go through them too, without dumps."""
     for_variants = replace(context, original=None)  # a model keeps this, and must not keep the original's weights
-    for item in passes:
+    for done, item in enumerate(passes):
         if item.is_due(context):
+            progress.report("Optimising", done, len(passes))
             graph = in_every_variant(graph, _run_one(item, context, graph), partial(_run_one, item, for_variants))
             if item.dump:
                 dumps.stage(item.dump, graph)

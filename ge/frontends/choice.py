@@ -8,13 +8,15 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ge.errors import ArgumentError, GEError
 from ge.frontends import formats
-from ge.frontends.importing import BaseImporter
 from ge.options import Options, flags
 from ge.support import locks
+
+if TYPE_CHECKING:
+    from ge.frontends.importing import BaseImporter
 
 
 class Frontend(NamedTuple):
@@ -38,8 +40,9 @@ class Frontend(NamedTuple):
         return package.Importer(source, options)
 
 
-FRONTENDS = (  # the first reads a file that nothing speaks for
-    Frontend("onnx", ("onnx.ModelProto",), (".onnx",), formats.ONNX, "5"),
+ONNX = Frontend("onnx", ("onnx.ModelProto",), (".onnx",), formats.ONNX, "5")  # also for a file that nothing speaks for
+FRONTENDS = (
+    ONNX,
     Frontend(
         "tensorflow",
         ("tensorflow.types.experimental.Callable", "tensorflow.compat.v1.GraphDef", "keras.Model", "tf_keras.Model"),
@@ -68,8 +71,8 @@ def by_suffix(path: str | os.PathLike[str]) -> Frontend | None:
 def _by_contents(path: Path) -> Frontend:
     with suppress(GEError):  # which the importer will meet again, and report
         kind = formats.identify(formats.read(path, head_only=True))
-        return next((frontend for frontend in FRONTENDS if kind and frontend.format is kind), FRONTENDS[0])
-    return FRONTENDS[0]
+        return next((frontend for frontend in FRONTENDS if kind and frontend.format is kind), ONNX)
+    return ONNX
 
 
 def frontend_for(source: object, framework: Any = None, caller: str = "ge.compile") -> Frontend:
@@ -79,6 +82,10 @@ def frontend_for(source: object, framework: Any = None, caller: str = "ge.compil
             return by_suffix(source) or _by_contents(Path(source))
         number = flags.FLAGS["framework"].parse(framework)
         return next(frontend for frontend in FRONTENDS if frontend.framework == number)
+    if isinstance(source, formats.Buffer):
+        if formats.identify(bytes(source[: formats.HEAD_BYTES])) is formats.GRAPH_DEF:
+            raise ArgumentError(f"{caller} takes the bytes only of an ONNX model", "Pass the GraphDef or its path.")
+        return ONNX
     for frontend in FRONTENDS:
         if any(_is_instance(source, path) for path in frontend.classes):
             return frontend

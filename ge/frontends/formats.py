@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from ge.errors import FormatError, GEError, MissingFileError, ModelFileError
 from ge.model.om import container
+from ge.model.serialized import ExternalData, Serialized
 from ge.support import imports, limits
+
+Buffer = bytes | bytearray | memoryview
+IN_MEMORY = "the model in memory"
+
+
+class UnreadableModelError(FormatError):
+    """Bytes that are not a model of the expected format at all."""
 
 
 class Format(NamedTuple):
@@ -42,11 +51,11 @@ _SIGNS = (  # the first that the start of a file matches
     # A GraphDef opens with a node, and that with its name and its op.
     (rb"\n[\x80-\xff]*.\n[\x80-\xff]*.[ -~]+\x12.[A-Z_]|(\xef\xbb\xbf)?(\s|#[^\n]*\n)*node\s*:?\s*\{", GRAPH_DEF),
 )
-_HEAD_BYTES = 4096
+HEAD_BYTES = 4096
 
 
 def identify(data: bytes) -> Format | None:
-    return next((kind for sign, kind in _SIGNS if re.match(sign, data[:_HEAD_BYTES], re.DOTALL)), None)
+    return next((kind for sign, kind in _SIGNS if re.match(sign, data[:HEAD_BYTES], re.DOTALL)), None)
 
 
 def read(path: Path, head_only: bool = False) -> bytes:
@@ -59,7 +68,7 @@ def read(path: Path, head_only: bool = False) -> bytes:
         with path.open("rb") as file:
             if not head_only:
                 limits.PROTOBUF_BYTES.check(path.stat().st_size, str(path))
-            return file.read(_HEAD_BYTES if head_only else -1)
+            return file.read(HEAD_BYTES if head_only else -1)
     except GEError:
         raise
     except FileNotFoundError:
@@ -68,12 +77,21 @@ def read(path: Path, head_only: bool = False) -> bytes:
         raise ModelFileError(f"{path} cannot be read: {error}") from None
 
 
-def mismatch(path: Path, data: bytes, expected: Format) -> FormatError:
+def serialized(source: str | os.PathLike[str] | Buffer) -> Serialized:
+    """An ONNX model, from its path or its bytes."""
+    if isinstance(source, Buffer):
+        limits.PROTOBUF_BYTES.check(memoryview(source).nbytes, IN_MEMORY)
+        return Serialized(None, bytes(source), ExternalData())
+    path = Path(source)
+    return Serialized(path, read(path), ExternalData(path.parent))
+
+
+def mismatch(path: Path | str, data: bytes, expected: Format) -> FormatError:
     """The error for a file that cannot be parsed as `expected`."""
     actual = identify(data)
     if not data:
-        return FormatError(f"{path} is empty", _AGAIN)
+        return UnreadableModelError(f"{path} is empty", _AGAIN)
     if actual is None or actual is expected:
-        return FormatError(f"{path} is truncated or corrupt, or is not {expected.noun}", _AGAIN)
+        return UnreadableModelError(f"{path} is truncated or corrupt, or is not {expected.noun}", _AGAIN)
     contrast = "" if actual is _SAVED_MODEL else f", not {expected.noun}"
-    return FormatError(f"{path} is {actual.noun}{contrast}", actual.remedy)
+    return UnreadableModelError(f"{path} is {actual.noun}{contrast}", actual.remedy)

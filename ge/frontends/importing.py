@@ -6,12 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from types import MappingProxyType
+from typing import Any
 
 from ge.errors import FormatError, GEError, OutOfMemoryError, Source, TraceError
 from ge.frontends.specializing import ValuesNeededError
 from ge.graph import DATA, Array, Graph, TensorType, dims, dtypes
 from ge.graph.ir import substitute_attr
 from ge.graph.signature import TensorSpec
+from ge.model.serialized import Serialized
 from ge.ops.core import Mode, Scope, Tensor, active, suspended
 from ge.ops.core.scope import Site
 from ge.ops.core.tensor import ValueNeededError
@@ -60,6 +63,9 @@ class BaseImporter(ABC):
     name: str
     inputs: Mapping[str, TensorType]
     output_names: Sequence[str]
+    metadata: Mapping[str, str] = MappingProxyType({})
+    declared: Mapping[str, Any] = MappingProxyType({})
+    may_untie = False  # whether the format lets axes of one name differ in size
 
     def __init__(self) -> None:
         with suspended():
@@ -68,6 +74,10 @@ class BaseImporter(ABC):
     def declared_outputs(self) -> list[TensorSpec] | None:
         """The outputs as the model describes them, if it describes them all. A size that it leaves open is "?"."""
         return None
+
+    def serialized(self) -> Serialized:
+        """The model as an `.om` file holds it. One that declares its outputs may have to be saved in this form."""
+        raise NotImplementedError
 
     @abstractmethod
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> Sequence[Tensor]:
@@ -97,6 +107,7 @@ class BaseImporter(ABC):
             graph = scope.finish(self.name, [y.value_in(scope) for y in outputs], self.output_names)
         graph.rebuild = partial(self.graph, values=values, sizes=sizes)
         graph.is_replayable = not hints and not scope.has_guessed
+        graph.metadata, graph.declared = self.metadata, self.declared
         return graph
 
     def _explain(self, error: ValueNeededError, scopes: Iterable[Scope]) -> GEError:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from ge.errors import Source, TraceError, UnsupportedError
-from ge.graph import Array, TensorType
-from ge.graph.signature import TensorSpec
+from ge.graph import Array
+from ge.graph.signature import SharedSizeError
+from ge.model import om
 from ge.model.inputs import Inputs, input_arrays
 from ge.model.model import InputShape, Model, remember
-from ge.ops.core import Mode, Scope
-from ge.support import locks
+from ge.model.serialized import Serialized
 from ge.support.log import log
 
 MAX_VARIANTS = 64
@@ -33,33 +33,43 @@ class ValuesNeededError(TraceError):
         self.names, self.sizes = tuple(names), tuple(sizes)
 
 
+class _Specialization(NamedTuple):
+    values: Mapping[str, Array]
+    sizes: Mapping[str, int]
+    model: Model
+
+
+def _key(values: Mapping[str, Array], sizes: Mapping[str, int]) -> Hashable:
+    return *((name, array.tobytes()) for name, array in values.items()), *sizes.items()
+
+
 class SpecializingModel(Model):
     """A model that compiles when it is run, once for each set of values of the inputs that `specialized_on` names.
 
     `specialized_sizes` names the symbolic sizes that it treats likewise. Both may grow as runs reach further, and
-    `need` says what first required them. It has no program or options: `variant_for` gives a model that has.
+    `need` says what first required them. It has no program: `variant_for` gives a model that has.
     """
 
     def __init__(
         self,
-        name: str,
-        inputs: Mapping[str, TensorType],
-        outputs: Sequence[TensorSpec],
-        need: ValuesNeededError,
+        form: om.Specializing,
         compile_for: Callable[[Mapping[str, Array], Mapping[str, int]], Model],
+        serialize: Callable[[], Serialized],
     ) -> None:
-        self.inputs = [TensorSpec.of(*item) for item in inputs.items()]
-        self.outputs = list(outputs)
-        self.specialized_on, self.specialized_sizes = need.names, need.sizes
-        scope = Scope(Mode.RECORD)
-        for item in inputs.items():
-            scope.add_input(*item)
-        self.outline = scope.finish(name, [])  # only its inputs are known yet
-        self._types, self.need, self._compile_for = inputs, need, compile_for
-        self.specializations: dict[Any, Model] = {}
+        self._describe(form.interface, form.options)
+        self.outputs = list(form.outputs)
+        self.specialized_on, self.specialized_sizes = form.values, form.sizes
+        self.need = ValuesNeededError(form.values, form.sizes, form.source)
+        self._form, self._compile_for, self._serialize = form, compile_for, serialize
+        self.specializations: dict[Hashable, _Specialization] = {}
         self._latest: Model | None = None
-        self._lock = locks.new()
-        log.info("%s compiles when it runs, since %s", name, need.cause)
+        log.info("%s compiles when it runs, since %s", form.interface.name, self.need.cause)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in ("program", "executable", "launchers", "variants"):
+            cause = f"{self.interface.name} has no single program, since {self.need.cause}"
+            raise UnsupportedError(cause, self.need.remedy, self.need.source)
+        raise AttributeError(f"a model has no attribute {name!r}")
 
     def run(self, inputs: Inputs = ()) -> list[Array]:
         return self._specialized(inputs).run(inputs)
@@ -67,25 +77,34 @@ class SpecializingModel(Model):
     def variant_for(self, inputs: Inputs) -> Model:
         return self._specialized(inputs).variant_for(inputs)
 
+    def guard_failure(self, sizes: Mapping[str, int]) -> None:
+        """Each specialisation sees to its own guards."""
+
+    def keep(self, values: Mapping[str, Array], sizes: Mapping[str, int], model: Model) -> None:
+        remember(self.specializations, _key(values, sizes), _Specialization(values, sizes, model), MAX_VARIANTS)
+
     def _specialized(self, inputs: Inputs) -> Model:
-        """The ordinary model that serves `inputs`. It ignores the contents of the inputs in `specialized_on`."""
-        arrays = dict(zip(self._types, input_arrays(self.outline, inputs), strict=True))
-        bound = self.sizes_of([array.shape for array in arrays.values()])
+        """The model that serves `inputs`. It ignores the contents of the inputs in `specialized_on`."""
+        given = input_arrays(self.interface, inputs)
+        try:
+            bound = self.sizes_of([array.shape for array in given])
+        except SharedSizeError as error:
+            return self._untied(given, error)
+        arrays = {spec.name: array for spec, array in zip(self.inputs, given, strict=True)}
         with self._lock:
             while True:
                 values = {name: arrays[name].copy() for name in self.specialized_on}
                 sizes = {name: bound[name] for name in self.specialized_sizes}
-                key = (*((name, array.tobytes()) for name, array in values.items()), *sizes.items())
+                if known := self.specializations.get(_key(values, sizes)):
+                    self._latest = known.model
+                    return known.model
                 try:
-                    self._latest = self.specializations.get(key) or self._compile(values, sizes)
+                    self.keep(values, sizes, self._compile(values, sizes))
                 except ValuesNeededError as need:
                     if set(need.names) <= values.keys() and set(need.sizes) <= sizes.keys():
                         raise
                     self.specialized_on = tuple(name for name in arrays if name in values or name in need.names)
                     self.specialized_sizes = tuple(sorted({*sizes, *need.sizes}))
-                else:
-                    remember(self.specializations, key, self._latest, MAX_VARIANTS)
-                    return self._latest
 
     def _compile(self, values: Mapping[str, Array], sizes: Mapping[str, int]) -> Model:
         settings = {**{name: array.tolist() for name, array in values.items()}, **sizes}
@@ -98,10 +117,13 @@ class SpecializingModel(Model):
             raise UnsupportedError(f"there is no report before the first run, since {self.need.cause}", "Run it first.")
         return self._latest.report(input_shape)
 
-    def saved_form(self) -> NoReturn:
-        raise UnsupportedError(f"it cannot be saved, since {self.need.cause}", self.need.remedy, self.need.source)
+    def saved_form(self) -> om.Specializing:
+        with self._lock:
+            kept, values, sizes = list(self.specializations.values()), self.specialized_on, self.specialized_sizes
+        cases, models = [(item.values, item.sizes) for item in kept], [item.model.saved_form() for item in kept]
+        return self._form._replace(values=values, sizes=sizes, onnx=self._serialize(), cases=cases, models=models)
 
     def __repr__(self) -> str:
-        inputs = ", ".join(f"{name}: {tensor_type}" for name, tensor_type in self._types.items())
+        inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self.interface.inputs)
         needs = ", ".join([*self.specialized_on, *self.specialized_sizes])
         return f"<ge.Model {self.outline.name}({inputs}), compiled for each value of {needs}>"

@@ -170,6 +170,9 @@ class Graph:
     control_edges: tuple[ControlEdge, ...] = ()
     # The matches and replacements of each user pass that ran, on the graph that a compilation ends with.
     fusion_summary: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)  # of the file that it was imported from
+    # What else that file says of itself, such as its producer and the shapes that it declares, as plain data.
+    declared: Mapping[str, Any] = field(default_factory=dict)
 
     def walk(self) -> Iterator[Node]:
         """Every node, including those of subgraphs."""

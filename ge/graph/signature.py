@@ -6,9 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ge.errors import ArgumentError, ShapeError
-from ge.graph.dims import Symbol
+from ge.graph.dims import Dim, Symbol
 from ge.graph.dtypes import DType
-from ge.graph.ir import Graph, TensorType
+from ge.graph.ir import Graph, Node, TensorType, Value
+from ge.graph.operators import DATA
 
 
 class TensorSpec(NamedTuple):
@@ -21,6 +22,38 @@ class TensorSpec(NamedTuple):
     @classmethod
     def of(cls, name: str, tensor_type: TensorType) -> TensorSpec:
         return cls(name, tensor_type.dtype, tuple(d if isinstance(d, int) else str(d) for d in tensor_type.shape))
+
+
+class SharedSizeError(ShapeError):
+    """Axes that have one name, but different sizes."""
+
+
+def bare_graph(name: str, inputs: Mapping[str, TensorType], outputs: Iterable[tuple[str, TensorType]] = ()) -> Graph:
+    """A graph that only states an interface. Nothing computes its outputs."""
+
+    def value(title: str, tensor_type: TensorType) -> Value:
+        return Value(Node(DATA, title, (), {}, None), 0, tensor_type)
+
+    results = tuple(value(*item) for item in outputs)
+    return Graph(name, tuple(value(*item) for item in inputs.items()), (), results, tuple(y.node.name for y in results))
+
+
+def untied(inputs: Mapping[str, TensorType]) -> dict[str, TensorType]:
+    """The same inputs, in which no two axes share a symbolic size. Its first axis keeps each."""
+    taken = {d.name for _, shape in inputs.values() for d in shape if isinstance(d, Symbol)}
+    seen: set[Dim] = set()
+
+    def own(dim: Dim) -> Dim:
+        if isinstance(dim, Symbol) and dim in seen:
+            name = dim.name
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            return Symbol(name)
+        seen.add(dim)
+        return dim
+
+    return {name: TensorType(dtype, tuple(map(own, shape))) for name, (dtype, shape) in inputs.items()}
 
 
 def check_input_names(graph: Graph, given: Iterable[str]) -> None:
@@ -48,7 +81,7 @@ def bind_sizes(inputs: Sequence[tuple[str, TensorType]], shapes: Sequence[Sequen
             if isinstance(dim, Symbol):
                 origins.setdefault(dim.name, name)
                 if sizes.setdefault(dim.name, size) != size:
-                    raise ShapeError(
+                    raise SharedSizeError(
                         f"{dim} is {sizes[dim.name]} in input {origins[dim.name]}, but {size} in input {name}",
                         "Pass equal sizes, or give the axes different names.",
                     )

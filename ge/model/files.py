@@ -91,6 +91,14 @@ def read(path: Path, spiller: Spiller | None = None) -> Array:
     return contents
 
 
+def mapped(path: Path) -> Array:
+    """The bytes of a file that is never written in place. They take memory only while they are in use."""
+    with _opened(path) as (file, size):
+        if size >= spilling.PIECE_BYTES:  # a mapping holds a descriptor, and a process may have thousands of models
+            return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), U8)
+    return read(path)
+
+
 def write_atomically(path: PathLike, pieces: Iterable[bytes | memoryview]) -> None:
     """Replace the file at `path` by `pieces`, joined. If that fails, or the process dies, the old file stays."""
     target = Path(os.path.realpath(as_path(path)))

@@ -5,23 +5,22 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ge.device.ascend import soc
 from ge.device.runtime.executor import Executable, Launcher
 from ge.device.runtime.program import Program
 from ge.errors import GEError, RangeError, UnsupportedError
 from ge.graph import Array, Graph
-from ge.graph.signature import TensorSpec, bind_sizes, sizes_from
+from ge.graph.signature import SharedSizeError, TensorSpec, bind_sizes, sizes_from
 from ge.model import om
-from ge.model.estimate.report import build_report, memory_figures
-from ge.model.estimate.workload import Workload
 from ge.model.files import PathLike
 from ge.model.inputs import Inputs, input_arrays
-from ge.ops.core.custom import expanded
-from ge.ops.flow.python_call import _PythonCall
 from ge.options import Options, parse_input_shape
 from ge.support import locks
+
+if TYPE_CHECKING:
+    from ge.model.estimate.workload import Workload
 
 MAX_LAUNCHERS = 1024  # sets of sizes that stay bound
 
@@ -39,36 +38,51 @@ def remember(cache: dict[Any, Any], key: Any, entry: Any, limit: int) -> None:
 class Model:
     """A graph compiled for this machine. Get one from `ge.compile`, `ge.load` or the `compile` of a `ge.jit` function.
 
-    `inputs` and `outputs` list each one's `name`, `dtype` and `shape`. Any number of threads may call `run`.
-    It is pickled and copied as the bytes of its `.om` file. Those two, `run`, `report` and `save` are public; the other
-    members are for ge's own use.
+    `inputs` and `outputs` list each one's `name`, `dtype` and `shape`, and `metadata` is that of an imported file. Any
+    number of threads may call `run`. It is pickled and copied as the bytes of its `.om` file. Those three, `run`,
+    `report` and `save` are public; the other members are for ge's own use.
     """
 
+    # Whoever has the source of an imported model may set these. The first replaces the graph's own way to a variant.
+    # The second gives a model for inputs in which axes of one name differ, if the ops allow that.
+    import_variant: Callable[[Mapping[str, int]], Model] | None = None
+    import_untied: Callable[[Shapes], Model | None] | None = None
+
     def __init__(
-        self, graph: Graph, program: Program, options: Options, compile_variant: Callable[[Graph], Model]
+        self, graph: Graph, program: Program, options: Options, build: Callable[[Graph], Model], portable: Graph
     ) -> None:
+        """`build` compiles a variant of the graph. `portable` is the graph with its custom ops expanded."""
+        self._describe(graph, options)
+        self.program, self.executable = program, Executable(program)
+        self.variants: list[Model] = []  # compiled so far, for sizes that break a guard of this program
+        self.launchers: dict[Shapes, Launcher] = {}  # the cache of `launcher_for`
+        self._build, self._portable = build, portable
+
+    def _describe(self, graph: Graph, options: Options) -> None:
         self.inputs = [TensorSpec.of(value.node.name, value.type) for value in graph.inputs]
         self.outputs = [
             TensorSpec.of(name, value.type) for name, value in zip(graph.output_names, graph.outputs, strict=True)
         ]
-        self.outline = graph  # `graph`, but cheap to ask for, since its constants may lack their contents
-        self.options, self.program, self.executable = options, program, Executable(program)
-        self.variants: list[Model] = []  # compiled so far, for sizes that break a guard of this program
-        self.launchers: dict[Shapes, Launcher] = {}  # the cache of `launcher_for`
-        self._portable = expanded(graph)  # now, while custom ops' functions give what the program was made from
-        self._compile_variant = compile_variant
-        self._lock = locks.new()
+        self.metadata = dict(graph.metadata)
+        self.interface = graph  # it may lack its nodes
+        self.options, self._lock = options, locks.new()
 
     def run(self, inputs: Inputs = ()) -> list[Array]:
         """The outputs, in order, for inputs given by name or in order."""
-        arrays = input_arrays(self.outline, inputs)
-        return self.launcher_for(tuple([array.shape for array in arrays])).run(arrays)
+        arrays = input_arrays(self.interface, inputs)
+        try:
+            launcher = self.launcher_for(tuple([array.shape for array in arrays]))
+        except SharedSizeError as error:
+            return self._untied(arrays, error).run(arrays)
+        return launcher.run(arrays)
 
     def report(self, input_shape: InputShape = None) -> dict[str, Any]:
         """The model's ops and memory, and its tasks with their estimated times on the chip, as plain data.
 
         `input_shape` binds symbolic sizes. Those that it leaves out take their values from the call that was traced.
         """
+        with locks.importing():
+            from ge.model.estimate.report import build_report
         sizes = self._sizes_or_hints(input_shape)
         variant, chip = self.variant_at(sizes), soc.lookup(self.options.soc_version)
         return build_report(variant.outline, variant.program, variant.workload, chip, sizes)
@@ -89,6 +103,11 @@ class Model:
     # What it is made of
 
     @property
+    def outline(self) -> Graph:
+        """`graph`, but cheaper to ask for, since its constants may lack their contents."""
+        return self.interface
+
+    @property
     def graph(self) -> Graph:
         """The graph of GE ops that was compiled, with its weights. A loaded model has to unpack them."""
         return self.outline
@@ -96,10 +115,14 @@ class Model:
     @cached_property
     def workload(self) -> Workload:
         """The tasks that the graph would be on the chip."""
+        with locks.importing():
+            from ge.model.estimate.workload import Workload
         return Workload(self.graph, self.options, self.program.overwritten)
 
-    def saved_form(self) -> om.Compiled:
+    def saved_form(self) -> om.Saved:
         """What an `.om` file holds of the model."""
+        with locks.importing():
+            from ge.ops.flow.python_call import _PythonCall
         for node in (node for node in self._portable.nodes if node.op is _PythonCall):
             cause = f"the model calls {node.attrs['call']}, which is Python code that a file cannot hold"
             raise UnsupportedError(cause, "Write it with functions that trace, or call it outside.", node.source)
@@ -115,6 +138,8 @@ class Model:
 
         The workspace is that of the largest gear, if there are gears, and 0 if it depends on sizes that are not known.
         """
+        with locks.importing():
+            from ge.model.estimate.report import memory_figures
         gears = map(self._sizes_or_hints, self.gear_shapes() or [{}])
         figures = [memory_figures(self.variant_at(sizes).program, sizes) for sizes in gears]
         return max(item["workspace_bytes"] or 0 for item in figures), figures[0]["weight_bytes"]
@@ -123,7 +148,7 @@ class Model:
 
     def sizes_of(self, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
         """The symbolic sizes that inputs of these shapes have. Shapes that do not fit are refused."""
-        return bind_sizes([(value.node.name, value.type) for value in self.outline.inputs], shapes)
+        return bind_sizes([(value.node.name, value.type) for value in self.interface.inputs], shapes)
 
     def guard_failure(self, sizes: Mapping[str, int]) -> GEError | None:
         """The error of the first guard of this program that `sizes` break, if they break any."""
@@ -140,7 +165,11 @@ class Model:
 
     def variant_for(self, inputs: Inputs) -> Model:
         """The model whose program `run` uses for these inputs."""
-        return self.variant_at(self.sizes_of([array.shape for array in input_arrays(self.outline, inputs)]))
+        arrays = input_arrays(self.interface, inputs)
+        try:
+            return self.variant_at(self.sizes_of([array.shape for array in arrays]))
+        except SharedSizeError as error:
+            return self._untied(arrays, error).variant_for(arrays)
 
     def launcher_for(self, shapes: Shapes) -> Launcher:
         """The launcher that `run` uses for inputs of these shapes. It takes arrays without checking them."""
@@ -161,10 +190,22 @@ class Model:
         for variant in self.variants:
             if variant.guard_failure(sizes) is None:
                 return variant
-        if self.outline.rebuild is None or isinstance(failure, RangeError):  # a range is the user's own limit
+        if isinstance(failure, RangeError):  # a range is the user's own limit
             raise failure
-        self.variants.append(self._compile_variant(self.outline.rebuild(sizes)))
-        return self.variants[-1]
+        if self.import_variant:
+            variant = self.import_variant(sizes)
+        elif self.outline.rebuild:
+            variant = self._build(self.outline.rebuild(sizes))
+            variant.executable.use_threads(self.executable.pool.threads)
+        else:
+            raise failure
+        self.variants.append(variant)
+        return variant
+
+    def _untied(self, arrays: Sequence[Array], error: SharedSizeError) -> Model:
+        if model := self.import_untied and self.import_untied(tuple(array.shape for array in arrays)):
+            return model
+        raise error
 
     def _sizes_or_hints(self, input_shape: InputShape) -> dict[str, int]:
         shapes = parse_input_shape(input_shape or {}, (spec.name for spec in self.inputs))

@@ -12,10 +12,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from ge.codegen.llvm import cache
 from ge.errors import MissingFileError, UnsupportedError
 from ge.model import files
 from ge.serving.triton_backend import check_numpy
+from ge.support import folders
 from ge.support.imports import MissingExtraError
 
 _DEFAULTS = {
@@ -50,7 +50,7 @@ def _backends(installed: Path) -> Path:
     stub = installed / "python_backend_stubs" / python / "triton_python_backend_stub"
     if not stub.exists():
         raise UnsupportedError(f"nvidia-pytriton has no backend for Python {python}", "Use an older Python.")
-    folder = cache.folder().parent / "triton" / hashlib.sha256(os.fsencode(stub)).hexdigest()[:16]
+    folder = folders.cache() / "triton" / hashlib.sha256(os.fsencode(stub)).hexdigest()[:16]
     with files.file_errors(folder, "write"):
         (folder / "python").mkdir(mode=0o700, parents=True, exist_ok=True)
         for file in [stub, *(installed / "backends/python").iterdir()]:

@@ -6,15 +6,10 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Callable
-from contextvars import ContextVar
 
 _LEVELS = {"0": logging.DEBUG, "1": logging.INFO, "2": logging.WARNING, "3": logging.ERROR, "4": logging.CRITICAL + 1}
 
 log = logging.getLogger("ge")
-
-# Whoever shows progress sets this to a function of (stage, done, total), which the compiler then calls.
-progress: ContextVar[Callable[[str, int, int], None]] = ContextVar("progress", default=lambda stage, done, total: None)
 
 
 class _Console(logging.Handler):

@@ -6,6 +6,7 @@ a definition calls `on_unload` with the way to forget it.
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import linecache
 import os
@@ -57,6 +58,21 @@ def refresh() -> int:
             if loading() is None:  # a plug-in may compile something itself
                 _reload_if_changed()
     return shared.version
+
+
+def fingerprint() -> list[Any] | None:
+    """All that decides what the plug-ins do to a model, or None if a pass or an op comes from elsewhere."""
+    with lock:
+        refresh()
+        bound = [op for op in shared.ops.values() if op.onnx_types]  # only a pass could bring in any other
+        if loading() is not None or not all(item.plugin for item in (*shared.passes, *bound)):
+            return None
+        if shared.loaded is None:
+            return []
+        if not all(op.plugin for op in shared.ops.values()):
+            return None
+        texts = [(path, hashlib.sha256(text).hexdigest()) for path, text in shared.loaded.contents.items()]
+        return [*texts, *(item.name for item in shared.passes)]  # a program may have unregistered some
 
 
 def invalidate() -> None:

@@ -10,7 +10,7 @@ import pytest
 import ge
 from ge.codegen.llvm import cache
 from ge.device import host
-from ge.device.runtime.loader import ObjectCode
+from ge.support import disk_cache
 from tests.codegen.llvm.test_cache import emit_scaling
 from tests.device.runtime.processes import finished, output_of, started
 
@@ -21,14 +21,12 @@ MIB = 1 << 20
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("GE_CACHE_MAX_MB", "1")
-    monkeypatch.setattr(cache, "shared", cache.KernelCache())
-    return cache.folder()
+    monkeypatch.setattr(disk_cache, "shared", disk_cache.Writer())
+    return tmp_path / "kernels"
 
 
-def store(name, nbytes=30_000):
-    cache.shared.write(
-        path := cache.folder() / f"ge_{name}.kernel", ObjectCode(path.stem, bytes(nbytes), ()), MIB // 4096
-    )
+def store(name, nbytes=30_000, kind="kernels"):
+    disk_cache.shared.write_checked(path := disk_cache.path_of(kind, name), bytes(nbytes))
     return path
 
 
@@ -47,7 +45,7 @@ def test_the_least_recently_used_kernels_go(folder):
     os.utime(folder / "ge_killed.tmp", (0, 0))
     for number in range(100):
         os.utime(used, (0, 0))
-        assert cache.shared.read(used)
+        assert disk_cache.read_checked(used)
         paths.append(store(number))
         os.utime(paths[-1], (number + 1, number + 1))
         assert size_of(folder) <= MIB
@@ -57,9 +55,16 @@ def test_the_least_recently_used_kernels_go(folder):
     assert [(folder / name).exists() for name in ("notes.txt", "ge_killed.tmp")] == [True, False]
 
 
+def test_models_and_kernels_share_the_bound(folder):
+    old, used = store("old", MIB // 3, "models"), store("used", MIB // 4)
+    os.utime(old, (0, 0))
+    new, huge = store("new", MIB * 4 // 9, "models"), store("huge", MIB, "models")
+    assert [path.exists() for path in (old, used, new, huge)] == [False, True, True, False]
+
+
 def test_the_folder_is_seldom_listed(folder, monkeypatch):
-    listings, evict = [], cache._evict
-    monkeypatch.setattr(cache, "_evict", lambda *arguments: listings.append(1) or evict(*arguments))
+    listings, evict = [], disk_cache._evict
+    monkeypatch.setattr(disk_cache, "_evict", lambda *arguments: listings.append(1) or evict(*arguments))
     for number in range(512):
         store(number, 100)
     assert 2 <= len(listings) <= 6
@@ -71,23 +76,21 @@ def test_a_wrong_tally_is_put_right(folder, tally):
     for number in range(3):
         (folder / f"ge_{number}.kernel").write_bytes(bytes(MIB // 2))
     if tally is not None:
-        (folder / "tally").write_bytes(tally)
+        (folder.parent / "tally").write_bytes(tally)
     code = scaling(3)
     assert MIB // 2 < size_of(folder) <= MIB
-    assert cache.shared.read(folder / f"{code.name}.kernel") == code
+    assert cache._read(folder / f"{code.name}.kernel") == code
 
 
 def test_processes_fill_and_evict_together(folder):
     script = """
-        from ge.codegen.llvm import cache
-        from ge.device.runtime.loader import ObjectCode
+        from ge.support import disk_cache
         print(flush=True)
         while not os.path.exists(os.environ["GE_CACHE_DIR"] + "/go"):
             time.sleep(0.001)
         for number in np.random.default_rng({}).integers(200, size=1500).tolist():
-            path = cache.folder() / f"ge_{{number}}.kernel"
-            code = ObjectCode(path.stem, bytes([number]) * 12_000, ("expf",))
-            assert (cache.shared.read(path) or cache.shared.write(path, code, 256)) in (code, None)
+            path, code = disk_cache.path_of("kernels", number), bytes([number]) * 12_000
+            assert (disk_cache.read_checked(path) or disk_cache.shared.write_checked(path, code)) in (code, None)
     """
     with started(script.format(1)) as first, started(script.format(2)) as second, ThreadPoolExecutor(2) as threads:
         first.stdout.readline(), second.stdout.readline()
@@ -127,7 +130,7 @@ def test_whatever_is_in_an_entrys_place_is_a_miss(folder, damage):
     else:
         path.write_bytes(bytes(4096 * (damage == "zeros")))
     assert scaling(3) == code
-    assert cache.shared.read(path) == (None if damage == "folder" else code)
+    assert cache._read(path) == (None if damage == "folder" else code)
 
 
 def test_a_full_disk_and_a_read_only_cache_only_warn(folder):
@@ -135,17 +138,18 @@ def test_a_full_disk_and_a_read_only_cache_only_warn(folder):
     before = {path.name: path.read_bytes() for path in folder.glob("ge_*")}
     script = """
         import logging, resource
-        from ge.codegen.llvm import cache, jit
+        from ge.codegen.llvm import jit
+        from ge.support import folders
         logging.getLogger("ge").addHandler(logging.StreamHandler(sys.stdout))
         resource.setrlimit(resource.RLIMIT_FSIZE, (200, resource.RLIM_INFINITY))
         print(ge.jit(lambda x: x * 5)(np.arange(3)))
         resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 
-        os.chdir(cache.folder().parent)
+        os.chdir(folders.cache())
         os.environ["GE_CACHE_DIR"] = "."
-        for path in cache.folder().iterdir():
+        for path in folders.cache().glob("kernels/*"):
             path.chmod(0o444)
-        cache.folder().chmod(0o555), os.chmod(".", 0o755)
+        os.chmod("kernels", 0o555), os.chmod(".", 0o755)
         if os.geteuid() == 0:  # root may write anywhere
             os.seteuid(65534)
         print(ge.jit(lambda x: x * 7)(np.arange(3)))

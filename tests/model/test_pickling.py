@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
 from onnx import TensorProto, helper
 
 import ge
@@ -55,10 +54,10 @@ def test_a_worker_needs_no_compiler_and_no_plugin(tmp_path):
     np.testing.assert_array_equal(pickle.loads(answer)[0], 2 * X[1, ::-1])
 
 
-def test_a_model_that_compiles_as_it_runs_says_why_it_cannot():
+def test_a_model_that_compiles_as_it_runs():
     declare = helper.make_tensor_value_info
     inputs = [declare("x", TensorProto.FLOAT, [6]), declare("shape", TensorProto.INT64, [2])]
     nodes = [helper.make_node("Reshape", ["x", "shape"], ["y"])]
     model = ge.compile(helper.make_model(helper.make_graph(nodes, "g", inputs, [declare("y", 1, ["a", "b"])])))
-    with pytest.raises(ge.GEError, match="the value of input shape"):
-        pickle.dumps(model)
+    x = np.arange(6, dtype=np.float32)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).run([x, [2, 3]])[0], x.reshape(2, 3))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import platform
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,7 +14,6 @@ from typing import Any, TypeAlias
 
 from ge import compiler, loading
 from ge.cli import inspect
-from ge.cli.atc.display import progress_bar
 from ge.errors import GEError, ModelFileError, UnsupportedError
 from ge.frontends import choice
 from ge.graph import Graph
@@ -24,7 +24,7 @@ from ge.options import Options
 from ge.options.flags import FLAGS
 from ge.options.values import OptionError
 from ge.passes.interface import adapting
-from ge.support.log import progress
+from ge.support import progress
 
 Flags: TypeAlias = Mapping[str, Any]
 
@@ -107,8 +107,8 @@ def _convert(flags: Flags, options: Options) -> None:
         raise OptionError(f"--output={flags['output']} names a folder", "Add the name of the file, without .om.")
     paths = [Path(f"{stem}.om")]
     _check_writable(paths[0], source)
-    with progress_bar():
-        progress.get()("Reading the model", 0, 1)
+    with progress.shown(sys.stdout):
+        progress.report("Reading the model")
         if "check_report" in flags:
             graph = _checked(lambda: _import(flags, options), source, _path(flags, "check_report"))
         else:
@@ -120,7 +120,7 @@ def _convert(flags: Flags, options: Options) -> None:
             _check_writable(paths[-1], source)
         files.make_folder(stem.parent)
         for done, path in enumerate(paths):
-            progress.get()("Saving", done, len(paths))
+            progress.report("Saving", done, len(paths))
             model.save(path)
     for name, counts in model.outline.fusion_summary.items():
         print(f"Fusion pass {escaped(name)}: {counts['matches']} matched, {counts['replacements']} replaced")

@@ -19,7 +19,7 @@ from ge.device.memory.hbm import Allocation, Arena
 from ge.device.runtime.program import Output, Program, Stage, Task
 from ge.graph import Graph, Symbol, dims
 from ge.options import Options
-from ge.support.log import progress
+from ge.support import progress
 
 
 def assemble(
@@ -34,7 +34,7 @@ def assemble(
 
     Without code, the program cannot run, but has the same tasks and memory.
     """
-    progress.get()("Fusing", 0, 1)
+    progress.report("Fusing")
     inputs, schedule = outermost(graph, options, donated)
     donors = [inputs.index(buffer) if buffer.is_input else None for buffer in schedule.outputs]
     arrays = [*inputs, *(Buffer(buffer.type) if buffer.is_input else buffer for buffer in schedule.outputs)]
@@ -50,7 +50,7 @@ def assemble(
         table.kernels.pack_tables([launch.kernel for launch in launches])
         for done, step in enumerate(schedule.steps, 1):
             table.add(step)
-            progress.get()("Compiling kernels", done, len(schedule.steps))
+            progress.report("Compiling kernels", done, len(schedule.steps))
         kernels = tuple(map(batch.code, table.kernels.functions.values()))
         executor_code = tuple(map(batch.code, executor_functions))
     for text, name in table.kernels.functions.items():

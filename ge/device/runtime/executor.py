@@ -61,11 +61,15 @@ class Executable:
         self.slots = np.zeros(program.slot_count, I64)  # as they are in every workspace before a run
         self.slots[Slot.BUDGET] = abi.BUDGET
         self.slots[Slot.TASKS] = self.table.ctypes.data
-        self.slots[Slot.POOL] = self.pool.address
-        self.slots[Slot.THREADS] = self.pool.threads
         self.slots[Slot.ARRAY_COUNT] = len(program.inputs) + len(program.outputs)
         for slot, array in program.constants.items():
             self.slots[slot] = array.ctypes.data
+        self.use_threads(0)
+
+    def use_threads(self, count: int) -> None:
+        """Run on `count` threads, or with 0 on the process's own number. Call it before there is any launcher."""
+        self.pool = pool.shared.pool(self.program.executor, count)
+        self.slots[Slot.POOL], self.slots[Slot.THREADS] = self.pool.address, self.pool.threads
 
     def task_at(self, arguments: int) -> Task:
         """The kernel task whose arguments lie at this address."""

@@ -24,11 +24,11 @@ _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyTh
 class ThreadPool:
     """The native executor and its threads, which start with the first parallel task and wait in native code."""
 
-    def __init__(self, executor: Sequence[ObjectCode]) -> None:
+    def __init__(self, executor: Sequence[ObjectCode], threads: int) -> None:
         self._library = Library(executor)
         run, serve, self.fork_address, self.lend_address = (self._library.addresses[code.name] for code in executor)
         self.run, self._serve = _NativeFunction(run), _NativeFunction(serve)
-        self.threads = host.thread_count()
+        self.threads = threads
         self._words = aligned_empty((abi.Pool.WORKERS + self.threads * abi.Worker.WORDS,), I64)
         self._scratch = aligned_empty((self.threads - 1, abi.SCRATCH_BYTES), U8)
         self.address = self._words.ctypes.data
@@ -61,15 +61,17 @@ class ThreadPool:
 
 
 class Workers:
-    """Owns the process's thread pool, which is made from the executor of the first program to be loaded."""
+    """Owns a thread pool for each number of threads. It is made from the executor of the first program to ask."""
 
     def __init__(self) -> None:
-        self._pools: list[ThreadPool] = []  # two threads that race may each make one, but only the first is used
+        self._pools: dict[int, ThreadPool] = {}  # two threads that race may each make one, but only the first is used
+        self._default = 0
 
-    def pool(self, executor: Sequence[ObjectCode]) -> ThreadPool:
-        if not self._pools:
-            self._pools.append(ThreadPool(executor))
-        return self._pools[0]
+    def pool(self, executor: Sequence[ObjectCode], threads: int = 0) -> ThreadPool:
+        """The pool of `threads` threads. With 0, the process's own number, which is settled at the first call."""
+        if not threads:
+            threads = self._default = self._default or host.thread_count()
+        return self._pools.get(threads) or self._pools.setdefault(threads, ThreadPool(executor, threads))
 
 
 shared = Workers()

@@ -8,21 +8,25 @@ from ge.errors import GEError, UnsupportedError
 from ge.frontends import expansion
 from ge.frontends.findings import UnsupportedOpsError
 from ge.frontends.importing import BaseImporter
-from ge.frontends.onnx import files, signature, structure, tensors
+from ge.frontends.onnx import declarations, files, signature, structure, tensors
 from ge.frontends.onnx.support import OnnxFindings
 from ge.frontends.onnx.translation import Frame
 from ge.graph import Graph
 from ge.graph.signature import TensorSpec
+from ge.model.serialized import Serialized
 from ge.ops.core import Scope, Tensor
 from ge.options import Options
 
 
 class Importer(BaseImporter):
+    may_untie = True
+
     def __init__(self, source: files.ModelSource, options: Options) -> None:
         super().__init__()
         self._model = model = files.load(source)
         graph = model.proto.graph
         self.name = model.name.removesuffix(".onnx")
+        self.metadata, self.declared = model.metadata, model.declared
         self._opsets = structure.opsets_of(model.proto)
         self._functions = {(structure.domain_of(f), f.name, f.overload): f for f in model.proto.functions}
         inputs = [value for value in graph.input if value.name not in model.weights]
@@ -50,10 +54,13 @@ class Importer(BaseImporter):
             TensorSpec(
                 name,
                 tensors.dtype_of(types[tensor].type.tensor_type.elem_type),
-                tuple("?" if size is None else size for size in signature.declared_shape(types[tensor]) or ()),
+                tuple("?" if size is None else size for size in declarations.declared_shape(types[tensor]) or ()),
             )
             for name, tensor in zip(self.output_names, self._outputs, strict=True)
         ]
+
+    def serialized(self) -> Serialized:
+        return files.serialize(self._model)
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
         """Translate the nodes in order, going on past one that is not supported so as to find the others."""

@@ -10,26 +10,12 @@ import onnx
 from ge.errors import ArgumentError, FormatError
 from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.inputs import Input, resolved_types
+from ge.frontends.onnx.declarations import declared_shape
 from ge.frontends.onnx.structure import name_of
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import TensorType
 from ge.options import Options
 from ge.options.spelling import Names
-
-_NO_NAME = ("", "?", "-1", "None")  # what exporters write for a size that has none
-
-
-def declared_shape(value: onnx.ValueInfoProto) -> list[int | str | None] | None:
-    """A number, a name or None for each axis; None if the rank is not given."""
-    if not value.type.tensor_type.HasField("shape"):
-        return None
-    return [_declared_size(dim) for dim in value.type.tensor_type.shape.dim]
-
-
-def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    if dim.HasField("dim_value") and dim.dim_value >= 0:
-        return dim.dim_value
-    return None if dim.dim_param in _NO_NAME else str(dim.dim_param)
 
 
 def input_types(inputs: Sequence[onnx.ValueInfoProto], options: Options) -> dict[str, TensorType]:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from ge.errors import FormatError, GEError, MissingFileError, UnsupportedError
+from ge.errors import FormatError, GEError, UnsupportedError
 from ge.frontends.expansion import Filling
 from ge.frontends.findings import EXPORT_AGAIN
 from ge.graph import Array, DType, dtypes
-from ge.graph.constants import Spiller
-from ge.model import files
+from ge.model.serialized import ExternalData
 
 _DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in dtypes.REAL}
 
@@ -37,13 +35,11 @@ def dtype_of(element_type: int) -> DType:
 
 
 class TensorReader:
-    """Reads the tensors of one model. External data is copied, once, from within the model's `folder`."""
+    """Reads the tensors of one model."""
 
-    def __init__(self, model: str, folder: Path | None) -> None:
+    def __init__(self, model: str, external: ExternalData) -> None:
         self._filling = Filling(model)
-        self._folder = folder.resolve() if folder else None
-        self._files: dict[Path, Array] = {}
-        self._spiller = Spiller()
+        self.external = external
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto, raw_data: memoryview | None = None) -> Array:
         name = tensor.values.name if isinstance(tensor, onnx.SparseTensorProto) else tensor.name
@@ -83,7 +79,7 @@ class TensorReader:
     def _external(self, tensor: TensorProto) -> memoryview:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
-        contents = self._file(location, tensor.name)
+        contents = self.external.read(location, f"the tensor {tensor.name!r}")
         offset = int(entries.get("offset", 0))
         if "length" in entries:
             length = int(entries["length"])
@@ -98,19 +94,3 @@ class TensorReader:
                 "Check that the file is complete, and belongs to this model.",
             )
         return contents.data[offset : offset + length]
-
-    def _file(self, location: str, name: str) -> Array:
-        subject = f"the tensor {name!r} is stored in {location!r}"
-        if self._folder is None:
-            raise FormatError(f"{subject}, but the model has no folder", "Pass the model's path, or load its data.")
-        path = (self._folder / location).resolve()
-        if Path(location).is_absolute() or not path.is_relative_to(self._folder):
-            raise FormatError(
-                f"{subject}, which is outside the model's folder",
-                "Copy the data beside the model; a link is not enough.",
-            )
-        if path not in self._files:
-            if not path.is_file():
-                raise MissingFileError(f"{subject}, which is not a file in {self._folder}", "Copy it beside the model.")
-            self._files[path] = files.read(path, self._spiller)
-        return self._files[path]

@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import zlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from msgspec import UNSET
-
-from ge.codegen.custom.code import Code, Portable
-from ge.device.runtime.program import Program, Raised, Raises
+from ge.device.runtime.program import Program
 from ge.errors import FormatError, GEError, ModelFileError, UnsupportedError
 from ge.graph import Array, Graph
-from ge.graph.constants import Spiller, content_key, freeze
-from ge.graph.dtypes import U8
+from ge.graph.constants import Spiller, freeze
+from ge.graph.signature import bare_graph
 from ge.model import files
-from ge.model.om import container, graph_form, manifest, program_form, trust
+from ge.model.om import container, manifest, program_form, specializing_form, trust
 from ge.model.om.arrays import FOLDER, ArrayReader, ArrayWriter
 from ge.model.om.manifest import Json
-from ge.model.om.weights import Packer, Weight
+from ge.model.om.plain_forms import decode_type
+from ge.model.om.specializing_form import Specializing
+from ge.model.om.weights import Weight
 from ge.options import Options
-from ge.support import limits
+from ge.support import limits, locks
 from ge.support.log import log
+
+_KINDS = {kind: kind for kind in ("model", "bundle", "specializing")}
 
 
 class Compiled(NamedTuple):
@@ -37,7 +38,10 @@ class Compiled(NamedTuple):
     options: Options
 
 
-def write(path: files.PathLike, models: Sequence[Compiled], is_bundle: bool) -> None:
+Saved = Compiled | Specializing
+
+
+def write(path: files.PathLike, models: Sequence[Saved], is_bundle: bool) -> None:
     beside = Path(os.path.realpath(files.as_path(path))).parent
     arrays = ArrayWriter()
     pieces = _pieces(models, is_bundle, arrays)
@@ -45,58 +49,35 @@ def write(path: files.PathLike, models: Sequence[Compiled], is_bundle: bool) -> 
     files.write_atomically(path, pieces)
 
 
-def to_bytes(model: Compiled) -> bytes:
-    """The contents of a file that needs no other: external weights are within it."""
-    return b"".join(_pieces([model], False, ArrayWriter(embedded=True)))
+def to_pieces(model: Saved, key: str | None = None) -> container.Pieces:
+    """The contents of a file that needs no other: external weights are within it. The model cache gives a `key`."""
+    return _pieces([model], False, ArrayWriter(embedded=True), {"key": key} if key else {})
 
 
-def _pieces(models: Sequence[Compiled], is_bundle: bool, arrays: ArrayWriter) -> container.Pieces:
-    durable = manifest.dumps(
-        manifest.Manifest("bundle" if is_bundle else "model", [_durable(m, arrays) for m in models])
-    )
+def to_bytes(model: Saved) -> bytes:
+    return b"".join(to_pieces(model))
+
+
+def _pieces(saved: Sequence[Any], is_bundle: bool, arrays: ArrayWriter, notes: Json | None = None) -> container.Pieces:
+    with locks.importing():
+        from ge.model.om import durable
+    form, models = manifest.Manifest("bundle" if is_bundle else "model", []), saved
+    if specializing := next((model for model in saved if isinstance(model, Specializing)), None):
+        if is_bundle:
+            cause = f"{specializing.interface.name} compiles as it runs, and so cannot be in a bundle"
+            raise UnsupportedError(cause, "Save it by itself.")
+        form = manifest.Manifest("specializing", [], specializing_form.encode(specializing, arrays))
+        models = specializing.models
+    form.models = [durable.encode(model.graph, model.program, model.options, arrays) for model in models]
+    text = manifest.dumps(form)
     programs = [program_form.encode(model.program, arrays, model.options.external_weight) for model in models]
-    cache = trust.sealed(arrays.pieces, durable, manifest.dumps(_cache_tag(durable) | {"programs": programs}))
-    return container.join(arrays.pieces, durable, cache)
+    cache = manifest.dumps(_cache_tag(text) | (notes or {}) | {"programs": programs})
+    return container.join(arrays.pieces, text, trust.sealed(arrays.pieces, text, cache))
 
 
 def _cache_tag(durable: bytes) -> Json:
     """What a cache must match to be used. That includes the manifest, since code may not fit an edited one."""
     return program_form.tag() | {"manifest": zlib.crc32(durable)}
-
-
-def _durable(model: Compiled, arrays: ArrayWriter) -> manifest.Model:
-    packer = Packer(model.program)
-    numbers: dict[Hashable, int] = {}
-    weights: list[manifest.Weight] = []
-    code: dict[Portable, int] = {}
-
-    def number_of(constant: Any) -> int:
-        if isinstance(constant, Code):
-            return code.setdefault(constant.portable, len(code))
-        if not isinstance(constant, np.ndarray | Weight):
-            raise UnsupportedError(f"an attribute that is a {type(constant).__name__} cannot be saved")
-        key = constant if isinstance(constant, Weight) else content_key(constant)
-        if key not in numbers:
-            numbers[key] = len(weights)
-            weights.append(packer.weight(constant).encode(arrays, model.options.external_weight))
-        return numbers[key]
-
-    graph = graph_form.encode(model.graph, number_of)
-    return manifest.Model(model.options.to_json(), graph, weights, [_encode_code(c, arrays) for c in code] or UNSET)
-
-
-def _encode_code(portable: Portable, arrays: ArrayWriter) -> manifest.Code:
-    op, cases = portable.raises
-    raises = [(graph_form.encode_error(error), text, graph_form.encode_source(at)) for error, text, at in cases]
-    return manifest.Code(op, arrays.add(np.frombuffer(portable.bitcode, U8)), raises)
-
-
-def _decode_code(form: manifest.Code, arrays: ArrayReader) -> Code:
-    cases = tuple(Raised(graph_form.decode_error(error), text, at) for error, text, at in form.raises)
-    if not (bitcode := arrays.get(form.bitcode).tobytes()):
-        raise ValueError(f"the code of the custom op {form.op} is empty")
-    portable = Portable(bitcode, Raises(form.op, cases))
-    return Code(form.op, lambda: portable)
 
 
 @contextlib.contextmanager
@@ -127,20 +108,38 @@ class Stored:
     """One model of a file."""
 
     def __init__(self, name: str, form: manifest.Model, arrays: ArrayReader, cached: Json | None) -> None:
-        self._name, self._form = name, form.graph
+        self._name, self._form, self._code = name, form.graph, []
         self._weights = [Weight.decode(weight, arrays) for weight in form.weights]
-        self._code = [_decode_code(item, arrays) for item in form.code or ()]
+        if form.code:
+            with locks.importing():
+                from ge.model.om import durable
+            self._code = [durable.decode_code(item, arrays) for item in form.code]
         limits.check_nesting(form.options, "an option")
         self.options = Options.from_json(form.options)
         self.program = None if cached is None else program_form.decode(cached, arrays)
 
+    def interface(self) -> Graph:
+        """The graph without its nodes, which is all that a run of its program needs."""
+        form = self._form
+        with _format_errors(self._name):
+            values = [(node.name, item) for node in form.nodes for item in node.outputs]
+            inputs = {values[n][0]: decode_type(values[n][1]) for n in form.inputs}
+            outputs = zip(form.output_names, (decode_type(values[n][1]) for n in form.outputs), strict=True)
+            graph = bare_graph(form.name, inputs, outputs)
+        graph.metadata, graph.declared = form.metadata or {}, form.declared or {}
+        return graph
+
     def outline(self) -> Graph:
         """The graph as the file states it, with a `Weight` for each constant's value."""
+        with locks.importing():
+            from ge.model.om import graph_form
         with _format_errors(self._name):
             return graph_form.decode(self._form, self._weights, self._code)
 
     def graph(self, sizes: Mapping[str, int] | None = None) -> Graph:
         """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
+        with locks.importing():
+            from ge.model.om import graph_form
         with _format_errors(self._name):
             spiller = Spiller()
             constants = [freeze(spiller.copy(weight.unpacked())) for weight in self._weights]
@@ -161,9 +160,14 @@ class File:
         self._arrays = ArrayReader(self._sections.data, name, beside)
         with _format_errors(name):
             form = manifest.loads(self._durable)
-            self.is_bundle = manifest.known({"model": False, "bundle": True}, form.kind, "kind of file")
-            self._forms = form.models
-            if not self._forms or (not self.is_bundle and len(self._forms) > 1):
+            kind = manifest.known(_KINDS, form.kind, "kind of file")
+            self.is_bundle, self._forms = kind == "bundle", form.models
+            self.specializing: Specializing | None = None
+            if kind == "specializing":
+                if not form.specializing or len(form.specializing.cases) != len(form.models):
+                    raise ValueError("it does not say what its models are specialised on")
+                self.specializing = specializing_form.decode(form.specializing, self._arrays)
+            elif not self._forms or (not self.is_bundle and len(self._forms) > 1):
                 raise ValueError(f"it lists {len(self._forms)} models")
 
     @classmethod
@@ -173,6 +177,10 @@ class File:
         contents = files.read(path)
         is_linked = path.is_symlink() and (path.resolve().parent / FOLDER).is_dir()
         return cls(contents, str(path), (path.resolve() if is_linked else path).parent)
+
+    def is_cached_under(self, key: str) -> bool:
+        """Whether this user wrote the file, as it is now, for the model cache's `key`."""
+        return trust.is_own(self._sections) and self._cache.get("key") == key
 
     def models(self, trust_code: bool | None) -> list[Stored]:
         """The file's models. Each has a program only if the code is trusted, and is for this CPU and this compiler.
@@ -199,8 +207,12 @@ class File:
         with _format_errors(self.name):
             return [Stored(self.name, form, self._arrays, None).outline() for form in self._forms]
 
+    @functools.cached_property
+    def _cache(self) -> Json:
+        return json.loads(self._sections.cache.tobytes() or "{}")
+
     def _programs(self) -> list[Any] | None:
-        cache = json.loads(self._sections.cache.tobytes() or "{}")
+        cache = self._cache
         if changed := [key for key, value in _cache_tag(self._durable).items() if cache.get(key) != value]:
             log.info("recompiling %s, whose code is for another %s", self.name, " and ".join(changed))
             return None

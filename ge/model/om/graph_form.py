@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import ntpath
-import operator
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,81 +13,33 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import asdict
 
-from ge import errors
 from ge.codegen.custom.code import Code
-from ge.errors import GEError, Source, UnsupportedError
-from ge.graph import CONST, DATA, Dim, Expr, Graph, Node, Symbol, TensorType, Value, dims
+from ge.errors import UnsupportedError
+from ge.graph import CONST, DATA, Expr, Graph, Node, Symbol, Value, dims
 from ge.graph.ir import Guard, Operand, map_operands
 from ge.model.om import manifest
-from ge.model.om.manifest import DTYPES, Count, Json, checked, known
+from ge.model.om.manifest import Count, Json, checked, dtype_named, known
+from ge.model.om.plain_forms import (
+    decode_dim,
+    decode_error,
+    decode_type,
+    encode_dim,
+    encode_error,
+    encode_source,
+    encode_type,
+)
 from ge.ops.core import Mode, Scope, interpreter, suspended
 from ge.ops.core.operands import leaves
 from ge.ops.core.registry import Composite, public_ops
 from ge.ops.flow.custom_call import CustomCall
 from ge.support import limits
 
-OPERATORS: Mapping[str, Callable[[Dim, Dim], Dim]] = {
-    "+": operator.add,
-    "*": operator.mul,
-    "//": dims.floordiv,
-    "%": dims.mod,
-    "min": dims.minimum,
-    "max": dims.maximum,
-}
 _FLOATS = {name: float(name) for name in ("inf", "-inf", "nan")}
 
 
 def _stored_ops() -> Mapping[str, Composite]:
     """The ops that a file may hold, since every later release keeps them."""
     return public_ops() | {CustomCall.name: CustomCall}
-
-
-def encode_dim(dim: Dim) -> Any:
-    """A number, a name, or a list of an operator and its operands."""
-    if not isinstance(dim, Expr):
-        return int(dim)
-    if isinstance(dim, Symbol):
-        return dim.name
-    if isinstance(dim, dims.Call):
-        return [dim.operator, encode_dim(dim.left), encode_dim(dim.right)]
-    return ["+", *(["*", factor, *map(encode_dim, atoms)] if atoms else factor for atoms, factor in dim.terms)]
-
-
-def decode_dim(form: Any) -> Dim:
-    size = _as_tuples(form)
-    return size if isinstance(size, int) else _expression(size)
-
-
-def _as_tuples(form: Any) -> Any:
-    """A stored size, checked and made hashable."""
-    if type(form) is str or (type(form) is int and abs(form) < 2**256):
-        return form
-    if type(form) is not list or len(form) < 2:
-        raise ValueError(f"{form!r:.60} is not a size")
-    return known(OPERATORS, form[0], "operator"), *map(_as_tuples, form[1:])
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def _expression(form: Any) -> Dim:
-    if isinstance(form, tuple):
-        return functools.reduce(form[0], map(_expression, form[1:]))
-    return Symbol(form) if isinstance(form, str) else form
-
-
-def encode_source(source: Source | None) -> Source | None:
-    """Keep only the file's base name, so that nothing tells of the machine that saved it."""
-    return source and source._replace(file=ntpath.basename(source.file))
-
-
-def encode_error(error: type[GEError]) -> str:
-    """The name of its nearest base class in `ge.errors`."""
-    return next(base.__name__ for base in error.__mro__ if getattr(errors, base.__name__, None) is base)
-
-
-def decode_error(name: str) -> type[GEError]:
-    """The error class of this name, or `GEError` for one from a later release."""
-    error = getattr(errors, name, None)
-    return error if isinstance(error, type) and issubclass(error, GEError) else GEError
 
 
 def encode(graph: Graph, number_of: Callable[[Any], int]) -> manifest.Graph:
@@ -104,6 +53,7 @@ def encode(graph: Graph, number_of: Callable[[Any], int]) -> manifest.Graph:
     hints = {name: int(size) for name, size in graph.hints.items()}
     fusion: Any = graph.fusion_summary or UNSET
     body = asdict(_encode_body(graph, number_of))
+    body |= {"metadata": dict(graph.metadata) or UNSET, "declared": dict(graph.declared) or UNSET}
     return manifest.Graph(**body, guards=guards, hints=hints, replayable=graph.is_replayable, fusion=fusion)
 
 
@@ -137,7 +87,7 @@ def _encode_body(graph: Graph, number_of: Callable[[Any], int]) -> manifest.Subg
             name=node.name,
             inputs={spec.name: operand for spec, operand in operands if operand is not None},
             attrs={name: attribute(attr) for name, attr in node.attrs.items()},
-            outputs=[(value.type.dtype, list(map(encode_dim, value.type.shape))) for value in node.outputs],
+            outputs=[encode_type(value.type) for value in node.outputs],
             source=encode_source(node.source),
         )
 
@@ -153,6 +103,7 @@ def decode(form: manifest.Graph, constants: Sequence[Any], code: Sequence[Code] 
     )
     body = _decode_body(form, constants, code)
     body.fusion_summary = cast(Json, form.fusion or {})
+    body.metadata, body.declared = form.metadata or {}, form.declared or {}
     _check_interface(body, guards)
     return replace(body, guards=guards, hints=dict(form.hints), is_replayable=form.replayable)
 
@@ -170,7 +121,7 @@ def _decode_body(form: manifest.Subgraph, constants: Sequence[Any], code: Sequen
     value, ops = partial(_numbered, values, "value"), _stored_ops()
     kinds: Mapping[str, Callable[[Any], Any]] = {
         "float": lambda name: known(_FLOATS, name, "float"),
-        "dtype": lambda name: known(DTYPES, name, "dtype"),
+        "dtype": dtype_named,
         "size": decode_dim,
         "graph": lambda body: _decode_body(
             checked(body, manifest.Subgraph, "a subgraph"), constants, code, nesting + 1
@@ -197,7 +148,7 @@ def _decode_body(form: manifest.Subgraph, constants: Sequence[Any], code: Sequen
                 raise ValueError(f"in node {item.name}, inputs.{name} is {least}, not a number from 0 up")
         attrs = {name: attribute(attr) for name, attr in item.attrs.items()}
         node = Node(DATA, item.name, (), attrs, item.source)
-        types = (TensorType(dtype, tuple(map(decode_dim, shape))) for dtype, shape in item.outputs)
+        types = map(decode_type, item.outputs)
         node.outputs = tuple(Value(node, index, tensor_type) for index, tensor_type in enumerate(types))
         if item.op != DATA.name:
             op = _checked_op(ops, item.op, node, item.inputs)
@@ -310,6 +261,6 @@ def reapply(stated: Graph) -> Graph:
     stored = {guard.margin: guard for guard in guards}
     scope.guards = stored | scope.guards | stored  # they come first, and keep their errors
     graph = scope.finish(stated.name, outputs, stated.output_names)
-    graph.fusion_summary = stated.fusion_summary
+    graph.fusion_summary, graph.metadata, graph.declared = stated.fusion_summary, stated.metadata, stated.declared
     graph.is_replayable, graph.rebuild = stated.is_replayable, partial(variant, graph) if stated.is_replayable else None
     return graph

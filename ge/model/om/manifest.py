@@ -23,8 +23,9 @@ T = TypeVar("T")
 
 Json: TypeAlias = dict[str, Any]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Type: TypeAlias = tuple[np.dtype, list[Count | str | list[Any]]]
 
-DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+_DTYPE_NAMES = {name: name for name in dtypes.NAMES}
 OBJECTS = (dict, MappingProxyType)  # what `loads` makes of a JSON object
 
 
@@ -60,7 +61,7 @@ class Node(Struct):
     name: str
     inputs: dict[str, int | list[int]]
     attrs: Json
-    outputs: list[tuple[np.dtype, list[Count | str | list[Any]]]]
+    outputs: list[Type]
     source: Source | None
 
 
@@ -90,6 +91,8 @@ class Graph(Subgraph):
     hints: dict[str, Count]
     replayable: bool
     fusion: dict[str, Tally] | UnsetType = UNSET
+    metadata: dict[str, str] | UnsetType = UNSET
+    declared: Json | UnsetType = UNSET
 
 
 class Model(Struct):
@@ -99,9 +102,37 @@ class Model(Struct):
     code: list[Code] | UnsetType = UNSET
 
 
+class Case(Struct):
+    values: dict[str, Array]
+    sizes: dict[str, Count]
+
+
+class Onnx(Struct):
+    name: str
+    data: Array
+    external: dict[str, Array]
+
+
+class Specializing(Struct):
+    """The file's `models` are compiled for its `cases`. Only the model cache leaves `onnx` out."""
+
+    name: str
+    options: Json
+    inputs: dict[str, Type]
+    outputs: list[tuple[str, np.dtype, tuple[Count | str, ...]]]
+    values: tuple[str, ...]
+    sizes: tuple[str, ...]
+    source: Source | None
+    metadata: dict[str, str]
+    declared: Json
+    cases: list[Case]
+    onnx: Onnx | UnsetType = UNSET
+
+
 class Manifest(Struct):
     kind: str
     models: list[Model]
+    specializing: Specializing | UnsetType = UNSET
 
 
 def loads(text: bytes) -> Manifest:
@@ -133,10 +164,14 @@ def known(table: Mapping[str, T], name: Any, kind: str) -> T:
     return table[name]
 
 
+def dtype_named(name: Any) -> np.dtype:
+    return dtypes.as_dtype(known(_DTYPE_NAMES, name, "dtype"))
+
+
 def checked(form: Any, kind: Any, place: str = "") -> Any:
     """Parsed JSON as the type `kind`, or a ValueError that says where it does not fit. `place` names `form` there."""
     try:
-        return msgspec.convert(form, kind, dec_hook=lambda _, name: known(DTYPES, name, "dtype"))
+        return msgspec.convert(form, kind, dec_hook=lambda _, name: dtype_named(name))
     except msgspec.ValidationError as error:
         if isinstance(error.__cause__, UnsupportedError):  # for a dtype
             raise error.__cause__ from None

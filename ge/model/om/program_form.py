@@ -10,18 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ge.codegen.llvm import cache
 from ge.device import host
 from ge.device.runtime.program import Program
 from ge.errors import GEError, Source
 from ge.graph import Array, Expr
 from ge.graph.dtypes import U8
-from ge.model.om import graph_form, manifest
+from ge.model.om import manifest, plain_forms
 from ge.model.om.arrays import ArrayReader, ArrayWriter
-from ge.model.om.manifest import DTYPES, Json
+from ge.model.om.manifest import Json
+from ge.support import fingerprints
 
 # What decides a program from a graph of GE ops, stores it, or runs it.
-_SOURCES = ("codegen", "device", "graph", "model", "ops", "passes", "compiler", "errors", "options")
+_SOURCES = (
+    *("codegen", "device", "graph", "model", "ops", "passes", "compiler"),
+    *("errors", "options", "support/llvmlite_internals"),
+)
 
 
 def tag() -> Json:
@@ -29,7 +32,7 @@ def tag() -> Json:
 
     NumPy's version is not: the code reads only an array's data pointer, which NumPy 1 and 2 keep in one place.
     """
-    return {"target": host.target().tag, "compiler": cache.shared.fingerprint(_SOURCES)}
+    return {"target": host.target().tag, "compiler": fingerprints.of(_SOURCES)}
 
 
 def _is_record(kind: type) -> bool:
@@ -50,7 +53,7 @@ def encode(program: Program, arrays: ArrayWriter, external: bool) -> Json:
         if kind is tuple:
             return list(map(form, x))
         if isinstance(x, Source):
-            return {"source": graph_form.encode_source(x)}
+            return {"source": plain_forms.encode_source(x)}
         if isinstance(x, enum.Enum) or _is_record(kind):
             fields = [x.value] if isinstance(x, enum.Enum) else _fields(x)
             return {f"{kind.__module__}:{kind.__name__}": list(map(form, fields))}
@@ -59,7 +62,7 @@ def encode(program: Program, arrays: ArrayWriter, external: bool) -> Json:
         if isinstance(x, list | set | frozenset):
             return {kind.__name__: list(map(form, x))}
         if isinstance(x, Expr):
-            return {"size": graph_form.encode_dim(x)}
+            return {"size": plain_forms.encode_dim(x)}
         if isinstance(x, np.dtype):
             return {"dtype": x.name}
         if isinstance(x, np.ndarray):
@@ -69,7 +72,7 @@ def encode(program: Program, arrays: ArrayWriter, external: bool) -> Json:
         if isinstance(x, bytes):
             return {"bytes": arrays.add(np.frombuffer(x, U8))}
         if isinstance(x, type) and issubclass(x, GEError):
-            return {"error": graph_form.encode_error(x)}
+            return {"error": plain_forms.encode_error(x)}
         raise TypeError(f"a program cannot hold a {kind.__name__}")
 
     # The packings' sources are the graph's weights, which the durable part describes.
@@ -102,11 +105,11 @@ def decode(program: Json, arrays: ArrayReader) -> Program:
         "list": lambda content: list(value(content)),
         "set": lambda content: set(value(content)),
         "frozenset": lambda content: frozenset(value(content)),
-        "size": graph_form.decode_dim,
-        "dtype": DTYPES.__getitem__,
+        "size": plain_forms.decode_dim,
+        "dtype": manifest.dtype_named,
         "array": array,
         "scalar": lambda content: array(content)[()],
         "bytes": lambda content: array(content).tobytes(),
-        "error": graph_form.decode_error,
+        "error": plain_forms.decode_error,
     }
     return value(program)

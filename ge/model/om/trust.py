@@ -8,15 +8,16 @@ import hmac
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ge.device import host
 from ge.errors import ArgumentError
 from ge.model.om.container import Pieces, Sections
 from ge.support import folders
 from ge.support.log import log
+from ge.support.threads import for_each
 
 _SECRET_BYTES = 32
 _CHUNK_BYTES = 4 << 20  # chunks are hashed apart, so that threads can share a large file
@@ -34,7 +35,7 @@ def is_granted() -> bool:
 
 def sealed(data: Pieces, manifest: bytes, cache: bytes) -> bytes:
     """The JSON object `cache`, with the seal of all three sections as its first key."""
-    return _opening(keyring.secret(create=True), data, manifest, cache[1:], map) + cache[1:]
+    return _opening(keyring.secret(create=True), data, manifest, cache[1:]) + cache[1:]
 
 
 def is_own(sections: Sections) -> bool:
@@ -42,22 +43,25 @@ def is_own(sections: Sections) -> bool:
     data, manifest, cache = sections
     opening, rest = cache[:_OPENING_BYTES].tobytes(), cache[_OPENING_BYTES:].tobytes()
     secret = keyring.secret(create=False)
-    with ThreadPoolExecutor(host.thread_count()) as pool:
-        each = pool.map if data.size > _CHUNK_BYTES else map
-        return hmac.compare_digest(opening, _opening(secret, [data.data], manifest.tobytes(), rest, each))
+    return hmac.compare_digest(opening, _opening(secret, [data.data], manifest.tobytes(), rest))
 
 
-def _opening(secret: bytes, data: Pieces, manifest: bytes, rest: bytes, each: Callable[..., Iterable[bytes]]) -> bytes:
-    """The start of a sealed cache, which `rest` follows. `each` is `map`, or a pool's."""
-    digests = [_digest([manifest]), _digest([rest]), *each(_digest, _chunks(data))]
-    return _OPENING % hmac.digest(secret, b"".join(digests), "sha256").hex().encode()
+def _opening(secret: bytes, data: Pieces, manifest: bytes, rest: bytes) -> bytes:
+    """The start of a sealed cache, which `rest` follows."""
+    message = hashlib.sha256(manifest).digest() + hashlib.sha256(rest).digest() + digests(data)
+    return _OPENING % hmac.digest(secret, message, "sha256").hex().encode()
 
 
-def _digest(pieces: Pieces) -> bytes:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(piece)
-    return digest.digest()
+def digests(pieces: Pieces) -> bytes:
+    """The SHA-256 of each chunk of some bytes, joined."""
+    jobs = [(hashlib.sha256(), chunk) for chunk in _chunks(pieces)]
+
+    def feed(job: tuple[Any, Pieces]) -> None:
+        for piece in job[1]:
+            job[0].update(piece)
+
+    for_each(feed, jobs, host.thread_count())
+    return b"".join(digest.digest() for digest, _ in jobs)
 
 
 def _chunks(pieces: Pieces) -> Iterator[Pieces]:

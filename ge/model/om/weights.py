@@ -24,7 +24,7 @@ STEPS: Mapping[str, Callable[[Array, Any], Array]] = {
     "reshape": np.reshape,
     "transpose": np.transpose,
     "crop": lambda array, shape: array[tuple(map(slice, shape))],
-    "cast": lambda array, dtype: array.astype(manifest.DTYPES[dtype]),
+    "cast": lambda array, dtype: array.astype(manifest.dtype_named(dtype)),
 }
 
 
@@ -58,7 +58,7 @@ class Weight:
         for name, argument in form.steps:
             manifest.known(STEPS, name, "step")
             if name == "cast":
-                manifest.known(manifest.DTYPES, argument, "dtype")
+                manifest.dtype_named(argument)
             elif isinstance(argument, str):
                 raise ValueError(f"the step {name} has {argument!r:.60}, not a list")
         return cls(form.dtype, form.shape, arrays.get(form.stored), form.steps)

@@ -12,11 +12,26 @@ from ge.ops.core import Ints, Tensor, checks, host, op
 from ge.ops.core import primitives as p
 
 
+class Seeds:
+    """Gives a seed to each op that has none: the system's entropy, until `fix` is called."""
+
+    _source: np.random.RandomState | None = None
+
+    def fix(self, seed: int) -> None:
+        self._source = np.random.RandomState(seed % 2**32)
+
+    def take(self) -> int | None:
+        return self._source.randint(2**32) if self._source else None
+
+
+seeds = Seeds()
+
+
 @host.function
 def draw(*, distribution: str, shape: tuple[int, ...], seed: int | None, run: host.Run) -> Array:
     state = run.state
     if "stream" not in state:  # NumPy keeps the streams of RandomState the same in every release, unlike Generator's
-        state["stream"] = np.random.RandomState(None if seed is None else seed % 2**32)
+        state["stream"] = np.random.RandomState(seeds.take() if seed is None else seed % 2**32)
     stream = state["stream"]
     return stream.random_sample(shape) if distribution == "uniform" else stream.standard_normal(shape)
 

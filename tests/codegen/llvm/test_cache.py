@@ -3,6 +3,7 @@
 import ast
 import threading
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from ge.codegen.llvm import cache, jit
 from ge.codegen.llvm.function import Function
 from ge.device import host
 from ge.graph.dtypes import I64
+from ge.support import fingerprints, folders
 
 
 def emit_scaling(factor, name, target):
@@ -40,7 +42,7 @@ def test_code_does_not_depend_on_the_thread_count(compile_all):
     alone = compile_all(1)
     assert len({code.data for code in alone}) == len(alone)
     assert compile_all(4) == alone
-    assert len(list(cache.folder().glob("*.kernel"))) == len(alone)
+    assert len(list((folders.cache() / "kernels").glob("*.kernel"))) == len(alone)
     assert not compiling_threads()
 
 
@@ -60,7 +62,7 @@ def test_an_interruption_leaves_no_thread_and_no_partial_file(compile_all):
             batch.request(f"times {k}", partial(emit_scaling, k))
         raise KeyboardInterrupt
     assert not compiling_threads()
-    assert {path.suffix for path in cache.folder().glob("ge_*")} == {".kernel"}
+    assert {path.suffix for path in (folders.cache() / "kernels").glob("ge_*")} == {".kernel"}
     assert compile_all(2, count=2) == expected
 
 
@@ -72,14 +74,16 @@ def test_new_code_generators_give_the_same_code(compile_all, monkeypatch):
 
 
 def test_the_fingerprint_covers_what_the_emitters_import():
-    assert all(cache.source_files([part]) for part in cache.KERNEL_SOURCES)
+    assert all(fingerprints.source_files([part]) for part in cache.KERNEL_SOURCES)
     rooms = ["loopir", "llvm", "maths", "vector", "cube", "custom/code", "assembly/kernels", "assembly/executor"]
     imported = set()
-    for path in cache.source_files(f"codegen/{room}" for room in rooms):
-        for node in ast.walk(ast.parse(path.read_text())):
+    for path in fingerprints.source_files(f"codegen/{room}" for room in rooms):
+        for node in ast.walk(ast.parse(Path(path).read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("ge."):
                 part = node.module.removeprefix("ge.").replace(".", "/")
                 for alias in node.names:
-                    imported.update(cache.source_files([f"{part}/{alias.name}"]) or cache.source_files([part]))
-    decide_no_code = ["errors", "device/runtime", "support/folders", "support/locks", "support/log", "support/versions"]
-    assert imported and not imported - set(cache.source_files([*cache.KERNEL_SOURCES, *decide_no_code]))
+                    imported.update(
+                        fingerprints.source_files([f"{part}/{alias.name}"]) or fingerprints.source_files([part])
+                    )
+    decide_no_code = ["errors", "device/runtime", "support"]
+    assert imported and not imported - set(fingerprints.source_files([*cache.KERNEL_SOURCES, *decide_no_code]))

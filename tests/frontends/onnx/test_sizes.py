@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ge
-from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError, UnsupportedError
+from ge.errors import ArgumentError, DTypeError, ShapeError, TraceError
 from ge.frontends import specializing
 from tests.frontends.onnx.models import check, floats, is_one_compilation, op_types, parse
 
@@ -90,7 +90,7 @@ SETTINGS = """g (float[n,6] x, int64[2] shape, int64[1] axes) => (float[?] y) {
     r = Reshape(x, shape) y = ReduceSum<keepdims=0>(r, axes) }"""
 
 
-def test_settings_given_as_inputs_are_specialised_on(caplog, monkeypatch, tmp_path):
+def test_settings_given_as_inputs_are_specialised_on(caplog, monkeypatch):
     monkeypatch.setattr(specializing, "MAX_VARIANTS", 2)
     calls = [[floats(n, 6), np.int64([-1, k]), np.int64([axis])] for n, k, axis in [(2, 3, 0), (5, 3, 0), (2, 4, 1)]]
     compiled = check(parse(SETTINGS), *calls, [floats(1, 6), np.int64([0, 6]), np.int64([1])])
@@ -100,9 +100,6 @@ def test_settings_given_as_inputs_are_specialised_on(caplog, monkeypatch, tmp_pa
     with caplog.at_level(logging.INFO, specializing.log.name):
         assert compiled.variant_for(calls[0]) is compiled.variant_for(calls[1])
     assert "specialising g on {'shape': [-1, 3], 'axes': [0]}" in caplog.text
-    with pytest.raises(UnsupportedError, match=r"cannot be saved.*input shape"):
-        compiled.save(tmp_path / "model.om")
-    assert not list(tmp_path.iterdir())
 
 
 def test_a_specialising_model_checks_its_inputs():

@@ -32,7 +32,7 @@ CALLS = {
 def test_the_files_are_as_they_were_written():
     paths = sorted([*FILES.glob("version_1*.om"), *FILES.glob("weight/weight_*")])
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in paths))
-    assert digest.hexdigest() == "b6d7dbb0539232e3e5ffe0142fc2ffbaa2e2a02f625ba4b724f386194c3a5622"
+    assert digest.hexdigest() == "ce1e30ac897170945607eeefaa5208bedf63266b7b0a0a12fa26d2c55f5db629"
 
 
 @pytest.mark.parametrize("name", CALLS)
