@@ -33,6 +33,7 @@ bench: $(VENV)/.bench $(VENV)/.openvino $(VENV)/.silero bytecode
 	$(BIN)/python -m bench.single_calls
 	$(BIN)/python -m bench.routines
 	$(BIN)/python -m bench.onnx_files
+	$(BIN)/python -m bench.quantized
 	$(BIN)/python -m bench.transformations
 
 # Tests start many processes, each of which would else compile ge's source if PYTHONDONTWRITEBYTECODE is set.

@@ -77,11 +77,15 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
 }
 
 
-def onnx_file(model: str) -> str:
+def built(model: str, make: Callable[[Path], None]) -> str:
     path = Path(os.environ["GE_BENCH_MODELS"], f"{model}.onnx")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # an interrupted export leaves nothing
-            _MAKERS[model](made := Path(folder, path.name))
+            make(made := Path(folder, path.name))
             made.replace(path)
     return str(path)
+
+
+def onnx_file(model: str) -> str:
+    return built(model, _MAKERS[model])

@@ -22,8 +22,8 @@ class Run(NamedTuple):
     model: str
     shape: Shape
 
-    def inputs(self) -> dict[str, Array]:
-        random = np.random.default_rng(0)
+    def inputs(self, seed: int = 0) -> dict[str, Array]:
+        random = np.random.default_rng(seed)
         if len(self.shape) == 4:
             return {"pixel_values": random.standard_normal(self.shape, np.float32)}
         ids = random.integers(*_ORDINARY_TOKENS, self.shape)

@@ -6,7 +6,16 @@ from ge.compiler.driver import Context, Pass
 from ge.compiler.dumps import EVERY_STAGE, Stage
 from ge.device import host
 from ge.ops.core import custom
-from ge.passes.host import attention, convolutions, reductions, routines, zero_points
+from ge.passes.host import (
+    attention,
+    convolutions,
+    grouped_products,
+    integer_products,
+    reductions,
+    requantization,
+    routines,
+    zero_points,
+)
 from ge.passes.interface import adapting
 from ge.passes.precision import narrowing, quantization
 from ge.passes.simplify import batch_norm, builtin, complex_parts, folding, subgraphs, tied_weights
@@ -43,6 +52,7 @@ OVER_GE_OPS = (
 # From those GE ops to the primitives that are fused. They run again when a file is compiled on another machine.
 FOR_THE_HOST = (
     Pass("InlineCustomOps", lambda graph, _: custom.expanded(graph)),
+    Pass("MultiplyGroups", lambda graph, _: grouped_products.apply(graph)),
     Pass(
         "Lower",
         lambda graph, c: convolutions.lower(graph, c.options.disabled_passes, host.target()),
@@ -50,8 +60,10 @@ FOR_THE_HOST = (
     ),
     Pass("ViewInPlace", lambda graph, _: routines.view_in_place(graph)),
     Pass("SplitComplex", lambda graph, _: complex_parts.split(graph), changes_interface=True),
+    Pass("IntegerProductPass", lambda graph, _: integer_products.apply(graph), has_switch=True),
     Pass("MultiplyBytes", lambda graph, _: zero_points.apply(graph)),
     Pass("Simplify", lambda graph, _: builtin.simplify(graph)),
+    Pass("RequantizationPass", lambda graph, _: requantization.apply(graph), has_switch=True),
     Pass("SinkIntoBranches", lambda graph, _: subgraphs.sink_into_branches(graph)),
     Pass("AttentionFusionPass", lambda graph, _: attention.apply(graph), has_switch=True),
     Pass("ShapeReductions", lambda graph, _: reductions.prepare(graph)),

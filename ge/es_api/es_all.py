@@ -85,6 +85,7 @@ __all__ = [
     "CustomGradient",
     "DepthToSpace",
     "DepthwiseConv2D",
+    "DequantizeGroups",
     "Digamma",
     "Div",
     "DynamicSlice",
@@ -904,6 +905,23 @@ def DepthwiseConv2D(
         data_format=data_format,
         offset_x=offset_x,
     )
+
+
+def DequantizeGroups(
+    codes: TensorLike,
+    scales: TensorLike,
+    zeros: TensorLike | None = None,
+    *,
+    bits: int,
+    group_size: int,
+    size: int,
+) -> Result:
+    """(code - zero) * scale in float32, for `size` codes of 2, 4 or 8 `bits` that are packed along the last axis.
+
+    A byte holds its first code in its low bits. Each `group_size` codes share a scale and a zero point, which is a
+    uint8 or a float, and 2 ** (bits - 1) by default. The bytes hold whole groups.
+    """
+    return OPS["DequantizeGroups"](codes, scales, zeros, bits=bits, group_size=group_size, size=size)
 
 
 def Digamma(x: TensorLike) -> Result:

@@ -273,6 +273,16 @@ case(
     relu_flag=True,
 )
 case("AscendDequant", [T(B, 3), np.uint64([0xABCD_3F00_0000])], lambda x, _: x / 2, [I32], F16, dtype=F16)
+case(
+    "DequantizeGroups",
+    [T(B, 4, low=0, high=255), T(B, 2, dtype=F32), T(B, 2, dtype=F32)],
+    lambda x, s, z: ((np.stack([x & 15, x >> 4], -1).reshape(-1, 8) - z.repeat(4, 1)) * s.repeat(4, 1))[:, :7],
+    [U8],
+    F32,
+    bits=4,
+    group_size=4,
+    size=7,
+)
 
 # Host ops
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ge.codegen.cube import attention, byte_products, gemm, packing, tiles
+from ge.codegen.cube.grouped_weights import Format
 from ge.codegen.custom import code
 from ge.codegen.llvm import cache
 from ge.codegen.llvm.function import kernel_function
@@ -109,7 +110,7 @@ class KernelSet:
             kernel = replace(kernel, workspace=parameterize(Address(kernel.workspace, 0)).buffer)
         return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
 
-    def _tile(self, dtype: DType, right: DType) -> str:
+    def _tile(self, dtype: DType, right: DType | Format) -> str:
         return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
 
     def _tiles(self, kernel: Kernel) -> gemm.TileFunctions:
@@ -120,8 +121,8 @@ class KernelSet:
             emit = partial(byte_products.emit_tile, left, product.in_pairs)
             return gemm.TileFunctions(self._function(description, emit), "")
         dtype, rows = product.dtype, extent(kernel.nest[-2])
-        stored = packing.panel_load(kernel).dtype if kernel.is_packed else dtype
-        if stored == dtype:
+        stored = packing.format_of(product) or (packing.panel_loads(product)[0].dtype if kernel.is_packed else dtype)
+        if not product.groups and stored == dtype:
             return gemm.TileFunctions(self._tile(dtype, dtype), "")
         # Narrow weights are widened beforehand for many rows, and in registers for few. A symbolic count may be either.
         may_be_many = not isinstance(rows, int) or rows > gemm.FEW_ROWS

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ge.codegen.cube import blocking, byte_products, packing, panels, tile_epilogue
 from ge.codegen.cube.blocking import BLOCK_ROWS, BLOCK_WORK, PACKED_ROWS, PANEL_BYTES
+from ge.codegen.cube.grouped_weights import Parameters
 from ge.codegen.cube.tiles import Operands, Panels, Rows, Tile
 from ge.codegen.llvm import Ptr, Val, either, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
@@ -19,11 +20,11 @@ from ge.codegen.loopir import Address, Kernel, extent, loads_in, nominal, segmen
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.loopir.terms import Dot, Load, Product
 from ge.codegen.vector.frame import Frame
-from ge.codegen.vector.lanes import Body
+from ge.codegen.vector.lanes import Body, Vectorized
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import TILE, Span, copy_rectangle
 from ge.graph import DType, Symbol, dims
-from ge.graph.dtypes import I64, U8
+from ge.graph.dtypes import I32, I64, U8
 
 _ROW_BYTES = 1024  # of a block's results in one row, if they wait for an epilogue
 _FINISHED_BYTES = 4096  # likewise, if the tile finishes them
@@ -51,8 +52,13 @@ class _Gemm:
         a = self.product.args[0]
         self.word = self.dtype.itemsize // a.dtype.itemsize  # how much of the depth one lane takes at a time
         self.itemsize = (a if kernel.is_packed else self.product).dtype.itemsize  # in the panels
-        direct = segments.find(a.offset, self.k) if isinstance(a, Load) else None
-        self.direct = direct if direct and dims.mod(direct.length, self.word) == 0 else None
+        self.runs = segments.find(a.offset, self.k) if isinstance(a, Load) else None
+        self.direct = self.runs if self.runs and dims.mod(self.runs.length, self.word) == 0 else None
+        self.codes = packing.format_of(self.product)
+        self.per_row = self.codes.per_word if self.codes else 1  # how much of the depth a row of the panels holds
+        if (groups := self.product.groups) and self.direct:
+            number = Symbol("#segment", extent(self.k) // groups.size)
+            self.direct = Segments(number, groups.size, self.direct.row_offset, number * groups.size)
         self.segments = self.direct or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
         self.in_tile = tile_epilogue.find(kernel)  # the epilogue, if the tile applies it
         self.unit = self.tile.rows if self.direct else PACKED_ROWS
@@ -121,8 +127,11 @@ class _Gemm:
         with f.loop(0, self.chunks.count) as number:
             chunk, is_first, is_last = self.chunks[number], number.eq(0), (number + 1).eq(self.chunks.count)
             stored = self._right(point, chunk.depth, columns)
-            depth = chunk.depth.stop - chunk.depth.start
-            b, is_wide = self._widened(point, stored, count, depth, self.frame.count(extent(self.m)))
+            parameters = self._parameters(point, chunk.depth, columns)
+            b, is_wide = self._widened(point, stored, parameters, count, chunk)
+            runs, depth = chunk.segments.stop - chunk.segments.start, chunk.within.stop - chunk.within.start
+            if self.codes:  # once they are decoded, groups are no reason to break a row up
+                runs, depth = choose(is_wide, 1, runs), choose(is_wide, runs * depth, depth)
             # Weights come from far away, so each row fetches its share of the next block's.
             following, size = self._next_weights(point, stored, chunk.depth, columns)
             share = quotient(size, height * self.chunks.count)
@@ -132,8 +141,8 @@ class _Gemm:
                 operands = Operands(
                     a=self._left(point, group, chunk),
                     segment_offsets=self.segment_offsets + chunk.segments.start,
-                    segments=chunk.segments.stop - chunk.segments.start,
-                    depth=ceil_quotient(chunk.within.stop - chunk.within.start, self.word),
+                    segments=runs,
+                    depth=ceil_quotient(depth, self.word),
                     b=b._replace(panel_pitch=quotient(b.panel_pitch, self.word)),
                     rows=group.stop - row,
                     columns=width if self.in_tile else round_up(width, self.tile.columns // 2),
@@ -144,9 +153,10 @@ class _Gemm:
                     bounds=choose(is_last, self.bounds.address, 0) if self.in_tile and self.in_tile.has_bounds else 0,
                     next_b=following + (number * height + row - rows.start) * share,
                     next_b_bytes=(group.stop - row) * share * following.dtype.itemsize,
+                    parameters=parameters,
                 )
                 self._multiply(operands, is_wide)
-                for table in loads_in(self.product.args[2:]):
+                for table in loads_in(self.product.args[2:]) if self.product.in_pairs else ():
                     byte_products.correct_saturation(point, table, operands, chunk.depth, columns)
                 if not self.in_tile:
                     with when(is_last):
@@ -157,7 +167,7 @@ class _Gemm:
         b, width = self.product.args[1], columns.stop - columns.start
         if self.kernel.is_packed:
             size = ceil_quotient(width, self.tile.columns) * stored.panel_pitch
-            return stored.first + (size - depth.start * stored.row_pitch), size
+            return stored.first + (size - quotient(depth.start, self.per_row) * stored.row_pitch), size
         if isinstance(b, Load) and (dims.stride(b.offset, self.k), dims.stride(b.offset, self.n)) == (
             1,
             extent(self.k),
@@ -192,18 +202,39 @@ class _Gemm:
         with self.frame.f.loop(0, rows.stop - rows.start) as row:
             self.a_offsets[row] = row * (self.chunks.depth + padding)
         packed = self.frame.scratch(a.dtype, self.group * (self.chunks.limit + padding))
-        copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunks.depth + padding)
+        if isinstance(a, Load) and self.runs and dims.is_nonnegative(self.chunks.limit - extent(self.k)):
+            self._join_runs(point.at(self.n, 0), a, self.runs, rows, Rows(packed, self.a_offsets))
+        else:
+            copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunks.depth + padding)
         return Rows(packed, self.a_offsets)
+
+    def _join_runs(self, point: Point, a: Load, runs: Segments, rows: Span, packed: Rows) -> None:
+        """Copy rows whose runs do not end on whole words, as in the windows of an image with three channels."""
+        length, lanes = self.frame.count(runs.length), 2 * TILE
+        for row in point.steps(*rows, ()):
+            source = self.frame.pointers[a.buffer] + row.count(runs.row_offset)
+            destination = packed.row(row.indices[self.m.name] - rows.start)
+            for run in row.steps(runs.number, 0, self.frame.count(extent(runs.number)), ()):
+                for part in run.strips(Vectorized(self.k, lanes, lanes), 0, length, ()):
+                    at = part.indices[self.k.name]
+                    x = (source + (run.count(runs.offset) + at)).load(part.lanes)
+                    (destination + (run.indices[runs.number.name] * length + at)).store(x, full(lanes))
 
     def _right(self, point: Point, depth: Span, columns: Span) -> Panels:
         b, width = self.product.args[1], self.tile.columns
         if self.kernel.is_packed:
-            return Panels(
-                panels.origin(point, packing.panel_load(self.kernel), depth, columns),
-                width,
-                round_up(self.depth, self.word) * width,
-            )
+            first = panels.origin(point, packing.panel_loads(self.product)[0], depth, columns)
+            rows = quotient(round_up(self.depth, self.word), self.per_row)
+            return Panels(first.view(I32) if self.codes else first, width, rows * width)
         return panels.of(point, b, depth, columns, self.m, self._room)
+
+    def _parameters(self, point: Point, depth: Span, columns: Span) -> Parameters:
+        if not self.codes:
+            return Parameters()
+        scales, *zeros = (
+            panels.origin(point, x, depth, columns).address for x in packing.panel_loads(self.product)[1:]
+        )
+        return Parameters(scales, zeros[0] if zeros else 0, extent(self.segments.number) * self.tile.columns)
 
     @cached_property
     def _room(self) -> Panels:
@@ -213,18 +244,25 @@ class _Gemm:
         )
         return Panels(packed, width, self.chunks.depth * width)
 
-    def _widened(self, point: Point, b: Panels, count: Count, depth: Count, rows: Count) -> tuple[Panels, Count]:
+    def _widened(
+        self, point: Point, b: Panels, parameters: Parameters, count: Count, chunk: blocking.Chunk
+    ) -> tuple[Panels, Count]:
         """The panels for the tile, and whether they are wide. Narrow ones are widened here if many rows use them."""
+        groups, within, depth = (span.stop - span.start for span in chunk)
         if self.word > 1:
             if not self.kernel.is_packed:
                 b = byte_products.pack_words(point.frame.f, b, count, depth, self._room)
             return b, True
         if b.first.dtype == self.dtype:
             return b, True
-        is_widened = rows > FEW_ROWS
+        is_widened = self.frame.count(extent(self.m)) > FEW_ROWS
         if is_widened is False:
             return b, False
-        panels.widen(point, b, choose(is_widened, count, 0), depth, self._room)
+        count = choose(is_widened, count, 0)
+        if self.codes:
+            panels.decode(point, b, self.codes, parameters, (count, groups, within), self._room)
+        else:
+            panels.widen(point, b, count, depth, self._room)
         first = choose(is_widened, self._room.first.address, b.first.address)
         return Panels(
             Ptr.at(first, U8), b.row_pitch, choose(is_widened, self._room.panel_pitch, b.panel_pitch)

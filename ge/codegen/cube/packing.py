@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ge.codegen.cube import byte_products
+from ge.codegen.cube.grouped_weights import Format
 from ge.codegen.cube.tiles import Tile
 from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, applies, extent, nests, nominal, variables, walk
 from ge.codegen.loopir.terms import Apply, Dot, Load
@@ -19,7 +20,7 @@ from ge.device.host import Target
 from ge.device.runtime.program import Packing
 from ge.graph import Array, Dim, DType, Symbol, dims, index_maps
 from ge.graph.constants import aligned_empty, content_key, freeze, release
-from ge.graph.dtypes import BF16, F16, F32, I64, NARROW, U32
+from ge.graph.dtypes import BF16, F16, F32, I64, NARROW, U8, U32
 from ge.graph.index_maps import AXIS
 from ge.ops.core import primitives as p
 
@@ -75,7 +76,7 @@ def _over_axes(load: Load, axes: Sequence[Symbol]) -> Dim:
 def arrange(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel:
     """Put a product's loops in the order (batch..., m, n), and pack its right operand if that is a constant."""
     (product,) = kernel.find(Dot)
-    a, b = product.args
+    a, b, *parameters = product.args
 
     def own(term: Term, other: Term) -> list[Symbol]:
         return [variable for variable in kernel.nest if variable in term.free - other.free]
@@ -92,9 +93,13 @@ def arrange(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel
     (k,) = product.nest
     is_packed, in_bytes = k in b.free and _is_packable(b), byte_products.right_dtype(a, b, target)
     axes = (*(variable for variable in batch if variable in b.free), k, n)
-    if is_packed:
-        b = _pack(b, axes, target, add_constant, in_bytes)
-    swapped = replace(product, args=(a if in_bytes is None else a.args[0], b))
+    width = Tile.of(product.dtype, target).columns
+    if groups := product.groups:
+        is_packed, b = True, _pack(b, axes, width, add_constant, U8, every=8 // groups.bits)
+        parameters = [_pack(x, axes, width, add_constant, every=groups.size) for x in parameters]
+    elif is_packed:
+        b = _pack(b, axes, width, add_constant, in_bytes)
+    swapped = replace(product, args=(a if in_bytes is None else a.args[0], b, *parameters))
     if is_packed and in_bytes is not None:
         swapped = _in_pairs(swapped, axes, target, add_constant)
     kernel = kernel.rewritten(swap={product: swapped})
@@ -138,9 +143,16 @@ def _as_permutation(load: Load, axes: Nest) -> Packing | None:
     )
 
 
-def panel_load(kernel: Kernel) -> Load:
-    """The load of the right operand of a packed product."""
-    return _load_under(kernel.find(Dot)[0].args[1])
+def panel_loads(product: Dot) -> list[Load]:
+    """The loads of the right operand of a packed product, and of what goes with it."""
+    return list(map(_load_under, product.args[1:]))
+
+
+def format_of(product: Dot) -> Format | None:
+    """How a packed product's weights are decoded, if they are quantised in groups."""
+    if product.groups is None:
+        return None
+    return Format(product.groups.bits, product.groups.rounding, *(load.dtype for load in panel_loads(product)[1:]))
 
 
 def _narrowest(values: Array) -> DType:
@@ -168,13 +180,19 @@ def _in_panels(values: Array, casts: Sequence[DType], width: int) -> Array:
     return packed
 
 
-def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant, in_bytes: DType | None) -> Term:
+def _pack(
+    b: Term, axes: Nest, width: int, add_constant: AddConstant, in_bytes: DType | None = None, every: int = 1
+) -> Term:
     """A load of the same values from [batch..., panel, k, column within the panel], padded with zeros.
 
     The panels are narrower than float32 if that loses nothing, and then the load is followed by a cast.
     With `in_bytes`, they have that dtype, and are [batch..., panel, word, column, byte within the word].
+    If `b` changes only once in `every` steps along k, they have a row for each of those.
     """
-    load, width = _load_under(b), Tile.of(b.dtype, target).columns
+    load, (*batch, k, n) = _load_under(b), axes
+    if every > 1:
+        axes = (*batch, coarse := Symbol(k.name, extent(k) // every), n)
+        load = replace(load, offset=dims.substitute(load.offset, {k.name: coarse * every}))
     source, packing = load.buffer.contents, _as_permutation(load, axes)
     shape: Any = tuple(map(extent, axes))
     offset = _over_axes(load, axes)
@@ -193,10 +211,9 @@ def _pack(b: Term, axes: Nest, target: Target, add_constant: AddConstant, in_byt
         packed = _packed[key] = packed if in_bytes is None else byte_products.in_words(packed)
         weakref.finalize(packed, lambda keep: None, source)  # the key may hold the id of `source`
         release(source)
-    *batch, k, n = axes
     is_exact = all(np.can_cast(narrow, wide) for narrow, wide in itertools.pairwise(casts))
     buffer = add_constant(packed, packing if is_exact else None, load.buffer.name)
-    return _panel_load(buffer, (*batch, k, n), b.dtype)
+    return _panel_load(buffer, (*batch, k // every, n), b.dtype)
 
 
 def _panel_load(buffer: Any, at: Sequence[Dim], dtype: DType, lookups: tuple[Term, ...] = ()) -> Term:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ge.codegen.cube.grouped_weights import Format, Parameters
 from ge.codegen.cube.tiles import Panels, Tile
 from ge.codegen.llvm import Ptr, constant, full
 from ge.codegen.llvm.counts import Count, choose, lesser, quotient
@@ -63,3 +64,21 @@ def widen(point: Point, narrow: Panels, count: Count, depth: Count, room: Panels
     with f.loop(0, count) as panel, f.loop(0, depth) as k:
         x = (narrow.first + (panel * narrow.panel_pitch + k * lanes.width)).load(lanes)
         (room.first + (panel * room.panel_pitch + k * lanes.width)).store(cast(x, room.first.dtype), lanes)
+
+
+def decode(
+    point: Point, words: Panels, codes: Format, parameters: Parameters, counts: tuple[Count, Count, Count], room: Panels
+) -> None:
+    """Copy weights that are quantised in groups into `room`. `counts` is of panels, groups, and a group's rows."""
+    f, width, lanes = point.frame.f, room.row_pitch, full(point.frame.target.lanes(room.first.dtype))
+    (panels, groups, depth), columns = counts, range(0, width, lanes.width)
+    with f.loop(0, panels) as panel, f.loop(0, groups) as group:
+        start = panel * parameters.panel_pitch + group * width
+        decoders = [codes.decoder(f, parameters, start + column) for column in columns]
+        with f.loop(group * depth, (group + 1) * depth, codes.per_word) as k:
+            source = words.first + (panel * words.panel_pitch + quotient(k, codes.per_word) * width)
+            destination = room.first + (panel * room.panel_pitch + k * width)
+            loaded = [(source + column).load(lanes) for column in columns]
+            for place in range(codes.per_word):
+                for column, decoder, y in zip(columns, decoders, loaded, strict=True):
+                    (destination + (place * width + column)).store(decoder(y, place), lanes)

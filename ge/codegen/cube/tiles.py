@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from ge.codegen.cube.grouped_weights import Decode, Format, Parameters
 from ge.codegen.llvm import Function, Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient
 from ge.codegen.maths.convert import cast
 from ge.device.host import Target
 from ge.graph import DType
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dtypes import I64, U8
+from ge.graph.dtypes import I32, I64, U8
 
 Sums = list[list[Val]]  # by row and vector
 
@@ -22,13 +23,16 @@ _LOW_ROWS = 4  # with no more, a tile waits for memory
 _STREAM_AHEAD, _CACHE_AHEAD = 4096, 512  # bytes, from memory and from the second-level cache
 _CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
 _UNROLL = 4
-_OPERAND_WORDS = 19  # the numbers and addresses in `Operands`
+_OPERAND_WORDS = 22  # the numbers and addresses in `Operands`
 
 
 def _multiply(f: Function, a: Sequence[Ptr], b: Sequence[Ptr], sums: Sums) -> None:
     """Add the outer product of a column of `a` and a row of vectors, each of which is at one of `b`."""
+    _add_products(f, a, [cast(vector.load(full(sums[0][0].width)), a[0].dtype) for vector in b], sums)
+
+
+def _add_products(f: Function, a: Sequence[Ptr], right: Sequence[Val], sums: Sums) -> None:
     lanes = full(sums[0][0].width)
-    right = [cast(vector.load(lanes), a[0].dtype) for vector in b]
     for element, row in zip(a, sums, strict=True):
         left = element.load().splat(lanes.width)
         row[:] = (left.fma(y, total) for y, total in zip(right, row, strict=True))
@@ -80,7 +84,8 @@ class Operands(NamedTuple):
 
     Each row of `a` is `segments` runs of `depth` elements, which lie at the segment offsets from its start.
     `bias` is one row, padded to whole vectors, and `bounds` two numbers. Their addresses may be 0, and `addend` counts
-    only if `adds` is not. `next_b` is a stretch of memory that is prefetched meanwhile.
+    only if `adds` is not. `next_b` is a stretch of memory that is prefetched meanwhile. If `b` is words of codes, each
+    segment is a group, and `parameters` has its scales and zero points.
     """
 
     a: Rows
@@ -97,16 +102,18 @@ class Operands(NamedTuple):
     bounds: Any = 0
     next_b: Any = 0
     next_b_bytes: Count = 0
+    parameters: Parameters = Parameters()
 
     def call(self, f: Function, name: str) -> None:
         """Call the tile's function `name`, with each field as an argument, and nested records spread out."""
-        words = (word for field in self for word in (field if isinstance(field, Rows | Panels) else [field]))
+        words = (word for field in self for word in (field if isinstance(field, tuple) else [field]))
         f.call(name, *(word.address if isinstance(word, Ptr) else word for word in words))
 
 
 class _Emitter:
-    def __init__(self, f: Function, x: Operands, multiply: Callable[..., None]) -> None:
-        self.f, self.x, self.multiply = f, x, multiply
+    def __init__(self, f: Function, x: Operands, multiply: Callable[..., None], codes: Format | None) -> None:
+        self.f, self.x, self.multiply, self.codes = f, x, multiply, codes
+        self.per_row = codes.per_word if codes else 1  # how much of the depth a row of a panel holds
         self.dtype = x.c.first.dtype
         self.tile = tile = Tile.of(self.dtype, f.target)
         self.lanes = full(tile.lanes)
@@ -155,18 +162,25 @@ class _Emitter:
         copies = min(max(_CHAINS // (shape.rows * count), 1), _UNROLL)
         state = [[[Variable(zero) for _ in range(count)] for _ in range(shape.rows)] for _ in range(copies)]
         pitch, gap = x.b.row_pitch * x.b.first.dtype.itemsize, x.b.panel_pitch * x.b.first.dtype.itemsize
-        b = Variable((x.b.first + (column >> self.tile.columns.bit_length() - 1) * x.b.panel_pitch).address)
+        first_panel = column >> self.tile.columns.bit_length() - 1
+        b = Variable((x.b.first + first_panel * x.b.panel_pitch).address)
         lines = [x.a.offsets[row + r] for r in range(shape.rows)]
 
-        def steps(a: Sequence[Ptr], k: Val, turns: int) -> None:
+        def steps(a: Sequence[Ptr], decoders: Sequence[Decode], turns: int) -> None:
             sums, at = [[[total.get() for total in line] for line in copy] for copy in state[:turns]], b.get()
             for turn in range(turns):
                 panels = [Ptr.at(place, x.b.first.dtype) for place in [at, at + gap][: shape.panels]]
                 vectors = [panel + v * shape.lanes for panel in panels for v in range(shape.vectors)]
                 if turns > 1:
                     self._fetch_ahead(shape, vectors, turn)
-                self.multiply(f, [line + turn for line in a], vectors, sums[turn % copies])
-                at = f.hidden(at + pitch)
+                left, place = [line + turn for line in a], turn % self.per_row
+                if decoders:
+                    right = [decode(y.load(self.lanes), place) for decode, y in zip(decoders, vectors, strict=True)]
+                    _add_products(f, left, right, sums[turn % copies])
+                else:
+                    self.multiply(f, left, vectors, sums[turn % copies])
+                if (turn + 1) % self.per_row == 0:
+                    at = f.hidden(at + pitch)
             b.set(at)
             for variables, values in zip(state, sums, strict=False):
                 for line, results in zip(variables, values, strict=True):
@@ -176,19 +190,30 @@ class _Emitter:
         with f.loop(0, x.segments) as segment:
             origin = x.a.first + x.segment_offsets[segment]
             a = [Ptr.at(f.hidden((origin + line).address), self.dtype) for line in lines]
-            whole = x.depth & -_UNROLL
+            decoders, turns = self._decoders(shape, first_panel, segment), max(_UNROLL, self.per_row)
+            whole = x.depth & -turns
             position = f.variable(0)
             with when(whole > 0), f.forever() as loop:
                 k = position.get()
-                steps([line + k for line in a], k, _UNROLL)
-                position.set(k := f.hidden(k + _UNROLL))
+                steps([line + k for line in a], decoders, turns)
+                position.set(k := f.hidden(k + turns))
                 loop.leave_if(k >= whole)
-            with f.loop(whole, x.depth) as k:
-                steps([line + k for line in a], k, 1)
+            if not decoders:  # groups are whole words
+                with f.loop(whole, x.depth) as k:
+                    steps([line + k for line in a], decoders, 1)
         return [
             [sum((copy[r][v].get() for copy in state[1:]), state[0][r][v].get()) for v in range(count)]
             for r in range(shape.rows)
         ]
+
+    def _decoders(self, shape: Tile, first_panel: Val, group: Val) -> list[Decode]:
+        """One for each of the tile's vectors, if the panels hold codes."""
+        if not self.codes:
+            return []
+        parameters = self.x.parameters
+        starts = [(first_panel + k) * parameters.panel_pitch + group * self.tile.columns for k in range(shape.panels)]
+        offsets = [start + v * shape.lanes for start in starts for v in range(shape.vectors)]
+        return [self.codes.decoder(self.f, parameters, offset) for offset in offsets]
 
     def _fetches(self, shape: Tile) -> int:
         """Lines of `next_b` for each round of the unrolled loop: enough that four tiles' rows can fetch it all."""
@@ -200,7 +225,7 @@ class _Emitter:
             Ptr.at(self.next_b.get(), U8).prefetch()
             self.next_b.set(self.f.hidden(self.next_b.get() + self.pace.get()))
         distance = _STREAM_AHEAD if shape.rows <= _LOW_ROWS else _CACHE_AHEAD * (shape.panels > 1)
-        for v, vector in enumerate(vectors) if distance else ():
+        for v, vector in enumerate(vectors) if distance and turn % self.per_row == 0 else ():
             if (turn * shape.vectors + v % shape.vectors) * shape.lanes * vector.dtype.itemsize % ALIGNMENT == 0:
                 (vector.view(U8) + distance).prefetch(level=1)
 
@@ -245,7 +270,7 @@ class _Emitter:
 
 def emit(
     dtype: DType,
-    right: DType,
+    right: DType | Format,
     name: str,
     target: Target,
     left: DType | None = None,
@@ -253,7 +278,7 @@ def emit(
 ) -> ir.Module:
     """The function that `Operands.call` calls. It sums in `dtype`, from panels of `right` and rows of `left`."""
     f = Function(name, [int] * _OPERAND_WORDS, target)
-    number = iter(f.parameters).__next__
+    number, codes = iter(f.parameters).__next__, right if isinstance(right, Format) else None
 
     def pointer(to: DType) -> Ptr:
         return Ptr.at(number(), to)
@@ -263,7 +288,7 @@ def emit(
         segment_offsets=pointer(I64),
         segments=number(),
         depth=number(),
-        b=Panels(pointer(right), number(), number()),
+        b=Panels(pointer(I32 if isinstance(right, Format) else right), number(), number()),
         rows=number(),
         columns=number(),
         c=Rows(pointer(dtype), pointer(I64)),
@@ -273,6 +298,7 @@ def emit(
         bounds=pointer(dtype),
         next_b=pointer(U8),
         next_b_bytes=number(),
+        parameters=Parameters(number(), number(), number()),
     )
-    _Emitter(f, operands, multiply).emit()
+    _Emitter(f, operands, multiply, codes).emit()
     return f.finish()

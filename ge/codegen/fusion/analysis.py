@@ -8,6 +8,7 @@ from ge.codegen.fusion.elements import owner_of
 from ge.codegen.loopir import nominal
 from ge.codegen.maths import elementwise
 from ge.graph import CONST, Graph, Node, Trait, Value
+from ge.graph.dtypes import BYTES
 from ge.graph.ir import origin
 from ge.ops.core import primitives as p
 from ge.ops.flow.control import updated_operands
@@ -44,6 +45,8 @@ def recomputation_costs(graph: Graph) -> dict[Value, float]:
     for node in graph.nodes:
         if is_always_stored(node) or node.has(Trait.OPAQUE) or node.op is p.iota:
             cost: float = 0 if node.op is CONST and node.outputs[0].type.size == 1 else 1
+        elif node.op is p.cast and node.inputs[0].type.dtype in BYTES:
+            cost = 1 + min(costs[node.inputs[0]], 1)  # costly bytes are stored, rather than what they are widened to
         elif node.has(_POINTWISE):
             own = elementwise.cost(node.type) if node.has(Trait.ELEMENTWISE) else 0
             cost = own + sum(min(costs[value], 1) if value in factors else costs[value] for value in node.inputs)

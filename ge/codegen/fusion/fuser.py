@@ -31,7 +31,6 @@ from ge.codegen.loopir import Address, Kernel, extent, nominal, segments, variab
 from ge.codegen.loopir.terms import Apply, Argsort, Attend, Check, Dot, Index, Reduce, Scan
 from ge.codegen.maths import elementwise
 from ge.graph import CONST, Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
-from ge.graph.dtypes import BYTES
 from ge.graph.index_maps import LOOKUP
 from ge.graph.ir import origin
 from ge.ops.core import primitives as p
@@ -254,6 +253,8 @@ class _Fuser:
             step = self._reduction(group, element)
         elif node.op is p.matmul:
             step = self._product(group, element)
+        elif node.op is p.matmul_groups:
+            step = self._grouped_product(group, element)
         elif node.op is p.attend:
             step = self._attention(group, element)
         elif node.has(Trait.SCAN):
@@ -312,6 +313,20 @@ class _Fuser:
         packed = right[-1] if right[-1].value.node.op is CONST else plainest(right)
         return Step(element, (smallest, packed), partial(Dot, nest=(k,)))
 
+    def _grouped_product(self, group: Group, element: Element) -> Step:
+        node, (*row, column) = element.value.node, element.at
+        (a, codes, *parameters), groups = node.inputs, node.attrs["groups"]
+        k = group.variable(a.type.shape[-1])
+        group.has_product = True
+        # The tile reads each group's stretch of a row where it lies.
+        left = [x for x in self._reads(Element(a, (*row, k))) if not x.nodes and dims.stride(x.offset, k) == 1][-1]
+        right = [
+            Element(codes, (column, k // (8 // groups.bits))),
+            *(Element(x, (column, k // groups.size)) for x in parameters),
+        ]
+        operands = (left, *(Read(x.value, offset_of(x)) for x in right))
+        return Step(element, operands, partial(Dot, nest=(k,), groups=groups))
+
     def _attention(self, group: Group, element: Element) -> Step:
         node = element.value.node
         scores, values, lengths, written = cast(tuple[Value, ...], node.operands)
@@ -333,8 +348,7 @@ class _Fuser:
         reads = [Read(element.value, offset_of(element))]
         while len(reads) < _MAX_STEPS:
             value, node = element.value, element.value.node
-            # A cast of something costly is better fused into that, unless it widens bytes.
-            is_cast = node.op is p.cast and (self.costs[value] <= _TRIVIAL_COST or node.inputs[0].type.dtype in BYTES)
+            is_cast = node.op is p.cast and self.costs[value] <= _TRIVIAL_COST  # or it is better fused into its operand
             is_applied = is_cast or (may_scale and elements.is_scaling(node))
             if not (is_applied or node.has(Trait.MOVES_DATA)) or self._is_too_late(value, self.position):
                 break

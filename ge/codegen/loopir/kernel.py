@@ -163,6 +163,8 @@ def _spelling(term: Term) -> tuple[str, ...]:
             return "check", f"{_exact(term.low)} to {_exact(term.high)}"
         case t.Reduce() | t.Scan():
             return type(term).__name__.lower(), f"{term.combine.name} over {_loops(term.nest)}"
+        case t.Dot() if term.groups:
+            return "dot", f"{term.groups} over {_loops(term.nest)}"
         case t.Dot():
             return "dot", f"{'add_in_pairs' if term.in_pairs else 'add'} over {_loops(term.nest)}"
         case t.Attend():

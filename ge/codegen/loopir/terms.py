@@ -14,7 +14,7 @@ import numpy as np
 
 from ge.codegen.loopir.loops import Nest, extent, variables
 from ge.graph import Dim, DType, Symbol
-from ge.ops.core.primitives import Elementwise, Softmax
+from ge.ops.core.primitives import Elementwise, Groups, Softmax
 
 # What stands for memory: a graph's `Value` in fusion, a `Buffer` in a schedule, and a `Parameter` in an emitter.
 Memory = TypeVar("Memory")
@@ -139,9 +139,12 @@ class Dot(Product):
 
     With `in_pairs`, they are bytes whose neighbouring products are added as int16, and args[2], if there is one, loads
     a table of the places where that saturates. `ge.codegen.cube.byte_products` explains both.
+
+    With `groups`, args[1] is the byte that holds a weight's code, args[2] its scale, and any args[3] its zero point.
     """
 
     in_pairs: bool = False
+    groups: Groups | None = None
 
 
 @dataclass(eq=False)

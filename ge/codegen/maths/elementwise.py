@@ -222,7 +222,7 @@ _LOWERINGS = {
     "floordiv": _Lowering(_floordiv, 25),
     "mod": _Lowering(_mod, 20),
     "truncdiv": _Lowering(lambda a, b: _truncated_divmod(a, b)[0], 15),
-    "fma": _Lowering(Val.fma),  # no primitive, but what a sum of products is written out as
+    "fma": _Lowering(Val.fma),
     "fmod": _Lowering(_fmod, 15),
     "pow": _Lowering(_pow, 80),
     "max": _Lowering(partial(_extreme, operator.gt), 2),

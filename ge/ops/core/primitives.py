@@ -23,7 +23,7 @@ from ge.graph.dtypes import ALL, ARITHMETIC, BITS, COMPLEX, F32, F64, FLOATS, IN
 from ge.graph.index_maps import AXIS
 from ge.graph.ir import check_failure
 from ge.ops.core import guards
-from ge.ops.core.operands import Index, Mask
+from ge.ops.core.operands import Index, Mask, Other
 from ge.ops.core.registry import Primitive, primitive
 from ge.ops.core.scope import active
 from ge.ops.core.tensor import Tensor, as_dim
@@ -162,6 +162,10 @@ def _selection(condition: Mask, a: Tensor, b: Tensor) -> TensorType:
     return TensorType(a.dtype, _shape_of(condition, a, b))
 
 
+def _ternary(a: Tensor, b: Tensor, c: Tensor) -> TensorType:
+    return TensorType(a.dtype, _shape_of(a, b, c))
+
+
 def _conversion(x: Tensor, *, dtype: DType) -> TensorType:
     return TensorType(dtype, x.dims)
 
@@ -250,6 +254,8 @@ lt = _elementwise("lt", _comparison, REAL, np.less, lambda a, b: _is_positive(b 
 le = _elementwise("le", _comparison, REAL, np.less_equal, lambda a, b: _is_positive(b - a + 1))
 
 select = _elementwise("select", _selection, ALL, np.where, lambda flag, a, b: b + flag * (a - b))
+# With one rounding or two, as the target allows. Only passes for the host make it.
+multiply_add = _elementwise("fma", _ternary, [F32], lambda a, b, c: a * b + c)
 cast = _elementwise("cast", _conversion, ALL, _cast)
 cast.on_sizes = lambda x, dtype: np.frompyfunc(_differ, 2, 1)(x, 0) if dtype == dtypes.BOOL else x + 0
 bitcast = _elementwise("bitcast", _conversion, NUMBERS, lambda x, dtype: x.view(dtype))  # to a dtype of the same size
@@ -454,6 +460,32 @@ def matmul(a: Tensor, b: Tensor) -> TensorType:
     guards.require_equal(a.dims[-1], b.dims[-2], cause, "Transpose or reshape one operand.")
     assert a.ndim == b.ndim
     return TensorType(a.dtype, (*a.dims[:-1], b.dims[-1]))
+
+
+@dataclass(frozen=True)
+class Groups:
+    """How weights are quantised: to codes of `bits`, of which each `size` in a row share a scale and a zero point."""
+
+    bits: int
+    size: int
+    rounding: DType  # the narrowest dtype that the weights pass through
+
+    @property
+    def per_word(self) -> int:
+        return 32 // self.bits
+
+
+def _matmul_groups(a: Array, codes: Array, scales: Array, zeros: Array | None, *, groups: Groups) -> Array:
+    steps = codes[..., None] >> np.arange(0, 8, groups.bits, dtype=np.uint8) & 2**groups.bits - 1
+    zero = 2 ** (groups.bits - 1) if zeros is None else zeros[..., None].astype(F32)
+    weights = (steps.reshape(*scales.shape, -1).astype(F32) - zero) * scales[..., None].astype(F32)
+    return a @ weights.astype(groups.rounding).astype(F32).reshape(len(codes), -1).T
+
+
+@primitive(_matmul_groups, [F32], traits=Trait.PRODUCT)
+def matmul_groups(a: Tensor, codes: Other, scales: Other, zeros: Other | None = None, *, groups: Groups) -> TensorType:
+    """[..., m, k] times the transpose of the [n, k] that `DequantizeGroups` makes of constants, in whole groups."""
+    return TensorType(F32, (*a.dims[:-1], codes.dims[0]))
 
 
 MAX_HEAD_SIZE = 512  # of the depth and the columns of `attend`'s products, whose operands wait in scratch memory

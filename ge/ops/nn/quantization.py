@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from ge.errors import DTypeError
-from ge.graph import DType, dtypes
+from ge.errors import ArgumentError, DTypeError
+from ge.graph import DType, dims, dtypes
 from ge.graph.dtypes import FLOATS, short_name
+from ge.graph.index_maps import AXIS
 from ge.ops.arrays.mathematics import scaled
-from ge.ops.core import Other, Tensor, checks, op, views, widen
+from ge.ops.core import Other, Tensor, checks, guards, op, views, widen
 from ge.ops.core import primitives as p
 from ge.ops.nn.interpolation import saturated
 
@@ -55,3 +56,38 @@ def AscendDequant(
     y = p.mul(p.astype(x, scale.dtype), scale)
     y = p.mul(y, scale) if sqrt_mode else y
     return p.astype(p.max(y, 0) if relu_flag else y, dtype)
+
+
+def codes_per_byte(bits: int) -> int:
+    if bits not in (2, 4, 8):
+        raise ArgumentError(f"bits cannot be {bits}", "Use 2, 4 or 8.")
+    return 8 // bits
+
+
+@op([dtypes.U8])
+def DequantizeGroups(
+    codes: Tensor, scales: Other, zeros: Other | None = None, *, bits: int, group_size: int, size: int
+) -> Tensor:
+    """(code - zero) * scale in float32, for `size` codes of 2, 4 or 8 `bits` that are packed along the last axis.
+
+    A byte holds its first code in its low bits. Each `group_size` codes share a scale and a zero point, which is a
+    uint8 or a float, and 2 ** (bits - 1) by default. The bytes hold whole groups.
+    """
+    per_byte = codes_per_byte(bits)
+    checks.positive("group_size", group_size)
+    checks.sizes("size", [size])
+    checks.rank_at_least("codes", codes, 1)
+    if scales.dtype not in FLOATS or (zeros is not None and zeros.dtype not in {*FLOATS, dtypes.U8}):
+        raise DTypeError("scales must be floats, and zeros floats or uint8", "Cast them to float32.")
+    rows, count = codes.dims[:-1], dims.ceildiv(size, group_size)
+    lengths = {"codes": count * checks.divided(group_size, per_byte), "scales": count, "zeros": count}
+    for (name, length), x in zip(lengths.items(), (codes, scales, zeros), strict=True):
+        if x is not None:
+            guards.require_shape(x.dims, (*rows, length), f"{name} has shape {list(x.dims)}, not {[*rows, length]}")
+    *outer, group, byte, place = AXIS[: len(rows) + 3]
+    shape = (*rows, count, group_size // per_byte, per_byte)
+    held = p.astype(p.remap(codes, shape, (*outer, group * shape[-2] + byte)), dtypes.I32)
+    steps = p.bit_and(p.shift_right(held, p.iota(shape=shape, value=place * bits, dtype=dtypes.I32)), 2**bits - 1)
+    scale, *zero = (p.astype(p.remap(x, shape, (*outer, group)), dtypes.F32) for x in (scales, zeros) if x is not None)
+    y = p.mul(p.sub(p.astype(steps, dtypes.F32), zero[0] if zero else 2 ** (bits - 1)), scale)
+    return p.narrow(views.reshaped(y, (*rows, count * group_size)), len(rows), 0, size)

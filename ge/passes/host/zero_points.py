@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.graph import CONST, Array, DType, Graph, Trait, Value, dims, index_maps
+from ge.graph import CONST, Array, DType, Graph, Node, Trait, dims
 from ge.graph.constants import freeze
-from ge.graph.dtypes import BYTES, I8, I32, U8
-from ge.graph.index_maps import AXIS
+from ge.graph.dtypes import BYTES, F32, I8, I32, U8
 from ge.graph.ir import origin
 from ge.ops.core import Tensor, as_tensor
 from ge.ops.core import primitives as p
-from ge.ops.core.registry import has_symbols, primitive_of
+from ge.ops.core.registry import primitive_of
 from ge.passes.engine import Match, Pattern, rewrite, rule
-from ge.passes.simplify import algebra, views
+from ge.passes.host.operands import MAX_DEPTH, VIEW_RULES, compact_constant, contents, is_zero, operands_of, unrepeated
 
-_MAX_DEPTH = 32  # of the nodes between the bytes and the product
+_EXACT = 2**24  # float32 holds all integers up to this
+_WIDEST = 512  # above a byte less a zero point of nine bits
 
 
 class _Quantized(NamedTuple):
@@ -36,14 +36,8 @@ def fits(values: Array, dtype: DType) -> bool:
     return np.iinfo(dtype).min <= values.min(initial=0) and values.max(initial=0) <= np.iinfo(dtype).max
 
 
-def _is_zero(x: Tensor) -> bool:
-    node = origin(x.value, p.cast).node
-    return node.op is CONST and not node.attrs["value"].any()
-
-
-def _quantized(x: Tensor, depth: int = _MAX_DEPTH) -> _Quantized | None:
-    node = x.value.node
-    operands = [Tensor(x.scope, value) for value in node.inputs]
+def _quantized(x: Tensor, depth: int = MAX_DEPTH) -> _Quantized | None:
+    node, operands = x.value.node, operands_of(x)
     if node.op is CONST:
         return next((_Quantized(x, kind) for kind in (I8, U8) if fits(node.attrs["value"], kind)), None)
     if node.op is p.cast and operands[0].dtype in BYTES:
@@ -61,12 +55,12 @@ def _quantized(x: Tensor, depth: int = _MAX_DEPTH) -> _Quantized | None:
         )
     if zero is not None or values.dims != x.dims:
         return None
-    return inner if _is_zero(operands[1]) else inner._replace(zero=operands[1])
+    return inner if is_zero(operands[1]) else inner._replace(zero=operands[1])
 
 
 def _padded(pieces: list[Tensor], axis: int, depth: int) -> _Quantized | None:
     """A padded operand as bytes. Its border of zeros becomes a border of zero points."""
-    inside = [piece for piece in pieces if not _is_zero(piece)]
+    inside = [piece for piece in pieces if not is_zero(piece)]
     inner = _quantized(inside[0], depth) if len(inside) == 1 else None
     if inner is None:
         return None
@@ -81,7 +75,7 @@ def _padded(pieces: list[Tensor], axis: int, depth: int) -> _Quantized | None:
     return inner._replace(values=p.concat(padded, axis=axis))
 
 
-def _flipped(x: Tensor, depth: int = _MAX_DEPTH) -> Tensor:
+def _flipped(x: Tensor, depth: int = MAX_DEPTH) -> Tensor:
     """Bytes with their top bit inverted, as the other kind. It is done before any view, which may repeat them."""
     node = x.value.node
     is_padding = node.op is p.concat and sum(origin(value).type.size != 1 for value in node.inputs) == 1
@@ -96,28 +90,11 @@ def _with_other_sign(x: _Quantized) -> _Quantized:
     return _Quantized(values, values.dtype, as_tensor(shift, I32) if x.zero is None else p.add(x.zero, shift))
 
 
-def _unrepeated(x: Tensor, keep: int | None = None) -> Tensor:
-    """`x` with a size of 1 on each axis, but for `keep`, along which it is broadcast."""
-    if x.value.node.op is not p.view:
-        return x
-    used = dims.symbols(*x.value.node.attrs["index"])
-    shape = [size if AXIS[axis] in used or axis == keep or size == 0 else 1 for axis, size in enumerate(x.dims)]
-    return p.remap(x, shape, index_maps.identity(tuple(shape)))
-
-
-def _contents(value: Value) -> Array | None:
-    node = value.node
-    if not node.has(Trait.MOVES_DATA) or has_symbols(node.attrs):
-        return node.attrs["value"] if node.op is CONST else None
-    source = _contents(node.inputs[0])
-    return None if source is None else primitive_of(node).evaluate([source], node.attrs, value.type)
-
-
 def _sums(x: Tensor, axis: int) -> Tensor:
     """The sums along `axis`, which keeps a size of 1. It sums weights itself, as folding leaves large ones narrow."""
-    x = _unrepeated(x, keep=axis)
-    if (contents := _contents(x.value)) is not None:
-        return as_tensor(freeze(contents.sum(axis, I32, keepdims=True)))
+    x = unrepeated(x, keep=[axis])
+    if (weights := contents(x.value)) is not None:
+        return as_tensor(freeze(weights.sum(axis, I32, keepdims=True)))
     return p.reshape(p.reduce(p.astype(x, I32), axes=(axis,), combine="add"), shape=p.replaced(x.dims, axis, 1))
 
 
@@ -130,7 +107,7 @@ def multiply_bytes(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
     is_plain = a.value.node.op is p.cast and (b.value.node.op is p.cast or right.values.dtype == I32)
     if is_plain and right.zero is None and left.kind != right.kind:
         return None
-    left, right = (x if x.zero is None else x._replace(zero=_unrepeated(x.zero)) for x in (left, right))
+    left, right = (x if x.zero is None else x._replace(zero=unrepeated(x.zero)) for x in (left, right))
     if left.kind == right.kind:  # weights stay as they are, so that a file holds them once
         if origin(left.values.value).node.op is CONST:
             right = _with_other_sign(right)
@@ -148,8 +125,42 @@ def multiply_bytes(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
     return product if z is None else p.sub(product, p.mul(z, _sums(left.values, inner_left)))
 
 
+def _weighted_sum(node: Node, a: Tensor, b: Tensor) -> Tensor | None:
+    """A short sum of bytes times constant ones, in float32. That is exact, and has an instruction for each product."""
+    axes = node.attrs["axes"]
+    count = dims.product(a.dims[axis] for axis in axes) if a.dims == b.dims else 0
+    if count not in range(1, _EXACT // _WIDEST**2) or not (left := _quantized(a)) or not (right := _quantized(b)):
+        return None
+    y, z = (np.zeros((), I32) if x.zero is None else compact_constant(x.zero) for x in (left, right))
+    weights = None if origin(right.values.value).known is None else contents(unrepeated(right.values, axes).value)
+    if weights is None or y is None or z is None or y.ndim or not all(fits(zero // 2, I8) for zero in (y, z)):
+        return None
+    weights = (weights.astype(I32) - z).astype(F32)
+    total = p.reduce(p.mul(p.astype(left.values, F32), as_tensor(weights)), **node.attrs)
+    return p.sub(total, as_tensor(np.asarray(F32.type(y) * weights.sum(axes)))) if y else total
+
+
+@rule(Pattern(p.reduce, "x"), Pattern(p.cast, Pattern(p.cast, "x")))
+def sum_bytes(match: Match, x: Tensor) -> Tensor | None:
+    """Take the zero point out of a sum, such as a pool's or a depthwise convolution's, so that it can pad bytes."""
+    node = match.node
+    if node.op is p.cast:  # a sum that this rule made in floats need not pass through int32
+        return x if x.value in match.memo and (match.inputs[0].dtype, match.type.dtype) == (I32, F32) else None
+    if x.dtype != I32 or node.attrs["combine"] != "add" or 0 in x.dims:
+        return None
+    if x.value.node.op is p.mul and (total := _weighted_sum(node, *operands_of(x))) is not None:
+        match.memo[total.value] = None
+        return p.astype(total, I32)
+    if not (found := _quantized(x)) or found.zero is None or found.zero.ndim:
+        return None
+    count = p.iota(shape=(), value=dims.product(x.dims[axis] for axis in node.attrs["axes"]), dtype=I32)
+    return p.sub(p.reduce(p.astype(found.values, I32), **node.attrs), p.mul(found.zero, count))
+
+
 def apply(graph: Graph) -> Graph:
     """Rewrite the products of bytes among primitives. It must run before zero points are folded into the weights."""
-    if not any(node.op is p.matmul and node.outputs[0].type.dtype == I32 for node in graph.walk()):
+    has_bytes = any(node.outputs[0].type.dtype in BYTES for node in graph.walk() if node.outputs)
+    sums = (node for node in graph.walk() if node.op is p.matmul or (has_bytes and node.op is p.reduce))
+    if not any(node.outputs[0].type.dtype == I32 for node in sums):
         return graph
-    return rewrite(graph, [algebra.use_scalar_directly, *views.RULES, multiply_bytes])
+    return rewrite(graph, [*VIEW_RULES, multiply_bytes, sum_bytes])

@@ -24,7 +24,7 @@ from ge.passes.engine import Match, Pattern, rewrite, rule
 from ge.passes.precision.narrowing import is_named
 from ge.support.log import log
 
-_PRODUCTS = ("MatMul", "MatMulV2", "BatchMatMul", "BatchMatMulV2")
+PRODUCTS = ("MatMul", "MatMulV2", "BatchMatMul", "BatchMatMulV2")
 _LOOKUPS = ("Gather", "GatherV2")
 _LEAST_SIZE = 4096
 _LEAST_DEPTH = 16  # with fewer weights for each scale little is saved, and the matrix is seldom a layer's
@@ -67,13 +67,13 @@ def _matrix(value: Value, is_transposed: bool = False) -> _Matrix | None:
     return None
 
 
-def _transposes(product: Node) -> list[bool]:
+def transposes_of(product: Node) -> list[bool]:
     return [product.attrs.get(f"adj_x{n}") or product.attrs.get(f"transpose_x{n}", False) for n in (1, 2)]
 
 
 def _weight(product: Node) -> tuple[int, _Matrix] | None:
     """Which operand is a weight that is worth quantising, and its matrix."""
-    first, second = _transposes(product)
+    first, second = transposes_of(product)
     left, right = _matrix(product.inputs[0], first), _matrix(product.inputs[1], not second)
     matrix = left or right
     if not matrix or (left and right) or matrix.rows.size < _LEAST_SIZE or matrix.rows.shape[1] < _LEAST_DEPTH:
@@ -113,7 +113,7 @@ def _cast(x: Tensor, dtype: DType) -> Tensor:
 
 def _product(match: Match, side: int, weight: _Quantized) -> Tensor:
     """The product with int8 weights. It widens half floats, since sums are up to 127 times too large until scaled."""
-    wide, transposes = dtypes.widened(match.type.dtype), _transposes(match.node)
+    wide, transposes = dtypes.widened(match.type.dtype), transposes_of(match.node)
     operands, bias = match.inputs[:2], match.inputs[2:]
     operands[side], transposes[side] = constant(weight.values), side == 1
     names = [name for name in match.node.attrs if name.startswith(("adj_", "transpose_"))]
@@ -144,11 +144,11 @@ def apply(graph: Graph, options: Options) -> Graph:
         return graph
     weights: dict[Hashable, _Quantized | None] = {}
     for node in graph.walk():
-        found = _weight(node) if node.type in _PRODUCTS and not is_named(node, options) else None
+        found = _weight(node) if node.type in PRODUCTS and not is_named(node, options) else None
         if found and found[1].key not in weights:
             weights[found[1].key] = _quantize(found[1])
 
-    @rule(*map(Pattern, _PRODUCTS))
+    @rule(*map(Pattern, PRODUCTS))
     def quantize_product(match: Match) -> Tensor | None:
         found = None if is_named(match.node, options) else _weight(match.node)
         return _product(match, found[0], weight) if found and (weight := weights.get(found[1].key)) else None

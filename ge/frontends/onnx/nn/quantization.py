@@ -7,6 +7,7 @@ import numpy as np
 from ge.errors import DTypeError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.convolution import conv
+from ge.frontends.onnx.nn.grouped import dequantized_blocks
 from ge.frontends.onnx.registry import Node, translates
 from ge.frontends.onnx.tensors import dtype_of
 from ge.graph import Array, DType, dims, dtypes
@@ -67,9 +68,11 @@ def _stored(x: Tensor | Array) -> Tensor:
 
 @translates("DequantizeLinear", raw_constants=True)
 def dequantize_linear(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    x, scale, layout = _stored(x), _stored(scale), (node.get("axis", 1), node.get("block_size", 0))
-    steps = cast(x, F32) if zero is None else cast(x, F32) - along(cast(_stored(zero), F32), x, *layout)
-    y = steps * along(cast(scale, F32), x, *layout)
+    scale, layout = _stored(scale), (node.get("axis", 1), node.get("block_size", 0))
+    if (y := dequantized_blocks(x, scale, zero, *layout)) is None:
+        x = _stored(x)
+        steps = cast(x, F32) if zero is None else cast(x, F32) - along(cast(_stored(zero), F32), x, *layout)
+        y = steps * along(cast(scale, F32), x, *layout)
     return cast(y, dtype_of(node["output_dtype"]) if node.get("output_dtype") else scale.dtype)
 
 

@@ -1,0 +1,64 @@
+"""Weights of 2, 4 or 8 bits that are quantised in groups along the depth.
+
+Each lane of a panel's row is a 32-bit word, with the codes of one column at several depths. The scales and the zero
+points have panels of their own, with a row for each group. A group is a segment of the register tile, which decodes
+the words as it loads them. For many rows they are decoded beforehand, as other narrow weights are widened.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ge.codegen.llvm import Function, Ptr, Val, full
+from ge.codegen.llvm.counts import Count
+from ge.codegen.llvm.values import lane_numbers
+from ge.codegen.maths.convert import cast
+from ge.graph import DType
+from ge.graph.dtypes import F32, I32
+
+Decode = Callable[[Val, int], Val]  # from words and a place within them to float32 weights
+
+
+class Parameters(NamedTuple):
+    """The addresses of the panels of scales and of zero points, and the elements from one panel to the next."""
+
+    scales: Count = 0
+    zeros: Count = 0
+    panel_pitch: Count = 0
+
+
+class Format(NamedTuple):
+    """All that decoding depends on. It is the same for groups of any size."""
+
+    bits: int
+    rounding: DType
+    scales: DType
+    zeros: DType | None = None
+
+    @property
+    def per_word(self) -> int:
+        return 32 // self.bits
+
+    def decoder(self, f: Function, parameters: Parameters, offset: Count) -> Decode:
+        """For the vector of columns whose scales lie at `offset`."""
+        lanes, mask = full(f.target.lanes(F32)), 2**self.bits - 1
+        middle = 0 if self.zeros is not None else 2 ** (self.bits - 1)
+        scale = cast((Ptr.at(parameters.scales, self.scales) + offset).load(lanes), F32)
+        zero = None if self.zeros is None else cast((Ptr.at(parameters.zeros, self.zeros) + offset).load(lanes), F32)
+
+        def decode(words: Val, place: int) -> Val:
+            codes = words >> place * self.bits
+            if f.target.is_x86 and mask < lanes.width >= 8:  # one instruction masks, converts and centres them
+                steps = _looked_up(((lane_numbers(f.b, lanes.width) & mask) - middle).to(F32), codes)
+            else:
+                steps = ((codes & mask) - middle).to(F32)
+            return cast(cast((steps if zero is None else steps - zero) * scale, self.rounding), F32)
+
+        return decode
+
+
+def _looked_up(table: Val, indices: Val) -> Val:
+    """The lanes of `table` that the low bits of `indices` name."""
+    name = "avx512.permvar.sf.512" if table.width == 16 else "avx2.permps"
+    return Val(table.b, table.b.declared(f"llvm.x86.{name}", table.ir.type, [table.ir, indices.view(I32).ir]), F32)

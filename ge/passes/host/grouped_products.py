@@ -1,0 +1,57 @@
+"""Multiplying by weights that are quantised in groups, without ever storing them as floats."""
+
+from __future__ import annotations
+
+from ge.graph import CONST, DType, Graph, Node, Value
+from ge.graph.dtypes import F32, HALVES
+from ge.ops.arrays.graph_ops import Cast, Identity
+from ge.ops.arrays.padding import pad_with
+from ge.ops.arrays.shape import Transpose
+from ge.ops.core import Mode, Tensor, as_tensor, views
+from ge.ops.core import primitives as p
+from ge.ops.nn.quantization import DequantizeGroups
+from ge.passes.engine import Match, Pattern, rewrite, rule
+from ge.passes.precision.quantization import PRODUCTS, transposes_of
+
+_MOST_GROUPS = 1 << 14  # in a row; a kernel lists their places in scratch memory
+
+
+def _source(weights: Value, is_transposed: bool) -> tuple[Node, DType] | None:
+    """The `DequantizeGroups` that has a row for each column of a product, and the dtype that it is rounded to."""
+    roundings = set()
+    while len(weights.type.shape) == 2 and weights.type.dtype in (F32, *HALVES):
+        node = weights.node
+        roundings |= {weights.type.dtype} - {F32}
+        if node.op is DequantizeGroups:
+            return (node, next(iter(roundings), F32)) if is_transposed and len(roundings) < 2 else None
+        if node.op is Transpose and node.inputs[1].known is not None:
+            is_transposed ^= bool(node.inputs[1].known[0] % 2)
+        elif node.op not in (Cast, Identity):
+            break
+        weights = node.inputs[0]
+    return None
+
+
+@rule(*map(Pattern, PRODUCTS))
+def multiply_groups(match: Match) -> Tensor | None:
+    (x, weights, *bias), (turns_x, turns_weights) = match.inputs, transposes_of(match.node)
+    if not (found := _source(weights.value, turns_weights)):
+        return None
+    source, rounding = found
+    groups, count = p.Groups(source.attrs["bits"], source.attrs["group_size"], rounding), source.inputs[1].type.shape[1]
+    if any(value.node.op is not CONST or value.type.size == 1 for value in source.inputs):
+        return None
+    if groups.size % groups.per_word or count not in range(1, _MOST_GROUPS + 1) or weights.value.type.size == 0:
+        return None
+    rows = views.insert_axes(x, [0]) if x.ndim == 1 else views.swap_axes(x, -1, -2) if turns_x else x
+    rows = pad_with(p.astype(rows, F32), rows.ndim - 1, 0, count * groups.size - rows.dims[-1], as_tensor(0, F32))
+    y = p.matmul_groups(rows, *(Tensor(match.scope, value) for value in source.inputs), groups=groups)
+    y = views.pick(y, [0]) if x.ndim == 1 else y
+    return p.astype(p.add(y, p.astype(bias[0], F32)) if bias else y, x.dtype)
+
+
+def apply(graph: Graph) -> Graph:
+    """Rewrite a graph of GE ops. Any other use of such weights computes them as it runs."""
+    if not any(node.op is DequantizeGroups for node in graph.walk()):
+        return graph
+    return rewrite(graph, [multiply_groups], Mode.RECORD)
