@@ -46,7 +46,7 @@ class Prepared:
             from ge.ops.core import host
         program, self.state = executable.program, executable.host_states.setdefault(row, {})
         self.sizes, self.count, self.takes_run = sizes, len(call.inputs), host.takes_run(call.function)
-        self.function = host.bound(call.function, substitute_attr(call.settings, sizes))
+        self.function: Any = host.bound(call.function, substitute_attr(call.settings, sizes))
         slots, types = program.tasks[row].operands, [concrete(item, sizes) for item in call.inputs + call.outputs]
         nbytes = [math.prod(shape) * dtype.itemsize for shape, dtype in types]
         self.arrays = [(slot, *item, ctypes.c_char * n) for slot, item, n in zip(slots, types, nbytes, strict=True)]

@@ -9,15 +9,14 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from ge.device import host
 from ge.errors import ArgumentError
 from ge.model.om.container import Pieces, Sections
 from ge.support import folders
 from ge.support.log import log
-from ge.support.threads import for_each
 
 _SECRET_BYTES = 32
 _CHUNK_BYTES = 4 << 20  # chunks are hashed apart, so that threads can share a large file
@@ -48,20 +47,25 @@ def is_own(sections: Sections) -> bool:
 
 def _opening(secret: bytes, data: Pieces, manifest: bytes, rest: bytes) -> bytes:
     """The start of a sealed cache, which `rest` follows."""
-    message = hashlib.sha256(manifest).digest() + hashlib.sha256(rest).digest() + digests(data)
+    message = _digest([manifest]) + _digest([rest]) + digests(data)
     return _OPENING % hmac.digest(secret, message, "sha256").hex().encode()
 
 
 def digests(pieces: Pieces) -> bytes:
     """The SHA-256 of each chunk of some bytes, joined."""
-    jobs = [(hashlib.sha256(), chunk) for chunk in _chunks(pieces)]
+    chunks = list(_chunks(pieces))
+    if len(chunks) > 1:
+        # No thread can start while Python is shutting down.
+        with contextlib.suppress(RuntimeError), ThreadPoolExecutor(host.thread_count()) as pool:
+            return b"".join(pool.map(_digest, chunks))
+    return b"".join(map(_digest, chunks))
 
-    def feed(job: tuple[Any, Pieces]) -> None:
-        for piece in job[1]:
-            job[0].update(piece)
 
-    for_each(feed, jobs, host.thread_count())
-    return b"".join(digest.digest() for digest, _ in jobs)
+def _digest(pieces: Pieces) -> bytes:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.digest()
 
 
 def _chunks(pieces: Pieces) -> Iterator[Pieces]:

@@ -6,8 +6,7 @@ import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,7 +22,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _held_by_references: contextvars.ContextVar[dict[Any, Any]] = contextvars.ContextVar("held")
 
 
-class Run(Protocol):
+class Run:
     """What a host function gets as its parameter `run`, if it has one.
 
     Such a function returns `outputs`, filled, or else arrays that nothing else holds.
@@ -31,8 +30,10 @@ class Run(Protocol):
 
     outputs: Sequence[Array]
     state: dict[str, Any]  # the task's own, which lasts between runs
-    threads: int
-    held: dict[Any, Any]  # what tasks leave for later ones in the same run
+
+    def __init__(self, threads: int, held: dict[Any, Any]) -> None:
+        self.threads = threads
+        self.held = held  # what tasks leave for later ones in the same run
 
     def for_each(self, function: Callable[[Any], object], items: Sequence[Any]) -> None:
         """Call `function`, which should spend its time without the GIL, on each item. Threads may share them out."""
@@ -76,8 +77,8 @@ def takes_run(name: str) -> bool:
 
 def _evaluate(inputs: list[Tensor], *, name: str, settings: Settings, dtypes: Any, shapes: Any, paired: Any) -> Any:
     _held_by_references.set(held := _held_by_references.get({}))
-    outputs = list(map(np.empty, shapes, dtypes))
-    run: Any = SimpleNamespace(outputs=outputs, state={}, threads=1, held=held, release=lambda: None)
+    run = Run(1, held)
+    run.outputs, run.state = list(map(np.empty, shapes, dtypes)), {}
     results = bound(name, settings)([np.asarray(x.value.known) for x in inputs], run)
     return [np.asarray(y, dtype).reshape(shape) for y, dtype, shape in zip(results, dtypes, shapes, strict=True)]
 
