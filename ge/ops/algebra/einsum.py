@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ge.errors import ArgumentError, ShapeError
-from ge.graph import Dim, dims
+from ge.graph import Dim, dims, index_maps
 from ge.graph.dtypes import F64, FLOATS
 from ge.graph.index_maps import AXIS
 from ge.ops.algebra.matrix import as_factor
@@ -101,6 +101,17 @@ def _arranged(term: _Term, labels: Labels, sizes: Mapping[str, Dim]) -> Tensor:
     return views.place(term.tensor, [sizes[label] for label in labels], map(labels.index, term.labels))
 
 
+def _in_memory_order(labels: Labels, term: _Term) -> Labels:
+    """`labels` from the widest stride of `term` to the narrowest, so that a product can read a view where it lies."""
+    value, index, captured = term.tensor.value, AXIS[: len(term.labels)], term.tensor.scope.captured()
+    while value.known is None and (value in captured or value.node.op is p.view):
+        index = index if value in captured else index_maps.apply(value.node.attrs["index"], index)
+        value = captured.get(value) or value.node.inputs[0]
+    offset = dims.flatten(index, value.type.shape)
+    steps = {label: dims.stride(offset, axis) for label, axis in zip(term.labels, AXIS, strict=False)}
+    return tuple(sorted(labels, key=lambda label: -abs(guards.hint(steps[label] or 0) or 0)))
+
+
 def _contract(a: _Term, b: _Term, needed: Collection[str], sizes: Mapping[str, Dim]) -> _Term:
     batch = tuple(label for label in a.labels if label in b.labels and label in needed)
     inner = tuple(label for label in a.labels if label in b.labels and label not in needed)
@@ -114,7 +125,7 @@ def _contract(a: _Term, b: _Term, needed: Collection[str], sizes: Mapping[str, D
         shape = [sizes[label] for label in batch] + [dims.product(sizes[label] for label in group) for group in groups]
         return views.reshaped(_arranged(term, sum(groups, batch), sizes), shape)
 
-    labels = batch + rows + columns
+    labels, inner = batch + rows + columns, _in_memory_order(inner, a)
     product = p.matmul(matrices(a, rows, inner), matrices(b, inner, columns))
     return _Term(views.reshaped(product, [sizes[label] for label in labels]), labels)
 

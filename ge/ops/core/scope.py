@@ -116,6 +116,10 @@ class Scope:
             yield scope
             scope = scope.parent
 
+    def captured(self) -> dict[Value, Value]:
+        """For each input of this scope, or of one around it, that stands for a value further out: that value."""
+        return {inner: outer for scope in self.lineage() for outer, inner in scope.captures.items()}
+
     def __enter__(self) -> Self:
         _active.stack.append(self)
         return self

@@ -175,3 +175,12 @@ def test_a_filter_that_is_an_input_and_its_gradients(shape, outputs, tile):
         # Whether a NaN in the filter meets the padding on the way back is a matter of convention.
         for ours, theirs in zip(compiled(*given), wanted[: 1 if spoilt == 1 else 3], strict=False):
             np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.nanmax(np.abs(theirs)))
+
+
+def test_an_einsum_of_sliding_windows_reads_them_where_they_lie():
+    def convolved(x, weights):
+        return np.einsum("nhwcij,ijco->nhwo", np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2)), weights)
+
+    x = rng.standard_normal((2, 20, 21, 33), np.float32)
+    np.testing.assert_allclose(ge.jit(convolved)(x, WEIGHTS), convolved(x, WEIGHTS), atol=2e-4)
+    assert ge.jit(convolved).compile(x, WEIGHTS).memory_sizes()[0] < x.nbytes
