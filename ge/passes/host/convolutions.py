@@ -23,6 +23,7 @@ from ge.ops.nn.windows import from_channels_last, spatial, to_channels_last
 from ge.ops.transforms.layers import _FilterGradient
 from ge.options.switches import PassSwitches
 from ge.passes.host import winograd
+from ge.passes.host.integer_products import is_dequantized
 
 _TAPS_FIRST = (2, 3, 1, 0)  # the axes of a filter in NCHW, in the order that they have in NHWC
 
@@ -66,7 +67,7 @@ def _is_plain(x: Tensor, attrs: Any) -> bool:
 def _by_winograd(
     target: Target, x: Tensor, filter: Tensor, bias: Tensor | None, *_: Any, **attrs: Any
 ) -> Tensor | None:
-    if not _is_plain(x, attrs):
+    if not _is_plain(x, attrs) or (is_dequantized(filter) and is_dequantized(x)):  # bytes multiply faster still
         return None
     known = _constant_filter(x, filter, data_format := attrs["data_format"])
     weights = filter if data_format == "NHWC" else p.transpose(filter, _TAPS_FIRST)

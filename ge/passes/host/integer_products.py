@@ -60,6 +60,10 @@ def _dequantized(x: Tensor, depth: int = MAX_DEPTH) -> _Dequantized | None:
     return None
 
 
+def is_dequantized(x: Tensor) -> bool:
+    return (found := _dequantized(x)) is not None and found.scale is not None
+
+
 def _zero_point(x: Tensor, depth: int) -> _Dequantized | None:
     """Constant bytes, or one whole number of their size."""
     number = None if x.ndim else compact_constant(x)

@@ -76,6 +76,7 @@ PADDED = "pads = [1, 1, 1, 1]"
         (extreme(U8, 2, 3, 9, 11), f"y = Conv<{PADDED}, strides = [2, 1]>(x, w, b)", weights(20, 3, 3, 3)),
         (extreme(I8, 2, 20, 7, 6), f"c = Conv<{PADDED}, group = 20>(x, w, b) y = Relu(c)", weights(20, 1, 3, 3)),
         (extreme(U8, 1, 20, 5, 5), "c = Conv(x, w, b) y = Add(c, x)", weights(20, 20, 1, 1, zeros=True)),
+        (extreme(U8, 1, 64, 28, 28), f"y = Conv<{PADDED}>(x, w)", weights(64, 64, 3, 3)),  # as floats, by Winograd
         (extreme(I8, 9, 33), "y = Gemm<transB = 1>(x, w, b)", weights(20, 33)),
         heavy(extreme(U8, 1, 32, 6, 6), f"y = Conv<{PADDED}, group = 2>(x, w)", weights(40, 16, 3, 3, dtype=U8)),
         heavy(extreme(U8, 1, 10, 30), "y = Conv<pads = [2, 2], group = 10>(x, w)", weights(20, 1, 5, zeros=True)),
