@@ -6,6 +6,7 @@ msgspec has no recursive unions, so the inside of a size or an attribute is chec
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Mapping
@@ -25,7 +26,7 @@ Json: TypeAlias = dict[str, Any]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Type: TypeAlias = tuple[np.dtype, list[Count | str | list[Any]]]
 
-_DTYPE_NAMES = {name: name for name in dtypes.NAMES}
+_DTYPES = {name: functools.cache(functools.partial(dtypes.as_dtype, name)) for name in dtypes.NAMES}
 OBJECTS = (dict, MappingProxyType)  # what `loads` makes of a JSON object
 
 
@@ -165,7 +166,7 @@ def known(table: Mapping[str, T], name: Any, kind: str) -> T:
 
 
 def dtype_named(name: Any) -> np.dtype:
-    return dtypes.as_dtype(known(_DTYPE_NAMES, name, "dtype"))
+    return known(_DTYPES, name, "dtype")()
 
 
 def checked(form: Any, kind: Any, place: str = "") -> Any:
