@@ -61,7 +61,7 @@ def sources(arguments: argparse.Namespace) -> list[str]:
 def inputs(model: Model, arguments: argparse.Namespace) -> Sequence[Array]:
     """The first batch in the given files, or else a random one."""
     shapes = parse_input_shape(arguments.input_shape or {}, (spec.name for spec in model.inputs))
-    specs = run_inputs.bound(model.inputs, sizes_from(model.outline, shapes))
+    specs = run_inputs.bound(model.inputs, sizes_from(model.interface, shapes))
     if paths := sources(arguments):
         return next(run_inputs.batches(specs, paths)).arrays
     if isinstance(model, SpecializingModel):

@@ -41,7 +41,7 @@ def chosen_specs(model: Model, arguments: argparse.Namespace) -> list[TensorSpec
         shapes = _gear(model, "--dymHW", "image", arguments.dymHW)
     elif text := arguments.dymDims or arguments.dymShape:
         shapes = parse_input_shape(text, (spec.name for spec in model.inputs))
-    specs = bound(model.inputs, sizes_from(model.outline, shapes))
+    specs = bound(model.inputs, sizes_from(model.interface, shapes))
     gears = model.gear_shapes()
     if arguments.dymDims and gears and not any(all(g.get(n, s) == s for n, s in shapes.items()) for g in gears):
         raise ArgumentError(f"the model has no gear {arguments.dymDims}", "`ge inspect` lists its gears.")
@@ -74,7 +74,7 @@ def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Bat
                 sizes[dim] = max(low, sizes.get(dim, 0))
     random = np.random.default_rng(0)
     arrays = []
-    for name, dtype, declared in bound(specs, {**sizes, **model.outline.hints}):
+    for name, dtype, declared in bound(specs, {**sizes, **model.interface.hints}):
         shape = [1 if isinstance(dim, str) else dim for dim in declared]
         try:
             arrays.append(random_input(random, shape, dtype) if is_random else np.zeros(shape, dtype))

@@ -65,11 +65,11 @@ class SpecializingModel(Model):
         self._latest: Model | None = None
         log.info("%s compiles when it runs, since %s", form.interface.name, self.need.cause)
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name in ("program", "executable", "launchers", "variants"):
-            cause = f"{self.interface.name} has no single program, since {self.need.cause}"
-            raise UnsupportedError(cause, self.need.remedy, self.need.source)
-        raise AttributeError(f"a model has no attribute {name!r}")
+    def _refuse(self) -> NoReturn:
+        cause = f"{self.interface.name} has no single graph or program, since {self.need.cause}"
+        raise UnsupportedError(cause, self.need.remedy, self.need.source)
+
+    graph = outline = program = executable = property(_refuse)
 
     def run(self, inputs: Inputs = ()) -> list[Array]:
         return self._specialized(inputs).run(inputs)
@@ -108,7 +108,7 @@ class SpecializingModel(Model):
 
     def _compile(self, values: Mapping[str, Array], sizes: Mapping[str, int]) -> Model:
         settings = {**{name: array.tolist() for name, array in values.items()}, **sizes}
-        log.info("specialising %s on %s", self.outline.name, settings)
+        log.info("specialising %s on %s", self.interface.name, settings)
         return self._compile_for(values, sizes)
 
     def report(self, input_shape: InputShape = None) -> dict[str, Any]:
@@ -126,4 +126,4 @@ class SpecializingModel(Model):
     def __repr__(self) -> str:
         inputs = ", ".join(f"{value.node.name}: {value.type}" for value in self.interface.inputs)
         needs = ", ".join([*self.specialized_on, *self.specialized_sizes])
-        return f"<ge.Model {self.outline.name}({inputs}), compiled for each value of {needs}>"
+        return f"<ge.Model {self.interface.name}({inputs}), compiled for each value of {needs}>"

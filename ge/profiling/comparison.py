@@ -33,7 +33,7 @@ def compare(reference: Model, model: Model, inputs: Inputs = ()) -> dict[str, An
             f"{reference} and {model} differ in their inputs or outputs", "Vary only the precision between them."
         )
     with suspended():
-        arrays = input_arrays(reference.outline, inputs)
+        arrays = input_arrays(reference.interface, inputs)
         wanted = reference.run(arrays)
         expected: dict[str, tuple[Array, bool]] = {}
         _watch(reference, arrays, lambda layer, y, is_masked: expected.update({layer.name: (y, is_masked)}))

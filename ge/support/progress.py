@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any, TextIO
 
 _listener: ContextVar[Callable[[str, int, int], None] | None] = ContextVar("listener", default=None)
+_terminal = threading.Lock()
 
 
 def report(stage: str, done: int = 0, total: int = 1) -> None:
@@ -29,14 +31,15 @@ def _new_bar(stream: TextIO, title: str) -> Any:
         redirect_stdout=stream is sys.stdout,
         redirect_stderr=stream is sys.stdout and sys.stderr.isatty(),
     )
-    bar.add_task("", title=title)
+    bar.add_task("Compiling", title=title)
     return bar
 
 
 @contextmanager
 def shown(stream: TextIO | None, title: str = "", after: float = 0.0) -> Iterator[None]:
     """Show the stages that are reported from `after` seconds on, if `stream` is a terminal. No trace is left."""
-    if _listener.get() or not stream or stream.closed or not stream.isatty():
+    # Only one bar at a time, since those of two threads would write over each other.
+    if not stream or stream.closed or not stream.isatty() or not _terminal.acquire(blocking=False):
         yield
         return
     due, bar = time.monotonic() + after, None
@@ -48,5 +51,6 @@ def shown(stream: TextIO | None, title: str = "", after: float = 0.0) -> Iterato
             bar.update(bar.task_ids[0], description=stage, completed=done, total=total)
 
     with ExitStack() as stack:
+        stack.callback(_terminal.release)
         stack.callback(_listener.reset, _listener.set(show))
         yield

@@ -14,7 +14,7 @@ from ge.support import plugins
 
 FOLDER = Path(__file__).parents[2] / "examples/custom_op"
 RUN = """
-import sys, numpy as np, ge
+import sys, numpy as np, ge.ops.core.custom
 np.savez("results.npz", *ge.load("spiking.om").run([np.load("current.npy")]))
 assert not {"numba", "onnx"} & sys.modules.keys() and not ge.ops.core.custom.defined()
 """

@@ -126,7 +126,7 @@ class Stored:
             inputs = {values[n][0]: decode_type(values[n][1]) for n in form.inputs}
             outputs = zip(form.output_names, (decode_type(values[n][1]) for n in form.outputs), strict=True)
             graph = bare_graph(form.name, inputs, outputs)
-        graph.metadata, graph.declared = form.metadata or {}, form.declared or {}
+        graph.hints, graph.metadata, graph.declared = form.hints, form.metadata or {}, form.declared or {}
         return graph
 
     def outline(self) -> Graph:
@@ -204,6 +204,8 @@ class File:
 
     def outlines(self) -> list[Graph]:
         """Each model's graph, to look at. No code is loaded."""
+        if self.specializing:
+            raise UnsupportedError(f"{self.name} compiles as it runs, and has no single graph", "Look at its source.")
         with _format_errors(self.name):
             return [Stored(self.name, form, self._arrays, None).outline() for form in self._forms]
 

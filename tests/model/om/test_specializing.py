@@ -64,7 +64,11 @@ def test_a_stored_file_opens():
 
 def test_what_needs_a_single_program_says_so(model, tmp_path, capsys):
     model.save(tmp_path / "a.om")
-    assert main(["inspect", str(tmp_path / "a.om")]) == 1
-    assert "the value of input c" in capsys.readouterr().err
+    path = str(tmp_path / "a.om")
+    assert main(["run", path]) == 0
+    for command, *flags in ["inspect"], ["triton add", path + "s"], ["compare", "--precision_mode=force_fp16"]:
+        assert main([*command.split(), path, *flags]) == 1 and "the value of input c" in capsys.readouterr().err
+    with pytest.raises(ge.UnsupportedError, match="no single graph"):
+        ge.jit(lambda x: model.run([x, True]))(X)
     with pytest.raises(ge.UnsupportedError, match="bundle"):
         bundle_save_model(tmp_path / "pair", [model, model])
