@@ -54,6 +54,21 @@ def of_tensors(op, *args, **kwargs):
     return function, [x for x in leaves if torch.is_tensor(x)]
 
 
+def with_gradients(function):
+    """`function`, followed by the gradients of a weighted sum of its results in those tensors that are floats."""
+
+    def both(*tensors):
+        with torch.enable_grad():
+            given = [x.detach().requires_grad_() if x.is_floating_point() else x for x in tensors]
+            results = function(*given)
+            ends = [y for y in results if y.requires_grad and y.is_floating_point()]
+            weights = [torch.arange(y.numel()).add(1).cos().to(y.dtype).view(y.shape) for y in ends]
+            found = torch.autograd.grad(ends, [x for x in given if x.requires_grad], weights, allow_unused=True)
+        return [y.detach().contiguous() for y in (*results, *found) if y is not None]
+
+    return both
+
+
 def sprinkled(x, values, share):
     """A copy of `x`, with its strides, in which a share of the elements is drawn from `values`."""
     drawn = torch.tensor(values, dtype=torch.float64)[torch.randint(len(values), x.shape)].to(x.dtype)

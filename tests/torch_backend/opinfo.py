@@ -7,6 +7,7 @@ elementwise op gets every pair of special values instead, and Python numbers. It
 import argparse
 import collections
 import gc
+import itertools
 import logging
 import random
 import re
@@ -20,7 +21,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils import _pytree as pytree
 
-from ge.frontends.torch.decomposition import keeping_ops_whole
+from ge.frontends.torch.decomposition import keeping_ops_whole, without_tracers_formulas
 from tests.torch_backend import differential, harness
 from tests.torch_backend.differential import EDGES, INF, NAN, TAILS, NotCompiledError, outcome, reordered, sprinkled
 
@@ -104,12 +105,13 @@ def variants(name, tensors):
             yield label, [sprinkled(x, values, share) if any(x is y for y in chosen) else x for x in tensors]
 
 
-def differences(op, dtype, count, seed, totals):
-    name, is_elementwise = op.full_name, isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo)
+def differences(op, dtype, count, seed, totals, has_gradients):
+    name, is_elementwise = op.full_name, isinstance(op, UnaryUfuncInfo | BinaryUfuncInfo) and not has_gradients
     choices = random.Random(key := zlib.crc32(f"{name} {dtype} {seed}".encode()))
     for args, kwargs in (elementwise_calls if is_elementwise else sample_calls)(op, dtype, count, choices):
         torch.manual_seed(key)
         function, tensors = differential.of_tensors(op.op, *args, **kwargs)
+        function = differential.with_gradients(function) if has_gradients else function
         try:
             compiled = differential.compiled(function, tensors)
         except NotCompiledError as reason:
@@ -118,7 +120,8 @@ def differences(op, dtype, count, seed, totals):
                 return
             continue
         totals["calls compiled"] += 1
-        for label, given in [("special", tensors)] if is_elementwise else variants(name, tensors):
+        tried = [("special", tensors)] if is_elementwise else variants(name, tensors)
+        for label, given in itertools.islice(tried, 1 if has_gradients else None):
             # Some ops update their arguments, and as_strided reads beyond them.
             ours, theirs = (given if "strided" in name else [sprinkled(x, [0], 0) for x in given] for _ in range(2))
             found = differential.difference(outcome(compiled, ours), outcome(function, theirs), is_elementwise)
@@ -137,6 +140,7 @@ def main():
     parser.add_argument("--share", type=float, default=1, help="of the ops that match, drawn for each dtype")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kernels", action="store_true", help="compile the graphs instead of interpreting them")
+    parser.add_argument("--gradients", action="store_true", help="trace as for training, and compare gradients too")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable()
@@ -144,11 +148,11 @@ def main():
     harness.record_graphs(pytest.MonkeyPatch(), interpreted=not options.kernels)
     ops = [op for op in op_db if re.search(options.ops, op.full_name) and not re.search(SKIPPED, op.full_name)]
     totals = collections.Counter(differences=0)
-    with torch.no_grad(), keeping_ops_whole():
+    with torch.no_grad(), (without_tracers_formulas if options.gradients else keeping_ops_whole)():
         for op, dtype in ((op, getattr(torch, name)) for op in ops for name in options.dtypes):
             is_drawn = random.Random(f"{op.full_name} {dtype} {options.seed}").random() < options.share
             if is_drawn and dtype in op.supported_dtypes("cpu"):
-                for line in differences(op, dtype, options.samples, options.seed, totals):
+                for line in differences(op, dtype, options.samples, options.seed, totals, options.gradients):
                     totals["differences"] += 1
                     print(line, flush=True)
     print(", ".join(f"{count} {label}" for label, count in totals.items()))

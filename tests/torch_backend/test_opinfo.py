@@ -23,8 +23,9 @@ WITH_KERNELS = (
         (["--dtypes", "float32", "--samples", "2"], 700),
         (["--dtypes", "bfloat16", "int64", "complex64", "--samples", "1", "--share", "0.3"], 200),
         (["--dtypes", "float32", "int64", "--samples", "1", "--kernels", "--ops", WITH_KERNELS], 50),
+        (["--dtypes", "float32", "--samples", "1", "--share", "0.4", "--gradients"], 120),
     ],
-    ids=["float32", "other dtypes", "kernels"],
+    ids=["float32", "other dtypes", "kernels", "gradients"],
 )
 def test_pytorchs_samples_and_special_values(options, least_calls):
     command = [sys.executable, "-m", "tests.torch_backend.opinfo", *options]

@@ -120,3 +120,26 @@ def test_attention_saves_no_matrix_of_weights(key_heads, settings):
 def test_wide_convolutions_and_images_of_changing_size():
     layers = (nn.Conv2d(32, 48, 3, padding=1), nn.BatchNorm2d(48), nn.Tanh(), nn.MaxPool2d(2), nn.Conv2d(48, 32, 3))
     check(nn.Sequential(*layers), squares, [torch.randn(4, 32, size, 30) for size in (33, 21, 24)])
+
+
+@pytest.mark.parametrize(
+    ("rank", "layer"),
+    [
+        (1, nn.Upsample(scale_factor=1.7, mode="linear")),
+        (1, nn.ReplicationPad1d((3, -1))),
+        (2, nn.Upsample(scale_factor=1.6)),
+        (2, nn.Upsample(scale_factor=(1.1, 1.4), mode="bilinear")),
+        (2, nn.Upsample((5, 16), mode="nearest-exact")),
+        (2, nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True)),
+        (2, nn.Upsample(scale_factor=(0.6, 1.3), mode="bicubic")),
+        (2, nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False)),
+        (2, nn.AdaptiveMaxPool2d((3, 5))),
+        (3, nn.Upsample(scale_factor=1.5, mode="trilinear")),
+        (3, nn.AvgPool3d(2, divisor_override=3)),
+        (3, nn.MaxPool3d(3, 2, 1)),
+    ],
+    ids=str,
+)
+def test_resampling_layers(rank, layer):
+    net = nn.Sequential(getattr(nn, f"Conv{rank}d")(2, 3, 1), layer).double()
+    check(net, lambda run, x: run(x).sin().sum(), [torch.randn(2, 2, *(7, 8, 6)[:rank]).double()], 1e-9)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -17,19 +17,19 @@ from ge.graph.index_maps import inverse
 
 aten = torch.ops.aten
 
-_RESIZING_NAMES = """upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
+RESIZINGS = """upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
     upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d"""
-_RESIZINGS = [getattr(aten, name) for name in _RESIZING_NAMES.split()]
+    _upsample_nearest_exact3d""".split()  # noqa: SIM905
+_RESIZING_OPS = [getattr(aten, name) for name in RESIZINGS]
 _QUANTILES = (aten.quantile.default, aten.nanquantile.default)
 # PyTorch takes these apart before a backend sees them, unless it is asked not to. Passes match the first row by name,
 # and the parts of the others do not quite do what eager mode does.
 WHOLE = (
     *(aten.linear.default, aten.matmul.default, aten.rms_norm.default, aten.scaled_dot_product_attention.default),
-    *(aten.one_hot.default, aten.max_pool1d.default, *(op.vec for op in _RESIZINGS)),
+    *(aten.one_hot.default, aten.max_pool1d.default, *(op.vec for op in _RESIZING_OPS)),
 )
 # These have kernels of their own, for which the tracer puts formulas that differ from them.
-_REPLACED = (aten.softshrink, aten.multi_margin_loss, aten.multilabel_margin_loss_forward, *_RESIZINGS)
+_REPLACED = (aten.softshrink, aten.multi_margin_loss, aten.multilabel_margin_loss_forward, *_RESIZING_OPS)
 
 
 def _checked_quantile(op: Any, x: torch.Tensor, q: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -38,10 +38,24 @@ def _checked_quantile(op: Any, x: torch.Tensor, q: torch.Tensor, *args: Any, **k
     return internals.call_composite(op, x, q, *args, **kwargs)
 
 
-def without_tracers_formulas() -> AbstractContextManager[None]:
+def _resized(packet: Any, x: torch.Tensor, size: Any, *settings: Any) -> Any:
+    """The overload `vec` of a resizing by its plain one, as in eager mode."""
+    *aligned, scales = settings
+    size = internals.upsample_compute_output_size(x.shape, size, scales)
+    return packet.default(x, size, *aligned, *(scales or ()))
+
+
+@contextmanager
+def without_tracers_formulas() -> Iterator[None]:
     """A context in which the tracer keeps the ops of `_REPLACED`, and checks the argument of a quantile."""
     removed = dict.fromkeys(packet.default for packet in _REPLACED)
-    return internals.replacing_formulas(removed | {op: partial(_checked_quantile, op) for op in _QUANTILES})
+    resizings = {packet.vec: partial(_resized, packet) for packet in _RESIZING_OPS}
+    quantiles = {op: partial(_checked_quantile, op) for op in _QUANTILES}
+    # PyTorch's own rules for these take no symbolic sizes.
+    backward = [getattr(aten, f"{name}_backward").default for name in RESIZINGS]
+    types = dict.fromkeys(backward, lambda grad, size, input_size, *_, **__: grad.new_empty(input_size))
+    with internals.replacing_formulas(removed | resizings | quantiles), internals.replacing_formulas(types, True):
+        yield
 
 
 @contextmanager

@@ -27,6 +27,7 @@ try:
     from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
     from torch._C import DispatchKey, _DisableAutocast, _set_grad_enabled, _SetExcludeDispatchKeyGuard
     from torch._decomp import decomposition_table
+    from torch._decomp.decompositions import upsample_compute_output_size
     from torch._dispatch.python import enable_python_dispatcher
     from torch._dynamo.backends.common import aot_autograd
     from torch._export.utils import _special_op_to_preserve_cia
@@ -71,17 +72,21 @@ def call_composite(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextmanager
-def replacing_formulas(formulas: Mapping[Any, Callable[..., Any] | None]) -> Iterator[None]:
-    """Replace the formulas in Python that the tracer uses for some ops. None leaves an op without one."""
+def replacing_formulas(formulas: Mapping[Any, Callable[..., Any] | None], of_types: bool = False) -> Iterator[None]:
+    """Replace the formulas in Python that the tracer uses for some ops, or only for the types of their results.
+
+    None leaves an op without one.
+    """
+    keys = [DispatchKey.Meta] if of_types else [_COMPOSITE, DispatchKey.Autograd]
     with ExitStack() as stack:
         for op, formula in formulas.items():
             stack.callback(op._dispatch_cache.clear)
             stack.callback(op.py_kernels.update, op.py_kernels.copy())
-            for key in (DispatchKey.Autograd, _COMPOSITE):
+            for key in keys:
                 op.py_kernels.pop(key, None)
             if formula:
-                op.py_kernels[_COMPOSITE] = formula
-                stack.callback(op.py_kernels.pop, _COMPOSITE)
+                op.py_kernels[keys[0]] = formula
+                stack.callback(op.py_kernels.pop, keys[0])
             op._dispatch_cache.clear()
         yield
 

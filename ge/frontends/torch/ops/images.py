@@ -162,26 +162,13 @@ def adaptive_avg_pool_backward(call: Call, grad: Tensor, x: Tensor) -> Tensor:
     return grad
 
 
-@translates("avg_pool2d_backward")
-def avg_pool_backward(
-    call: Call, grad: Tensor, x: Tensor, kernel: Any, strides: Any, padding: Any, *rest: Any
-) -> Tensor:
-    (_, counts_padding, divisor), grad = rest, widened(grad)
-    for axis, window in enumerate(_windows(2, kernel, strides, padding), -2):
-        starts = es.Sub(es.Mul(positions(grad.dims[axis], 0, 2), window.stride), window.before)
-        ends = es.Minimum(es.Add(starts, window.size), x.dims[axis] + window.after)
-        shares = _membership(x.dims[axis], starts, ends, grad.dtype)
-        if not divisor:
-            counts = es.Sub(ends, starts) if counts_padding else es.ReduceSum(shares, [1], keep_dims=True)
-            shares = es.Div(shares, cast(counts, grad.dtype))
-        grad = _along_axis(grad, axis, shares)
-    return es.Div(grad, divisor) if divisor else grad
-
-
-@translates("max_pool2d_with_indices_backward")
+@translates("max_pool2d_with_indices_backward max_pool3d_with_indices_backward")
+@translates("adaptive_max_pool2d_backward adaptive_max_pool3d_backward")
 def max_pool_backward(call: Call, grad: Tensor, x: Tensor, *settings: Any) -> Tensor:
+    rank = _spatial_rank(call)
+
     def flat(image: Tensor) -> Tensor:
-        return reshaped(image, [*image.dims[:-2], dims.product(image.dims[-2:])])
+        return reshaped(image, [*image.dims[:-rank], dims.product(image.dims[-rank:])])
 
     zeros = flat(filled(x.dims, 0, grad.dtype))
     return reshaped(es.ScatterElements(zeros, flat(settings[-1]), flat(grad), axis=-1, reduction="add"), x.dims)
