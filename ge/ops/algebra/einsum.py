@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ge.errors import ArgumentError, ShapeError
-from ge.graph import Dim, dims, index_maps
+from ge.graph import Dim, Shape, dims, index_maps
 from ge.graph.dtypes import F64, FLOATS
 from ge.graph.index_maps import AXIS
 from ge.ops.algebra.matrix import as_factor
@@ -103,7 +103,8 @@ def _arranged(term: _Term, labels: Labels, sizes: Mapping[str, Dim]) -> Tensor:
 
 def _in_memory_order(labels: Labels, term: _Term) -> Labels:
     """`labels` from the widest stride of `term` to the narrowest, so that a product can read a view where it lies."""
-    value, index, captured = term.tensor.value, AXIS[: len(term.labels)], term.tensor.scope.captured()
+    value, captured = term.tensor.value, term.tensor.scope.captured()
+    index: Shape = AXIS[: len(term.labels)]
     while value.known is None and (value in captured or value.node.op is p.view):
         index = index if value in captured else index_maps.apply(value.node.attrs["index"], index)
         value = captured.get(value) or value.node.inputs[0]
