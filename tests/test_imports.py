@@ -4,6 +4,10 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
+
+import ge
+
 
 def run(script):
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
@@ -34,4 +38,12 @@ def test_threads_may_be_the_first_to_ask():
         import ge
         with ThreadPoolExecutor(len(ge.__all__)) as threads:
             assert all(threads.map(lambda name: getattr(ge, name), ge.__all__))
+    """)
+
+
+def test_a_stored_model_finds_the_routines_that_the_ops_define(tmp_path):
+    ge.jit(lambda x: np.linalg.eigvalsh(x)).compile(np.eye(40)).save(tmp_path / "m.om")
+    run(f"""
+        import numpy as np, ge
+        assert (ge.load({str(tmp_path / "m.om")!r}).run([2 * np.eye(40)])[0] == 2).all()
     """)

@@ -64,12 +64,14 @@ def test_a_hit_is_the_same_model(path, compiled, tmp_path):
 
 
 def test_a_hit_imports_no_compiler(path):
-    ge.compile(path, input_shape="x:2,4"), ge.compile(path.read_bytes())
+    with_host_tasks = parse("(float[n, 4] x) => (int64[2, k] y) { t = RandomUniformLike(x)  y = NonZero(t) }")
+    data = with_host_tasks.SerializeToString()
+    ge.compile(path, input_shape="x:2,4"), ge.compile(data)
     script = f"""
 import sys, numpy as np, ge, ge.onnxruntime as ort
 x = np.ones((2, 4), np.float32)
 assert ge.compile({str(path)!r}, input_shape="x:2,4").run([x])[0][0, 0] == 1800
-assert ort.InferenceSession(open({str(path)!r}, "rb").read()).run(None, dict(x=x))[0][0, 0] == 1800
+assert ort.InferenceSession({data!r}).run(None, dict(x=x))[0].shape == (2, 8)
 slow = sys.modules.keys() & set("onnx numba ml_dtypes rich ge.compiler ge.codegen ge.ops".split())
 assert not slow, slow"""
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ge.host_functions import random
 from ge.onnxruntime.capi import onnxruntime_inference_collection, onnxruntime_pybind11_state  # noqa: F401
 from ge.onnxruntime.options import (
     ExecutionMode,
@@ -17,7 +18,6 @@ from ge.onnxruntime.session import PROVIDER, InferenceSession
 from ge.onnxruntime.signature import ModelMetadata, NodeArg
 from ge.onnxruntime.switching import VERSION, install
 from ge.onnxruntime.values import IOBinding, OrtValue
-from ge.support import locks
 
 __all__ = [
     "ExecutionMode",
@@ -73,8 +73,6 @@ def has_collective_ops() -> bool:
 
 def set_seed(seed: int, /) -> None:
     """Make the random ops that have no seed repeatable, in the sessions that have not run yet."""
-    with locks.importing():
-        from ge.ops.arrays import random
     random.seeds.fix(seed)
 
 

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 
 import ge.onnxruntime
-from ge.ops.arrays import random
+from ge.host_functions import random
 
 X, K = np.arange(6, dtype=np.float32).reshape(3, 2), np.array(1)
 FEED = {"x": X, "k": K}

@@ -15,7 +15,7 @@ from ge.device.runtime.program import HostCall
 from ge.errors import GEError
 from ge.graph import Array, DType, TensorType, dims
 from ge.graph.ir import substitute_attr
-from ge.support import locks
+from ge.host_functions import registry
 
 _LEAST_ADOPTED_BYTES = 1 << 16  # a smaller result is copied sooner
 
@@ -42,11 +42,9 @@ class Prepared:
     """A host task, for given sizes."""
 
     def __init__(self, executable: Any, row: int, call: HostCall, sizes: Mapping[str, int]) -> None:
-        with locks.importing():  # a program without host tasks needs no ops
-            from ge.ops.core import host
         program, self.state = executable.program, executable.host_states.setdefault(row, {})
-        self.sizes, self.count, self.takes_run = sizes, len(call.inputs), host.takes_run(call.function)
-        self.function: Any = host.bound(call.function, substitute_attr(call.settings, sizes))
+        self.sizes, self.count, self.takes_run = sizes, len(call.inputs), registry.takes_run(call.function)
+        self.function = registry.bound(call.function, substitute_attr(call.settings, sizes))
         slots, types = program.tasks[row].operands, [concrete(item, sizes) for item in call.inputs + call.outputs]
         nbytes = [math.prod(shape) * dtype.itemsize for shape, dtype in types]
         self.arrays = [(slot, *item, ctypes.c_char * n) for slot, item, n in zip(slots, types, nbytes, strict=True)]
@@ -59,14 +57,11 @@ class Prepared:
         }
 
 
-class HostTasks:
-    """The `host.Run` of one run's tasks. If it is given the run's `results`, a task's own array may replace one."""
-
-    outputs: Sequence[Array]
+class HostTasks(registry.Run):
+    """The host tasks of one run. If it is given the run's `results`, an array that a task makes may replace one."""
 
     def __init__(self, executable: Any, prepared: dict[int, Prepared], slots: Any, results: list[Any] | None) -> None:
-        self.threads: int = executable.pool.threads
-        self.held: dict[Any, Any] = {}
+        super().__init__(executable.pool.threads, {})
         self._executable, self._prepared, self._slots, self._results = executable, prepared, slots, results
         self._released: dict[int, tuple[Any, DType]] = {}
 

@@ -62,7 +62,7 @@ class Raises(NamedTuple):
 
 
 class HostCall(NamedTuple):
-    """A call of a function of `ge.ops.core.host`. Its task's operands are its inputs' and outputs' slots."""
+    """A call of a function of `ge.host_functions`. Its task's operands are its inputs' and outputs' slots."""
 
     function: str
     settings: tuple[tuple[str, Any], ...]

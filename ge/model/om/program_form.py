@@ -22,7 +22,7 @@ from ge.support import fingerprints
 
 # What decides a program from a graph of GE ops, stores it, or runs it.
 _SOURCES = (
-    *("codegen", "device", "graph", "model", "ops", "passes", "compiler"),
+    *("codegen", "device", "graph", "host_functions", "model", "ops", "passes", "compiler"),
     *("errors", "options", "support/llvmlite_internals"),
 )
 

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable
-
 import numpy as np
 
-from ge.errors import ShapeError
-from ge.graph import Array, Dim, DType, TensorType, dims
+from ge.graph import Dim, DType, TensorType, dims
 from ge.graph.dtypes import I64, U16
 from ge.graph.index_maps import AXIS, LOOKUP
+from ge.host_functions.compaction import CHUNK, list_positions, select_rows
 from ge.ops.core import Mask, Tensor, active, as_tensor, checks, guards, host, op, views
 from ge.ops.core import primitives as p
 
-_CHUNK = 1 << 15  # elements, whose count fits 16 bits
-_PIECE_CHUNKS = 4
 _LEAST_FOR_NUMPY = 1 << 13
 
 
@@ -26,42 +21,12 @@ def _is_long(mask: Tensor) -> bool:
 
 
 def _chunk_counts(mask: Tensor) -> Tensor:
-    return p.reduce_chunks(p.cast(mask, dtype=U16), axes=(0,), combine="add", chunk=_CHUNK)
+    return p.reduce_chunks(p.cast(mask, dtype=U16), axes=(0,), combine="add", chunk=CHUNK)
 
 
 def _count(mask: Tensor) -> Dim:
     counts = _chunk_counts(mask) if _is_long(mask) else mask
     return p.size_from(p.reduce(p.astype(counts, I64), axes=(0,), combine="add"), mask.dims[0])
-
-
-def _compact(mask: Array, counts: Array, run: host.Run, fill: Callable[[int, Array, Array], object]) -> Array:
-    """Call `fill` for each piece of `mask` that selects anything: with its start, its positions, and their rows."""
-    (output,), ends = run.outputs, [0, *itertools.accumulate(counts.tolist())]
-    if ends[-1] != len(output):
-        raise ShapeError(f"the mask selects {ends[-1]} elements, not {len(output)}")
-
-    def list_piece(first: int) -> None:
-        last = min(first + _PIECE_CHUNKS, len(counts))
-        fill(first * _CHUNK, mask[first * _CHUNK : last * _CHUNK].nonzero()[0], output[ends[first] : ends[last]])
-
-    starts = range(0, len(counts), _PIECE_CHUNKS)
-    pieces = [first for first in starts if ends[first] != ends[min(first + _PIECE_CHUNKS, len(counts))]]
-    if len(output) > _CHUNK:
-        run.for_each(list_piece, pieces)
-    else:
-        for first in pieces:
-            list_piece(first)
-    return output
-
-
-@host.function
-def list_positions(mask: Array, counts: Array, *, run: host.Run) -> Array:
-    return _compact(mask, counts, run, np.add)
-
-
-@host.function
-def select_rows(x: Array, mask: Array, counts: Array, *, run: host.Run) -> Array:
-    return _compact(mask, counts, run, lambda start, at, rows: x[start:].take(at, 0, rows, "clip"))
 
 
 def _positions(mask: Tensor, count: Dim) -> Tensor:

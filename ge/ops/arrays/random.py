@@ -3,37 +3,13 @@
 from __future__ import annotations
 
 import ml_dtypes
-import numpy as np
 
 from ge.errors import DTypeError
-from ge.graph import Array, DType, TensorType, dtypes
+from ge.graph import DType, TensorType, dtypes
 from ge.graph.dtypes import short_name
+from ge.host_functions.random import draw
 from ge.ops.core import Ints, Tensor, checks, host, op
 from ge.ops.core import primitives as p
-
-
-class Seeds:
-    """Gives a seed to each op that has none: the system's entropy, until `fix` is called."""
-
-    _source: np.random.RandomState | None = None
-
-    def fix(self, seed: int) -> None:
-        self._source = np.random.RandomState(seed % 2**32)
-
-    def take(self) -> int | None:
-        return self._source.randint(2**32) if self._source else None
-
-
-seeds = Seeds()
-
-
-@host.function
-def draw(*, distribution: str, shape: tuple[int, ...], seed: int | None, run: host.Run) -> Array:
-    state = run.state
-    if "stream" not in state:  # NumPy keeps the streams of RandomState the same in every release, unlike Generator's
-        state["stream"] = np.random.RandomState(seeds.take() if seed is None else seed % 2**32)
-    stream = state["stream"]
-    return stream.random_sample(shape) if distribution == "uniform" else stream.standard_normal(shape)
 
 
 def _drawn(distribution: str, shape: Ints, dtype: DType, seed: int | None) -> Tensor:

@@ -17,7 +17,7 @@ import numpy as np
 from ge import errors
 from ge.errors import GEError, ShapeError, UnsupportedError
 from ge.graph import Array, Expr
-from ge.ops.core import host
+from ge.host_functions import registry
 from ge.ops.core.handle import UFUNC_HOMES
 from ge.ops.core.operands import leaves
 
@@ -170,7 +170,7 @@ class _Call:
         return [results] if type(results) is np.ndarray else list(leaves(results))
 
 
-@host.function
+@registry.function
 class RunRoutine(_Call):
     """Calls a routine, on pieces of its arrays if `batch` has an axis for each."""
 
@@ -179,7 +179,7 @@ class RunRoutine(_Call):
         self._batch, self._takes_out = batch, _takes_out(self._name)
         self._shares, self._trials = True, list[float]()
 
-    def __call__(self, *arrays: Array, run: host.Run) -> tuple[Any, ...]:
+    def __call__(self, *arrays: Array, run: registry.Run) -> tuple[Any, ...]:
         inputs, trials = self._inputs(arrays), self._trials
         pieces = self._pieces([*inputs, *run.outputs], run.threads) if self._batch and self._shares else []
         if not pieces or len(trials) >= _TRIALS or run.outputs[0].nbytes > _MOST_TRIED_BYTES:
@@ -191,7 +191,7 @@ class RunRoutine(_Call):
             self._shares = statistics.median(trials[::2]) < statistics.median(trials[1::2])
         return results
 
-    def _run(self, inputs: Sequence[Array], run: host.Run, pieces: list[slice]) -> tuple[Any, ...]:
+    def _run(self, inputs: Sequence[Array], run: registry.Run, pieces: list[slice]) -> tuple[Any, ...]:
         outputs = run.outputs
         if pieces:
             run.for_each(functools.partial(self._fill, inputs, outputs), pieces)
@@ -224,7 +224,7 @@ class RunRoutine(_Call):
                 output[...] = result
 
 
-@host.function
+@registry.function
 class StartRoutine(_Call):
     """Leaves the results for `finish_routine`. Gives their key, and the size at each result and axis of `axes`."""
 
@@ -232,14 +232,14 @@ class StartRoutine(_Call):
         super().__init__(**call)
         self._axes = axes
 
-    def __call__(self, *arrays: Array, run: host.Run) -> tuple[int, ...]:
+    def __call__(self, *arrays: Array, run: registry.Run) -> tuple[int, ...]:
         results = self._results(self._inputs(arrays))
         run.held[id(results)] = results
         with own_errors(self._name):
             return id(results), *(np.shape(results[position])[axis] for position, axis in self._axes)
 
 
-@host.function
-def finish_routine(key: Array, *, name: str, run: host.Run) -> tuple[Any, ...]:
+@registry.function
+def finish_routine(key: Array, *, name: str, run: registry.Run) -> tuple[Any, ...]:
     run.release()
     return _checked(name, run.held.pop(int(key)), run.outputs)

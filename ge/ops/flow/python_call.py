@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ge.graph import Array, TensorType
+from ge.host_functions import registry
 from ge.ops.core import Other, Tensor, host, op
 
 
-@host.function
+@registry.function
 def call_python(*arrays: Array, call: Callable[..., tuple[Any, ...]]) -> tuple[Any, ...]:
     return call(*arrays)
 
