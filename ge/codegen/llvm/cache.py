@@ -22,7 +22,7 @@ Emit = Callable[[str, Target], ir.Module]
 
 # All that decides the code of a kernel, given its description.
 KERNEL_SOURCES = (
-    *("codegen", "graph", "ops/core", "passes/host/zero_points"),
+    *("codegen", "graph", "ops/core", "ops/nn/trees", "passes/host/zero_points"),
     *("device/abi", "device/host", "support/llvmlite_internals"),
 )
 
