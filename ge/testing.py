@@ -21,7 +21,7 @@ from ge.passes.engine.rewriting import in_every_variant
 from ge.passes.interface.state import without_state
 from ge.passes.simplify.folding import fold_ops
 from ge.passes.user import registry
-from ge.passes.user.stages import UserPasses
+from ge.passes.user.stages import UserPasses, registered
 from ge.support import log as logging
 from ge.support import plugins
 from ge.trace.jit import Jitted
@@ -92,7 +92,7 @@ def compare_pass(
 
 
 def _registration(given: type | str) -> registry.Registration:
-    if known := [item for item in registry.registered() if given in (item.cls, item.name)]:
+    if known := [item for item in registered() if given in (item.cls, item.name)]:
         return known[0]
     if isinstance(given, str):
         raise ArgumentError(f"no pass named {given!r} is registered", f"Set {plugins.VARIABLE}, or give the class.")

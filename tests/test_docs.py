@@ -21,6 +21,8 @@ from tests.zoo import checkpoints
 HEAVY = ("docs/llm.md", "docs/pytorch.md")
 # tests/serving/ray_jobs.py runs the first where Ray has no network, and a test below runs the second.
 SPECIAL = ("docs/serving.md", "docs/architecture.md")
+# tests/examples/test_cpp_passes.py runs its commands, whose targets are CMake's.
+CMAKE = "docs/cpp_passes.md"
 # These install, download, serve or measure. The tests of the examples and the servers run those scripts.
 NOT_RUN = re.compile(r"pip install|^make |-m bench|^examples/\S*\.sh|embed\.py|HuggingFaceTB/|triton serve|ask_triton")
 
@@ -99,7 +101,7 @@ def write_stand_ins(folder):
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != CMAKE])
 def test_the_commands_run(page, folder):
     write_stand_ins(folder)
     script = "\n".join(['diff() { command diff "$@" || [ $? = 1 ]; }', *commands(page)])  # the files may differ
@@ -113,8 +115,8 @@ def test_the_scripts_targets_and_extras_exist(page):
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r'"\.\[([\w-]+)\]"', text)) <= set(extras)
-    assert set(re.findall(r"(?:`|^)make ([\w-]+)(?:`|  | [A-Z])", text, re.MULTILINE)) <= set(targets)
-    paths = re.findall(r"(?<![\w/.-])(?:ge|tests|bench|examples)/[\w/]+(?:\.\w+)?", text)
+    assert page == CMAKE or set(re.findall(r"(?:`|^)make ([\w-]+)(?:`|  | [A-Z])", text, re.MULTILINE)) <= set(targets)
+    paths = re.findall(r"(?<![\w/.<-])(?:ge|tests|bench|examples)/[\w/]+(?:\.\w+)?", text)
     paths += [module.replace(".", "/") for module in re.findall(r"-m ((?:ge|tests|bench)\b[\w.]*)", text)]
     assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / f"{path}.py").exists()] == []
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from ge.cli import cache, chat, compare, demo, exits, gen_es, inspect, profile, run, triton
+from ge.cli import cache, chat, compare, demo, exits, gen_es, inspect, profile, run, set_env, triton
 from ge.errors import GEError
 
 _UNREAD = 141  # as a shell reports a closed pipe
@@ -19,6 +19,7 @@ _COMMANDS = {
     "cache": (cache, "show how much the cache of compiled models and kernels holds, or clear it"),
     "chat": (chat, "talk to a Llama, Qwen2 or Qwen3 model, given as a Hugging Face name or a folder"),
     "gen-es": (gen_es, "build a wheel, imported as es_all, of ge's ops and your custom ones"),
+    "set-env": (set_env, "set up the SDK for C++ passes, and print the path of its set_env.sh"),
     "triton": (triton, "write a model repository for Triton Inference Server, or serve one"),
 }
 

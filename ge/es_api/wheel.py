@@ -58,8 +58,11 @@ def installed_ops(folder: str, files: Sequence[str]) -> dict[str, CustomOp]:
     return ops
 
 
-def build(files: Sequence[str]) -> Wheel:
-    """The wheel for the plug-ins `files`, which are absolute paths. Equal plug-ins give equal bytes."""
+def build(files: Sequence[str], for_target: bool = False) -> Wheel:
+    """The wheel for the plug-ins `files`, which are absolute paths. Equal plug-ins give equal bytes.
+
+    One that is `for_target` has the name that GE's guides use, and does not make `pip --target` fetch a second ge.
+    """
     ops, sources = _read_plugins(files)
     folders = list(dict.fromkeys(PurePath(file).parent for file in files))
 
@@ -77,12 +80,13 @@ def build(files: Sequence[str]) -> Wheel:
     }
     # pip skips a version that is installed already, so edited ops must give another.
     own = metadata.version("ge-jit").partition("+")[0]
-    version = f"{own}+ops{hashlib.sha256(repr(package).encode()).hexdigest()[:8]}"
+    version = "1.0.0" if for_target else f"{own}+ops{hashlib.sha256(repr(package).encode()).hexdigest()[:8]}"
+    requirement = "" if for_target else f"Requires-Dist: ge-jit>={own}\n"
     info = f"{_PACKAGE}-{version}.dist-info"
     entries = {f"{_PACKAGE}/{name}": data for name, data in package.items()}
     entries[f"{info}/METADATA"] = (
         f"Metadata-Version: 2.1\nName: {_PACKAGE}\nVersion: {version}\n"
-        f"Summary: The op API of ge, with custom ops\nRequires-Dist: ge-jit>={own}\n"
+        f"Summary: The op API of ge, with custom ops\n{requirement}"
     ).encode()
     entries[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: ge gen-es\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
     return Wheel(f"{_PACKAGE}-{version}-py3-none-any.whl", _archive(entries, f"{info}/RECORD"), list(ops))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
+
+_INSTALLATION = hashlib.sha256(os.fsencode(Path(__file__).resolve().parents[1])).hexdigest()[:12]
 
 
 def cache() -> Path:
@@ -17,6 +20,11 @@ def cache() -> Path:
 def state() -> Path:
     """The folder for what must outlast the cache."""
     return _expanded(lambda: platformdirs.user_state_dir("ge"))
+
+
+def ascend_home() -> Path:
+    """The folder of the C++ SDK and of installed passes. Each copy of ge that the user has gets its own."""
+    return state() / f"ascend-{_INSTALLATION}"
 
 
 def _expanded(find: Callable[[], str]) -> Path:

@@ -2,6 +2,8 @@
 
 Plug-ins may import and use each other, so a change to any of them unloads and runs them all. A registry that is given
 a definition calls `on_unload` with the way to forget it.
+
+Installed libraries of C++ passes are watched here too, but only read: `ge.passes.user.cpp` loads them.
 """
 
 from __future__ import annotations
@@ -23,12 +25,13 @@ from types import ModuleType
 from typing import Any
 
 from ge.errors import GEError, MissingFileError, ModelFileError, PluginError, Source, is_library_file
-from ge.support import locks
+from ge.support import folders, locks
 from ge.support import log as logging
 from ge.support.log import log
 
 VARIABLE = "ASCEND_GE_PY_PASS_PATH"
 _REMEDY = f"Correct {VARIABLE}."
+_UNREADABLE = "Check its permissions."
 
 # Every call of a `ge.jit` function asks whether the variable is set. A miss in `os.environ` itself raises and catches
 # two exceptions, which takes twenty times as long as one in the dict behind it.
@@ -45,6 +48,8 @@ class Plugins:
     passes: list[Any] = field(default_factory=list)  # of `ge.passes.user.registry`, oldest first
     ops: dict[str, Any] = field(default_factory=dict)  # of `ge.ops.core.custom`, oldest first
     loaded: _Importer | None = None
+    setting: str = ""  # of the variable, when its folders were last checked for yielding something
+    libraries: dict[str, bytes] | None = None  # the contents of each; None until there has been one
     version: int = field(default_factory=lambda: next(_versions))
 
 
@@ -53,11 +58,17 @@ shared = Plugins()
 
 def refresh() -> int:
     """Bring the loaded plug-ins up to date. The result changes whenever what was compiled before may be stale."""
-    if shared.loaded is not None or _KEY in _ENVIRONMENT:
-        with lock:
-            if loading() is None:  # a plug-in may compile something itself
-                _reload_if_changed()
-    return shared.version
+    with lock:
+        if loading() is None:  # a plug-in may compile something itself
+            _read_libraries()
+            _reload_if_changed()
+        return shared.version
+
+
+def refresh_if_used() -> int:
+    """`refresh` for every call of a compiled function. It costs a process that has had no plug-in no system call."""
+    is_used = shared.loaded is not None or shared.libraries is not None or _KEY in _ENVIRONMENT
+    return refresh() if is_used else shared.version
 
 
 def fingerprint() -> list[Any] | None:
@@ -67,11 +78,12 @@ def fingerprint() -> list[Any] | None:
         bound = [op for op in shared.ops.values() if op.onnx_types]  # only a pass could bring in any other
         if loading() is not None or not all(item.plugin for item in (*shared.passes, *bound)):
             return None
-        if shared.loaded is None:
+        contents = {**(shared.libraries or {}), **(shared.loaded.contents if shared.loaded else {})}
+        if not contents:
             return []
         if not all(op.plugin for op in shared.ops.values()):
             return None
-        texts = [(path, hashlib.sha256(text).hexdigest()) for path, text in shared.loaded.contents.items()]
+        texts = [(path, hashlib.sha256(text).hexdigest()) for path, text in contents.items()]
         return [*texts, *(item.name for item in shared.passes)]  # a program may have unregistered some
 
 
@@ -151,11 +163,34 @@ def loaded_temporarily(files: Sequence[str]) -> Iterator[Mapping[str, bytes]]:
             sys.modules.update(hidden)
 
 
+def _read_libraries() -> None:
+    vendors = os.path.join(folders.ascend_home(), "opp", "vendors")
+    homes = (os.path.join(vendor, "custom_fusion_passes") for vendor in _paths_in(vendors))
+    libraries = {path: _read(path) for home in homes for path in _files_in(home, ".so")}
+    if libraries != (shared.libraries or {}):
+        shared.libraries = libraries
+        invalidate()
+
+
 def _reload_if_changed() -> None:
-    files = listed_files()
+    files, setting = listed_files(), os.environ.get(VARIABLE, "")
     is_current = shared.loaded.is_current(files) if shared.loaded else not files
-    if is_current:
-        return
+    if not is_current:
+        _reload(files)
+    if not is_current or setting != shared.setting:
+        shared.setting = setting
+        _warn_of_idle_folders()
+
+
+def _warn_of_idle_folders() -> None:
+    for folder in dict.fromkeys(filter(os.path.isdir, _entries())):
+        if not shared.loaded or folder not in shared.loaded.yielding_folders:
+            hint = ". C++ passes are not loaded from there: use `make install`" if _files_in(folder, ".so") else ""
+            logging.configure()
+            log.warning("the plug-in folder %s yields no pass and no custom op%s", folder, hint)
+
+
+def _reload(files: Sequence[str]) -> None:
     unload()
     if files:
         logging.configure()
@@ -185,13 +220,17 @@ def _forget_interrupted_loading() -> None:
 os.register_at_fork(after_in_child=_forget_interrupted_loading)
 
 
+def _entries(given: Sequence[str] = ()) -> list[str]:
+    entries = given or filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(os.pathsep)))
+    return [os.path.abspath(os.path.expanduser(entry)) for entry in entries]
+
+
 def listed_files(entries: Sequence[str] = ()) -> list[str]:
     """The plug-in files that `entries` name, or without any, that the variable does."""
     files, remedy = [], "Check the path." if entries else _REMEDY
-    for entry in entries or filter(None, map(str.strip, os.environ.get(VARIABLE, "").split(os.pathsep))):
-        path = os.path.abspath(os.path.expanduser(entry))
+    for path in _entries(entries):
         if os.path.isdir(path):
-            files += _files_in(path)
+            files += _files_in(path, ".py")
         elif not os.path.exists(path):
             raise MissingFileError(f"the plug-in {path} does not exist", remedy)
         elif not (os.path.isfile(path) and path.lower().endswith(".py")):
@@ -201,12 +240,17 @@ def listed_files(entries: Sequence[str] = ()) -> list[str]:
     return files
 
 
-def _files_in(folder: str) -> list[str]:
+def _paths_in(folder: str) -> list[str]:
     try:
-        names = sorted(os.listdir(folder))
+        names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
     except OSError as error:
-        raise ModelFileError(f"the plug-in folder {folder} cannot be read: {error.strerror}", _REMEDY) from None
-    paths = (os.path.join(folder, name) for name in names if name.lower().endswith(".py") and name[0] not in "._")
+        raise ModelFileError(f"the plug-in folder {folder} cannot be read: {error.strerror}", _UNREADABLE) from None
+    return [os.path.join(folder, name) for name in names]
+
+
+def _files_in(folder: str, suffix: str) -> list[str]:
+    paths = (path for path in _paths_in(folder) if path.lower().endswith(suffix))
+    paths = (path for path in paths if os.path.basename(path)[0] not in "._")
     script = os.path.abspath(getattr(sys.modules.get("__main__"), "__file__", None) or "")  # it is running already
     return [path for path in paths if path != script and os.path.isfile(path)]
 
@@ -216,7 +260,7 @@ def _read(path: str) -> bytes:
         with open(path, "rb", buffering=0) as file:
             return file.read()
     except OSError as error:
-        raise ModelFileError(f"the plug-in {path} cannot be read: {error.strerror}", _REMEDY) from None
+        raise ModelFileError(f"the plug-in {path} cannot be read: {error.strerror}", _UNREADABLE) from None
 
 
 class _Importer(Loader):
@@ -230,6 +274,7 @@ class _Importer(Loader):
         self.contents: dict[str, bytes] = {}
         self.running: list[str] = []
         self.undo = ExitStack()
+        self.yielding_folders: set[str] = set()  # with a file that has defined a pass or an op
         self._folders = list(dict.fromkeys(map(os.path.dirname, files)))
         self._modules: dict[str, ModuleType] = {}  # by real path, since a file runs once however it is reached
 
@@ -278,8 +323,11 @@ class _Importer(Loader):
         linecache.cache.pop(path, None)
         log.info("loading the plug-in %s", path)
         self.running.append(path)
+        before = [*shared.passes, *shared.ops.values()]
         try:
             with blamed(f"the plug-in {os.path.basename(path)}"):
                 exec(compile(self.contents[path], path, "exec", dont_inherit=True), vars(module))
         finally:
             self.running.pop()
+        if before != [*shared.passes, *shared.ops.values()]:
+            self.yielding_folders.add(os.path.dirname(path))

@@ -24,6 +24,7 @@ from ge.support import locks
 from ge.support import log as logging
 from ge.support.log import log
 from ge.support.plugins import refresh as refresh_plugins
+from ge.support.plugins import refresh_if_used as refresh_used_plugins
 from ge.trace.arguments import Parameters
 from ge.trace.programs import RunFailed, Traced, fingerprint
 from ge.trace.state.exports import Wrapper
@@ -89,7 +90,7 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if current() is not None:  # within a graph that is being built, it is traced along
             return self._function(*args, **kwargs)
-        if refresh_plugins() != self._plugins_version:
+        if refresh_used_plugins() != self._plugins_version:
             self._drop_stale()
         if kwargs:
             args, kwargs = self._parameters.normalised(args, kwargs)

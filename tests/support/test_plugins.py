@@ -108,3 +108,20 @@ def test_replacing_the_owner_hides_passes_and_ops_and_recompiles(own_plugins, mo
         patch.setattr(plugins, "shared", plugins.Plugins())
         assert function(x).tolist() == [-1, -1] and not custom.defined()
     assert function(x).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        ("libadd_zero.so", "", "C++ passes are not loaded from there"),
+        ("notes.txt", "", "yields no pass"),
+        ("plain.py", "x = 1", "yields no pass"),
+        ("ops.py", "import ge\nge.custom_op(lambda x: x, name='Same')", None),
+    ],
+)
+def test_a_folder_that_yields_nothing_warns_once(own_plugins, tmp_path, monkeypatch, caplog, name, text, warning):
+    (tmp_path / name).write_text(text)
+    monkeypatch.setenv(plugins.VARIABLE, str(tmp_path))
+    plugins.refresh()
+    plugins.refresh()
+    assert [warning in line and str(tmp_path) in line for line in caplog.messages] == [True] * bool(warning)

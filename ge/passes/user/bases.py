@@ -31,7 +31,7 @@ class FusionBasePass:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if cls.__module__ != __name__:
+        if not cls.__module__.startswith(f"{__package__}."):
             cls._source = user_source()
             registry.note_subclass(cls)
 

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ge.errors import ArgumentError, PluginError
+from ge.errors import ArgumentError
 from ge.support import plugins
 
 
 class PassStage(enum.Enum):
-    BEFORE_INFER_SHAPE = enum.auto()  # on the graph as it was traced or imported
-    AFTER_INFER_SHAPE = enum.auto()  # after the options' changes to inputs and outputs, and after constant folding
+    # The numbers are also those of the C++ SDK.
+    BEFORE_INFER_SHAPE = 1  # on the graph as it was traced or imported
+    AFTER_INFER_SHAPE = 2  # after the options' changes to inputs and outputs, and after constant folding
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,20 +86,3 @@ def unregister_fusion_pass(name: str) -> None:
         if all(item.name != name for item in plugins.shared.passes):
             raise ArgumentError(f"no pass named {name!r} is registered")
         _forget(lambda item: item.name == name)
-
-
-def registered() -> list[Registration]:
-    """The passes, with the plug-ins as they are now, in the order of their registration."""
-    with plugins.lock:
-        plugins.refresh()
-        current = list(plugins.shared.passes)
-    by_name: dict[str, Registration] = {}
-    for item in current:
-        if item.is_implicit and item.cls._lacks() and any(item.cls in other.cls.__mro__[1:] for other in current):
-            continue  # it only holds what other passes share
-        check_pass(item.cls)
-        if (other := by_name.get(item.name)) and other.plugin and item.plugin:
-            cause = f"two passes are named {item.name}, in {other.plugin} and in {item.plugin}"
-            raise PluginError(cause, "Rename one.", item.cls._source)
-        by_name[item.name] = item
-    return list(by_name.values())

@@ -6,15 +6,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from ge.errors import PluginError
 from ge.graph import Graph
 from ge.options import Options
 from ge.passes.engine.rewriting import in_every_variant
 from ge.passes.interface.outputs import cut, output_dtypes
-from ge.passes.user import registry
+from ge.passes.user.cpp.adapter import passes_of
 from ge.passes.user.editor import Tally
-from ge.passes.user.registry import PassStage, Registration
+from ge.passes.user.registry import PassStage, Registration, check_pass
 from ge.support import plugins
 from ge.support.log import log
+
+
+def registered() -> list[Registration]:
+    """The passes of the libraries and then those of Python, as their files are now, in the order of registration."""
+    with plugins.lock:
+        plugins.refresh()
+        libraries = (plugins.shared.libraries or {}).items()
+        current = [*(item for library in libraries for item in passes_of(*library)), *plugins.shared.passes]
+    by_name: dict[str, Registration] = {}
+    for item in current:
+        if item.is_implicit and item.cls._lacks() and any(item.cls in other.cls.__mro__[1:] for other in current):
+            continue  # it only holds what other passes share
+        check_pass(item.cls)
+        if (other := by_name.get(item.name)) and other.plugin and item.plugin:
+            cause = f"two passes are named {item.name}, in {other.plugin} and in {item.plugin}"
+            raise PluginError(cause, "Rename one.", item.cls._source)
+        by_name[item.name] = item
+    return list(by_name.values())
 
 
 class UserPasses:
@@ -22,7 +41,7 @@ class UserPasses:
 
     def __init__(self, options: Options, passes: Sequence[Registration] | None = None) -> None:
         self._passes = []
-        for item in registry.registered() if passes is None else passes:
+        for item in registered() if passes is None else passes:
             if options.disabled_passes.enables(item.name):
                 self._passes.append(item)
             else:
@@ -52,7 +71,8 @@ class UserPasses:
                 tally = Tally(item.name)
                 if all(earlier.name != item.name for earlier in self.tallies):
                     self.tallies.append(tally)
-                with plugins.blamed(f"pass {item.name}", item.cls._source):
+                library = f" of {item.plugin}" if item.plugin and not item.cls._source else ""
+                with plugins.blamed(f"pass {item.name}{library}", item.cls._source):
                     graph = item.cls()._apply(graph, tally)
                 log.info("pass %s: %d matched, %d replaced", item.name, tally.matches, tally.replacements)
         return graph
