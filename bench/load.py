@@ -37,6 +37,7 @@ LAYERS = 24  # the usual graph: as many as BERT-large has
 FLAT_MIB = 2.0
 LINEAR = 13.0  # the most that ten times the graph may cost
 IDLE_SECONDS, IDLE_PERCENT = 3.0, 0.5
+HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 _MIB = 1 << 20
 
 Step = Callable[[int], object]
@@ -127,24 +128,27 @@ def acl_runner(model: int, x: Array, is_async: bool = False) -> Iterator[Callabl
 
         kept(_ok(acl.rt.create_context(0)), acl.rt.destroy_context)
         stream = kept(_ok(acl.rt.create_stream()), acl.rt.destroy_stream)
-        datasets, views = [kept(acl.mdl.create_dataset(), acl.mdl.destroy_dataset) for _ in range(2)], []
+        datasets, pointers = [kept(acl.mdl.create_dataset(), acl.mdl.destroy_dataset) for _ in range(2)], []
         for dataset in datasets:
             pointer = kept(_ok(acl.rt.malloc(x.nbytes, 0)), acl.rt.free)
             buffer = kept(acl.create_data_buffer(pointer, x.nbytes), acl.destroy_data_buffer)
             _ok(acl.mdl.add_dataset_buffer(dataset, buffer))
-            views.append(acl.util.ptr_to_numpy(pointer, x.shape, x.dtype.num))
+            pointers.append(pointer)
         desc = kept(acl.create_tensor_desc(0, x.shape, 2), acl.destroy_tensor_desc)
         _ok(acl.mdl.set_dataset_tensor_desc(datasets[0], desc, 0))
-        views[0][...] = x
+        _ok(acl.rt.memcpy(pointers[0], x.nbytes, acl.util.numpy_to_ptr(x), x.nbytes, HOST_TO_DEVICE))
+        result = np.empty_like(x)
+        address = acl.util.numpy_to_ptr(result)
 
         def run() -> Array:
-            views[1].fill(np.nan)
+            _ok(acl.rt.memset(pointers[1], x.nbytes, 0xFF, x.nbytes))  # NaNs
             if is_async:
                 _ok(acl.mdl.execute_async(model, *datasets, stream))
                 _ok(acl.rt.synchronize_stream(stream))
             else:
                 _ok(acl.mdl.execute(model, *datasets))
-            return views[1]
+            _ok(acl.rt.memcpy(address, x.nbytes, pointers[1], x.nbytes, DEVICE_TO_HOST))
+            return result
 
         yield run
 

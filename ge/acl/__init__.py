@@ -1,7 +1,7 @@
-"""pyACL on an emulated device. Scripts import it as `acl`.
+"""pyACL on emulated devices. Scripts import it as `acl`.
 
-Its state has these owners, which a test can replace: `contexts.runtime`, `device.account`, `handles.table`,
-`memory.heap`, `memory.loans` and `streams.threads`.
+Its state has these owners, which a test can replace: `contexts.runtime`, `handles.table`, `memory.heap`,
+`memory.loans`, `ordering.shared` and `streams.threads`.
 """
 
 from functools import partial

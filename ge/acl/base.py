@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ge.acl import calls, contexts, device
+from ge.acl import calls, contexts, device, streams
 from ge.acl.calls import Address, FileName, Sizes, Unsigned, item, returns_code, returns_value, returns_with_code
 from ge.acl.codes import AclError, Code
 from ge.acl.datasets import UNDEFINED, DataBuffer, Layout, TensorDesc, element_size
@@ -36,18 +36,25 @@ __all__ = [
 @returns_code
 def init(config_path: Any = None) -> None:
     """Initialise acl. The configuration must be JSON, but has no effect."""
-    if config_path is not None and (name := calls.convert(FileName, "config_path", config_path)):
+    check_configuration(config_path)
+    device.chip(), device.count(), device.shares_memory()  # so that a bad variable is found at once
+    contexts.runtime.initialise()
+
+
+def check_configuration(path: Any) -> None:
+    if path is not None and (name := calls.convert(FileName, "config_path", path)):
         try:
             json.loads(Path(name).read_bytes().strip() or "{}")
         except (OSError, ValueError) as error:
             raise AclError(f"cannot read {name} as JSON: {error}", Code.BAD_FILE) from None
-    device.chip()
-    contexts.runtime.initialise()
 
 
 @returns_code
 def finalize() -> None:
-    contexts.runtime.finalise()
+    """Reset every device. Memory, models, streams and events that were never released are a warning."""
+    leaks = contexts.runtime.finalise()
+    if leaks and not streams.threads.exiting.is_set():  # at exit, destructors run in any order
+        calls.warn(f"finalize found leaks. These were never released: {', '.join(leaks)}.")
 
 
 @returns_value("")
@@ -57,7 +64,7 @@ def get_soc_name() -> str:
 
 @returns_value("")
 def get_recent_err_msg() -> str:
-    """Why this thread's latest failed call failed."""
+    """Why this thread's latest failed call failed, or the leaks that `finalize` has found since."""
     return calls.recent.message
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import logging
 import operator
 import os
 import reprlib
@@ -67,10 +68,15 @@ _CONVERTERS: dict[Any, tuple[Call, str]] = {
 
 
 @functools.cache
-def _converter(annotation: Any) -> tuple[Call, str]:
-    if isinstance(annotation, type) and issubclass(annotation, Resource):
-        return lambda given: annotation.find(_address(given)), f"the handle of {annotation.noun}"
-    return _CONVERTERS[annotation]
+def _converter(annotation: Any, is_release: bool = False) -> tuple[Call, str]:
+    if not (isinstance(annotation, type) and issubclass(annotation, Resource)):
+        return _CONVERTERS[annotation]
+
+    def find(given: Any) -> Resource:
+        found = annotation.find(_address(given))
+        return found if is_release else found.usable()
+
+    return find, f"the handle of {annotation.noun}"
 
 
 def convert(annotation: Any, name: str, given: Any) -> Any:
@@ -84,12 +90,12 @@ def _refusal(name: str, annotation: Any, given: Any) -> AclError:
     return AclError(f"{name} must be {_converter(annotation)[1]}, not {reprlib.repr(given)}")
 
 
-def _wrap(function: Call, succeed: Call, fail: Call) -> Call:
+def _wrap(function: Call, succeed: Call, fail: Call, *, is_release: bool = False, level: int = logging.DEBUG) -> Call:
     """`function` as a call that gives `succeed(its result)`, or else `fail(the code, its first argument)`."""
     signature = inspect.signature(function, eval_str=True)
     kinds = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     last_resort = fail(int(Code.FAILURE), 0)
-    converters = [_converter(kind)[0] for kind in kinds.values()]
+    converters = [_converter(kind, is_release)[0] for kind in kinds.values()]
 
     def bind(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         if keywords or len(arguments) != len(kinds):
@@ -116,7 +122,7 @@ def _wrap(function: Call, succeed: Call, fail: Call) -> Call:
                 return last_resort
             error = as_acl_error(raised)
             recent.message = f"{function.__name__} failed with {error.code}: {error}"
-            log.debug("%s", recent.message)
+            log.log(level, "%s", recent.message)
             return fail(int(error.code), arguments[0] if arguments else 0)
 
     return call
@@ -127,9 +133,14 @@ def returns_code(function: Call) -> Call:
     return _wrap(function, lambda _: 0, lambda code, _: code)
 
 
-def returns_value(on_failure: Any) -> Callable[[Call], Call]:
-    """Decorate a call that returns a value and no code."""
-    return lambda function: _wrap(function, lambda value: value, lambda *_: on_failure)
+def releases(function: Call) -> Call:
+    """Decorate a call that returns `ret` alone, and takes a handle even if its context has gone."""
+    return _wrap(function, lambda _: 0, lambda code, _: code, is_release=True)
+
+
+def returns_value(on_failure: Any, level: int = logging.DEBUG) -> Callable[[Call], Call]:
+    """Decorate a call that returns a value and no code. A failure is logged at `level`."""
+    return lambda function: _wrap(function, lambda value: value, lambda *_: on_failure, level=level)
 
 
 def returns_with_code(*on_failure: Any) -> Callable[[Call], Call]:
@@ -142,6 +153,12 @@ def returns_with_code(*on_failure: Any) -> Callable[[Call], Call]:
         return *(first if value is FIRST_ARGUMENT else copy.deepcopy(value) for value in on_failure), code
 
     return lambda function: _wrap(function, succeed, fail)
+
+
+def warn(message: str) -> None:
+    """Tell of a mistake that does not fail the call."""
+    recent.message = message
+    log.warning("%s", message)
 
 
 def check_choice(name: str, given: int, count: int) -> None:

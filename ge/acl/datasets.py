@@ -61,6 +61,7 @@ class Dataset(Resource):
     def __init__(self) -> None:
         self.buffers: list[DataBuffer] = []
         self.layouts: dict[int, Layout] = {}
+        self.awaits_shapes = False  # whether its layouts are among the results of its latest run
         self._descs: dict[int, TensorDesc] = {}
         super().__init__()
 

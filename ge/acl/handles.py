@@ -20,10 +20,17 @@ table = HandleTable()
 
 
 class Resource:
-    """An object that has a handle from its creation until `release`."""
+    """An object that has a handle from its creation until `release`.
+
+    One that belongs to a `context` is abandoned with it. Scripts release things in any order, so its handle is still
+    good for that, but for nothing else.
+    """
 
     noun: ClassVar[str]
     bad_handle: ClassVar[Code] = Code.BAD_PARAMETER
+    context: Resource | None = None
+    made_by = ""  # the call, if `finalize` is to warn that it was never released
+    loss = ""  # why it was abandoned
 
     def __init__(self) -> None:
         self.handle = next(table.numbers)
@@ -35,6 +42,24 @@ class Resource:
 
     def release(self) -> None:
         table.live.pop(self.handle, None)
+
+    def abandon(self, cause: str) -> None:
+        self.loss = cause
+
+    def usable(self) -> Self:
+        if self.loss:
+            raise AclError(f"{self.handle} names {self.noun} that is gone, since {self.loss}", Code.NO_CONTEXT)
+        return self
+
+    @classmethod
+    def take_leaks(cls) -> list[str]:
+        """The call that made each unreleased object. None is given twice."""
+        calls = []
+        for resource in cls.all():
+            if resource.made_by:
+                calls.append(resource.made_by)
+                resource.made_by = ""
+        return calls
 
     @classmethod
     def find(cls, handle: int) -> Self:

@@ -63,6 +63,16 @@ def _largest(layouts: list[Layout]) -> Layout:
     return max(layouts, key=lambda layout: layout.nbytes)
 
 
+def _greatest_sizes(model: Model) -> dict[str, int]:
+    """The most that each open size may be, if a range limits it on any input."""
+    shapes, sizes = model.options.greatest_shapes([spec.name for spec in model.inputs]), dict[str, int]()
+    for spec in model.inputs:
+        for dim, high in zip(spec.shape, shapes.get(spec.name, ()), strict=False):
+            if isinstance(dim, str):
+                sizes[dim] = min(high, sizes.get(dim, high))
+    return sizes
+
+
 class Interface:
     """A model's ports and gears. It does not refer to the model, so a description keeps no unloaded one in memory."""
 
@@ -85,10 +95,11 @@ class Interface:
         self.declared = at((), {})
         every = self.gears or [self.declared]
         self.largest = max(every, key=lambda gear: sum(layout.nbytes for layout in gear.inputs))
-        self.inputs = [
-            Port((name,), self.declared.inputs[index], _largest([gear.inputs[index] for gear in every]).nbytes)
-            for index, name in enumerate(names)
-        ]
+        limits = _greatest_sizes(model)
+        self.inputs = []
+        for index, value in enumerate(graph.inputs):
+            greatest = _largest([_layout(value.type, "ND", limits), *(gear.inputs[index] for gear in self.gears)])
+            self.inputs.append(Port((value.node.name,), self.declared.inputs[index], greatest.nbytes))
         if self.gears:
             selector = Layout(DataType.DT_INT64.value, (len(self.largest.values),), FORMATS["ND"])
             self.inputs.append(Port((GEAR_INPUT,), selector, selector.nbytes))

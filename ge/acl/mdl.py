@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from ge import loading
-from ge.acl import calls, contexts, memory
-from ge.acl.calls import Address, FileName, Sizes, Unsigned, returns_code, returns_value, returns_with_code
+from ge.acl import calls, contexts, memory, ordering
+from ge.acl.calls import Address, FileName, Sizes, Unsigned, releases, returns_code, returns_value, returns_with_code
 from ge.acl.codes import AclError
 from ge.acl.datasets import UNDEFINED, DataBuffer, Dataset, TensorDesc
 from ge.acl.interface import Description, Port, dims_dict
@@ -21,21 +21,23 @@ _NO_DIMS = dims_dict("", ())
 
 @returns_with_code(0)
 def load_from_file(path: FileName) -> int:
-    contexts.runtime.current()
-    return LoadedModel(loading.load(path)).handle
+    context = contexts.runtime.current()
+    return LoadedModel(loading.load(path), context, "load_from_file").handle
 
 
 @returns_with_code(0)
 def load_from_mem(pointer: Address, size: Unsigned) -> int:
     """Load a model from memory, which is copied, so it may be freed at once."""
-    contexts.runtime.current()
-    return LoadedModel(loading.load_bytes(memory.view(pointer, size, "the model"), trust_code=None)).handle
+    context = contexts.runtime.current()
+    model = loading.load_bytes(memory.read(pointer, size, "the model"), trust_code=None)
+    return LoadedModel(model, context, "load_from_mem").handle
 
 
-@returns_code
+@releases
 def unload(model: LoadedModel) -> None:
     if model.is_bundled:
         raise AclError(f"model {model.handle} is part of a bundle. Call bundle_unload.")
+    ordering.shared.check([model.access(writes=True)])
     model.release()
 
 
@@ -47,8 +49,8 @@ def query_size(path: FileName) -> tuple[int, int]:
 
 @returns_with_code(0)
 def bundle_load_from_file(path: FileName) -> int:
-    contexts.runtime.current()
-    return Bundle(loading.load_bundle(path)).handle
+    context = contexts.runtime.current()
+    return Bundle(loading.load_bundle(path), context).handle
 
 
 @returns_with_code(0)
@@ -61,8 +63,9 @@ def bundle_get_model_id(bundle: Bundle, index: Unsigned) -> int:
     return calls.item(bundle.models, index, "model").handle
 
 
-@returns_code
+@releases
 def bundle_unload(bundle: Bundle) -> None:
+    ordering.shared.check(model.access(writes=True) for model in bundle.models)
     bundle.release()
 
 
@@ -256,16 +259,21 @@ def set_dataset_tensor_desc(dataset: Dataset, desc: TensorDesc, index: Unsigned)
 
 @returns_value(0)
 def get_dataset_tensor_desc(dataset: Dataset, index: Unsigned) -> int:
-    calls.item(dataset.buffers, index, "buffer")
+    buffer = calls.item(dataset.buffers, index, "buffer")
+    if dataset.awaits_shapes:
+        ordering.shared.check([ordering.Access(buffer.address, buffer.size, False, f"the shape of output {index}")])
     return dataset.desc(index).handle
 
 
 @returns_code
 def execute(model: LoadedModel, inputs: Dataset, outputs: Dataset) -> None:
-    contexts.runtime.current()
-    model.prepare(inputs, outputs)()
+    """Run at once, without waiting for any stream."""
+    run, accesses = model.prepare(inputs, outputs, contexts.runtime.current().device)
+    ordering.shared.check(accesses)
+    run()
 
 
 @returns_code
 def execute_async(model: LoadedModel, inputs: Dataset, outputs: Dataset, stream: Address) -> None:
-    contexts.runtime.stream(stream).submit(model.prepare(inputs, outputs))
+    found = contexts.runtime.stream(stream)
+    found.submit("execute_async", *model.prepare(inputs, outputs, contexts.runtime.current().device))

@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ge.acl import device
+from ge.acl import ordering
 from ge.acl.codes import AclError, Code
+from ge.acl.device import Device, shares_memory
+from ge.acl.ordering import Access
 from ge.graph import Array
 from ge.graph.dtypes import U8
 from ge.support import locks
@@ -34,18 +36,26 @@ _PROBES = 512  # pages at once. Every pipe has room for as many bytes.
 
 
 class _Block:
-    """Pages that cost RAM only once touched. Views keep them, so freeing cannot pull them from under a reader."""
+    """Pages that cost RAM only once touched. Views keep them, so freeing cannot pull them from under a reader.
 
-    def __init__(self, size: int, is_device: bool) -> None:
+    A card's memory is not at the address that the script has. There are blank pages instead, so a script that goes
+    around acl, as with ctypes, neither reaches the data nor crashes.
+    """
+
+    def __init__(self, size: int, device: Device | None) -> None:
         length = (size // mmap.PAGESIZE + 1) * mmap.PAGESIZE  # a pointer just past the end is still recognised
+        self.is_hidden = device is not None and not shares_memory()
+        blank = length if self.is_hidden else 0
         try:
-            self.mapping = mmap.mmap(-1, length, mmap.MAP_PRIVATE | _NO_RESERVE)
+            self.mapping = mmap.mmap(-1, blank + length, mmap.MAP_PRIVATE | _NO_RESERVE)
         except (OSError, OverflowError) as error:
             raise AclError(f"the host cannot map {size:,} bytes: {error}", Code.OUT_OF_MEMORY) from None
-        pages = np.frombuffer(self.mapping, U8)
+        pages = np.frombuffer(self.mapping, U8, offset=blank)
         weakref.finalize(pages, self.mapping.madvise, mmap.MADV_DONTNEED).atexit = False
         self.pages: Array | None = pages
-        self.address, self.size, self.is_device = pages.ctypes.data, size, is_device
+        self.address, self.size, self.device = pages.ctypes.data - blank, size, device
+        self.loss = ""  # why its pages are gone, though the script has yet to free it
+        self.is_reported = False  # as a leak
 
 
 class _Loan(NamedTuple):
@@ -84,15 +94,17 @@ class Heap:
         """Whether it lies in one of our blocks, which are writable."""
         return address in self._starts or self.block_at(address) is not None
 
-    def allocate(self, size: int, is_device: bool) -> int:
+    def allocate(self, size: int, device: Device | None) -> int:
+        """A new block of that device, or else of the host."""
         if size == 0:
             raise AclError("the size is 0. Where a model gives 0 for a size that it does not know, choose a capacity.")
-        charged = size if is_device else 0
-        device.account.charge(charged)
+        if device:
+            device.charge(size)
         try:
-            block = _Block(size, is_device)
+            block = _Block(size, device)
         except AclError:
-            device.account.refund(charged)
+            if device:
+                device.refund(size)
             raise
         with self._lock:
             bisect.insort(self._blocks, block, key=_address_of)
@@ -102,25 +114,43 @@ class Heap:
     def free(self, address: int, is_device: bool) -> None:
         if not address:
             raise AclError("the pointer is null")
+        if block := self._starts.get(address):
+            ordering.shared.check([Access(address, block.size, True, f"the block at {address:#x}")])
         with self._lock:
             block = self.block_at(address)
             if block is None or block.address != address:
                 raise _bad(f"{address:#x} is not the start of a block from malloc or malloc_host")
-            if block.pages is None:
+            if block.pages is None and not block.loss:
                 raise _bad(f"the block at {address:#x} was already freed")
-            if block.is_device != is_device:
-                origin, remedy = ("malloc", "free") if block.is_device else ("malloc_host", "free_host")
+            if bool(block.device) != is_device:
+                origin, remedy = ("malloc", "free") if block.device else ("malloc_host", "free_host")
                 raise _bad(f"the block at {address:#x} came from {origin}, so it needs {remedy}")
-            block.pages = None
+            block.pages, block.loss = None, ""
             self._freed.append(block)
             if len(self._freed) > QUARANTINE:
                 self._blocks.remove(self._starts.pop(self._freed.popleft().address))
-        device.account.refund(block.size if is_device else 0)
+        if block.device:
+            block.device.refund(block.size)
 
-    def whole_block(self, address: int, size: int) -> Array | None:
-        """The pages of the live block that starts at `address` and has `size` bytes: the usual, quick case."""
+    def abandon(self, device: Device, cause: str) -> None:
+        """Take the pages of a device that has closed. Each block may still be freed."""
+        with self._lock:
+            for block in list(self._blocks):
+                if block.device is device and block.pages is not None:
+                    block.pages, block.loss = None, cause
+
+    def take_leaks(self) -> list[str]:
+        """The call that made each block that is not freed. None is given twice."""
+        with self._lock:
+            leaked = [x for x in list(self._blocks) if (x.pages is not None or x.loss) and not x.is_reported]
+            for block in leaked:
+                block.is_reported = True
+        return ["malloc" if block.device else "malloc_host" for block in leaked]
+
+    def whole_block(self, address: int, size: int, device: Device) -> Array | None:
+        """The pages of the device's live block that starts at `address` and has `size` bytes: the usual, quick case."""
         block = self._starts.get(address)
-        return block.pages if block and size <= block.size else None
+        return block.pages if block and size <= block.size and block.device is device else None
 
 
 class Loans:
@@ -174,7 +204,10 @@ def _is_accessible(address: int, size: int, for_writing: bool) -> bool:
 
 
 def view(address: int, size: int, role: str) -> Array:
-    """The bytes at `address`, which the view keeps alive if it can. `role` names them in errors."""
+    """The bytes at `address`, which the view keeps alive if it can. `role` names them in errors.
+
+    Whoever reads or writes them tells `ordering` first.
+    """
     if size == 0:
         return np.empty(0, U8)
     if not address:
@@ -182,7 +215,8 @@ def view(address: int, size: int, role: str) -> Array:
     if block := heap.block_at(address):
         pages, offset = block.pages, address - block.address
         if pages is None:
-            raise _bad(f"{role} is at {address:#x}, in a block that was freed")
+            fate = f"is gone, since {block.loss}" if block.loss else "was freed"
+            raise _bad(f"{role} is at {address:#x}, in a block that {fate}")
         if offset + size > block.size:
             raise _bad(f"{role} runs past the end of its block: {size:,} bytes at offset {offset:,} of {block.size:,}")
         return pages[offset : offset + size]
@@ -195,9 +229,35 @@ def view(address: int, size: int, role: str) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__=interface, loan=loan))
 
 
-def write(target: Array, source: Array | int) -> None:
-    """Fill a view. Write access is tested only now, as the test stores to bytes that a stream may yet be writing."""
+def device_of(address: int) -> Device | None:
+    """The device whose memory this is, or None for the host's."""
+    return block.device if (block := heap.block_at(address)) else None
+
+
+def read(address: int, size: int, role: str) -> Array:
+    """The `view` of bytes that are read at once."""
+    found = view(address, size, role)
+    ordering.shared.check([Access(address, size, False, role)])
+    return found
+
+
+def read_on_host(address: int, size: int, role: str) -> Array:
+    """As `read`, for bytes that the script itself is to see."""
+    if size and (block := heap.block_at(address)) and block.is_hidden and block.pages is not None:
+        raise _bad(
+            f"{role} is at {address:#x}, in device memory, which the host cannot read. Copy it with memcpy, or set "
+            "GE_RUN_MODE=device for a board whose host shares that memory."
+        )
+    return read(address, size, role)
+
+
+def check_writable(target: Array) -> None:
+    """Call it only when the view may be written, as the test stores to its bytes."""
     address = target.ctypes.data
     if target.size and not heap.block_at(address) and not _is_accessible(address, target.size, for_writing=True):
         raise _bad(f"the destination at {address:#x} is not writable")
+
+
+def write(target: Array, source: Array | int) -> None:
+    check_writable(target)
     target[...] = source

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ge.acl import device, memory
+from ge.acl import memory
 from ge.acl.codes import AclError, Code, as_acl_error
+from ge.acl.contexts import Context
 from ge.acl.datasets import UNDEFINED, Dataset, Layout
+from ge.acl.device import Device, shares_memory
 from ge.acl.handles import Resource
 from ge.acl.interface import GEAR_INPUT, Gear, Interface, Port
-from ge.device.runtime.executor import Launcher
+from ge.acl.ordering import Access
 from ge.errors import GEError
 from ge.graph import Array
 from ge.graph.constants import ALIGNMENT
@@ -42,24 +44,35 @@ def _check_room(side: str, index: int, port: Port, layout: Layout, size: int) ->
         raise _mismatch(side, f"{_role(side, index, port)} {needs}, but its buffer has {size:,}")
 
 
-def _bytes_of(side: str, dataset: Dataset, index: int, port: Port, layout: Layout) -> Array:
+def _bytes_of(side: str, dataset: Dataset, index: int, port: Port, layout: Layout, device: Device) -> Array:
     """As much of a buffer as `layout` needs, or all of it if that is unknown."""
     buffer, role = dataset.buffers[index], _role(side, index, port)
     if not buffer.is_live:
         raise AclError(f"the data buffer of {role} was destroyed")
     _check_room(side, index, port, layout, buffer.size)
-    return memory.view(buffer.address, buffer.size if -1 in layout.dims else layout.nbytes, role)
+    found = memory.view(buffer.address, buffer.size if -1 in layout.dims else layout.nbytes, role)
+    owner = memory.device_of(buffer.address) if found.size else device
+    if owner is not device and (owner or not shares_memory()):
+        place = f"the memory of device {owner.id}" if owner else "host memory"
+        raise AclError(
+            f"{role} is at {buffer.address:#x}, in {place}, which a model on device {device.id} cannot use. Give it a "
+            "block from malloc on that device.",
+            Code.BAD_RUNTIME_PARAMETER,
+        )
+    return found
 
 
-def _views(side: str, dataset: Dataset, ports: Sequence[Port], layouts: Sequence[Layout]) -> list[Array]:
+def _views(
+    side: str, dataset: Dataset, ports: Sequence[Port], layouts: Sequence[Layout], device: Device
+) -> list[Array]:
     """The `_bytes_of` the first buffers. A language model has over a hundred, in runs of the same layout."""
-    views, last, nbytes = [], None, None
+    views, last, nbytes, whole_block = [], None, None, memory.heap.whole_block
     for index, (buffer, layout) in enumerate(zip(dataset.buffers, layouts, strict=False)):
         if layout != last:
             last, nbytes = layout, None if -1 in layout.dims else layout.nbytes
         needed = buffer.size if nbytes is None else nbytes
-        pages = memory.heap.whole_block(buffer.address, needed) if needed <= buffer.size and buffer.is_live else None
-        views.append(_bytes_of(side, dataset, index, ports[index], layout) if pages is None else pages[:needed])
+        pages = whole_block(buffer.address, needed, device) if needed <= buffer.size and buffer.is_live else None
+        views.append(_bytes_of(side, dataset, index, ports[index], layout, device) if pages is None else pages[:needed])
     return views
 
 
@@ -98,39 +111,45 @@ class LoadedModel(Resource):
     noun = "a loaded model"
     bad_handle = Code.BAD_MODEL_ID
 
-    def __init__(self, model: Model, is_bundled: bool = False) -> None:
+    def __init__(self, model: Model, context: Context, made_by: str = "") -> None:
+        """`made_by` is the call that loaded it, unless it is part of a bundle."""
         self._model: Model | None = model
-        self.interface, self.is_bundled = Interface(model), is_bundled
+        self.interface, self.is_bundled, self.made_by = Interface(model), not made_by, made_by
+        self.context, self._device = context, context.device
         self._workspace_bytes, self._weight_bytes = model.memory_sizes()
-        device.account.charge(self._workspace_bytes + self._weight_bytes)
+        self._device.charge(self._workspace_bytes + self._weight_bytes)
         super().__init__()
 
+    def access(self, writes: bool) -> Access:
+        """Its weights, which a run reads and unloading writes. They have an address that no buffer has."""
+        return Access(-self.handle, 1, writes, f"model {self.handle}")
+
+    def abandon(self, cause: str) -> None:
+        super().abandon(cause)
+        self._unload()
+
     def release(self) -> None:
-        """Unload the model. Runs that are already queued keep it."""
         super().release()
-        with device.account.lock:
+        self._unload()
+
+    def _unload(self) -> None:
+        with self._device.lock:
             model, self._model = self._model, None
             if model:  # two threads may both have found it loaded
-                device.account.refund(self._workspace_bytes + self._weight_bytes)
+                self._device.refund(self._workspace_bytes + self._weight_bytes)
 
-    def _admit(self, model: Model, shapes: tuple[tuple[int, ...], ...]) -> Launcher:
-        """Refuse sizes that the model does not take, and grow its workspace for those that it does."""
-        try:
-            launcher = model.launcher_for(shapes)
-        except GEError as error:
-            raise as_acl_error(error, Code.BAD_SHAPE) from None
-        with device.account.lock:
-            if (needed := launcher.arena_bytes) > self._workspace_bytes and self._model:
-                device.account.charge(needed - self._workspace_bytes)
+    def _grow_workspace(self, needed: int) -> None:
+        with self._device.lock:
+            if needed > self._workspace_bytes and self._model:
+                self._device.charge(needed - self._workspace_bytes)
                 self._workspace_bytes = needed
-        return launcher
 
     def _selector(self, inputs: Dataset) -> Array:
         index = len(self.interface.inputs) - 1
         if len(inputs.buffers) <= index:
             raise _mismatch("input", f"the dataset has no buffer for {GEAR_INPUT}, which is input {index}")
         port = self.interface.inputs[index]
-        return _bytes_of("input", inputs, index, port, port.layout)
+        return _bytes_of("input", inputs, index, port, port.layout, self._device)
 
     def set_gear(self, inputs: Dataset, index: int, kind: str, given: tuple[int, ...]) -> None:
         """Choose a gear. The choice is kept in the extra input's buffer, so each dataset may have its own."""
@@ -152,11 +171,14 @@ class LoadedModel(Resource):
             f"{GEAR_INPUT} holds {list(values)}, which is no gear. Set one after filling the inputs.", Code.NOT_A_GEAR
         )
 
-    def prepare(self, inputs: Dataset, outputs: Dataset) -> Callable[[], None]:
-        """Check a run and fix its addresses and shapes. The function that is returned reads and writes the data."""
+    def prepare(self, inputs: Dataset, outputs: Dataset, device: Device) -> tuple[Callable[[], None], Iterator[Access]]:
+        """Check a run on `device`, and fix its addresses and shapes. Gives the run, and the memory that it will use."""
         model, interface = self._model, self.interface
         if model is None:
             raise AclError(f"model {self.handle} was unloaded", Code.BAD_MODEL_ID)
+        if device is not self._device:
+            cause = f"model {self.handle} is on device {self._device.id}, but this thread's is {device.id}"
+            raise AclError(f"{cause}. Call set_context first.", Code.BAD_DEVICE)
         _check_count("input", inputs, interface.inputs)
         _check_count("output", outputs, interface.outputs)
         gear = self._chosen_gear(inputs)
@@ -168,10 +190,14 @@ class LoadedModel(Resource):
             actual.append(layout)
             dtypes.append(dtype)
         input_shapes = tuple([layout.dims for layout in actual])
-        sources = zip(input_shapes, dtypes, _views("input", inputs, interface.inputs, actual), strict=True)
+        try:
+            launcher = model.launcher_for(input_shapes)
+        except GEError as error:
+            raise as_acl_error(error, Code.BAD_SHAPE) from None
+        sources = zip(input_shapes, dtypes, _views("input", inputs, interface.inputs, actual, device), strict=True)
         arrays: list[Array] = [np.ndarray(shape, dtype, source) for shape, dtype, source in sources]
-        launcher = self._admit(model, input_shapes)
-        targets = _views("output", outputs, interface.outputs, gear.outputs)
+        self._grow_workspace(launcher.arena_bytes)
+        targets = _views("output", outputs, interface.outputs, gear.outputs, device)
         interface.current_outputs = gear.outputs
 
         def layouts_of(shapes: Sequence[tuple[int, ...]]) -> tuple[Layout, ...]:
@@ -181,6 +207,17 @@ class LoadedModel(Resource):
 
         early = layouts_of(shapes) if (shapes := launcher.output_shapes) else ()
         is_direct = bool(early) and _can_take_results(inputs, arrays, outputs, early)
+
+        outputs.awaits_shapes = any(-1 in layout.dims for layout in gear.outputs)
+
+        def accesses() -> Iterator[Access]:
+            yield self.access(writes=False)
+            for index, (buffer, port) in enumerate(zip(inputs.buffers, interface.inputs, strict=True)):
+                size = arrays[index].nbytes if index < len(arrays) else port.nbytes  # the last may hold the gear
+                yield Access(buffer.address, size, index in model.program.overwritten, _role("input", index, port))
+            for index, (buffer, port) in enumerate(zip(outputs.buffers, interface.outputs, strict=True)):
+                size = min(early[index].nbytes, buffer.size) if early else targets[index].size
+                yield Access(buffer.address, size, True, _role("output", index, port))
 
         def run() -> None:
             try:
@@ -198,19 +235,20 @@ class LoadedModel(Resource):
             if layouts != gear.outputs:
                 interface.current_outputs = layouts
 
-        return run
+        return run, accesses()
 
 
 class Bundle(Resource):
-    noun = "a loaded bundle"
+    noun, made_by = "a loaded bundle", "bundle_load_from_file"
     bad_handle = Code.BAD_MODEL_ID
 
-    def __init__(self, models: Sequence[Model]) -> None:
+    def __init__(self, models: Sequence[Model], context: Context) -> None:
+        self.context = context
         super().__init__()
         self.models: list[LoadedModel] = []
         try:
             for model in models:
-                self.models.append(LoadedModel(model, is_bundled=True))
+                self.models.append(LoadedModel(model, context))
         except BaseException:
             self.release()
             raise

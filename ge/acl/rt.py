@@ -1,65 +1,62 @@
-"""`acl.rt`: the device, contexts, memory, streams, callbacks and events."""
+"""`acl.rt`: devices, contexts, memory, streams, callbacks and events."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ge.acl import contexts, device, memory, streams
-from ge.acl.calls import Address, Unsigned, check_choice, not_provided, returns_code, returns_with_code
+from ge.acl.calls import Address, Unsigned, check_choice, not_provided, releases, returns_code, returns_with_code
 from ge.acl.codes import AclError, Code
 from ge.acl.contexts import Context
 from ge.acl.streams import Event, Stream
-from ge.graph import Array
+from ge.acl.transfers import Transfer
 
 __getattr__ = partial(not_provided, "acl.rt")
 
-_RUNS_ON_HOST = 1
-_COPY_KINDS, _MALLOC_POLICIES, _MEMORY_ATTRIBUTES = 4, 6, 2
+_RUNS_ON_DEVICE, _RUNS_ON_HOST = 0, 1
+_MALLOC_POLICIES, _MEMORY_ATTRIBUTES = 6, 2
 
 
 @returns_code
 def set_device(device_id: int) -> None:
     device.check_id(device_id)
-    contexts.runtime.open_device()
+    contexts.runtime.set_device(device_id)
 
 
 @returns_code
 def reset_device(device_id: int) -> None:
     device.check_id(device_id)
-    contexts.runtime.close_device()
+    contexts.runtime.reset_device(device_id)
 
 
 @returns_with_code(0)
 def get_device() -> int:
-    contexts.runtime.current()
-    return 0
+    return contexts.runtime.current().device.id
 
 
 @returns_with_code(0)
 def get_device_count() -> int:
-    return device.COUNT
+    return device.count()
 
 
 @returns_with_code(_RUNS_ON_HOST)
 def get_run_mode() -> int:
-    return _RUNS_ON_HOST
+    return _RUNS_ON_DEVICE if device.shares_memory() else _RUNS_ON_HOST
 
 
 @returns_code
 def synchronize_device(device_id: int = 0) -> None:
-    """Wait for the streams of this thread's context."""
+    """Wait for the streams of this thread's device, whichever id is given."""
     device.check_id(device_id)
-    contexts.runtime.current().synchronize()
+    contexts.runtime.current().synchronize_device()
 
 
 @returns_with_code(0)
 def create_context(device_id: int) -> int:
     device.check_id(device_id)
-    contexts.runtime.choose(context := Context())
-    return context.handle
+    return contexts.runtime.create_context(device_id).handle
 
 
 @returns_with_code(0)
@@ -72,21 +69,21 @@ def set_context(context: Context) -> None:
     contexts.runtime.choose(context)
 
 
-@returns_code
+@releases
 def destroy_context(context: Context) -> None:
     contexts.runtime.destroy(context)
 
 
 @returns_with_code(0)
 def malloc(size: Unsigned, policy: int) -> int:
-    contexts.runtime.current()
+    context = contexts.runtime.current()
     check_choice("the policy", policy, _MALLOC_POLICIES)
-    return memory.heap.allocate(size, is_device=True)
+    return memory.heap.allocate(size, context.device)
 
 
 @returns_with_code(0)
 def malloc_host(size: Unsigned) -> int:
-    return memory.heap.allocate(size, is_device=False)
+    return memory.heap.allocate(size, None)
 
 
 @returns_code
@@ -102,46 +99,35 @@ def free_host(pointer: Address) -> None:
 @returns_with_code(0, 0)
 def get_mem_info(attribute: int) -> tuple[int, int]:
     """The free and the total bytes. DDR and HBM are the one memory."""
-    contexts.runtime.current()
+    context = contexts.runtime.current()
     check_choice("the attribute", attribute, _MEMORY_ATTRIBUTES)
-    return device.account.free_bytes(), device.chip().memory_bytes
-
-
-def _destination(address: int, capacity: int, count: int) -> Array:
-    if count > capacity:
-        raise AclError(f"{count:,} bytes do not fit in a destination of {capacity:,}", Code.BAD_RUNTIME_PARAMETER)
-    return memory.view(address, count, "the destination")
-
-
-def _copying(destination: int, capacity: int, source: int, count: int, kind: int) -> Callable[[], None]:
-    check_choice("the kind", kind, _COPY_KINDS)
-    return partial(memory.write, _destination(destination, capacity, count), memory.view(source, count, "the source"))
-
-
-def _filling(pointer: int, capacity: int, value: int, count: int) -> Callable[[], None]:
-    return partial(memory.write, _destination(pointer, capacity, count), value & 0xFF)
+    return context.device.free_bytes(), device.chip().memory_bytes
 
 
 @returns_code
 def memcpy(destination: Address, capacity: Unsigned, source: Address, count: Unsigned, kind: int) -> None:
-    _copying(destination, capacity, source, count, kind)()
+    """Copy at once, without waiting for any stream. The addresses give the direction, whatever the kind."""
+    Transfer(destination, capacity, count).of_memory(source, kind).run()
 
 
 @returns_code
 def memcpy_async(
     destination: Address, capacity: Unsigned, source: Address, count: Unsigned, kind: int, stream: Address
 ) -> None:
-    contexts.runtime.stream(stream).submit(_copying(destination, capacity, source, count, kind))
+    """Queue a copy. Its kind must be its direction, or else 4."""
+    found = contexts.runtime.stream(stream)
+    Transfer(destination, capacity, count).of_memory(source, kind).submit("memcpy_async", found)
 
 
 @returns_code
 def memset(pointer: Address, capacity: Unsigned, value: int, count: Unsigned) -> None:
-    _filling(pointer, capacity, value, count)()
+    Transfer(pointer, capacity, count).of_byte(value).run()
 
 
 @returns_code
 def memset_async(pointer: Address, capacity: Unsigned, value: int, count: Unsigned, stream: Address) -> None:
-    contexts.runtime.stream(stream).submit(_filling(pointer, capacity, value, count))
+    found = contexts.runtime.stream(stream)
+    Transfer(pointer, capacity, count).of_byte(value).submit("memset_async", found)
 
 
 @returns_with_code(0)
@@ -155,7 +141,7 @@ def synchronize_stream(stream: Address) -> None:
     contexts.runtime.stream(stream).synchronize()
 
 
-@returns_code
+@releases
 def destroy_stream(stream: Stream) -> None:
     stream.destroy()
 
@@ -199,8 +185,7 @@ def process_report(timeout_ms: int) -> None:
 @returns_with_code(0)
 def create_event(flag: int = 0) -> int:
     """Create an event. Each can both synchronise and time, whatever its flag."""
-    contexts.runtime.current()
-    return Event().handle
+    return Event(contexts.runtime.current()).handle
 
 
 create_event_with_flag = create_event
@@ -213,13 +198,8 @@ def record_event(event: Event, stream: Address) -> None:
 
 @returns_code
 def reset_event(event: Event, stream: Address) -> None:
-    recording = event.mark
-
-    def reset() -> None:
-        if event.mark is recording:
-            event.mark = None
-
-    contexts.runtime.stream(stream).submit(reset)
+    """Clear the event's status. A wait for it still follows its latest recording, whenever the reset happens to run."""
+    contexts.runtime.stream(stream).submit("reset_event", partial(setattr, event, "cleared", event.mark))
 
 
 @returns_code
@@ -227,33 +207,29 @@ def stream_wait_event(stream: Address, event: Event) -> None:
     """Hold the stream's later work until the event's latest recording, if it has one, is reached."""
     waiting = contexts.runtime.stream(stream)
     if mark := event.mark:
-        waiting.submit(mark.wait)
+        waiting.submit("stream_wait_event", mark.follow, after=mark)
 
 
 @returns_code
 def synchronize_event(event: Event) -> None:
     if mark := event.mark:
-        mark.wait()
-
-
-def _time_of(event: Event) -> float | None:
-    return mark.time if (mark := event.mark) else None
+        mark.synchronize()
 
 
 @returns_with_code(0)
 def query_event_status(event: Event) -> int:
-    return int(_time_of(event) is not None)
+    return int(event.poll() is not None)
 
 
 @returns_with_code(0.0)
 def event_elapsed_time(start: Event, end: Event) -> float:
     """Milliseconds as measured on this host. It says nothing of the time that a card would take."""
-    first, last = _time_of(start), _time_of(end)
+    first, last = start.poll(), end.poll()
     if first is None or last is None:
         raise AclError("both events must be recorded and reached. Synchronise first.", Code.BAD_RUNTIME_PARAMETER)
     return (last - first) * 1e3
 
 
-@returns_code
+@releases
 def destroy_event(event: Event) -> None:
     event.release()

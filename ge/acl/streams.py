@@ -11,12 +11,14 @@ import time
 import traceback
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ge.acl import ordering
 from ge.acl.codes import AclError, Code, as_acl_error
 from ge.acl.handles import Resource
+from ge.acl.ordering import Access, Clock, Work
 from ge.support import locks
 
 _POLL_SECONDS = 0.1  # a thread that ends notifies nobody
@@ -36,28 +38,54 @@ class Mark:
     """A place in a stream. Once the stream reaches it, it has the time, and any failure not yet reported."""
 
     stream: Stream
+    clock: Clock = field(default_factory=dict)
     time: float | None = None
     error: AclError | None = None
 
     def wait(self) -> None:
-        """Return once it is reached, or raise the first failure before it that no synchronisation had reported."""
+        """Return once it is reached."""
         me = threading.current_thread()
         threads.wait_until(lambda: self.time is not None or self.stream.is_held_by(me))
         if self.time is None and not threads.exiting.is_set():
             raise AclError("the stream waits for this thread to finish a callback, so this thread cannot wait for it")
+
+    def follow(self) -> None:
+        """Wait, and raise the first failure before it that no synchronisation had reported."""
+        self.wait()
         if self.error:
+            raise self.error
+
+    def synchronize(self, reports_failure: bool = True) -> None:
+        """As `follow`, for the host, which may then use what the work before it has used."""
+        self.wait()
+        ordering.shared.synchronize(self.clock)
+        if self.error and reports_failure:
             raise self.error
 
 
 class Event(Resource):
-    noun = "an event"
-    mark: Mark | None = None  # of its latest recording
+    noun, made_by = "an event", "create_event"
+
+    def __init__(self, context: Resource) -> None:
+        self.context = context
+        self.mark: Mark | None = None  # of its latest recording
+        self.cleared: Mark | None = None  # the latest recording that a stream has reset
+        super().__init__()
+
+    def poll(self) -> float | None:
+        """The time at which it was reached, if it was. A host that learns this has synchronised with it."""
+        if (mark := self.mark) is None or mark.time is None or mark is self.cleared:
+            return None
+        ordering.shared.synchronize(mark.clock)
+        return mark.time
 
 
 @dataclass
 class _Callback:
     function: Callable[[Any], Any]
     arguments: Any
+    blocks: bool
+    place: Work = field(init=False)
     is_done: bool = False
     error: AclError | None = None
 
@@ -136,7 +164,8 @@ def run_callback(seconds: float) -> None:
         raise AclError("no callback arrived in time", Code.CALLBACK_TIMEOUT)
     callback = inbox.callbacks.popleft()
     try:
-        callback.function(callback.arguments)
+        with ordering.shared.callback(callback.place, callback.blocks):
+            callback.function(callback.arguments)
     except Exception as error:
         traceback.print_exc()
         callback.error = AclError(f"a callback raised {error!r}", Code.FAILURE)
@@ -149,7 +178,8 @@ def run_callback(seconds: float) -> None:
 class Stream(Resource):
     """A queue of work. It goes on after a failure, and keeps the first one for the next synchronisation."""
 
-    noun = "a stream"
+    noun, made_by = "a stream", "create_stream"
+    context: Resource
 
     def __init__(self, context: Resource) -> None:
         self.context = context
@@ -164,7 +194,17 @@ class Stream(Resource):
         threads.streams.add(self)
         super().__init__()
 
-    def submit(self, work: Callable[[], Any], mark: Mark | None = None) -> None:
+    def submit(
+        self,
+        call: str,
+        work: Callable[[], Any],
+        accesses: Iterable[Access] = (),
+        *,
+        after: Mark | None = None,
+        deliver: Callable[[], None] | None = None,
+        mark: Mark | None = None,
+    ) -> Work:
+        """Queue the `work` of a call, unless it races with another stream's. `work` itself must wait for `after`."""
         if threads.exiting.is_set():
             raise AclError("the process is exiting, so streams take no more work", Code.FAILURE)
         with self._lock:
@@ -174,8 +214,10 @@ class Stream(Resource):
                 self._worker = threading.Thread(target=self._serve, name=f"acl-stream-{self.handle}", daemon=True)
                 self._worker.start()
                 threads.workers.add(self._worker)
+            place = ordering.shared.enqueue(call, self.handle, accesses, after.clock if after else {}, deliver)
             self._unfinished.append(mark)
             self._work.put(work)
+        return place
 
     def disown_work(self) -> None:
         if lost := [mark for mark in self._unfinished if not mark or mark.time is None]:
@@ -203,12 +245,12 @@ class Stream(Resource):
             mark.time = time.perf_counter()
             threads.announce()
 
-        self.submit(reach, mark)
+        mark.clock = self.submit("record_event", reach, mark=mark).clock
         return mark
 
-    def synchronize(self) -> None:
-        if self._worker and not threads.exiting.is_set():
-            self.mark(reports_failure=True).wait()
+    def synchronize(self, reports_failure: bool = True) -> None:
+        if self._worker and not self._is_stopped and not threads.exiting.is_set():
+            self.mark(reports_failure).synchronize(reports_failure)
 
     def is_held_by(self, thread: threading.Thread) -> bool:
         """Whether it waits for a callback that `thread` has yet to finish."""
@@ -216,12 +258,13 @@ class Stream(Resource):
         return blocker is not None and blocker[0] is thread and not blocker[1].is_done
 
     def call_back(self, function: Callable[[Any], Any], arguments: Any, blocks: bool) -> None:
-        thread, callback = self.subscriber, _Callback(function, arguments)
+        thread, callback = self.subscriber, _Callback(function, arguments, blocks)
         if thread is None:
             raise AclError("no thread takes this stream's callbacks. Call subscribe_report first.")
 
         def deliver() -> None:
-            self._blocker = (thread, callback) if blocks else None
+            with self._lock:  # by which time the callback has its place
+                self._blocker = (thread, callback) if blocks else None
             threads.inbox(thread).callbacks.append(callback)
             threads.announce()
             if blocks:
@@ -232,13 +275,19 @@ class Stream(Resource):
             if not thread.is_alive() and not callback.is_done:
                 raise AclError("the subscribed thread ended before it ran a callback", Code.FAILURE)
 
-        self.submit(deliver)
+        with self._lock:
+            callback.place = self.submit("launch_callback", deliver)
 
     def stop(self) -> None:
         """End the worker, after the work that is already queued."""
         with self._lock:
             self._is_stopped = True
             self._work.put(None)
+        ordering.shared.forget(self.handle)
+
+    def abandon(self, cause: str) -> None:
+        super().abandon(cause)
+        self.stop()
 
     def release(self) -> None:
         super().release()

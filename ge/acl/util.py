@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import sys
 import threading
@@ -48,20 +49,20 @@ def numpy_contiguous_to_ptr(array: Any) -> tuple[int, Array]:
     return _lend(array)
 
 
-@returns_value(b"")
+@returns_value(b"", logging.WARNING)
 def ptr_to_bytes(pointer: Address, size: Unsigned) -> bytes:
-    return memory.view(pointer, size, "the source").tobytes()
+    return memory.read_on_host(pointer, size, "the source").tobytes()
 
 
-@returns_value(None)
+@returns_value(None, logging.WARNING)
 def ptr_to_numpy(pointer: Address, shape: Sizes, type_num: int) -> Array:
-    """A writable view. `type_num` is NumPy's `dtype.num`."""
+    """A writable view. Taking it counts as reading the bytes. `type_num` is NumPy's `dtype.num`."""
     if type_num not in _DTYPES:
         raise AclError(f"{type_num} is not the `num` of a numeric NumPy dtype, such as 11 for float32")
     if -1 in shape:
         raise AclError(f"the shape {list(shape)} has an unknown size")
     dtype = _DTYPES[type_num]
-    return memory.view(pointer, math.prod(shape) * dtype.itemsize, "the array").view(dtype).reshape(shape)
+    return memory.read_on_host(pointer, math.prod(shape) * dtype.itemsize, "the array").view(dtype).reshape(shape)
 
 
 @returns_with_code(0)

@@ -165,6 +165,11 @@ class Options:
         shapes = {name: tuple(max(low, 1) for low, _ in spans) for name, spans in self.input_ranges.items()}
         return self._as_passed(shapes, input_names)
 
+    def greatest_shapes(self, input_names: Sequence[str]) -> dict[str, tuple[int, ...]]:
+        """The largest shapes in which inputs may be passed, for those whose ranges limit every axis."""
+        shapes = {name: tuple(high for _, high in spans) for name, spans in self.input_ranges.items()}
+        return self._as_passed({name: shape for name, shape in shapes.items() if -1 not in shape}, input_names)
+
     def _as_passed(self, shapes: dict[str, tuple[int, ...]], input_names: Sequence[str]) -> dict[str, tuple[int, ...]]:
         """`shapes` as AIPP changes them. It finds an input by position: `input_names` are the model's, in order."""
         for block in self.insert_op_conf:

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,8 @@ from tests.acl.scripts import ok
 
 @pytest.fixture
 def context(monkeypatch):
-    monkeypatch.delenv("GE_SOC_VERSION", raising=False)
+    for name in ("GE_SOC_VERSION", "GE_DEVICE_COUNT", "GE_RUN_MODE"):
+        monkeypatch.delenv(name, raising=False)
     ok(acl.init())
     ok(acl.rt.set_device(0))
     created = ok(acl.rt.create_context(0))
@@ -23,6 +26,24 @@ def stream(context):
     created = ok(acl.rt.create_stream())
     yield created
     ok(acl.rt.destroy_stream(created))
+
+
+@pytest.fixture
+def worker(context, stream):
+    """A thread that takes the stream's callbacks."""
+    stopping = threading.Event()
+
+    def serve(arguments):
+        ok(acl.rt.set_context(arguments[0]))
+        while not stopping.is_set():
+            acl.rt.process_report(arguments[1])
+
+    thread_id = ok(acl.util.start_thread(serve, [context, 1000]))
+    ok(acl.rt.subscribe_report(thread_id, stream))
+    yield thread_id
+    stopping.set()
+    ok(acl.rt.unsubscribe_report(thread_id, stream))
+    ok(acl.util.stop_thread(thread_id))
 
 
 @pytest.fixture(scope="session")

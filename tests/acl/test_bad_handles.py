@@ -115,19 +115,6 @@ def test_a_run_checks_the_pointers_in_its_buffers(side, handles):
     assert attempts() == (100000, 100000)
 
 
-def test_what_is_queued_keeps_what_the_script_then_frees(stream, add_om):
-    net = Net.load(add_om)
-    net.feed(X, X)
-    ok(rt.subscribe_report(threading.get_ident(), stream))
-    ok(rt.launch_callback(len, [], 1, stream))
-    ok(mdl.execute_async(net.id, net.inputs, net.outputs, stream))
-    for buffer in (mdl.get_dataset_buffer(net.inputs, index) for index in range(2)):
-        ok(rt.free(acl.get_data_buffer_addr(buffer))), ok(acl.destroy_data_buffer(buffer))
-    ok(mdl.unload(net.id)), ok(mdl.destroy_dataset(net.inputs))
-    ok(rt.process_report(-1)), ok(rt.synchronize_stream(stream))
-    np.testing.assert_array_equal(net.result(), X + X)
-
-
 @pytest.mark.parametrize("page", [0, 1, 600, 699])
 def test_one_protected_page_anywhere_in_the_scripts_memory_is_found(page, context):
     size = 700 * PAGE

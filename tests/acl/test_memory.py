@@ -12,7 +12,34 @@ pytestmark = pytest.mark.usefixtures("context")
 GIB = 2**30
 
 
-def test_pointers_are_real_addresses():
+@pytest.fixture
+def board(monkeypatch):
+    monkeypatch.setenv("GE_RUN_MODE", "device")
+
+
+def test_the_host_cannot_reach_a_cards_memory(caplog):
+    pointer = upload(np.arange(8, dtype=np.uint8))
+    assert acl.util.ptr_to_bytes(pointer + 1, 4) == b""
+    assert acl.util.ptr_to_numpy(pointer, (8,), 2) is None
+    assert "ptr_to_numpy failed with 107000" in acl.get_recent_err_msg()
+    assert [record.levelname for record in caplog.records if "GE_RUN_MODE" in record.message] == ["WARNING"] * 2
+    assert ctypes.string_at(pointer, 8) == bytes(8)
+    ctypes.memset(pointer, 9, 8)
+    assert download(pointer, 8).tolist() == list(range(8))
+
+
+@pytest.mark.parametrize("kind", range(5))
+def test_only_a_queued_copy_needs_the_right_kind(kind, stream):
+    pointer, x = ok(acl.rt.malloc(4, 0)), np.uint8([1, 2, 3, 4])
+    ok(acl.rt.memcpy(pointer, 4, x.ctypes.data, 4, kind))
+    assert np.array_equal(download(pointer, 4), x)
+    ret = acl.rt.memcpy_async(pointer, 4, x.ctypes.data, 4, kind, stream)
+    ok(ret) if kind in (HOST_TO_DEVICE, 4) else fails(ret, 107000, "the copy is host to device, kind 1")
+    ok(acl.rt.synchronize_stream(stream))
+
+
+def test_pointers_are_real_addresses_on_a_board(board):
+    assert ok(acl.rt.get_run_mode()) == 0
     pointer = upload(np.arange(8, dtype=np.uint8))
     assert ctypes.string_at(pointer, 8) == bytes(range(8))
     theirs = ctypes.create_string_buffer(4)
@@ -34,7 +61,7 @@ def test_a_bytes_object_takes_a_copy():
 
 
 @pytest.mark.parametrize(("type_num", "dtype"), [(0, "?"), (1, "i1"), (5, "i4"), (7, "i8"), (11, "f4"), (23, "f2")])
-def test_ptr_to_numpy_is_a_writable_view(type_num, dtype):
+def test_ptr_to_numpy_is_a_writable_view(type_num, dtype, board):
     pointer = upload(np.zeros((2, 3), dtype))
     view = acl.util.ptr_to_numpy(pointer, (2, 3), type_num)
     view[1] = 1
@@ -42,7 +69,7 @@ def test_ptr_to_numpy_is_a_writable_view(type_num, dtype):
     assert acl.util.ptr_to_bytes(pointer, view.nbytes) == np.array([[0] * 3, [1] * 3], dtype).tobytes()
 
 
-def test_a_view_outlives_its_block():
+def test_a_view_outlives_its_block(board):
     pointer = upload(np.float32([1, 2]))
     view = acl.util.ptr_to_numpy(pointer, (2,), 11)
     ok(acl.rt.free(pointer))
@@ -117,5 +144,5 @@ def test_a_read_only_mapping_is_a_source_but_no_destination(tmp_path):
     mapped = np.memmap(tmp_path / "data", mode="r")
     pointer = ok(acl.rt.malloc(4, 0))
     ok(acl.rt.memcpy(pointer, 4, mapped.ctypes.data, 4, HOST_TO_DEVICE))
-    assert acl.util.ptr_to_bytes(pointer, 4) == b"abcd"
+    assert download(pointer, 4).tobytes() == b"abcd"
     fails(acl.rt.memset(mapped.ctypes.data, 4, 0, 4), 107000, "not writable")

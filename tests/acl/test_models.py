@@ -230,7 +230,7 @@ def test_a_gear_that_broadcasts_has_its_own_output_sizes(save, rows):
 
 def test_dynamic_shapes_within_a_range(save):
     net = Net.load(save(lambda x: [x + 1.0, x.max()], {"x": [-1, 3]}, input_shape="x:2~8,3"))
-    assert (net.input_sizes, net.output_sizes) == ([0], [0, 4])
+    assert (net.input_sizes, net.output_sizes) == ([8 * 3 * 4], [0, 4])
     fails(net.execute(), 145021, "set_dataset_tensor_desc")
     for rows in (8, 2):
         net.feed(x := sample(rows, 3))
@@ -244,6 +244,38 @@ def test_dynamic_shapes_within_a_range(save):
         fails(net.execute(), 145021, cause)
     net.describe(0, [2, 3], np.int32)
     fails(net.execute(), 100017, "DT_INT32")
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ({"input_shape": "x:1~2,1,3~6,4"}, [192, 48]),  # y has the sizes that x has
+        ({"input_shape": "x:1~2,1,3~6,4;y:1~2,1~5"}, [160, 40]),
+        ({"input_shape_range": "x:[1~2,1,3~6,4]"}, [192, 48]),
+        ({"input_shape": "x:1~2,1,3~-1,4"}, [0, 0]),
+        ({"input_shape": "x:1~2,1,-1,4"}, [0, 0]),
+    ],
+)
+def test_an_input_with_a_range_has_its_largest_size(save, options, sizes):
+    net = Net.load(save(lambda x, y: [-x, -y], {"x": ["n", 1, "t", 4], "y": ["n", "t"]}, **options))
+    assert net.input_sizes == sizes
+
+
+def test_a_range_of_images_is_sized_as_aipp_takes_them(save):
+    aipp = {"aipp_mode": "static", "input_format": "YUV420SP_U8"}
+    path = save(lambda x: -x, {"x": [1, 3, "h", "w"]}, input_shape="x:1,3,2~8,2~10", insert_op_conf=aipp)
+    assert Net.load(path).input_sizes == [8 * 10 * 3 // 2]
+
+
+def test_a_model_takes_host_memory_only_on_a_board(add_om, stream, monkeypatch):
+    net, x = Net.load(add_om), sample(2, 3)
+    for dataset, pointer in [(net.outputs, ok(acl.rt.malloc_host(24))), (net.inputs, x.ctypes.data)]:
+        ok(acl.update_data_buffer(acl.mdl.get_dataset_buffer(dataset, 0), pointer, 24))
+        fails(net.execute(), 107000, f"{pointer:#x}, in host memory")
+        fails(acl.mdl.execute_async(net.id, net.inputs, net.outputs, stream), 107000, "in host memory")
+    monkeypatch.setenv("GE_RUN_MODE", "device")
+    ok(net.execute())
+    assert np.array_equal(net.result(), x)
 
 
 def test_an_output_whose_size_depends_on_data(save):

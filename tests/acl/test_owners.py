@@ -1,5 +1,5 @@
 import acl
-from ge.acl import contexts, device, handles, memory
+from ge.acl import contexts, handles, memory
 from ge.acl.codes import Code
 from tests.acl.scripts import ok
 
@@ -9,7 +9,6 @@ def test_replacing_the_owners_gives_a_new_process_state(context, monkeypatch):
     before = ok(acl.rt.get_mem_info(0))
     with monkeypatch.context() as patch:
         patch.setattr(contexts, "runtime", contexts.Runtime())
-        patch.setattr(device, "account", device.MemoryAccount())
         patch.setattr(handles, "table", handles.HandleTable())
         patch.setattr(memory, "heap", memory.Heap())
         assert acl.finalize() == Code.NOT_INITIALISED

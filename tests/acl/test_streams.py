@@ -11,24 +11,6 @@ PATIENCE = 30
 
 
 @pytest.fixture
-def worker(context, stream):
-    """A thread that takes the stream's callbacks."""
-    stopping = threading.Event()
-
-    def serve(arguments):
-        ok(acl.rt.set_context(arguments[0]))
-        while not stopping.is_set():
-            acl.rt.process_report(arguments[1])
-
-    thread_id = ok(acl.util.start_thread(serve, [context, 1000]))
-    ok(acl.rt.subscribe_report(thread_id, stream))
-    yield thread_id
-    stopping.set()
-    ok(acl.rt.unsubscribe_report(thread_id, stream))
-    ok(acl.util.stop_thread(thread_id))
-
-
-@pytest.fixture
 def hold(worker, stream):
     """Queues a callback that lasts until the test calls what is returned."""
 
@@ -46,7 +28,8 @@ def test_work_is_asynchronous_and_ordered(stream, hold):
     ok(acl.rt.memcpy_async(a, 4, acl.util.bytes_to_ptr(bytes([1, 2, 3, 4])), 4, HOST_TO_DEVICE, stream))
     ok(acl.rt.memset_async(a, 4, 9, 2, stream))
     ok(acl.rt.memcpy_async(b, 4, a, 4, DEVICE_TO_DEVICE, stream))
-    assert not download(b, 4).any()
+    ok(acl.rt.record_event(done := ok(acl.rt.create_event()), stream))
+    assert ok(acl.rt.query_event_status(done)) == 0
     release()
     ok(acl.rt.synchronize_device(0))
     assert download(b, 4).tolist() == [9, 9, 3, 4]
@@ -76,14 +59,13 @@ def test_callbacks_see_each_run_on_the_subscribed_thread(stream, worker, add_om)
     assert seen == [([k], worker, k) for k in range(20)]
 
 
-def test_queued_work_survives_the_release_of_what_it_uses(stream, hold, add_om):
+def test_queued_work_survives_the_release_of_its_datasets(stream, hold, add_om):
     net, x = Net.load(add_om), np.ones((2, 3), np.float32)
     net.feed(x, x)
     release = hold()
     ok(acl.mdl.execute_async(net.id, net.inputs, net.outputs, stream))
-    ok(acl.rt.free(acl.get_data_buffer_addr(acl.mdl.get_dataset_buffer(net.inputs, 0))))
+    ok(acl.destroy_data_buffer(acl.mdl.get_dataset_buffer(net.inputs, 0)))
     ok(acl.mdl.destroy_dataset(net.inputs))
-    ok(acl.mdl.unload(net.id))
     release()
     ok(acl.rt.synchronize_stream(stream))
     assert np.array_equal(net.result(), x + x)
