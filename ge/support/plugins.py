@@ -50,6 +50,7 @@ class Plugins:
     loaded: _Importer | None = None
     setting: str = ""  # of the variable, when its folders were last checked for yielding something
     libraries: dict[str, bytes] | None = None  # the contents of each; None until there has been one
+    idle_folders: set[str] = field(default_factory=set)  # for libraries, but with other files only; each warns once
     version: int = field(default_factory=lambda: next(_versions))
 
 
@@ -165,8 +166,14 @@ def loaded_temporarily(files: Sequence[str]) -> Iterator[Mapping[str, bytes]]:
 
 def _read_libraries() -> None:
     vendors = os.path.join(folders.ascend_home(), "opp", "vendors")
-    homes = (os.path.join(vendor, "custom_fusion_passes") for vendor in _paths_in(vendors))
-    libraries = {path: _read(path) for home in homes for path in _files_in(home, ".so")}
+    libraries = {}
+    for folder in (os.path.join(vendor, "custom_fusion_passes") for vendor in _paths_in(vendors)):
+        paths = _files_in(folder, ".so")
+        libraries.update({path: _read(path) for path in paths})
+        if not paths and folder not in shared.idle_folders and _files_in(folder, ""):
+            shared.idle_folders.add(folder)
+            logging.configure()
+            log.warning("the plug-in folder %s yields no pass: only files that end in .so are loaded", folder)
     if libraries != (shared.libraries or {}):
         shared.libraries = libraries
         invalidate()

@@ -183,6 +183,16 @@ def test_a_library_without_passes_is_a_warning(library, build, caplog):
     assert "libmine.so yields no pass" in caplog.text
 
 
+def test_a_folder_without_libraries_warns_once_unless_it_is_empty(library, caplog):
+    library.unlink()
+    plugins.refresh()
+    assert not caplog.messages
+    library.with_suffix(".so.1").touch()
+    plugins.refresh()
+    plugins.refresh()
+    assert [f"{library.parent} yields no pass" in line for line in caplog.messages] == [True]
+
+
 def test_a_rebuilt_library_is_never_stale(library, built):
     function, keys = ge.jit(scaled), []
     for factor in (2, 5, None, 7, 2):
