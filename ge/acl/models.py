@@ -113,6 +113,7 @@ class LoadedModel(Resource):
 
     def __init__(self, model: Model, context: Context, made_by: str = "") -> None:
         """`made_by` is the call that loaded it, unless it is part of a bundle."""
+        model.refuse_strings("acl")
         self._model: Model | None = model
         self.interface, self.is_bundled, self.made_by = Interface(model), not made_by, made_by
         self.context, self._device = context, context.device

@@ -66,6 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output_dirname and not arguments.output:
         raise ArgumentError("--output_dirname needs --output", "Give the folder that it is to be in.")
     model, sources = load(paths[0]), paths[1:] + run_inputs.split_paths(arguments.input)
+    model.refuse_strings("ge run")
     specs = run_inputs.chosen_specs(model, arguments)
     if sources:
         batches: Any = run_inputs.batches(specs, sources)
@@ -77,10 +78,10 @@ def run(arguments: argparse.Namespace) -> int:
     for batch in batches:
         _check_chosen(specs, batch)
         for _ in range(0 if seconds else arguments.warmup_count):
-            model.run(batch.arrays)
+            model.run_graph(batch.arrays)
         for _ in range(arguments.loop):
             start = time.perf_counter()
-            outputs = model.run(batch.arrays)
+            outputs = model.run_graph(batch.arrays)
             seconds.append(time.perf_counter() - start)
         _check_padding(model, batch, outputs)
         samples += arguments.loop * (arguments.batchsize or next((len(x) for x in batch.arrays[:1] if x.ndim), 1))

@@ -38,6 +38,7 @@ def add(arguments: argparse.Namespace) -> int:
 
     path, repository = files.as_path(arguments.model), files.as_path(arguments.repository)
     model = loading.load(path)
+    model.refuse_strings("Triton's backend")
     name = path.stem if arguments.name is None else arguments.name
     folder = triton_repository.version_folder(repository, name, arguments.model_version)
     others = triton_repository.other_versions(folder)

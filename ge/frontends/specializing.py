@@ -71,8 +71,8 @@ class SpecializingModel(Model):
 
     graph = outline = program = executable = property(_refuse)
 
-    def run(self, inputs: Inputs = ()) -> list[Array]:
-        return self._specialized(inputs).run(inputs)
+    def run_graph(self, inputs: Inputs) -> list[Array]:
+        return self._specialized(inputs).run_graph(inputs)
 
     def variant_for(self, inputs: Inputs) -> Model:
         return self._specialized(inputs).variant_for(inputs)

@@ -13,7 +13,7 @@ from ge.device.runtime.program import Program
 from ge.errors import GEError, RangeError, UnsupportedError
 from ge.graph import Array, Graph
 from ge.graph.signature import SharedSizeError, TensorSpec, bind_sizes, sizes_from
-from ge.model import om
+from ge.model import om, presentation
 from ge.model.files import PathLike
 from ge.model.inputs import Inputs, input_arrays
 from ge.options import Options, parse_input_shape
@@ -65,15 +65,20 @@ class Model:
         ]
         self.metadata = dict(graph.metadata)
         self.interface = graph  # it may lack its nodes
+        self.presentation = presentation.Presentation(graph) if presentation.KEY in graph.declared else None
         self.options, self._lock = options, locks.new()
 
     def run(self, inputs: Inputs = ()) -> list[Array]:
-        """The outputs, in order, for inputs given by name or in order."""
+        """The outputs, in order, for inputs given by name or in order. That of an ONNX `ZipMap` is a list of dicts."""
+        return self.presentation.run(self.run_graph, inputs) if self.presentation else self.run_graph(inputs)
+
+    def run_graph(self, inputs: Inputs) -> list[Array]:
+        """As `run`, but with codes for strings, and the matrix of a `ZipMap`."""
         arrays = input_arrays(self.interface, inputs)
         try:
             launcher = self.launcher_for(tuple([array.shape for array in arrays]))
         except SharedSizeError as error:
-            return self._untied(arrays, error).run(arrays)
+            return self._untied(arrays, error).run_graph(arrays)
         return launcher.run(arrays)
 
     def report(self, input_shape: InputShape = None) -> dict[str, Any]:
@@ -127,6 +132,12 @@ class Model:
             cause = f"the model calls {node.attrs['call']}, which is Python code that a file cannot hold"
             raise UnsupportedError(cause, "Write it with functions that trace, or call it outside.", node.source)
         return om.Compiled(self._portable, self.program, self.options)
+
+    def refuse_strings(self, user: str) -> None:
+        """For a `user` of `run_graph` that would show their codes."""
+        if self.presentation and (names := self.presentation.string_names):
+            cause = f"{user} works on numbers, but {names[0]} of {self.interface.name} has strings"
+            raise UnsupportedError(cause, "Use Model.run, or export the model with numbers there.")
 
     def gear_shapes(self) -> list[dict[str, tuple[int, ...]]]:
         """The inputs' shapes at each gear."""

@@ -34,7 +34,7 @@ def compare(reference: Model, model: Model, inputs: Inputs = ()) -> dict[str, An
         )
     with suspended():
         arrays = input_arrays(reference.interface, inputs)
-        wanted = reference.run(arrays)
+        wanted = reference.run_graph(arrays)
         expected: dict[str, tuple[Array, bool]] = {}
         _watch(reference, arrays, lambda layer, y, is_masked: expected.update({layer.name: (y, is_masked)}))
         layers, outputs, failure = [], [], None
@@ -45,7 +45,7 @@ def compare(reference: Model, model: Model, inputs: Inputs = ()) -> dict[str, An
 
         try:
             _watch(model, arrays, measure)
-            results = zip(model.outputs, model.run(arrays), wanted, strict=True)
+            results = zip(model.outputs, model.run_graph(arrays), wanted, strict=True)
             outputs = [{"name": spec.name, **_errors(y, exact)} for spec, y, exact in results]
         except GEError as error:  # as when an overflow becomes an index: the layers up to there say why
             failure = str(error)

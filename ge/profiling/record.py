@@ -30,14 +30,14 @@ _SECONDS = 1.0  # after which no further run starts
 def record(model: Model, inputs: Sequence[Array], runs: int | None = None) -> dict[str, Any]:
     """Estimate and measure `model` on `inputs`. docs/profiling.md lists the keys."""
     model = model.variant_for(inputs)
-    model.run(inputs)  # warms the caches and the threads
+    model.run_graph(inputs)  # warms the caches and the threads
     shapes = {spec.name: array.shape for spec, array in zip(model.inputs, inputs, strict=True)}
     program, sizes = model.program, model.sizes_of(list(shapes.values()))
     types = {node.name: node.type for node in model.outline.walk()}
 
     def whole_run() -> float:
         start = time.perf_counter()
-        model.run(inputs)
+        model.run_graph(inputs)
         return time.perf_counter() - start
 
     def stepped_run() -> Timer:

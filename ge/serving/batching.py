@@ -121,8 +121,8 @@ class Batcher:
             return _joined([self.run([x[at : at + step] for x in inputs]) for at in range(0, rows, step)])
         if 0 < rows < self.least:  # copies of a real row are valid wherever zeros might not be
             padded = [x[np.minimum(np.arange(self.least), rows - 1)] for x in inputs]
-            return [y[:rows] for y in self._model.run(padded)]
-        return self._model.run(inputs)
+            return [y[:rows] for y in self._model.run_graph(padded)]
+        return self._model.run_graph(inputs)
 
     def run_ragged(self, requests: Sequence[Arrays]) -> list[Arrays]:
         """As `run`, for rows that come in parts of several shapes."""
@@ -134,11 +134,11 @@ class Batcher:
 
     def _run_group(self, requests: Sequence[Arrays]) -> Sequence[Answer]:
         if not _is_regular(requests[0]):
-            return [attempt(self._model.run, requests[0])]
+            return [attempt(self._model.run_graph, requests[0])]
         counts, shapes = list(map(_rows, requests)), _row_shapes(requests[0])
         is_proved = self._is_proved({self._variant(rows, shapes) for rows in (1, *counts, sum(counts))})
         if len(requests) == 1 or not is_proved:
-            return [attempt(self.run if is_proved else self._model.run, inputs) for inputs in requests]
+            return [attempt(self.run if is_proved else self._model.run_graph, inputs) for inputs in requests]
         outputs = attempt(self.run, _joined(requests))
         if isinstance(outputs, Exception):  # halving finds the wrong ones, and keeps most of the others together
             half = len(requests) // 2

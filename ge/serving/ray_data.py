@@ -43,6 +43,7 @@ def predict(
         raise ArgumentError(f"predict takes a ray.data.Dataset, not a {type(dataset).__name__}", "Pass it first.")
     settings = worker_settings(batch_size, num_cpus, workers, options)
     model = model if isinstance(model, Model) else loading.load(model)
+    model.refuse_strings("predict")
     contents = np.frombuffer(om.to_bytes(model.saved_form()), U8)
     is_proved = check_rows(model, batch_size)
     # The driver owns the bytes, so they outlive any worker. As an array, a node's workers share one copy of them.

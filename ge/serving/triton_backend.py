@@ -59,7 +59,9 @@ class TritonPythonModel:
     def execute(self, requests: Sequence[Any]) -> list[Any]:
         """Answer each request with its outputs or its own error. An exception here would fail them all."""
         inputs = list(map(self._inputs, requests))
-        answers = self._batcher.run_merged(inputs) if self._batcher else [attempt(self._model.run, x) for x in inputs]
+        answers = (
+            self._batcher.run_merged(inputs) if self._batcher else [attempt(self._model.run_graph, x) for x in inputs]
+        )
         return list(map(self._response, answers))
 
     def _inputs(self, request: Any) -> Arrays:

@@ -11,8 +11,8 @@ from tests.serving.models import built, check_embedded, embed_inputs, embedder
 
 def noting_runs(model):
     """The shape of the first input of each run."""
-    runs, run = [], model.run
-    model.run = lambda inputs: (runs.append(inputs[0].shape), run(inputs))[1]
+    runs, run = [], model.run_graph
+    model.run_graph = lambda inputs: (runs.append(inputs[0].shape), run(inputs))[1]
     return runs
 
 

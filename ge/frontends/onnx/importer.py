@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from typing import Any
 
 from ge.errors import GEError, UnsupportedError
 from ge.frontends import expansion
@@ -10,9 +11,11 @@ from ge.frontends.findings import UnsupportedOpsError
 from ge.frontends.importing import BaseImporter
 from ge.frontends.onnx import declarations, files, signature, structure, tensors
 from ge.frontends.onnx.support import OnnxFindings
+from ge.frontends.onnx.text import Maps, Text, Vocabulary, is_text
 from ge.frontends.onnx.translation import Frame
 from ge.graph import Graph
 from ge.graph.signature import TensorSpec
+from ge.model import presentation
 from ge.model.serialized import Serialized
 from ge.ops.core import Scope, Tensor
 from ge.options import Options
@@ -45,10 +48,11 @@ class Importer(BaseImporter):
         if findings:
             raise self._refusal(findings)
         self.inputs = signature.input_types(inputs, options)
+        self._text_inputs, self._vocabulary = [value.name for value in inputs if is_text(value)], Vocabulary()
 
     def declared_outputs(self) -> list[TensorSpec] | None:
         types = {value.name: value for value in self._declared if value.type.tensor_type.elem_type}
-        if any(tensor not in types for tensor in self._outputs):
+        if self._text_inputs or any(tensor not in types or is_text(types[tensor]) for tensor in self._outputs):
             return None
         return [
             TensorSpec(
@@ -64,7 +68,8 @@ class Importer(BaseImporter):
 
     def _translate(self, inputs: dict[str, Tensor], scopes: set[Scope]) -> list[Tensor]:
         """Translate the nodes in order, going on past one that is not supported so as to find the others."""
-        frame = Frame(self._model, self._functions, self._opsets, ChainMap(inputs), scopes=scopes)
+        given: dict[str, Any] = {name: Text(x) if name in self._text_inputs else x for name, x in inputs.items()}
+        frame = Frame(self._model, self._functions, self._opsets, ChainMap(given), self._vocabulary, scopes)
         used = {*self._outputs, *(name for node in self._nodes for name in structure.reads(node))}
         frame.add_constants({name: array for name, array in self._model.weights.items() if name in used})
         findings = OnnxFindings()
@@ -82,12 +87,22 @@ class Importer(BaseImporter):
                 if (refusal := self._refusal(findings)).ops:
                     raise refusal from None
                 raise
-        for name in self._outputs:
-            if name in frame.values and not isinstance(frame.values[name], Tensor):
-                findings.add("a sequence, or a dtype that ge lacks", "outputs must be tensors", f"output {name}")
+        results = {name: self._vocabulary.text(frame.values[name]) for name in self._outputs if name in frame.values}
+        for name in (name for name, y in results.items() if not isinstance(y, Tensor | Text | Maps)):
+            findings.add("a sequence, or a dtype that ge lacks", "outputs must be tensors", f"output {name}")
         if findings:
             raise self._refusal(findings)
-        return [frame.values[name] for name in self._outputs]
+        return self._as_numbers([results[name] for name in self._outputs])
+
+    def _as_numbers(self, results: list[Tensor | Text | Maps]) -> list[Tensor]:
+        """The graph's outputs. How a run is to present them is noted in `declared`."""
+        named = list(zip(self.output_names, results, strict=True))
+        texts = [name for name, y in named if isinstance(y, Text)]
+        maps = {name: y.keys for name, y in named if isinstance(y, Maps)}
+        if self._text_inputs or texts or maps:
+            form = presentation.describe(list(self._vocabulary.codes), self._text_inputs, texts, maps)
+            self.declared = {**self.declared, presentation.KEY: form}
+        return [y.codes if isinstance(y, Text) else y.values if isinstance(y, Maps) else y for y in results]
 
     def _refusal(self, findings: OnnxFindings) -> UnsupportedOpsError:
         findings.check_nodes(self._nodes, self._opsets, self._functions)

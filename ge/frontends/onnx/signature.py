@@ -13,7 +13,9 @@ from ge.frontends.inputs import Input, resolved_types
 from ge.frontends.onnx.declarations import declared_shape
 from ge.frontends.onnx.structure import name_of
 from ge.frontends.onnx.tensors import dtype_of
+from ge.frontends.onnx.text import is_text
 from ge.graph import TensorType
+from ge.graph.dtypes import I64
 from ge.options import Options
 from ge.options.spelling import Names
 
@@ -21,7 +23,9 @@ from ge.options.spelling import Names
 def input_types(inputs: Sequence[onnx.ValueInfoProto], options: Options) -> dict[str, TensorType]:
     if untyped := [value.name for value in inputs if not value.type.tensor_type.elem_type]:
         raise FormatError(f"input {untyped[0]} has no type", EXPORT_AGAIN)
-    declared = [Input(v.name, dtype_of(v.type.tensor_type.elem_type), declared_shape(v)) for v in inputs]
+    declared = [
+        Input(v.name, I64 if is_text(v) else dtype_of(v.type.tensor_type.elem_type), declared_shape(v)) for v in inputs
+    ]
     return resolved_types(declared, options)
 
 

@@ -13,6 +13,7 @@ from ge.frontends.onnx import checking, structure
 from ge.frontends.onnx.registry import TRANSLATORS
 from ge.frontends.onnx.structure import OLDEST_OPSET, Opsets, domain_of, name_of, schema_of
 from ge.frontends.onnx.tensors import is_supported, type_name
+from ge.frontends.onnx.text import is_text
 from ge.ops.core import custom
 
 Functions = Mapping[tuple[str, str, str], onnx.FunctionProto]  # by domain, name and overload
@@ -26,6 +27,8 @@ class OnnxFindings(Findings):
 
     def check_type(self, value: onnx.ValueInfoProto, role: str) -> None:
         kind, element_type = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+        if is_text(value) or (role == "output" and value.type.sequence_type.elem_type.HasField("map_type")):
+            return
         if kind not in (None, "tensor_type"):
             self.add(str(kind).replace("_", " "), "inputs and outputs must be tensors", f"{role} {value.name}")
         elif element_type and not is_supported(element_type):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import onnx
 
 from ge.errors import UnsupportedError
 from ge.graph import Array
@@ -49,10 +50,12 @@ class Vocabulary:
         return Text(as_tensor(self.encode(x))) if isinstance(x, np.ndarray) and x.dtype == object else x
 
 
+def is_text(value: onnx.ValueInfoProto) -> bool:
+    return value.type.tensor_type.elem_type == onnx.TensorProto.STRING
+
+
 def on_codes(op_type: str, translate: Any, inputs: Sequence[Any]) -> Any:
     """What `translate`, which knows only numbers, makes of inputs that are `Text` or `Maps`."""
-    if op_type == "Identity":
-        return inputs[0]
     if any(isinstance(x, Maps) for x in inputs):
         raise UnsupportedError("the result of ZipMap can only be an output")
     if op_type not in _TAKE_CODES:

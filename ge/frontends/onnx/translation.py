@@ -174,7 +174,11 @@ class Subgraph:
         frame = replace(self._frame, values=self._frame.values.new_child(dict(zip(names, inputs, strict=True))))
         frame.scopes.add(active())
         frame.add_constants(self._constants)
-        return frame.run(self.graph.node, [value.name for value in self.graph.output])
+        known = len(frame.vocabulary.codes)  # it must be the same in a variant that takes another branch
+        results = frame.run(self.graph.node, [value.name for value in self.graph.output])
+        if len(frame.vocabulary.codes) > known or any(isinstance(y, Text | Maps) for y in results):
+            raise UnsupportedError("a branch or a loop cannot have strings of its own, or give strings or maps")
+        return results
 
 
 def _call_translator(translator: Translator, node: Node, inputs: list[Any]) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ge.errors import UnsupportedError
 from ge.model.inputs import in_order
 from ge.model.model import Model
 from ge.ops.core import Tensor
@@ -20,6 +21,9 @@ class _TracedModel:
 
     def run(self, inputs: Any = ()) -> list[Tensor]:
         graph = self._model.graph
+        if self._model.presentation:
+            cause = f"{graph.name} has strings or a ZipMap, which cannot be traced"
+            raise UnsupportedError(cause, "Run it outside, or cut them off with out_nodes.")
         given = in_order(graph, dict(inputs) if isinstance(inputs, Mapping) else inputs)
         results = [y.detached() for y in call(graph, *(as_array(x) if hasattr(x, "dtype") else x for x in given))]
         for y in results:

@@ -51,3 +51,12 @@ def test_what_is_not_known_is_refused_by_name():
     inputs, attrs = [*ONE, *PAST, i32([4, 4]), i32(5)], {**GROUPS, "smooth_softmax": 1}
     with pytest.raises(ge.GEError, match="smooth_softmax"):
         interpreted(*one_node("GroupQueryAttention", inputs, attrs, domain="com.microsoft"))
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+def test_packed_attention_reaches_the_fused_kernel(causal, caplog):
+    inputs = [normal(2, 12, 16), normal(16, 48), normal(48), i32([12, 9])]
+    model, _ = one_node("Attention", inputs, {"num_heads": 2, "unidirectional": causal}, domain="com.microsoft")
+    with caplog.at_level("DEBUG", "ge"):
+        ge.compile(model)
+    assert "= attend(" in caplog.text

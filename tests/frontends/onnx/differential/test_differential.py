@@ -30,6 +30,7 @@ WITHOUT_CASES = {
     **dict.fromkeys(["CausalConvWithState", "FlexAttention", "GeGLU", "GroupedMatMul", "LinearAttention"], _BODY),
     **dict.fromkeys(["LogCumSumExp", "Pack", "SwiGLU", "Unpack"], _BODY),
     "DequantizePacked": "test_nn.py compares each of its formats with the reference",
+    **dict.fromkeys(["MatMulNBits", "GatherBlockQuantized"], "test_grouped_weights.py compares them with ONNX Runtime"),
     **dict.fromkeys(["CategoryMapper", "ZipMap"], "test_ml.py has strings and maps"),
 }
 UNDRAWN_ATTRIBUTES = {
