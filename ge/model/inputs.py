@@ -53,6 +53,14 @@ def in_order(graph: Graph, inputs: Inputs) -> Sequence[Any]:
 
 def input_arrays(graph: Graph, inputs: Inputs) -> list[Array]:
     """As `in_order`, as arrays of their dtypes."""
+    if type(inputs) is dict and len(inputs) == len(graph.inputs):  # the usual call, which this spares a microsecond
+        arrays = []
+        for value in graph.inputs:
+            if type(x := inputs.get(value.node.name)) is not np.ndarray or x.dtype != value.type.dtype:
+                break
+            arrays.append(x)
+        else:
+            return arrays
     return [
         x if type(x) is np.ndarray and x.dtype == v.type.dtype else as_input(x, f"input {v.node.name}", v.type)
         for x, v in zip(in_order(graph, inputs), graph.inputs, strict=True)
