@@ -111,6 +111,26 @@ def test_metadata(more):
     check(read), check(read)  # the second is a hit
 
 
+def test_a_forest_with_strings_and_maps():
+    data = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "ai.onnx.ml": 3]>
+        g (string[n, 1] x) => (string[n] label, seq(map(string, float)) chances) {
+            t = ai.onnx.ml.LabelEncoder<keys_strings = ["a", "b"], values_floats = [1.0, 2.0]>(x)
+            label, p = ai.onnx.ml.TreeEnsembleClassifier<
+                classlabels_strings = ["no", "yes", "maybe"], nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2],
+                nodes_featureids = [0, 0, 0], nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"],
+                nodes_values = [1.5, 0.0, 0.0], nodes_truenodeids = [1, 0, 0], nodes_falsenodeids = [2, 0, 0],
+                class_treeids = [0, 0], class_nodeids = [1, 2], class_ids = [0, 2], class_weights = [1.0, 0.5]>(t)
+            chances = ai.onnx.ml.ZipMap<classlabels_strings = ["no", "yes", "maybe"]>(p) }""").SerializeToString()
+
+    def run(ort, x):
+        session = ort.InferenceSession(data)
+        return described(session), session.run(None, {"x": x})
+
+    for x in [["b"], ["a"]], np.array([["b"], ["?"]]), np.array([["a"]], object):  # the later ones are hits
+        check(lambda ort, x=x: run(ort, x))
+    check(lambda ort: run(ort, X[:, :1]), raises=True)
+
+
 def test_files_that_cannot_be_loaded(tmp_path):
     unknown = serialized("(float[n] x) => (float[n] y) { y = Nope(x) }")
     unfit = serialized("(float[2] a, float[3] b) => (float[n] y) { y = Add(a, b) }")
