@@ -116,6 +116,7 @@ class Tensor(Handle):
     plain: Any = None  # the plain array whose memory NumPy would share with it
     order: tuple[int, ...] | None = None  # of the axes of NumPy's array, from the widest stride, unless it is C's
     is_packed = False  # whether NumPy's array is sure to lie in that order, and without gaps
+    has_gaps = False  # whether it is an argument that lies with gaps between its elements
     repeated: tuple[int, ...] = ()  # the axes along which NumPy's array is broadcast
     is_0d_array = False  # as opposed to a scalar, which is immutable
     _doubt: Callable[[], NoReturn] | None = None  # what to do if it is used, once an update may have reached it

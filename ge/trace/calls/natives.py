@@ -188,13 +188,14 @@ def apply(recording: Recording, function: Any, traced: Callable[..., Any], args:
         return recording.load(item)
     if function == Method("tolist") and not recording.plan.is_frozen and not _is_short(args[0]):
         return Deferred(recording, on_tape(recording, function, *args).ref, list)
+    is_known = True  # and so free of effects
     try:
         result = traced(*args, **kwargs)
     except (MissingFunctionError, DTypeError) as error:
-        if isinstance(error, DTypeError) and not _has_complex(recording, (args, kwargs)):
+        if (is_known := isinstance(error, DTypeError)) and not _has_complex(recording, (args, kwargs)):
             raise
         result = _by_numpy(recording, function, args, kwargs)
-    else:
+    if is_known:
         note_order(result if isinstance(result, list | tuple) else [result], function, args, kwargs)
     if not is_operator:
         _note_views(recording, result, (function, args, kwargs))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import DATA, Array, DType, dtypes
+from ge.graph import Array, DType, dtypes
 from ge.graph.index_maps import inverse
 from ge.ops.core import Size, Tensor, guards, suspended
 from ge.ops.core.operands import leaves
@@ -37,21 +37,21 @@ def laid_out(shape: Sequence[int], dtype: DType, order: Sequence[int] | None) ->
 
 
 def _has_gaps(x: Tensor) -> bool:
-    """Whether NumPy's array is likely to: it is a slice, or an argument that is not known to be packed."""
+    """Whether NumPy's array is likely to: it is a slice, or an argument that has them."""
     if x.is_packed:
         return False
-    return (x.view_of.key is not None or _has_gaps(x.view_of.base)) if x.view_of else x.value.node.op is DATA
+    return x.has_gaps or (x.view_of is not None and (x.view_of.key is not None or _has_gaps(x.view_of.base)))
 
 
-def _tiny(x: Any) -> Any:
+def _tiny(x: Any, as_real: bool = False) -> Any:
     if type(x) in (list, tuple):
-        return type(x)(map(_tiny, x))
+        return type(x)(_tiny(item, as_real) for item in x)
     if not isinstance(x, Tensor | np.ndarray):
         return guards.hint(x.dim) or 2 if isinstance(x, Size) else x
     if isinstance(x, Tensor) and not x.is_array:
         return x.ref.value if hasattr(x, "ref") else 1
     order, repeated = (x.order, x.repeated) if isinstance(x, Tensor) else (order_of(x), repeated_axes(x))
-    dtype = dtypes.F64 if x.dtype in dtypes.COMPLEX else x.dtype  # so that no cast warns
+    dtype = dtypes.F64 if as_real and x.dtype in dtypes.COMPLEX else x.dtype
     shape = [1 if size == 1 else 2 for size in (x.dims if isinstance(x, Tensor) else x.shape)]
     stored = laid_out([1 if axis in repeated else size for axis, size in enumerate(shape)], dtype, order)
     if isinstance(x, Tensor) and _has_gaps(x):
@@ -86,13 +86,14 @@ def note_order(results: Iterable[Any], function: Any, args: Sequence[Any], kwarg
     is_index = function is operator.getitem
     if not any(map(_has_order, given)) and not (is_index and isinstance(args[1], tuple) and not new[0].view_of):
         return
+    as_real = not any(y.dtype in dtypes.COMPLEX for y in new.values())  # so that no cast warns
     try:
         if is_index:
             args = _tiny(args[0]), tuple(map(_tiny_index, args[1] if isinstance(args[1], tuple) else [args[1]]))
+        else:
+            args = _tiny(tuple(args), as_real)
         with suspended(), np.errstate(all="ignore"):
-            found = list(
-                leaves(function(*(args if is_index else map(_tiny, args)), **{k: _tiny(x) for k, x in kwargs.items()}))
-            )
+            found = list(leaves(function(*args, **{name: _tiny(x, as_real) for name, x in kwargs.items()})))
     except (ValueError, TypeError, IndexError):  # a size or a position does not suit the tiny arrays
         return
     for position, y in new.items():

@@ -128,6 +128,7 @@ def _input(recording: Recording, ref: Ref, is_data: bool) -> Tensor:
         recording.arrays.append(OuterArray(fed, tensor, value, ref))
     with recording:
         tensor = read(tensor) if read else tensor
+    tensor.has_gaps = not array.flags.forc
     tensor.repeated = repeated_axes(array) if array.ndim > 1 and not recording.plan.is_frozen else ()
     return tensor
 

@@ -31,6 +31,12 @@ def test_results(lay, shape):
     assert jitted.cache_info().misses == 1
 
 
+@each_layout
+def test_results_of_complex_arguments_and_of_copies(lay):
+    source = "np.sort(z, 1), z > z[::-1], z.conj(), z.T.copy('A'), np.pad(z.copy('K'), 1)"
+    check(source, {"z": lay(noise(20, 21, 33) + 1j)})
+
+
 def test_one_function_takes_every_layout_in_turn():
     arrays = [lay(noise(20, 21, 33, seed=k)) for k, lay in enumerate([*LAYOUTS.values(), np.copy] * 2)]
     check("x - x.mean(0), x.copy('K')", *({"x": x} for x in arrays))
