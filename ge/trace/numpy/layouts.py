@@ -52,7 +52,7 @@ def _tiny(x: Any, as_real: bool = False) -> Any:
         return x.ref.value if hasattr(x, "ref") else 1
     order, repeated = (x.order, x.repeated) if isinstance(x, Tensor) else (order_of(x), repeated_axes(x))
     dtype = dtypes.F64 if as_real and x.dtype in dtypes.COMPLEX else x.dtype
-    shape = [1 if size == 1 else 2 for size in (x.dims if isinstance(x, Tensor) else x.shape)]
+    shape = [1 if guards.hint(size) == 1 else 2 for size in (x.dims if isinstance(x, Tensor) else x.shape)]
     stored = laid_out([1 if axis in repeated else size for axis, size in enumerate(shape)], dtype, order)
     if isinstance(x, Tensor) and _has_gaps(x):
         stored = np.flip(stored)  # some functions keep Fortran's order only in an array without gaps
