@@ -48,11 +48,10 @@ def _hash(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, default=bytes.hex).encode()).hexdigest()[:40]
 
 
-def _plugins() -> list[Any] | None:
-    """Their part of a key, or None if models cannot be cached now."""
-    if not disk_cache.capacity() or os.environ.get("DUMP_GE_GRAPH", "").strip() not in ("", "0"):
-        return None
-    return plugins.fingerprint()
+def _can_cache() -> bool:
+    """Users' passes and ops may read anything, such as the environment, so no key could tell what they will do."""
+    has_dumps = os.environ.get("DUMP_GE_GRAPH", "").strip() not in ("", "0")
+    return bool(disk_cache.capacity()) and not has_dumps and not plugins.affect_models()
 
 
 class CachedCases(Cases):
@@ -60,11 +59,11 @@ class CachedCases(Cases):
         super().__init__(partial(choice.ONNX.open, source, options), options, loading.convert)
         logging.configure()
         self._external, self._external_digests = source.external, dict[str, bytes]()
-        self._plugins = _plugins()
-        if self._plugins is None:
+        self._is_cached = _can_cache()
+        if not self._is_cached:
             return
         content = trust.digests([source.data]), source.path and source.path.name, source.fed
-        self._stem = _hash(content, options.to_json(), self._plugins, fingerprints.of(("",), _LIBRARIES))
+        self._stem = _hash(content, options.to_json(), fingerprints.of(("",), _LIBRARIES))
         # Only parsing the model tells which files it names, so they are listed beside it. A wrong list is just a miss.
         self._listing = disk_cache.path_of(disk_cache.MODELS, f"{self._stem}.files")
         with contextlib.suppress(GEError, ValueError):  # which the importer will meet again, and report
@@ -72,16 +71,16 @@ class CachedCases(Cases):
                 self._external.read(location, "a tensor")
 
     def imports_variants(self, model: Model) -> bool:
-        return self._plugins is not None or super().imports_variants(model)
+        return self._is_cached or super().imports_variants(model)
 
     def make(self, case: Case, hints: Mapping[str, int]) -> Model | om.Specializing:
-        if self._plugins is None or self._plugins != _plugins():
+        if not (self._is_cached and _can_cache()):
             return super().make(case, hints)
         if found := _read(self._key(case)):
             return found
         made = super().make(case, hints)
         weight = sum(contents.nbytes for contents in self._external.contents.values())
-        if weight <= disk_cache.capacity() and self._plugins == _plugins():
+        if weight <= disk_cache.capacity() and _can_cache():
             if self._external.contents:
                 disk_cache.shared.write_checked(self._listing, json.dumps(list(self._external.contents)).encode())
             _write(self._key(case), made)

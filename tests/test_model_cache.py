@@ -116,13 +116,13 @@ def test_the_key_covers_the_target_and_the_installation(path, compiled, monkeypa
     assert len(compiled) == 3
 
 
-def test_the_key_covers_plugins(compiled, tmp_path, monkeypatch):
+def test_a_plugin_that_reads_the_environment_is_never_stale(tmp_path, monkeypatch):
     data = parse("(float[n, 4] x) => (float[n, 4] y) { y = Scaled(x) }").SerializeToString()
     monkeypatch.setenv("ASCEND_GE_PY_PASS_PATH", str(plugin := tmp_path / "plugin.py"))
-    for factor in (2, 3, 2):
-        plugin.write_text(f"import ge\n@ge.custom_op(onnx='Scaled')\ndef Scaled(x):\n    return x * {factor}\n")
+    plugin.write_text("import ge, os\n@ge.custom_op(onnx='Scaled')\ndef Scaled(x): return x * int(os.getenv('TIMES'))")
+    for factor in (2, 3):
+        monkeypatch.setenv("TIMES", str(factor))
         np.testing.assert_array_equal(ge.compile(data).run([X])[0], X * factor)
-    assert len(compiled) == 2
 
 
 def test_a_pass_of_the_program_itself_and_a_dump_always_run(path, tmp_path, monkeypatch):

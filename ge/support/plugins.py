@@ -8,7 +8,6 @@ Installed libraries of C++ passes are watched here too, but only read: `ge.passe
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import linecache
 import os
@@ -72,20 +71,12 @@ def refresh_if_used() -> int:
     return refresh() if is_used else shared.version
 
 
-def fingerprint() -> list[Any] | None:
-    """All that decides what the plug-ins do to a model, or None if a pass or an op comes from elsewhere."""
+def affect_models() -> bool:
+    """Whether users' code takes part in compiling an ONNX model. Only a pass could bring in an op that is not bound."""
     with lock:
         refresh()
-        bound = [op for op in shared.ops.values() if op.onnx_types]  # only a pass could bring in any other
-        if loading() is not None or not all(item.plugin for item in (*shared.passes, *bound)):
-            return None
-        contents = {**(shared.libraries or {}), **(shared.loaded.contents if shared.loaded else {})}
-        if not contents:
-            return []
-        if not all(op.plugin for op in shared.ops.values()):
-            return None
-        texts = [(path, hashlib.sha256(text).hexdigest()) for path, text in contents.items()]
-        return [*texts, *(item.name for item in shared.passes)]  # a program may have unregistered some
+        is_bound = any(op.onnx_types for op in shared.ops.values())
+        return bool(is_bound or shared.passes or shared.libraries or loading() is not None)
 
 
 def invalidate() -> None:

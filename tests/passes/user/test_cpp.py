@@ -194,15 +194,14 @@ def test_a_folder_without_libraries_warns_once_unless_it_is_empty(library, caplo
 
 
 def test_a_rebuilt_library_is_never_stale(library, built):
-    function, keys = ge.jit(scaled), []
+    function = ge.jit(scaled)
     for factor in (2, 5, None, 7, 2):
         if factor:  # over the very file that was loaded
             library.write_bytes(built.replace(b"factor=2", b"factor=%d" % factor))
         else:
             library.unlink()
         np.testing.assert_array_equal(function(X), X * factor if factor else scaled(X))
-        keys.append(str(plugins.fingerprint()))
-    assert len(set(keys)) == 4 and keys[0] == keys[-1]
+        assert plugins.affect_models() == bool(factor)
 
 
 def test_two_libraries_cannot_share_a_name(library):
