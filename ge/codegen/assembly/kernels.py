@@ -10,7 +10,6 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ge.codegen.cube import attention, byte_products, gemm, packing, tiles
-from ge.codegen.cube.grouped_weights import Format
 from ge.codegen.custom import code
 from ge.codegen.llvm import cache
 from ge.codegen.llvm.function import kernel_function
@@ -24,7 +23,7 @@ from ge.device import abi
 from ge.device.host import Target
 from ge.device.runtime.program import Packing, Raises
 from ge.graph import Array, DType, Node, TensorType, dims
-from ge.graph.dtypes import BYTES, I64
+from ge.graph.dtypes import BYTES, I16, I64
 from ge.support.log import log
 
 Argument = Buffer | str | int  # for the slot of a buffer or of a size, or a plain number
@@ -110,25 +109,30 @@ class KernelSet:
             kernel = replace(kernel, workspace=parameterize(Address(kernel.workspace, 0)).buffer)
         return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
 
-    def _tile(self, dtype: DType, right: DType | Format) -> str:
+    def _tile(self, dtype: DType, right: DType | tiles.Codes) -> str:
         return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
+
+    def _byte_tile(self, left: DType, halves: byte_products.Halves | None = None) -> str:
+        description = f"register tile of {left} by {halves or 'words'}"
+        return self._function(description, partial(byte_products.emit_tile, left, halves))
 
     def _tiles(self, kernel: Kernel) -> gemm.TileFunctions:
         """Compile the register tiles that the kernel may call."""
         (product,) = kernel.find(Dot)
-        if (left := product.args[0].dtype) in BYTES:
-            description = f"register tile of {left}{' in pairs' * product.in_pairs}"
-            emit = partial(byte_products.emit_tile, left, product.in_pairs)
-            return gemm.TileFunctions(self._function(description, emit), "")
-        dtype, rows = product.dtype, extent(kernel.nest[-2])
-        stored = packing.format_of(product) or (packing.panel_loads(product)[0].dtype if kernel.is_packed else dtype)
-        if not product.groups and stored == dtype:
-            return gemm.TileFunctions(self._tile(dtype, dtype), "")
+        dtype, rows, codes = product.dtype, extent(kernel.nest[-2]), packing.codes_of(product, self.target)
         # Narrow weights are widened beforehand for many rows, and in registers for few. A symbolic count may be either.
-        may_be_many = not isinstance(rows, int) or rows > gemm.FEW_ROWS
-        may_be_few = not isinstance(rows, int) or rows <= gemm.FEW_ROWS
+        may_be_many = kernel.is_packed and (not isinstance(rows, int) or rows > gemm.FEW_ROWS)
+        may_be_few = not may_be_many or not isinstance(rows, int)
+        if isinstance(codes, byte_products.Halves):
+            wide = self._byte_tile(I16) if may_be_many else ""
+            return gemm.TileFunctions(wide, self._byte_tile(I16, codes) if may_be_few else "")
+        if (left := product.args[0].dtype) in BYTES:
+            return gemm.TileFunctions(self._byte_tile(left), "")
+        stored = packing.panel_loads(product)[0].dtype if kernel.is_packed else dtype
+        if not codes and stored == dtype:
+            return gemm.TileFunctions(self._tile(dtype, dtype), "")
         wide = self._tile(dtype, dtype) if may_be_many else ""
-        return gemm.TileFunctions(wide, self._tile(dtype, stored) if may_be_few else "")
+        return gemm.TileFunctions(wide, self._tile(dtype, codes or stored) if may_be_few else "")
 
     def add(self, kernel: Kernel) -> Call:
         kernel, arguments = self._prepare(kernel)

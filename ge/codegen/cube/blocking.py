@@ -40,13 +40,18 @@ class Chunk(NamedTuple):
     depth: Span
 
 
+def depth_limit(tile: Tile, itemsize: int) -> int:
+    """The depth of the deepest chunk."""
+    return _DEPTH_BYTES // tile.panels // itemsize
+
+
 class Chunks:
     """The depth, cut into `count` chunks. None is deeper than `depth`, which is at most the static `limit`."""
 
-    def __init__(self, frame: Frame, k: Symbol, segments: Segments, tile: Tile, itemsize: int) -> None:
+    def __init__(self, frame: Frame, k: Symbol, segments: Segments, limit: int) -> None:
         self._k, self._segment = k, segments.number
         self._length, self._segments = frame.count(segments.length), frame.count(extent(segments.number))
-        self.limit = _DEPTH_BYTES // tile.panels // itemsize
+        self.limit = limit
         self._parts = greater(ceil_quotient(self._length, self.limit), 1)  # of a segment
         self._part = greater(round_up(ceil_quotient(self._length, self._parts), 32), 32)
         rounds = ceil_quotient(self._segments, greater(quotient(self.limit, greater(self._length, 1)), 1))
@@ -57,8 +62,10 @@ class Chunks:
     def __getitem__(self, number: Count) -> Chunk:
         first = quotient(number, self._parts) * self._at_once
         last = lesser(first + self._at_once, self._segments)
-        start = lesser((number - quotient(number, self._parts) * self._parts) * self._part, self._length)
-        stop = lesser(start + self._part, self._length)
+        start, stop = 0, self._length
+        if not isinstance(self._parts, int) or self._parts > 1:
+            start = lesser((number - quotient(number, self._parts) * self._parts) * self._part, self._length)
+            stop = lesser(start + self._part, self._length)
         depth = Span(self._k, first * self._length + start, (last - 1) * self._length + stop)
         return Chunk(Span(self._segment, first, last), Span(self._k, start, stop), depth)
 

@@ -6,7 +6,7 @@ tile, this is a product of int32 matrices that is a quarter as deep, with anothe
 - With VNNI, one instruction does it.
 - Three do, by adding neighbouring products as int16, which saturates. That is for weights that prove it will not,
   in all but a few words. Those are listed, and corrected after the tile.
-- Otherwise four do, on the even and the odd bytes as int16.
+- Otherwise four do, as int16. The rows are copied in that dtype, and the panels are widened like other narrow weights.
 """
 
 from __future__ import annotations
@@ -14,18 +14,20 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
 from ge.codegen.cube import tiles
+from ge.codegen.cube.grouped_weights import Decode, Parameters
 from ge.codegen.cube.panels import origin
 from ge.codegen.cube.tiles import Panels
 from ge.codegen.llvm import Function, Ptr, Val, constant, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, lesser, quotient, unflatten
 from ge.codegen.llvm.values import llvm_type
 from ge.codegen.loopir import Term, applies
-from ge.codegen.loopir.terms import Load
+from ge.codegen.loopir.terms import Dot, Load
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span
 from ge.device.host import Target
@@ -100,7 +102,7 @@ def pack_words(f: Function, wide: Panels, count: Count, depth: Count, room: Pane
             row = (wide.first + (panel * wide.panel_pitch + lesser(k, depth - 1) * wide.row_pitch)).load(lanes)
             parts.append((row & choose(k < depth, 0xFF, 0).to(I32)) << 8 * byte)
         (room.first + (panel * room.panel_pitch + word * lanes.width)).store(reduce(operator.or_, parts), lanes)
-    return Panels(room.first.view(U8), room.row_pitch, room.panel_pitch * WORD)
+    return room
 
 
 def _as(x: Val, dtype: DType) -> Val:
@@ -146,31 +148,50 @@ def _add_pairs(total: Val, unsigned: Val, signed: Val) -> Val:
     return _accumulated(total, _in_pairs(unsigned, signed))
 
 
+def _add_halves(total: Val, x: Val, y: Val) -> Val:
+    return _accumulated(total, _add_neighbours(_as(x, I16), _as(y, I16)))
+
+
 def _every_other(words: Val, dtype: DType, is_odd: bool) -> Val:
     """The even or the odd bytes, as int16."""
     halves = _as(words, I16 if dtype == I8 else U16)
     return ((halves if is_odd else halves << 8) >> 8).view(I16)
 
 
-def _multiply(left: DType, in_pairs: bool, f: Function, a: Sequence[Ptr], b: Sequence[Ptr], sums: tiles.Sums) -> None:
-    lanes, is_whole = full(sums[0][0].width), in_pairs or _has_vnni(f.target)
-    for is_odd in (False,) if is_whole else (False, True):
-        right = [vector.load(lanes) for vector in b]
-        right = right if is_whole else [_every_other(y, _OTHER_SIGN[left], is_odd) for y in right]
-        for element, row in zip(a, sums, strict=True):
-            x = element.load().splat(lanes.width)
-            x = x if is_whole else _every_other(_assembly("", x), left, is_odd)  # so that the load broadcasts
-            for v, y in enumerate(right):
-                if is_whole:
-                    add = _add_words if _has_vnni(f.target) else _add_pairs
-                    row[v] = add(row[v], x, y) if left == U8 else add(row[v], y, x)
-                else:
-                    row[v] = _accumulated(row[v], _add_neighbours(x, y))
-            f.pin(row)
+class Halves(NamedTuple):
+    """Words of bytes that are multiplied as int16, two at a time."""
+
+    dtype: DType
+
+    @property
+    def per_word(self) -> int:
+        return 2
+
+    def decoder(self, f: Function, parameters: Parameters, offset: Count) -> Decode:
+        def decode(words: Val, place: int) -> Val:
+            picks = [lane - lane % WORD + 2 * place + lane % WORD // 2 for lane in range(WORD * words.width)]
+            return _as(_every_other(_as(words, U8).shuffle(picks), self.dtype, is_odd=True), I32)
+
+        return decode
 
 
-def emit_tile(left: DType, in_pairs: bool, name: str, target: Target) -> ir.Module:
-    return tiles.emit(I32, I32, name, target, left, multiply=partial(_multiply, left, in_pairs))
+def halves_of(product: Dot, target: Target) -> Halves | None:
+    """The form of an arranged product's right operand, if it is bytes that take the third way."""
+    left = product.args[0].dtype
+    return Halves(_OTHER_SIGN[left]) if left in BYTES and not product.in_pairs and not _has_vnni(target) else None
+
+
+def _multiply(left: DType, f: Function, a: Sequence[Ptr], b: Sequence[Val], sums: tiles.Sums) -> None:
+    add = _add_halves if left == I16 else _add_words if _has_vnni(f.target) else _add_pairs
+    for element, row in zip(a, sums, strict=True):
+        x = element.load().splat(row[0].width)
+        row[:] = (add(total, y, x) if left == I8 else add(total, x, y) for total, y in zip(row, b, strict=True))
+        f.pin(row)
+
+
+def emit_tile(left: DType, halves: Halves | None, name: str, target: Target) -> ir.Module:
+    """The tile for rows of bytes or of int16. The latter take panels of int16, or else of `halves`."""
+    return tiles.emit(I32, halves or I32, name, target, left, multiply=partial(_multiply, left))
 
 
 def correct_saturation(point: Point, table: Load, x: tiles.Operands, depth: Span, columns: Span) -> None:

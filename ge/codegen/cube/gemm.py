@@ -10,21 +10,21 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from ge.codegen.cube import blocking, byte_products, packing, panels, tile_epilogue
+from ge.codegen.cube import blocking, byte_products, left_rows, packing, panels, tile_epilogue
 from ge.codegen.cube.blocking import BLOCK_ROWS, BLOCK_WORK, PACKED_ROWS, PANEL_BYTES
 from ge.codegen.cube.grouped_weights import Parameters
 from ge.codegen.cube.tiles import Operands, Panels, Rows, Tile
 from ge.codegen.llvm import Ptr, Val, either, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import Address, Kernel, extent, loads_in, nominal, segments, variables, volume
+from ge.codegen.loopir import Address, Kernel, extent, loads_in, nominal, variables, volume
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.loopir.terms import Dot, Load, Product
 from ge.codegen.vector.frame import Frame
-from ge.codegen.vector.lanes import Body, Vectorized
+from ge.codegen.vector.lanes import Body
 from ge.codegen.vector.point import Point
-from ge.codegen.vector.staging import TILE, Span, copy_rectangle
+from ge.codegen.vector.staging import Span, copy_rectangle
 from ge.graph import DType, Symbol, dims
-from ge.graph.dtypes import I32, I64, U8
+from ge.graph.dtypes import I16, I32, I64, U8
 
 _ROW_BYTES = 1024  # of a block's results in one row, if they wait for an epilogue
 _FINISHED_BYTES = 4096  # likewise, if the tile finishes them
@@ -49,35 +49,35 @@ class _Gemm:
         self.dtype: DType = self.product.dtype
         self.tile = Tile.of(self.dtype, frame.target)
         self.depth = frame.count(extent(self.k))
-        a = self.product.args[0]
-        self.word = self.dtype.itemsize // a.dtype.itemsize  # how much of the depth one lane takes at a time
-        self.itemsize = (a if kernel.is_packed else self.product).dtype.itemsize  # in the panels
-        self.runs = segments.find(a.offset, self.k) if isinstance(a, Load) else None
-        self.direct = self.runs if self.runs and dims.mod(self.runs.length, self.word) == 0 else None
-        self.codes = packing.format_of(self.product)
-        self.per_row = self.codes.per_word if self.codes else 1  # how much of the depth a row of the panels holds
-        if (groups := self.product.groups) and self.direct:
-            number = Symbol("#segment", extent(self.k) // groups.size)
-            self.direct = Segments(number, groups.size, self.direct.row_offset, number * groups.size)
-        self.segments = self.direct or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
+        self.codes = packing.codes_of(self.product, frame.target)
+        a, is_halved = self.product.args[0], isinstance(self.codes, byte_products.Halves)
+        self.left_dtype = I16 if is_halved else a.dtype  # as the tile reads it
+        self.step = self.dtype.itemsize // self.left_dtype.itemsize  # how much of the depth the tile takes at a time
+        self.word = self.step * (self.codes.per_word if self.codes else 1)  # and how much a row of the panels holds
+        self.itemsize = (self.left_dtype if kernel.is_packed else self.dtype).itemsize  # in wide panels
+        limit = blocking.depth_limit(self.tile, self.itemsize)
+        self.runs = left_rows.runs_of(self.product, self.word, limit)
+        self.is_direct = self.runs is not None and dims.mod(self.runs.length, self.word) == 0 and not is_halved
+        self.segments = self.runs or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
         self.in_tile = tile_epilogue.find(kernel)  # the epilogue, if the tile applies it
-        self.unit = self.tile.rows if self.direct else PACKED_ROWS
+        self.unit = self.tile.rows if self.is_direct else PACKED_ROWS
 
         # Columns are shared out in whole tiles. A low one takes a single panel.
         self.width = self.tile.columns * choose(frame.count(extent(self.m)) < self.tile.rows, 1, self.tile.panels)
 
-        self.chunks = blocking.Chunks(frame, self.k, self.segments, self.tile, self.itemsize)
+        self.chunks = blocking.Chunks(frame, self.k, self.segments, limit)
         self.most_columns = (_FINISHED_BYTES if self.in_tile else _ROW_BYTES) // self.dtype.itemsize
         columns = size if isinstance(size := extent(self.n), int) else self.most_columns
         self.c_pitch = min(round_up(max(columns, 1), self.tile.width), self.most_columns)
         self.c = frame.scratch(self.dtype, self.c_pitch * (1 if self.in_tile else BLOCK_ROWS))  # or else the bias
         self.bounds = frame.scratch(self.dtype, 2)
         self.group = self.unit  # rows for each call of the tile
-        if self.direct:
+        if self.is_direct:
             fitting = _GROUP_BYTES // (self.c_pitch * self.dtype.itemsize * self.unit) * self.unit
             self.group = _GROUP_ROWS if self.in_tile else min(max(fitting, self.unit), _GROUP_ROWS)
         self.a_offsets, self.c_offsets, self.addend_offsets = (frame.scratch(I64, self.group) for _ in range(3))
         self.segment_offsets = frame.scratch(I64, nominal(extent(self.segments.number)))
+        self.copies: left_rows.Copies | None = None
 
     def _limits(self, rows: Count) -> tuple[Count, Count]:
         """The most rows and strips of one block."""
@@ -101,7 +101,10 @@ class _Gemm:
 
         point = Point(frame)
         for segment in point.steps(self.segments.number, 0, frame.count(extent(self.segments.number)), ()):
-            self.segment_offsets[segment.indices[self.segments.number.name]] = segment.count(self.segments.offset)
+            offset = segment.count(self.segments.offset) if self.is_direct else 0
+            self.segment_offsets[segment.indices[self.segments.number.name]] = offset
+        if not self.is_direct:
+            self.copies = left_rows.Copies(point, self.chunks, self.left_dtype, self.group, self.a_offsets)
         if self.in_tile and self.in_tile.has_bounds:
             self.bounds[0], self.bounds[1] = self.in_tile.low, self.in_tile.high
         if not self.in_tile:
@@ -130,8 +133,8 @@ class _Gemm:
             parameters = self._parameters(point, chunk.depth, columns)
             b, is_wide = self._widened(point, stored, parameters, count, chunk)
             runs, depth = chunk.segments.stop - chunk.segments.start, chunk.within.stop - chunk.within.start
-            if self.codes:  # once they are decoded, groups are no reason to break a row up
-                runs, depth = choose(is_wide, 1, runs), choose(is_wide, runs * depth, depth)
+            is_joined = is_wide if self.product.groups else not self.is_direct  # whether a row is all one segment
+            runs, depth = choose(is_joined, 1, runs), choose(is_joined, runs * depth, depth)
             # Weights come from far away, so each row fetches its share of the next block's.
             following, size = self._next_weights(point, stored, chunk.depth, columns)
             share = quotient(size, height * self.chunks.count)
@@ -142,8 +145,8 @@ class _Gemm:
                     a=self._left(point, group, chunk),
                     segment_offsets=self.segment_offsets + chunk.segments.start,
                     segments=runs,
-                    depth=ceil_quotient(depth, self.word),
-                    b=b._replace(panel_pitch=quotient(b.panel_pitch, self.word)),
+                    depth=self._steps(depth),
+                    b=b,
                     rows=group.stop - row,
                     columns=width if self.in_tile else round_up(width, self.tile.columns // 2),
                     c=c,
@@ -167,7 +170,7 @@ class _Gemm:
         b, width = self.product.args[1], columns.stop - columns.start
         if self.kernel.is_packed:
             size = ceil_quotient(width, self.tile.columns) * stored.panel_pitch
-            return stored.first + (size - quotient(depth.start, self.per_row) * stored.row_pitch), size
+            return stored.first + (size - quotient(depth.start, self.word) * stored.row_pitch), size
         if isinstance(b, Load) and (dims.stride(b.offset, self.k), dims.stride(b.offset, self.n)) == (
             1,
             extent(self.k),
@@ -175,61 +178,43 @@ class _Gemm:
             return panels.origin(point.at(self.k, 0).at(self.n, columns.stop), b), width * self.depth  # `x @ w.T`
         return stored.first, 0
 
-    def _rows(self, point: Point, rows: Span, address: Address, table: Ptr) -> Rows:
-        for row in point.steps(*rows, ()):
-            table[row.indices[self.m.name] - rows.start] = row.count(address.offset)
-        return Rows(self.frame.pointers[address.buffer], table)
-
     def _results(self, point: Point, rows: Span, columns: Span, first: Count, is_first: Val) -> tuple[Rows, Rows]:
         """Where the tile stores, and what it adds: the sums of the chunks so far, or at first the epilogue's matrix."""
         if not self.in_tile:
             c = Rows(self.c + choose(self.chunks.count > 1, first * self.c_pitch, 0), self.c_offsets)
             return c, c
         point = point.at(self.n, columns.start)
-        c = self._rows(point, rows, self.in_tile.result, self.c_offsets)
+        c = left_rows.in_place(point, rows, self.in_tile.result, self.c_offsets)
         if self.in_tile.addend is None:
             return c, c
-        addend = self._rows(point, rows, self.in_tile.addend, self.addend_offsets)
+        addend = left_rows.in_place(point, rows, self.in_tile.addend, self.addend_offsets)
         return c, Rows(
             *(Ptr.at(choose(is_first, x.address, y.address), x.dtype) for x, y in zip(addend, c, strict=True))
         )
 
     def _left(self, point: Point, rows: Span, chunk: blocking.Chunk) -> Rows:
-        a, padding = self.product.args[0], 2 * TILE  # which also keeps packed rows out of each other's cache sets
-        if self.direct and isinstance(a, Load):
-            first, offsets = self._rows(point, rows, Address(a.buffer, self.segments.row_offset), self.a_offsets)
-            return Rows(first + chunk.within.start, offsets)
-        with self.frame.f.loop(0, rows.stop - rows.start) as row:
-            self.a_offsets[row] = row * (self.chunks.depth + padding)
-        packed = self.frame.scratch(a.dtype, self.group * (self.chunks.limit + padding))
-        if isinstance(a, Load) and self.runs and dims.is_nonnegative(self.chunks.limit - extent(self.k)):
-            self._join_runs(point.at(self.n, 0), a, self.runs, rows, Rows(packed, self.a_offsets))
-        else:
-            copy_rectangle(point.at(self.n, 0), a, rows, chunk.depth, packed, self.chunks.depth + padding)
-        return Rows(packed, self.a_offsets)
-
-    def _join_runs(self, point: Point, a: Load, runs: Segments, rows: Span, packed: Rows) -> None:
-        """Copy rows whose runs do not end on whole words, as in the windows of an image with three channels."""
-        length, lanes = self.frame.count(runs.length), 2 * TILE
-        for row in point.steps(*rows, ()):
-            source = self.frame.pointers[a.buffer] + row.count(runs.row_offset)
-            destination = packed.row(row.indices[self.m.name] - rows.start)
-            for run in row.steps(runs.number, 0, self.frame.count(extent(runs.number)), ()):
-                for part in run.strips(Vectorized(self.k, lanes, lanes), 0, length, ()):
-                    at = part.indices[self.k.name]
-                    x = (source + (run.count(runs.offset) + at)).load(part.lanes)
-                    (destination + (run.indices[runs.number.name] * length + at)).store(x, full(lanes))
+        a = self.product.args[0]
+        if self.copies:
+            return self.copies.of(point.at(self.n, 0), a, self.runs, rows, chunk)
+        assert isinstance(a, Load)
+        first, offsets = left_rows.in_place(point, rows, Address(a.buffer, self.segments.row_offset), self.a_offsets)
+        return Rows(first + chunk.within.start, offsets)
 
     def _right(self, point: Point, depth: Span, columns: Span) -> Panels:
         b, width = self.product.args[1], self.tile.columns
         if self.kernel.is_packed:
             first = panels.origin(point, packing.panel_loads(self.product)[0], depth, columns)
-            rows = quotient(round_up(self.depth, self.word), self.per_row)
-            return Panels(first.view(I32) if self.codes else first, width, rows * width)
-        return panels.of(point, b, depth, columns, self.m, self._room)
+            return Panels(
+                first.view(I32) if self.word > 1 else first, width, ceil_quotient(self.depth, self.word) * width
+            )
+        stored = panels.of(point, b, depth, columns, self.m, self._room)
+        if self.word == 1:
+            return stored
+        count = ceil_quotient(columns.stop - columns.start, width)
+        return byte_products.pack_words(point.frame.f, stored, count, depth.stop - depth.start, self._room)
 
     def _parameters(self, point: Point, depth: Span, columns: Span) -> Parameters:
-        if not self.codes:
+        if not self.product.groups:
             return Parameters()
         scales, *zeros = (
             panels.origin(point, x, depth, columns).address for x in packing.panel_loads(self.product)[1:]
@@ -238,35 +223,34 @@ class _Gemm:
 
     @cached_property
     def _room(self) -> Panels:
-        width = self.tile.columns
-        packed = self.frame.scratch(
-            self.dtype, max(PANEL_BYTES // self.dtype.itemsize, self.chunks.limit * width * self.tile.panels)
-        )
-        return Panels(packed, width, self.chunks.depth * width)
+        width, per_lane = self.tile.columns, self.dtype.itemsize // self.itemsize
+        size = max(PANEL_BYTES // self.dtype.itemsize, self.chunks.limit // per_lane * width * self.tile.panels)
+        return Panels(self.frame.scratch(self.dtype, size), width, quotient(self.chunks.depth, per_lane) * width)
 
     def _widened(
         self, point: Point, b: Panels, parameters: Parameters, count: Count, chunk: blocking.Chunk
     ) -> tuple[Panels, Count]:
         """The panels for the tile, and whether they are wide. Narrow ones are widened here if many rows use them."""
         groups, within, depth = (span.stop - span.start for span in chunk)
-        if self.word > 1:
-            if not self.kernel.is_packed:
-                b = byte_products.pack_words(point.frame.f, b, count, depth, self._room)
+        if not self.codes and b.first.dtype == self.dtype:
             return b, True
-        if b.first.dtype == self.dtype:
-            return b, True
-        is_widened = self.frame.count(extent(self.m)) > FEW_ROWS
-        if is_widened is False:
+        if not self.tiles.wide:
             return b, False
+        is_widened = self.frame.count(extent(self.m)) > FEW_ROWS
         count = choose(is_widened, count, 0)
         if self.codes:
-            panels.decode(point, b, self.codes, parameters, (count, groups, within), self._room)
+            runs = (groups, within) if self.product.groups else (1, self._steps(depth))
+            panels.decode(point, b, self.codes, parameters, (count, *runs), self._room)
         else:
             panels.widen(point, b, count, depth, self._room)
         first = choose(is_widened, self._room.first.address, b.first.address)
         return Panels(
             Ptr.at(first, U8), b.row_pitch, choose(is_widened, self._room.panel_pitch, b.panel_pitch)
         ), is_widened
+
+    def _steps(self, depth: Count) -> Count:
+        """How many steps of the tile cover `depth`, in whole rows of the panels."""
+        return ceil_quotient(depth, self.word) * (self.word // self.step)
 
     def _multiply(self, operands: Operands, is_wide: Count) -> None:
         f = self.frame.f

@@ -17,7 +17,7 @@ from ge.codegen.maths.convert import cast
 from ge.graph import DType
 from ge.graph.dtypes import F32, I32
 
-Decode = Callable[[Val, int], Val]  # from words and a place within them to float32 weights
+Decode = Callable[[Val, int], Val]  # from words and a place within them to the weights there
 
 
 class Parameters(NamedTuple):

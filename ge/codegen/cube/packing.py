@@ -13,7 +13,7 @@ import numpy as np
 
 from ge.codegen.cube import byte_products
 from ge.codegen.cube.grouped_weights import Format
-from ge.codegen.cube.tiles import Tile
+from ge.codegen.cube.tiles import Codes, Tile
 from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, applies, extent, nests, nominal, variables, walk
 from ge.codegen.loopir.terms import Apply, Dot, Load
 from ge.device.host import Target
@@ -148,10 +148,10 @@ def panel_loads(product: Dot) -> list[Load]:
     return list(map(_load_under, product.args[1:]))
 
 
-def format_of(product: Dot) -> Format | None:
-    """How a packed product's weights are decoded, if they are quantised in groups."""
+def codes_of(product: Dot, target: Target) -> Codes | None:
+    """How the words in an arranged product's panels are decoded, if they must be."""
     if product.groups is None:
-        return None
+        return byte_products.halves_of(product, target)
     return Format(product.groups.bits, product.groups.rounding, *(load.dtype for load in panel_loads(product)[1:]))
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ge.codegen.cube.grouped_weights import Format, Parameters
-from ge.codegen.cube.tiles import Panels, Tile
+from ge.codegen.cube.grouped_weights import Parameters
+from ge.codegen.cube.tiles import Codes, Panels, Tile
 from ge.codegen.llvm import Ptr, constant, full
 from ge.codegen.llvm.counts import Count, choose, lesser, quotient
 from ge.codegen.loopir import Term, extent, nominal
@@ -67,9 +67,9 @@ def widen(point: Point, narrow: Panels, count: Count, depth: Count, room: Panels
 
 
 def decode(
-    point: Point, words: Panels, codes: Format, parameters: Parameters, counts: tuple[Count, Count, Count], room: Panels
+    point: Point, words: Panels, codes: Codes, parameters: Parameters, counts: tuple[Count, Count, Count], room: Panels
 ) -> None:
-    """Copy weights that are quantised in groups into `room`. `counts` is of panels, groups, and a group's rows."""
+    """Copy decoded weights into `room`. `counts` is of panels, groups, and a group's rows."""
     f, width, lanes = point.frame.f, room.row_pitch, full(point.frame.target.lanes(room.first.dtype))
     (panels, groups, depth), columns = counts, range(0, width, lanes.width)
     with f.loop(0, panels) as panel, f.loop(0, groups) as group:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from llvmlite import ir
 
-from ge.codegen.cube.grouped_weights import Decode, Format, Parameters
+from ge.codegen.cube.grouped_weights import Decode, Parameters
 from ge.codegen.llvm import Function, Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient
 from ge.codegen.maths.convert import cast
@@ -26,13 +27,18 @@ _UNROLL = 4
 _OPERAND_WORDS = 22  # the numbers and addresses in `Operands`
 
 
-def _multiply(f: Function, a: Sequence[Ptr], b: Sequence[Ptr], sums: Sums) -> None:
-    """Add the outer product of a column of `a` and a row of vectors, each of which is at one of `b`."""
-    _add_products(f, a, [cast(vector.load(full(sums[0][0].width)), a[0].dtype) for vector in b], sums)
+class Codes(Protocol):
+    """A form of panels in which each lane is a 32-bit word, with the operands of several steps of the tile."""
+
+    @property
+    def per_word(self) -> int: ...
+
+    def decoder(self, f: Function, parameters: Parameters, offset: Count) -> Decode: ...
 
 
-def _add_products(f: Function, a: Sequence[Ptr], right: Sequence[Val], sums: Sums) -> None:
-    lanes = full(sums[0][0].width)
+def _multiply(f: Function, a: Sequence[Ptr], b: Sequence[Val], sums: Sums) -> None:
+    """Add the outer product of a column of `a` and the row of vectors `b`."""
+    lanes, right = full(sums[0][0].width), [cast(vector, a[0].dtype) for vector in b]
     for element, row in zip(a, sums, strict=True):
         left = element.load().splat(lanes.width)
         row[:] = (left.fma(y, total) for y, total in zip(right, row, strict=True))
@@ -84,8 +90,8 @@ class Operands(NamedTuple):
 
     Each row of `a` is `segments` runs of `depth` elements, which lie at the segment offsets from its start.
     `bias` is one row, padded to whole vectors, and `bounds` two numbers. Their addresses may be 0, and `addend` counts
-    only if `adds` is not. `next_b` is a stretch of memory that is prefetched meanwhile. If `b` is words of codes, each
-    segment is a group, and `parameters` has its scales and zero points.
+    only if `adds` is not. `next_b` is a stretch of memory that is prefetched meanwhile. If `b` is quantised in
+    groups, each segment is one, and `parameters` has its scales and zero points.
     """
 
     a: Rows
@@ -111,7 +117,7 @@ class Operands(NamedTuple):
 
 
 class _Emitter:
-    def __init__(self, f: Function, x: Operands, multiply: Callable[..., None], codes: Format | None) -> None:
+    def __init__(self, f: Function, x: Operands, multiply: Callable[..., None], codes: Codes | None) -> None:
         self.f, self.x, self.multiply, self.codes = f, x, multiply, codes
         self.per_row = codes.per_word if codes else 1  # how much of the depth a row of a panel holds
         self.dtype = x.c.first.dtype
@@ -171,14 +177,12 @@ class _Emitter:
             for turn in range(turns):
                 panels = [Ptr.at(place, x.b.first.dtype) for place in [at, at + gap][: shape.panels]]
                 vectors = [panel + v * shape.lanes for panel in panels for v in range(shape.vectors)]
-                if turns > 1:
+                if turns >= _UNROLL:
                     self._fetch_ahead(shape, vectors, turn)
-                left, place = [line + turn for line in a], turn % self.per_row
+                right = [vector.load(self.lanes) for vector in vectors]
                 if decoders:
-                    right = [decode(y.load(self.lanes), place) for decode, y in zip(decoders, vectors, strict=True)]
-                    _add_products(f, left, right, sums[turn % copies])
-                else:
-                    self.multiply(f, left, vectors, sums[turn % copies])
+                    right = [decode(y, turn % self.per_row) for decode, y in zip(decoders, right, strict=True)]
+                self.multiply(f, [line + turn for line in a], right, sums[turn % copies])
                 if (turn + 1) % self.per_row == 0:
                     at = f.hidden(at + pitch)
             b.set(at)
@@ -198,9 +202,9 @@ class _Emitter:
                 steps([line + k for line in a], decoders, turns)
                 position.set(k := f.hidden(k + turns))
                 loop.leave_if(k >= whole)
-            if not decoders:  # groups are whole words
-                with f.loop(whole, x.depth) as k:
-                    steps([line + k for line in a], decoders, 1)
+            if self.per_row < turns:
+                with f.loop(whole, x.depth, self.per_row) as k:
+                    steps([line + k for line in a], decoders, self.per_row)
         return [
             [sum((copy[r][v].get() for copy in state[1:]), state[0][r][v].get()) for v in range(count)]
             for r in range(shape.rows)
@@ -270,7 +274,7 @@ class _Emitter:
 
 def emit(
     dtype: DType,
-    right: DType | Format,
+    right: DType | Codes,
     name: str,
     target: Target,
     left: DType | None = None,
@@ -278,7 +282,7 @@ def emit(
 ) -> ir.Module:
     """The function that `Operands.call` calls. It sums in `dtype`, from panels of `right` and rows of `left`."""
     f = Function(name, [int] * _OPERAND_WORDS, target)
-    number, codes = iter(f.parameters).__next__, right if isinstance(right, Format) else None
+    number, codes = iter(f.parameters).__next__, None if isinstance(right, np.dtype) else right
 
     def pointer(to: DType) -> Ptr:
         return Ptr.at(number(), to)
@@ -288,7 +292,7 @@ def emit(
         segment_offsets=pointer(I64),
         segments=number(),
         depth=number(),
-        b=Panels(pointer(I32 if isinstance(right, Format) else right), number(), number()),
+        b=Panels(pointer(right if isinstance(right, np.dtype) else I32), number(), number()),
         rows=number(),
         columns=number(),
         c=Rows(pointer(dtype), pointer(I64)),

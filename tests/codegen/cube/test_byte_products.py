@@ -162,7 +162,7 @@ def test_windows_of_flipped_bytes_are_not_stored():
 def test_vnni_is_used_where_the_target_has_it(left, name, feature):
     """No CPU need have it: the instruction's first operand must be the unsigned one, and `a` alone is broadcast."""
     plain = host.TARGETS[name]
-    module = byte_products.emit_tile(np.dtype(left), False, "tile", replace(plain, features=plain.features | {feature}))
+    module = byte_products.emit_tile(np.dtype(left), None, "tile", replace(plain, features=plain.features | {feature}))
     calls = [i for block in module.get_global("tile").blocks for i in block.instructions if "vpdpbusd" in str(i)]
     assert {call.args[1 if left == U8 else 2].opname for call in calls} == {"shufflevector"}
     machine = llvm.Target.from_triple(plain.triple).create_target_machine(plain.cpu, f"+{feature}", opt=0)

@@ -1,0 +1,61 @@
+"""The left operand of a product as the register tile reads it: in rows, where they lie or else copied."""
+
+from __future__ import annotations
+
+from ge.codegen.cube.blocking import Chunk, Chunks
+from ge.codegen.cube.tiles import Rows
+from ge.codegen.llvm import Ptr, full
+from ge.codegen.loopir import Address, extent, segments
+from ge.codegen.loopir.segments import Segments
+from ge.codegen.loopir.terms import Apply, Dot, Load, Term
+from ge.codegen.vector.lanes import Vectorized
+from ge.codegen.vector.point import Point
+from ge.codegen.vector.staging import Span, copy_rectangle
+from ge.graph import DType, Symbol, dims
+from ge.ops.core import primitives as p
+
+_PADDING = 32  # elements after a copied row: room for a last vector, and no two rows in the same cache sets
+
+
+def runs_of(product: Dot, unit: int, limit: int) -> Segments | None:
+    """The runs of the left operand, if it has any that chunks of depth `limit` cut at multiples of `unit`."""
+    a, (k,) = product.args[0], product.nest
+    runs = segments.find(a.offset, k) if isinstance(a, Load) else None
+    if runs and product.groups:
+        number = Symbol("#segment", extent(k) // product.groups.size)
+        return Segments(number, product.groups.size, runs.row_offset, number * product.groups.size)
+    return runs if runs and (dims.mod(runs.length, unit) == 0 or dims.is_nonnegative(limit - extent(k))) else None
+
+
+def in_place(point: Point, rows: Span, address: Address, table: Ptr) -> Rows:
+    """The rows that start at `address`, whose offsets go into `table`."""
+    for row in point.steps(*rows, ()):
+        table[row.indices[rows.variable.name] - rows.start] = row.count(address.offset)
+    return Rows(point.frame.pointers[address.buffer], table)
+
+
+class Copies:
+    """Room for `count` rows of a chunk, each in one piece and in `dtype`."""
+
+    def __init__(self, point: Point, chunks: Chunks, dtype: DType, count: int, table: Ptr) -> None:
+        self.pitch = chunks.depth + _PADDING
+        self.rows = Rows(point.frame.scratch(dtype, count * (chunks.limit + _PADDING)), table)
+        with point.frame.f.loop(0, count) as row:
+            table[row] = row * self.pitch
+
+    def of(self, point: Point, a: Term, runs: Segments | None, rows: Span, chunk: Chunk) -> Rows:
+        dtype = self.rows.first.dtype
+        if runs is None or not isinstance(a, Load):
+            widened = a if a.dtype == dtype else Apply(dtype, (a,), p.cast)
+            copy_rectangle(point, widened, rows, chunk.depth, self.rows.first, self.pitch)
+            return self.rows
+        (k, start, stop), lanes = chunk.within, _PADDING // 2
+        for row in point.steps(*rows, ()):
+            source = point.frame.pointers[a.buffer] + (row.count(runs.row_offset) + start)
+            destination = self.rows.first + (row.indices[rows.variable.name] - rows.start) * self.pitch
+            for run in row.steps(*chunk.segments, ()):
+                place = destination + (run.indices[runs.number.name] - chunk.segments.start) * (stop - start)
+                for part in run.strips(Vectorized(k, 2 * lanes, lanes), 0, stop - start, ()):
+                    x = (source + run.count(runs.offset) + part.indices[k.name]).load(part.lanes)
+                    (place + part.indices[k.name]).store(x.to(dtype), full(part.lanes.width))
+        return self.rows
