@@ -284,7 +284,9 @@ def epilogue(
     loads = (load.address for load in loads_in(body.terms) if not load.args)
     places = (a for a in (*loads, *(store.address for store in stores)) if ahead and {m, n} <= variables(a.offset))
     point.upcoming = {product: [Address(a.buffer, dims.substitute(a.offset, {m.name: m + ahead})) for a in places]}
-    for inner in point.sweep([rows, columns], plan, [store.value for store in stores]):
+    # Rows of one strip are too short for a loop of their own: its set-up would cost as much as the work.
+    spans = [columns, rows] if dims.is_nonnegative(tile.columns - extent(n)) else [rows, columns]
+    for inner in point.sweep(spans, plan, [store.value for store in stores]):
         inner.prefetch(product)
         inner.store(stores)
 

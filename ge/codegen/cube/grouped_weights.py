@@ -17,6 +17,8 @@ from ge.codegen.maths.convert import cast
 from ge.graph import DType
 from ge.graph.dtypes import F32, I32
 
+_AHEAD = 256  # scales, which are fetched early: the processor would find their slow stream too late
+
 Decode = Callable[[Val, int], Val]  # from words and a place within them to the weights there
 
 
@@ -44,8 +46,14 @@ class Format(NamedTuple):
         """For the vector of columns whose scales lie at `offset`."""
         lanes, mask = full(f.target.lanes(F32)), 2**self.bits - 1
         middle = 0 if self.zeros is not None else 2 ** (self.bits - 1)
-        scale = cast((Ptr.at(parameters.scales, self.scales) + offset).load(lanes), F32)
-        zero = None if self.zeros is None else cast((Ptr.at(parameters.zeros, self.zeros) + offset).load(lanes), F32)
+
+        def parameter(address: Count, dtype: DType) -> Val:
+            place = Ptr.at(address, dtype) + offset
+            (place + _AHEAD).prefetch(level=1)
+            return cast(place.load(lanes), F32)
+
+        scale = parameter(parameters.scales, self.scales)
+        zero = None if self.zeros is None else parameter(parameters.zeros, self.zeros)
 
         def decode(words: Val, place: int) -> Val:
             codes = words >> place * self.bits
