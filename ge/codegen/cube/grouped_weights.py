@@ -17,7 +17,7 @@ from ge.codegen.maths.convert import cast
 from ge.graph import DType
 from ge.graph.dtypes import F32, I32
 
-_AHEAD = 256  # scales, which are fetched early: the processor would find their slow stream too late
+_AHEAD = 512  # scales, which are fetched early: the processor would find their slow stream too late
 
 Decode = Callable[[Val, int], Val]  # from words and a place within them to the weights there
 

@@ -225,7 +225,8 @@ class _Emitter:
 
     def _fetch_ahead(self, shape: Tile, vectors: Sequence[Ptr], turn: int) -> None:
         """Bring `next_b` into the second-level cache, and the panels into the first."""
-        if turn * self._fetches(shape) % _UNROLL < self._fetches(shape):
+        is_streaming = self.codes and shape.rows <= _LOW_ROWS  # a second stream would cost it more than it gains
+        if not is_streaming and turn * self._fetches(shape) % _UNROLL < self._fetches(shape):
             Ptr.at(self.next_b.get(), U8).prefetch()
             self.next_b.set(self.f.hidden(self.next_b.get() + self.pace.get()))
         distance = _STREAM_AHEAD if shape.rows <= _LOW_ROWS else _CACHE_AHEAD * (shape.panels > 1)

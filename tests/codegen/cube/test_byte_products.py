@@ -12,6 +12,7 @@ from ge.codegen.cube import byte_products
 from ge.device import host
 from ge.model.om.weights import Packer
 from tests.frontends.onnx.test_nn import one_node, reference
+from tests.marks import heavy
 
 pytestmark = pytest.mark.skipif(not byte_products.is_supported(host.target()), reason="no instructions for bytes")
 rng = np.random.default_rng(0)
@@ -99,6 +100,19 @@ def test_pairs_that_can_saturate_are_corrected(dtype, pair, adds, tiles):
     a[:4, 6:8] = [[255, 255], [0, 0], [255, 0], [0, 255]]
     check(lambda a: wide(a) @ weights, a)
     assert tiles == [(U8 if dtype == I8 else I8, way(adds))]
+
+
+@pytest.mark.parametrize("target", ["avx2", heavy("avx512"), heavy("sse4")])
+@pytest.mark.parametrize(("channels", "dtype"), [(3, I8), heavy(5, U8), heavy(500, I8), heavy(471, U8)])
+def test_full_range_filters_without_vnni(target, channels, dtype, monkeypatch):
+    if not host.TARGETS[target].features <= host.target().features:
+        pytest.skip("this CPU lacks it")
+    monkeypatch.setenv("GE_CPU_TARGET", target)
+    inputs = [extreme(U8, 1, channels, 3, 4), extreme(dtype, 40, channels, 3, 3), U8(77)]
+    source, _ = one_node("ConvInteger", inputs, {"pads": [1] * 4}, constants=[1, 2], symbolic=[0])
+    model = ge.compile(source)
+    for feeds in ({"x0": extreme(U8, batch, channels, 3, 4)} for batch in (1, 5)):  # few rows, and many
+        np.testing.assert_array_equal(model.run(feeds)[0], reference(source, feeds)[0], strict=True)
 
 
 @pytest.mark.usefixtures("every_target")
