@@ -38,7 +38,7 @@ bench: $(VENV)/.bench $(VENV)/.openvino $(VENV)/.silero bytecode
 
 # Tests start many processes, each of which would else compile ge's source if PYTHONDONTWRITEBYTECODE is set.
 bytecode: | $(BIN)/python
-	$(BIN)/python -m compileall -q ge acl
+	$(BIN)/python -m compileall -q ge acl aclruntime ais_bench
 
 $(TRITON_VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(TRITON_VENV)

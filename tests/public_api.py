@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 import ge
+from ge.ais_bench import InferenceSession, InferSession
 from ge.cli import main
 from ge.frontends.findings import UnsupportedOpsError
 from ge.frontends.specializing import SpecializingModel
@@ -38,6 +39,7 @@ MODULES = (
     "ge.acl.mdl",
     "ge.acl.rt",
     "ge.acl.util",
+    "ge.ais_bench",
 )
 # Users meet these only as results, so the classes' own names and constructors are private.
 RESULTS = {
@@ -52,9 +54,16 @@ RESULTS = {
 }
 # These are exported for annotations and `isinstance`, but only ge makes them.
 MADE_BY_GE = (ge.Graph, ge.Model, GraphEditor, MatchResult, PassComparison)
+SESSION_MEMBERS = [
+    *("finalize", "get_inputs", "get_outputs", "reset_sumaryinfo", "run", "set_custom_outsize"),
+    *("set_dynamic_batchsize", "set_dynamic_dims", "set_dynamic_hw", "set_dynamic_shape", "set_loop_count"),
+    *("set_staticbatch", "sumary"),
+]
 # The compiler works with these classes too, so their other members are private without an underscore.
 ONLY_MEMBERS = {
     ge.Graph: ["name"],
+    InferSession: [*SESSION_MEMBERS, "infer"],
+    InferenceSession: SESSION_MEMBERS,
     ge.GEError: [],
     ge.Model: ["inputs", "metadata", "outputs", "report", "run", "save"],
     TensorSpec: ["dtype", "name", "shape"],

@@ -53,6 +53,8 @@ def test_a_clean_install_runs_the_demo_atc_and_acl(source, tmp_path):
     assert "ATC run success" in installed("atc", "--model=add.onnx", "--framework=5", "--output=add")
     script = shutil.copy(ROOT / "examples/offline_compile/infer.py", tmp_path)
     assert "add matches NumPy" in installed("python", script, "add.om")
+    assert "NPU_compute_time" in installed("python", "-m", "ais_bench", "--model", "add.om")
+    installed("python", "-c", "import aclruntime")
 
     installed("ge", "profile", "add.om")  # its page is made from the package's only data files
     assert "<script" in (tmp_path / "add.profile.html").read_text()

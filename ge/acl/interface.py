@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -41,6 +41,14 @@ def dims_dict(name: str, sizes: tuple[int, ...]) -> dict[str, Any]:
     return {"name": name, "dimCount": len(sizes), "dims": list(sizes)}
 
 
+def index_of(name: str, ports: Sequence[Port], side: str) -> int:
+    for position in (0, -1, 1):  # a port's shown name and its tensor's name come before another's `node:index`
+        for index, port in enumerate(ports):
+            if position < len(port.names) and port.names[position] == name:
+                return index
+    raise AclError(f"the model has no {side} {name!r}. Its {side}s are {', '.join(port.names[0] for port in ports)}.")
+
+
 def _layout(tensor_type: TensorType, format_name: str, sizes: Mapping[str, int]) -> Layout:
     shape = (dims.substitute(dim, sizes) for dim in tensor_type.shape)
     return Layout(
@@ -63,6 +71,19 @@ def _largest(layouts: list[Layout]) -> Layout:
     return max(layouts, key=lambda layout: layout.nbytes)
 
 
+def layouts_at(model: Model, sizes: Mapping[str, int], values: tuple[int, ...] = ()) -> Gear:
+    """The model's layouts at these sizes, as the gear that `values` name."""
+    names, declared = [spec.name for spec in model.inputs], model.options.input_format
+    images = {block.input_name(names) for block in model.options.insert_op_conf}
+
+    def format_of(name: str, rank: int) -> str:
+        return "NHWC" if name in images else declared if len(declared) == rank else "ND"
+
+    inputs = (_layout(v.type, format_of(v.node.name, len(v.type.shape)), sizes) for v in model.outline.inputs)
+    outputs = model.variant_at(sizes).outline.outputs  # a gear's variant may broadcast to other sizes
+    return Gear(values, tuple(inputs), tuple(_layout(v.type, "ND", sizes) for v in outputs))
+
+
 def _greatest_sizes(model: Model) -> dict[str, int]:
     """The most that each open size may be, if a range limits it on any input."""
     shapes, sizes = model.options.greatest_shapes([spec.name for spec in model.inputs]), dict[str, int]()
@@ -78,21 +99,10 @@ class Interface:
 
     def __init__(self, model: Model) -> None:
         graph, options = model.outline, model.options
-        names = [spec.name for spec in model.inputs]
-        images = {block.input_name(names) for block in options.insert_op_conf}
-
-        def format_of(name: str, rank: int) -> str:
-            return "NHWC" if name in images else options.input_format if len(options.input_format) == rank else "ND"
-
-        def at(values: tuple[int, ...], sizes: Mapping[str, int]) -> Gear:
-            inputs = (_layout(v.type, format_of(v.node.name, len(v.type.shape)), sizes) for v in graph.inputs)
-            outputs = model.variant_at(sizes).outline.outputs  # a gear's variant may broadcast to other sizes
-            return Gear(values, tuple(inputs), tuple(_layout(v.type, "ND", sizes) for v in outputs))
-
         self.gear_kind = options.gears.kind if options.gears else None
         pairs = zip(options.gears.values if options.gears else (), model.gear_shapes(), strict=True)
-        self.gears = [at(values, sizes_from(graph, shapes)) for values, shapes in pairs]
-        self.declared = at((), {})
+        self.gears = [layouts_at(model, sizes_from(graph, shapes), values) for values, shapes in pairs]
+        self.declared = layouts_at(model, {})
         every = self.gears or [self.declared]
         self.largest = max(every, key=lambda gear: sum(layout.nbytes for layout in gear.inputs))
         limits = _greatest_sizes(model)

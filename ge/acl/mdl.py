@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from ge.acl import calls, contexts, memory, ordering
 from ge.acl.calls import Address, FileName, Sizes, Unsigned, releases, returns_code, returns_value, returns_with_code
 from ge.acl.codes import AclError
 from ge.acl.datasets import UNDEFINED, DataBuffer, Dataset, TensorDesc
-from ge.acl.interface import Description, Port, dims_dict
+from ge.acl.interface import Description, Port, dims_dict, index_of
 from ge.acl.models import Bundle, LoadedModel
 
 __getattr__ = partial(calls.not_provided, "acl.mdl")
@@ -92,14 +92,6 @@ def _output(desc: Description, index: int) -> Port:
     return calls.item(desc.interface.outputs, index, "output")
 
 
-def _index_of(name: str, ports: Sequence[Port], side: str) -> int:
-    for position in (0, -1, 1):  # a port's shown name and its tensor's name come before another's `node:index`
-        for index, port in enumerate(ports):
-            if position < len(port.names) and port.names[position] == name:
-                return index
-    raise AclError(f"the model has no {side} {name!r}. Its {side}s are {', '.join(port.names[0] for port in ports)}.")
-
-
 @returns_value(0)
 def get_num_inputs(desc: Description) -> int:
     return len(desc.interface.inputs)
@@ -152,12 +144,12 @@ def get_output_name_by_index(desc: Description, index: Unsigned) -> str:
 
 @returns_with_code(0)
 def get_input_index_by_name(desc: Description, name: str) -> int:
-    return _index_of(name, desc.interface.inputs, "input")
+    return index_of(name, desc.interface.inputs, "input")
 
 
 @returns_with_code(0)
 def get_output_index_by_name(desc: Description, name: str) -> int:
-    return _index_of(name, desc.interface.outputs, "output")
+    return index_of(name, desc.interface.outputs, "output")
 
 
 @returns_with_code(_NO_DIMS)

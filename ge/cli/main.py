@@ -31,22 +31,32 @@ def _parser() -> argparse.ArgumentParser:
     summary = "compile and run a built-in model, check it against NumPy, and show its report"
     commands.add_parser("demo", help=summary, description=summary).set_defaults(run=lambda _: demo.run())
     for name, (module, summary) in _COMMANDS.items():
-        # The flags of `run` are ais_bench's, several of which start alike.
-        module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=name != "run"))
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
+    return _run(_parser(), arguments)
+
+
+def ais_bench(arguments: Sequence[str] | None = None) -> int:
+    """`python -m ais_bench`."""
+    parser = argparse.ArgumentParser(prog="ais_bench", description="run an .om file on this CPU, and time it")
+    run.add_arguments(parser, is_on_device=True)
+    return _run(parser, arguments)
+
+
+def _run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
     exits.escape_output()
-    options = _parser().parse_args(arguments)
+    options = parser.parse_args(arguments)
     try:
         status = options.run(options)
         sys.stdout.flush()
         return status
     except GEError as error:
         error.source = None  # the user wrote no line of Python here
-        print(exits.harmless(f"ge: error: {error}"), file=sys.stderr)
+        print(exits.harmless(f"{parser.prog}: error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return exits.INTERRUPTED

@@ -1,10 +1,11 @@
-"""The inputs of `ge run`: their shapes, and their contents from files or from nothing."""
+"""The inputs of `ge run` and `ais_bench`, from files or from nothing."""
 
 from __future__ import annotations
 
-import argparse
+import itertools
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -20,8 +21,11 @@ from ge.model import files
 from ge.model.inputs import random_input
 from ge.model.model import Model
 from ge.options import parse_input_shape
+from ge.options.flags import FLAGS
+from ge.options.values import Range
 
 _SUFFIXES = (".npy", ".npz", ".bin")
+_LONGEST_SWEEP = 100_000
 
 
 class Batch(NamedTuple):
@@ -30,32 +34,7 @@ class Batch(NamedTuple):
     names: Sequence[str]
     arrays: Sequence[Array]
     capacity: int = 1
-
-
-def chosen_specs(model: Model, arguments: argparse.Namespace) -> list[TensorSpec]:
-    """The model's inputs, with the sizes that a --dym flag gives."""
-    shapes: Mapping[str, Sequence[int]] = {}
-    if arguments.dymBatch is not None:
-        shapes = _gear(model, "--dymBatch", "batch", (arguments.dymBatch,))
-    elif arguments.dymHW:
-        shapes = _gear(model, "--dymHW", "image", arguments.dymHW)
-    elif text := arguments.dymDims or arguments.dymShape:
-        shapes = parse_input_shape(text, (spec.name for spec in model.inputs))
-    specs = bound(model.inputs, sizes_from(model.interface, shapes))
-    gears = model.gear_shapes()
-    if arguments.dymDims and gears and not any(all(g.get(n, s) == s for n, s in shapes.items()) for g in gears):
-        raise ArgumentError(f"the model has no gear {arguments.dymDims}", "`ge inspect` lists its gears.")
-    return specs
-
-
-def _gear(model: Model, flag: str, kind: str, wanted: tuple[int, ...]) -> Mapping[str, Sequence[int]]:
-    gears = model.options.gears
-    if gears is None or gears.kind != kind:
-        raise ArgumentError(f"{flag} needs a model with {kind} gears", 'For open sizes, use --dymShape "x:1,3".')
-    if wanted not in gears.values:
-        choices = "; ".join(",".join(map(str, gear)) for gear in gears.values)
-        raise ArgumentError(f"the model has no gear {','.join(map(str, wanted))}", f"Its gears are {choices}.")
-    return model.gear_shapes()[gears.values.index(wanted)]
+    paths: Sequence[Sequence[Path]] = ((),)  # the files of each of the user's samples
 
 
 def bound(specs: Sequence[TensorSpec], sizes: Mapping[str, int]) -> list[TensorSpec]:
@@ -83,6 +62,20 @@ def generated(model: Model, specs: Sequence[TensorSpec], is_random: bool) -> Bat
     return Batch(["pure_infer_data"], arrays)
 
 
+def swept(model: Model, ranges: str, is_random: bool) -> Iterator[Batch]:
+    """A generated batch for each combination of sizes in ranges such as "x:1,3~8"."""
+    given = FLAGS["input_shape"].parse(ranges)
+    spans = [axis if isinstance(axis, Range) else Range(axis, axis) for axes in given.values() for axis in axes]
+    if any(span.high == -1 or span.high - span.low >= _LONGEST_SWEEP for span in spans):
+        raise ArgumentError(f"{ranges} has too many shapes", f"Give each axis at most {_LONGEST_SWEEP:,} sizes.")
+    for sizes in itertools.product(*(range(low, high + 1) for low, high in spans)):
+        rest = iter(sizes)
+        shapes = {name: list(itertools.islice(rest, len(axes))) for name, axes in given.items()}
+        chosen = sizes_from(model.outline, parse_input_shape(shapes, (spec.name for spec in model.inputs)))
+        batch = generated(model, bound(model.inputs, chosen), is_random)
+        yield batch._replace(names=[f"{batch.names[0]}_{'x'.join(map(str, sizes))}"])
+
+
 def split_paths(text: str | None) -> list[str]:
     """The paths that have commas between them, unless the whole is one."""
     if not text:
@@ -90,36 +83,52 @@ def split_paths(text: str | None) -> list[str]:
     return [text] if os.path.exists(text) else text.split(",")
 
 
-def batches(specs: Sequence[TensorSpec], sources: Sequence[str]) -> Iterator[Batch]:
-    """Read batches from `sources`: a file or a folder for each input, or one that gives `.npz` files with them all.
+def batches(specs: Sequence[TensorSpec], sources: Sequence[str], stacks_files: bool = False) -> Iterator[Batch]:
+    """Read batches from `sources`: equally many files or folders for each input, or one of `.npz` files with them all.
 
-    Where the files of a folder each hold a part of a batch, they are stacked, and the last batch is padded.
+    Where files each hold a part of a batch, they are stacked, and the last batch is padded. Without `stacks_files`,
+    a lone file must be a whole batch.
     """
     paths = list(map(files.as_path, sources))
-    columns = list(map(_files_in, paths))
-    is_archives = len(columns) == 1 and all(path.suffix.lower() == ".npz" for path in columns[0])
-    if not is_archives and len(columns) != len(specs):
+    found = list(map(_files_in, paths))
+    is_archives = len(found) == 1 and all(path.suffix.lower() == ".npz" for path in found[0])
+    if not is_archives and (not specs or len(found) % len(specs)):
         raise ArgumentError(
-            f"the model takes {len(specs)} inputs, not {len(columns)}",
-            f"Give an .npz file, or a file or a folder for each of: {listed(spec.name for spec in specs)}.",
+            f"the model takes {len(specs)} inputs, not {len(found)}",
+            f"Give an .npz file, or a folder or as many files for each of: {listed(spec.name for spec in specs)}.",
         )
+    share = 1 if is_archives else len(found) // len(specs)
+    columns = [list(itertools.chain(*found[start : start + share])) for start in range(0, len(found), share)]
     if len(set(map(len, columns))) > 1:
-        counts = ", ".join(f"{len(column)} in {path}" for path, column in zip(paths, columns, strict=True))
+        counts = ", ".join(f"{len(column)} in {path}" for path, column in zip(paths, found, strict=True))
         raise ArgumentError(f"the inputs have different numbers of files: {counts}", "Give each as many.")
-    may_stack, stems = paths[0].is_dir(), Counter(x for path in columns[0] for x in {path.stem, path.name})
-    waiting: dict[str, list[Array]] = {}
-    for row in zip(*columns, strict=True):
+    may_stack = stacks_files or share > 1 or paths[0].is_dir()
+    rows, names = list(zip(*columns, strict=True)), _sample_names(columns[0])
+    waiting: list[list[Array]] = []
+    for count, row in enumerate(rows, 1):
         pairs = zip(row * len(specs) if is_archives else row, enumerate(specs), strict=True)
         arrays = [_read(path, spec, position, may_stack) for path, (position, spec) in pairs]
         capacity = _capacity(specs, arrays) if may_stack else 1
-        if waiting and _types(arrays) != _types(next(iter(waiting.values()))):
+        if waiting and _types(arrays) != _types(waiting[0]):
             raise ShapeError(f"{row[0]} differs in shape or dtype from the file before it", "Make them all alike.")
-        waiting[row[0].stem if stems[row[0].stem] == 1 else row[0].name] = arrays
-        if len(waiting) == capacity or row[0] == columns[0][-1]:
-            samples = [*waiting.values(), *[arrays] * (capacity - len(waiting))]
+        waiting.append(arrays)
+        if len(waiting) == capacity or count == len(rows):
+            samples, taken = waiting + waiting[:1] * (capacity - len(waiting)), slice(count - len(waiting), count)
             stacked = arrays if capacity == 1 else [np.concatenate(parts) for parts in zip(*samples, strict=True)]
-            yield Batch(list(waiting), stacked, capacity)
-            waiting = {}
+            yield Batch(names[taken], stacked, capacity, rows[taken])
+            waiting = []
+
+
+def _sample_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name up to its first dot, or more of it where that would give two samples the same output files."""
+    choices = [(path.name.partition(".")[0], path.stem, path.name) for path in paths]
+    uses = Counter(name for names in choices for name in set(names))
+    return [next((x for x in names if x and uses[x] == 1), f"{names[-1]}-{k}") for k, names in enumerate(choices)]
+
+
+def _numeric_order(path: Path) -> tuple[list[int | str], str]:
+    pieces = re.split("([0-9]+)", path.name)
+    return [int(piece) if k % 2 else piece for k, piece in enumerate(pieces)], path.name
 
 
 def _types(arrays: Sequence[Array]) -> list[TensorType]:
@@ -131,7 +140,7 @@ def _files_in(path: Path) -> list[Path]:
         if not path.is_dir():
             path.stat()
             return [path]
-        found = sorted(item for item in path.iterdir() if item.suffix.lower() in _SUFFIXES)
+        found = sorted((item for item in path.iterdir() if item.suffix.lower() in _SUFFIXES), key=_numeric_order)
     if not found:
         raise ArgumentError(f"{path} holds no {', '.join(_SUFFIXES)} file", "Check the path.")
     return found

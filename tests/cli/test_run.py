@@ -1,11 +1,14 @@
 import json
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ge
-from ge.cli.main import main
+from ge.cli.main import ais_bench, main
 from ge.es_api import GraphBuilder
 from tests.model.checks import whole
 from tests.model.saved import WEIGHT, save_linear
@@ -38,7 +41,8 @@ def run(models, tmp_path, monkeypatch, capsys):
         (tmp_path / path.name).symlink_to(path)
 
     def run(line, status=0):
-        assert main(["run", *line.split()]) == status
+        name, *rest = line.split() or [""]
+        assert (ais_bench(rest) if name == "ais_bench" else main(["run", *line.split()])) == status
         shown = capsys.readouterr()
         return shown.err if status else shown.out
 
@@ -117,6 +121,7 @@ def test_inputs_are_generated_when_none_are_given(run, line, shape):
         ("dims.om --dymDims x:4,20", "no gear x:4,20"),
         ("four.om --dymHW 2,2", "image gears"),
         ("open.om --dymShape z:1,20", "no input 'z'"),
+        ("open.om --dymShape_range x:1~-1,20", "too many shapes"),
         ("open.om --output row.bin", "cannot write"),
     ],
 )
@@ -142,3 +147,63 @@ def test_padding_changes_no_result(tmp_path, capsys, function, cause):
         np.save(tmp_path / f"{count}.npy", np.float32([count]))
         assert main(["run", str(tmp_path / "m.om"), str(tmp_path)]) == status
     assert re.search(f"cannot be padded, since {cause}", capsys.readouterr().err)
+
+
+def test_the_module_prints_and_writes_what_scripts_look_for(run):
+    x, names = whole(5, 20), ["s1.jpg.bin", "s2.jpg.BIN", "s9.bin", "s10.bin", "s11.bin"]
+    Path("in").mkdir()
+    for name, row in zip(names, x, strict=True):
+        row.tofile(f"in/{name}")
+    flags = "--model four.om --input in --output o --output_dir d --outfmt TXT --loop 2 --display_all_summary True"
+    shown = subprocess.check_output([sys.executable, "-m", "ais_bench", *flags.split()], text=True)
+    summary = json.loads(Path("o/d_summary.json").read_text())
+    written = [f"o/d/s{k}_0.txt" for k in (1, 2, 9, 10, 11)]
+    assert summary["filesinfo"] == {str(k): {"infiles": [f"in/{names[k]}"], "outfiles": [written[k]]} for k in range(5)}
+    assert sorted(map(str, Path("o/d").iterdir())) == sorted(written)
+    for path, row in zip(written, x @ WEIGHT, strict=True):
+        assert Path(path).read_text() == "".join(f"{value:f} " for value in row) + "\n"
+    times, compute = summary["npu_compute_time_list"], summary["NPU_compute_time"]
+    assert (len(times), compute["count"], summary["H2D_latency"]["count"], summary["args"]["loop"]) == (4, 4, 2, 2)
+    assert compute["percentile(99%)"] == pytest.approx(np.percentile(times, 99))
+    assert summary["throughput"] == pytest.approx(4000 / np.mean(times))
+    figures = ", ".join(f"{key} = {compute[key]}" for key in ("min", "max", "mean", "median", "percentile(99%)"))
+    assert f"[INFO] NPU_compute_time (ms): {figures}\n[INFO] H2D_latency (ms): min" in shown
+    formula = f"1000*batchsize.mean(4)/NPU_compute_time.mean({compute['mean']})"
+    assert shown.endswith(f"[INFO] throughput {formula}: {summary['throughput']}\n")
+
+
+def test_listed_files_are_cut_into_a_group_for_each_input(run):
+    x = whole(6, 1, 1, 3, 4)
+    paths = ["a.1.bin", "a.2.bin", "c.bin", "d.bin", "e.bin", "f.bin"]
+    for path, array in zip(paths, x, strict=True):
+        array.tofile(path)
+    run(f"ais_bench -m two.om -i {','.join(paths)} --dymShape a:2,1,3,4 -o o --output_dirname d --outfmt NPY")
+    np.testing.assert_array_equal([np.load(f"o/d/{name}_0.npy") for name in ("a.1", "a.2", "c")], x[:3] - x[3:])
+
+
+def test_outputs_are_cut_along_their_batch_axis(run):
+    x = whole(3, 2)
+    ge.jit(lambda x: x.T).compile(x).save("t.om")
+    x[0].tofile("a.bin"), x[1].tofile("b.bin")
+    run("ais_bench -m t.om -i a.bin,b.bin --output_batchsize_axis 1 -o o --output_dirname d --outfmt NPY")
+    np.testing.assert_array_equal(np.hstack([np.load(f"o/d/{name}_0.npy") for name in "ab"]), x[:2].T)
+
+
+def test_a_range_runs_each_shape(run):
+    run("ais_bench -m open.om --dymShape_range x:2~4,20 -o o --output_dirname d --outfmt NPY")
+    assert [np.load(f"o/d/pure_infer_data_{k}x20_0.npy").shape for k in (2, 3, 4)] == [(2, 20), (3, 20), (4, 20)]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("-m four.om --device 0,1", "no device 1.*GE_DEVICE_COUNT=2"),
+        ("-m open.om -i a.npy --auto_set_dymshape_mode 1 --outputSize 319", "320 bytes, but room for only 319"),
+        ("-m dims.om -i a.npy --auto_set_dymdims_mode yes", "no gear x:4,20"),
+    ],
+)
+def test_only_ais_bench_checks_what_a_card_needs(run, monkeypatch, line, message):
+    monkeypatch.delenv("GE_DEVICE_COUNT", raising=False)
+    np.save("a.npy", whole(4, 20))
+    assert re.match(f"ais_bench: error: .*{message}", run(f"ais_bench {line}", status=1))
+    run(line)
