@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ge.acl import memory
+from ge.acl import memory, ordering
 from ge.acl.codes import AclError, Code, as_acl_error
 from ge.acl.contexts import Context
 from ge.acl.datasets import UNDEFINED, Dataset, Layout
@@ -157,7 +157,10 @@ class LoadedModel(Resource):
         gear = self.interface.find_gear(kind, given)
         if index != (expected := len(self.interface.inputs) - 1):
             raise AclError(f"the index is {index}, but {GEAR_INPUT} is input {expected}")
-        memory.write(self._selector(inputs), np.array(gear.values, I64).view(U8))
+        selector = self._selector(inputs)
+        # It counts as a read, since the runs that are queued have taken their gears, but a queued copy would undo it.
+        ordering.shared.check([Access(inputs.buffers[index].address, selector.size, False, GEAR_INPUT)])
+        memory.write(selector, np.array(gear.values, I64).view(U8))
         self.interface.current_outputs = gear.outputs
 
     def _chosen_gear(self, inputs: Dataset) -> Gear:

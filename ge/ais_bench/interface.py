@@ -40,7 +40,7 @@ class _DeviceSession(Session):
         return [feed_for(self.device_id, x, f"input {spec.name}") for spec, x in zip(specs, feeds, strict=True)]
 
     def _execute_at(self, sizes: Mapping[str, int], feeds: Sequence[Array]) -> list[Array]:
-        arrays, sizes = [], self._or_largest(sizes)
+        arrays = []
         for (name, dtype, declared), feed in zip(self.model.inputs, feeds, strict=True):
             shape = [sizes.get(dim, -1) if isinstance(dim, str) else dim for dim in declared]
             if -1 in shape:
@@ -77,7 +77,7 @@ class InferSession(_DeviceSession):
         The modes "dymdims" and "dymshape" take a gear, or open sizes, from the feeds' shapes. In the second,
         `custom_sizes` is the most bytes of every output, or lists them. Any other mode keeps the chosen sizes.
         """
-        arrays, sizes = self._uploaded(feeds), self.sizes
+        arrays, sizes = self._uploaded(feeds), self._run_sizes()
         if mode in ("dymdims", "dymshape"):
             pairs = zip(self.model.inputs, arrays, strict=True)
             shapes = {spec.name: x.shape for spec, x in pairs if any(isinstance(dim, str) for dim in spec.shape)}
@@ -90,7 +90,7 @@ class InferSession(_DeviceSession):
     @translated()
     def run(self, feeds: Sequence[Any], out_array: bool = False) -> list[Any]:
         """As `infer` at the chosen sizes. The outputs are tensors on the device, unless `out_array` is set."""
-        outputs = self._execute_at(self.sizes, self._uploaded(feeds))
+        outputs = self._execute_at(self._run_sizes(), self._uploaded(feeds))
         return [download(x) if out_array else result_on(self.device_id, x) for x in outputs]
 
 
@@ -112,5 +112,5 @@ class InferenceSession(_DeviceSession):
     @translated()
     def run(self, output_names: Sequence[str], feeds: Sequence[Any]) -> list[Tensor]:
         indices = [index_of(name, self._interface.outputs, "output") for name in output_names]
-        outputs = self._execute_at(self.sizes, self._uploaded(feeds))
+        outputs = self._execute_at(self._run_sizes(), self._uploaded(feeds))
         return [result_on(self.device_id, outputs[index]) for index in indices]

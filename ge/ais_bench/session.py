@@ -57,20 +57,19 @@ class Session:
     def _interface(self) -> Interface:
         return Interface(self.model)
 
-    def _or_largest(self, sizes: Mapping[str, int]) -> Mapping[str, int]:
-        """Until sizes are chosen, a model with gears runs the largest."""
-        interface = self._interface
-        if sizes or not interface.gears:
-            return sizes
-        return self.model.sizes_of([layout.dims for layout in interface.largest.inputs])
+    def _run_sizes(self) -> Mapping[str, int]:
+        """The chosen sizes. Until there are some, a model with gears runs the largest."""
+        if self.sizes or not self.model.options.gears:
+            return self.sizes
+        return self.model.sizes_of([layout.dims for layout in self._interface.largest.inputs])
 
     @translated()
     def get_inputs(self) -> list[TensorDesc]:
-        return _described(self._interface.inputs, layouts_at(self.model, self._or_largest(self.sizes)).inputs)
+        return _described(self._interface.inputs, layouts_at(self.model, self._run_sizes()).inputs)
 
     @translated()
     def get_outputs(self) -> list[TensorDesc]:
-        return _described(self._interface.outputs, layouts_at(self.model, self._or_largest(self.sizes)).outputs)
+        return _described(self._interface.outputs, layouts_at(self.model, self._run_sizes()).outputs)
 
     def set_staticbatch(self) -> None:
         """Forget the chosen sizes."""
@@ -134,7 +133,7 @@ class Session:
 
     def sizes_of(self, shapes: Shapes, is_gear: bool = False) -> dict[str, int]:
         """The symbols' values at these shapes of some inputs. With `is_gear`, any gears must include them."""
-        sizes = sizes_from(self.model.outline, shapes)
+        sizes = sizes_from(self.model.interface, shapes)
         gears = self.model.gear_shapes() if is_gear else []
         if gears and not any(all(gear.get(name, x) == x for name, x in shapes.items()) for gear in gears):
             raise self._no_gear(";".join(f"{name}:{','.join(map(str, x))}" for name, x in shapes.items()))

@@ -71,7 +71,7 @@ def swept(model: Model, ranges: str, is_random: bool) -> Iterator[Batch]:
     for sizes in itertools.product(*(range(low, high + 1) for low, high in spans)):
         rest = iter(sizes)
         shapes = {name: list(itertools.islice(rest, len(axes))) for name, axes in given.items()}
-        chosen = sizes_from(model.outline, parse_input_shape(shapes, (spec.name for spec in model.inputs)))
+        chosen = sizes_from(model.interface, parse_input_shape(shapes, (spec.name for spec in model.inputs)))
         batch = generated(model, bound(model.inputs, chosen), is_random)
         yield batch._replace(names=[f"{batch.names[0]}_{'x'.join(map(str, sizes))}"])
 

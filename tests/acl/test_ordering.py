@@ -133,6 +133,12 @@ def test_a_shape_is_a_result_too(stream, save):
     assert acl.get_tensor_desc_size(mdl.get_dataset_tensor_desc(net.outputs, 0)) == 24
 
 
+def test_a_gear_is_not_set_under_a_queued_write(stream, save):
+    net = Net.load(save(lambda x: -x, {"x": [-1, 3]}, input_shape="x:-1,3", dynamic_batch_size="1,2"))
+    ok(rt.memset_async(address(net.inputs, 1), 8, 0, 8, stream))
+    fails(mdl.set_dynamic_batch_size(net.id, net.inputs, 1, 1), 107000, "is written by memset_async")
+
+
 def test_a_donated_input_is_written(stream, tmp_path):
     ge.jit(lambda x: x + 1, donate_argnums=0).compile(X).save(tmp_path / "m.om")
     net = Net.load(tmp_path / "m.om")
