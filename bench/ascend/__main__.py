@@ -1,21 +1,23 @@
-"""Fit the chips' constants, and print the tables of docs/device.md. It takes about two minutes and 4 GB.
+"""Fit the chips' constants, and print the tables of docs/device.md. It takes about a minute and 4 GB.
 
 usage: python -m bench.ascend [--all]    (--all lists every timing, and not only the worst)
 
-The exit status is 1 if the median error is above the target, or if ge/device/ascend/soc.py holds other constants.
+The exit status is 1 if a target is missed, or if ge/device/ascend/soc.py holds other constants.
 """
 
+import itertools
 import statistics
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bench.ascend import timings
-from bench.ascend.fit import Case, fit, group, held_out
+from bench.ascend.fit import COVERAGE, Case, CrossValidation, Intervals, fit, group
 from bench.ascend.timings import Timing
 from ge.device.ascend import soc
-from ge.device.ascend.soc import Calibration
+from ge.device.ascend.soc import Calibration, Interval
 
-TARGET = 0.2
+TARGET, FAMILY_TARGET = 0.11, 0.2  # for the median error of all timings, and of each family of networks
+_COVERAGE_SLACK = 0.05
 _WORST = 8
 
 
@@ -25,21 +27,55 @@ def _table(titles: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     print()
 
 
-def _summary(errors: Mapping[Timing, float], chosen: Iterable[Timing]) -> list[object]:
-    found = [errors[timing] for timing in chosen]
-    median = statistics.median(map(abs, found))
-    return [len(found), f"{median:.1%}", f"{min(found):+.0%} to {max(found):+.0%}"]
+def _median(errors: Mapping[Timing, float], chosen: Iterable[Timing]) -> float:
+    return statistics.median(abs(errors[timing]) for timing in chosen)
+
+
+def _split(chosen: Iterable[Timing], key: Callable[[Timing], str]) -> dict[str, list[Timing]]:
+    return {name: list(part) for name, part in itertools.groupby(sorted(chosen, key=key), key)}
+
+
+def _show_constants(cases: Sequence[Case], intervals: Intervals) -> list[str]:
+    """Print what soc.py should hold, and return the names of what it has wrong."""
+    constants = fit(cases)
+    rows = ((name, *values, *intervals.validated.get(name, intervals.wide)) for name, values in constants.items())
+    _table(("Chip", *Calibration._fields, *Interval._fields), rows)
+    halves = (case for case in cases if case.timing.precision == "fp16")
+    seen = {c.timing: c.estimated_us(constants[group(c.timing.soc)]) / c.timing.measured_us - 1 for c in halves}
+    print(f"With no family left out, the median error is {_median(seen, seen):.1%}.\n")
+    return ["UNVALIDATED"] * (intervals.wide != soc.UNVALIDATED) + [
+        chip.name
+        for chip in soc.SOCS
+        if constants.get(group(chip.name), chip.calibration) != chip.calibration
+        or intervals.validated.get(chip.name) != chip.interval
+    ]
 
 
 def show(cases: Sequence[Case], count: int = _WORST) -> bool:
     """Print the comparison, and return whether all is well."""
-    constants, estimates = fit(cases), held_out(cases)
+    validation = CrossValidation(cases)
+    stale, estimates = _show_constants(cases, validation.intervals()), validation.estimates()
     errors = {timing: estimate / timing.measured_us - 1 for timing, estimate in estimates.items()}
-    _table(("Chip", *Calibration._fields), ((name, *values) for name, values in constants.items()))
-    for title, key in (("Family left out", lambda t: t.family), ("Chip", lambda t: group(t.soc))):
-        parts = {name: [t for t in errors if key(t) == name] for name in sorted(set(map(key, errors)))}
-        rows = ((name, *_summary(errors, part)) for name, part in (parts | {"All": list(errors)}).items())
-        _table((title, "Timings", "Median error", "Range"), rows)
+    halves = [timing for timing in errors if timing.precision == "fp16"]
+    families = _split(halves, lambda t: t.family)
+    intervals = {family: validation.intervals(family) for family in families}
+
+    def coverage(part: Sequence[Timing]) -> float:
+        return statistics.mean(intervals[t.family].holds(t, estimates[t]) for t in part)
+
+    def summary(part: Sequence[Timing]) -> list[object]:
+        found = [errors[timing] for timing in part]
+        extremes = f"{min(found):+.0%} to {max(found):+.0%}"
+        return [len(part), f"{_median(errors, part):.1%}", extremes, f"{coverage(part):.0%}"]
+
+    for title, parts in {
+        "Family left out": families | {"All": halves},
+        "Chip": _split(halves, lambda t: group(t.soc)),
+        "Networks": _split((t for t in halves if t.is_network), lambda t: "Batch 1" if t.batch == 1 else "Larger"),
+        "Never fitted": _split((t for t in errors if t.precision != "fp16"), lambda t: f"{t.family}, {t.precision}"),
+    }.items():
+        rows = ((name, *summary(part)) for name, part in parts.items())
+        _table((title, "Timings", "Median error", "Range", "Within the interval"), rows)
     worst = sorted(errors, key=lambda timing: -abs(errors[timing]))[:count]
     _table(
         ("Timing", "Chip", "Measured µs", "Estimated µs", "Error"),
@@ -48,12 +84,14 @@ def show(cases: Sequence[Case], count: int = _WORST) -> bool:
             for t in worst
         ),
     )
-    seen = (case.estimated_us(constants[group(case.timing.soc)]) / case.timing.measured_us - 1 for case in cases)
-    print(f"With no family left out, the median error is {statistics.median(map(abs, seen)):.1%}.")
-    stale = [chip.name for chip in soc.SOCS if constants.get(group(chip.name), chip.calibration) != chip.calibration]
+    missed = [name for name, part in families.items() if part[0].is_network and _median(errors, part) > FAMILY_TARGET]
+    missed += ["the median error"] * (_median(errors, halves) > TARGET)
+    missed += ["the intervals"] * (abs(coverage(halves) - COVERAGE) > _COVERAGE_SLACK)
+    if missed:
+        print(f"The target is missed for {', '.join(missed)}.")
     if stale:
         print(f"ge/device/ascend/soc.py has other constants for {', '.join(stale)}.")
-    return statistics.median(map(abs, errors.values())) <= TARGET and not stale
+    return not missed and not stale
 
 
 def main(arguments: list[str]) -> int:

@@ -20,7 +20,7 @@ _serial = itertools.count(1)
 def _weight(*shape: int) -> np.ndarray:
     """Zeros but for a serial number, since equal constants would be stored, and so cached, only once."""
     array = np.zeros(shape, np.float32)
-    array.flat[:2] = divmod(next(_serial), 1024)
+    array.flat[:2] = divmod(next(_serial), 256)
     return array
 
 
@@ -44,6 +44,18 @@ def _conv(
     return then(y) if then else y
 
 
+def _quantized_conv(
+    x: Tensor, outputs: int, size: int = 1, stride: int = 1, then: Callable[[Tensor], Tensor] | None = es.Relu
+) -> Tensor:
+    """A convolution of bytes between a quantisation and its inverse, which is how Huawei's AMCT leaves a layer."""
+    steps = es.AscendQuant(x, scale=20.0, offset=-128.0).astype(np.int32)
+    filters = es.Cast(_weight(outputs, x.shape[1], size, size).astype(np.int8), dst_type=np.int32)
+    bias, strides = _weight(outputs).astype(np.int32), (1, 1, stride, stride)
+    sums = es.Conv2D(steps, filters, bias, strides=strides, pads=[size // 2] * 4, data_format="NCHW")
+    y = es.AscendDequant(sums, _weight(outputs) + 0.5, dtype=x.dtype)
+    return then(y) if then else y
+
+
 def _max_pool(x: Tensor, size: int = 3, stride: int = 2, pad: int = 0, ceil: bool = False) -> Tensor:
     return es.MaxPoolV3(x, ksize=(1, 1, size, size), strides=(1, 1, stride, stride), pads=[pad] * 4, ceil_mode=ceil)
 
@@ -60,17 +72,17 @@ def _join(*branches: Tensor) -> Tensor:
     return np.concatenate(branches, axis=1)
 
 
-def resnet(x: Tensor, depths: Sequence[int], bottleneck: bool) -> Tensor:
+def resnet(x: Tensor, depths: Sequence[int], bottleneck: bool, conv: Callable[..., Tensor] = _conv) -> Tensor:
     """He et al. 2015, with the stride on the 3x3 convolution as in torchvision."""
-    x = _max_pool(_conv(x, 64, 7, 2), pad=1)
+    x = _max_pool(conv(x, 64, 7, 2), pad=1)
     for stage, depth in enumerate(depths):
         for block in range(depth):
             width, stride = 64 << stage, 2 if stage and not block else 1
             if bottleneck:
-                y = _conv(_conv(_conv(x, width), width, 3, stride), 4 * width, then=None)
+                y = conv(conv(conv(x, width), width, 3, stride), 4 * width, then=None)
             else:
-                y = _conv(_conv(x, width, 3, stride), width, 3, then=None)
-            x = es.Relu(y + (x if x.shape[1] == y.shape[1] else _conv(x, y.shape[1], 1, stride, then=None)))
+                y = conv(conv(x, width, 3, stride), width, 3, then=None)
+            x = es.Relu(y + (x if x.shape[1] == y.shape[1] else conv(x, y.shape[1], 1, stride, then=None)))
     return _classify(x)
 
 
@@ -237,6 +249,7 @@ def bert(ids: Tensor, types: Tensor, mask: Tensor, layers: int, width: int) -> T
 NETWORKS: dict[str, tuple[str, Callable[..., Tensor]]] = {
     "ResNet-18": ("ResNet", partial(resnet, depths=(2, 2, 2, 2), bottleneck=False)),
     "ResNet-50": ("ResNet", partial(resnet, depths=(3, 4, 6, 3), bottleneck=True)),
+    "ResNet-50 in int8": ("ResNet", partial(resnet, depths=(3, 4, 6, 3), bottleneck=True, conv=_quantized_conv)),
     "ResNet-101": ("ResNet", partial(resnet, depths=(3, 4, 23, 3), bottleneck=True)),
     "VGG-16": ("VGG", vgg16),
     "MobileNetV1": ("MobileNet", mobilenet_v1),
@@ -252,5 +265,6 @@ NETWORKS: dict[str, tuple[str, Callable[..., Tensor]]] = {
     "BERT-base": ("BERT", partial(bert, layers=12, width=768)),
     "BERT-large": ("BERT", partial(bert, layers=24, width=1024)),
     "op:MatMul": ("MatMul", np.matmul),
+    "op:MatMul in int8": ("MatMul", lambda a, b: a.astype(np.int32) @ b.astype(np.int32)),
     "op:Copy": ("Copy", es.Identity),
 }

@@ -16,7 +16,7 @@ from rich.text import Text
 from ge import compiler
 from ge.cli import model_flags
 from ge.cli.model_flags import whole_number
-from ge.cli.report import MEMORY_TITLES, new_console, plain, shape_text, table
+from ge.cli.report import MEMORY_TITLES, estimated_time, new_console, plain, shape_text, table
 from ge.cli.units import duration, size
 from ge.errors import ArgumentError
 from ge.loading import load
@@ -83,7 +83,7 @@ def _summary(profile: Mapping[str, Any], top: int) -> Iterator[RenderableType]:
     inputs = ", ".join(f"{item['name']}: {item['dtype']}{shape_text(item['shape'])}" for item in profile["inputs"])
     yield plain(f"{profile['name']}({inputs}){', on random inputs' if profile['has_random_inputs'] else ''}")
 
-    yield _heading(f"Estimated on {chip['soc']['name']}", f"{_us(chip['us'])}, from a cost model and not measured")
+    yield _heading(f"Estimated on {chip['soc']['name']}", estimated_time(chip["us"], chip["low_us"], chip["high_us"]))
     yield from map(plain, chip["caveats"])
     if limits := ", ".join(f"{group['name']} {group['share']:.0%}" for group in chip["by_limit"]):
         yield Text(f"Tasks: {len(chip['tasks']):,}. Streams: {chip['streams']}. Their time is limited by: {limits}.")

@@ -51,6 +51,11 @@ def shape_text(shape: Iterable[int | str]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
+def estimated_time(us: float, low_us: float, high_us: float) -> str:
+    time, low, high = (duration(figure / 1e6) for figure in (us, low_us, high_us))
+    return f"{time}, from a cost model and not measured (low {low}, high {high})"
+
+
 def estimate(report: Mapping[str, Any]) -> Group:
     """The tasks on the chip, and the time of a run."""
     soc, total = report["soc"], report["estimated_us"]
@@ -61,7 +66,7 @@ def estimate(report: Mapping[str, Any]) -> Group:
         tasks.add_row(
             str(number), task["unit"], plain(task["name"]), str(len(task["ops"])), str(task["stream"]), *timing
         )
-    time = "depends on the sizes" if total is None else f"{duration(total / 1e6)}, from a cost model and not measured"
+    time = "depends on the sizes" if total is None else estimated_time(total, report["low_us"], report["high_us"])
     notes = caveats(report)
     return Group(tasks, Text.assemble((f"Estimated time on {soc['name']}: ", "bold"), time), *map(plain, notes))
 

@@ -26,6 +26,7 @@ def test_it_prints_a_summary_and_writes_a_page_and_a_trace(folder, capsys):
     estimated, measured = text.split("Measured on the host CPU")
     assert "on random inputs" in estimated
     assert "Estimated on Ascend910B1" in estimated
+    assert "not measured (low " in estimated
     assert "estimated" not in measured
     assert "</script><b>" in estimated
     assert "\x1b" not in text
@@ -42,6 +43,7 @@ def test_an_om_file_takes_other_sizes_and_another_chip(capsys):
     assert profile["measured"]["runs"] == 2
     expected = ge.estimate("net.onnx", input_shape="x:512,64", soc_version="Ascend310P3")
     assert profile["estimated"]["us"] == expected["estimated_us"]
+    assert [profile["estimated"][key] for key in ("low_us", "high_us")] == [expected["low_us"], expected["high_us"]]
 
 
 def test_a_model_whose_structure_depends_on_its_inputs_takes_them_from_files(capsys):

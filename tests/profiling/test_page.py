@@ -58,11 +58,17 @@ def middle(mark):
     return {"x": mark["x"] + mark["width"] / 2, "y": mark["y"] + mark["height"] / 2}
 
 
+def test_the_page_gives_the_low_and_the_high_figure(opened, branches):
+    page = opened(branches | {"estimated": branches["estimated"] | {"low_us": 81.0, "high_us": 1230.0}})
+    assert page.locator("#estimated-range").text_content() == "Low 81\u00a0µs, high 1.2\u00a0ms"
+
+
 def test_the_charts_draw_each_task_and_buffer_to_scale(opened, branches):
     page, tasks = opened(branches), branches["estimated"]["tasks"]
     boxes = marks(page, "timeline")
     scale = boxes[0]["width"] / tasks[0]["us"]
-    assert [box["x"] - boxes[0]["x"] for box in boxes] == pytest.approx([task["start_us"] * scale for task in tasks])
+    starts = [(task["start_us"] - branches["estimated"]["startup_us"]) * scale for task in tasks]
+    assert [box["x"] - boxes[0]["x"] for box in boxes] == pytest.approx(starts)
     assert len({box["y"] for box in boxes}) == branches["estimated"]["streams"] > 1
     assert len(marks(page, "roofline")) == len(tasks)
     buffers = branches["memory"]["buffers"]

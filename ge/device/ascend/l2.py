@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from ge.device.ascend.work import Access, Work
 
+_SCRATCH = -1  # the buffer of a task's own copies
+
 
 class _Cache:
     """Holds parts of buffers, and evicts the least recently used. A write reaches memory only when it is evicted."""
@@ -60,8 +62,12 @@ def memory_traffic(tasks: Sequence[Work], capacity: int) -> list[int]:
     cache, traffic = _Cache(capacity), [0] * len(tasks)
     for position, task in [(position, task) for position, task in enumerate(tasks) if task.runs] * 2:
         moved = sum(map(cache.missing, task.reads)) + sum(a.nbytes for a in task.writes if a.kind != "workspace")
-        for accesses, is_write in ((task.reads, False), (task.writes, True)):
-            moved += sum(cache.touch(access, is_write) for access in accesses)
+        moved += sum(cache.touch(access, False) for access in task.reads)
+        for size in task.copies:
+            copy = Access(_SCRATCH, size, size, "workspace")
+            moved += cache.touch(copy, True) + cache.missing(copy)
+            cache.drop(_SCRATCH)
+        moved += sum(cache.touch(access, True) for access in task.writes)
         for access in (*task.reads, *task.writes):
             if last_use.get(access.buffer) == position:
                 cache.drop(access.buffer)

@@ -30,14 +30,17 @@ class _Running:
     left_us: float  # of its launch, and then of its work, at full speed
     is_launched: bool = False
 
+    def loads(self, price: Cost) -> dict[str, float]:
+        return price.cores | price.paths if self.is_launched else price.cores
+
 
 def simulate(tasks: Sequence[Work], soc: Soc) -> list[Span]:
-    traffic = l2.memory_traffic(tasks, soc.l2_bytes)
+    traffic = l2.memory_traffic(tasks, soc.usable_l2_bytes)
     costs = [cost.price(task, nbytes, soc) for task, nbytes in zip(tasks, traffic, strict=True)]
     starts: dict[int, float] = {}
     ends: dict[int, float] = {}
     barriers = [position for position, task in enumerate(tasks) if task.is_after_barrier and position]
-    now = 0.0
+    now = soc.calibration.startup_us
     for first, stop in itertools.pairwise([0, *barriers, len(tasks)]):
         now = _run(tasks, costs, range(first, stop), now, starts, ends)
     return [
@@ -65,7 +68,7 @@ def _run(
                 position = queue.popleft()
                 starts[position] = now
                 running[stream] = _Running(position, costs[position].launch_us * tasks[position].runs)
-        loads = {stream: costs[item.position].loads if item.is_launched else {} for stream, item in running.items()}
+        loads = {stream: item.loads(costs[item.position]) for stream, item in running.items()}
         asked: Counter[str] = Counter()
         for shares in loads.values():
             asked.update(shares)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+TILE = 16  # the cube multiplies 16 x 16 by 16 x 16 half floats in a cycle
+
 
 class Product(NamedTuple):
     """`batch` products of [m, k] by [k, n]. In a convolution, k runs over taps of `channels` each."""
@@ -15,12 +17,16 @@ class Product(NamedTuple):
     channels: int
     itemsize: int  # of the operands
     left_bytes: int  # the distinct ones: a convolution's windows overlap
-    has_weights: bool = False
     is_depthwise: bool = False  # then `batch` counts the channels, and k the taps
+    weight_bits: int = 0  # of a right operand that is stored narrower than it is multiplied
 
     @property
     def flops(self) -> int:
         return 2 * self.batch * self.m * self.n * self.k
+
+    @property
+    def right_bits(self) -> int:
+        return self.weight_bits or 8 * self.itemsize
 
 
 class Access(NamedTuple):
@@ -43,6 +49,7 @@ class Work(NamedTuple):
     vector_flops: int = 0
     vector_bytes: int = 0  # that go through the vector unit, counted once for each instruction
     row_bytes: int = 0  # of the longest row that it goes over more than once
+    copies: tuple[int, ...] = ()  # the bytes of each copy that brings a matrix into or out of the cube's tiles
     stream: int = 0
     waits: tuple[int, ...] = ()
     is_after_barrier: bool = False  # whether it, and every later task, waits for all earlier ones

@@ -13,8 +13,11 @@ from dataclasses import replace
 from ge.graph import CONST, DATA, DType, Graph, Node, TensorType, Trait, Value, dtypes
 from ge.graph.index_maps import AXIS
 from ge.graph.ir import map_operands, map_subgraphs, origin
+from ge.model.estimate import byte_products
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import lower
+from ge.ops.nn.quantization import AscendDequant
+from ge.passes.host import grouped_products
 from ge.passes.simplify import complex_parts
 from ge.passes.simplify.builtin import simplify
 
@@ -22,10 +25,21 @@ from ge.passes.simplify.builtin import simplify
 def device_form(graph: Graph) -> Graph:
     """The primitives of a graph of GE ops, in the chip's dtypes and without padding."""
     narrow: dict[str, DType | None] = {}
-    for node in graph.walk():
+    for node in filter(_has_data, graph.walk()):
         dtype = _narrow_dtype(node)
-        narrow[node.name] = dtype if narrow.get(node.name, dtype) is dtype else None  # subgraphs may repeat a name
-    return _copy(simplify(complex_parts.split(lower(graph))), narrow)
+        narrow[node.name] = dtype if narrow.get(node.name, dtype) is dtype else None  # nodes may share a name
+    primitives = byte_products.apply(complex_parts.split(lower(grouped_products.apply(graph))))
+    if any(map(byte_products.is_byte_product, primitives.walk())):  # a card quantises from float16, and back to it
+        narrow |= {node.name: dtypes.F16 for node in primitives.walk() if byte_products.converts_bytes(node)}
+        narrow |= {node.name: dtypes.F16 for node in graph.walk() if node.op is AscendDequant}
+    return _copy(simplify(primitives), narrow)
+
+
+def _has_data(node: Node) -> bool:
+    """Whether it works on more than constants and indices, which often go by the name of the op that uses them."""
+    return any(
+        v.node.op is not CONST and (v.type.dtype in dtypes.FLOATS or v.type.dtype.itemsize < 4) for v in node.inputs
+    )
 
 
 def _narrow_dtype(node: Node) -> DType | None:
@@ -38,6 +52,9 @@ def _narrow_dtype(node: Node) -> DType | None:
 def _dtype_on_chip(node: Node, declared: DType, narrow: DType | None) -> DType:
     if node.has(Trait.MOVES_DATA):
         return node.inputs[0].type.dtype
+    is_biased = node.op is p.add and declared == dtypes.I32 and node.inputs[0].type.dtype == dtypes.F16
+    if is_biased or byte_products.is_byte_product(node):
+        return dtypes.F16  # sums of bytes, with their bias, are scaled as they leave the cube
     if narrow is None or node.has(Trait.OPAQUE) or node.op is DATA:
         return declared
     if narrow in dtypes.HALVES:

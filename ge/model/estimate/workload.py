@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 from ge.codegen.schedule.scheduler import outermost
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, Repeat, Step, Switch
@@ -11,7 +12,9 @@ from ge.device.ascend.soc import Soc
 from ge.device.ascend.work import Access, Work
 from ge.graph import Dim, Graph, dims
 from ge.graph.operators import Operator
+from ge.model.estimate import card_fusion
 from ge.model.estimate.device_form import device_form
+from ge.model.estimate.ge_ops import GeOps
 from ge.model.estimate.kernel_work import KernelWork
 from ge.model.estimate.trip_counts import Scalars
 from ge.ops.core import suspended
@@ -30,33 +33,36 @@ class Workload:
     """A graph of GE ops, fused and given streams as for the host, but without the rewrites that only help the host."""
 
     def __init__(self, graph: Graph, options: Options, donated: Collection[int] = ()) -> None:
+        self._ops = GeOps.of(graph)
         with suspended():
             _, self._schedule = outermost(device_form(graph), options, donated)
 
     def tasks(self, sizes: Mapping[str, int], soc: Soc) -> tuple[list[Work], list[str]]:
-        """The tasks in order, and what had to be assumed. The chip decides only which branch is the costliest."""
-        lister = _Lister(sizes, soc, set(self._schedule.outputs))
+        """The tasks in order, and what had to be assumed."""
+        lister = _Lister(sizes, soc, set(self._schedule.outputs), self._ops)
         lister.add(self._schedule.steps, 1)
         return lister.tasks, list(lister.assumptions)
 
 
 class _Lister:
-    def __init__(self, sizes: Mapping[str, int], soc: Soc, outputs: set[Buffer]) -> None:
+    def __init__(self, sizes: Mapping[str, int], soc: Soc, outputs: set[Buffer], ops: GeOps) -> None:
         self.tasks: list[Work] = []
         self.assumptions: dict[str, None] = {}
-        self._sizes, self._soc, self._outputs = sizes, soc, outputs
+        self._sizes, self._soc, self._outputs, self._ops = sizes, soc, outputs, ops
         self._numbers: dict[Buffer, int] = {}
-        self._positions: dict[Launch, int] = {}
+        self._after: dict[Launch, set[int]] = {}  # the tasks to wait for in place of each launch
+        self._latest: dict[int, set[int]] = {}  # the same for each stream
         self._scalars = Scalars(sizes)
         self._is_after_barrier = False
 
-    def add(self, steps: Iterable[Step], runs: int) -> None:
+    def add(self, steps: Sequence[Step], runs: int) -> None:
+        hosts = card_fusion.hosts([step for step in steps if isinstance(step, Launch)], self._ops, self._soc.core)
+        parts: defaultdict[Launch, list[Work]] = defaultdict(list)
         for step in steps:
             if isinstance(step, Launch):
                 self._scalars.follow([step])
-                waits = tuple(self._positions[earlier] for earlier in step.waits)
-                self._positions[step] = len(self.tasks)
-                self._append(self._work(step)._replace(stream=step.stream, waits=waits, runs=runs))
+                parts[hosts[step]].append(self._work(step))
+                self._add_launch(step, parts.pop(step, []), runs)
                 continue
             self._is_after_barrier = True
             if isinstance(step, Switch):
@@ -67,6 +73,15 @@ class _Lister:
                 self._add_call(step, runs)
             self._scalars.follow([step])
             self._is_after_barrier = True
+
+    def _add_launch(self, launch: Launch, parts: Sequence[Work], runs: int) -> None:
+        """A launch without `parts` has joined a later one, and only passes on what it would have waited for."""
+        after = self._latest.get(launch.stream, set()).union(*(self._after[earlier] for earlier in launch.waits))
+        if parts:
+            waits = tuple(sorted(k for k in after if self.tasks[k].stream != launch.stream))
+            after = {len(self.tasks)}
+            self._append(card_fusion.joined(parts)._replace(stream=launch.stream, waits=waits, runs=runs))
+        self._after[launch] = self._latest[launch.stream] = after
 
     def _append(self, task: Work) -> None:
         self.tasks.append(task._replace(is_after_barrier=self._is_after_barrier))
@@ -129,7 +144,10 @@ class _Lister:
     def _work(self, launch: Launch) -> Work:
         work = KernelWork(launch.kernel, self._value)
         reads, writes = (tuple(self._access(*item) for item in side.items()) for side in (work.reads(), work.writes()))
-        product = work.product()
-        return Work(
-            launch.names, "cube" if product else "vector", reads, writes, product, *work.vector_work(), work.row_bytes()
-        )
+        product, rows = work.product(), self._ops.rows.get(launch.names[0])
+        flops, vector_bytes = work.vector_work()
+        if card_fusion.is_aipp(launch, self._ops):
+            vector_bytes = 0  # AIPP has circuits of its own
+        copies = () if rows is None or self._soc.core.retiles_on_load else work.copies(self._value(rows))
+        unit = "cube" if product else "vector"
+        return Work(launch.names, unit, reads, writes, product, flops, vector_bytes, work.row_bytes(), copies)

@@ -20,6 +20,8 @@ from ge.passes.interface.aipp import Preprocessor
 from ge.passes.interface.outputs import cut, output_dtypes
 from ge.passes.precision import widening
 
+AIPP_SUFFIX = "_aipp"  # follows the name of an input in those of the ops that prepare it
+
 
 def apply(graph: Graph, options: Options) -> Graph:
     """`graph` with the inputs and outputs that `options` ask for."""
@@ -159,7 +161,7 @@ class _Interface:
         name = given.node.name
         if name not in self.preprocessors:
             return _cast(scope, given, dtype, Site(f"{name}_cast", None))
-        scope.site = Site(f"{name}_aipp", None)
+        scope.site = Site(name + AIPP_SUFFIX, None)
         return self.preprocessors[name](Tensor(scope, given), self._network_type(name)._replace(dtype=dtype)).value
 
     def _rebuilt(self, hints: Mapping[str, int]) -> Graph:

@@ -24,9 +24,11 @@ $("inputs").textContent = [
 
 $("soc").textContent = estimated.soc.name;
 $("estimated-total").textContent = `≈ ${duration(estimated.us)}`;
+$("estimated-range").textContent = `Low ${duration(estimated.low_us, 2)}, high ${duration(estimated.high_us, 2)}`;
 $("estimated-note").textContent = [
   "From a cost model, not measured.",
-  `${plural(estimated.tasks.length, "task")} on ${plural(estimated.streams, "stream")}.`,
+  `${plural(estimated.tasks.length, "task")} on ${plural(estimated.streams, "stream")},`,
+  `after ${duration(estimated.startup_us)} to start the run.`,
   estimated.streams > 1 && "They overlap, so their times add up to more.",
   ...estimated.caveats,
 ].filter(Boolean).join(" ");

@@ -21,7 +21,7 @@ def whole(buffer, size, kind="workspace"):
 
 
 def length(tasks, chip):
-    return max(span.end_us for span in timeline.simulate(tasks, chip))
+    return max(span.end_us for span in timeline.simulate(tasks, chip)) - chip.calibration.startup_us
 
 
 @pytest.mark.parametrize(("name", "tflops"), [("310", 11), ("310P3", 69.5), ("910B2", 353.9), ("910B4", 270.3)])
@@ -41,9 +41,14 @@ def test_the_cube_works_in_whole_tiles_at_the_rate_of_its_dtype():
     assert rates == pytest.approx([0.5, 4], rel=0.02)
 
 
-def test_ragged_batches_are_copied_into_tiles_on_older_chips():
-    launches = [cost.demand(product(n, n, 64, batch=12), 0, c).launches for c in (JOINED, SPLIT) for n in (192, 197)]
-    assert launches == [1, 7, 1, 1]
+def test_each_copy_has_a_launch_and_takes_room_in_l2():
+    assert cost.demand(product(197, 64, 64, copies=(100, 100)), 0, JOINED).launches == 3
+    task = Work(("a",), "vector", (whole(0, 60, "weight"),))
+    assert [l2.memory_traffic([task._replace(copies=(size,))], 100) for size in (40, 70)] == [[0], [30]]
+
+
+def test_results_pass_through_the_vector_unit_on_older_chips():
+    assert [cost.demand(product(512, 512, 64), 0, chip).vector > 0 for chip in (JOINED, SPLIT)] == [True, False]
 
 
 def test_l2_keeps_what_fits():
@@ -73,8 +78,15 @@ def test_streams_share_cores_and_memory():
     assert length(reading, chip) == pytest.approx(2 * length(reading[:1], chip), rel=0.01)
 
 
+def test_launches_overlap_only_on_free_cores():
+    for nbytes, turns in ((8, 1), (2**18, 4)):
+        tasks = [vector(nbytes, stream=stream) for stream in range(4)]
+        assert length(tasks, JOINED) == pytest.approx(turns * length(tasks[:1], JOINED))
+
+
 def test_events_and_barriers_order_the_streams():
     tasks = [vector(2**28), vector(8, stream=1), vector(8, stream=1, waits=(0,)), vector(2**20, stream=2)]
     *spans, last = timeline.simulate([*tasks, vector(8, stream=3, is_after_barrier=True)], SPLIT)
-    assert [span.start_us for span in spans] == [0, 0, spans[0].end_us, 0]
+    start = SPLIT.calibration.startup_us
+    assert [span.start_us for span in spans] == [start, start, spans[0].end_us, start]
     assert last.start_us == max(span.end_us for span in spans)

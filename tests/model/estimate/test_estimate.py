@@ -10,7 +10,10 @@ import pytest
 
 import ge
 from bench.ascend import timings
+from ge.device.ascend import soc
 from ge.es_api import es_all as es
+from ge.model.estimate.workload import Workload
+from ge.options import Options
 
 
 def zeros(*shape, dtype=np.float16):
@@ -23,6 +26,20 @@ def weights(*shape, dtype=np.float16):
 
 def estimate(function, *arguments, **options):
     return ge.estimate(ge.jit(function).trace(*arguments), **{"soc_version": "Ascend310P3", **options})
+
+
+def tasks_us(figures):
+    return figures["estimated_us"] - figures["startup_us"]
+
+
+def imported(text, **constants):
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g {text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
+    return model
+
+
+def itemsizes(figures):
+    return [task["product"]["itemsize"] for task in figures["tasks"] if task["product"]]
 
 
 def two_convolutions(x):
@@ -40,7 +57,8 @@ def test_estimate_is_the_report_of_the_compiled_model(tmp_path):
     product, softmax = figures["tasks"]
     assert (product["unit"], softmax["unit"], figures["soc"]["name"]) == ("cube", "vector", "Ascend310")
     assert (product["flops"], product["bytes"]) == (2 * 4 * 16 * 24, 4 * (4 * 16 + 16 * 24 + 4 * 24))
-    assert (product["start_us"], softmax["start_us"]) == (0, product["estimated_us"])
+    assert product["start_us"] == figures["startup_us"] > 0
+    assert softmax["start_us"] == pytest.approx(product["start_us"] + product["estimated_us"])
     assert figures["estimated_us"] == pytest.approx(softmax["start_us"] + softmax["estimated_us"])
 
 
@@ -53,7 +71,7 @@ def test_estimate_takes_onnx_and_imports_no_numba(tmp_path):
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["120", "False"]
     unbound = ge.estimate(onnx.parser.parse_model(text))
-    assert (unbound["estimated_us"], unbound["tasks"][0]["estimated_us"]) == (None, None)
+    assert {unbound["tasks"][0]["estimated_us"], *map(unbound.get, ("estimated_us", "low_us", "high_us"))} == {None}
     with pytest.raises(ge.GEError, match=r"ge\.estimate takes a ge\.Graph"):
         ge.estimate(3)
 
@@ -106,7 +124,7 @@ def test_a_counted_loop_is_priced_for_all_its_trips():
 def test_a_branching_is_priced_at_its_costliest_branch():
     figures = estimate(lambda x: ge.cond(x[0, 0] > 0, np.negative, lambda x: x @ x, x), zeros(1024, 1024))
     assert sorted((task["unit"], task["runs"]) for task in figures["tasks"][1:]) == [("cube", 1), ("vector", 0)]
-    assert figures["estimated_us"] == pytest.approx(sum(task["estimated_us"] for task in figures["tasks"]))
+    assert tasks_us(figures) == pytest.approx(sum(task["estimated_us"] for task in figures["tasks"]))
 
 
 def test_sizes_that_depend_on_data_and_empty_ones():
@@ -135,21 +153,140 @@ def test_independent_branches_overlap():
 
     many, one = (estimate(branches, zeros(16, 64), enable_single_stream=flag) for flag in (False, True))
     assert (many["streams"], one["streams"]) == (4, 1)
-    assert many["estimated_us"] < 0.5 * one["estimated_us"]
+    assert tasks_us(many) < 0.5 * tasks_us(one)
+
+
+def test_the_interval_is_wide_where_no_timing_vouches_for_it():
+    def interval(function, *arguments, **options):
+        figures = estimate(function, *arguments, **options)
+        return [figures[key] / figures["estimated_us"] for key in ("low_us", "high_us")], figures["doubt"]
+
+    x = zeros(64, 64)
+    assert interval(np.matmul, x, x) == (pytest.approx(soc.lookup("310P3").interval), None)
+    for cause, (factors, doubt) in {
+        "this chip": interval(np.matmul, x, x, soc_version="Ascend910B1"),
+        "float16": interval(np.matmul, x.astype(np.float32), x.astype(np.float32)),
+        "products": interval(np.negative, x),
+        "assumptions": interval(lambda x: ge.cond(x[0, 0] > 0, np.negative, lambda x: x @ x, x), x),
+    }.items():
+        assert factors == pytest.approx(soc.UNVALIDATED)
+        assert cause in doubt
+
+
+def test_a_folded_batch_norm_leaves_a_convolution_in_float16():
+    model = imported(
+        "(float[1, 32, 8, 8] x) => (float[1, 32, 8, 8] y) { c = Conv(x, w) y = BatchNormalization(c, v, v, v, v) }",
+        w=weights(32, 32, 1, 1, dtype=np.float32),
+        v=np.linspace(1, 2, 32, dtype=np.float32),
+    )
+    assert itemsizes(ge.estimate(model, precision_mode="force_fp16")) == [2]
+
+
+@pytest.mark.parametrize("precision_mode", ["must_keep_origin_dtype", "force_fp16"])
+@pytest.mark.parametrize(
+    ("body", "filters"),
+    [
+        ("y = QLinearConv<pads = [1, 1, 1, 1]>(x, s, z, w, t, u, s, z)", 32),
+        ("c = ConvInteger<pads = [1, 1, 1, 1]>(x, w, z) y = Cast<to = 2>(c)", 32),
+        *(
+            (
+                f"""a = DequantizeLinear(x, s, z) b = DequantizeLinear<axis = 0>(w, t, u)
+                c = Conv<pads = [1, 1, 1, 1], group = {32 // depth}>(a, b) y = QuantizeLinear(c, s, z)""",
+                depth,
+            )
+            for depth in (32, 1)
+        ),
+    ],
+)
+def test_quantised_convolutions_multiply_bytes(body, filters, precision_mode):
+    model = imported(
+        f"(uint8[1, 32, 8, 8] x) => (uint8[1, 32, 8, 8] y) {{ {body} }}",
+        w=(weights(32, filters, 3, 3) * 20).astype(np.int8),
+        s=np.float32(0.1),
+        z=np.uint8(7),
+        t=np.linspace(1, 2, 32, dtype=np.float32),
+        u=np.zeros(32, np.int8),
+    )
+    assert itemsizes(ge.estimate(model, precision_mode=precision_mode)) == [1]
+
+
+def test_a_quantised_product_of_one_weight():
+    model = imported(
+        "(uint8[3, 1] x) => (int32[3, 1] y) { y = MatMulInteger(x, w, z) }", w=np.int8([[3]]), z=np.uint8(7)
+    )
+    assert ge.estimate(model)["tasks"]
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantised_weights_are_read_narrow_and_multiplied_in_float16(bits):
+    codes, scales = weights(256, 32 * bits).view(np.uint8)[:, ::2].copy(), weights(256, 8)
+    figures = estimate(
+        lambda x: (
+            x @ es.DequantizeGroups(ge.constant(codes), ge.constant(scales), bits=bits, group_size=32, size=256).T
+        ),
+        zeros(1, 256, dtype=np.float32),
+    )
+    (task,) = figures["tasks"]
+    assert (task["product"]["itemsize"], task["bytes"]) == (2, codes.nbytes + scales.nbytes + 2 * 4 * 256)
+
+
+def test_attention_is_one_task_that_stores_no_scores_where_the_chip_has_flash_attention():
+    def attention(q, k, v):
+        return es.ScaledDotProductAttention(q, k, v) @ weights(32, 32), np.negative(k)
+
+    operands = [zeros(2, 4, 128, 32) for _ in range(3)]
+    fused, apart = (estimate(attention, *operands, soc_version=name)["tasks"] for name in ("910B2", "310P3"))
+    (task,) = (task for task in fused if task["name"].startswith("Scaled"))
+    parts = [task for task in apart if task["name"].startswith("Scaled")]
+    assert [part["unit"] for part in parts] == ["cube", "vector", "cube"]
+    assert (task["bytes"], task["flops"]) == (4 * operands[0].nbytes, sum(part["flops"] for part in parts))
+    assert all(k < position for position, task in enumerate(fused) for k in task["waits"])
+
+
+def test_older_chips_copy_ragged_and_interleaved_matrices():
+    def copies(function, x, chip="310P3"):
+        tasks, _ = Workload(ge.jit(function).trace(x), Options.parse({})).tasks({}, soc.lookup(chip))
+        return [size / x.nbytes for task in tasks for size in task.copies]
+
+    def dense(x):
+        return x @ weights(64, 64)
+
+    def scores(x):
+        heads = x.reshape(*x.shape[:2], 4, 16).swapaxes(1, 2)
+        return heads @ heads.swapaxes(2, 3)
+
+    whole, ragged = zeros(16, 32, 64), zeros(16, 33, 64)
+    assert (copies(dense, whole), copies(dense, ragged)) == ([], [2, 2])
+    assert (copies(scores, whole), copies(scores, ragged)) == ([1, 1], [2, 2, 2, 2])
+    assert copies(scores, ragged, "910B2") == []
+
+
+def test_aipp_and_the_epilogue_of_a_grouped_convolution_are_no_tasks_of_their_own():
+    def network(x):
+        for groups in (1, 4, 1):
+            filters, bias = weights(32, x.shape[1] // groups, 3, 3, dtype=np.float32), weights(32, dtype=np.float32)
+            x = es.Conv2D(x, filters, bias, strides=(1,) * 4, pads=(1,) * 4, groups=groups, data_format="NCHW")
+            x = es.Relu(x)
+        return x
+
+    tasks = estimate(network, zeros(1, 3, 32, 32, dtype=np.float32), **timings.options(has_aipp=True))["tasks"]
+    assert [task["unit"] for task in tasks[:3]] == ["cube"] * 3
+    assert "x_aipp" in tasks[0]["ops"]
 
 
 @pytest.mark.parametrize(
-    ("model", "soc", "batch", "pinned_us"),
+    ("model", "chip", "batch", "pinned_us"),
     [
-        ("ResNet-18", "Ascend310P3", 8, 829.1),
-        ("MobileNetV1", "Ascend310B1", 16, 7392),
+        ("ResNet-18", "Ascend310P3", 8, 841.6),
+        ("MobileNetV1", "Ascend310B1", 16, 7540),
         ("MobileNetV1", "Ascend310", 1, 807.4),
     ],
 )
-def test_pinned_estimates_lie_near_published_timings(model, soc, batch, pinned_us):
+def test_pinned_estimates_lie_near_published_timings(model, chip, batch, pinned_us):
     """When a change moves these, run `python -m bench.ascend`, and bring docs/device.md up to date."""
-    (timing,) = (t for t in timings.read() if (t.model, t.soc, t.batch) == (model, soc, batch))
+    (timing,) = (t for t in timings.read() if (t.model, t.soc, t.batch) == (model, chip, batch))
     graph = timings.graph(model, np.float32, ((batch, *timing.shape),))
-    figures = ge.estimate(graph, soc_version=soc, **timings.options(timing.has_aipp))
+    figures = ge.estimate(graph, soc_version=chip, **timings.options(timing.has_aipp))
     assert figures["estimated_us"] == pytest.approx(pinned_us, rel=0.005)
     assert figures["estimated_us"] == pytest.approx(timing.measured_us, rel=0.2)
+    assert figures["low_us"] < timing.measured_us < figures["high_us"]
