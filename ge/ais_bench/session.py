@@ -99,7 +99,7 @@ class Session:
         """Set the most bytes that each output may have. It limits those whose sizes are open."""
         capacities, count = convert(Sizes, "the outputs' sizes", custom_sizes), len(self.model.outputs)
         if len(capacities) != count:
-            raise InferenceError(f"the model has {count} outputs, but {len(capacities)} sizes are given for them")
+            raise InferenceError(f"the model has {count} outputs, but the sizes given are {list(capacities)}")
         self._capacities = capacities
 
     @translated()

@@ -70,7 +70,7 @@ def run(arguments: argparse.Namespace, is_on_device: bool) -> int:
     """With `is_on_device`, the flags that only a card needs are checked as it would check them."""
     paths = [arguments.model, *arguments.paths] if arguments.model else arguments.paths
     if not paths:
-        raise ArgumentError("no model was given", "Write `ge run model.om`, or use --model.")
+        raise ArgumentError("no model was given", "Name an .om file first, or with --model.")
     if arguments.output_dirname and not arguments.output:
         raise ArgumentError("--output_dirname needs --output", "Give the folder that it is to be in.")
     if arguments.profiler or arguments.dump:

@@ -94,7 +94,7 @@ def test_open_sizes_and_the_room_for_outputs(doubling):
         assert np.array_equal(session.infer([X[:rows]], "dymshape", room)[0], 2 * X[:rows])
         assert session.get_inputs()[0].realsize == session.get_outputs()[0].realsize == rows * 12
     assert np.array_equal(session.infer([X.ravel()])[0], 2 * X)
-    for feed, room, cause in [(X, 23, "24 bytes, but room for only 23"), (X, [9, 9], "2 sizes"), (X.T, 99, "3")]:
+    for feed, room, cause in [(X, 23, "24 bytes, but room for only 23"), (X, [9, 9], "sizes given"), (X.T, 99, "3")]:
         with pytest.raises(RuntimeError, match=cause):
             session.infer([feed], "dymshape", room)
     session.set_dynamic_shape("x:5,3")
