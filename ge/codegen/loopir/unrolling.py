@@ -142,7 +142,8 @@ def unroll_windows(kernel: Kernel, along: Symbol, target: Target) -> Unrolled | 
     if not sliding or count > _MOST_TAPS:
         return None
 
-    per_result = count * sum(not isinstance(term, Load) for term in walk(total.args)) + len(kernel.terms)
+    own = (term for term in walk(total.args) if not isinstance(term, Load) and not applies(term, p.cast))
+    per_result = count * sum(1 for _ in own) + len(kernel.terms)  # neighbours share their loads, and casts of those
     room = max(min(_MOST_TERMS // per_result, target.registers // 4), 1)
     factors = {}
     for variable, most in zip(reversed(sliding), _MOST_NEIGHBOURS, strict=False):
