@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from onnx import TensorProto, helper, numpy_helper
 from rich.console import Console
 from rich.table import Table
 
 import ge
+from bench.suite import machine
 from bench.suite.cases import Array, Call
 from bench.suite.engines import onnx_session
 from bench.suite.model_files import built, onnx_file
@@ -104,6 +106,29 @@ def measure(name: str) -> tuple[list[float], list[float]]:
     return _seconds(*(partial(engine, feeds[0]) for engine in engines)), errors
 
 
+def one_row(layers: int = 12, size: int = 4096, block: int = 32) -> str:
+    """How fast one row goes through 4-bit weights that no cache holds, as when a language model decodes."""
+    random, nodes, weights = np.random.default_rng(0), [], {}
+    attributes: dict[str, Any] = {"domain": "com.microsoft", "K": size, "N": size, "block_size": block}
+    for k in range(layers):
+        weights[f"w{k}"] = random.integers(0, 256, (size, size // block, block // 2), np.uint8)
+        weights[f"s{k}"] = random.normal(0, 0.2 / size**0.5, (size, size // block)).astype(np.float32)
+        nodes.append(helper.make_node("MatMulNBits", [f"x{k}", f"w{k}", f"s{k}"], [f"x{k + 1}"], **attributes))
+    first, last = ([helper.make_tensor_value_info(f"x{k}", TensorProto.FLOAT, [1, size])] for k in (0, layers))
+    graph = helper.make_graph(
+        nodes, "one_row", first, last, [numpy_helper.from_array(x, k) for k, x in weights.items()]
+    )
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    data = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+    feed = {"x0": random.standard_normal((1, size), np.float32)}
+    calls = partial(ge.compile(data).run, feed), partial(onnx_session(data).run, None, feed)
+    np.testing.assert_allclose(*(call()[0] for call in calls), atol=1e-3)
+    ours, theirs = _seconds(*calls)
+    rate = sum(x.nbytes for x in weights.values()) / ours
+    share = rate / machine.measure().bandwidth
+    return f"One row: {rate / 1e9:.0f} GB/s, {share:.0%} of the memory's bandwidth, {theirs / ours:.2f}x ONNX Runtime"
+
+
 def main(names: list[str]) -> int:
     table, is_met = Table("Model", "ge", "ONNX Runtime", "Speed", "Error", "Its error"), True
     for name in names or CASES:
@@ -111,7 +136,7 @@ def main(names: list[str]) -> int:
         times = (f"{seconds * 1e3:.2f} ms" for seconds in (ours, theirs))
         table.add_row(name, *times, f"{theirs / ours:.2f}x", *(f"{error:.2%}" for error in errors))
         is_met &= theirs / ours >= LEAST_SPEED and errors[0] <= MOST_ERROR * errors[1]
-    Console().print(table)
+    Console().print(table, *([] if names else [one_row()]))
     return int(not is_met)
 
 

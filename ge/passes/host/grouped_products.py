@@ -10,9 +10,11 @@ from ge.ops.arrays.shape import Transpose
 from ge.ops.core import Mode, Tensor, as_tensor, views
 from ge.ops.core import primitives as p
 from ge.ops.nn.quantization import DequantizeGroups
+from ge.ops.transforms.transformations import Pushforward, SymbolicGradient, VectorizedMap
 from ge.passes.engine import Match, Pattern, rewrite, rule
 from ge.passes.precision.quantization import PRODUCTS, transposes_of
 
+_TRANSFORMATIONS = (Pushforward, SymbolicGradient, VectorizedMap)
 _MOST_GROUPS = 1 << 14  # in a row; a kernel lists their places in scratch memory
 
 
@@ -32,8 +34,7 @@ def _source(weights: Value, is_transposed: bool) -> tuple[Node, DType] | None:
     return None
 
 
-@rule(*map(Pattern, PRODUCTS))
-def multiply_groups(match: Match) -> Tensor | None:
+def _product(match: Match) -> Tensor | None:
     (x, weights, *bias), (turns_x, turns_weights) = match.inputs, transposes_of(match.node)
     if not (found := _source(weights.value, turns_weights)):
         return None
@@ -54,4 +55,12 @@ def apply(graph: Graph) -> Graph:
     """Rewrite a graph of GE ops. Any other use of such weights computes them as it runs."""
     if not any(node.op is DequantizeGroups for node in graph.walk()):
         return graph
+    # A transformation has rules only for the plain product.
+    bodies = (body for node in graph.walk() if node.op in _TRANSFORMATIONS for body in node.subgraphs())
+    transformed = {node.name for body in bodies for node in body.walk()}
+
+    @rule(*map(Pattern, PRODUCTS))
+    def multiply_groups(match: Match) -> Tensor | None:
+        return None if match.node.name in transformed else _product(match)
+
     return rewrite(graph, [multiply_groups], Mode.RECORD)

@@ -195,3 +195,14 @@ def test_a_tied_table_is_held_once():
     model = ge.compile(source)
     assert_close(model, source, {"ids": np.array([3, 319, 0, 77])})
     assert held_bytes(model) < 1.05 * (codes.nbytes + factors.nbytes)
+
+
+def test_a_loop_over_such_weights_is_differentiated():
+    source, feeds = nbits(32, 32)
+    model, weights = ge.compile(source), run_model(source, {"x0": np.eye(32, dtype=F32)})[0]
+
+    def total(x):
+        return ge.scan(lambda y, _: (model.run([y])[0], ()), x, np.zeros(2))[0].sum()
+
+    expected = np.broadcast_to((weights @ weights).sum(1), (3, 32))
+    np.testing.assert_allclose(ge.jit(ge.grad(total))(feeds["x0"]), expected, atol=1e-4)

@@ -85,6 +85,8 @@ def matmul_nbits(
     checks.rank_at_least("A", a, 1)
     if a.dtype not in FLOATS:
         raise DTypeError(f"A cannot be {a.dtype}", "Cast it to a float dtype.")
+    if b.dtype != U8:
+        raise DTypeError(f"B cannot be {b.dtype}", "Pack it into uint8.")
     x, per_byte, groups = widened(a), codes_per_byte(bits), -(-k // size)
     if b.value.type.size == 0:  # a projection that is left out
         y = filled([*a.shape[:-1], n], 0, x.dtype)
@@ -103,6 +105,11 @@ def matmul_nbits(
         zero = 2 ** (bits - 1) if points is None else cast(spread(points), x.dtype)
         weights = (cast(_tensor(_unpacked(codes, bits, k)), x.dtype) - zero) * widened(spread(factors))
     return cast(es.BatchMatMulV2(x, weights, None if bias is None else widened(bias), adj_x2=True), a.dtype)
+
+
+def _fitted(group_size: int, size: int) -> int:
+    """A group that is far longer than its axis would be mostly padding."""
+    return min(group_size, size + -size % 32)
 
 
 def _in_groups(values: Array, scales: Any, zeros: Array | None, axis: int, group_size: int, bits: int) -> list[Any]:
@@ -134,7 +141,7 @@ def dequantized_blocks(x: Tensor | Array, scale: Tensor, zero: Any, axis: int, b
     axis, bits = guards.normalize_axis(axis, values.ndim), _BITS[values.dtype.name]
     _check_blocks(values.shape, axis, block_size, scale, zeros)
     size = values.shape[axis]
-    group_size = min(block_size, size + -size % 32)
+    group_size = _fitted(block_size, size)
     operands = _in_groups(values, _numbers(scale), zeros, axis, group_size, bits)
     return moved(es.DequantizeGroups(*operands, bits=bits, group_size=group_size, size=size), -1, axis)
 
@@ -155,6 +162,7 @@ def gather_block_quantized(
     if not isinstance(indices, Tensor) or not isinstance(scales, Tensor) or indices.dtype not in INTEGERS:
         raise DTypeError("indices must be integers, and scales floats")
     checks.positive("block_size", group_size)
+    checks.rank_is("scales", scales, values.ndim)
     bits, shape = node.get("bits", 4) if values.dtype == U8 else 4, values.shape
     along, axis = (guards.normalize_axis(node.get(name, at), len(shape)) for name, at in _AXES.items())
     if values.dtype == U8:  # packed along the last axis, around a default zero point in the middle
@@ -168,7 +176,7 @@ def gather_block_quantized(
         if values.dtype == U8:
             values = _unpacked(values, bits, shape[-1])
             points = np.full(scales.shape, 2 ** (bits - 1), U8) if points is None else points
-        group_size = min(group_size, size + -size % 32)
+        group_size = _fitted(group_size, size)
         operands = _in_groups(values, _numbers(scales), points, axis, group_size, bits)
 
     # An index that is out of range gives zeros.
