@@ -122,7 +122,7 @@ def one_row(layers: int = 12, size: int = 4096, block: int = 32) -> str:
     data = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
     feed = {"x0": random.standard_normal((1, size), np.float32)}
     calls = partial(ge.compile(data).run, feed), partial(onnx_session(data).run, None, feed)
-    np.testing.assert_allclose(*(call()[0] for call in calls), atol=1e-3)
+    np.testing.assert_allclose(calls[0]()[0], calls[1]()[0], atol=1e-3)
     ours, theirs = _seconds(*calls)
     rate = sum(x.nbytes for x in weights.values()) / ours
     share = rate / machine.measure().bandwidth

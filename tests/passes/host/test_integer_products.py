@@ -48,7 +48,8 @@ def kernels(monkeypatch):
         return original(self, kernel)
 
     monkeypatch.setattr(KernelSet, "add", spy)
-    return found
+    yield found
+    assert found, "the model came from a cache"
 
 
 def stored(kernels):
