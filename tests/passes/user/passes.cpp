@@ -53,7 +53,8 @@ class Cases : public PatternFusionPass {
     if (Is("wrong handle")) Node{{x.handle}}.GetType();
     if (Is("interrupt")) {
       std::raise(SIGINT);
-      for (;;) x.GetName();
+      for (int k = 0; k < 1000; k++) x.GetName();
+      std::abort();
     }
     return !Is("refuses");
   }

@@ -5,6 +5,7 @@ import hashlib
 import io
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -136,8 +137,12 @@ def test_a_mistake_names_the_pass_and_the_file(library, monkeypatch, case, cause
 
 def test_ctrl_c_gets_through_the_library(library, monkeypatch):
     monkeypatch.setenv("CASE", "interrupt")
-    with pytest.raises(KeyboardInterrupt):
-        ge.jit(scaled)(X)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ge.jit(scaled)(X)
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def refuses(cause):
