@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ge.acl.base import check_configuration
 from ge.acl.calls import Sizes, Unsigned, convert
 from ge.acl.datasets import Layout
@@ -146,11 +144,8 @@ class Session:
 
     def run_once(self, arrays: Sequence[Array]) -> tuple[list[Array], float]:
         """The outputs, and the milliseconds that they took."""
-        model = self.model
-        # A run may write to a donated input, which the caller and the next run still need.
-        arrays = [np.array(x) if k in model.program.overwritten else x for k, x in enumerate(arrays)]
         start = time.perf_counter()
-        outputs = model.run_graph(arrays)
+        outputs = self.model.run_graph(arrays)
         return outputs, milliseconds_since(start)
 
     def execute(self, arrays: Sequence[Array]) -> list[Array]:

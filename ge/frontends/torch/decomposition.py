@@ -76,14 +76,10 @@ def _dropout(x: torch.Tensor, rate: float, is_training: bool | None) -> Any:
     return x * is_kept * (1 / (1 - rate)), is_kept
 
 
-_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
-_ATTENTION_BACKWARD = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
-
-
 def _attention_gradients(grad: Any, q: Any, k: Any, v: Any, is_causal: bool, mask: Any, scale: Any) -> list[Any]:
     """Attention's gradients from its operands alone, so that the forward graph need work out nothing more."""
-    results = _ATTENTION(q, k, v, 0.0, is_causal, attn_mask=mask, scale=scale)
-    return list(_ATTENTION_BACKWARD(grad, q, k, v, *results, 0.0, is_causal, attn_mask=mask, scale=scale))
+    results = internals.attend(q, k, v, 0.0, is_causal, attn_mask=mask, scale=scale)
+    return list(internals.attend_backward(grad, q, k, v, *results, 0.0, is_causal, attn_mask=mask, scale=scale))
 
 
 _SCHEMA = "(Tensor grad, Tensor q, Tensor k, Tensor v, bool is_causal, Tensor? mask, float? scale) -> Tensor[]"
@@ -96,7 +92,7 @@ def _attention_backward(*args: Any, attn_mask: Any = None, scale: Any = None) ->
     return NotImplemented if dropout else tuple(_attention_op(*tensors, is_causal, attn_mask, scale))
 
 
-TRAINING_FORMULAS = {aten.native_dropout.default: _dropout, _ATTENTION_BACKWARD: _attention_backward}
+TRAINING_FORMULAS = {aten.native_dropout.default: _dropout, internals.attend_backward: _attention_backward}
 
 
 def decomposed(node: torch.fx.Node) -> torch.fx.GraphModule:

@@ -45,6 +45,8 @@ except ImportError as error:
 
 READS_NUMBER = (torch.ops.aten._local_scalar_dense.default, torch.ops.aten.item.default)
 assert_in_graph = torch.ops.aten._assert_async.msg
+attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+attend_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
 _COMPOSITE = DispatchKey.CompositeImplicitAutograd
 
 
