@@ -120,6 +120,9 @@ def _finished(recording: Recording, request: Request, result: Any, error: BaseEx
 def _learn(failure: _Failure, plan: Plan) -> bool:
     """Change the plan so as to avoid the failure, if there is a way."""
     recording, error, history = failure.recording, failure.refusal or failure.error, plan.history
+    if plan.pinned & plan.needed and _writes_read_only(error):  # what is updated after a test of it is no constant
+        plan.pinned -= plan.needed
+        return True
     if isinstance(error, PlainArrayError) and (place := birthplace(recording, error.array)):
         return _added(plan.lifted if recording.stager.regions else history.lifted, {place})
     if isinstance(error, ValueNeededError) and _added(history.lifted, _made_without_source(recording, error)):
@@ -130,6 +133,8 @@ def _learn(failure: _Failure, plan: Plan) -> bool:
     numbers, arrays = (
         _sources(recording, error.value, error.decides_shape) if isinstance(error, ValueNeededError) else (set(), set())
     )
+    if not arrays.isdisjoint(plan.needed - plan.pinned):
+        numbers, arrays = set(), set()
     if not arrays and _added(plan.pinned, numbers):
         return True
     if isinstance(error, BoundNeededError) and not arrays and not plan.reads_slices:
@@ -139,7 +144,16 @@ def _learn(failure: _Failure, plan: Plan) -> bool:
     if failure.refusal and not arrays and recording.stager.blame(failure.refusal, ancestors):
         return True
     entry = next(_library_entries(recording, error), None)
-    return bool(entry and _added(history.opaque, {entry})) or _added(plan.pinned, numbers | arrays)
+    if entry and _added(history.opaque, {entry}):
+        return True
+    plan.needed |= arrays
+    return _added(plan.pinned, numbers | arrays)
+
+
+def _writes_read_only(error: BaseException) -> bool:
+    if isinstance(error, PlainArrayError):
+        return isinstance(error.array, np.ndarray) and not error.array.flags.writeable
+    return isinstance(error, ValueError) and "read-only" in str(error)
 
 
 def _why_not_staged(recording: Recording, error: BaseException) -> GEError | None:

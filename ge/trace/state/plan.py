@@ -42,6 +42,7 @@ class Plan:
     is_frozen: bool  # whether the graph must stand alone, with captured values as constants and no effects
     narrows: bool = False  # whether a precision mode applies
     pinned: set[Hashable] = field(default_factory=set)  # the keys and paths whose values Python needs
+    needed: set[Hashable] = field(default_factory=set)  # arrays that have been pinned for their values
     joined: set[str] = field(default_factory=set)  # the arrays that overlap one that is updated
     copied: set[str] = field(default_factory=set)  # the arrays with gaps that are updated, and so passed as copies
     is_eager: bool = False  # whether each op is computed as it is traced, so that errors arise where NumPy's do

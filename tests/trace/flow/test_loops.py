@@ -451,3 +451,20 @@ def test_what_follows_a_long_search_that_may_return_need_not_be_staged(jit):
     for peak in (0, 9, 0):
         x[150] = peak
         yield f(x, out), out
+
+
+@twins
+def test_a_captured_array_may_be_updated_after_a_test_of_it_that_cannot_be_staged(jit):
+    first, second, log = np.ones(3), np.ones(3), []
+
+    @jit
+    def f(x):
+        if first.max() < 3:
+            log.append(1)
+            first[:] = first + x.max()
+        if second.max() < 2:
+            log.append(2)
+            second[0] = 5
+
+    for _ in range(3):
+        yield f(np.ones(3)), first, second, log
