@@ -129,15 +129,17 @@ def _overlapping(found: Sequence[Block]) -> Iterator[tuple[Block, Block]]:
         holders = [(low, high, block), *(part for part in parts if part[0] < part[1])]
 
 
-def verify(program: Program, sizes: Mapping[str, int]) -> None:
+def verify(program: Program, sizes: Mapping[str, int], only: int | None = None) -> None:
     """Raise a `PlanError` unless streams and events order every two uses of the same bytes, of which one writes.
 
-    It covers the stages whose sizes are all given.
+    It covers the stages whose sizes are all given, or `only` one. Dependences are checked with the first.
     """
     order = Precedence(program.tasks)
-    _check_dependences(program.tasks, order)
-    for number, stage in enumerate(program.stages):
-        if all(symbol.name in sizes for symbol in dims.symbols(*(a.nbytes for a in stage.arena.allocations))):
+    if not only:
+        _check_dependences(program.tasks, order)
+    for number in range(len(program.stages)) if only is None else [only]:
+        allocations = program.stages[number].arena.allocations
+        if all(symbol.name in sizes for symbol in dims.symbols(*(item.nbytes for item in allocations))):
             for old, new in _overlapping(blocks(program, number, sizes)):
                 for row in new.users:
                     order.require(old.users, row, f"whose buffer {new.slot} lies over buffer {old.slot}")

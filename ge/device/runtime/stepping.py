@@ -111,7 +111,7 @@ class MemoryDebugger(_Stepper):
 
     def _open_stage(self) -> None:
         run = self._run
-        checker.verify(self._program, run.sizes)
+        checker.verify(self._program, run.sizes, run.stages)
         for block in checker.blocks(self._program, run.stages, run.sizes):
             run.starting.setdefault(block.users[0], []).append(block)
             run.ending.setdefault(block.users[-1], []).append(block)

@@ -136,7 +136,7 @@ def test_a_buffer_is_reused_only_after_its_readers_on_every_stream(monkeypatch):
     unsafe = dataclasses.replace(program, stages=(stage,))
     with pytest.raises(checker.PlanError, match="lies over buffer"):
         Launcher(Executable(unsafe), {}).run([X])
-    monkeypatch.setattr(checker, "verify", lambda program, sizes: None)
+    monkeypatch.setattr(checker, "verify", lambda *arguments: None)
     launcher = Launcher(Executable(unsafe), {})
     assert any(launcher.run([X])[0].tobytes() != serial.run([X])[0].tobytes() for _ in range(30))
 
