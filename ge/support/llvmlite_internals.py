@@ -6,7 +6,6 @@ import ctypes
 
 import llvmlite
 import llvmlite.binding as llvm
-from llvmlite import ir
 
 from ge.support import versions
 
@@ -32,21 +31,3 @@ def emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
         return ctypes.string_at(_library.LLVMPY_GetBufferStart(buffer), _library.LLVMPY_GetBufferSize(buffer))
     finally:
         _library.LLVMPY_DisposeMemoryBuffer(buffer)
-
-
-class HookedBuilder(ir.IRBuilder):
-    """A builder that shows each new instruction to `on_insert`, which a subclass defines."""
-
-    def _insert(self, instruction: ir.Instruction) -> None:
-        self.on_insert(instruction)
-        super()._insert(instruction)
-
-
-class Splat(ir.Constant):
-    """LLVM's short spelling of a uniform vector, which llvmlite lacks."""
-
-    def __init__(self, vector_type: ir.Type, scalar: ir.Constant) -> None:
-        self.type, self.constant = vector_type, scalar
-
-    def _get_reference(self) -> str:
-        return f"splat ({self.constant})"

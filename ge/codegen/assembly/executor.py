@@ -12,9 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from llvmlite import ir
-
-from ge.codegen.llvm import Function, Ptr, Val, either, when
+from ge.codegen.llvm import Function, Ptr, Val, either, ir, when
 from ge.codegen.llvm.function import kernel_function
 from ge.codegen.vector import signals
 from ge.device.abi import ARRAY_DATA, STREAM_END, STREAM_RUN, TASK_WORDS, Opcode, Pool, Slot, Status, Stream, Worker
@@ -34,9 +32,9 @@ def _back_off(f: Function, waited: Val) -> None:
     with either(waited < _SPINS) as (spin, give_way):
         with spin:
             if f.target.is_x86:
-                f.b.declared("llvm.x86.sse2.pause", ir.VoidType(), [])
+                f.b.declared("llvm.x86.sse2.pause", ir.VOID, [])
             else:
-                f.b.declared("llvm.aarch64.hint", ir.VoidType(), [ir.IntType(32)(1)])
+                f.b.declared("llvm.aarch64.hint", ir.VOID, [ir.integer(1)])
         with give_way:
             f.call("sched_yield")
 

@@ -7,11 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from llvmlite import ir
-
 from ge.codegen.cube import attention, byte_products, gemm, packing, tiles
 from ge.codegen.custom import code
-from ge.codegen.llvm import cache
+from ge.codegen.llvm import cache, ir
 from ge.codegen.llvm.function import kernel_function
 from ge.codegen.loopir import Address, Kernel, extent, nests
 from ge.codegen.loopir.terms import Argsort, Attend, Dot

@@ -17,13 +17,12 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
 
 from ge.codegen.cube import tiles
 from ge.codegen.cube.grouped_weights import Decode, Parameters
 from ge.codegen.cube.panels import origin
 from ge.codegen.cube.tiles import Panels
-from ge.codegen.llvm import Function, Ptr, Val, constant, full, when
+from ge.codegen.llvm import Function, Ptr, Val, constant, full, ir, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, lesser, quotient, unflatten
 from ge.codegen.llvm.values import llvm_type
 from ge.codegen.loopir import Term, applies
@@ -113,8 +112,7 @@ def _as(x: Val, dtype: DType) -> Val:
 def _assembly(text: str, x: Val, *others: Val) -> Val:
     """An instruction that changes `x` in its register, and that LLVM cannot see through."""
     operands = [operand.ir for operand in (x, *others)]
-    signature = ir.FunctionType(x.ir.type, [operand.type for operand in operands])
-    return Val(x.b, x.b.asm(signature, text, "=v,0" + ",v" * len(others), operands, side_effect=False), x.dtype)
+    return Val(x.b, x.b.asm(x.ir.type, text, "=v,0" + ",v" * len(others), operands), x.dtype)
 
 
 def _accumulated(total: Val, x: Val) -> Val:

@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from llvmlite import ir
 
 from ge.codegen.cube.grouped_weights import Decode, Parameters
-from ge.codegen.llvm import Function, Lanes, Ptr, Val, Variable, constant, either, full, select, when
+from ge.codegen.llvm import Function, Lanes, Ptr, Val, Variable, constant, either, full, ir, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient
 from ge.codegen.maths.convert import cast
 from ge.device.host import Target

@@ -9,12 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 
-from ge.codegen.llvm import Function, Ptr, cache, when
+from ge.codegen.llvm import Function, Ptr, cache, ir, when
 from ge.codegen.llvm.counts import evaluate
 from ge.codegen.llvm.function import kernel_function
-from ge.codegen.llvm.values import POINTER, llvm_type
 from ge.device import host
 from ge.device.abi import Slot
 from ge.device.host import Target
@@ -105,10 +103,7 @@ class Caller(NamedTuple):
                 slots[arguments[2 * k]] + arguments[2 * k + 1],
                 *(evaluate(f.b, dim, known) for dim in item.shape),
             ]
-        with f.b.goto_entry_block():
-            cell = f.b.alloca(llvm_type(I64), len(words))
-            cell.type = POINTER
-        table = Ptr(f.b, cell, I64)
+        table = Ptr(f.b, f.b.allocate(f"[{len(words)} x i64]"), I64)
         for position, word in enumerate(words):
             table[position] = word
         number = f.call(ENTRY, table)

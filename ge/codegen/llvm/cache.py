@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from llvmlite import ir
-
+from ge.codegen.llvm import ir
 from ge.device import host
 from ge.device.host import Target
 from ge.device.runtime.loader import ObjectCode

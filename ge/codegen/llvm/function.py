@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
-from llvmlite import ir
-
-from ge.codegen.llvm.values import POINTER, Builder, Operand, Ptr, Val, constant, llvm_type
+from ge.codegen.llvm import ir
+from ge.codegen.llvm.values import Builder, Operand, Ptr, Val, constant, llvm_type
 from ge.device.host import Target
 from ge.graph import DType
 from ge.graph.constants import ALIGNMENT
@@ -16,11 +15,7 @@ from ge.graph.dtypes import BOOL, I64, U8
 
 T = TypeVar("T")
 
-
-def _allocate(b: Builder, kind: ir.Type) -> ir.Value:
-    entry = ir.IRBuilder()
-    entry.position_at_start(b.function.entry_basic_block)
-    return entry.alloca(kind)
+_WORD = llvm_type(I64)
 
 
 class Variable:
@@ -28,25 +23,27 @@ class Variable:
 
     def __init__(self, initial: Val) -> None:
         self._model = initial
-        self._cell = _allocate(initial.b, initial.ir.type)
+        self._cell = initial.b.allocate(initial.ir.type)
         self.set(initial)
 
     def get(self) -> Val:
-        return Val(self._model.b, self._model.b.load(self._cell), self._model.dtype)
+        return Val(self._model.b, self._model.b.load(self._model.ir.type, self._cell), self._model.dtype)
 
     def set(self, x: Operand) -> None:
         self._model.b.store(self._model.like(x).ir, self._cell)
 
 
+def when(condition: Val, likely: bool | None = None) -> AbstractContextManager[None]:
+    return condition.b.if_then(condition.ir, likely)
+
+
 @contextmanager
-def when(condition: Val, likely: bool | None = None) -> Iterator[None]:
-    with condition.b.if_then(condition.ir, likely):
-        yield
-
-
-def either(condition: Val) -> Any:
+def either(condition: Val) -> Iterator[tuple[AbstractContextManager[None], AbstractContextManager[None]]]:
     """`with either(c) as (then, otherwise):`, each of which is a context."""
-    return condition.b.if_else(condition.ir)
+    b = condition.b
+    then, otherwise, after = b.new_block(), b.new_block(), b.new_block()
+    b.branch_if(condition.ir, then, otherwise)
+    yield b.arm(then, after), b.arm(otherwise, after)
 
 
 class Loop:
@@ -56,28 +53,20 @@ class Loop:
         self._b, self._after = b, after
 
     def leave_if(self, condition: Val) -> None:
-        onward = self._b.append_basic_block()
-        self._b.cbranch(condition.ir, self._after, onward)
-        self._b.position_at_end(onward)
+        onward = self._b.new_block()
+        self._b.branch_if(condition.ir, self._after, onward)
+        self._b.continue_in(onward)
 
 
 class Function:
     """A function in a module of its own. A parameter is `int` for an int64, or the dtype that it points to."""
 
     def __init__(self, name: str, parameters: Sequence[Any], target: Target) -> None:
-        self.module = ir.Module(name)
-        self.module.triple = target.triple
         self.target = target
-        types = [llvm_type(I64) if kind is int else POINTER for kind in parameters]
-        function = ir.Function(self.module, ir.FunctionType(llvm_type(I64), types), name)
-        function.attributes.add("nounwind")
-        self.b = Builder(function.append_basic_block(), target)
-        body = function.append_basic_block()
-        self.b.branch(body)  # the entry block is kept for variables
-        self.b.position_at_end(body)
+        self.b = Builder(name, [_WORD if kind is int else ir.POINTER for kind in parameters], target)
         self.parameters: list[Any] = [
             Val(self.b, argument, I64) if kind is int else Ptr(self.b, argument, kind)
-            for argument, kind in zip(function.args, parameters, strict=True)
+            for argument, kind in zip(self.b.parameters, parameters, strict=True)
         ]
 
     def value(self, x: Operand, dtype: DType = I64) -> Val:
@@ -87,69 +76,64 @@ class Function:
         return Variable(self.value(initial))
 
     def stack(self, dtype: DType, elements: int) -> Ptr:
-        cell = _allocate(self.b, ir.ArrayType(llvm_type(dtype), elements))
-        cell.align, cell.type = ALIGNMENT, POINTER
-        return Ptr(self.b, cell, dtype)
+        return Ptr(self.b, self.b.allocate(f"[{elements} x {llvm_type(dtype)}]", ALIGNMENT), dtype)
 
     def leave(self, result: Val | int = 0) -> None:
         """Return an int64."""
-        self.b.ret(self.value(result).ir)
+        self.b.terminate(f"ret {self.value(result).ir.typed}")
 
     def finish(self) -> ir.Module:
-        if not self.b.block.is_terminated:
+        if not self.b.block.terminator:
             self.leave()
-        return self.module
+        return self.b.module()
 
     def call(self, function: str | Val, *arguments: Val | Ptr | int) -> Val:
         """Call, by name or address, a function that returns an int64."""
         values = [x.ir if isinstance(x, Ptr) else self.value(x).ir for x in arguments]
         if isinstance(function, str):
-            return Val(self.b, self.b.declared(function, llvm_type(I64), values), I64)
-        signature = ir.FunctionType(llvm_type(I64), [x.type for x in values])
-        return Val(self.b, self.b.call(self.b.inttoptr(function.ir, signature.as_pointer()), values), I64)
+            return Val(self.b, self.b.declared(function, _WORD, values), I64)
+        return Val(self.b, self.b.call(Ptr.at(function, U8).ir.name, _WORD, values), I64)
 
     def acquire(self, word: Ptr) -> Val:
-        return Val(self.b, self.b.load_atomic(word.ir, "seq_cst", 8, typ=llvm_type(I64)), I64)
+        return Val(self.b, self.b.instruction(_WORD, f"load atomic i64, {word.ir.typed} seq_cst, align 8"), I64)
 
     def update(self, operation: str, word: Ptr, operand: Operand) -> Val:
         """An atomic read-modify-write, which returns the old value."""
-        return Val(self.b, self.b.atomic_rmw(operation, word.ir, self.value(operand).ir, "seq_cst"), I64)
+        text = f"atomicrmw {operation} {word.ir.typed}, {self.value(operand).ir.typed} seq_cst"
+        return Val(self.b, self.b.instruction(_WORD, text), I64)
 
     def exchange_if(self, word: Ptr, expected: Operand, new: Operand) -> Val:
-        pair = self.b.cmpxchg(word.ir, self.value(expected).ir, self.value(new).ir, "seq_cst")
-        return Val(self.b, self.b.extract_value(pair, 1), BOOL)
+        text = f"cmpxchg {word.ir.typed}, {self.value(expected).ir.typed}, {self.value(new).ir.typed} seq_cst seq_cst"
+        return Val(self.b, self.b.member(ir.BIT, self.b.instruction("{i64, i1}", text), 1), BOOL)
 
     def pin(self, vectors: Sequence[Val]) -> None:
         """Have `vectors` in registers by now, and move no memory access across this place. It emits no code."""
         constraints = ["v" if self.target.is_x86 else "w"] * len(vectors) + ["~{memory}"]
-        signature = ir.FunctionType(ir.VoidType(), [x.ir.type for x in vectors])
-        self.b.asm(signature, "", ",".join(constraints), [x.ir for x in vectors], side_effect=True)
+        self.b.asm(ir.VOID, "", ",".join(constraints), [x.ir for x in vectors], side_effect=True)
 
     def hidden(self, x: Val) -> Val:
         """An int64 whose origin LLVM cannot see, and so cannot trade for more registers than there are."""
-        signature = ir.FunctionType(x.ir.type, [x.ir.type])
-        return Val(self.b, self.b.asm(signature, "", "=r,0", [x.ir], side_effect=False), x.dtype)
+        return Val(self.b, self.b.asm(x.ir.type, "", "=r,0", [x.ir]), x.dtype)
 
     def cases(self, choice: Val, items: Sequence[T]) -> Iterator[T]:
         """Yields each item inside the branch that is taken when `choice` is its position."""
-        b, after = self.b, self.b.append_basic_block()
-        switch = b.switch(choice.ir, after)
+        b, after = self.b, self.b.new_block()
+        start, targets = b.block, []
         for position, item in enumerate(items):
-            switch.add_case(position, block := b.append_basic_block())
-            b.position_at_end(block)
-            yield item
-            b.branch(after)
-        b.position_at_end(after)
+            with b.arm(block := b.new_block(), after):
+                yield item
+            targets.append(f"{choice.ir.type} {position}, label %{block.label}")
+        b.block = start
+        b.terminate(f"switch {choice.ir.typed}, label %{after.label} [{' '.join(targets)}]")
+        b.continue_in(after)
 
     @contextmanager
     def forever(self) -> Iterator[Loop]:
-        head, after = self.b.append_basic_block(), self.b.append_basic_block()
-        self.b.branch(head)
-        self.b.position_at_end(head)
+        head, after = self.b.new_block(), self.b.new_block()
+        self.b.continue_in(head)
         yield Loop(self.b, after)
-        if not self.b.block.is_terminated:
-            self.b.branch(head)
-        self.b.position_at_end(after)
+        self.b.continue_in(head)
+        self.b.block = after
 
     @contextmanager
     def loop(self, start: Val | int, stop: Val | int, step: Val | int = 1) -> Iterator[Val]:
@@ -158,16 +142,14 @@ class Function:
             yield self.value(start)
             return
         b, before, first = self.b, self.b.block, self.value(start)
-        head, after = b.append_basic_block(), b.append_basic_block()
-        b.cbranch((first < stop).ir, head, after)
-        b.position_at_end(head)
-        phi = b.phi(llvm_type(I64))
-        phi.add_incoming(first.ir, before)
+        head, after = b.new_block(), b.new_block()
+        b.branch_if((first < stop).ir, head, after)
+        b.continue_in(head)
+        phi = b.instruction(_WORD, f"phi i64 [{first.ir.name}, %{before.label}]")
         yield Val(b, phi, I64)
-        following = Val(b, b.add(phi, self.value(step).ir, flags=["nsw"]), I64)
-        phi.add_incoming(following.ir, b.block)
-        b.cbranch((following < stop).ir, head, after).set_metadata("llvm.loop", b.no_unrolling())
-        b.position_at_end(after)
+        following = Val(b, b.instruction(_WORD, f"add nsw {phi.typed}, {self.value(step).ir.name}"), I64)
+        head.lines[0] += f", [{following.ir.name}, %{b.block.label}]"
+        b.loop_back_if((following < stop).ir, head, after)
 
 
 def kernel_function(name: str, target: Target) -> Function:

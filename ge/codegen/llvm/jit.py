@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import llvmlite.binding as llvm
-from llvmlite import ir
 
-from ge.codegen.llvm import numba_internals
+from ge.codegen.llvm import ir, numba_internals
 from ge.codegen.llvm.numba_internals import CodeGenerator
 from ge.device.host import Target
 from ge.device.runtime.loader import ObjectCode
@@ -76,7 +75,7 @@ class Compilation:
             generator = owned.enter_context(shared.borrow(target))
             self._machine = generator.machine
             context = owned.enter_context(llvm.create_context())  # it must be the last of LLVM's objects to go
-            self._module = owned.enter_context(llvm.parse_assembly(str(module), context))
+            self._module = owned.enter_context(llvm.parse_assembly(module.text, context))
             self._module.triple, self._module.data_layout = target.triple, str(self._machine.target_data)
             if linked:
                 callees = owned.enter_context(_parse_callees(linked, context))

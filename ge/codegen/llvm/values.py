@@ -1,4 +1,4 @@
-"""Typed scalars, vectors and pointers over llvmlite, with Python's operators.
+"""Typed scalars, vectors and pointers over LLVM IR, with Python's operators.
 
 Each operator is one machine operation: integers wrap, `//` and `%` truncate and must not meet a zero divisor, and
 floats follow IEEE with no relaxed flags. A bool is one bit in a register and a byte in memory. A half float is its
@@ -7,36 +7,33 @@ floats follow IEEE with no relaxed flags. A bool is one bit in a register and a 
 
 from __future__ import annotations
 
-import itertools
+import ctypes
+import functools
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from llvmlite import ir
 
+from ge.codegen.llvm import ir
 from ge.device.host import Target
 from ge.graph import DType
-from ge.graph.dtypes import BOOL, F32, F64, HALVES, I32, I64, SIGNED, U8, U64
-from ge.support.llvmlite_internals import HookedBuilder, Splat
+from ge.graph.dtypes import BOOL, F32, F64, HALVES, I32, I64, SIGNED, U8
 
-POINTER = ir.PointerType()
-_LANE = ir.IntType(32)
+_FLOATS = frozenset({F32, F64})
+_UNALIGNED = ", align 1"
+_ORDERED = {"lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge", "eq": "oeq", "ne": "une"}  # a NaN is only unequal
 
 Operand: TypeAlias = "Val | float"
 
 
-class Builder(HookedBuilder):
-    """llvmlite's builder, with the target that it builds for."""
+class Builder(ir.Writer):
+    """A writer that knows its target."""
 
-    def __init__(self, block: ir.Block, target: Target) -> None:
-        super().__init__(block)
+    def __init__(self, name: str, parameters: Sequence[ir.Type], target: Target) -> None:
+        super().__init__(name, parameters)
         self.target = target
-        self._ages = itertools.count()
-        self._age: int | None = None  # while instructions are hoisted, that of the place where they go
         self._hoisted: dict[tuple[Any, ...], Any] = {}
-
-    def on_insert(self, instruction: ir.Instruction) -> None:
-        instruction.age = next(self._ages) if self._age is None else self._age
 
     def hoisted(self, function: Callable[..., Any], *operands: Any) -> Any:
         """`function(*operands)`, which is pure arithmetic, computed once and in the block of its youngest operand.
@@ -48,44 +45,30 @@ class Builder(HookedBuilder):
             return function(*operands)
         key = (function, *(x.ir if isinstance(x, Val) else x for x in operands))
         if key not in self._hoisted:
-            outer, self._age = self._age, age(youngest)
-            with self.goto_block(youngest.ir.parent):
+            outer, self.age = self.age, age(youngest)
+            with self.within(youngest.ir.block):
                 self._hoisted[key] = function(*operands)
-            self._age = outer
+            self.age = outer
         return self._hoisted[key]
-
-    def declared(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
-        """Call an intrinsic or an external function."""
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.call(self.module.globals.get(name) or ir.Function(self.module, signature, name), arguments)
 
     def repeat(self, step: Callable[[], Val]) -> None:
         """A loop that runs `step` once, and again while its result holds."""
-        head, after = self.append_basic_block(), self.append_basic_block()
-        self.branch(head)
-        self.position_at_end(head)
-        self.cbranch(step().ir, head, after).set_metadata("llvm.loop", self.no_unrolling())
-        self.position_at_end(after)
-
-    def no_unrolling(self) -> ir.MDValue:
-        """Emitters choose their own unrolling, and LLVM's would only cost compile time."""
-        hint = self.module.add_metadata([ir.MetaDataString(self.module, "llvm.loop.unroll.disable")])
-        node = ir.MDValue(self.module, [hint], name=str(len(self.module.metadata)))
-        node.operands = (node, hint)  # a loop's identity refers to itself
-        return node
+        head, after = self.new_block(), self.new_block()
+        self.continue_in(head)
+        self.loop_back_if(step().ir, head, after)
 
 
 def age(x: object) -> int:
     """The position of the instruction that made a value, or -1 for a constant."""
-    return getattr(x.ir, "age", -1) if isinstance(x, Val) else -1
+    return x.ir.age if isinstance(x, Val) else -1
 
 
+@functools.cache
 def llvm_type(dtype: DType, width: int = 1) -> ir.Type:
-    scalar = {F32: ir.FloatType(), F64: ir.DoubleType(), BOOL: ir.IntType(1)}.get(dtype)
-    scalar = scalar or ir.IntType(8 * dtype.itemsize)
-    return scalar if width == 1 else ir.VectorType(scalar, width)
+    return ir.vector_of({F32: "float", F64: "double", BOOL: ir.BIT}.get(dtype, f"i{8 * dtype.itemsize}"), width)
 
 
+@functools.cache
 def _suffix(dtype: DType, width: int) -> str:
     scalar = "i1" if dtype == BOOL else f"{'f' if dtype in (F32, F64) else 'i'}{8 * dtype.itemsize}"
     return scalar if width == 1 else f"v{width}{scalar}"
@@ -95,13 +78,17 @@ def constant(b: Builder, number: float, dtype: DType, width: int = 1) -> Val:
     """`number` rounded to `dtype`, in every lane."""
     if dtype in HALVES:
         number = int(np.array(number, dtype).view(np.uint16))
-    scalar = ir.Constant(llvm_type(dtype), float(number) if dtype in (F32, F64) else int(number))
-    return Val(b, scalar if width == 1 else Splat(llvm_type(dtype, width), scalar), dtype)
+    if dtype in _FLOATS:  # LLVM spells either as the bits of a double
+        number = ctypes.c_float(number).value if dtype == F32 else float(number)
+        text = f"0x{struct.pack('>d', number).hex()}"
+    else:
+        text = str(number := int(number))
+    return Val(b, ir.Constant(llvm_type(dtype), text, number).splat(width), dtype)
 
 
 def lane_numbers(b: Builder, width: int, dtype: DType = I32) -> Val:
     """The vector 0, 1, 2, ..."""
-    return Val(b, ir.Constant(llvm_type(dtype, width), list(range(width)) if width > 1 else 0), dtype)
+    return Val(b, ir.integers(range(width), llvm_type(dtype)), dtype) if width > 1 else constant(b, 0, dtype)
 
 
 class Val:
@@ -111,47 +98,49 @@ class Val:
 
     def __init__(self, b: Builder, value: ir.Value, dtype: DType) -> None:
         self.b, self.ir, self.dtype = b, value, dtype
-        self.width: int = value.type.count if isinstance(value.type, ir.VectorType) else 1
+        self.width: int = ir.width_of(value.type)
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in (F32, F64)
+        return self.dtype in _FLOATS
 
     @property
     def known(self) -> float | None:
         """The number in every lane, if this is a `constant`. A half float gives its bits."""
-        scalar = self.ir.constant if isinstance(self.ir, Splat) else self.ir
-        if not isinstance(scalar, ir.Constant) or not isinstance(scalar.constant, int | float):
-            return None
-        if self.is_float:
-            return float(self.dtype.type(scalar.constant))
+        number = self.ir.number if isinstance(self.ir, ir.Constant) else None
+        if number is None or self.is_float:
+            return number
         span = 1 << 8 * self.dtype.itemsize  # the constant may have been made with the other signedness
         least = -span // 2 if self.dtype in SIGNED else 0
-        return (scalar.constant - least) % span + least
+        return (number - least) % span + least
 
     def like(self, x: Operand) -> Val:
         """`x` with this dtype, and at least this width."""
         if not isinstance(x, Val):
             return constant(self.b, x, self.dtype, self.width)
         assert x.dtype == self.dtype, f"{x.dtype} meets {self.dtype}"
-        return x.splat(max(self.width, x.width))
+        return x if x.width >= self.width else x.splat(self.width)
 
     def splat(self, width: int) -> Val:
         if width == self.width:
             return self
         assert self.width == 1
         if isinstance(self.ir, ir.Constant):
-            return Val(self.b, Splat(llvm_type(self.dtype, width), self.ir), self.dtype)
-        first = self.b.insert_element(ir.Constant(llvm_type(self.dtype, width), ir.Undefined), self.ir, _LANE(0))
-        return Val(self.b, self.b.shuffle_vector(first, first, ir.Constant(llvm_type(I32, width), None)), self.dtype)
+            return Val(self.b, self.ir.splat(width), self.dtype)
+        first = _inserted(self.b, ir.undefined(llvm_type(self.dtype, width)), self.ir, 0)
+        return Val(self.b, first, self.dtype)._shuffled(first, ir.zeros(llvm_type(I32, width)))
 
     def _aligned(self, *others: Operand) -> list[ir.Value]:
-        wide = self.splat(max(x.width for x in (self, *others) if isinstance(x, Val)))
-        return [wide.ir, *(wide.like(x).ir for x in others)]
+        wide = self
+        for x in others:
+            if isinstance(x, Val) and x.width > wide.width:
+                wide = self.splat(x.width)
+        return [wide.ir, *[wide.like(x).ir for x in others]]
 
     def _binary(self, other: Operand, on_float: str, on_signed: str, on_unsigned: str = "") -> Val:
-        name = on_float if self.is_float else on_signed if self.dtype in SIGNED else on_unsigned or on_signed
-        return Val(self.b, getattr(self.b, name)(*self._aligned(other)), self.dtype)
+        opcode = on_float if self.is_float else on_signed if self.dtype in SIGNED else on_unsigned or on_signed
+        x, y = self._aligned(other)
+        return Val(self.b, self.b.instruction(x.type, f"{opcode} {x.typed}, {y.name}"), self.dtype)
 
     def __add__(self, other: Operand) -> Val:
         return self._binary(other, "fadd", "add")
@@ -172,10 +161,10 @@ class Val:
         return self._binary(other, "", "srem", "urem")
 
     def __and__(self, other: Operand) -> Val:
-        return self._binary(other, "", "and_")
+        return self._binary(other, "", "and")
 
     def __or__(self, other: Operand) -> Val:
-        return self._binary(other, "", "or_")
+        return self._binary(other, "", "or")
 
     def __xor__(self, other: Operand) -> Val:
         return self._binary(other, "", "xor")
@@ -195,7 +184,9 @@ class Val:
         return self.like(other) / self
 
     def __neg__(self) -> Val:
-        return Val(self.b, self.b.fneg(self.ir), self.dtype) if self.is_float else 0 - self
+        if not self.is_float:
+            return 0 - self
+        return Val(self.b, self.b.instruction(self.ir.type, f"fneg {self.ir.typed}"), self.dtype)
 
     def __invert__(self) -> Val:
         return self ^ (1 if self.dtype == BOOL else -1)
@@ -205,28 +196,31 @@ class Val:
 
     def _compare(self, relation: str, other: Operand) -> Val:
         if self.is_float:
-            compare = self.b.fcmp_unordered if relation == "!=" else self.b.fcmp_ordered
+            opcode = f"fcmp {_ORDERED[relation]}"
         else:
-            compare = self.b.icmp_signed if self.dtype in SIGNED else self.b.icmp_unsigned
-        return Val(self.b, compare(relation, *self._aligned(other)), BOOL)
+            opcode = f"icmp {'' if relation in ('eq', 'ne') else 's' if self.dtype in SIGNED else 'u'}{relation}"
+        x, y = self._aligned(other)
+        return Val(
+            self.b, self.b.instruction(llvm_type(BOOL, ir.width_of(x.type)), f"{opcode} {x.typed}, {y.name}"), BOOL
+        )
 
     def __lt__(self, other: Operand) -> Val:
-        return self._compare("<", other)
+        return self._compare("lt", other)
 
     def __le__(self, other: Operand) -> Val:
-        return self._compare("<=", other)
+        return self._compare("le", other)
 
     def __gt__(self, other: Operand) -> Val:
-        return self._compare(">", other)
+        return self._compare("gt", other)
 
     def __ge__(self, other: Operand) -> Val:
-        return self._compare(">=", other)
+        return self._compare("ge", other)
 
     def eq(self, other: Operand) -> Val:
-        return self._compare("==", other)
+        return self._compare("eq", other)
 
     def ne(self, other: Operand) -> Val:
-        return self._compare("!=", other)
+        return self._compare("ne", other)
 
     def __bool__(self) -> bool:
         raise TypeError("a register has no value while code is generated")
@@ -241,7 +235,7 @@ class Val:
     def intrinsic(self, name: str, *others: Operand) -> Val:
         """`llvm.<name>`, whose operands and result all have one type."""
         arguments = self._aligned(*others)
-        width = Val(self.b, arguments[0], self.dtype).width
+        width = ir.width_of(arguments[0].type)
         result = self.b.declared(f"llvm.{name}.{_suffix(self.dtype, width)}", arguments[0].type, arguments)
         return Val(self.b, result, self.dtype)
 
@@ -264,21 +258,27 @@ class Val:
             return extended(self.b, self.ir, F64, self.width)
         if self.is_float:
             name = "fptrunc" if dtype == F32 else "fptosi" if dtype in SIGNED else "fptoui"
-        elif dtype in (F32, F64):
+        elif dtype in _FLOATS:
             name = "sitofp" if self.dtype in SIGNED else "uitofp"
         else:
             name = ("sext" if self.dtype in SIGNED else "zext") if grows else "trunc"
-        return Val(self.b, getattr(self.b, name)(self.ir, llvm_type(dtype, self.width)), dtype)
+        return Val(self.b, self.b.cast(name, self.ir, llvm_type(dtype, self.width)), dtype)
 
     def lane(self, position: int) -> Val:
-        return self if self.width == 1 else Val(self.b, self.b.extract_element(self.ir, _LANE(position)), self.dtype)
+        if self.width == 1:
+            return self
+        text = f"extractelement {self.ir.typed}, i32 {position}"
+        return Val(self.b, self.b.instruction(llvm_type(self.dtype), text), self.dtype)
 
     def shuffle(self, picks: Sequence[int], other: Val | None = None) -> Val:
         """The lanes `picks` of `self` followed by `other`."""
         if len(picks) == 1 and other is None:
             return self.lane(picks[0])
-        mask = ir.Constant(llvm_type(I32, len(picks)), list(picks))
-        return Val(self.b, self.b.shuffle_vector(self.ir, (self if other is None else other).ir, mask), self.dtype)
+        return self._shuffled((self if other is None else other).ir, ir.integers(picks))
+
+    def _shuffled(self, other: ir.Value, picks: ir.Value) -> Val:
+        text = f"shufflevector {self.ir.typed}, {other.typed}, {picks.typed}"
+        return Val(self.b, self.b.instruction(llvm_type(self.dtype, ir.width_of(picks.type)), text), self.dtype)
 
     def across(self, combine: Callable[[Val, Val], Val], width: int = 1) -> Val:
         """The lanes combined by halves, until `width` are left."""
@@ -290,10 +290,12 @@ class Val:
 
     def any(self) -> Val:
         """Whether any lane of a bool vector is set."""
-        return Val(self.b, self.b.icmp_unsigned("!=", bits := self._packed(), bits.type(0)), BOOL)
+        bits = self.b.bitcast(self.ir, f"i{self.width}")
+        return Val(self.b, self.b.instruction(ir.BIT, f"icmp ne {bits.typed}, 0"), BOOL)
 
-    def _packed(self) -> ir.Value:
-        return self.b.bitcast(self.ir, ir.IntType(self.width))
+
+def _inserted(b: Builder, lanes: ir.Value, scalar: ir.Value, position: int) -> ir.Value:
+    return b.instruction(lanes.type, f"insertelement {lanes.typed}, {scalar.typed}, i32 {position}")
 
 
 def extended(b: Builder, narrow: ir.Value, dtype: DType, width: int) -> Val:
@@ -301,7 +303,7 @@ def extended(b: Builder, narrow: ir.Value, dtype: DType, width: int) -> Val:
 
     The fence costs no instruction. Without it, LLVM 22 moves `x < 0 ? 0 : x` to the narrow type and turns -0 into 0.
     """
-    wide = Val(b, b.fpext(narrow, llvm_type(dtype, width)), dtype)
+    wide = Val(b, b.cast("fpext", narrow, llvm_type(dtype, width)), dtype)
     return wide if isinstance(narrow, ir.Constant) else wide.intrinsic("arithmetic.fence")
 
 
@@ -310,7 +312,8 @@ def select(condition: Val, a: Operand, b: Operand) -> Val:
     model = a if isinstance(a, Val) else b
     assert isinstance(model, Val)
     _, first, second = model.splat(max(model.width, condition.width))._aligned(a, b)
-    return Val(model.b, model.b.select(condition.ir, first, second), model.dtype)
+    text = f"select {condition.ir.typed}, {first.typed}, {second.typed}"
+    return Val(model.b, model.b.instruction(first.type, text), model.dtype)
 
 
 def vector(lanes: Sequence[Val]) -> Val:
@@ -318,9 +321,9 @@ def vector(lanes: Sequence[Val]) -> Val:
     first = lanes[0]
     if len(lanes) == 1:
         return first
-    result = ir.Constant(llvm_type(first.dtype, len(lanes)), ir.Undefined)
+    result: ir.Value = ir.undefined(llvm_type(first.dtype, len(lanes)))
     for position, lane in enumerate(lanes):
-        result = first.b.insert_element(result, lane.ir, _LANE(position))
+        result = _inserted(first.b, result, lane.ir, position)
     return Val(first.b, result, first.dtype)
 
 
@@ -355,11 +358,11 @@ class Ptr:
 
     @classmethod
     def at(cls, address: Val, dtype: DType) -> Ptr:
-        return cls(address.b, address.b.inttoptr(address.ir, POINTER), dtype)
+        return cls(address.b, address.b.cast("inttoptr", address.ir, ir.POINTER), dtype)
 
     @property
     def address(self) -> Val:
-        return Val(self.b, self.b.ptrtoint(self.ir, llvm_type(I64)), I64)
+        return Val(self.b, self.b.cast("ptrtoint", self.ir, llvm_type(I64)), I64)
 
     @property
     def _stored(self) -> DType:
@@ -371,8 +374,9 @@ class Ptr:
     def __add__(self, offset: Val | int) -> Ptr:
         if isinstance(offset, int) and offset == 0:
             return self
-        index = offset.ir if isinstance(offset, Val) else llvm_type(U64)(offset)
-        return Ptr(self.b, self.b.gep(self.ir, [index], source_etype=llvm_type(self._stored)), self.dtype)
+        index = offset.ir.typed if isinstance(offset, Val) else f"i64 {offset}"
+        text = f"getelementptr {llvm_type(self._stored)}, {self.ir.typed}, {index}"
+        return Ptr(self.b, self.b.instruction(ir.POINTER, text), self.dtype)
 
     def __getitem__(self, offset: Val | int) -> Val:
         return (self + offset).load()
@@ -384,12 +388,12 @@ class Ptr:
         """Consecutive elements. Spare lanes hold something harmless."""
         b, stored, (width, count) = self.b, self._stored, lanes
         if isinstance(count, int):
-            x = Val(b, b.load(self.ir, typ=llvm_type(stored, count), align=1), stored)
+            x = Val(b, b.load(llvm_type(stored, count), self.ir, _UNALIGNED), stored)
             if count < width:
                 x = x.splat(width) if count == 1 else x.shuffle([lane % count for lane in range(width)])
         else:
             zeros = constant(b, 0, stored, width).ir
-            arguments = [self.ir, _LANE(1), lanes.mask(b).ir, zeros]
+            arguments = [self.ir, ir.integer(1), lanes.mask(b).ir, zeros]
             x = Val(b, b.declared(f"llvm.masked.load.{_suffix(stored, width)}.p0", zeros.type, arguments), stored)
         return x.to(BOOL) if self.dtype == BOOL else x
 
@@ -398,11 +402,11 @@ class Ptr:
         b, (width, count) = self.b, lanes
         x = x.to(self._stored).splat(width)
         if isinstance(count, int):
-            b.store((x if count == width else x.shuffle(range(count))).ir, self.ir, align=1)
+            b.store((x if count == width else x.shuffle(range(count))).ir, self.ir, _UNALIGNED)
         else:
-            arguments = [x.ir, self.ir, _LANE(1), lanes.mask(b).ir]
-            b.declared(f"llvm.masked.store.{_suffix(x.dtype, width)}.p0", ir.VoidType(), arguments)
+            arguments = [x.ir, self.ir, ir.integer(1), lanes.mask(b).ir]
+            b.declared(f"llvm.masked.store.{_suffix(x.dtype, width)}.p0", ir.VOID, arguments)
 
     def prefetch(self, level: int = 2) -> None:
         """Ask for this line in the cache of that level. The address need not be valid."""
-        self.b.declared("llvm.prefetch.p0", ir.VoidType(), [self.ir, _LANE(0), _LANE(4 - level), _LANE(1)])
+        self.b.declared("llvm.prefetch.p0", ir.VOID, [self.ir, *map(ir.integer, (0, 4 - level, 1))])

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
-from llvmlite import ir
 
-from ge.codegen.llvm import Val, constant, select
+from ge.codegen.llvm import Val, constant, ir, select
 from ge.codegen.llvm.values import extended, llvm_type
 from ge.graph import DType
 from ge.graph.dtypes import BF16, F16, F32, F64, FLOATS, HALVES, I32, I64, INTEGERS, SIGNED, U16, U32, U64, limits
@@ -53,7 +52,7 @@ def narrow(x: Val, dtype: DType) -> Val:
         bits = x.view(U32)
         return (select(x.ne(x), bits | 1 << 22, _before_dropping(bits, 16)) >> 16).to(U16).view(BF16)
     if x.b.target.converts_half:
-        return Val(x.b, x.b.bitcast(x.b.fptrunc(x.ir, _half_type(x.width)), llvm_type(F16, x.width)), F16)
+        return Val(x.b, x.b.bitcast(x.b.cast("fptrunc", x.ir, _half_type(x.width)), llvm_type(F16, x.width)), F16)
     magnitude = abs(x)
     bits = magnitude.view(I32)
     normal = (_before_dropping(bits - _REBIAS, _DROPPED) >> _DROPPED).at_most(0x7C00)
@@ -64,7 +63,7 @@ def narrow(x: Val, dtype: DType) -> Val:
 
 
 def _half_type(width: int) -> ir.Type:
-    return ir.HalfType() if width == 1 else ir.VectorType(ir.HalfType(), width)
+    return ir.vector_of("half", width)
 
 
 def _before_dropping(bits: Val, count: int) -> Val:
@@ -120,5 +119,5 @@ def _as_on_x86(x: Val, signed: DType) -> Val:
         least = limits(signed)[0]
         return select(abs(x) < -float(least), x.to(signed), least)
     result = llvm_type(I32, x.width)
-    unmasked = [ir.Constant(result, None), ir.IntType(16)(-1), ir.IntType(32)(4)] if x.width == 16 else []
+    unmasked = [ir.zeros(result), ir.integer(-1, 16), ir.integer(4)] if x.width == 16 else []
     return Val(x.b, x.b.declared(f"llvm.x86.{_TRUNCATIONS[x.width]}", result, [x.ir, *unmasked]), I32)

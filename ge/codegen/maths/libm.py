@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from llvmlite import ir
-
 from ge.codegen.llvm import Ptr, Val, Variable, constant, full, select, when
-from ge.codegen.llvm.values import POINTER, llvm_type
+from ge.codegen.llvm.values import llvm_type
 from ge.graph.dtypes import F32, F64, I64
 
 
@@ -23,11 +21,11 @@ def call(name: str, *operands: Val) -> Val:
 
 def complex_part(name: str, real: Val, imag: Val, side: int) -> Val:
     """One part of the complex function `name`. x86-64 and AArch64 pass a `double complex` as two doubles."""
-    b, pair = real.b, ir.LiteralStructType([llvm_type(F64)] * 2)
+    b, pair = real.b, "{double, double}"
 
     def on_scalars(scalars: Sequence[Val]) -> Val:
         result = b.declared(name, pair, [x.to(F64).ir for x in scalars])
-        return Val(b, b.extract_value(result, side), F64).to(real.dtype)
+        return Val(b, b.member(llvm_type(F64), result, side), F64).to(real.dtype)
 
     return _by_lanes(on_scalars, (real, imag))
 
@@ -58,9 +56,6 @@ def patched(usual: Val, is_rare: Val, name: str, *operands: Val, by: Callable[..
 
 
 def _on_stack(x: Val) -> Ptr:
-    with x.b.goto_block(x.b.function.entry_basic_block):
-        cell = x.b.alloca(llvm_type(x.dtype), x.width)
-        cell.type = POINTER  # llvmlite gives it a typed pointer, through which it will not store a vector
-    array = Ptr(x.b, cell, x.dtype)
+    array = Ptr(x.b, x.b.allocate(f"[{x.width} x {llvm_type(x.dtype)}]"), x.dtype)
     array.store(x, full(x.width))
     return array

@@ -28,16 +28,15 @@ class Accumulator:
 
     def __init__(self, b: Builder, combine: str, dtype: DType) -> None:
         self._b, self._combine, self._dtype = b, combine, dtype
-        self._start, onward = b.block, b.append_basic_block()  # lanes are cleared at its end, when first needed
-        b.branch(onward)
-        b.position_at_end(onward)
+        self._start = b.block  # lanes are cleared at its end, when first needed
+        b.continue_in(b.new_block())
         self._notes_nans = combine in ("max", "min") and dtype in FLOATS
         self._totals: dict[int, Variable] = {}
         self._nans: dict[int, Variable] = {}
 
     def _total(self, width: int) -> Variable:
         if width not in self._totals:
-            with self._b.goto_block(self._start):
+            with self._b.within(self._start):
                 self._totals[width] = Variable(
                     constant(self._b, identity_of(self._combine, self._dtype), self._dtype, width)
                 )

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
-from llvmlite import ir
-
-from ge.codegen.llvm import Function, Ptr, Val, Variable, either, when
+from ge.codegen.llvm import Function, Ptr, Val, Variable, either, ir, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, evaluate, greater, lesser
 from ge.codegen.llvm.function import kernel_function
 from ge.codegen.loopir import Address, Kernel, nominal
@@ -240,7 +237,7 @@ class _Emitter:
         is_short = is_innermost and dims.is_nonnegative(16 * _POLL_WORK // cost - loop.trips)
         if is_short:
             self._charge(greater(stop - start, 0) * cost)
-        after: Any = f.b.append_basic_block()
+        after = f.b.new_block()
         with f.loop(start, stop) as position:
             inner = {**sizes, loop.counter.name: position} if loop.counter else sizes
             if not is_short:
@@ -255,5 +252,4 @@ class _Emitter:
                 first, second = a.get(), b.get()
                 a.set(second)
                 b.set(first)
-        f.b.branch(after)
-        f.b.position_at_end(after)
+        f.b.continue_in(after)

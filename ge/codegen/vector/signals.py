@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import time
 
-from llvmlite import ir
-
-from ge.codegen.llvm import Function, Ptr, when
+from ge.codegen.llvm import Function, Ptr, ir, when
 from ge.device.abi import INTERRUPTED, Slot
 from ge.device.host import Target
 from ge.graph.dtypes import I32, I64

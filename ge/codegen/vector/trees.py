@@ -9,9 +9,7 @@ import operator
 from functools import reduce
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-
-from ge.codegen.llvm import Lanes, Ptr, Val, constant, full
+from ge.codegen.llvm import Lanes, Ptr, Val, constant, full, ir
 from ge.codegen.llvm.counts import ceil_quotient, greater, lesser
 from ge.codegen.llvm.function import kernel_function
 from ge.codegen.maths import elementwise

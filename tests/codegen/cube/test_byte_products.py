@@ -1,5 +1,6 @@
 """Products of bytes against NumPy's int32 product, which they must equal exactly."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -177,10 +178,11 @@ def test_vnni_is_used_where_the_target_has_it(left, name, feature):
     """No CPU need have it: the instruction's first operand must be the unsigned one, and `a` alone is broadcast."""
     plain = host.TARGETS[name]
     module = byte_products.emit_tile(np.dtype(left), None, "tile", replace(plain, features=plain.features | {feature}))
-    calls = [i for block in module.get_global("tile").blocks for i in block.instructions if "vpdpbusd" in str(i)]
-    assert {call.args[1 if left == U8 else 2].opname for call in calls} == {"shufflevector"}
+    calls = [re.findall(r"%\w+", line) for line in re.findall(r"vpdpbusd.*%.*", module.text)]
+    broadcast = set(re.findall(r"(%\w+) = shufflevector", module.text))
+    assert calls and {operands[1 if left == U8 else 2] for operands in calls} <= broadcast
     machine = llvm.Target.from_triple(plain.triple).create_target_machine(plain.cpu, f"+{feature}", opt=0)
-    assert "vpdpbusd" in machine.emit_assembly(llvm.parse_assembly(str(module)))
+    assert "vpdpbusd" in machine.emit_assembly(llvm.parse_assembly(module.text))
 
 
 def test_a_single_weight():
