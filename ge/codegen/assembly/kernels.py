@@ -107,12 +107,22 @@ class KernelSet:
             kernel = replace(kernel, workspace=parameterize(Address(kernel.workspace, 0)).buffer)
         return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
 
-    def _tile(self, dtype: DType, right: DType | tiles.Codes) -> str:
-        return self._function(f"register tile of {dtype} by {right}", partial(tiles.emit, dtype, right))
+    def _parts(self, kernel: Kernel, description: str, emit: Callable[..., ir.Module]) -> tiles.Parts:
+        """Compile the parts of a register tile that the kernel's shape can reach."""
 
-    def _byte_tile(self, left: DType, halves: byte_products.Halves | None = None) -> str:
-        description = f"register tile of {left} by {halves or 'words'}"
-        return self._function(description, partial(byte_products.emit_tile, left, halves))
+        def name_of(part: tiles.Part) -> str:
+            return self._function(f"register tile of {description}: {part}", partial(emit, part=part))
+
+        *_, rows, columns = map(extent, kernel.nest)
+        attends = kernel.find(Attend)  # its scores have as many columns as there are visible keys
+        tile = tiles.Tile.of((attends or kernel.products)[0].dtype, self.target)
+        return tiles.Parts.of(tile, rows, None if attends else columns, name_of)
+
+    def _tile(self, kernel: Kernel, dtype: DType, right: DType | tiles.Codes) -> tiles.Parts:
+        return self._parts(kernel, f"{dtype} by {right}", partial(tiles.emit, dtype, right))
+
+    def _byte_tile(self, kernel: Kernel, left: DType, halves: byte_products.Halves | None = None) -> tiles.Parts:
+        return self._parts(kernel, f"{left} by {halves or 'words'}", partial(byte_products.emit_tile, left, halves))
 
     def _tiles(self, kernel: Kernel) -> gemm.TileFunctions:
         """Compile the register tiles that the kernel may call."""
@@ -122,21 +132,21 @@ class KernelSet:
         may_be_many = kernel.is_packed and (not isinstance(rows, int) or rows > gemm.FEW_ROWS)
         may_be_few = not may_be_many or not isinstance(rows, int)
         if isinstance(codes, byte_products.Halves):
-            wide = self._byte_tile(I16) if may_be_many else ""
-            return gemm.TileFunctions(wide, self._byte_tile(I16, codes) if may_be_few else "")
+            wide = self._byte_tile(kernel, I16) if may_be_many else None
+            return gemm.TileFunctions(wide, self._byte_tile(kernel, I16, codes) if may_be_few else None)
         if (left := product.args[0].dtype) in BYTES:
-            return gemm.TileFunctions(self._byte_tile(left), "")
+            return gemm.TileFunctions(self._byte_tile(kernel, left), None)
         stored = packing.panel_loads(product)[0].dtype if kernel.is_packed else dtype
         if not codes and stored == dtype:
-            return gemm.TileFunctions(self._tile(dtype, dtype), "")
-        wide = self._tile(dtype, dtype) if may_be_many else ""
-        return gemm.TileFunctions(wide, self._tile(dtype, codes or stored) if may_be_few else "")
+            return gemm.TileFunctions(self._tile(kernel, dtype, dtype), None)
+        wide = self._tile(kernel, dtype, dtype) if may_be_many else None
+        return gemm.TileFunctions(wide, self._tile(kernel, dtype, codes or stored) if may_be_few else None)
 
     def add(self, kernel: Kernel) -> Call:
         kernel, arguments = self._prepare(kernel)
         emit: Callable[[Frame, Kernel], None] = emitter.emit
         if attends := kernel.find(Attend):
-            emit = partial(attention.emit, tiles=self._tile(attends[0].dtype, attends[0].dtype))
+            emit = partial(attention.emit, tiles=self._tile(kernel, attends[0].dtype, attends[0].dtype))
         elif kernel.products:
             emit = partial(gemm.emit, tiles=self._tiles(kernel))
         function = self._function(str(kernel), partial(_emit, kernel, emit))

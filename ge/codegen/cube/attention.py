@@ -18,7 +18,7 @@ from functools import partial
 
 from ge.codegen.cube import gemm, panels
 from ge.codegen.cube.blocking import BLOCK_WORK, Range, wanted_blocks
-from ge.codegen.cube.tiles import Operands, Panels, Rows, Tile
+from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.loopir import Kernel, Term, applies, extent, loads_in, nests, nominal, volume, walk
@@ -58,7 +58,7 @@ def _has_reciprocal(divisor: Term) -> bool:
 
 
 class _Attention:
-    def __init__(self, frame: Frame, kernel: Kernel, tiles: str) -> None:
+    def __init__(self, frame: Frame, kernel: Kernel, tiles: Parts) -> None:
         self.frame, self.f, self.kernel, self.tiles = frame, frame.f, kernel, tiles
         (self.term,) = kernel.find(Attend)
         self.scores, self.values, _, self.lengths, self.written = self.term.args
@@ -310,6 +310,6 @@ class _Attention:
         gemm.epilogue(point, self.kernel, self.term, rows, self._columns, self.o, self.o_pitch)
 
 
-def emit(frame: Frame, kernel: Kernel, tiles: str) -> None:
-    """Emit the kernel. `tiles` names the register tile's function for the scores' dtype."""
+def emit(frame: Frame, kernel: Kernel, tiles: Parts) -> None:
+    """Emit the kernel. `tiles` names the register tile's functions for the scores' dtype."""
     _Attention(frame, kernel, tiles).emit()

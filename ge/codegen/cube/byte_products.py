@@ -187,9 +187,9 @@ def _multiply(left: DType, f: Function, a: Sequence[Ptr], b: Sequence[Val], sums
         f.pin(row)
 
 
-def emit_tile(left: DType, halves: Halves | None, name: str, target: Target) -> ir.Module:
+def emit_tile(left: DType, halves: Halves | None, name: str, target: Target, part: tiles.Part) -> ir.Module:
     """The tile for rows of bytes or of int16. The latter take panels of int16, or else of `halves`."""
-    return tiles.emit(I32, halves or I32, name, target, left, multiply=partial(_multiply, left))
+    return tiles.emit(I32, halves or I32, name, target, left, multiply=partial(_multiply, left), part=part)
 
 
 def correct_saturation(point: Point, table: Load, x: tiles.Operands, depth: Span, columns: Span) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ge.codegen.cube import blocking, byte_products, left_rows, packing, panels, tile_epilogue
 from ge.codegen.cube.blocking import BLOCK_ROWS, BLOCK_WORK, PACKED_ROWS, PANEL_BYTES
 from ge.codegen.cube.grouped_weights import Parameters
-from ge.codegen.cube.tiles import Operands, Panels, Rows, Tile
+from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Ptr, Val, either, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.loopir import Address, Kernel, extent, loads_in, nominal, variables, volume
@@ -36,8 +36,8 @@ FEW_ROWS = 24
 class TileFunctions(NamedTuple):
     """The names of the register tile's functions, for panels of the product's dtype and for narrower ones."""
 
-    wide: str
-    narrow: str
+    wide: Parts | None
+    narrow: Parts | None
 
 
 class _Gemm:
@@ -253,9 +253,10 @@ class _Gemm:
         return ceil_quotient(depth, self.word) * (self.word // self.step)
 
     def _multiply(self, operands: Operands, is_wide: Count) -> None:
-        f = self.frame.f
-        if isinstance(is_wide, bool):
-            operands.call(f, self.tiles.wide if is_wide else self.tiles.narrow)
+        f, only = self.frame.f, self.tiles.wide or self.tiles.narrow
+        if not (self.tiles.wide and self.tiles.narrow):
+            assert only
+            operands.call(f, only)
             return
         with either(is_wide) as (wide, narrow):
             with wide:

@@ -1,4 +1,7 @@
-"""The register tile at the heart of every matrix product. It knows no shape, so it is compiled once per dtype."""
+"""The register tile at the heart of every matrix product. It knows no sizes, so all products of a dtype share it.
+
+It comes in parts, which are functions of their own, so that a product waits only for those that its shape can reach.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,10 @@ import numpy as np
 
 from ge.codegen.cube.grouped_weights import Decode, Parameters
 from ge.codegen.llvm import Function, Lanes, Ptr, Val, Variable, constant, either, full, ir, select, when
-from ge.codegen.llvm.counts import Count, ceil_quotient
+from ge.codegen.llvm.counts import Count, ceil_quotient, quotient
 from ge.codegen.maths.convert import cast
 from ge.device.host import Target
-from ge.graph import DType
+from ge.graph import Dim, DType, dims
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import I32, I64, U8
 
@@ -68,6 +71,30 @@ class Tile(NamedTuple):
         return self.columns * self.panels
 
 
+class Part(NamedTuple):
+    """One function of the tile. It takes either the rows that fill tiles, or those that are left after them."""
+
+    low_rows: tuple[int, ...] = ()  # in the second case, how many there may be
+    is_whole: bool = False  # in the first, whether the columns are sure to fill tiles too
+
+
+class Parts(NamedTuple):
+    """The names of the two functions that a product calls. It may need only one of them."""
+
+    tile: Tile
+    tall: str
+    low: str
+
+    @classmethod
+    def of(cls, tile: Tile, rows: Dim, columns: Dim | None, name_of: Callable[[Part], str]) -> Parts:
+        """For a result of that shape, which its kernel may cut up only between whole tiles, or anywhere for None."""
+        is_whole = columns is not None and dims.mod(columns, tile.width) == 0
+        tall = "" if dims.is_nonnegative(tile.rows - 1 - rows) else name_of(Part(is_whole=is_whole))
+        rest = dims.mod(rows, tile.rows)
+        low_rows = (rest,) if isinstance(rest, int) else tuple(range(1, tile.rows))
+        return cls(tile, tall, name_of(Part(low_rows)) if rest != 0 else "")
+
+
 class Rows(NamedTuple):
     """A matrix whose rows start at a table of int64 offsets from `first`."""
 
@@ -109,10 +136,20 @@ class Operands(NamedTuple):
     next_b_bytes: Count = 0
     parameters: Parameters = Parameters()
 
-    def call(self, f: Function, name: str) -> None:
-        """Call the tile's function `name`, with each field as an argument, and nested records spread out."""
+    def call(self, f: Function, parts: Parts) -> None:
+        next_b = self._call(f, parts.tall) if parts.tall else self.next_b
+        if parts.low:
+            with when(f.value(self.rows - _tall_rows(self.rows, parts.tile)) > 0):
+                self._replace(next_b=next_b)._call(f, parts.low)
+
+    def _call(self, f: Function, name: str) -> Val:
+        """Each field is an argument, with nested records spread out. The result is how far `next_b` has come."""
         words = (word for field in self for word in (field if isinstance(field, tuple) else [field]))
-        f.call(name, *(word.address if isinstance(word, Ptr) else word for word in words))
+        return f.call(name, *(word.address if isinstance(word, Ptr) else word for word in words))
+
+
+def _tall_rows(rows: Count, tile: Tile) -> Count:
+    return quotient(rows, tile.rows) * tile.rows
 
 
 class _Emitter:
@@ -125,40 +162,55 @@ class _Emitter:
         self.edge = f.stack(self.dtype, tile.rows * tile.width)
         self.next_b, self.pace = Variable(x.next_b.address), f.variable(0)
 
-    def emit(self) -> None:
+    def emit(self, part: Part) -> None:
         f, x, tile = self.f, self.x, self.tile
         with when(x.next_b_bytes > 0):
             steps = ceil_quotient(x.rows, tile.rows) * ceil_quotient(x.columns, tile.width) * x.segments * x.depth
             self.pace.set(
                 ceil_quotient(x.next_b_bytes * _UNROLL, (steps * self._fetches(tile)).at_least(1)).at_most(ALIGNMENT)
             )
-        # The widest that the columns more than nearly fill, and lower ones for the last rows.
+        tall_rows = _tall_rows(x.rows, tile)
+        if part.low_rows:
+            self._low_row(tall_rows, part.low_rows)
+        else:
+            with f.loop(0, tall_rows, tile.rows) as row:
+                (self._whole_row if part.is_whole else self._tall_row)(row)
+        f.leave(self.next_b.get())
+
+    def _whole_row(self, row: Val) -> None:
+        with self.f.loop(0, self.x.columns, self.tile.width) as column:
+            self._finish(self._sums(self.tile, row, column), row, column, self.lanes)
+
+    def _tall_row(self, row: Val) -> None:
+        """Each step takes the widest shape that the columns more than nearly fill."""
+        f, tile, done = self.f, self.tile, self.f.variable(0)
         single = tile._replace(panels=1)
-        shapes = list(dict.fromkeys([tile, single, single._replace(vectors=tile.vectors // 2)]))
-        with f.loop(0, x.rows, tile.rows) as row:
-            height, done = (x.rows - row).at_most(tile.rows), f.variable(0)
-            with f.forever() as loop:
-                column = done.get()
-                loop.leave_if((left := x.columns - column) <= 0)
-                choice, is_edge = height - 1, f.variable(1)
-                for number, shape in reversed(list(enumerate(shapes, tile.rows - 1))):
-                    fits = left > (shape.width - tile.columns // 2)
-                    choice = select(height.eq(tile.rows) & fits, number, choice)
-                lows = [single._replace(rows=rows) for rows in range(1, tile.rows)]
-                for shape in f.cases(choice, [*lows, *shapes]):
-                    done.set(column + shape.width)
-                    sums = self._sums(shape, row, column)
-                    if shape.rows < tile.rows:
+        shapes = list(dict.fromkeys([single._replace(vectors=tile.vectors // 2), single, tile]))
+        with f.forever() as loop:
+            column = done.get()
+            loop.leave_if((left := self.x.columns - column) <= 0)
+            choice, is_edge = f.value(0), f.variable(1)
+            for number, shape in enumerate(shapes[1:], 1):
+                choice = select(left > shape.width - tile.columns // 2, number, choice)
+            for shape in f.cases(choice, shapes):
+                done.set(column + shape.width)
+                sums = self._sums(shape, row, column)
+                with either(left >= shape.width) as (whole, part):
+                    with whole:
+                        self._finish(sums, row, column, self.lanes)
+                        is_edge.set(0)
+                    with part:
                         self._set_aside(sums)
-                        continue
-                    with either(left >= shape.width) as (whole, part):
-                        with whole:
-                            self._finish(sums, row, column, self.lanes)
-                            is_edge.set(0)
-                        with part:
-                            self._set_aside(sums)
-                with when(is_edge.get().ne(0)):
-                    self._finish_edge(row, height, column, left.at_most(done.get() - column))
+            with when(is_edge.get().ne(0)):
+                self._finish_edge(row, tile.rows, column, left.at_most(done.get() - column))
+
+    def _low_row(self, row: Val, heights: Sequence[int]) -> None:
+        f, x, single = self.f, self.x, self.tile._replace(panels=1)
+        height = x.rows - row
+        with f.loop(0, x.columns, single.width) as column:
+            for rows in f.cases(height - 1, heights) if heights[1:] else heights:
+                self._set_aside(self._sums(single._replace(rows=rows), row, column))
+            self._finish_edge(row, height, column, (x.columns - column).at_most(single.width))
 
     def _sums(self, shape: Tile, row: Val, column: Val) -> Sums:
         f, x, count = self.f, self.x, shape.vectors * shape.panels
@@ -260,7 +312,7 @@ class _Emitter:
             for v, total in enumerate(line):
                 (self.edge + (r * self.tile.width + v * self.tile.lanes)).store(total, self.lanes)
 
-    def _finish_edge(self, row: Val, height: Val, column: Val, count: Val) -> None:
+    def _finish_edge(self, row: Val, height: Count, column: Val, count: Val) -> None:
         """Finish a tile that has few rows or is not full, by loops that all shapes share."""
         f, width = self.f, self.tile.lanes
         whole = count & -width
@@ -279,8 +331,10 @@ def emit(
     target: Target,
     left: DType | None = None,
     multiply: Callable[..., None] = _multiply,
+    *,
+    part: Part,
 ) -> ir.Module:
-    """The function that `Operands.call` calls. It sums in `dtype`, from panels of `right` and rows of `left`."""
+    """A function that `Operands.call` calls. It sums in `dtype`, from panels of `right` and rows of `left`."""
     f = Function(name, [int] * _OPERAND_WORDS, target)
     number, codes = iter(f.parameters).__next__, None if isinstance(right, np.dtype) else right
 
@@ -304,5 +358,5 @@ def emit(
         next_b_bytes=number(),
         parameters=Parameters(number(), number(), number()),
     )
-    _Emitter(f, operands, multiply, codes).emit()
+    _Emitter(f, operands, multiply, codes).emit(part)
     return f.finish()

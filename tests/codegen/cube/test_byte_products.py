@@ -10,6 +10,7 @@ from llvmlite import binding as llvm
 import ge
 from ge.codegen.assembly.kernels import KernelSet
 from ge.codegen.cube import byte_products
+from ge.codegen.cube.tiles import Part
 from ge.device import host
 from ge.model.om.weights import Packer
 from tests.frontends.onnx.test_nn import one_node, reference
@@ -177,7 +178,8 @@ def test_windows_of_flipped_bytes_are_not_stored():
 def test_vnni_is_used_where_the_target_has_it(left, name, feature):
     """No CPU need have it: the instruction's first operand must be the unsigned one, and `a` alone is broadcast."""
     plain = host.TARGETS[name]
-    module = byte_products.emit_tile(np.dtype(left), None, "tile", replace(plain, features=plain.features | {feature}))
+    target = replace(plain, features=plain.features | {feature})
+    module = byte_products.emit_tile(np.dtype(left), None, "tile", target, Part())
     calls = [re.findall(r"%\w+", line) for line in re.findall(r"vpdpbusd.*%.*", module.text)]
     broadcast = set(re.findall(r"(%\w+) = shufflevector", module.text))
     assert calls and {operands[1 if left == U8 else 2] for operands in calls} <= broadcast

@@ -56,6 +56,14 @@ def test_one_symbolic_kernel_serves_every_shape(layout):
     assert compiled.cache_info().misses == 1
 
 
+@pytest.mark.parametrize(("rows", "columns", "parts"), [(600, 1280, 1), (602, 1280, 2), (600, 1281, 1), (5, 1280, 1)])
+def test_only_the_parts_of_the_tile_that_a_shape_reaches_are_compiled(rows, columns, parts):
+    a, b = whole(rows, 40), whole(40, columns)
+    model = ge.jit(lambda a, b: a @ b).compile(a, b)
+    np.testing.assert_array_equal(model.run([a, b])[0], a @ b, strict=True)
+    assert len(model.program.kernels) == 1 + parts
+
+
 @pytest.mark.parametrize(("number", "shape"), list(enumerate(SHAPES)), ids=str)
 def test_static_shapes(number, shape):
     function, flip_a, flip_b = list(LAYOUTS.values())[(number + 3) % len(LAYOUTS)]
