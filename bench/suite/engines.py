@@ -42,8 +42,7 @@ class Namespace:
         self._module, self.scan = module, scan
 
     def __getattr__(self, name: str) -> Any:
-        setattr(self, name, found := getattr(self._module, name))  # so that NumPy's calls do not pay for this hook
-        return found
+        return getattr(self._module, name)
 
 
 def _python_scan(step: Callable[[Array, Array], tuple[Array, Array]], carry: Array, xs: Array) -> tuple[Array, Array]:
@@ -55,6 +54,7 @@ def _python_scan(step: Callable[[Array, Array], tuple[Array, Array]], carry: Arr
 
 
 _NUMPY = Namespace(np, _python_scan)
+vars(_NUMPY).update(vars(np))  # so that NumPy's calls do not pay for the hook
 
 
 def in_float64(case: Case) -> Array:
