@@ -6,8 +6,6 @@ transpose back past the ops that follow, until it meets the next one in and canc
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 from ge.graph import Dim, Trait, Value, dims, index_maps
 from ge.graph.index_maps import AXIS
 from ge.ops.core import Tensor, op_of
@@ -32,28 +30,41 @@ def _lies_channels_last(value: Value) -> bool:
     return dims.stride(innermost, AXIS[1]) == 1 and bool(dims.symbols(*outer) - {AXIS[0], AXIS[1]})
 
 
-def _channels_last(match: Match, apply: Callable[[Sequence[Tensor]], Tensor]) -> Tensor | None:
+@rule()
+def keep_elementwise_channels_last(match: Match) -> Tensor | None:
+    if not match.node.has(Trait.ELEMENTWISE) or len(match.type.shape) < 3:
+        return None
     bound = [value for value in match.node.inputs if not _is_free_to_transpose(value)]
     if not bound or not all(map(_lies_channels_last, bound)):
         return None
     operands = [to_channels_last(x, "NCHW") if x.ndim else x for x in match.inputs]
     if any(_lies_channels_last(x.value) for x in operands):  # an overlapping view may lie both ways
         return None
-    return from_channels_last(apply(operands), "NCHW")
+    return from_channels_last(op_of(match.node)(*operands, **match.node.attrs), "NCHW")
 
 
-@rule()
-def keep_elementwise_channels_last(match: Match) -> Tensor | None:
-    if not match.node.has(Trait.ELEMENTWISE) or len(match.type.shape) < 3:
-        return None
-    return _channels_last(match, lambda operands: op_of(match.node)(*operands, **match.node.attrs))
+def _stored_order(value: Value) -> list[int]:
+    """The axes that are longer than 1, as they lie in memory. They keep their order unless a view plainly changes it."""
+    long = [axis for axis, size in enumerate(value.type.shape) if size != 1]
+    places: dict[int, tuple[int, int]] = {}
+    for position, at in enumerate(value.node.attrs["index"] if value.node.op is p.view else ()):
+        for axis in (axis for axis in long if AXIS[axis] in dims.symbols(at)):
+            if axis in places or not isinstance(step := dims.stride(at, AXIS[axis]), int):
+                return long
+            places[axis] = position, -abs(step)
+    return sorted(places, key=places.__getitem__) if len(places) == len(long) else long
 
 
 @rule(Pattern(p.concat))
-def keep_concat_channels_last(match: Match) -> Tensor | None:
-    axis = match.node.attrs["axis"]
-    moved = {0: 0, 1: len(match.type.shape) - 1}.get(axis, axis - 1)
-    return _channels_last(match, lambda pieces: p.concat(pieces, axis=moved))
+def concat_in_stored_order(match: Match) -> Tensor | None:
+    """Join transposed pieces as they lie, and transpose the whole."""
+    orders = [_stored_order(value) for value in match.node.inputs if not _is_free_to_transpose(value)]
+    order, axis = max(orders, key=len, default=[]), match.node.attrs["axis"]
+    if order == sorted(order) or axis not in order or any(own != [k for k in order if k in own] for own in orders):
+        return None
+    order = [*(k for k in range(len(match.type.shape)) if k not in order), *order]
+    pieces = [p.transpose(x, order) for x in match.inputs]
+    return p.transpose(p.concat(pieces, axis=order.index(axis)), index_maps.inverse(order))
 
 
 @rule(Pattern(p.reduce, "x"))
@@ -102,7 +113,7 @@ def reshape_before_transposing(match: Match, x: Tensor) -> Tensor | None:
 
 RULES = (
     keep_elementwise_channels_last,
-    keep_concat_channels_last,
+    concat_in_stored_order,
     keep_reduction_channels_last,
     reshape_before_transposing,
 )
