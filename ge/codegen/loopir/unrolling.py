@@ -95,11 +95,11 @@ def interleave_rows(kernel: Kernel) -> Kernel | None:
     sums = kernel.find(Reduce)
     if len(sums) != 1 or len(kernel.inner_nests) != 1 or len(kernel.terms) > _STREAMED_TERMS or not kernel.is_divisible:
         return None
-    (total,) = sums
-    if any(s.nest or s.lookups or s.combine for s in kernel.stores) or not _may_overlap(kernel):
+    (total,), kernel = sums, join_two_sums(kernel) or kernel
+    if not kernel.nest or any(s.nest or s.lookups or s.combine for s in kernel.stores) or not _may_overlap(kernel):
         return None
     row, length = max(kernel.nest, key=lambda v: nominal(extent(v))), volume(total.nest)
-    if total.free != set(kernel.nest) or variables(length) or not isinstance(count := extent(row), int):
+    if not total.free >= set(kernel.nest) or variables(length) or not isinstance(count := extent(row), int):
         return None
     if count < _STREAMED_ROWS or nominal(volume(kernel.nest) * length) < _STREAMED_ELEMENTS:
         return None

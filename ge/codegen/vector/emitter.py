@@ -36,8 +36,10 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         kernel, plan = joined, Vectorized(joined.nest[-1], width, width, is_aligned=True)
     elif plan and (unrolled := unrolling.unroll_windows(kernel, plan.variable, frame.target)):
         (kernel, order), plan = unrolled, plan._replace(wide=plan.narrow)
-    elif not plan and (interleaved := unrolling.join_two_sums(kernel) or unrolling.interleave_rows(kernel)):
+    elif not plan and (interleaved := unrolling.interleave_rows(kernel) or unrolling.join_two_sums(kernel)):
         kernel, together = interleaved, interleaved.find(Reduce)
+    elif plan and plan.variable in kernel.nest[:-1] and (paired := unrolling.join_two_sums(kernel)):
+        kernel, together = paired, paired.find(Reduce)
     nest = sorted(kernel.nest, key=lambda v: plan is not None and v == plan.variable)
     across, staged = _transposed_loads(kernel, plan)
     multiples = {plan.variable: plan.wide} if plan else {}

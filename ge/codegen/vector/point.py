@@ -302,7 +302,8 @@ class Point:
         self.hoist(operands)
         body = Body.of(nest, operands[:1])
         ranges, plan = self._plan(nest, body)
-        plan = plan and plan._replace(wide=max(plan.wide // len(terms), min(plan.wide, 2 * plan.narrow)))
+        if plan and len(terms) > 1:
+            plan = plan._replace(wide=min(plan.wide, plan.narrow * (2 if len(terms) <= 4 else 1)))
 
         def accumulated(start: Point, ranges: Sequence[tuple[Symbol, Count, Count]]) -> list[Accumulator]:
             parts = [Accumulator(self.frame.f.b, combine, dtype) for _ in terms]

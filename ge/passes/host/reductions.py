@@ -110,10 +110,10 @@ def _memory_order(node: Node) -> list[int] | None:
     if len(long) < 2 or dims.is_nonnegative(_CHUNK_ELEMENTS - dims.product(shape)):
         return None
     pending: list[tuple[Value, Shape]] = [(node.inputs[0], AXIS[: len(shape)])]
-    seen, orders = set(), set()
+    seen, reads = set(), []
     while pending:
         value, index = read = pending.pop()
-        if read in seen or not value.type.shape:
+        if read in seen or not value.type.shape or value.node.op is p.iota:
             continue
         seen.add(read)
         if len(seen) > _MOST_SEARCHED:
@@ -126,8 +126,11 @@ def _memory_order(node: Node) -> list[int] | None:
             steps = {axis: dims.stride(dims.flatten(index, value.type.shape), AXIS[axis]) for axis in long}
             if None in steps.values():
                 return None
-            if 0 not in steps.values():  # a broadcast has no say
-                orders.add(tuple(sorted(long, key=lambda axis: -_typical_length(steps[axis]))))
+            reads.append({axis: _typical_length(step) for axis, step in steps.items() if step != 0})
+    if all(len(steps) < len(long) for steps in reads):  # two sums of the same, as of complex parts, stay neighbours
+        long = [axis for axis in long if shape[axis] != 2 or axis in node.attrs["axes"]]
+    # A broadcast has no say.
+    orders = {tuple(sorted(long, key=lambda axis: -steps[axis])) for steps in reads if steps.keys() >= set(long)}
     order = list(orders.pop()) if len(orders) == 1 else long
     return None if order == long else [*order, *(axis for axis in range(len(shape)) if axis not in long)]
 

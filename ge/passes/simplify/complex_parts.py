@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ge.graph import CONST, DATA, Graph, Node, TensorType, Value, dtypes
-from ge.graph.dtypes import BOOL, COMPLEX
+from ge.graph.dtypes import BOOL, COMPLEX, I32
 from ge.graph.index_maps import AXIS
 from ge.graph.ir import map_subgraphs
 from ge.ops.arrays.complex_numbers import by_parts
@@ -91,7 +91,7 @@ def _matrix_product(x: Tensor, y: Tensor) -> Tensor:
     (a, b), (c, d) = (
         [p.remap(part, shape, index) for part in _parts(z)] for z, index in ((matrix, at), (vector, along))
     )
-    is_real = p.remap(as_tensor(np.array([True, False])), shape, [side])
+    is_real = p.eq(p.iota(shape=shape, value=side, dtype=I32), 0)
     terms = p.add(p.mul(a, p.select(is_real, c, d)), p.mul(b, p.select(is_real, p.neg(d), c)))
     return p.from_pairs(p.reduce(terms, axes=(len(shape) - 1,), combine="add"))
 
