@@ -99,6 +99,8 @@ class KernelSet:
         def parameterize(address: Address[Buffer]) -> Address[Parameter]:
             buffer, start = address.buffer.root, dict(dims.terms(address.offset)).get((), 0)
             dtype = buffer.type.dtype
+            if not kernel.products and any(factors and step == 2 for factors, step in dims.terms(address.offset)):
+                start -= start % 2  # but the two of a pair share a pointer, so that they can be moved together
             parameter = parameters.setdefault((buffer, start * dtype.itemsize), Parameter(len(parameters), dtype))
             return Address(parameter, address.offset - start)
 

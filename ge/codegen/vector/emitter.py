@@ -40,6 +40,7 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         kernel, together = interleaved, interleaved.find(Reduce)
     elif plan and plan.variable in kernel.nest[:-1] and (paired := unrolling.join_two_sums(kernel)):
         kernel, together = paired, paired.find(Reduce)
+        plan = plan._replace(wide=4 * plan.narrow)
     nest = sorted(kernel.nest, key=lambda v: plan is not None and v == plan.variable)
     across, staged = _transposed_loads(kernel, plan)
     multiples = {plan.variable: plan.wide} if plan else {}
@@ -48,6 +49,7 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         multiples = {across: _STAGE_ROWS, plan.variable: _STAGE_COLUMNS}
     spans = _block_spans(frame, kernel, nest, multiples)
     start = Point(frame)
+    start.pairs = lanes.paired_loads(kernel)
     if plan is None:
         start.kept = None if together else _worth_keeping(kernel)
         start.upcoming = _upcoming(kernel, start.kept[0] if start.kept else None)

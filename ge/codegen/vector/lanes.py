@@ -60,6 +60,13 @@ def pairs_among(stores: Sequence[Store], variable: Symbol) -> dict[Store, Store]
     return pairs
 
 
+def paired_loads(kernel: Kernel) -> dict[Address, Address]:
+    """For each of two loads that are next to each other, as a complex number's parts are, the place of the first."""
+    found = dict.fromkeys(load.address for load in kernel.loads if not load.args)
+    neighbours = ((first, Address(first.buffer, first.offset + 1)) for first in found)
+    return {at: first for first, second in neighbours if second in found for at in (first, second)}
+
+
 class Body(NamedTuple):
     """What one loop computes: the terms that change in it, and its stores."""
 
@@ -106,7 +113,9 @@ class Body(NamedTuple):
         lanes = self.lanes(target)
         unroll = 1 if self._scattered(variable) or self.instructions > 100 else 2 if self.instructions > 30 else 4
         unroll = most if unroll > 1 and self.instructions < 8 else unroll
-        return Vectorized(variable, min(lanes * unroll, _MAX_WIDTH), lanes, is_aligned=True)
+        length, double = nominal(extent(variable)), 2 * _MAX_WIDTH
+        widest = double if unroll > 4 and 8 * (length % double) <= length else _MAX_WIDTH  # if little is left over
+        return Vectorized(variable, min(lanes * unroll, widest), lanes, is_aligned=True)
 
     def best(self, nest: Nest, target: Target) -> Symbol | None:
         if any(isinstance(term, Serial) for term in self.terms):

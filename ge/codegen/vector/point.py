@@ -39,6 +39,7 @@ class Point:
         self.overrides: dict[Term, Callable[[Point], Val]] = {}  # what emits a term, in place of its operands
         self.kept: tuple[Term, Store] | None = None  # a term that waits in a store's place, between loops
         self.upcoming: Mapping[Term | Nest, Sequence[Address]] = {}  # what to prefetch in which inner loop
+        self.pairs: Mapping[Address, Address] = {}  # of loads that have a neighbour, to the first of the two
 
     def at(self, variable: Symbol, position: Count, lanes: Lanes | None = None) -> Point:
         inner = copy.copy(self)
@@ -191,6 +192,9 @@ class Point:
             return self._read_clamped(pointer, address.offset)
         if step is None:
             return vector([pointer[offset] for offset in self._lane_offsets(address.offset, lookups)])
+        if step == 2 and (even := self.pairs.get(address)):
+            both = self._access(even, lookups, [2])[1].load(full(2 * self.lanes.width))
+            return both.shuffle(range(address != even, both.width, 2))
         if step > 1:  # in two halves, the second moved back so that it ends on the last element that is wanted
             half = step * self.lanes.width // 2
             low, high = pointer.load(full(half)), (pointer + (half - step + 1)).load(full(half))

@@ -44,7 +44,7 @@ def keep_elementwise_channels_last(match: Match) -> Tensor | None:
 
 
 def _stored_order(value: Value) -> list[int]:
-    """The axes that are longer than 1, as they lie in memory. They keep their order unless a view plainly changes it."""
+    """The axes that are longer than 1, as they lie in memory. Only a plain view changes their order."""
     long = [axis for axis, size in enumerate(value.type.shape) if size != 1]
     places: dict[int, tuple[int, int]] = {}
     for position, at in enumerate(value.node.attrs["index"] if value.node.op is p.view else ()):

@@ -71,3 +71,32 @@ def test_rows_of_a_large_array_that_are_reduced_side_by_side(name, shape, monkey
     function = ROW_REDUCTIONS[name]
     np.testing.assert_array_equal(ge.jit(function)(a, x), function(a, x), strict=True)
     assert any(unrolled)
+
+
+COMPLEX_PRODUCTS = {
+    "rows": lambda a, x: a @ x[: a.shape[1]],
+    "columns": lambda a, x: x[: len(a)] @ a,
+    "adjoint": lambda a, x: a.conj().T @ x[: len(a)],
+    "inner": lambda a, x: np.vdot(a, a[::-1]),
+}
+
+
+@pytest.mark.usefixtures("every_target")
+@pytest.mark.parametrize("name", COMPLEX_PRODUCTS)
+def test_both_parts_of_a_complex_product_with_a_vector_are_summed_in_one_loop(name, monkeypatch):
+    a, x = ((rng.integers(-1, 2, (*size, 2)) @ [1, 1j]).astype(np.complex64) for size in [(1031, 1029), (1031,)])
+    joined, join = [], unrolling.join_two_sums
+    monkeypatch.setattr(unrolling, "join_two_sums", lambda kernel: joined.append(join(kernel)) or joined[-1])
+    function = COMPLEX_PRODUCTS[name]
+    np.testing.assert_array_equal(ge.jit(function)(a, x), function(a, x), strict=True)
+    assert any(joined)
+
+
+@pytest.mark.usefixtures("every_target")
+def test_neighbouring_loads_from_even_and_odd_places():
+    def differences(x):
+        return x[1::2] - x[:-1:2], x[2::2] * x[1::2] + x[:-1:2], x[3::2] - x[2:-1:2]
+
+    x = rng.standard_normal(129, np.float32).round()
+    for ours, theirs in zip(ge.jit(differences)(x), differences(x), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)

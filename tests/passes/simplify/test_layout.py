@@ -88,3 +88,22 @@ def test_a_batch_norm_folds_only_into_constant_weights_that_serve_it_alone(funct
     graph = fold_batch_norms(record(function, X))
     assert all(node.type != "BNInfer" for node in graph.nodes) == is_folded
     np.testing.assert_allclose(interpret(graph, [X])[0], function(X), atol=1e-4)
+
+
+def test_pieces_that_lie_alike_are_joined_as_they_lie():
+    def extend(cache, new):
+        return np.concatenate([cache.transpose(1, 0, 2), new.transpose(1, 0, 2)], axis=1).transpose(1, 0, 2)
+
+    cache, new = X[0], X[1, :1]
+    (joined,) = simplify(lower(ge.jit(extend).trace(cache, new))).outputs
+    assert (joined.node.type, joined.node.attrs["axis"]) == ("concat", 0)
+    np.testing.assert_array_equal(ge.jit(extend)(cache, new), extend(cache, new))
+
+
+def test_pieces_that_lie_differently_are_joined_where_they_are_wanted():
+    def join(a, b):
+        return np.concatenate([a.T, b])
+
+    a, b = X[0, 0, :, :9], X[1, 0, :, :9]
+    assert simplify(lower(ge.jit(join).trace(a, b))).outputs[0].node.type == "concat"
+    np.testing.assert_array_equal(ge.jit(join)(a, b), join(a, b))
