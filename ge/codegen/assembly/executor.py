@@ -27,6 +27,12 @@ _YIELDS = 3000  # about a millisecond, and then a worker sleeps
 _TUPLE_ITEMS = tuple.__basicsize__ // I64.itemsize
 
 
+def _refetch(f: Function) -> None:
+    """Have this core see code that another has loaded. The loader cleans the caches, but not each core's pipeline."""
+    if not f.target.is_x86:
+        f.b.declared("llvm.aarch64.isb", ir.VOID, [ir.integer(15)])
+
+
 def _back_off(f: Function, waited: Val) -> None:
     """One turn of a busy wait: a pause instruction at first, and later a yield of the core."""
     with either(waited < _SPINS) as (spin, give_way):
@@ -34,7 +40,7 @@ def _back_off(f: Function, waited: Val) -> None:
             if f.target.is_x86:
                 f.b.declared("llvm.x86.sse2.pause", ir.VOID, [])
             else:
-                f.b.declared("llvm.aarch64.hint", ir.VOID, [ir.integer(1)])
+                _refetch(f)  # it stalls for a moment, whereas `yield` does nothing on a core with one thread
         with give_way:
             f.call("sched_yield")
 
@@ -95,6 +101,7 @@ def emit_run(name: str, target: Target) -> ir.Module:
     """`run(slots, arrays) -> Status`. `arrays` is a tuple of ndarrays to start a run, or null to go on with one."""
     f = Function(name, [I64, I64], target)
     slots, arrays = f.parameters
+    _refetch(f)
     with when(arrays.address.ne(0)):
         with f.loop(0, slots[Slot.ARRAY_COUNT]) as position:
             slots[position + Slot.ARRAYS] = Ptr.at(arrays[position + _TUPLE_ITEMS], I64)[ARRAY_DATA // I64.itemsize]
@@ -162,6 +169,7 @@ def emit_serve(name: str, target: Target) -> ir.Module:
         job = f.acquire(pool + Pool.JOB)
         with either(is_new(job)) as (join, wait):
             with join, when(f.exchange_if(pool + Pool.JOB, job, job + 1)):
+                _refetch(f)
                 _take_blocks(f, pool, number, me[Worker.SCRATCH])
                 f.update("sub", pool + Pool.JOB, 1)
                 served.set(job >> 16)
