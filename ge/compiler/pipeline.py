@@ -61,7 +61,7 @@ FOR_THE_HOST = (
     Pass("ViewInPlace", lambda graph, _: routines.view_in_place(graph)),
     Pass("SplitComplex", lambda graph, _: complex_parts.split(graph), changes_interface=True),
     Pass("IntegerProductPass", lambda graph, _: integer_products.apply(graph), has_switch=True),
-    Pass("MultiplyBytes", lambda graph, _: zero_points.apply(graph)),
+    Pass("MultiplyBytes", lambda graph, _: zero_points.apply(graph, host.target())),
     Pass("Simplify", lambda graph, _: builtin.simplify(graph)),
     Pass("RequantizationPass", lambda graph, _: requantization.apply(graph), has_switch=True),
     Pass("SinkIntoBranches", lambda graph, _: subgraphs.sink_into_branches(graph)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import os
@@ -15,6 +16,10 @@ from ge.errors import ArgumentError
 from ge.support import locks
 
 MAX_THREADS = 256
+
+# Where Linux's auxiliary vector has each of these, as an entry and a bit in it. LLVM's list lacks the dot products.
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARM_FEATURES = {"neon": (_AT_HWCAP, 1), "dotprod": (_AT_HWCAP, 20), "sve": (_AT_HWCAP, 22), "i8mm": (_AT_HWCAP2, 13)}
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,11 @@ class Target:
         """Whether instructions convert between float16 and float32."""
         return not self.is_x86 or "f16c" in self.features
 
+    @property
+    def mixes_signs(self) -> bool:
+        """Whether bytes are multiplied as unsigned times signed ones, rather than as two of a kind."""
+        return self.is_x86 or "i8mm" in self.features
+
     def lanes(self, dtype: np.dtype) -> int:
         return self.vector_bytes // dtype.itemsize
 
@@ -60,8 +70,10 @@ _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 TARGETS = {
     "sse4": Target("x86_64-unknown-linux-gnu", "x86-64-v2", _SSE4),
     "avx2": Target("x86_64-unknown-linux-gnu", "x86-64-v3", _AVX2),
+    "avxvnni": Target("x86_64-unknown-linux-gnu", "x86-64-v3", _AVX2 | {"avxvnni"}),
     "avx512": Target("x86_64-unknown-linux-gnu", "x86-64-v4", _AVX512),
     "neon": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
+    "dotprod": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon", "dotprod"})),
 }
 
 
@@ -82,7 +94,11 @@ def _ask_llvm() -> Target:
         features = frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
         features = frozenset()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    triple = llvm.get_process_triple()
+    if triple.startswith("aarch64") and "linux" in triple:
+        entry = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+        features |= {name for name, (kind, bit) in _ARM_FEATURES.items() if entry(kind) >> bit & 1}
+    return Target(triple, llvm.get_host_cpu_name(), features)
 
 
 def target() -> Target:

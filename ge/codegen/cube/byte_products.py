@@ -1,11 +1,11 @@
-"""Exact products of unsigned and signed bytes.
+"""Exact products of bytes, of the kinds that `zero_points.partner` gives.
 
 Four bytes along the depth make a word, in the left operand's rows and in the right one's panels. To the register
 tile, this is a product of int32 matrices that is a quarter as deep, with another way to multiply two words:
 
-- With VNNI, one instruction does it.
-- Three do, by adding neighbouring products as int16, which saturates. That is for weights that prove it will not,
-  in all but a few words. Those are listed, and corrected after the tile.
+- With VNNI or Arm's dot products, one instruction does it. Older Arm cores take four, which widen as they go.
+- On other x86 processors three do, by adding neighbouring products as int16, which saturates. That is for weights that
+  prove it will not, in all but a few words. Those are listed, and corrected after the tile.
 - Otherwise four do, as int16. The rows are copied in that dtype, and the panels are widened like other narrow weights.
 """
 
@@ -34,7 +34,7 @@ from ge.graph import Array, DType
 from ge.graph.constants import aligned_empty, freeze
 from ge.graph.dtypes import BYTES, I8, I16, I32, I64, U8, U16
 from ge.ops.core import primitives as p
-from ge.passes.host.zero_points import fits
+from ge.passes.host.zero_points import fits, partner
 
 WORD = 4
 
@@ -43,18 +43,23 @@ _OTHER_SIGN = {U8: I8, I8: U8}
 
 
 def is_supported(target: Target) -> bool:
-    return target.is_x86 and ("avx512bw" if target.vector_bytes == 64 else "ssse3") in target.features
+    return not target.is_x86 or ("avx512bw" if target.vector_bytes == 64 else "ssse3") in target.features
 
 
 def _has_vnni(target: Target) -> bool:
     return {64: "avx512vnni", 32: "avxvnni"}.get(target.vector_bytes) in target.features
 
 
+def has_exact_words(target: Target) -> bool:
+    """Whether `add_words` is exact for all bytes."""
+    return not target.is_x86 or _has_vnni(target)
+
+
 def right_dtype(a: Term, b: Term, target: Target) -> DType | None:
-    """The bytes that `b` consists of, if `a` consists of the other kind, and the target can multiply them."""
+    """The bytes that `b` consists of, if `a` consists of their partners, and the target can multiply them."""
     if not is_supported(target) or a.dtype != I32 or not applies(a, p.cast) or a.args[0].dtype not in BYTES:
         return None
-    wanted = _OTHER_SIGN[a.args[0].dtype]
+    wanted = partner(a.args[0].dtype, target)
     if applies(b, p.cast):
         return wanted if b.args[0].dtype == wanted else None
     contents = b.buffer.contents if isinstance(b, Load) else None
@@ -78,7 +83,7 @@ def saturating_words(words: Array, target: Target) -> Array | None:
     The table has the position in it at which each panel's list starts, one for the end, and then those lists.
     It is empty if there are no such words, and None if pairs should not be added as int16 at all.
     """
-    if _has_vnni(target):
+    if has_exact_words(target):
         return None
     # Two weights of opposite signs are at their worst alone, and one product always fits.
     sums = np.add(words[..., ::2], words[..., 1::2], dtype=I16)
@@ -146,6 +151,41 @@ def _add_pairs(total: Val, unsigned: Val, signed: Val) -> Val:
     return _accumulated(total, _in_pairs(unsigned, signed))
 
 
+def _neon(name: str, dtype: DType, *operands: Val) -> Val:
+    """An intrinsic whose result fills a register. Its name spells the types of that and of its last operand."""
+    last, width = operands[-1], 16 // dtype.itemsize
+    types = [f"v{width}i{8 * dtype.itemsize}", f"v{last.width}i{8 * last.dtype.itemsize}"]
+    spelt = ".".join(["llvm.aarch64.neon", name, *types[: 1 if name.endswith("mull") else 2]])
+    return Val(last.b, last.b.declared(spelt, llvm_type(dtype, width), [x.ir for x in operands]), dtype)
+
+
+def _add_alike(total: Val, x: Val, y: Val, kind: DType) -> Val:
+    """`add_words` on Arm, for two of a kind."""
+    sign = "s" if kind == I8 else "u"
+    if "dotprod" in total.b.target.features:
+        return _neon(f"{sign}dot", I32, total, _as(x, kind), _as(y, kind))
+    # One product fits 16 bits, but not a sum of two. So each half of the words is multiplied, then added pairwise.
+    x, y = (_as(_as(words, I16).shuffle([0, 2, 4, 6, 1, 3, 5, 7]), kind) for words in (x, y))
+    for half in (range(8), range(8, 16)):
+        total += _neon(f"{sign}addlp", I32, _neon(f"{sign}mull", I16, x.shuffle(half), y.shuffle(half)))
+    return total
+
+
+def add_words(total: Val, x: Val, y: Val, kind: DType) -> Val:
+    """Add to each lane of `total` the four products of its bytes in `x`, which are of `kind`, and those in `y`.
+
+    Those in `y` are of the partner kind, so bytes below 128 suit every target. Without `has_exact_words`, the sum
+    of two neighbouring products must fit an int16.
+    """
+    target = total.b.target
+    if not target.mixes_signs:
+        return _add_alike(total, x, y, kind)
+    unsigned, signed = (x, y) if kind == U8 else (y, x)
+    if not target.is_x86:
+        return _neon("usdot", I32, total, _as(unsigned, U8), _as(signed, I8))
+    return (_add_words if _has_vnni(target) else _add_pairs)(total, unsigned, signed)
+
+
 def _add_halves(total: Val, x: Val, y: Val) -> Val:
     return _accumulated(total, _add_neighbours(_as(x, I16), _as(y, I16)))
 
@@ -176,14 +216,15 @@ class Halves(NamedTuple):
 def halves_of(product: Dot, target: Target) -> Halves | None:
     """The form of an arranged product's right operand, if it is bytes that take the third way."""
     left = product.args[0].dtype
-    return Halves(_OTHER_SIGN[left]) if left in BYTES and not product.in_pairs and not _has_vnni(target) else None
+    is_halved = left in BYTES and not product.in_pairs and not has_exact_words(target)
+    return Halves(_OTHER_SIGN[left]) if is_halved else None
 
 
 def _multiply(left: DType, f: Function, a: Sequence[Ptr], b: Sequence[Val], sums: tiles.Sums) -> None:
-    add = _add_halves if left == I16 else _add_words if _has_vnni(f.target) else _add_pairs
+    add = _add_halves if left == I16 else partial(add_words, kind=left)
     for element, row in zip(a, sums, strict=True):
         x = element.load().splat(row[0].width)
-        row[:] = (add(total, y, x) if left == I8 else add(total, x, y) for total, y in zip(row, b, strict=True))
+        row[:] = (add(total, x, y) for total, y in zip(row, b, strict=True))
         f.pin(row)
 
 

@@ -20,6 +20,8 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
     features = ",".join(f"+{name}" for name in sorted(target.features))
     if target.is_x86 and "avx512f" not in target.features:
         features += ",-avx512f" if "avx" in target.features else ",-avx"  # a hypervisor may hide them
+    if not target.is_x86 and "sve" not in target.features:
+        features += ",-sve"  # the core's name may imply it where the system has turned it off
     # The loader may map an object's code and constants gigabytes apart, except on Arm, where it keeps them close.
     reloc, code_model = ("static", "large") if target.is_x86 else ("pic", "default")
     family = llvm.Target.from_triple(target.triple)

@@ -1,6 +1,7 @@
 """Bringing an int32 product of quantised operands into the form that processors have instructions for.
 
-That form is unsigned bytes times signed bytes. What was subtracted from them is made up for afterwards:
+That form is unsigned bytes times signed bytes, or two of a kind on most Arm cores. What was subtracted from them is
+made up for afterwards:
 (a - y) @ (b - z) = a @ b - y * (column sums of b - z) - z * (row sums of a). This holds even where the sums wrap.
 """
 
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ge.device.host import Target
 from ge.graph import CONST, Array, DType, Graph, Node, Trait, dims
 from ge.graph.constants import freeze
 from ge.graph.dtypes import BYTES, F32, I8, I32, U8
@@ -34,6 +36,11 @@ class _Quantized(NamedTuple):
 
 def fits(values: Array, dtype: DType) -> bool:
     return np.iinfo(dtype).min <= values.min(initial=0) and values.max(initial=0) <= np.iinfo(dtype).max
+
+
+def partner(kind: DType, target: Target) -> DType:
+    """The kind of bytes that the target multiplies those of `kind` by."""
+    return (I8 if kind == U8 else U8) if target.mixes_signs else kind
 
 
 def _quantized(x: Tensor, depth: int = MAX_DEPTH) -> _Quantized | None:
@@ -98,17 +105,16 @@ def _sums(x: Tensor, axis: int) -> Tensor:
     return p.reshape(p.reduce(p.astype(x, I32), axes=(axis,), combine="add"), shape=p.replaced(x.dims, axis, 1))
 
 
-@rule(Pattern(p.matmul, "a", "b"))
-def multiply_bytes(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
+def _product_of_bytes(a: Tensor, b: Tensor, target: Target) -> Tensor | None:
     if a.dtype != I32 or 0 in (*a.dims, *b.dims) or not (left := _quantized(a)) or not (right := _quantized(b)):
         return None
     if any(origin(x.values.value).type.size == 1 for x in (left, right)):  # other rules would widen it again
         return None
     is_plain = a.value.node.op is p.cast and (b.value.node.op is p.cast or right.values.dtype == I32)
-    if is_plain and right.zero is None and left.kind != right.kind:
+    if is_plain and right.zero is None and right.kind == partner(left.kind, target):
         return None
     left, right = (x if x.zero is None else x._replace(zero=unrepeated(x.zero)) for x in (left, right))
-    if left.kind == right.kind:  # weights stay as they are, so that a file holds them once
+    if right.kind != partner(left.kind, target):  # weights stay as they are, so that a file holds them once
         if origin(left.values.value).node.op is CONST:
             right = _with_other_sign(right)
         else:
@@ -157,10 +163,15 @@ def sum_bytes(match: Match, x: Tensor) -> Tensor | None:
     return p.sub(p.reduce(p.astype(found.values, I32), **node.attrs), p.mul(found.zero, count))
 
 
-def apply(graph: Graph) -> Graph:
+def apply(graph: Graph, target: Target) -> Graph:
     """Rewrite the products of bytes among primitives. It must run before zero points are folded into the weights."""
     has_bytes = any(node.outputs[0].type.dtype in BYTES for node in graph.walk() if node.outputs)
     sums = (node for node in graph.walk() if node.op is p.matmul or (has_bytes and node.op is p.reduce))
     if not any(node.outputs[0].type.dtype == I32 for node in sums):
         return graph
+
+    @rule(Pattern(p.matmul, "a", "b"))
+    def multiply_bytes(match: Match, a: Tensor, b: Tensor) -> Tensor | None:
+        return _product_of_bytes(a, b, target)
+
     return rewrite(graph, [*VIEW_RULES, multiply_bytes, sum_bytes])

@@ -11,6 +11,7 @@ import ge
 from ge.codegen.assembly.kernels import KernelSet
 from ge.codegen.cube import byte_products
 from ge.codegen.cube.tiles import Part
+from ge.codegen.llvm import Function, full, jit
 from ge.device import host
 from ge.model.om.weights import Packer
 from tests.frontends.onnx.test_nn import one_node, reference
@@ -41,7 +42,20 @@ def with_outliers(*shape):
 
 
 def way(without_vnni):
-    return "wide" if byte_products._has_vnni(host.target()) else without_vnni
+    return "wide" if byte_products.has_exact_words(host.target()) else without_vnni
+
+
+def left_of(right):
+    """The dtype of the rows that are multiplied by weights of the dtype `right`."""
+    return {U8: I8, I8: U8}[right] if host.target().mixes_signs else right
+
+
+@pytest.fixture(params=["native", "avx2", "avxvnni", heavy("avx512"), heavy("sse4"), heavy("neon"), heavy("dotprod")])
+def every_form(request, monkeypatch):
+    """Runs a test with each set of instructions for bytes that this CPU has."""
+    if request.param != "native" and not host.TARGETS[request.param].features <= host.target().features:
+        pytest.skip("this CPU lacks it")
+    monkeypatch.setenv("GE_CPU_TARGET", request.param)
 
 
 @pytest.fixture
@@ -63,20 +77,30 @@ def check(function, *arrays, **options):
     np.testing.assert_array_equal(ge.jit(function, **options)(*arrays), function(*arrays), strict=True)
 
 
-@pytest.mark.usefixtures("every_target")
+@pytest.mark.usefixtures("every_form")
 def test_one_kernel_serves_every_shape(tiles):
     compiled = ge.jit(lambda a, b: wide(a) @ wide(b), dynamic={"a": {0: "m", 1: "k"}, "b": {0: "k", 1: "n"}})
     for m, k, n in [(2, 7, 33), (1, 40, 50), (13, 129, 31), (131, 70, 259), (30, 4501, 40), (4, 0, 3), (0, 5, 3)]:
         a, b = extreme(U8, m, k), extreme(I8, k, n)
         np.testing.assert_array_equal(compiled(a, b), wide(a) @ wide(b), strict=True)
-    assert tiles == [(U8, "wide")]
+    assert tiles == [(left_of(I8), "wide")]
+
+
+@pytest.mark.usefixtures("every_form")
+@pytest.mark.parametrize("right", [U8, I8])
+def test_the_greatest_products_of_each_kind(right, tiles):
+    """Four of -128 * -128 or of 255 * 255 make a word, which no sum of 16 bits holds even half of."""
+    left = left_of(right)
+    a, b = (np.repeat([[np.iinfo(kind).min], [np.iinfo(kind).max]], 36, 1).astype(kind) for kind in (left, right))
+    check(lambda a, b: wide(a) @ wide(b), np.tile(a, (4, 1)), np.tile(b.T, 9))
+    assert tiles == [(left, "wide")]
 
 
 @pytest.mark.parametrize(("left", "right"), [(U8, U8), (I8, I8)])
 def test_zero_points_by_row_and_by_column(left, right, tiles):
     arrays = extreme(left, 2, 13, 40), extreme(left, 13, 1), extreme(right, 35, 40), extreme(right, 35)
     check(lambda a, y, b, z: (wide(a) - wide(y)) @ (wide(b.T) - wide(z)), *arrays)
-    assert tiles == [(I8 if right == U8 else U8, "wide")]
+    assert tiles == [(left_of(right), "wide")]
 
 
 def test_a_zero_point_that_varies_along_the_depth_stays():
@@ -101,15 +125,12 @@ def test_pairs_that_can_saturate_are_corrected(dtype, pair, adds, tiles):
     a = extreme(U8, 50, 72)
     a[:4, 6:8] = [[255, 255], [0, 0], [255, 0], [0, 255]]
     check(lambda a: wide(a) @ weights, a)
-    assert tiles == [(U8 if dtype == I8 else I8, way(adds))]
+    assert tiles == [(left_of(dtype), way(adds))]
 
 
-@pytest.mark.parametrize("target", ["avx2", heavy("avx512"), heavy("sse4")])
+@pytest.mark.usefixtures("every_form")
 @pytest.mark.parametrize(("channels", "dtype"), [(3, I8), heavy(5, U8), heavy(500, I8), heavy(471, U8)])
-def test_full_range_filters_without_vnni(target, channels, dtype, monkeypatch):
-    if not host.TARGETS[target].features <= host.target().features:
-        pytest.skip("this CPU lacks it")
-    monkeypatch.setenv("GE_CPU_TARGET", target)
+def test_full_range_filters(channels, dtype):
     inputs = [extreme(U8, 1, channels, 3, 4), extreme(dtype, 40, channels, 3, 3), U8(77)]
     source, _ = one_node("ConvInteger", inputs, {"pads": [1] * 4}, constants=[1, 2], symbolic=[0])
     model = ge.compile(source)
@@ -117,12 +138,12 @@ def test_full_range_filters_without_vnni(target, channels, dtype, monkeypatch):
         np.testing.assert_array_equal(model.run(feeds)[0], reference(source, feeds)[0], strict=True)
 
 
-@pytest.mark.usefixtures("every_target")
-@pytest.mark.parametrize("depth", [8400, 4203])
+@pytest.mark.usefixtures("every_form")
+@pytest.mark.parametrize("depth", [heavy(8400), 4203])
 def test_deep_weights(depth, tiles):
     weights = wide(with_outliers(depth, 70))
     check(lambda a: (wide(a) - 3) @ weights, extreme(U8, 29, depth))
-    assert tiles == [(U8, way("corrected"))]
+    assert tiles == [(left_of(I8), way("corrected"))]
 
 
 def test_weights_on_the_left(tiles):
@@ -146,7 +167,7 @@ def test_weights_on_the_left(tiles):
 def test_a_file_holds_weights_once_and_in_bytes(op_type, inputs, attrs, tiles, tmp_path):
     source, feeds = one_node(op_type, inputs, attrs, constants=range(1, len(inputs)), symbolic=[0])
     model = ge.compile(source)
-    assert tiles == [(I8 if inputs[1].dtype == U8 else U8, "wide")]
+    assert tiles == [(left_of(inputs[1].dtype.type), "wide")]
     (slot,) = model.program.packings
     packed = model.program.constants[slot]
     assert packed.itemsize == 1
@@ -163,7 +184,7 @@ def test_filters_are_corrected(channels, groups, tiles, tmp_path):
     source, feeds = one_node("ConvInteger", inputs, {"pads": [1] * 4, "group": groups}, constants=[1, 2])
     ge.compile(source).save(tmp_path / "model.om")
     np.testing.assert_array_equal(ge.load(tmp_path / "model.om").run(feeds)[0], reference(source, feeds)[0])
-    assert tiles == [(U8, way("corrected"))]
+    assert tiles == [(left_of(I8), way("corrected"))]
 
 
 def test_windows_of_flipped_bytes_are_not_stored():
@@ -185,6 +206,21 @@ def test_vnni_is_used_where_the_target_has_it(left, name, feature):
     assert calls and {operands[1 if left == U8 else 2] for operands in calls} <= broadcast
     machine = llvm.Target.from_triple(plain.triple).create_target_machine(plain.cpu, f"+{feature}", opt=0)
     assert "vpdpbusd" in machine.emit_assembly(llvm.parse_assembly(module.text))
+
+
+@pytest.mark.parametrize(
+    ("left", "features", "wanted"),
+    [(I8, set(), "smull"), (U8, {"dotprod"}, "udot"), (I8, {"dotprod"}, "sdot"), (U8, {"dotprod", "i8mm"}, "usdot")],
+)
+def test_arm_uses_the_dot_products_that_it_has(left, features, wanted):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = replace(host.TARGETS["neon"], features=frozenset({"neon", *features}))
+    f = Function("words", [np.dtype(np.int32)], target)
+    total, x, y = ((f.parameters[0] + 4 * k).load(full(4)) for k in range(3))
+    f.parameters[0].store(byte_products.add_words(total, x, y, np.dtype(left)), full(4))
+    assembly = jit._target_machine(target).emit_assembly(llvm.parse_assembly(f.finish().text))
+    assert set(re.findall(r"\b[su]+(?:dot|mull)", assembly)) == {wanted}
 
 
 def test_a_single_weight():
