@@ -6,6 +6,7 @@ import hashlib
 import math
 import re
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,13 @@ class ArrayReader:
     def __init__(self, data: Array, name: str, beside: Path | None) -> None:
         self._data, self._name, self._beside = data, name, beside
         self._external: dict[str, Array] = {}
+        self._made: dict[str, Array] = {}
+
+    def once(self, key: str, make: Callable[[], Array]) -> Array:
+        """An array that is made from the file's own. The models of a bundle share it."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def get(self, reference: manifest.Array) -> Array:
         nbytes, offset = math.prod(reference.shape) * reference.dtype.itemsize, reference.offset

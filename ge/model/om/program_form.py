@@ -15,7 +15,7 @@ from ge.device.runtime.program import Program
 from ge.errors import GEError, Source
 from ge.graph import Array, Expr
 from ge.graph.dtypes import U8
-from ge.model.om import manifest, plain_forms
+from ge.model.om import derived, manifest, plain_forms
 from ge.model.om.arrays import ArrayReader, ArrayWriter
 from ge.model.om.manifest import Json
 from ge.support import fingerprints
@@ -45,6 +45,7 @@ def _fields(record: Any) -> list[Any]:
 
 def encode(program: Program, arrays: ArrayWriter, external: bool) -> Json:
     """The program as JSON, with tuples as lists. Anything else that JSON lacks is `{its kind: its contents}`."""
+    derivations = derived.find(program.constants.values())
 
     def form(x: Any) -> Any:
         kind = type(x)
@@ -65,6 +66,8 @@ def encode(program: Program, arrays: ArrayWriter, external: bool) -> Json:
             return {"size": plain_forms.encode_dim(x)}
         if isinstance(x, np.dtype):
             return {"dtype": x.name}
+        if derivation := derivations.get(id(x)):
+            return {"derived": [arrays.add(derivation.source, external), derivation.tile]}
         if isinstance(x, np.ndarray):
             return {"array": arrays.add(x, external)}
         if isinstance(x, np.generic):
@@ -99,6 +102,10 @@ def decode(program: Json, arrays: ArrayReader) -> Program:
     def array(form: Json) -> Array:
         return arrays.get(manifest.checked(form, manifest.Array))
 
+    def worked_out(content: Any) -> Array:
+        source, tile = content
+        return arrays.once(repr(content), derived.Derivation(array(source), tile).result)
+
     kinds: Mapping[str, Callable[[Any], Any]] = {
         "source": lambda content: Source(*content),
         "dict": lambda content: dict(value(content)),
@@ -108,6 +115,7 @@ def decode(program: Json, arrays: ArrayReader) -> Program:
         "size": plain_forms.decode_dim,
         "dtype": manifest.dtype_named,
         "array": array,
+        "derived": worked_out,
         "scalar": lambda content: array(content)[()],
         "bytes": lambda content: array(content).tobytes(),
         "error": plain_forms.decode_error,

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from ge.graph import Dim, dims
+from ge.graph import Dim, dims, winograd_filters
 from ge.graph.dtypes import F32
 from ge.graph.index_maps import AXIS
 from ge.ops.arrays.padding import pad_with
@@ -63,15 +63,7 @@ class _Form(NamedTuple):
     inputs: Callable[[Line], Line]
     results: Callable[[Line], Line]
     spread: Callable[[Line], Line]  # the transpose of `results`
-    points: tuple[int, ...]  # at which the filter is evaluated as a polynomial, before infinity
-    denominators: tuple[int, ...]  # of Lagrange's interpolation
     growth: int  # the most by which the two transforms together magnify
-
-    @property
-    def filter_transform(self) -> np.ndarray:
-        """In both dimensions: from the nine taps to the points of a tile."""
-        finite = np.vander(self.points, 3, increasing=True) / np.array(self.denominators)[:, None]
-        return np.kron(*[np.vstack([finite, [0, 0, 1]])] * 2)
 
 
 _FORMS = {  # by the side of a tile of results
@@ -79,19 +71,20 @@ _FORMS = {  # by the side of a tile of results
         lambda d: (p.sub(d[0], d[2]), p.add(d[1], d[2]), p.sub(d[2], d[1]), p.sub(d[3], d[1])),
         lambda m: (p.add(p.add(m[0], m[1]), m[2]), p.add(p.sub(m[1], m[2]), m[3])),
         lambda d: (d[0], p.add(d[0], d[1]), p.sub(d[0], d[1]), d[1]),
-        points=(0, 1, -1),
-        denominators=(1, 2, 2),
         growth=2 * 3,
     ),
     4: _Form(
         _inputs_for_four,
         _four_results,
         _spread_four,
-        points=(0, 1, -1, 2, -2),
-        denominators=(4, -6, -6, 24, 24),
         growth=10 * 19,
     ),
 }
+
+
+def _filter_transform(tile: int) -> np.ndarray:
+    """The matrix from the nine taps to the points of a tile."""
+    return winograd_filters.transformed(np.eye(9)[None], tile)[:, 0]
 
 
 def _both_ways(transform: Callable[[Line], Line], span: int, element: Callable[[int, int], Tensor]) -> list[Line]:
@@ -129,7 +122,7 @@ def _planes(x: Tensor, transform: Callable[[Line], Line], window: Window, channe
 def _mixed(matrix: np.ndarray, x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """`matrix` times the planes of `x`, in `shape`."""
     planes = views.reshaped(x, (matrix.shape[1], dims.product(x.dims[-2:])))
-    return views.reshaped(p.matmul(as_tensor(matrix.astype(F32)), planes), shape)
+    return views.reshaped(p.matmul(as_tensor(matrix), planes), shape)
 
 
 def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, pads: Sequence[Dim]) -> Tensor:
@@ -140,9 +133,9 @@ def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, p
     if known is None:
         is_safe = p.bit_and(is_within(x, _ORDINARY), is_within(weights, _ORDINARY))
     else:
-        matrices = np.tensordot(form.filter_transform, known.reshape(9, *known.shape[2:]), 1)
-        gain = form.growth**2 * max(np.abs(matrices).sum(axis=1).max(), 1)
-        is_safe, weights = is_within(x, float(np.finfo(F32).max) / (2 * gain)), as_tensor(known)
+        matrices = winograd_filters.transformed(known.reshape(1, 9, -1), tile).reshape(-1, *known.shape[2:])
+        gain = form.growth**2 * max(float(np.abs(matrices).sum(axis=1).max()), 1)
+        is_safe = is_within(x, float(np.finfo(F32).max) / (2 * gain))
     lengths = _lengths(x, pads)
     counts = [dims.ceildiv(length, tile) for length in lengths]
     places = (x.dims[0], *counts)
@@ -150,7 +143,7 @@ def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, p
 
     def quickly(padded: Tensor) -> Tensor:
         shape = (span**2, *channels)
-        right = _mixed(form.filter_transform, weights, shape) if known is None else as_tensor(matrices.astype(F32))
+        right = _mixed(_filter_transform(tile), weights, shape) if known is None else as_tensor(matrices)
         return p.matmul(_planes(padded, form.inputs, Window(span, tile), channels), right)
 
     def directly(padded: Tensor) -> Tensor:
@@ -196,7 +189,9 @@ def convolve(x: Tensor, weights: Tensor, known: np.ndarray | None, pads: Sequenc
     `x` is NHWC, and `weights` [h, w, in, out]. `known` is their contents, if they are a constant.
     """
     tile = _best_tile(x, weights.dims, pads, known is not None)
-    return _in_tiles(x, weights, known, tile, pads) if tile and (known is None or np.isfinite(known).all()) else None
+    if not tile or not (known is None or np.abs(known).max() <= _ORDINARY):
+        return None
+    return _in_tiles(x, weights, known, tile, pads)
 
 
 def filter_gradient(x: Tensor, cotangent: Tensor, shape: Sequence[Dim], pads: Sequence[Dim]) -> Tensor | None:
@@ -208,7 +203,7 @@ def filter_gradient(x: Tensor, cotangent: Tensor, shape: Sequence[Dim], pads: Se
     def quickly(padded: Tensor, given: Tensor) -> Tensor:
         inputs = _planes(padded, form.inputs, Window(tile + 2, tile), shape[2:])
         results = _planes(_in_whole_tiles(given, [0] * 4, lengths, tile), form.spread, Window(tile, tile), shape[2:])
-        return _mixed(form.filter_transform.T, p.matmul(views.swap_axes(inputs, 1, 2), results), shape)
+        return _mixed(_filter_transform(tile).T, p.matmul(views.swap_axes(inputs, 1, 2), results), shape)
 
     def directly(padded: Tensor, given: Tensor) -> Tensor:
         used = p.narrow(p.narrow(padded, 1, 0, lengths[0] + 2), 2, 0, lengths[1] + 2)

@@ -6,6 +6,7 @@ import pytest
 import ge
 from ge.device import host
 from ge.es_api import es_all as es
+from ge.model import om
 from ge.options.switches import PassSwitches
 from ge.passes.host import convolutions
 from ge.passes.simplify.builtin import simplify
@@ -52,6 +53,24 @@ def test_small_images_take_small_tiles(height, width, tile):
 
     assert tile_of(wide, x) == tile
     np.testing.assert_allclose(ge.jit(wide)(x), expected := direct(x, weights, 0), atol=2e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("side", "channels", "rounding"), [(31, 40, np.float32), (9, 256, np.float16)])
+def test_a_file_holds_only_the_plain_filters(tmp_path, side, channels, rounding):
+    filters = rng.standard_normal((2, 3, 3, channels, channels)).astype(rounding).astype(np.float32)
+    x = rng.standard_normal((1, side, side, channels), np.float32)
+
+    def layers(x):
+        return [es.Conv2D(x, weights, strides=[1] * 4, pads=PADS) for weights in filters]
+
+    assert tile_of(lambda x: layers(x)[0], x)
+    model = ge.jit(layers).compile(x)
+    for name in ("first.om", "again.om"):
+        model.save(tmp_path / name)
+        assert om.File.at(tmp_path / name).models(True)[0].program
+        assert (tmp_path / name).stat().st_size < filters.astype(rounding).nbytes * 64 / min(channels, 64) + 200_000
+        expected, model = model.run([x]), ge.load(tmp_path / name)
+        np.testing.assert_array_equal(model.run([x]), expected)
 
 
 def test_channels_first_and_without_a_bias():
