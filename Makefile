@@ -27,6 +27,7 @@ lint: $(VENV)/.lint $(VENV)/.bench $(VENV)/.test-models
 
 bench: $(VENV)/.bench $(VENV)/.openvino $(VENV)/.silero bytecode
 	$(BIN)/python -m bench
+	$(BIN)/python -m bench.families
 	$(BIN)/python -m bench.passes
 	$(BIN)/python -m bench.state
 	$(BIN)/python -m bench.first_result

@@ -9,19 +9,21 @@ from __future__ import annotations
 
 import argparse
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 from bench.results import chart, tables
-from bench.results.store import Results
+from bench.results.store import PEER_PACKAGES, Results
+from bench.results.targets import targets
 from bench.suite.workloads import ONE_THREAD, PARTS
 
 START, END = "<!-- Written by python -m bench.report -->", "<!-- End of the results -->"
 
 
-def _machine(results: Results) -> str:
+def describe(results: Results, peers: Sequence[str] = PEER_PACKAGES) -> str:
     if not results.machine:
         return ""
-    versions = ", ".join(f"{name} {version}" for name, version in results.machine["versions"].items())
+    versions = ", ".join(f"{name} {version}" for name, version in results.machine["versions"].items() if name in peers)
     text = "Measured on {threads} threads of a {cpu} processor with {vector_bits}-bit vectors: an FMA peak of\n"
     text += "{:.0f} GFLOP/s, and a read bandwidth of {:.0f} GB/s. The peers are {}."
     return text.format(results.machine["flops"] / 1e9, results.machine["bandwidth"] / 1e9, versions, **results.machine)
@@ -32,7 +34,7 @@ def markdown(results: Results, picture: str = "") -> str:
         return tables.of_times(results, PARTS[part])
 
     sections = {
-        "Targets": [_machine(results), tables.of_targets(results), picture],
+        "Targets": [describe(results), tables.of_targets(targets(results)), picture],
         "Models": [times("models")],
         "Models on one thread": [times(ONE_THREAD)],
         "Quantised MiniLM": [times("int8"), tables.of_errors(results, PARTS["int8"])],

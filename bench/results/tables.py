@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bench.results.store import Results
-from bench.results.targets import mean_speed_up, share_of_peak, targets
+from bench.results.targets import Target, mean_speed_up, share_of_peak
 from bench.suite.engines import ENGINES
 from bench.suite.workloads import StartUp, Workload
 from ge.cli.units import duration
@@ -54,7 +54,7 @@ def of_errors(results: Results, rows: Rows) -> str:
     return table(["RMS error against the float model", *(engine.title for engine in ENGINES.values())], lines)
 
 
-def of_targets(results: Results) -> str:
+def of_targets(targets: Sequence[Target]) -> str:
     lines = [
         [
             target.title,
@@ -62,6 +62,6 @@ def of_targets(results: Results) -> str:
             "" if target.measured is None else target.form.format(target.measured),
             "**missed**" if target.verdict == "missed" else target.verdict,
         ]
-        for target in targets(results)
+        for target in targets
     ]
     return table(["Measure", "Target", "Measured", "Result"], lines)

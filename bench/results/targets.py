@@ -12,7 +12,7 @@ from bench.suite.workloads import StartUp, Workload
 
 MODEL_PEERS = ("ort", "openvino")
 MICRO_PEERS = ("numpy", "jax", "ort", "torch")
-MODEL_SPEED_UPS = {"resnet50": 1.15, "mobilenet": 1.25, "minilm": 1.15, "vit_base": 1.1}
+MODEL_SPEED_UPS = {"resnet50": 1.35, "mobilenet": 1.25, "mobilenet_v2": 1.25, "minilm": 1.25, "vit_base": 1.25}
 SHORT = 50e-6  # seconds
 CLOSENESS = 1.1
 
@@ -46,11 +46,11 @@ def share_of_peak(results: Results, row: Workload | StartUp) -> float | None:
     return row.flops / seconds / results.machine["flops"] if row.flops and seconds else None
 
 
-def _worst(title: str, ratios: dict[str, float | None], bound: float, is_upper: bool = False) -> Target:
-    worst = summary(max if is_upper else min, ratios.values())
-    if worst is not None:
-        title += f" ({next(name for name, ratio in ratios.items() if ratio == worst)})"
-    return Target(title, worst, bound, is_upper)
+def worst(title: str, ratios: dict[str, float | None], bound: float, is_upper: bool = False) -> Target:
+    extreme = summary(max if is_upper else min, ratios.values())
+    if extreme is not None:
+        title += f" ({next(name for name, ratio in ratios.items() if ratio == extreme)})"
+    return Target(title, extreme, bound, is_upper)
 
 
 def _of_models(results: Results) -> Iterator[Target]:
@@ -58,14 +58,14 @@ def _of_models(results: Results) -> Iterator[Target]:
         bound = MODEL_SPEED_UPS[row.name.rpartition("-")[0]]
         yield Target(f"{row.name} vs the faster peer", results.speed_up(row.name, *MODEL_PEERS), bound)
     ratios = {row.name: results.speed_up(row.name, *MODEL_PEERS) for row in workloads.ON_ONE_THREAD}
-    yield _worst("One thread vs the faster peer, at worst", ratios, 1)
+    yield worst("One thread vs the faster peer, at worst", ratios, 1)
     ratios = {row.name: results.speed_up(row.name, "ort") for row in workloads.INT8}
-    yield _worst("int8 vs ONNX Runtime, at worst", ratios, 1)
+    yield worst("int8 vs ONNX Runtime, at worst", ratios, 1)
     errors = {row.name: results.errors.get(row.name, {}) for row in workloads.INT8}
     ratios = {name: row["ge"] / row["ort"] if {"ge", "ort"} <= row.keys() else None for name, row in errors.items()}
-    yield _worst("int8 error over ONNX Runtime's, at worst", ratios, CLOSENESS, is_upper=True)
+    yield worst("int8 error over ONNX Runtime's, at worst", ratios, CLOSENESS, is_upper=True)
     ratios = {row.name: results.speed_up(row.name, "ge", own="static") for row in workloads.MODELS}
-    yield _worst("Symbolic time over static, at worst", ratios, 1.05, is_upper=True)
+    yield worst("Symbolic time over static, at worst", ratios, 1.05, is_upper=True)
     ratio = results.speed_up(workloads.BUSY.name, "ge", own="one")
     yield Target("ResNet-50 beside a busy process, over its one-thread time", ratio, 1.2, is_upper=True)
     yield Target("MiniLM as a `@ge.jit` function vs ONNX Runtime", results.speed_up("minilm-128", "ort", own="jit"), 1)
@@ -76,7 +76,7 @@ def _of_functions(results: Results) -> Iterator[Target]:
     yield Target("Micro-benchmarks vs `jax.jit`, geometric mean", mean_speed_up(results, micro.values(), "jax"), 1.7)
     long = (name for name in micro if results.seconds.get(name, {}).get("ge", SHORT) >= SHORT)
     ratios = {name: results.speed_up(name, *MICRO_PEERS) for name in long}
-    yield _worst("Those over 50 µs vs the fastest peer, at worst", ratios, 0.95)
+    yield worst("Those over 50 µs vs the fastest peer, at worst", ratios, 0.95)
     share = share_of_peak(results, micro["matmul_constant-large"])
     yield Target("1024³ matmul with constant weights, share of the FMA peak", share, 0.85, form="{:.1%}")
     yield Target("1024³ matmul of two arguments vs NumPy", results.speed_up("matmul_arguments-large", "numpy"), 1)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from importlib.metadata import distribution
 from pathlib import Path
 
-from bench.suite import tree_models
+from bench.suite import architectures, tree_models
 
 
 def _resnet50(path: Path) -> None:
@@ -73,6 +73,7 @@ _MAKERS: dict[str, Callable[[Path], None]] = {
     "piper": _piper,
     "silero": _silero,
     "vit_base": _vit_base,
+    **{name: functools.partial(architectures.export, name) for name in architectures.ARCHITECTURES},
     **{library: functools.partial(tree_models.export, library) for library in ("forest", "xgboost", "lightgbm")},
 }
 

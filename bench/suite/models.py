@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import ge
+from bench.suite.architectures import ARCHITECTURES
 from bench.suite.cases import Array, Call, Shape
 from bench.suite.engines import onnx_session
 from bench.suite.model_files import onnx_file
@@ -17,16 +18,20 @@ _ORDINARY_TOKENS = (1000, 30000)
 
 
 class Run(NamedTuple):
-    """A model, and the shape of its inputs: [batch, tokens] of text, or [batch, 3, height, width] of images."""
+    """A model, and the shape of its inputs: [batch, tokens] of text, or that of images or sound."""
 
     model: str
     shape: Shape
 
     def inputs(self, seed: int = 0) -> dict[str, Array]:
         random = np.random.default_rng(seed)
-        if len(self.shape) == 4:
-            return {"pixel_values": random.standard_normal(self.shape, np.float32)}
+        name = "pixel_values" if len(self.shape) == 4 else "input_ids"
+        name = ARCHITECTURES[self.model].input_name if self.model in ARCHITECTURES else name
+        if name != "input_ids":
+            return {name: random.standard_normal(self.shape, np.float32)}
         ids = random.integers(*_ORDINARY_TOKENS, self.shape)
+        if self.model in ARCHITECTURES:
+            return {name: ids}
         return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 

@@ -69,7 +69,7 @@ _MODEL_ENGINES: dict[str, Callable[[Run], Call]] = {
 }
 
 
-def _from_run(run: Run, *others: str, suffix: str = "", exact: str = "") -> Workload:
+def from_run(run: Run, *others: str, suffix: str = "", exact: str = "") -> Workload:
     """The workload of a model's run. `exact` is the float model of a quantised one."""
     prepare = {engine: partial(_MODEL_ENGINES[engine], run) for engine in ("ge", "ort", *others)}
     size = run.shape[0] if run.shape[1:] == _IMAGE else run.shape[1]
@@ -83,7 +83,7 @@ def _from_run(run: Run, *others: str, suffix: str = "", exact: str = "") -> Work
 def _beside_one_stream(run: Run) -> Workload:
     call = partial(models.with_ge, run)
     prepare = {"ge": call, "single": partial(call, enable_single_stream=True)}
-    return replace(_from_run(run, suffix="-streams"), prepare=prepare)
+    return replace(from_run(run, suffix="-streams"), prepare=prepare)
 
 
 def _compilation(case: Case) -> StartUp:
@@ -114,10 +114,10 @@ MICRO = [_from_case(case) for case in CASES]
 TINY = _from_case(TINY_CALL, numpy_in_and_out=True)
 BRANCHES = [_from_branches(shape) for shape in branches.SHAPES]
 _MORE_ENGINES = {Run("minilm", (1, 128)): ["jit"]}
-MODELS = [_from_run(run, "openvino", "static", *_MORE_ENGINES.get(run, [])) for run in _RUNS]
-ON_ONE_THREAD = [_from_run(run, "openvino", suffix=f"-{ONE_THREAD}") for run in _RUNS]
-INT8 = [_from_run(Run("minilm_int8", shape), exact="minilm") for shape in _TEXTS]
-BUSY = replace(_from_run(_RUNS[0], "one", suffix="-busy"), surroundings=contention.busy_core)
+MODELS = [from_run(run, "openvino", "static", *_MORE_ENGINES.get(run, [])) for run in _RUNS]
+ON_ONE_THREAD = [from_run(run, "openvino", suffix=f"-{ONE_THREAD}") for run in _RUNS]
+INT8 = [from_run(Run("minilm_int8", shape), exact="minilm") for shape in _TEXTS]
+BUSY = replace(from_run(_RUNS[0], "one", suffix="-busy"), surroundings=contention.busy_core)
 
 # They run in this order: compilation comes before anything else has traced the cases.
 PARTS: dict[str, Sequence[Workload | StartUp]] = {
