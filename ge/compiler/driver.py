@@ -73,8 +73,9 @@ def _fault(graph: Graph) -> str | None:
     for node in graph.nodes:
         if not defined.issuperset(node.inputs):
             return f"{node.name} uses a value that no earlier node gives"
-        if fault := next(filter(None, map(_fault, node.subgraphs())), None):
-            return fault
+        for subgraph in node.subgraphs():
+            if fault := _fault(subgraph):
+                return fault
         defined.update(node.outputs)
     return None if defined.issuperset((*graph.inputs, *graph.outputs)) else "an input or an output has no node"
 

@@ -8,7 +8,7 @@ only means that none was found. Symbols are never negative, and a divisor is tak
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -27,6 +27,7 @@ TYPICAL_SIZE = 120
 _SUBJECT = "a symbolic size"
 _PROOF_DEPTH = 10
 _CACHED = 1 << 14  # results of each operation; a model's layers ask the same questions over and over
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
 
 
 class Expr:
@@ -136,7 +137,11 @@ def key(dim: Dim) -> str:
 
 
 def symbols(*dims: Dim) -> frozenset[Symbol]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    found = _NO_SYMBOLS
+    for dim in dims:
+        if isinstance(dim, Expr) and not dim.symbols <= found:
+            found = found | dim.symbols if found else dim.symbols
+    return found
 
 
 def local_sizes(*dims: Dim) -> list[Symbol]:
@@ -152,14 +157,11 @@ def _level(dim: Dim) -> int:
     return max((symbol.level for symbol in symbols(dim)), default=0)
 
 
-def calls(dim: Dim) -> Iterator[Call]:
+@lru_cache(maxsize=_CACHED)
+def calls(dim: Dim) -> tuple[Call, ...]:
     """Every call within `dim`, innermost first."""
-    for monomial, _ in terms(dim):
-        for atom in monomial:
-            if isinstance(atom, Call):
-                yield from calls(atom.left)
-                yield from calls(atom.right)
-                yield atom
+    outermost = (atom for monomial, _ in terms(dim) for atom in monomial if isinstance(atom, Call))
+    return tuple(call for atom in outermost for call in (*calls(atom.left), *calls(atom.right), atom))
 
 
 def _product(m: Monomial, n: Monomial) -> Monomial:
@@ -311,9 +313,15 @@ def ceildiv(a: Dim, b: Dim) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
+    number, symbolic = 1, []
     for dim in dims:
-        result = result * dim
+        if isinstance(dim, Expr):
+            symbolic.append(dim)
+        else:
+            number *= dim
+    result: Dim = number
+    for dim in symbolic:
+        result = dim * result
     return result
 
 
@@ -437,13 +445,13 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """`dim` with the named symbols replaced, simplified again."""
     if not isinstance(dim, Expr):
         return dim
-    return _substitute(dim, tuple((s.name, values[s.name]) for s in dim.symbols if s.name in values))
+    pairs = tuple([(s.name, values[s.name]) for s in dim.symbols if s.name in values])
+    return _substitute(dim, pairs) if pairs else dim
 
 
 @lru_cache(maxsize=_CACHED)
 def _substitute(dim: Dim, pairs: tuple[tuple[str, Dim], ...]) -> Dim:
-    if not (values := dict(pairs)):
-        return dim
+    values = dict(pairs)
     return fold(dim, lambda s: values.get(s.name, s), lambda call, a, b: _OPERATORS[call.operator](a, b))
 
 
@@ -477,6 +485,11 @@ def stride(dim: Dim, symbol: Symbol) -> Dim | None:
 
 def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
     """The row-major offset of `index`."""
+    return _flatten(tuple(index), tuple(shape))
+
+
+@lru_cache(maxsize=_CACHED)
+def _flatten(index: Shape, shape: Shape) -> Dim:
     offset: Dim = 0
     for position, size in zip(index, shape, strict=True):
         offset = offset * size + position
@@ -494,9 +507,8 @@ def rejoin(offset: Dim) -> Dim:
     return offset
 
 
-@lru_cache(maxsize=_CACHED)
 def call_count(dim: Dim) -> int:
-    return sum(1 for _ in calls(dim))
+    return len(calls(dim))
 
 
 def _expand(dim: Dim, remainder: Call) -> Dim:

@@ -67,11 +67,16 @@ Attrs: TypeAlias = Mapping[str, Any]
 
 
 def flatten_operands(operands: Iterable[Operand]) -> tuple[Value, ...]:
-    return tuple(v for o in operands if o is not None for v in (o if isinstance(o, tuple) else (o,)))
+    flat: tuple[Value, ...] = ()
+    for operand in operands:
+        if operand is not None:
+            flat += operand if isinstance(operand, tuple) else (operand,)
+    return flat
 
 
 def map_operands(function: Callable[[Value], Any], operands: Iterable[Operand]) -> tuple[Any, ...]:
-    return tuple(o if o is None else tuple(map(function, o)) if isinstance(o, tuple) else function(o) for o in operands)
+    mapped = [o if o is None else tuple(map(function, o)) if isinstance(o, tuple) else function(o) for o in operands]
+    return tuple(mapped)
 
 
 def map_subgraphs(function: Callable[[Graph], Any], attrs: Attrs) -> dict[str, Any]:
@@ -85,16 +90,31 @@ def map_subgraphs(function: Callable[[Graph], Any], attrs: Attrs) -> dict[str, A
     return {name: mapped(attr) for name, attr in attrs.items()}
 
 
-@dataclass(eq=False, slots=True, repr=False)
 class Node:
     """One application of an op. The nodes that a node is lowered to carry its name and source line."""
 
-    op: Operator
-    name: str
-    operands: Operands
-    attrs: Attrs
-    source: Source | None
-    outputs: tuple[Value, ...] = ()
+    __slots__ = ("_operands", "attrs", "inputs", "name", "op", "outputs", "source")
+    inputs: tuple[Value, ...]  # the operands, flattened
+
+    def __init__(
+        self,
+        op: Operator,
+        name: str,
+        operands: Operands,
+        attrs: Attrs,
+        source: Source | None,
+        outputs: tuple[Value, ...] = (),
+    ) -> None:
+        self.op, self.name, self.operands, self.attrs = op, name, operands, attrs
+        self.source, self.outputs = source, outputs
+
+    @property
+    def operands(self) -> Operands:
+        return self._operands
+
+    @operands.setter
+    def operands(self, operands: Operands) -> None:
+        self._operands, self.inputs = operands, flatten_operands(operands)
 
     @property
     def type(self) -> str:
@@ -105,16 +125,14 @@ class Node:
         """Whether its op has any of `traits`."""
         return bool(self.op.traits._value_ & traits._value_)  # the flags' own `&` is several times slower
 
-    @property
-    def inputs(self) -> tuple[Value, ...]:
-        return flatten_operands(self.operands)
-
     def get_attr(self, name: str) -> Any:
         return self.attrs[name]
 
-    def subgraphs(self) -> Iterator[Graph]:
-        for attr in self.attrs.values():
-            yield from (item for item in (attr if isinstance(attr, tuple) else (attr,)) if isinstance(item, Graph))
+    def subgraphs(self) -> Sequence[Graph]:
+        if not self.op.has_subgraphs:
+            return ()
+        items = (item for attr in self.attrs.values() for item in (attr if isinstance(attr, tuple) else (attr,)))
+        return [item for item in items if isinstance(item, Graph)]
 
     def __repr__(self) -> str:
         return f"<{self.type} {self.name}>"

@@ -25,6 +25,8 @@ class Trait(enum.Flag):
 class Operator:
     """The identity of an op. Compare operators with `is`: their names are for files, messages and users' passes."""
 
+    has_subgraphs = False  # whether its attributes may hold any
+
     def __init__(self, name: str, traits: Trait = Trait.NONE) -> None:
         self.name, self.traits = name, traits
 

@@ -110,13 +110,15 @@ class Kernel(Generic[Memory]):
             offset = dims.rejoin(dims.substitute(address.offset, values)) if values else address.offset
             return relocate(Address(address.buffer, offset))
 
-        for term in walk(self.roots, stop=new.__contains__):
+        for term in walk(self.roots, stop=new.__contains__) if swap else self.terms:
             if term in new:
                 continue
             args = tuple([new[arg] for arg in term.args])
             match term:
+                case t.Apply():
+                    copy: Term = term if args == term.args else t.Apply(term.dtype, args, term.op)
                 case Load():
-                    copy: Term = Load(term.dtype, args, *place(term.address))
+                    copy = Load(term.dtype, args, *place(term.address))
                 case t.Index():
                     copy = t.Index(term.dtype, args, dims.substitute(term.value, values or {}))
                 case t.Over():

@@ -11,7 +11,12 @@ Nest = tuple[Symbol, ...]
 
 
 def variables(*expressions: Dim) -> frozenset[Symbol]:
-    return frozenset(symbol for symbol in dims.symbols(*expressions) if symbol.extent is not None)
+    return _with_extents(dims.symbols(*expressions))
+
+
+@lru_cache(maxsize=1024)
+def _with_extents(symbols: frozenset[Symbol]) -> frozenset[Symbol]:
+    return frozenset(symbol for symbol in symbols if symbol.extent is not None)
 
 
 def extent(variable: Symbol) -> Dim:

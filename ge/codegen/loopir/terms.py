@@ -6,7 +6,7 @@ out as it can. That is all there is to a fused softmax: its maximum and its sum 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
 
@@ -37,7 +37,7 @@ class Term:
     free: frozenset[Symbol] = field(init=False)  # the loop variables that it depends on
 
     def __post_init__(self) -> None:
-        self.free = variables(*self.expressions).union(*(arg.free for arg in self.args))
+        self.free = variables(*self.expressions).union(*[arg.free for arg in self.args])
 
     @property
     def expressions(self) -> tuple[Dim, ...]:
@@ -199,18 +199,21 @@ class Terms:
         return self._kept.setdefault((type(term), *vars(term).values()), term)
 
 
-def walk(roots: Iterable[Term], stop: Callable[[Term], bool] = lambda term: False) -> list[Term]:
+def walk(roots: Iterable[Term], stop: Callable[[Term], bool] | None = None) -> list[Term]:
     """The terms under `roots`, operands first. A term for which `stop` holds is listed, but not entered."""
     order: dict[Term, None] = {}
-    entered: set[Term] = set()
-    stack = list(roots)[::-1]
+    stack: list[tuple[Term | None, Iterator[Term]]] = [(None, iter(roots))]  # terms, with the operands still to visit
     while stack:
-        term = stack[-1]
-        if term in entered or stop(term):
-            order.setdefault(stack.pop())
+        for term in stack[-1][1]:
+            if term in order:
+                continue
+            if term.args and not (stop and stop(term)):
+                stack.append((term, iter(term.args)))
+                break
+            order[term] = None
         else:
-            entered.add(term)
-            stack.extend(arg for arg in reversed(term.args) if arg not in order)
+            if finished := stack.pop()[0]:
+                order[finished] = None
     return list(order)
 
 

@@ -27,6 +27,11 @@ def _learn_sizes(old: Sequence[Value], new: Sequence[Value], sizes: dict[str, Di
                 sizes.setdefault(dim.name, actual)
 
 
+def _renames(sizes: Mapping[str, Dim]) -> bool:
+    """Whether any symbol stands for something other than itself."""
+    return any(size != Symbol(name) for name, size in sizes.items())
+
+
 def replay(
     scope: Scope, graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Dim], apply: Apply | None = None
 ) -> list[Value]:
@@ -46,18 +51,22 @@ def _replay(
             return tuple(map(translate, attr))
         return partial(call, attr, sizes=sizes) if isinstance(attr, Graph) else substitute_attr(attr, sizes)
 
-    outer_site = scope.site
+    outer_site, renames = scope.site, _renames(sizes)
     try:
         for node in graph.nodes:
             scope.site = Site(node.name, node.source)
             if node.op is CONST:
                 values[node.outputs[0]] = scope.add_constant(node.attrs["value"])
             elif node.op is not DATA:
-                attrs = {name: translate(attr) for name, attr in node.attrs.items()}
+                attrs = node.attrs
+                if attrs and (renames or node.op.has_subgraphs):
+                    attrs = {name: translate(attr) for name, attr in attrs.items()}
                 operands = map_operands(values.__getitem__, node.operands)
-                outputs = apply(node, operands, attrs) if apply else op_of(node).bind(scope, operands, attrs)
+                outputs = apply(node, operands, attrs) if apply else op_of(node).rebind(scope, node, operands, attrs)
                 outputs = outputs[: len(node.outputs)]  # an evaluated loop also returns what it left alone
+                count = len(sizes)
                 _learn_sizes(node.outputs, outputs, sizes)
+                renames = renames or (len(sizes) > count and _renames(sizes))
                 for old, new in zip(node.outputs, outputs, strict=True):
                     values[old] = new
                     scope.copied(old, new)

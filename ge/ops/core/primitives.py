@@ -49,6 +49,9 @@ def view(x: Tensor, *, shape: Shape, index: Shape) -> TensorType:
     return TensorType(x.dtype, shape)
 
 
+view.is_unguarded = True
+
+
 def _reshape(x: Array, *, shape: Any) -> Array:
     return x.reshape(shape)
 
@@ -133,6 +136,8 @@ def narrow(x: Tensor, axis: int, start: Dim, length: Dim, step: Dim = 1) -> Tens
 
 class Elementwise(Primitive):
     """Calling one broadcasts its operands, so that ops' bodies need not."""
+
+    is_unguarded = True
 
     def __call__(self, *args: Any, **attrs: Any) -> Any:
         shapes = {x.dims for x in args if isinstance(x, Tensor) and x.dims}

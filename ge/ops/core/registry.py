@@ -81,7 +81,7 @@ class Op(Operator):
         super().__init__(name, traits)
         self.function = function
         self.allowed = allowed  # the dtypes of its `Tensor` inputs
-        self.prepare = prepare
+        self.prepare, self.has_subgraphs = prepare, prepare is not None
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
         self.inputs = tuple(Input.declared_by(p) for p in parameters if p.kind is not p.KEYWORD_ONLY)
@@ -132,15 +132,15 @@ class Op(Operator):
         return bound.arguments
 
     def _operands(self, scope: Scope, arguments: Mapping[str, Any]) -> Operands:
-        data = [arguments[i.name] for i in self.inputs if i.kind == "Tensor" and arguments[i.name] is not None]
-
         def convert(x: Any, kind: str) -> Value:
             if isinstance(x, Tensor) and not x.weak:
                 return x.value_in(scope)
             dtype: DType | None
             if kind == "Tensor":
-                dtype = strong_dtype(data) or default_dtype(data)
-                dtype = dtype if dtype in self.allowed or strong_dtype(data) else dtypes.F32
+                given = (arguments[i.name] for i in self.inputs if i.kind == "Tensor")
+                data = [item for item in given if item is not None]
+                if (dtype := strong_dtype(data)) is None and (dtype := default_dtype(data)) not in self.allowed:
+                    dtype = dtypes.F32
             else:
                 dtype = {"Mask": dtypes.BOOL, "Other": None}.get(kind, dtypes.I64)
             return as_tensor(x, dtype).value_in(scope)
@@ -194,6 +194,10 @@ class Op(Operator):
             error.source = scope.source()
             raise error.with_traceback(None) from None
 
+    def rebind(self, scope: Scope, node: Node, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
+        """As `bind`, for a copy of `node`."""
+        return self.bind(scope, operands, attrs)
+
     def _data(self, operands: Operands, *kinds: str) -> tuple[Value, ...]:
         return flatten_operands(o for spec, o in zip(self.inputs, operands, strict=True) if spec.kind in kinds)
 
@@ -201,7 +205,7 @@ class Op(Operator):
         shared: DType | None = None
         for spec, operand in zip(self.inputs, operands, strict=True):
             allowed = self.allowed if spec.kind == "Tensor" else _INPUT_DTYPES.get(spec.kind, dtypes.ALL)
-            for value in flatten_operands([operand]):
+            for value in operand if isinstance(operand, tuple) else (operand,) if operand else ():
                 dtype = value.type.dtype
                 if dtype not in allowed:
                     names = ", ".join(sorted(map(short_name, allowed)))
@@ -213,15 +217,17 @@ class Op(Operator):
 
     def _tensors(self, scope: Scope, operands: Operands) -> list[Any]:
         """The positional arguments of the op's function."""
-        arguments = list(map_operands(lambda value: Tensor(scope, value), operands))
-        for position, (spec, operand) in enumerate(zip(self.inputs, operands, strict=True)):
+        arguments: list[Any] = []
+        for spec, operand in zip(self.inputs, operands, strict=True):
             if isinstance(operand, tuple):
-                arguments[position] = list(arguments[position])
-            elif operand is not None and spec.kind in ("Ints", "Int"):
+                arguments.append([Tensor(scope, value) for value in operand])
+            elif operand is None or spec.kind not in ("Ints", "Int"):
+                arguments.append(operand and Tensor(scope, operand))
+            else:
                 contents = static_ints(operand)
                 if spec.kind == "Int" and len(contents) != 1:
                     raise ShapeError(f"{spec.name} must be one number, not {list(contents)}")
-                arguments[position] = contents if spec.kind == "Ints" else contents[0]
+                arguments.append(contents if spec.kind == "Ints" else contents[0])
         return arguments
 
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
@@ -255,7 +261,21 @@ class Primitive(Op):
     reference: Callable[..., Any]
     # The reference for arrays of symbolic sizes, which may give None. Without one, such a result is not known.
     on_sizes: Callable[..., Any] | None = None
+    is_unguarded = False  # whether its type rule never assumes anything of sizes
     size_dtypes: Collection[DType] = (dtypes.I32, dtypes.I64, dtypes.BOOL)  # of its result; a bool is a dim of 0 or 1
+
+    def rebind(self, scope: Scope, node: Node, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
+        """A copy whose operands have the same types has the same type, and nothing is left to check."""
+        if attrs is not node.attrs or not self.is_unguarded or node.outputs[0].known is not None:
+            return self.bind(scope, operands, attrs)
+        is_known = True
+        for old, new in zip(node.inputs, flatten_operands(operands), strict=True):
+            if old.type != new.type:
+                return self.bind(scope, operands, attrs)
+            is_known = is_known and new.known is not None
+        if is_known:
+            return self.bind(scope, operands, attrs)
+        return scope.add_node(self, operands, attrs, [(node.outputs[0].type, None)])
 
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
         if self.result_form and scope.mode is Mode.EVALUATE:  # the reference of one with several results takes tensors

@@ -161,7 +161,7 @@ class Scope:
         if name is None:
             name = self.site.name if self.site else self._fresh_name(op.name)
         node = Node(op, name, operands, attrs, self.source())
-        node.outputs = tuple(Value(node, index, *result) for index, result in enumerate(results))
+        node.outputs = tuple([Value(node, index, kind, known) for index, (kind, known) in enumerate(results)])
         self.nodes.append(node)
         return node.outputs
 

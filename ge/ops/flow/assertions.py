@@ -65,4 +65,6 @@ def require(condition: Tensor, error: type[GEError], message: str) -> None:
 
 def asserts(node: Node) -> bool:
     """Whether `node` is an assertion or holds one, so that it must run even if nothing uses its results."""
-    return node.has(Trait.ASSERTS) or any(asserts(inner) for g in node.subgraphs() for inner in g.nodes)
+    if node.op.has_subgraphs and any(asserts(inner) for graph in node.subgraphs() for inner in graph.nodes):
+        return True
+    return node.has(Trait.ASSERTS)

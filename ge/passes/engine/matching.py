@@ -71,6 +71,15 @@ class Pattern:
             Output(x, 0) if isinstance(x, Pattern) else _Scalar(x) if isinstance(x, int | float) else x
             for x in operands
         )
+        makers = (x for x in self.operands if isinstance(x, Output | Constant))
+        self._makers = [x.pattern.forms.keys() if isinstance(x, Output) else {CONST.name} for x in makers]
+
+    def may_match(self, node: Node) -> bool:
+        """A quick test that most nodes fail: whether it has the right op, and operands from the right ops."""
+        if node.op.name not in self.forms:
+            return False
+        names = [value.node.op.name for value in node.inputs]
+        return not any(wanted.isdisjoint(names) for wanted in self._makers)
 
     def matches(self, node: Node, bound: Bindings, misses: list[Miss] | None = None) -> Iterator[Bindings]:
         """Each way to extend `bound` so that `node` fits. `misses` is told of the ways that fail."""

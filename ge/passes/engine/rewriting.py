@@ -7,7 +7,7 @@ leaves nothing for the rules to do. Subgraphs are swept as they are copied.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,7 +27,7 @@ def scalar_constant(value: Value) -> Array | None:
     return value.known if value.node.op is CONST and not value.type.shape else None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Match:
     """What a rule is told: the node that it may replace, and a table of its own that lasts for the graph."""
 
@@ -49,7 +49,7 @@ class Match:
         return [Tensor(self.scope, value) for value in self.node.inputs]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """A local rewrite. `replace` gets the match and the pattern's named values, and returns tensors or None."""
 
@@ -80,7 +80,7 @@ class _Rewriter(Scope):
         return _Rewriter(self._rules, self._uses, self.mode, self, {})
 
     def copied(self, old: Value, new: Value) -> None:
-        self._uses[new] += self._uses[old]
+        self._uses[new] = self._uses.get(new, 0) + self._uses.get(old, 0)
 
     def add_node(
         self, op: Operator, operands: Operands, attrs: Attrs, results: Results, name: str | None = None
@@ -93,26 +93,30 @@ class _Rewriter(Scope):
             self._rules_by_op[op] = list(fits)
         node = self.nodes[-1]
         for item in self._rules_by_op[op]:
-            if (replacement := self._try(item, node)) is not None:
-                if any(node.subgraphs()):  # it might never count as dead, and would then run beside its replacement
-                    self.nodes.remove(node)
-                return replacement
+            for tensors in self._ways(item, node) if item.patterns else ({},):
+                if (replacement := self._try(item, node, tensors)) is not None:
+                    if node.subgraphs():  # it might never count as dead, and would then run beside its replacement
+                        self.nodes.remove(node)
+                    return replacement
         return outputs
 
-    def _try(self, item: Rule, node: Node) -> tuple[Value, ...] | None:
-        ways = (bound for pattern in item.patterns for bound in pattern.matches(node, {})) if item.patterns else [{}]
-        for bound in ways:
-            assert self._nesting < _MAX_NESTING, f"rule {item.name} keeps matching its own output"
-            self._nesting += 1
-            tensors = {name: Tensor(self, value) for name, value in bound.items() if isinstance(name, str)}
-            result = item.replace(Match(node, self, self._memos[item], self._uses), **tensors)
-            self._nesting -= 1
-            if result is None:
-                continue
-            values = tuple(tensor.value for tensor in ([result] if isinstance(result, Tensor) else result))
-            if [value.type for value in values] == [value.type for value in node.outputs]:
-                return values
-            log.debug("rule %s declined %s: the replacement has another shape or dtype", item.name, node.name)
+    def _ways(self, item: Rule, node: Node) -> Iterator[dict[str, Tensor]]:
+        """The named values of each match of the rule's patterns."""
+        for pattern in item.patterns:
+            for bound in pattern.matches(node, {}) if pattern.may_match(node) else ():
+                yield {name: Tensor(self, value) for name, value in bound.items() if isinstance(name, str)}
+
+    def _try(self, item: Rule, node: Node, tensors: Mapping[str, Tensor]) -> tuple[Value, ...] | None:
+        assert self._nesting < _MAX_NESTING, f"rule {item.name} keeps matching its own output"
+        self._nesting += 1
+        result = item.replace(Match(node, self, self._memos[item], self._uses), **tensors)
+        self._nesting -= 1
+        if result is None:
+            return None
+        values = tuple(tensor.value for tensor in ([result] if isinstance(result, Tensor) else result))
+        if [value.type for value in values] == [value.type for value in node.outputs]:
+            return values
+        log.debug("rule %s declined %s: the replacement has another shape or dtype", item.name, node.name)
         return None
 
     def finish(self, name: str, outputs: Sequence[Value], output_names: Sequence[str] = ()) -> Graph:
@@ -135,10 +139,11 @@ def pinned_nodes(graph: Graph) -> set[Node]:
     # Later shapes may use a size that depends on data, without using the node that brought it in.
     sizes: set[Symbol] = set()
     for node in graph.nodes:
-        used = dims.symbols(*(dim for value in node.outputs for dim in value.type.shape))
-        if node.op is DATA or not used <= sizes or asserts(node):
+        known = len(sizes)
+        for value in node.outputs:
+            sizes |= dims.symbols(*value.type.shape)
+        if node.op is DATA or len(sizes) > known or asserts(node):
             pinned.add(node)
-            sizes |= used
     return pinned
 
 
@@ -146,7 +151,7 @@ def remove_dead_nodes(graph: Graph) -> Graph:
     needed = pinned_nodes(graph) | {value.node for value in graph.outputs}
     for node in reversed(graph.nodes):
         if node in needed:
-            needed.update([node], (value.node for value in node.inputs))
+            needed.update([value.node for value in node.inputs])
     return replace(graph, nodes=tuple(node for node in graph.nodes if node in needed))
 
 

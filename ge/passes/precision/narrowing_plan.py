@@ -249,7 +249,7 @@ class Plan:
 
     def reads_halves(self, node: Node) -> list[bool]:
         """For each of the node's inputs in turn, whether it gets a half float in place of a float32."""
-        if subgraph := next(node.subgraphs(), None):
+        if subgraph := next(iter(node.subgraphs()), None):
             passed = subgraph.inputs[: len(_passed(node))]
             return [False] * (len(node.inputs) - len(passed)) + [x in self.halved_inputs for x in passed]
         return [is_data and (node in self.narrowed or (node, x) in self.rounded_inputs) for x, is_data in _roles(node)]

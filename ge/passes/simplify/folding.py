@@ -49,6 +49,19 @@ def _evaluate(node: Node, arrays: dict[Value, Array]) -> Array | None:
     return primitive.evaluate(map_operands(arrays.__getitem__, node.operands), node.attrs, result)
 
 
+def _contents(value: Value, arrays: dict[Value, Array | None]) -> Array | None:
+    """The contents of a value among `arrays`. Those that only move data are worked out now, if at all."""
+    moves, source = [], value
+    while (array := arrays[source]) is None:
+        moves.append(source)
+        source = source.node.inputs[0]
+    for moved in reversed(moves):
+        if (array := _evaluate(moved.node, {moved.node.inputs[0]: array})) is None:
+            return None
+        arrays[moved] = array
+    return array
+
+
 @rule()
 def fold_constants(match: Match) -> Tensor | None:
     node, arrays = match.node, match.memo
@@ -62,7 +75,11 @@ def fold_constants(match: Match) -> Tensor | None:
         is_simplest = node.op is p.iota or array.size != 1 or match.type.dtype == BOOL
         return None if is_simplest else p.iota(shape=array.shape, value=array.item(), dtype=match.type.dtype)
     if all(value in arrays for value in node.inputs) and not has_symbols(node.attrs):
-        array = _evaluate(node, arrays)
+        if node.has(Trait.MOVES_DATA) and match.type.shape:  # it may take a copy of a weight, which nothing needs
+            arrays[node.outputs[0]] = None
+            return None
+        operands = {value: found for value in node.inputs if (found := _contents(value, arrays)) is not None}
+        array = _evaluate(node, operands) if operands.keys() == set(node.inputs) else array
     if array is None:
         return None
     arrays[node.outputs[0]] = array

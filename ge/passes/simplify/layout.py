@@ -19,7 +19,9 @@ def _is_free_to_transpose(value: Value) -> bool:
     """Whether it is a constant or a broadcast, whose layout hardly matters."""
     if not value.type.shape or is_constant(value):
         return True
-    used = dims.symbols(*value.node.attrs["index"]) if value.node.op is p.view else AXIS
+    if value.node.op is not p.view:
+        return False
+    used = dims.symbols(*value.node.attrs["index"])
     return any(axis not in used and size != 1 for axis, size in zip(AXIS, value.type.shape, strict=False))
 
 

@@ -107,7 +107,7 @@ class GraphEditor:
         copies: dict[Value, Value] = {}
         pinned, self._pinned = pinned_nodes(graph), set()
         for rank, old in enumerate(graph.nodes):
-            node = replace(old, operands=map_operands(copies.__getitem__, old.operands))
+            node = Node(old.op, old.name, map_operands(copies.__getitem__, old.operands), old.attrs, old.source)
             node.outputs = tuple(Value(node, value.index, value.type, value.known) for value in old.outputs)
             copies.update(zip(old.outputs, node.outputs, strict=True))
             self._adopt(node, rank)
