@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 
 from ge.errors import ShapeError
 from ge.graph import Dim, Graph, Node, Operator, Shape, TensorType, Trait, dims, index_maps
-from ge.graph.dtypes import INEXACT
+from ge.graph.dtypes import I64, INEXACT
 from ge.graph.index_maps import AXIS
 from ge.ops.core import Tensor, active, views
 from ge.ops.core import primitives as p
 from ge.ops.flow.assertions import verify
 from ge.ops.flow.control import case, loop, repeat
+from ge.ops.transforms import masking
 from ge.ops.transforms.custom import Checkpoint, CustomGradient
 from ge.ops.transforms.dependence import Dependence, mask_of, new_sizes
 from ge.ops.transforms.derivatives import pull
@@ -82,6 +83,8 @@ def vmap(function: Function, xs: Sequence[Tensor], size: Dim, flags: Sequence[An
     dependence = _dependence()
     batched = {value for value, mask in dependence.of_values(graph).items() if mask & (1 << len(xs)) - 1}
     if uneven := [node for node in graph.nodes if new_sizes(node) and node.outputs[0] in batched]:
+        if masking.only_count_steps(graph, uneven, batched):
+            return vmap(masking.with_tests_for_counts(graph, uneven, captured), xs, size, flags)
         _require_even(graph, uneven)
         return _looped(function, xs, size)
 
@@ -204,36 +207,36 @@ def _kept(step: Step, size: Dim) -> list[Tensor]:
 # Control flow
 
 
-def _can_run_idly(node: Node) -> bool:
-    """Whether the subgraphs may also run for items that would not have come that way.
-
-    They must not be able to fail, or to go on for ever. Nor may they be differentiated, which would keep their NaNs.
-    """
-    inner = (each for graph in node.subgraphs() for each in graph.walk())
-    risky = Trait.CHECKS | Trait.ASSERTS | Trait.OPAQUE
-    is_safe = all(each.op in (case, repeat) or not (each.has(risky) or each.type == "NumpyCall") for each in inner)
-    return is_safe and not active().is_transformed
-
-
-def _chosen(flags: Tensor, new: Sequence[Tensor], old: Sequence[Tensor]) -> list[Tensor]:
-    return [p.select(views.place(flags, a.dims, [0]), a, b) for a, b in zip(new, old, strict=True)]
-
-
-def _any(flags: Tensor) -> Tensor:
-    return p.reduce(flags, axes=(0,), combine="max")
+def _is_worth_masking(step: Step, size: Dim) -> bool:
+    return size != 0 and masking.is_worth_masking(step.node, picked(step.node.inputs, positions_of(step.is_active)))
 
 
 @batches(case)
 def _case(step: Step, size: Dim) -> list[Tensor]:
     (index, *inputs), flags = step.inputs, step.is_active[1:]
-    branches = [partial(_mapped, branch, inputs, flags, size, step.is_wanted) for branch in step.attrs["branches"]]
+    branches = step.attrs["branches"]
+
+    def taken(branch: Function, xs: Sequence[Tensor]) -> list[Tensor]:
+        return _mapped(branch, xs, flags, size, step.is_wanted)
+
     if not step.is_active[0]:
-        return case(index, [], branches=tuple(branches))
-    if not _can_run_idly(step.node):
+        return case(index, [], branches=tuple(partial(taken, branch, inputs) for branch in branches))
+    if not _is_worth_masking(step, size):
         return one_by_one(step, size)
-    results = branches[-1]()
+
+    def taken_by(is_busy: Tensor, branch: Function) -> list[Tensor]:
+        if not masking.must_borrow(step.node):
+            return taken(branch, inputs)
+        types = [y.type for y in traced(branch, _rows(stacked_inputs(step, size)[1:]))[0].outputs]
+        ways = (
+            lambda: [views.filled((size, *item.shape), 0, item.dtype) for item in types],
+            lambda: taken(branch, masking.lent(is_busy, inputs, flags)),
+        )
+        return case(p.cast(masking.any_of(is_busy), dtype=I64), [], branches=ways)
+
+    results = taken_by(p.bit_or(p.lt(index, 0), p.le(len(branches) - 1, index)), branches[-1])
     for number, branch in enumerate(branches[:-1]):
-        results = _chosen(p.eq(index, number), branch(), results)
+        results = masking.chosen(is_busy := p.eq(index, number), taken_by(is_busy, branch), results)
     return results
 
 
@@ -247,22 +250,24 @@ def _loop(step: Step, size: Dim) -> list[Tensor]:
     tested = _dependence().of_outputs(step.node.attrs["cond"])[0] if is_while else int(attrs["stops"])
     is_uneven = bool(tested & mask_of(flags))
 
-    def body(*given: Tensor) -> list[Tensor]:
-        return _mapped(attrs["body"], [*given[:count], *fixed, *given[count:]], flags, size, step.is_wanted)
+    def body(*given: Tensor, running: Tensor | None = None) -> list[Tensor]:
+        xs = [*given[:count], *fixed]
+        xs = masking.lent(running, xs, flags) if running is not None and masking.must_borrow(step.node) else xs
+        return _mapped(attrs["body"], [*xs, *given[count:]], flags, size, step.is_wanted)
 
     def holds(*given: Tensor) -> Tensor:
         return _mapped(attrs["cond"], [*given, *fixed], flags, size, [is_uneven])[0] if is_while else given[0]
 
     if not is_uneven:
         return loop(state, cond=holds, body=body) if is_while else repeat(state, **{**attrs, "body": body})
-    if not _can_run_idly(step.node):
+    if not _is_worth_masking(step, size):
         return one_by_one(step, size)
 
     def masked(goes_on: Tensor, running: Tensor, *given: Tensor) -> list[Tensor]:
-        following = _chosen(running, body(*given), given[:count])
-        return [_any(running := holds(*following)), running, *following]
+        following = masking.chosen(running, body(*given, running=running), given[:count])
+        return [masking.any_of(running := holds(*following)), running, *following]
 
-    state = [_any(running := holds(*state)), running, *state]
+    state = [masking.any_of(running := holds(*state)), running, *state]
     if is_while:
         return loop(state, cond=lambda goes_on, *rest: goes_on, body=masked)[2:]
     return repeat(state, count=attrs["count"], stops=True, body=masked)[2:]

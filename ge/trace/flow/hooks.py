@@ -6,7 +6,7 @@ import sys
 import types
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from ge.errors import Source
@@ -207,6 +207,15 @@ class Flow:
     def source(self, function: Any) -> Callable[..., Any]:
         plain = self._recording.hooks.callee(function)
         return sequences.source(function, plain) if self._stager.is_on and type(function) is type else plain
+
+    @contextmanager
+    def learning_anew(self) -> Iterator[None]:
+        """For a function under a transformation, whose loops share no arrays with those of its other calls."""
+        outer, self._lessons = self._lessons, defaultdict(Lessons)
+        try:
+            yield
+        finally:
+            self._lessons = outer
 
     def iterate(self, items: Any, site: tuple[Any, ...]) -> Iterator[Any]:
         return self._drive(sys._getframe(1), items, Site(*site))

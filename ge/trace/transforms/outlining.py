@@ -6,7 +6,7 @@ So it reads state, draws and takes branches exactly as any other traced code doe
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,7 +70,10 @@ class Outliner:
         before = {item: item.tensor.value for item in arrays if item.tensor is not None}
         root.transformations.append(self._name)
         try:
-            with root.without_effects(subject) if isinstance(root, Recording) else nullcontext():
+            if isinstance(root, Recording):
+                with root.without_effects(subject), root.hooks.flow.learning_anew():
+                    yield
+            else:
                 yield
         finally:
             root.transformations.pop()

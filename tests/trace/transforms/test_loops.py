@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ge
+from ge.ops.transforms import batching, masking
 from tests.trace.transforms.oracles import check_derivatives, check_vmap, compiled, interpreted
 
 
@@ -194,3 +195,70 @@ def test_an_item_raises_only_on_its_own_path():
     np.testing.assert_array_equal(ge.vmap(lookup, (None, 0))(table, np.array([1, 7, 2])), [2, 0, 3])
     with pytest.raises(IndexError):
         ge.vmap(lookup, (None, 0))(table, np.array([1, -7, 2]))
+
+
+def padded_sum(weight, ids, count):
+    """Beyond `count`, an id is out of range, and the root is of a negative number."""
+    total, i = 0.0, -5
+    for i in range(count):
+        total = total + np.sqrt(weight[ids[i]] * (count - i))
+    return total * (i + 2)
+
+
+def logarithms(weight, ids, count):
+    total, left = 0.0, count
+    while left > 0:
+        left = left - 1
+        total = total + np.log(weight[ids[left]] * (left + 1))
+    return total
+
+
+def guarded(weight, ids, count):
+    return np.log(weight[ids[0]] * count) if count > 0 else weight[0] ** 2
+
+
+def collatz(weight, ids, count):
+    """From 0 it would never end."""
+    total = weight[0]
+    if count > 0:
+        while count != 1:
+            count, total = count // 2 if count % 2 == 0 else 3 * count + 1, total * weight[1]
+    return total
+
+
+@pytest.mark.parametrize("counts", [[3, 0, 12, 1, 7], [0] * 5])
+@pytest.mark.parametrize("program", [padded_sum, logarithms, guarded, collatz], ids=lambda program: program.__name__)
+def test_idle_items_are_masked_and_do_no_harm(program, counts, monkeypatch):
+    weight, counts = np.linspace(0.5, 1.5, 6), np.array(counts)
+    ids = np.where(np.arange(12) < counts[:, None], np.arange(60).reshape(5, 12) % 6, 99)
+
+    def plain(weight):
+        return np.array([program(weight, *item) for item in zip(ids, counts, strict=True)])
+
+    if program is not collatz:  # whose inner loop is left to each item
+        monkeypatch.setattr(batching, "_looped", None)
+    mapped = ge.vmap(program, (None, 0, 0))
+    np.testing.assert_allclose(mapped(weight, ids, counts), plain(weight))
+    slopes = [(plain(weight + step) - plain(weight - step)).sum() / 2e-6 for step in np.eye(6) * 1e-6]
+    np.testing.assert_allclose(ge.grad(lambda w: mapped(w, ids, counts).sum())(weight), slopes, 1e-5, 1e-7)
+
+
+def test_steps_that_touch_little_of_a_large_item_are_not_masked(monkeypatch):
+    def accumulate(x, count):
+        for i in range(count):
+            x[i + 1] += x[i]
+        return x
+
+    monkeypatch.setattr(masking, "chosen", None)
+    check_vmap(accumulate, [[np.arange(2000.0), np.int64(count)] for count in (5, 0, 1999)])
+
+
+def test_a_loop_that_is_met_under_two_transformations_is_staged_in_both():
+    def scaled(x):
+        a = x * 0.5
+        for i in range(1, 100):
+            a[i] += a[i - 1]
+        return a.sum()
+
+    graph = ge.jit(lambda x: (ge.grad(scaled)(x), ge.grad(scaled)(x * x))).trace(np.ones(100))
+    assert [node.type for node in graph.walk()].count("ForRange") == 2
