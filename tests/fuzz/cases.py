@@ -140,7 +140,11 @@ def _check_transformations(program, settings, options, folder):
     names = program.module()
     calls = [names["arguments"](program.size, seed) for seed in range(3)]
     try:
-        check_derivatives(names["kernel"], calls[0], run, program.order, tolerance=1e-4)
+        if program.is_nested:
+            stacks = [np.stack(rows) for rows in zip(*calls, strict=True)]
+            check_derivatives(ge.vmap(names["kernel"]), stacks, run, order=1, tolerance=1e-4)
+        else:
+            check_derivatives(names["kernel"], calls[0], run, program.order, tolerance=1e-4)
         check_vmap(names["kernel"], calls, run, program.mapped)
     except ge.errors.TraceError as refusal:  # an array may be another on some paths, which only speculating could tell
         if "cannot be compiled as one" not in refusal.cause:

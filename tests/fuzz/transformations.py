@@ -66,9 +66,10 @@ class Transformations:
         self.source = _MODULE.format(body=textwrap.indent(body, "    "), results=results)
         self.size, self.order = draws.choice([4, 9, 10, 19]), draws.choice([1, 1, 1, 2])
         self.mapped = draws.choice([None, (0,), (1, 3), (2,)])
+        self.is_nested = draws.random() < 0.25  # whether the derivatives are those of the batched kernel
 
     def __str__(self):
-        return f"{self.source}\n# size {self.size}, order {self.order}, mapped {self.mapped}"
+        return f"{self.source}\n# size {self.size}, order {self.order}, mapped {self.mapped}, nested {self.is_nested}"
 
     def module(self):
         return module(self.source, self._name)
