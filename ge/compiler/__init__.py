@@ -26,6 +26,7 @@ from ge.ops.core.custom import expanded
 from ge.options import Options
 from ge.passes.interface.state import without_state
 from ge.passes.user.stages import UserPasses
+from ge.support import collector
 from ge.support import log as logging
 from ge.support.log import log
 
@@ -61,6 +62,7 @@ def final_form(graph: Graph, options: Options, dumps: Dumps, as_given: Graph | N
     return replace(final, metadata=given.metadata, declared=given.declared)
 
 
+@collector.paused()
 def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Dumps, with_code: bool = True) -> Program:
     logging.configure()
     primitives = driver.run(pipeline.FOR_THE_HOST, graph, driver.Context(options), dumps)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ge.codegen.cube import attention, byte_products, gemm, packing, tiles
+from ge.codegen.cube import attention, byte_products, gemm, packing, tile_epilogue, tiles
 from ge.codegen.custom import code
 from ge.codegen.llvm import cache, ir
 from ge.codegen.llvm.function import kernel_function
@@ -118,7 +118,9 @@ class KernelSet:
         *_, rows, columns = map(extent, kernel.nest)
         attends = kernel.find(Attend)  # its scores have as many columns as there are visible keys
         tile = tiles.Tile.of((attends or kernel.products)[0].dtype, self.target)
-        return tiles.Parts.of(tile, rows, None if attends else columns, name_of)
+        epilogue = None if attends else tile_epilogue.find(kernel)
+        is_bare = not epilogue or not (epilogue.bias or epilogue.has_bounds)
+        return tiles.Parts.of(tile, rows, None if attends else columns, is_bare, name_of)
 
     def _tile(self, kernel: Kernel, dtype: DType, right: DType | tiles.Codes) -> tiles.Parts:
         return self._parts(kernel, f"{dtype} by {right}", partial(tiles.emit, dtype, right))

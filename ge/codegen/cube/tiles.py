@@ -76,6 +76,7 @@ class Part(NamedTuple):
 
     low_rows: tuple[int, ...] = ()  # in the second case, how many there may be
     is_whole: bool = False  # in the first, whether the columns are sure to fill tiles too
+    is_bare: bool = False  # whether it leaves out the bias and the bounds
 
 
 class Parts(NamedTuple):
@@ -84,15 +85,16 @@ class Parts(NamedTuple):
     tile: Tile
     tall: str
     low: str
+    is_bare: bool
 
     @classmethod
-    def of(cls, tile: Tile, rows: Dim, columns: Dim | None, name_of: Callable[[Part], str]) -> Parts:
+    def of(cls, tile: Tile, rows: Dim, columns: Dim | None, is_bare: bool, name_of: Callable[[Part], str]) -> Parts:
         """For a result of that shape, which its kernel may cut up only between whole tiles, or anywhere for None."""
         is_whole = columns is not None and dims.mod(columns, tile.width) == 0
-        tall = "" if dims.is_nonnegative(tile.rows - 1 - rows) else name_of(Part(is_whole=is_whole))
+        tall = "" if dims.is_nonnegative(tile.rows - 1 - rows) else name_of(Part((), is_whole, is_bare))
         rest = dims.mod(rows, tile.rows)
         low_rows = (rest,) if isinstance(rest, int) else tuple(range(1, tile.rows))
-        return cls(tile, tall, name_of(Part(low_rows)) if rest != 0 else "")
+        return cls(tile, tall, name_of(Part(low_rows)) if rest != 0 else "", is_bare)
 
 
 class Rows(NamedTuple):
@@ -137,6 +139,7 @@ class Operands(NamedTuple):
     parameters: Parameters = Parameters()
 
     def call(self, f: Function, parts: Parts) -> None:
+        assert not parts.is_bare or self.bias == self.bounds == 0
         next_b = self._call(f, parts.tall) if parts.tall else self.next_b
         if parts.low:
             with when(f.value(self.rows - _tall_rows(self.rows, parts.tile)) > 0):
@@ -153,8 +156,10 @@ def _tall_rows(rows: Count, tile: Tile) -> Count:
 
 
 class _Emitter:
-    def __init__(self, f: Function, x: Operands, multiply: Callable[..., None], codes: Codes | None) -> None:
-        self.f, self.x, self.multiply, self.codes = f, x, multiply, codes
+    def __init__(
+        self, f: Function, x: Operands, multiply: Callable[..., None], codes: Codes | None, part: Part
+    ) -> None:
+        self.f, self.x, self.multiply, self.codes, self.part = f, x, multiply, codes, part
         self.per_row = codes.per_word if codes else 1  # how much of the depth a row of a panel holds
         self.dtype = x.c.first.dtype
         self.tile = tile = Tile.of(self.dtype, f.target)
@@ -162,8 +167,8 @@ class _Emitter:
         self.edge = f.stack(self.dtype, tile.rows * tile.width)
         self.next_b, self.pace = Variable(x.next_b.address), f.variable(0)
 
-    def emit(self, part: Part) -> None:
-        f, x, tile = self.f, self.x, self.tile
+    def emit(self) -> None:
+        f, x, tile, part = self.f, self.x, self.tile, self.part
         with when(x.next_b_bytes > 0):
             steps = ceil_quotient(x.rows, tile.rows) * ceil_quotient(x.columns, tile.width) * x.segments * x.depth
             self.pace.set(
@@ -292,14 +297,15 @@ class _Emitter:
             starts = [matrix.row(row + r) + column for r in range(len(sums))]
             return [start + v * lanes.width for start in starts for v in range(len(sums[0]))]
 
-        with when(x.bias.address.ne(0)):
-            biases = [(x.bias + column + v * lanes.width).load(self.lanes) for v in range(len(sums[0]))]
-            for total, bias in zip(totals, itertools.cycle(biases)):
-                total.set(total.get() + bias)
+        if not self.part.is_bare:
+            with when(x.bias.address.ne(0)):
+                biases = [(x.bias + column + v * lanes.width).load(self.lanes) for v in range(len(sums[0]))]
+                for total, bias in zip(totals, itertools.cycle(biases)):
+                    total.set(total.get() + bias)
         with when(x.adds.ne(0)):
             for total, place in zip(totals, places(x.addend), strict=True):
                 total.set(total.get() + place.load(lanes))
-        if sums[0][0].is_float:
+        if sums[0][0].is_float and not self.part.is_bare:
             with when(x.bounds.address.ne(0)):
                 low, high = (x.bounds[k].splat(lanes.width) for k in range(2))
                 for total in totals:  # a sum that underflowed to -0.0 would pass a bound of 0.0
@@ -358,5 +364,5 @@ def emit(
         next_b_bytes=number(),
         parameters=Parameters(number(), number(), number()),
     )
-    _Emitter(f, operands, multiply, codes).emit(part)
+    _Emitter(f, operands, multiply, codes, part).emit()
     return f.finish()

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import gc
+import functools
 import hashlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -35,25 +35,17 @@ def _read(path: Path) -> ObjectCode | None:
     return ObjectCode(path.stem, data, tuple(imports.decode().split()))
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pause the garbage collector. IR is thousands of objects in cycles, which would set off full collections."""
-    with contextlib.ExitStack() as pause:
-        if gc.isenabled():
-            pause.callback(gc.enable)
-            gc.disable()
-        yield
-
-
 class Batch:
     """Gets the code of functions for one target. Misses compile on other threads, while the caller emits more.
 
-    Its threads end with its `with` block, which a fork waits for. Ctrl-C takes effect between functions.
+    The caller compiles the last miss itself, so a lone kernel needs no thread. The threads end with its `with` block,
+    which a fork waits for. Ctrl-C takes effect between functions.
     """
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._codes: dict[str, ObjectCode | Future[ObjectCode]] = {}
+        self._codes: dict[str, Callable[[], ObjectCode]] = {}  # each waits for the code, or makes it
+        self._latest: str | None = None  # a miss that no thread has taken yet
         self._threads = min(host.thread_count(), _MAX_THREADS)
         self._workers = ThreadPoolExecutor(self._threads, "ge-compile")
         self._pending: set[Future[ObjectCode]] = set()
@@ -75,26 +67,36 @@ class Batch:
         path = disk_cache.path_of(disk_cache.KERNELS, f"{key[:40]}.kernel")
         if path.stem not in self._codes:
             self._handle_signals()
-            with _collector_paused():
-                self._codes[path.stem] = _read(path) or self._start(emit(path.stem, self.target), linked, path)
+            if found := _read(path):
+                self._codes[path.stem] = lambda: found
+            else:
+                self._hand_over()
+                self._codes[path.stem] = self._prepared(emit(path.stem, self.target), linked, path)
+                self._latest = path.stem
         return path.stem
 
-    def _start(self, module: ir.Module, linked: bytes, path: Path) -> ObjectCode | Future[ObjectCode]:
+    def _prepared(self, module: ir.Module, linked: bytes, path: Path) -> Callable[[], ObjectCode]:
         from ge.codegen.llvm.jit import Compilation
 
         if len(self._pending) >= 2 * self._threads:  # each holds a target machine
             self._pending = wait(self._pending, return_when=FIRST_COMPLETED).not_done
-        run = Compilation(module, self.target, linked).run
-        if self._threads > 1:
+        return functools.cache(functools.partial(self._compile, Compilation(module, self.target, linked).run, path))
+
+    def _hand_over(self) -> None:
+        """Give the latest miss to another thread, if there is one."""
+        if self._latest and self._threads > 1:
             try:
-                future = self._workers.submit(self._compile, run, path)
+                self._pending.add(future := self._workers.submit(self._codes[self._latest]))
+                self._codes[self._latest], self._latest = future.result, None
             except RuntimeError:  # Python is shutting down, or the system has no more threads
                 self._threads = 1
-                self._workers.shutdown()  # the job may be queued all the same, and must not run twice
-                return self._start(module, linked, path)
-            self._pending.add(future)
-            return future
-        return self._compile(run, path)
+                self._workers.shutdown()  # the job may be queued all the same, and must not run on two threads
+        self._compile_latest()
+
+    def _compile_latest(self) -> None:
+        if name := self._latest:
+            self._latest = None
+            self._codes[name]()
 
     def _compile(self, run: Callable[[], ObjectCode], path: Path) -> ObjectCode:
         start = time.perf_counter()
@@ -106,8 +108,8 @@ class Batch:
     def code(self, name: str) -> ObjectCode:
         """The code that `request` named, once it is compiled."""
         self._handle_signals()
-        found = self._codes[name]
-        return found.result() if isinstance(found, Future) else found
+        self._compile_latest()
+        return self._codes[name]()
 
 
 def object_code(description: str, target: Target, emit: Emit, linked: bytes = b"") -> ObjectCode:

@@ -44,7 +44,7 @@ class Library:
         names = {code.name for code in objects}
         with locks.delaying_fork(), locks.uninterrupted(), _lock:
             _initialize()
-            machine = llvm.Target.from_default_triple().create_target_machine()
+            machine = llvm.Target.from_default_triple().create_target_machine(opt=0)  # for the empty module
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
             # An unresolved symbol would load silently, and crash when it is called.
             imports = {name for code in objects for name in code.imports} - names

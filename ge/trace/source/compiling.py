@@ -4,10 +4,10 @@ from __future__ import annotations
 import __future__
 
 import ast
-import copy
 import functools
 import linecache
 import operator
+import pickle
 import sys
 import warnings
 from collections.abc import Iterator
@@ -101,7 +101,7 @@ def _versions(file: str, statement: ast.stmt, imports: tuple[str, ...], flags: i
 
     for with_control_flow in (True, False):  # its hooks add blocks, of which Python allows only 20 within each other
         with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
-            hooked = functions(rewrite(copy.deepcopy(statement), with_control_flow))
+            hooked = functions(rewrite(pickle.loads(pickle.dumps(statement)), with_control_flow))  # the quickest copy
             return dict(zip(functions(statement), hooked, strict=True))
     return {}
 

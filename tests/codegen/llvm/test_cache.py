@@ -55,6 +55,11 @@ def test_compiles_when_no_thread_can_start(compile_all, monkeypatch):
     assert compile_all(4, count=3) == expected
 
 
+def test_a_lone_kernel_needs_no_thread(compile_all, monkeypatch):
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: pytest.fail("a thread was started"))
+    assert len(compile_all(4, count=1)) == 1
+
+
 def test_an_interruption_leaves_no_thread_and_no_partial_file(compile_all):
     expected = compile_all(2, count=2)
     with pytest.raises(KeyboardInterrupt), cache.Batch(host.target()) as batch:
