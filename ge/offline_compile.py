@@ -79,4 +79,4 @@ def bundle_save_model(path: files.PathLike, bundle: Sequence[Model]) -> None:
     if not isinstance(bundle, list | tuple) or not bundle or not all(isinstance(model, Model) for model in bundle):
         remedy = "Use save_model." if isinstance(bundle, Model) else "Pass the result of bundle_build_model."
         raise ArgumentError(f"bundle_save_model takes a bundle, not this {type(bundle).__name__}", remedy)
-    om.write(_with_suffix(path), [model.saved_form() for model in bundle], is_bundle=True)
+    om.write([_with_suffix(path)], [model.saved_form() for model in bundle], is_bundle=True)

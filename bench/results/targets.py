@@ -85,10 +85,12 @@ def _of_functions(results: Results) -> Iterator[Target]:
 
 def _of_start_up(results: Results) -> Iterator[Target]:
     yield Target("A cached call on tiny arrays vs `jax.jit`", results.speed_up(workloads.TINY.name, "jax"), 3)
-    ratio = summary(statistics.median, (results.speed_up(row.name, "jax") for row in workloads.COMPILATIONS))
-    yield Target("Compiling a micro-benchmark vs `jax.jit`, median", ratio, 1)
+    ratios = (results.speed_up(row.name, "jax") for row in workloads.COMPILATIONS)
+    yield Target(
+        "Compiling a micro-benchmark vs `jax.jit`, geometric mean", summary(statistics.geometric_mean, ratios), 1
+    )
     starts = results.speed_up(workloads.CONVERT.name, "ge", own="ort")
-    yield Target("Converting ResNet-50, in ONNX Runtime session starts", starts, 20, is_upper=True, form="{:.1f}")
+    yield Target("Converting ResNet-50, in ONNX Runtime session starts", starts, 8, is_upper=True, form="{:.1f}")
     yield Target("Loading its `.om` vs one session start", results.speed_up(workloads.LOAD.name, "ort"), 1)
 
 

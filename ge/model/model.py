@@ -94,7 +94,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write an `.om` file, which `ge.load` opens on any CPU and in any later release."""
-        om.write(path, [self.saved_form()], is_bundle=False)
+        om.write([path], [self.saved_form()], is_bundle=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with locks.importing():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import sys
 import traceback
@@ -77,6 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     exits.escape_output()
     if arguments is None:  # the process is ours
         gc.set_threshold(_YOUNG_OBJECTS)
+        atexit.register(gc.freeze)  # or Python would take every graph apart on its way out
     try:
         return _report(sys.argv[1:] if arguments is None else arguments)
     except BrokenPipeError:

@@ -119,9 +119,8 @@ def _convert(flags: Flags, options: Options) -> None:
             paths.append(Path(f"{stem}_linux_{flags.get('host_env_cpu', platform.machine())}.om"))
             _check_writable(paths[-1], source)
         files.make_folder(stem.parent)
-        for done, path in enumerate(paths):
-            progress.report("Saving", done, len(paths))
-            model.save(path)
+        progress.report("Saving")
+        om.write(paths, [model.saved_form()], is_bundle=False)
     for name, counts in model.outline.fusion_summary.items():
         print(f"Fusion pass {escaped(name)}: {counts['matches']} matched, {counts['replacements']} replaced")
     if flags.get("display_model_info"):

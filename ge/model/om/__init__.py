@@ -41,12 +41,14 @@ class Compiled(NamedTuple):
 Saved = Compiled | Specializing
 
 
-def write(path: files.PathLike, models: Sequence[Saved], is_bundle: bool) -> None:
-    beside = Path(os.path.realpath(files.as_path(path))).parent
+def write(paths: Sequence[files.PathLike], models: Sequence[Saved], is_bundle: bool) -> None:
+    """Write the same file to each of `paths`."""
+    folders = [Path(os.path.realpath(files.as_path(path))).parent for path in paths]
     arrays = ArrayWriter()
     pieces = _pieces(models, is_bundle, arrays)
-    arrays.write_external(beside)  # first, so that the file never names one that is missing
-    files.write_atomically(path, pieces)
+    for path, beside in zip(paths, folders, strict=True):
+        arrays.write_external(beside)  # first, so that the file never names one that is missing
+        files.write_atomically(path, pieces)
 
 
 def to_pieces(model: Saved, key: str | None = None) -> container.Pieces:

@@ -58,12 +58,15 @@ class ArrayWriter:
         self._size = 0
         self._places: dict[tuple[Contents, bool], Json] = {}
         self._external: dict[str, memoryview] = {}
+        self._contents: dict[int, Contents] = {}  # by the id of the array, since a weight is added more than once
 
     def add(self, array: Array, external: bool = False) -> manifest.Array:
         """The reference by which an `ArrayReader` finds `array`."""
         contents = raw(array)
         is_external = external and not self._embedded and array.nbytes >= _MIN_EXTERNAL_BYTES
-        key = Contents(array), is_external
+        if id(array) not in self._contents:
+            self._contents[id(array)] = Contents(array)
+        key = self._contents[id(array)], is_external
         if key not in self._places and is_external:
             name = _file_name(contents)
             self._places[key] = {"file": name, "crc32": key[0].crc32}

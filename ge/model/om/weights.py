@@ -83,12 +83,22 @@ class Packer:
     """Finds the form in which a program already holds each constant, so that a file needs no other."""
 
     def __init__(self, program: Program) -> None:
-        self._packed = {Contents(p.source): (program.constants[slot], p) for slot, p in program.packings.items()}
+        self._packed = {id(p.source): (program.constants[slot], p) for slot, p in program.packings.items()}
+        self._by_contents: dict[int, dict[Contents, tuple[Array, Packing]]] = {}  # for each size, once it is asked for
+
+    def _find(self, constant: Array) -> tuple[Array, Packing] | None:
+        """Most weights are packed from the very same array, and so need no checksum."""
+        if found := self._packed.get(id(constant)):
+            return found
+        if (size := constant.nbytes) not in self._by_contents:
+            alike = (item for item in self._packed.values() if item[1].source.nbytes == size)
+            self._by_contents[size] = {Contents(item[1].source): item for item in alike}
+        return self._by_contents[size].get(Contents(constant)) if self._by_contents[size] else None
 
     def weight(self, constant: Array | Weight) -> Weight:
         if isinstance(constant, Weight):
             return constant
-        found = self._packed.get(Contents(constant)) if self._packed else None
+        found = self._find(constant)
         if found and found[1].source.dtype == constant.dtype:
             weight = Weight(constant.dtype, constant.shape, found[0], _unpacking(*found, constant))
             # A cast may lose bits, such as a NaN's or a large integer's, and the file must not.

@@ -29,6 +29,7 @@ _LEAST_GAIN = 1.3  # since the filter takes more memory
 _ALIASING_ELEMENTS = 8192
 _TYPICAL_LENGTH = 64  # of an image whose size is symbolic
 _ORDINARY = 2.0**40  # no sum of transformed products of two such magnitudes can overflow
+_LIMIT_STEP = 2.0**20  # a limit is rounded down to a power of this, so that layers share the kernel that tests it
 
 Line = Sequence[Tensor]
 
@@ -135,7 +136,8 @@ def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, p
     else:
         matrices = winograd_filters.transformed(known.reshape(1, 9, -1), tile).reshape(-1, *known.shape[2:])
         gain = form.growth**2 * max(float(np.abs(matrices).sum(axis=1).max()), 1)
-        is_safe = is_within(x, float(np.finfo(F32).max) / (2 * gain))
+        limit = float(np.finfo(F32).max) / (2 * gain)
+        is_safe = is_within(x, _LIMIT_STEP ** math.floor(math.log(limit, _LIMIT_STEP)))
     lengths = _lengths(x, pads)
     counts = [dims.ceildiv(length, tile) for length in lengths]
     places = (x.dims[0], *counts)
