@@ -70,12 +70,27 @@ class Tile(NamedTuple):
     def width(self) -> int:
         return self.columns * self.panels
 
+    @property
+    def shapes(self) -> dict[int, Tile]:
+        """This tile and the narrower ones for the last columns, by their widths, which ascend."""
+        single = self._replace(panels=1)
+        return {shape.width: shape for shape in (single._replace(vectors=self.vectors // 2), single, self)}
+
+    def widths_for(self, columns: int) -> tuple[int, ...]:
+        """Those that a row of so many columns takes. Each step takes the widest that they more than nearly fill."""
+        taken, left = {self.width} if columns >= self.width else set(), columns % self.width
+        while left > 0:
+            taken.add(width := max(width for width in self.shapes if left > width - self.columns // 2))
+            left -= width
+        return tuple(sorted(taken))
+
 
 class Part(NamedTuple):
     """One function of the tile. It takes either the rows that fill tiles, or those that are left after them."""
 
     low_rows: tuple[int, ...] = ()  # in the second case, how many there may be
-    is_whole: bool = False  # in the first, whether the columns are sure to fill tiles too
+    widths: tuple[int, ...] = ()  # in the first, the shapes that it has, if not all
+    is_whole: bool = False  # whether the columns are sure to fill the narrowest shape
     is_bare: bool = False  # whether it leaves out the bias and the bounds
 
 
@@ -90,11 +105,14 @@ class Parts(NamedTuple):
     @classmethod
     def of(cls, tile: Tile, rows: Dim, columns: Dim | None, is_bare: bool, name_of: Callable[[Part], str]) -> Parts:
         """For a result of that shape, which its kernel may cut up only between whole tiles, or anywhere for None."""
-        is_whole = columns is not None and dims.mod(columns, tile.width) == 0
-        tall = "" if dims.is_nonnegative(tile.rows - 1 - rows) else name_of(Part((), is_whole, is_bare))
+        is_whole = columns is not None and dims.mod(columns, min(tile.shapes)) == 0
+        widths = tile.widths_for(columns) if isinstance(columns, int) else ()
+        if widths == tuple(tile.shapes):
+            widths = ()
+        tall = "" if dims.is_nonnegative(tile.rows - 1 - rows) else name_of(Part((), widths, is_whole, is_bare))
         rest = dims.mod(rows, tile.rows)
         low_rows = (rest,) if isinstance(rest, int) else tuple(range(1, tile.rows))
-        return cls(tile, tall, name_of(Part(low_rows)) if rest != 0 else "", is_bare)
+        return cls(tile, tall, name_of(Part(low_rows, (), is_whole, is_bare)) if rest != 0 else "", is_bare)
 
 
 class Rows(NamedTuple):
@@ -179,35 +197,37 @@ class _Emitter:
             self._low_row(tall_rows, part.low_rows)
         else:
             with f.loop(0, tall_rows, tile.rows) as row:
-                (self._whole_row if part.is_whole else self._tall_row)(row)
+                self._tall_row(row, [tile.shapes[width] for width in part.widths or tile.shapes])
         f.leave(self.next_b.get())
 
-    def _whole_row(self, row: Val) -> None:
-        with self.f.loop(0, self.x.columns, self.tile.width) as column:
-            self._finish(self._sums(self.tile, row, column), row, column, self.lanes)
-
-    def _tall_row(self, row: Val) -> None:
-        """Each step takes the widest shape that the columns more than nearly fill."""
-        f, tile, done = self.f, self.tile, self.f.variable(0)
-        single = tile._replace(panels=1)
-        shapes = list(dict.fromkeys([single._replace(vectors=tile.vectors // 2), single, tile]))
+    def _tall_row(self, row: Val, shapes: Sequence[Tile]) -> None:
+        f, tile, columns = self.f, self.tile, self.x.columns
+        if self.part.is_whole and len(shapes) == 1:
+            with f.loop(0, columns, shapes[0].width) as column:
+                self._finish(self._sums(shapes[0], row, column), row, column, self.lanes)
+            return
+        done = f.variable(0)
         with f.forever() as loop:
             column = done.get()
-            loop.leave_if((left := self.x.columns - column) <= 0)
+            loop.leave_if((left := columns - column) <= 0)
             choice, is_edge = f.value(0), f.variable(1)
             for number, shape in enumerate(shapes[1:], 1):
                 choice = select(left > shape.width - tile.columns // 2, number, choice)
             for shape in f.cases(choice, shapes):
                 done.set(column + shape.width)
                 sums = self._sums(shape, row, column)
+                if self.part.is_whole:
+                    self._finish(sums, row, column, self.lanes)
+                    continue
                 with either(left >= shape.width) as (whole, part):
                     with whole:
                         self._finish(sums, row, column, self.lanes)
                         is_edge.set(0)
                     with part:
                         self._set_aside(sums)
-            with when(is_edge.get().ne(0)):
-                self._finish_edge(row, tile.rows, column, left.at_most(done.get() - column))
+            if not self.part.is_whole:
+                with when(is_edge.get().ne(0)):
+                    self._finish_edge(row, tile.rows, column, left.at_most(done.get() - column))
 
     def _low_row(self, row: Val, heights: Sequence[int]) -> None:
         f, x, single = self.f, self.x, self.tile._replace(panels=1)
@@ -326,8 +346,10 @@ class _Emitter:
             line = self.edge + r * self.tile.width
             with f.loop(0, whole, width) as at:
                 self._finish([[(line + at).load(self.lanes)]], row + r, column + at, self.lanes)
-            with when(whole < count):
-                self._finish([[(line + whole).load(self.lanes)]], row + r, column + whole, Lanes(width, count - whole))
+            if not self.part.is_whole:
+                with when(whole < count):
+                    last = Lanes(width, count - whole)
+                    self._finish([[(line + whole).load(self.lanes)]], row + r, column + whole, last)
 
 
 def emit(

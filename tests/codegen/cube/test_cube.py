@@ -64,6 +64,14 @@ def test_only_the_parts_of_the_tile_that_a_shape_reaches_are_compiled(rows, colu
     assert len(model.program.kernels) == 1 + parts
 
 
+@pytest.mark.parametrize("columns", [16, 48, 57, 96, 113, 144, 169])
+def test_each_set_of_widths(columns):
+    """There is work enough for the columns to be cut into blocks."""
+    a, b, bias = whole(13, 900), whole(900, columns), whole(columns)
+    for function in (lambda a, b, c: np.maximum(a @ b + c, 0), lambda a, b, c: abs(a @ b) + c):
+        np.testing.assert_array_equal(ge.jit(function)(a, b, bias), function(a, b, bias), strict=True)
+
+
 @pytest.mark.parametrize(("number", "shape"), list(enumerate(SHAPES)), ids=str)
 def test_static_shapes(number, shape):
     function, flip_a, flip_b = list(LAYOUTS.values())[(number + 3) % len(LAYOUTS)]
