@@ -95,6 +95,8 @@ def _to_integer(given: Val, dtype: DType) -> Val:
         low, high = limits(dtype)
         return select((x >= float(low)) & (x < float(high + 1)), x, 0).to(dtype)
     if not x.b.target.is_x86:
+        if dtype.itemsize < given.dtype.itemsize > 2:  # NumPy's vector loop converts at the float's size, and narrows
+            return _saturated(x, I64 if x.dtype == F64 else I32).to(dtype)
         return _saturated(x, signed if dtype in SIGNED else U64 if dtype == U64 else U32).to(dtype)
     if dtype not in (U32, U64):
         return _as_on_x86(x, signed).to(dtype)

@@ -193,7 +193,7 @@ def test_conversions_match_numpy(dtype, target, width):
         ties = [(257 << shift) + step for shift in range(8 * dtype.itemsize - 9) for step in (-1, 0, 1)]
         a = np.concatenate([a, np.array(ties, dtype), -np.array(ties, dtype)])
     for (name, to), actual in run(conversions, [a], width, runnable_target(target)).items():
-        whole = np.resize(ready_for(a, to), len(a) + 64)  # NumPy's last few uint32s come from another instruction
+        whole = np.resize(ready_for(a, to), len(a) + 64)  # NumPy's last few results come from another instruction
         assert_same(actual, PRIMITIVES[name].reference(whole, to)[: len(a)], (name, to))
 
 
@@ -219,7 +219,7 @@ def test_a_constant_that_changes_signedness():
 
 def test_negative_floats_wrap_to_unsigned():
     results = run(conversions, [np.array([-1.0, -2.5], F32)], 2, host.target())
-    for to in dtypes.UNSIGNED:
+    for to in dtypes.UNSIGNED if host.target().is_x86 else (dtypes.U8, dtypes.U16):  # Arm's wider ones stop at 0
         assert_same(results["cast", to], np.array([-1, -2]).astype(to), to)
 
 
