@@ -5,8 +5,10 @@ BIN := $(VENV)/bin
 export TRITON_VENV ?= .venv-triton
 # The packages that must run where ONNX Runtime is not installed.
 export PACKAGES_VENV ?= .venv-packages
+# Pythons for aarch64, which run under qemu-user.
+AARCH64_VENV ?= .venv-aarch64
 
-.PHONY: demo test test-models lint bench bytecode
+.PHONY: demo test test-models test-aarch64 test-aarch64-short lint bench bytecode
 
 demo: $(VENV)/.core
 	$(BIN)/ge demo
@@ -16,6 +18,30 @@ test: $(VENV)/.test bytecode
 
 test-models: $(VENV)/.test-models $(TRITON_VENV)/.installed $(PACKAGES_VENV)/.installed bytecode
 	$(BIN)/pytest -q -n auto -m models
+
+# Emulation is ten times slower, so these take the tests that reach code which depends on the processor.
+pytest_on = PYTHONPATH=$(CURDIR) NATIVE_PYTHON=$(abspath $(BIN)/python) $(AARCH64_VENV)/bin/$(1) -m pytest -q
+BYTES := tests/codegen/cube/test_byte_products.py
+STREAMS := tests/device/memory/test_streams.py
+
+# With i8mm and SVE: a file from x86, each form of the products of bytes, masked tails, and threads in a fork.
+test-aarch64-short: $(AARCH64_VENV)/.installed $(VENV)/.test bytecode
+	$(call pytest_on,neoverse-v1) -m "" tests/aarch64 $(BYTES)::test_the_greatest_products_of_each_kind \
+		tests/codegen/vector/test_vector.py::test_symbolic_shapes \
+		$(STREAMS)::test_threads_share_the_blocks_of_a_large_task_in_a_fork
+
+# Then bytes on a core without dot products, and all kinds of kernel, the executor and files on a core with them.
+test-aarch64: test-aarch64-short
+	$(call pytest_on,cortex-a72) tests/aarch64 $(BYTES) -k "emulated_core or greatest or deep or full_range"
+	$(call pytest_on,neoverse-n1) tests/codegen/maths tests/codegen/vector tests/codegen/cube tests/device/runtime \
+		tests/codegen/custom/test_kernels.py::test_inputs_outputs_attributes_and_symbolic_sizes \
+		tests/frontends/onnx/test_trees.py::test_any_number_of_rows_through_a_deep_tree \
+		$(STREAMS)::test_a_fault_on_one_stream_names_its_op_and_stops_the_others \
+		tests/model/om/test_om.py tests/model/om/test_stored.py -k "not ($(NOT_EMULATED))"
+
+# Slow tests within those folders that cross-compile, are about fusion, the cache or a debug mode, or repeat a kernel.
+NOT_EMULATED := other_targets or other_processors or only_looks_like or many_layers or reach_what_they_reach \
+	or warm_cache or stray_element or goes_unnoticed
 
 # mypy reads the types of the optional packages.
 lint: $(VENV)/.lint $(VENV)/.bench $(VENV)/.test-models
@@ -52,6 +78,10 @@ $(PACKAGES_VENV)/.installed: pyproject.toml
 	$(PACKAGES_VENV)/bin/python -m pip install -q -e ".[test-packages]"
 	$(PACKAGES_VENV)/bin/python -m pip uninstall -q -y onnxruntime
 	$(PACKAGES_VENV)/bin/python -m pip install -q --no-deps --upgrade --target $(PACKAGES_VENV)/oracle onnxruntime
+	touch $@
+
+$(AARCH64_VENV)/.installed: pyproject.toml tests/aarch64/install.sh | $(BIN)/python
+	tests/aarch64/install.sh $(AARCH64_VENV) $(BIN)/python
 	touch $@
 
 $(BIN)/python:

@@ -45,7 +45,8 @@ class _GuardedBuffer:
         self.address = self._start + (self._length - nbytes if side == "after" else 0)
 
     def forbid_writes(self) -> None:
-        _protect(self._start, self._length, mmap.PROT_READ)
+        if self._length:  # QEMU refuses to protect no pages
+            _protect(self._start, self._length, mmap.PROT_READ)
 
 
 def _protect(address: int, nbytes: int, access: int) -> None:
