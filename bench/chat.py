@@ -1,4 +1,4 @@
-"""`ge chat` on SmolLM2-135M: its speed beside memory's and llama.cpp's, its peak memory, and attention's workspace.
+"""`ge chat` on SmolLM2-135M: speed and perplexity beside llama.cpp's, batches, memory and attention's workspace.
 
 llama.cpp comes from llama-cpp-python, which must be built for this machine: pip install --no-binary llama-cpp-python.
 """
@@ -11,21 +11,25 @@ import dataclasses
 import functools
 import json
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
+from bench.gguf_writer import write_gguf
 from bench.suite import machine
 from ge.device import host
-from ge.zoo import Chat, Decoder, Sampler
-from ge.zoo.config import EMBEDDING, HEAD
+from ge.graph import Array
+from ge.zoo import Chat, Decoder
+from ge.zoo.checkpoint import Checkpoint
+from ge.zoo.gguf_file import GgufFile
 from ge.zoo.network import make_step
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -39,72 +43,62 @@ TEXT = (  # without repeats, which a model would copy with such certainty that s
     "their days on testing, and on error messages that tell a tired programmer what to change. Explain why."
 )
 PROMPT_TOKENS, NEW_TOKENS = 128, 64
-AGREEING_TOKENS = 8  # llama.cpp rounds activations to float16, so its greedy path may part from the exact one later
+SEQUENCES, CHECKED_TOKENS, SCORED_TOKENS = 8, 16, 1024
+FORMATS: dict[str, dict[str, Any]] = {"F16": {}, "Q8_0": {"int8": True}, "Q4_0": {"int4": True}}
+MARGINS = {"F16": 0.05, "Q8_0": 0.5, "Q4_0": 4}  # of logits, where a token at random lies about 20 below the best
 LENGTHS = (512, 1024, 2048, 5120)
 PAUSE_SECONDS = 0.3
-PARTS = ("speed", "memory", "workspace")
+PARTS = ("speed", "batch", "perplexity", "memory", "workspace")
 
 Engine = Callable[[], dict[str, Any]]  # gives the tokens, and the tokens per second of prefill and of decode
 
 
+class Llama:
+    """llama.cpp in a process of its own, and the model's files in its formats."""
+
+    def __init__(self, python: str, stack: contextlib.ExitStack) -> None:
+        self._python, self._folder = python, Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        command = [python, "-P", str(Path(__file__).with_name("llama_peer.py")), str(host.thread_count())]
+        self._peer = stack.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        )
+
+    def call(self, *request: Any) -> Any:
+        assert self._peer.stdin and self._peer.stdout
+        print(json.dumps(request, default=str), file=self._peer.stdin, flush=True)
+        return json.loads(self._peer.stdout.readline() or sys.exit(f"{self._python} could not run llama-cpp-python"))
+
+    def file(self, kind: str) -> Path:
+        if not (path := self._folder / f"{kind}.gguf").exists():
+            if kind == "F16":
+                write_gguf(Checkpoint(MODEL), path)
+            else:
+                self.call("quantize", self.file("F16"), path, kind)
+        return path
+
+    def logits(self, kind: str, tokens: list[int]) -> Array:
+        self.call("save_logits", self.file(kind), tokens, path := self._folder / "logits.npy")
+        return np.load(path)
+
+
+@functools.cache
+def chat_like(kind: str) -> Chat:
+    """ge's own weights of about the size of llama.cpp's format."""
+    return Chat(MODEL, **FORMATS[kind])
+
+
 def weight_bytes(decoder: Decoder) -> int:
-    """The size of the checkpoint's weights. The embedding is tied, so every step reads them all."""
-    return sum({id(array): array.nbytes for array in decoder._weights.values()}.values())
+    """The embedding is tied, so every step reads them all."""
+    return decoder.compile().report()["weight_bytes"]
 
 
-def write_gguf(decoder: Decoder, path: Path) -> None:
-    """The model with float16 matrices, and without a tokenizer."""
-    import gguf
-
-    config, writer = decoder._config, gguf.GGUFWriter(path, "llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(config.vocabulary)
-    writer.add_context_length(config.rope.context_length)
-    writer.add_embedding_length(config.width)
-    writer.add_feed_forward_length(config.hidden_width)
-    writer.add_block_count(config.layers)
-    writer.add_head_count(config.heads)
-    writer.add_head_count_kv(config.key_heads)
-    writer.add_layer_norm_rms_eps(config.epsilon)
-    writer.add_rope_dimension_count(config.head_size)
-    writer.add_rope_freq_base(float(config.rope.frequencies[config.head_size // 4]) ** -2)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.layers)
-    assert decoder._weights[HEAD] is decoder._weights[EMBEDDING]
-    for name, array in decoder._weights.items():
-        if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbours rather than halves
-            array = array.reshape(-1, 2, config.head_size // 2, config.width).swapaxes(1, 2).reshape(array.shape)
-        if name != HEAD:
-            stored = array.astype(np.float32).astype(np.float16 if array.ndim == 2 else np.float32)
-            writer.add_tensor(names.get_name(f"model.{name}", try_suffixes=[".weight"]), stored)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-@contextlib.contextmanager
-def llama_engines(python: str, decoder: Decoder, prompt: list[int]) -> Iterator[dict[str, Engine]]:
-    with tempfile.TemporaryDirectory() as folder:
-        write_gguf(decoder, path := Path(folder) / "f16.gguf")
-        command = [python, "-P", str(Path(__file__).with_name("llama_peer.py")), str(path), str(host.thread_count())]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
-
-            def run(flash: bool) -> dict[str, Any]:
-                assert peer.stdin and peer.stdout
-                print(json.dumps({"prompt": prompt, "count": NEW_TOKENS, "flash": flash}), file=peer.stdin, flush=True)
-                return json.loads(peer.stdout.readline() or sys.exit(f"{python} could not run llama-cpp-python"))
-
-            yield {"llama.cpp f16": lambda: run(False), "llama.cpp f16, flash attention": lambda: run(True)}
-
-
-def with_ge(chat: Chat, prompt: list[int], sampler: Sampler | None = None) -> dict[str, Any]:
+def with_ge(chat: Chat, prompt: list[int]) -> dict[str, Any]:
     """Generate as `ge chat` does, with the text decoded as it comes, but past any end token."""
     chat.decoder.logits([prompt[0] + 1])  # or the cache would still hold the prompt
     tokens: list[int] = []
 
     def recorded() -> Iterator[int]:
-        for token in chat.decoder.generate(prompt, NEW_TOKENS, sampler=sampler):
+        for token in chat.decoder.generate(prompt, NEW_TOKENS):
             tokens.append(token)
             yield token
 
@@ -113,37 +107,84 @@ def with_ge(chat: Chat, prompt: list[int], sampler: Sampler | None = None) -> di
     return {"tokens": tokens, "prefill": turn.prompt_tokens / turn.prompt_seconds, "decode": turn.tokens_per_second}
 
 
-def speed(chat: Chat, options: argparse.Namespace) -> None:
-    prompt = chat._tokenizer.encode(TEXT, add_special_tokens=False)[:PROMPT_TOKENS]
+def with_batch(chat: Chat, prompts: list[list[int]]) -> dict[str, Any]:
+    answers, turn = chat.decoder.generate_batch(prompts, NEW_TOKENS), chat.statistics
+    return {"tokens": answers, "prefill": turn.prompt_tokens / turn.prompt_seconds, "decode": turn.tokens_per_second}
+
+
+def medians(engines: dict[str, Engine], rounds: int) -> dict[str, Array]:
+    """Each engine's prefill and decode. They take turns."""
+    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in engines}
+    for _ in range(rounds):
+        for name, engine in engines.items():
+            time.sleep(PAUSE_SECONDS)
+            runs[name].append(engine())
+    return {name: np.median([[run["prefill"], run["decode"]] for run in runs[name]], axis=0) for name in engines}
+
+
+def check(kind: str, prompt: list[int], tokens: list[int]) -> None:
+    """Greedy paths part where roundings differ, so each token need only be nearly the best for exact arithmetic."""
+    exact = chat_like("F16").decoder
+    for count, token in enumerate(tokens[:CHECKED_TOKENS]):
+        logits = exact.logits(prompt + tokens[:count])
+        assert logits.max() - logits[token] <= MARGINS[kind], f"token {count} of {tokens} is wrong, in {kind}"
+
+
+def speed(llama: Llama | None, options: argparse.Namespace) -> None:
+    prompt = chat_like("F16")._tokenizer.encode(TEXT, add_special_tokens=False)[:PROMPT_TOKENS]
+    print(f"{host.thread_count()} threads, {machine.measure().bandwidth / 1e9:.1f} GB/s measured")
+    print(f"{NEW_TOKENS} tokens after a prompt of {len(prompt)}, in tokens per second, and over llama.cpp's best\n")
+    print("| Format | Engine | MB | Prefill | Ratio | Decode | Ratio |\n|-|-|-|-|-|-|-|")
+    for kind in options.formats:
+        chats = {"ge": chat_like(kind)} | ({"ge, same file": Chat(llama.file(kind))} if llama and options.gguf else {})
+        engines: dict[str, Engine] = {name: functools.partial(with_ge, chat, prompt) for name, chat in chats.items()}
+        sizes = {name: weight_bytes(chat.decoder) for name, chat in chats.items()}
+        for name, flash in (("llama.cpp", False), ("llama.cpp, flash attention", True)):
+            if llama:
+                engines[name] = functools.partial(llama.call, "generate", llama.file(kind), prompt, NEW_TOKENS, flash)
+                sizes[name] = sum(entry.stop - entry.start for entry in GgufFile(llama.file(kind)).entries.values())
+        for engine in engines.values():
+            check(kind, prompt, engine()["tokens"])  # which warms each up too
+        rates = medians(engines, options.rounds)
+        best = np.max([rates[name] for name in engines if name not in chats] or [rates["ge"]], axis=0)
+        for name, rate in rates.items():
+            cells = " | ".join(f"{ours:.0f} | {ours / peer:.2f}x" for ours, peer in zip(rate, best, strict=True))
+            print(f"| {kind} | {name} | {sizes[name] / 1e6:.0f} | {cells} |", flush=True)
+
+
+def batch(options: argparse.Namespace) -> None:
+    chat = chat_like("F16")
+    tokens = chat._tokenizer.encode(TEXT, add_special_tokens=False)
+    prompts = [tokens[start : start + PROMPT_TOKENS] for start in range(SEQUENCES)]
     engines: dict[str, Engine] = {
-        "ge": functools.partial(with_ge, chat, prompt),
-        "ge, temperature 0.8 and top-p 0.95": functools.partial(
-            with_ge, chat, prompt, Sampler(0.8, top_p=0.95, seed=0)
-        ),
+        "one": functools.partial(with_ge, chat, prompts[0]),
+        "all": functools.partial(with_batch, chat, prompts),
     }
-    if options.int8:
-        engines["ge, int8"] = functools.partial(with_ge, Chat(MODEL, int8=True), prompt)
-    with contextlib.ExitStack() as stack:
-        peers = stack.enter_context(llama_engines(options.llama, chat.decoder, prompt)) if options.llama else {}
-        engines |= peers
-        tokens = {name: engine()["tokens"] for name, engine in engines.items()}  # which warms each up too
-        agreeing = {name: int(np.cumprod(np.equal(tokens["ge"], tokens[name])).sum()) for name in engines}
-        assert all(agreeing[name] >= AGREEING_TOKENS for name in peers), f"the engines disagree: {tokens}"
-        runs: dict[str, list[dict[str, Any]]] = {name: [] for name in engines}
-        for _ in range(options.rounds):
-            for name, engine in engines.items():
-                time.sleep(PAUSE_SECONDS)
-                runs[name].append(engine())
-    bandwidth, size = machine.measure().bandwidth, weight_bytes(chat.decoder)
-    print(f"{host.thread_count()} threads, {bandwidth / 1e9:.1f} GB/s measured, {size / 1e6:.0f} MB of 16-bit weights")
-    print(f"{NEW_TOKENS} tokens after a prompt of {len(prompt)}, in tokens per second\n")
-    print("| Engine | Prefill | Decode | Share of bandwidth | ge's decode ratio | First tokens equal to ge's |")
-    print("|-|-|-|-|-|-|")
-    ours = statistics.median(run["decode"] for run in runs["ge"])
-    for name in engines:
-        prefill, decode = (statistics.median(run[key] for run in runs[name]) for key in ("prefill", "decode"))
-        share = "" if "int8" in name else f"{size * decode / bandwidth:.0%}"
-        print(f"| {name} | {prefill:.0f} | {decode:.1f} | {share} | {ours / decode:.2f}x | {agreeing[name]} |")
+    for prompt, answer in zip(prompts, engines["all"]()["tokens"], strict=True):
+        assert answer[:CHECKED_TOKENS] == list(chat.decoder.generate(prompt, CHECKED_TOKENS))
+    one, together = (rate[1] for rate in medians(engines, options.rounds).values())
+    print(f"\nF16: one sequence gives {one:.0f} tokens/s, {SEQUENCES} give {together:.0f}: {together / one:.2f}x")
+
+
+def perplexity(llama: Llama | None, options: argparse.Namespace) -> None:
+    tokens = chat_like("F16")._tokenizer.encode(topics["execmodel"], add_special_tokens=False)[:SCORED_TOKENS]
+
+    def logits_of(chat: Chat) -> Array:
+        return np.array([chat.decoder.logits(tokens[:count]) for count in range(1, len(tokens) + 1)])
+
+    def show(kind: str, name: str, logits: Array) -> None:
+        scores = log_softmax(logits, axis=1)
+        loss, divergence = -scores[range(len(tokens) - 1), tokens[1:]].mean(), (np.exp(exact) * (exact - scores)).sum(1)
+        print(f"| {kind} | {name} | {np.exp(loss):.3f} | {divergence.mean():.5f} |", flush=True)
+
+    exact = log_softmax(logits_of(chat_like("F16")), axis=1)
+    print(f"\n| Format | Engine | Perplexity of {len(tokens)} tokens | KL divergence from float32 |\n|-|-|-|-|")
+    for kind in options.formats:
+        show(kind, "ge", exact if kind == "F16" else logits_of(chat_like(kind)))
+        if llama:
+            if options.gguf:
+                show(kind, "ge, same file", logits_of(Chat(llama.file(kind))))
+            show(kind, "llama.cpp", llama.logits(kind, tokens))
 
 
 def memory(chat: Chat) -> None:
@@ -175,18 +216,24 @@ def workspace(decoder: Decoder) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.chat", description=__doc__)
-    parser.add_argument("--only", choices=PARTS, help="measure one part")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to measure")
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--llama", nargs="?", const=sys.executable, metavar="PYTHON", help="one with llama-cpp-python")
-    parser.add_argument("--int8", action="store_true", help="time int8 weights too")
+    parser.add_argument("--gguf", action="store_true", help="let ge run llama.cpp's files too")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    chat, parts = Chat(MODEL), [options.only] if options.only else PARTS
-    if "speed" in parts:
-        speed(chat, options)
-    if "memory" in parts:
-        memory(chat)
-    if "workspace" in parts:
-        workspace(chat.decoder)
+    with contextlib.ExitStack() as stack:
+        llama = Llama(options.llama, stack) if options.llama else None
+        if "speed" in options.only:
+            speed(llama, options)
+        if "batch" in options.only:
+            batch(options)
+        if "perplexity" in options.only:
+            perplexity(llama, options)
+    if "memory" in options.only:
+        memory(chat_like("F16"))
+    if "workspace" in options.only:
+        workspace(chat_like("F16").decoder)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """llama.cpp's side of bench/chat.py. It imports nothing of ge, so that it can run in an environment of its own.
 
-usage: python llama_peer.py MODEL.gguf THREADS
+usage: python llama_peer.py THREADS
 
-Each line of standard input is a JSON request to read `prompt` and decode `count` greedy tokens.
+Each line of standard input is a JSON list: the name of a function below, and its arguments. The result is a line too.
 """
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import json
 import sys
 import time
@@ -16,8 +18,29 @@ import llama_cpp
 import numpy as np
 
 
-def generate(model: Any, prompt: list[int], count: int) -> dict[str, Any]:
+@functools.cache
+def _model(path: str, **settings: Any) -> Any:
+    threads = int(sys.argv[1])
+    return llama_cpp.Llama(path, n_threads=threads, n_threads_batch=threads, verbose=False, **settings)
+
+
+def quantize(source: str, target: str, kind: str) -> None:
+    _model(source, vocab_only=True)  # which silences the log
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if llama_cpp.llama_model_quantize(source.encode(), target.encode(), ctypes.byref(settings)):
+        raise SystemExit(f"llama.cpp could not write {target}")
+
+
+def save_logits(path: str, tokens: list[int], target: str) -> None:
+    model = _model.__wrapped__(path, logits_all=True, n_ctx=len(tokens))
+    model.eval(tokens)
+    np.save(target, model.scores[: len(tokens)])
+
+
+def generate(path: str, prompt: list[int], count: int, flash: bool) -> dict[str, Any]:
     """Generate without the Python package's sampler and detokenizer, whose time would count against llama.cpp."""
+    model = _model(path, flash_attn=flash)
 
     def following(tokens: list[int]) -> int:
         model.eval(tokens)
@@ -36,13 +59,7 @@ def generate(model: Any, prompt: list[int], count: int) -> dict[str, Any]:
     }
 
 
-def main(path: str, threads: int) -> None:
-    settings = {"n_threads": threads, "n_threads_batch": threads, "verbose": False}
-    models = {flash: llama_cpp.Llama(path, flash_attn=flash, **settings) for flash in (False, True)}
-    for line in sys.stdin:
-        request = json.loads(line)
-        print(json.dumps(generate(models[request["flash"]], request["prompt"], request["count"])), flush=True)
-
-
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        print(json.dumps(globals()[name](*arguments)), flush=True)

@@ -13,19 +13,21 @@ from ge.zoo.chat import Chat
 from ge.zoo.decoder import Statistics
 from ge.zoo.generation import MAX_TOKENS
 
-_SETTINGS = ("system", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "context_length", "int8")
+_SETTINGS = ("system", "temperature", "top_k", "top_p", "repetition_penalty", "seed", "context_length", "int8", "int4")
 _STOPS = {"max_tokens": "; stopped at --max-tokens", "context_length": "; the context is full"}
 _CLEAR = "/clear"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="such as HuggingFaceTB/SmolLM2-135M-Instruct")
+    add("model", metavar="MODEL", help="a folder, a GGUF file, or a name such as HuggingFaceTB/SmolLM2-135M-Instruct")
     add("--prompt", metavar="TEXT", help="answer this and exit; otherwise each line of standard input is a turn")
     add("--system", metavar="TEXT", help="the system message")
     add("--max-tokens", type=int, metavar="N", help=f"for each answer (default: the model's, or {MAX_TOKENS})")
     add("--context-length", type=int, metavar="N", help="the capacity of the cache (default: the model's)")
-    add("--int8", action="store_true", help="quantize the weights to 8 bits")
+    quantization = parser.add_mutually_exclusive_group()
+    for bits in (8, 4):
+        quantization.add_argument(f"--int{bits}", action="store_true", help=f"quantize the weights to {bits} bits")
     add = parser.add_argument_group(
         "sampling", "The defaults are those of the model's generation_config.json."
     ).add_argument

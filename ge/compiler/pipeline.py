@@ -21,6 +21,8 @@ from ge.passes.precision import narrowing, quantization
 from ge.passes.simplify import batch_norm, builtin, complex_parts, folding, subgraphs, tied_weights
 from ge.passes.user.registry import PassStage
 
+_INTEGERS = "IntegerProductPass"
+
 
 def _has_late_user_passes(context: Context) -> bool:
     return context.user_passes.has(PassStage.AFTER_INFER_SHAPE)
@@ -52,7 +54,9 @@ OVER_GE_OPS = (
 # From those GE ops to the primitives that are fused. They run again when a file is compiled on another machine.
 FOR_THE_HOST = (
     Pass("InlineCustomOps", lambda graph, _: custom.expanded(graph)),
-    Pass("MultiplyGroups", lambda graph, _: grouped_products.apply(graph)),
+    Pass(
+        "MultiplyGroups", lambda graph, c: grouped_products.apply(graph, c.options.disabled_passes.enables(_INTEGERS))
+    ),
     Pass(
         "Lower",
         lambda graph, c: convolutions.lower(graph, c.options.disabled_passes, host.target()),
@@ -60,7 +64,7 @@ FOR_THE_HOST = (
     ),
     Pass("ViewInPlace", lambda graph, _: routines.view_in_place(graph)),
     Pass("SplitComplex", lambda graph, _: complex_parts.split(graph), changes_interface=True),
-    Pass("IntegerProductPass", lambda graph, _: integer_products.apply(graph), has_switch=True),
+    Pass(_INTEGERS, lambda graph, _: integer_products.apply(graph), has_switch=True),
     Pass("MultiplyBytes", lambda graph, _: zero_points.apply(graph, host.target())),
     Pass("Simplify", lambda graph, _: builtin.simplify(graph)),
     Pass("RequantizationPass", lambda graph, _: requantization.apply(graph), has_switch=True),

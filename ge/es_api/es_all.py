@@ -915,13 +915,25 @@ def DequantizeGroups(
     bits: int,
     group_size: int,
     size: int,
+    scaled_zeros: bool = False,
+    integer_products: bool = False,
 ) -> Result:
     """(code - zero) * scale in float32, for `size` codes of 2, 4 or 8 `bits` that are packed along the last axis.
 
     A byte holds its first code in its low bits. Each `group_size` codes share a scale and a zero point, which is a
-    uint8 or a float, and 2 ** (bits - 1) by default. The bytes hold whole groups.
+    uint8 or a float, and 2 ** (bits - 1) by default. The bytes hold whole groups. With `scaled_zeros`, the result is
+    code * scale - zero. With `integer_products`, a product with it may round its other factor to 8 bits in each group.
     """
-    return OPS["DequantizeGroups"](codes, scales, zeros, bits=bits, group_size=group_size, size=size)
+    return OPS["DequantizeGroups"](
+        codes,
+        scales,
+        zeros,
+        bits=bits,
+        group_size=group_size,
+        size=size,
+        scaled_zeros=scaled_zeros,
+        integer_products=integer_products,
+    )
 
 
 def Digamma(x: TensorLike) -> Result:

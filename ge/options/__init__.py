@@ -56,7 +56,7 @@ class Options:
     insert_op_conf: tuple[Aipp, ...] = ()
     soc_version: str = soc.DEFAULT
     precision_mode: str = "origin"  # or "force_fp32", or one of `precision.NARROWINGS`
-    weight_quantization: str = "none"  # or "int8"
+    weight_quantization: str = "none"  # or "int8", or "int4"
     keep_dtype: tuple[str, ...] = ()
     modify_mixlist: Mixlist = field(default_factory=dict)
     disabled_passes: PassSwitches = field(default_factory=PassSwitches)

@@ -135,7 +135,7 @@ _TABLE = (
         "The same modes, by their newer names",
         dict.fromkeys(("mixed_hif8", "cube_hif8"), "There are no 8-bit floats. Use mixed_float16 or origin."),
     ),
-    _choice_flag("weight_quantization", _OPTION, "none int8", "Stores the large weights of matrix products in 8 bits"),
+    _choice_flag("weight_quantization", _OPTION, "none int8 int4", "Stores products' large weights in 8 or 4 bits"),
     Flag("keep_dtype", _OPTION, "FILE", "Nodes and op types that are not narrowed", precision.kept_nodes),
     Flag("modify_mixlist", _OPTION, "FILE", "Moves op types between mixed precision's lists", precision.mixlist),
     Flag("fusion_switch_file", _OPTION, "FILE", "Switches fusion passes off by name", pass_switches),

@@ -39,7 +39,9 @@ TREE_DEPTH = Limit(10_000, "levels", FormatError)
 HEAD_SIZE = Limit(65_536, "channels", FormatError)
 
 PROTOBUF_BYTES = Limit(2**31 - 1, "bytes", FormatError)  # protobuf's own limit
-HEADER_BYTES = Limit(100_000_000, "bytes", FormatError)  # of a safetensors file, as its own library has it
+HEADER_BYTES = Limit(100_000_000, "bytes", FormatError)  # of a GGUF or safetensors file, as the latter's library has it
+GGUF_ENTRIES = Limit(65_536, "keys and tensors", FormatError)
+GGUF_ITEMS = Limit(4_000_000, "items in lists", FormatError)
 CONFIG_BYTES = Limit(2**20, "bytes", FormatError)
 DATA_NESTING = Limit(100, "levels of nesting", FormatError)
 

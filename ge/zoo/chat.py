@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from ge.errors import ArgumentError
 from ge.model.files import PathLike
 from ge.zoo import template
-from ge.zoo.checkpoint import Checkpoint
-from ge.zoo.decoder import Decoder, Statistics
+from ge.zoo.decoder import BATCH_SIZE, Decoder, Statistics
 from ge.zoo.generation import Generation
+from ge.zoo.gguf_checkpoint import open_checkpoint
 from ge.zoo.sampling import Sampler
 from ge.zoo.tokenizer import Tokenizer
 
 
 class Chat:
-    """A conversation with a Llama, Qwen2 or Qwen3 model, given as a folder or a Hugging Face name.
+    """A conversation with a Llama, Qwen2 or Qwen3 model, given as a folder, a GGUF file or a Hugging Face name.
 
     Sampling settings that are left out are the checkpoint's own. `template_variables` go to the chat template, and
     `options` to `Decoder`. `messages` is the conversation so far, and may be edited between turns.
@@ -38,7 +38,7 @@ class Chat:
         given = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "repetition_penalty": repetition_penalty}
         chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
         Sampler(**chosen, seed=seed)  # a bad value is refused before anything is downloaded
-        checkpoint = Checkpoint(model)
+        checkpoint = open_checkpoint(model)
         self.decoder = Decoder(checkpoint, **options)
         self.messages: list[dict[str, Any]] = [] if system is None else [_message("system", system)]
         self._name, self._tokenizer = checkpoint.name, Tokenizer(checkpoint)
@@ -72,7 +72,26 @@ class Chat:
         tokens = self.decoder.generate(
             ids, limit, end_tokens=generation.end_tokens, sampler=generation.chooser(len(ids))
         )
-        return self._recorded(question, self._tokenizer.stream(tokens, after=() if self.has_template else ids))
+        return self._recorded(question, self._text(tokens, ids))
+
+    def replies(
+        self, prompts: Sequence[str], max_tokens: int | Literal["auto"] | None = "auto", *, batch_size: int = BATCH_SIZE
+    ) -> list[str]:
+        """An answer to each of `prompts`, as if it alone came next. They are decoded together, and join no messages."""
+        if isinstance(prompts, str):
+            raise ArgumentError("the prompts are one string", "Pass a list of them.")
+        generation, encoded = self._generation, [self._encode([*self.messages, _message("user", x)]) for x in prompts]
+        answers = self.decoder.generate_batch(
+            encoded,
+            [generation.max_tokens(len(ids)) if max_tokens == "auto" else max_tokens for ids in encoded],
+            end_tokens=generation.end_tokens,
+            sampler=[generation.chooser(len(ids)) for ids in encoded],
+            batch_size=batch_size,
+        )
+        return ["".join(self._text(tokens, ids)) for tokens, ids in zip(answers, encoded, strict=True)]
+
+    def _text(self, tokens: Iterable[int], prompt: Sequence[int]) -> Iterator[str]:
+        return self._tokenizer.stream(tokens, after=() if self.has_template else prompt)
 
     def _recorded(self, question: dict[str, Any], pieces: Iterator[str]) -> Iterator[str]:
         answer = _message("assistant", "")

@@ -18,12 +18,13 @@ from ge.graph.constants import Spiller
 from ge.model import files
 from ge.support import limits
 from ge.support.imports import require
+from ge.zoo.config import Config, Weight, read_config, select_weights
 from ge.zoo.settings import Settings
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_DTYPES = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype(np.float16), "F32": np.dtype(np.float32)}
+DTYPES = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype(np.float16), "F32": np.dtype(np.float32)}
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_FETCH_AGAIN = "Download or copy the file again."
+FETCH_AGAIN = "Download or copy the file again."
 _CHECK_HUB = "Check the name and the network. A gated model needs `hf auth login`."
 
 
@@ -35,7 +36,9 @@ class Checkpoint:
         self.name = os.fsdecode(model)
         self._folder = path if os.path.isdir(path) else None
         if self._folder is None and os.path.exists(path):
-            raise ModelFileError(f"{self.name} is not a folder", "Give the folder that holds config.json.")
+            raise ModelFileError(
+                f"{self.name} is not a folder", "Give the folder that holds config.json, or a GGUF file."
+            )
         if self._folder is None and not (isinstance(model, str) and _HUB_NAME.fullmatch(model)):
             raise MissingFileError(f"there is no folder {self.name}", "Give a folder, or a Hugging Face name.")
         self._downloads: dict[str, Path | None] = {}
@@ -78,11 +81,15 @@ class Checkpoint:
         try:
             return contents.decode(json.detect_encoding(contents))
         except UnicodeDecodeError as error:
-            raise FormatError(f"{name} of {self.name} is not UTF-8: {error}", _FETCH_AGAIN) from None
+            raise FormatError(f"{name} of {self.name} is not UTF-8: {error}", FETCH_AGAIN) from None
 
     def settings(self, name: str, optional: bool = False) -> Settings:
         source = f"{name} of {self.name}"
         return Settings({} if optional and self.find(name) is None else _object(self.text(name), source), source)
+
+    def load(self) -> tuple[Config, dict[str, Weight]]:
+        config = read_config(self.settings("config.json"))
+        return config, select_weights(config, self.tensors(), self.name)
 
     def tensors(self) -> dict[str, Array]:
         """Every tensor, as a read-only view of a copy of its file."""
@@ -96,7 +103,7 @@ class Checkpoint:
             raise self._missing(f"{_WEIGHTS} or {_INDEX}", remedy)
         shards = self.settings(_INDEX).values.get("weight_map")
         if not isinstance(shards, dict) or not all(map(_is_file_name, shards.values())):
-            raise FormatError(f"the weight_map in {_INDEX} of {self.name} must name files beside it", _FETCH_AGAIN)
+            raise FormatError(f"the weight_map in {_INDEX} of {self.name} must name files beside it", FETCH_AGAIN)
         contents = {shard: read_safetensors(self.path(shard)) for shard in sorted(set(shards.values()))}
         return {name: contents[shard][name] for name, shard in shards.items() if name in contents[shard]}
 
@@ -115,10 +122,10 @@ def _object(text: str | bytes, subject: str) -> dict[str, Any]:
     except RecursionError:
         raise limits.DATA_NESTING.refusal(subject) from None
     except ValueError as error:
-        raise FormatError(f"{subject} is not valid JSON: {error}", _FETCH_AGAIN) from None
+        raise FormatError(f"{subject} is not valid JSON: {error}", FETCH_AGAIN) from None
     limits.check_nesting(parsed, subject)
     if not isinstance(parsed, dict):
-        raise FormatError(f"{subject} is not a JSON object", _FETCH_AGAIN)
+        raise FormatError(f"{subject} is not a JSON object", FETCH_AGAIN)
     return parsed
 
 
@@ -126,7 +133,7 @@ def read_safetensors(path: Path) -> dict[str, Array]:
     """A file's tensors. The safetensors package would hold them all in memory, and has no bfloat16 for NumPy."""
     length, size = files.peek(path, 8)
     if (start := 8 + int.from_bytes(length, "little")) > size:
-        raise FormatError(f"{path} is cut short, or is not a safetensors file", _FETCH_AGAIN)
+        raise FormatError(f"{path} is cut short, or is not a safetensors file", FETCH_AGAIN)
     limits.HEADER_BYTES.check(start - 8, f"the header of {path}")
     contents = files.read(path, Spiller())
     header = _object(contents[8:start].tobytes(), f"the header of {path}")
@@ -137,7 +144,7 @@ def read_safetensors(path: Path) -> dict[str, Array]:
 def _tensor(entry: Any, data: Array, subject: str) -> Array:
     try:
         kind, shape, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
-        dtype = _DTYPES.get(kind)
+        dtype = DTYPES.get(kind)
         if dtype is not None:
             if len(shape) > limits.RANK.most or not all(type(size) is int and size >= 0 for size in shape):
                 raise ValueError
@@ -146,5 +153,5 @@ def _tensor(entry: Any, data: Array, subject: str) -> Array:
             # Early writers did not pad the header. Only their tensors can be misaligned, and are copied.
             return np.require(data[begin:end].view(dtype).reshape(shape), requirements="A")
     except (KeyError, TypeError, ValueError):
-        raise FormatError(f"{subject} is damaged or cut short", _FETCH_AGAIN) from None
-    raise UnsupportedError(f"{subject} has dtype {kind}", f"Use a checkpoint in {', '.join(_DTYPES)}.")
+        raise FormatError(f"{subject} is damaged or cut short", FETCH_AGAIN) from None
+    raise UnsupportedError(f"{subject} has dtype {kind}", f"Use a checkpoint in {', '.join(DTYPES)}.")

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 
 from ge.errors import FormatError, UnsupportedError
 from ge.graph import Array
+from ge.passes.precision.groups import Grouped
 from ge.support import limits
 from ge.zoo.rope import Rope, read_rope
 from ge.zoo.settings import Settings
 
 EMBEDDING, HEAD = "embed_tokens.weight", "lm_head.weight"
+
+Weight = Array | Grouped
 
 _CLASSES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
 _UNSUPPORTED = {
@@ -115,7 +118,7 @@ def _cache_window(config: Settings) -> tuple[str, int] | None:
     return next(((key, config.values[key]) for key in keys if type(config.values.get(key)) is int), None)
 
 
-def _shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
+def shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
     width, hidden = config.width, config.hidden_width
     queries, keys = config.heads * config.head_size, config.key_heads * config.head_size
     blocks = {
@@ -137,7 +140,7 @@ def _shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
                     yield f"layers.{layer}.{block}.{name}_proj.bias", shape[:1]
 
 
-def select_weights(config: Config, tensors: Mapping[str, Array], source: str) -> dict[str, Array]:
+def select_weights(config: Config, tensors: Mapping[str, Weight], source: str) -> dict[str, Weight]:
     """The tensors that `config` calls for, without their `model.` prefix. Any other tensor is an error."""
     found = {name.removeprefix("model."): tensor for name, tensor in tensors.items()}
     if config.is_tied:  # a file holds either name, or both
@@ -145,7 +148,7 @@ def select_weights(config: Config, tensors: Mapping[str, Array], source: str) ->
             if other in found:
                 found.setdefault(name, found[other])
     weights, remedy = {}, "Use the config.json that belongs to these weights."
-    for name, shape in _shapes(config):
+    for name, shape in shapes(config):
         if name not in found:
             raise FormatError(f"{source} has no tensor {name}", remedy)
         weights[name] = found.pop(name)

@@ -14,8 +14,8 @@ from ge.zoo.settings import Settings
 
 Json = dict[str, Any]
 
-_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
-_QWEN_WORDS = (
+SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _AS_IT_IS = "To use tokenizer.json as it is, name PreTrainedTokenizerFast instead, in a copy of the checkpoint."
@@ -28,13 +28,13 @@ class TokenizerClass(NamedTuple):
     resets_special_tokens: bool = False  # whether they lose flags such as `lstrip`
 
 
-def _sentencepiece(prepend: str, strips: bool, **model: Any) -> Json:
-    decoders = [{"type": "Replace", "pattern": {"String": _SPACE}, "content": " "}, {"type": "ByteFallback"}]
+def sentencepiece(prepend: str, strips: bool, **model: Any) -> Json:
+    decoders = [{"type": "Replace", "pattern": {"String": SPACE}, "content": " "}, {"type": "ByteFallback"}]
     decoders += [{"type": "Fuse"}]
     strip = [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] if strips else []
     return {
         "normalizer": None,
-        "pre_tokenizer": {"type": "Metaspace", "replacement": _SPACE, "prepend_scheme": prepend, "split": False},
+        "pre_tokenizer": {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": prepend, "split": False},
         "model": {"fuse_unk": True, "byte_fallback": True, **model},
         "decoder": {"type": "Sequence", "decoders": [*decoders, *strip]},
     }
@@ -42,14 +42,14 @@ def _sentencepiece(prepend: str, strips: bool, **model: Any) -> Json:
 
 def _llama(options: Settings) -> Json:
     if not options.flag("add_prefix_space", True):
-        return _sentencepiece("never", strips=False)
-    return _sentencepiece("always" if options.flag("legacy") else "first", strips=True)
+        return sentencepiece("never", strips=False)
+    return sentencepiece("always" if options.flag("legacy") else "first", strips=True)
 
 
 def _code_llama(options: Settings) -> Json:
     unknown = options.values.get("unk_token")
     unknown = unknown.get("content") if isinstance(unknown, dict) else unknown
-    return _sentencepiece("first" if options.flag("add_prefix_space", True) else "never", True, unk_token=unknown)
+    return sentencepiece("first" if options.flag("add_prefix_space", True) else "never", True, unk_token=unknown)
 
 
 def _gpt2(options: Settings) -> Json:
@@ -62,15 +62,18 @@ def _gpt_neox(options: Settings) -> Json:
     return _gpt2(options) | {"normalizer": {"type": "NFC"}}
 
 
+def split_by(pattern: str) -> Json:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
 def _qwen2(options: Settings) -> Json:
     parts = _gpt_neox(options)
-    words = {"type": "Split", "pattern": {"Regex": _QWEN_WORDS}, "behavior": "Isolated", "invert": False}
-    steps = [words, parts["pre_tokenizer"] | {"use_regex": False}]
+    steps = [split_by(QWEN_WORDS), parts["pre_tokenizer"] | {"use_regex": False}]
     return parts | {"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}}
 
 
 _LLAMA_TOKENS = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
-_INFILLING = {f"{name}_token": f"{_SPACE}<{name[:3].upper()}>" for name in ("prefix", "middle", "suffix", "eot")}
+_INFILLING = {f"{name}_token": f"{SPACE}<{name[:3].upper()}>" for name in ("prefix", "middle", "suffix", "eot")}
 _GPT2_TOKENS = dict.fromkeys(["unk_token", "bos_token", "eos_token"], "<|endoftext|>")
 
 _GENERIC = TokenizerClass("PreTrainedTokenizer", {})

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import struct
 import tempfile
 from functools import reduce
 from pathlib import Path
@@ -16,6 +17,7 @@ from ge.frontends.tensorflow.messages import GraphDef
 from ge.options import Options
 from ge.zoo.checkpoint import Checkpoint, read_safetensors
 from ge.zoo.config import read_config
+from ge.zoo.gguf_file import GgufFile
 from tests.frontends.onnx.models import parse
 from tests.frontends.onnx.trees import chain
 from tests.model.saved import rewrite
@@ -142,6 +144,14 @@ def safetensors_header():
     read_safetensors(Path("model.safetensors"))
 
 
+def gguf_header(keys, *value):
+    """A file of 2 GB whose first key has no name, and a `value` of these types and a count."""
+    with open("model.gguf", "wb") as file:
+        file.write(struct.pack(f"<4sIQQQ{len(value) - 1}IQ", b"GGUF", 3, 0, keys, 0, *value))
+        file.truncate(2**31)
+    GgufFile(Path("model.gguf"))
+
+
 def checkpoint(**settings):
     read_config(Checkpoint(checkpoints.write(Path("checkpoint"), **settings)).settings("config.json"))
 
@@ -195,7 +205,9 @@ CASES = {
     "2,147,483,648 bytes of constants": [onnx_sparse, tensorflow_repeats],
     "10,000 levels": [lambda: ge.estimate(chain(10_001))],
     "65,536 channels": [lambda: checkpoint(head_dim=2**30)],
-    "100,000,000 bytes": [safetensors_header],
+    "100,000,000 bytes": [safetensors_header, lambda: gguf_header(1, 8, 2**30)],
+    "65,536 keys and tensors": [lambda: gguf_header(HUGE, 8, 0)],
+    "4,000,000 items in lists": [lambda: gguf_header(1, 9, 8, HUGE)],
     "1,048,576 bytes": [lambda: config("insert_op_conf", "#" * 2**21)],
     "100 levels of nesting": [
         lambda: config("fusion_switch_file", json.dumps(nested(lambda x: {"a": x}, 101, "on"))),

@@ -186,3 +186,14 @@ def test_a_missing_or_damaged_tokenizer_is_named(tmp_path):
     (tmp_path / "tokenizer.json").unlink()
     with pytest.raises(FileNotFoundError, match=r"has no tokenizer\.json"):
         Chat(tmp_path)
+
+
+def test_replies_are_those_that_each_prompt_alone_would_get(tmp_path):
+    chat, prompts, expected = Chat(write(tmp_path), system="Be brief."), ["One", "And another"], []
+    for prompt in prompts:
+        expected.append(chat.reply(prompt, 6))
+        del chat.messages[1:]
+    assert chat.replies(prompts, 6) == expected
+    assert len(chat.messages) == 1
+    with pytest.raises(ge.GEError, match="one string"):
+        chat.replies("One")

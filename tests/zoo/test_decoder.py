@@ -5,7 +5,9 @@ import pytest
 
 import ge
 from ge.zoo import Decoder, Sampler
+from ge.zoo import decoder as decoding
 from ge.zoo.decoder import PIECE
+from tests.marks import heavy
 from tests.zoo import checkpoints
 from tests.zoo.checkpoints import uncompiled_logits
 
@@ -21,14 +23,14 @@ def decoder(tmp_path_factory):
 def runs(decoder, monkeypatch):
     """The start and the length of each run, from an empty cache on."""
     decoder.compile()
-    seen, step = [], decoder._run
+    seen, step = [], decoding._run
 
-    def spy(tokens, start):
-        seen.append((start, len(tokens)))
-        return step(tokens, start)
+    def spy(model, tokens, start, cache):
+        seen.append((int(start), len(tokens)))
+        return step(model, tokens, start, cache)
 
     decoder._cached = decoder._cached[:0]
-    monkeypatch.setattr(decoder, "_run", spy)
+    monkeypatch.setattr(decoding, "_run", spy)
     return seen
 
 
@@ -68,14 +70,14 @@ def test_a_long_prompt_is_read_in_pieces_and_only_once(decoder, runs):
 
 
 def test_an_interrupted_run_leaves_no_stale_keys(decoder, monkeypatch):
-    expected, step = decoder.logits(TOKENS[:12]), decoder._run
+    expected, step = decoder.logits(TOKENS[:12]), decoding._run
 
     def interrupted(*arguments):
         step(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(decoder, "_run", interrupted)
+        patch.setattr(decoding, "_run", interrupted)
         decoder.logits(TOKENS[20:30])
     np.testing.assert_allclose(decoder.logits(TOKENS[:12]), expected, atol=1e-4)
 
@@ -110,13 +112,32 @@ def test_bad_tokens_are_refused_at_once(decoder, tokens, builtin, message):
     assert isinstance(caught.value, builtin)
 
 
-def test_int8_stores_less_and_stays_close(tmp_path):
+def test_a_batch_gives_what_its_prompts_give_in_turn(decoder):
+    prompts = [TOKENS[:5], TOKENS[:297], TOKENS[9:10], TOKENS[30:60], TOKENS[7:9], TOKENS[50:53], TOKENS[:5]]
+    limits, ends = [4, None, 12, 0, 1, 9, 30], [list(decoder.generate(TOKENS[:5], 7, sampler=Sampler(seed=6)))[-1]]
+    expected = [
+        list(decoder.generate(prompt, limit, end_tokens=ends, sampler=Sampler(seed=seed)))
+        for seed, (prompt, limit) in enumerate(zip(prompts, limits, strict=True))
+    ]
+    assert len(expected[1]) == 4  # the context is full
+    assert len(expected[6]) < 7  # an end token came
+    for size in (1, 3, 16):
+        samplers = [Sampler(seed=seed) for seed in range(len(prompts))]
+        assert decoder.generate_batch(prompts, limits, end_tokens=ends, sampler=samplers, batch_size=size) == expected
+        assert decoder.statistics.sequences == 6
+    assert decoder.generate_batch([]) == []
+    for arguments in ({"batch_size": 0}, {"max_tokens": [1]}, {"max_tokens": -1}, {"sampler": [Sampler()]}):
+        with pytest.raises(ge.GEError, match=next(iter(arguments))):
+            decoder.generate_batch(prompts, **arguments)
+
+
+@pytest.mark.parametrize(("flag", "margin"), [("int8", 0.1), heavy("int4", 0.6)])
+def test_quantized_weights_take_less_and_stay_close(flag, margin, tmp_path):
     weights = checkpoints.tensors()
     weights["model.embed_tokens.weight"] = np.tile(weights["model.embed_tokens.weight"], (16, 1))
     folder = checkpoints.write(tmp_path, weights, vocab_size=16 * 264)
-    decoder = Decoder(folder, int8=True)
-    expected = uncompiled_logits(decoder, TOKENS[:9])
-    assert 1e-4 < abs(decoder.logits(TOKENS[:9]) - expected).max() / abs(expected).max() < 0.1
+    decoder, expected = Decoder(folder, **{flag: True}), uncompiled_logits(Decoder(folder), TOKENS[:9])
+    assert 1e-4 < abs(decoder.logits(TOKENS[:9]) - expected).max() / abs(expected).max() < margin
     assert decoder.compile().report()["weight_bytes"] < sum(array.nbytes for array in weights.values())
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ge.codegen.cube import attention, byte_products, gemm, packing, tile_epilogue, tiles
+from ge.codegen.cube import attention, byte_products, gemm, grouped_bytes, packing, tile_epilogue, tiles
+from ge.codegen.cube.huge_pages import HugePages
 from ge.codegen.custom import code
 from ge.codegen.llvm import cache, ir
 from ge.codegen.llvm.function import kernel_function
@@ -53,6 +54,7 @@ class KernelSet:
         self.scratch_bytes = 0
         self.packings: dict[Buffer, Packing] = {}
         self._packed: dict[int, Buffer] = {}
+        self._pages = HugePages()
 
     def _function(self, description: str, emit: cache.Emit, linked: bytes = b"") -> str:
         if not self.with_code:
@@ -81,7 +83,7 @@ class KernelSet:
         if kernel.find(Attend):
             kernel = attention.arrange(kernel)
         elif kernel.products:
-            kernel = packing.arrange(kernel, self.target, self._add_packed)
+            kernel = packing.arrange(kernel, self.target, self._add_packed, self._pages)
         elif kernel.find(Argsort):
             kernel = replace(kernel, workspace=Buffer(TensorType(I64, (sort.workspace_words(kernel),)), name="sort"))
         else:
@@ -151,6 +153,8 @@ class KernelSet:
         emit: Callable[[Frame, Kernel], None] = emitter.emit
         if attends := kernel.find(Attend):
             emit = partial(attention.emit, tiles=self._tile(kernel, attends[0].dtype, attends[0].dtype))
+        elif kernel.products and (scheme := grouped_bytes.Scheme.of(kernel.find(Dot)[0], self.target)):
+            emit = grouped_bytes.emitter(kernel, scheme, self._function)
         elif kernel.products:
             emit = partial(gemm.emit, tiles=self._tiles(kernel))
         function = self._function(str(kernel), partial(_emit, kernel, emit))

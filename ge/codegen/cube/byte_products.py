@@ -22,7 +22,7 @@ from ge.codegen.cube import tiles
 from ge.codegen.cube.grouped_weights import Decode, Parameters
 from ge.codegen.cube.panels import origin
 from ge.codegen.cube.tiles import Panels
-from ge.codegen.llvm import Function, Ptr, Val, constant, full, ir, when
+from ge.codegen.llvm import Function, Ptr, Val, constant, full, ir, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, lesser, quotient, unflatten
 from ge.codegen.llvm.values import llvm_type
 from ge.codegen.loopir import Term, applies
@@ -184,6 +184,18 @@ def add_words(total: Val, x: Val, y: Val, kind: DType) -> Val:
     if not target.is_x86:
         return _neon("usdot", I32, total, _as(unsigned, U8), _as(signed, I8))
     return (_add_words if _has_vnni(target) else _add_pairs)(total, unsigned, signed)
+
+
+def add_signed_words(total: Val, x: Val, y: Val) -> Val:
+    """`add_words` for two signed bytes, of which those in `x` are above -128. It is exact on every target."""
+    if not total.b.target.is_x86:
+        return _add_alike(total, x, y, I8)
+    x, y = _as(x, I8), _as(y, I8)  # the signs of `y` move to `x`
+    if name := {32: "avx2.psign.b", 16: "ssse3.psign.b.128"}.get(x.width):
+        x = Val(x.b, x.b.declared(f"llvm.x86.{name}", x.ir.type, [x.ir, y.ir]), I8)
+    else:
+        x = select(y < 0, -x, x)
+    return add_words(total, _as(x, I32), _as(abs(y), I32), I8)
 
 
 def _add_halves(total: Val, x: Val, y: Val) -> Val:

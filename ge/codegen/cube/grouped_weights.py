@@ -37,23 +37,22 @@ class Format(NamedTuple):
     rounding: DType
     scales: DType
     zeros: DType | None = None
+    scaled_zeros: bool = False
 
     @property
     def per_word(self) -> int:
         return 32 // self.bits
 
+    @property
+    def middle(self) -> int:
+        """The zero point of weights that list none."""
+        return 0 if self.zeros is not None else 2 ** (self.bits - 1)
+
     def decoder(self, f: Function, parameters: Parameters, offset: Count) -> Decode:
         """For the vector of columns whose scales lie at `offset`."""
-        lanes, mask = full(f.target.lanes(F32)), 2**self.bits - 1
-        middle = 0 if self.zeros is not None else 2 ** (self.bits - 1)
-
-        def parameter(address: Count, dtype: DType) -> Val:
-            place = Ptr.at(address, dtype) + offset
-            (place + _AHEAD).prefetch(level=1)
-            return cast(place.load(lanes), F32)
-
-        scale = parameter(parameters.scales, self.scales)
-        zero = None if self.zeros is None else parameter(parameters.zeros, self.zeros)
+        lanes, mask, middle = full(f.target.lanes(F32)), 2**self.bits - 1, self.middle
+        scale = load_parameter(f, parameters.scales, self.scales, offset)
+        zero = None if self.zeros is None else load_parameter(f, parameters.zeros, self.zeros, offset)
 
         def decode(words: Val, place: int) -> Val:
             codes = words >> place * self.bits
@@ -61,9 +60,20 @@ class Format(NamedTuple):
                 steps = _looked_up(((lane_numbers(f.b, lanes.width) & mask) - middle).to(F32), codes)
             else:
                 steps = ((codes & mask) - middle).to(F32)
-            return cast(cast((steps if zero is None else steps - zero) * scale, self.rounding), F32)
+            if zero is None:
+                weights = steps * scale
+            else:
+                weights = steps * scale - zero if self.scaled_zeros else (steps - zero) * scale
+            return cast(cast(weights, self.rounding), F32)
 
         return decode
+
+
+def load_parameter(f: Function, address: Count, dtype: DType, offset: Count) -> Val:
+    """A vector of scales or of zero points, in float32."""
+    place = Ptr.at(address, dtype) + offset
+    (place + _AHEAD).prefetch(level=1)
+    return cast(place.load(full(f.target.lanes(F32))), F32)
 
 
 def _looked_up(table: Val, indices: Val) -> Val:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ge.codegen.cube import byte_products
 from ge.codegen.cube.grouped_weights import Format
+from ge.codegen.cube.huge_pages import HugePages
 from ge.codegen.cube.tiles import Codes, Tile
 from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, applies, extent, nests, nominal, variables, walk
 from ge.codegen.loopir.terms import Apply, Dot, Load
@@ -73,7 +74,7 @@ def _over_axes(load: Load, axes: Sequence[Symbol]) -> Dim:
     return dims.substitute(load.offset, {v.name: axis for v, axis in zip(axes, AXIS, strict=False)})
 
 
-def arrange(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel:
+def arrange(kernel: Kernel, target: Target, add_constant: AddConstant, pages: HugePages) -> Kernel:
     """Put a product's loops in the order (batch..., m, n), and pack its right operand if that is a constant."""
     (product,) = kernel.find(Dot)
     a, b, *parameters = product.args
@@ -95,10 +96,10 @@ def arrange(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel
     axes = (*(variable for variable in batch if variable in b.free), k, n)
     width = Tile.of(product.dtype, target).columns
     if groups := product.groups:
-        is_packed, b = True, _pack(b, axes, width, add_constant, U8, every=8 // groups.bits)
-        parameters = [_pack(x, axes, width, add_constant, every=groups.size) for x in parameters]
+        is_packed, b = True, _pack(b, axes, width, add_constant, pages, U8, every=8 // groups.bits)
+        parameters = [_pack(x, axes, width, add_constant, pages, every=groups.size) for x in parameters]
     elif is_packed:
-        b = _pack(b, axes, width, add_constant, in_bytes)
+        b = _pack(b, axes, width, add_constant, pages, in_bytes)
     swapped = replace(product, args=(a if in_bytes is None else a.args[0], b, *parameters))
     if is_packed and in_bytes is not None:
         swapped = _in_pairs(swapped, axes, target, add_constant)
@@ -152,7 +153,8 @@ def codes_of(product: Dot, target: Target) -> Codes | None:
     """How the words in an arranged product's panels are decoded, if they must be."""
     if product.groups is None:
         return byte_products.halves_of(product, target)
-    return Format(product.groups.bits, product.groups.rounding, *(load.dtype for load in panel_loads(product)[1:]))
+    groups, (scales, *zeros) = product.groups, (load.dtype for load in panel_loads(product)[1:])
+    return Format(groups.bits, groups.rounding, scales, next(iter(zeros), None), groups.scaled_zeros)
 
 
 def _narrowest(values: Array) -> DType:
@@ -181,7 +183,13 @@ def _in_panels(values: Array, casts: Sequence[DType], width: int) -> Array:
 
 
 def _pack(
-    b: Term, axes: Nest, width: int, add_constant: AddConstant, in_bytes: DType | None = None, every: int = 1
+    b: Term,
+    axes: Nest,
+    width: int,
+    add_constant: AddConstant,
+    pages: HugePages,
+    in_bytes: DType | None = None,
+    every: int = 1,
 ) -> Term:
     """A load of the same values from [batch..., panel, k, column within the panel], padded with zeros.
 
@@ -208,7 +216,7 @@ def _pack(
             values = index_maps.take(source.reshape(-1), [offset], shape)
         narrowed = [_narrowest(source if packing else values)] if casts == (F32,) else []
         packed = _in_panels(values, [*casts, *narrowed] if in_bytes is None else [*casts[:-1], in_bytes], width)
-        packed = _packed[key] = packed if in_bytes is None else byte_products.in_words(packed)
+        packed = _packed[key] = pages.settle(packed if in_bytes is None else byte_products.in_words(packed))
         weakref.finalize(packed, lambda keep: None, source)  # the key may hold the id of `source`
         release(source)
     is_exact = all(np.can_cast(narrow, wide) for narrow, wide in itertools.pairwise(casts))

@@ -467,6 +467,10 @@ def matmul(a: Tensor, b: Tensor) -> TensorType:
     return TensorType(a.dtype, (*a.dims[:-1], b.dims[-1]))
 
 
+BYTE_STEPS = 127
+LEAST_BYTE_RANGE = 2.0**-120  # a largest magnitude by which `BYTE_STEPS` can still be divided
+
+
 @dataclass(frozen=True)
 class Groups:
     """How weights are quantised: to codes of `bits`, of which each `size` in a row share a scale and a zero point."""
@@ -474,6 +478,8 @@ class Groups:
     bits: int
     size: int
     rounding: DType  # the narrowest dtype that the weights pass through
+    scaled_zeros: bool = False  # whether a zero point is taken off after the scaling
+    in_bytes: bool = False  # whether the other factor may be rounded to `BYTE_STEPS` of each group's largest magnitude
 
     @property
     def per_word(self) -> int:
@@ -483,7 +489,13 @@ class Groups:
 def _matmul_groups(a: Array, codes: Array, scales: Array, zeros: Array | None, *, groups: Groups) -> Array:
     steps = codes[..., None] >> np.arange(0, 8, groups.bits, dtype=np.uint8) & 2**groups.bits - 1
     zero = 2 ** (groups.bits - 1) if zeros is None else zeros[..., None].astype(F32)
-    weights = (steps.reshape(*scales.shape, -1).astype(F32) - zero) * scales[..., None].astype(F32)
+    steps, scale = steps.reshape(*scales.shape, -1).astype(F32), scales[..., None].astype(F32)
+    weights = steps * scale - zero if groups.scaled_zeros else (steps - zero) * scale
+    if groups.in_bytes:
+        parts = a.reshape(*a.shape[:-1], scales.shape[1], groups.size)
+        largest = abs(parts).max(-1, keepdims=True)
+        rounded = np.rint(parts * (BYTE_STEPS / np.maximum(largest, LEAST_BYTE_RANGE)))
+        a = (rounded * (largest / BYTE_STEPS)).reshape(a.shape)
     return a @ weights.astype(groups.rounding).astype(F32).reshape(len(codes), -1).T
 
 

@@ -66,12 +66,21 @@ def codes_per_byte(bits: int) -> int:
 
 @op([dtypes.U8])
 def DequantizeGroups(
-    codes: Tensor, scales: Other, zeros: Other | None = None, *, bits: int, group_size: int, size: int
+    codes: Tensor,
+    scales: Other,
+    zeros: Other | None = None,
+    *,
+    bits: int,
+    group_size: int,
+    size: int,
+    scaled_zeros: bool = False,
+    integer_products: bool = False,
 ) -> Tensor:
     """(code - zero) * scale in float32, for `size` codes of 2, 4 or 8 `bits` that are packed along the last axis.
 
     A byte holds its first code in its low bits. Each `group_size` codes share a scale and a zero point, which is a
-    uint8 or a float, and 2 ** (bits - 1) by default. The bytes hold whole groups.
+    uint8 or a float, and 2 ** (bits - 1) by default. The bytes hold whole groups. With `scaled_zeros`, the result is
+    code * scale - zero. With `integer_products`, a product with it may round its other factor to 8 bits in each group.
     """
     per_byte = codes_per_byte(bits)
     checks.positive("group_size", group_size)
@@ -79,6 +88,8 @@ def DequantizeGroups(
     checks.rank_at_least("codes", codes, 1)
     if scales.dtype not in FLOATS or (zeros is not None and zeros.dtype not in {*FLOATS, dtypes.U8}):
         raise DTypeError("scales must be floats, and zeros floats or uint8", "Cast them to float32.")
+    if scaled_zeros and zeros is None:
+        raise ArgumentError("scaled_zeros is set, and there are no zeros", "Give zeros, or leave it out.")
     rows, count = codes.dims[:-1], dims.ceildiv(size, group_size)
     lengths = {"codes": count * checks.divided(group_size, per_byte), "scales": count, "zeros": count}
     for (name, length), x in zip(lengths.items(), (codes, scales, zeros), strict=True):
@@ -89,5 +100,10 @@ def DequantizeGroups(
     held = p.astype(p.remap(codes, shape, (*outer, group * shape[-2] + byte)), dtypes.I32)
     steps = p.bit_and(p.shift_right(held, p.iota(shape=shape, value=place * bits, dtype=dtypes.I32)), 2**bits - 1)
     scale, *zero = (p.astype(p.remap(x, shape, (*outer, group)), dtypes.F32) for x in (scales, zeros) if x is not None)
-    y = p.mul(p.sub(p.astype(steps, dtypes.F32), zero[0] if zero else 2 ** (bits - 1)), scale)
+    y = p.astype(steps, dtypes.F32)
+    y = (
+        p.sub(p.mul(y, scale), zero[0])
+        if scaled_zeros
+        else p.mul(p.sub(y, zero[0] if zero else 2 ** (bits - 1)), scale)
+    )
     return p.narrow(views.reshaped(y, (*rows, count * group_size)), len(rows), 0, size)

@@ -16,6 +16,8 @@ from ge.passes.precision.quantization import PRODUCTS, transposes_of
 
 _TRANSFORMATIONS = (Pushforward, SymbolicGradient, VectorizedMap)
 _MOST_GROUPS = 1 << 14  # in a row; a kernel lists their places in scratch memory
+_BYTE_GROUPS = (16, 32, 64, 128, 256)
+_DEEPEST_IN_BYTES = 1 << 16  # a tile's rounded rows wait in scratch memory
 
 
 def _source(weights: Value, is_transposed: bool) -> tuple[Node, DType] | None:
@@ -34,12 +36,19 @@ def _source(weights: Value, is_transposed: bool) -> tuple[Node, DType] | None:
     return None
 
 
-def _product(match: Match) -> Tensor | None:
+def _groups(source: Node, rounding: DType, may_round: bool) -> p.Groups:
+    bits, size, scaled_zeros = (source.attrs[name] for name in ("bits", "group_size", "scaled_zeros"))
+    fits = size in _BYTE_GROUPS and source.attrs["size"] <= _DEEPEST_IN_BYTES
+    in_bytes = may_round and source.attrs["integer_products"] and fits
+    return p.Groups(bits, size, F32 if in_bytes else rounding, scaled_zeros, in_bytes)
+
+
+def _product(match: Match, may_round: bool) -> Tensor | None:
     (x, weights, *bias), (turns_x, turns_weights) = match.inputs, transposes_of(match.node)
     if not (found := _source(weights.value, turns_weights)):
         return None
     source, rounding = found
-    groups, count = p.Groups(source.attrs["bits"], source.attrs["group_size"], rounding), source.inputs[1].type.shape[1]
+    groups, count = _groups(source, rounding, may_round), source.inputs[1].type.shape[1]
     if any(value.node.op is not CONST or value.type.size == 1 for value in source.inputs):
         return None
     if groups.size % groups.per_word or count not in range(1, _MOST_GROUPS + 1) or weights.value.type.size == 0:
@@ -51,8 +60,11 @@ def _product(match: Match) -> Tensor | None:
     return p.astype(p.add(y, p.astype(bias[0], F32)) if bias else y, x.dtype)
 
 
-def apply(graph: Graph) -> Graph:
-    """Rewrite a graph of GE ops. Any other use of such weights computes them as it runs."""
+def apply(graph: Graph, may_round: bool = False) -> Graph:
+    """Rewrite a graph of GE ops. Any other use of such weights computes them as it runs.
+
+    With `may_round`, weights that allow `integer_products` get them.
+    """
     if not any(node.op is DequantizeGroups for node in graph.walk()):
         return graph
     # A transformation has rules only for the plain product.
@@ -61,6 +73,6 @@ def apply(graph: Graph) -> Graph:
 
     @rule(*map(Pattern, PRODUCTS))
     def multiply_groups(match: Match) -> Tensor | None:
-        return None if match.node.name in transformed else _product(match)
+        return None if match.node.name in transformed else _product(match, may_round)
 
     return rewrite(graph, [multiply_groups], Mode.RECORD)

@@ -1,6 +1,7 @@
-"""Weight-only int8: a product's large constant matrix becomes int8, with a scale for each output.
+"""`weight_quantization`: a product's large constant matrix is stored in 8 or 4 bits.
 
-The scale is applied to the product's result, so a kernel has only to widen the int8 values as it loads them.
+Int8 has a scale for each output. That is applied to the product's result, so a kernel has only to widen the values as
+it loads them. Int4 has a scale for each group of weights, and becomes a `DequantizeGroups`.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ from ge.ops.core import Mode, Tensor, op_of
 from ge.ops.core.operands import OPS, constant
 from ge.options import Options
 from ge.passes.engine import Match, Pattern, rewrite, rule
+from ge.passes.precision import groups
+from ge.passes.precision.groups import Grouped
 from ge.passes.precision.narrowing import is_named
 from ge.support.log import log
 
@@ -107,12 +110,32 @@ def _quantize(matrix: _Matrix) -> _Quantized | None:
     return _Quantized(rows, freeze(values), freeze(scales))
 
 
+def _in_groups(matrix: _Matrix, bits: int) -> Grouped | None:
+    if (weight := groups.quantize(matrix.rows, bits)) is None:
+        log.info("weight %s is not quantised, since it is not finite", matrix.source.name)
+        return None
+    log.info("weight %s, %d outputs of %d inputs, has %d bits in groups", matrix.source.name, *weight.shape, bits)
+    return weight.mapped(freeze)
+
+
 def _cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else OPS["Cast"](x, dst_type=dtype)
 
 
-def _product(match: Match, side: int, weight: _Quantized) -> Tensor:
+def _grouped_product(match: Match, side: int, weight: Grouped) -> Tensor:
+    """The kernel takes such weights on the right, so with them on the left it computes the transpose."""
+    x, bias, is_turned = match.inputs[1 - side], match.inputs[2:], transposes_of(match.node)[1 - side] ^ (side == 0)
+    matrix = _cast(OPS["DequantizeGroups"](*weight.arrays, **weight.attributes), x.dtype)
+    y = OPS["BatchMatMulV2"](x, matrix, adj_x1=is_turned and x.ndim > 1, adj_x2=True)
+    if side == 0 and y.ndim > 1:
+        y = Transpose(y, [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2])
+    return OPS["Add"](y, bias[0]) if bias else y
+
+
+def _product(match: Match, side: int, weight: _Quantized | Grouped) -> Tensor:
     """The product with int8 weights. It widens half floats, since sums are up to 127 times too large until scaled."""
+    if isinstance(weight, Grouped):
+        return _grouped_product(match, side, weight)
     wide, transposes = dtypes.widened(match.type.dtype), transposes_of(match.node)
     operands, bias = match.inputs[:2], match.inputs[2:]
     operands[side], transposes[side] = constant(weight.values), side == 1
@@ -123,8 +146,11 @@ def _product(match: Match, side: int, weight: _Quantized) -> Tensor:
     return _cast(OPS["Add"](y, _cast(bias[0], wide)) if bias else y, match.type.dtype)
 
 
-def _lookup(match: Match, table: _Quantized) -> Tensor:
+def _lookup(match: Match, table: _Quantized | Grouped) -> Tensor:
     wide, rest = dtypes.widened(match.type.dtype), match.inputs[1:]
+    if isinstance(table, Grouped):
+        rows = (op_of(match.node)(x, *rest, **match.node.attrs) for x in table.arrays)
+        return _cast(OPS["DequantizeGroups"](*rows, **table.attributes), match.type.dtype)
     values, scales = (
         _cast(op_of(match.node)(x, *rest, **match.node.attrs), wide) for x in (table.values, table.scales[:, None])
     )
@@ -142,11 +168,14 @@ def apply(graph: Graph, options: Options) -> Graph:
     """Quantise a graph of GE ops. An embedding table is quantised only if it is also a product's weight."""
     if options.weight_quantization == "none":
         return graph
-    weights: dict[Hashable, _Quantized | None] = {}
+    weights: dict[Hashable, _Quantized | Grouped | None] = {}
+    tables = {table.key for node in graph.walk() if node.type in _LOOKUPS and (table := _table(node))}
     for node in graph.walk():
         found = _weight(node) if node.type in PRODUCTS and not is_named(node, options) else None
-        if found and found[1].key not in weights:
-            weights[found[1].key] = _quantize(found[1])
+        if found and (key := found[1].key) not in weights:
+            is_grouped = options.weight_quantization == "int4"
+            # A tied embedding makes the logits, where 4 bits would add half as much error as all the layers do.
+            weights[key] = _in_groups(found[1], 8 if key in tables else 4) if is_grouped else _quantize(found[1])
 
     @rule(*map(Pattern, PRODUCTS))
     def quantize_product(match: Match) -> Tensor | None:

@@ -83,7 +83,7 @@ def test_what_is_left_alone(caplog):
 
 def test_options_are_checked():
     with pytest.raises(ge.GEError, match="int8"):
-        ge.jit(np.negative, weight_quantization="int4")(X)
+        ge.jit(np.negative, weight_quantization="int3")(X)
     with pytest.raises(ge.GEError, match="MatMul_0"):
         ge.jit(lambda x: x @ W, weight_quantization="int8", keep_dtype=["MatMul_9"])(X)
 

@@ -78,7 +78,7 @@ def matmul_nbits(
     groups_of_rows: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """It computes in float32, which meets every `accuracy_level`."""
+    """`accuracy_level` 4 allows integer products. Float32 meets every other."""
     k, n, bits, size = node["K"], node["N"], node.get("bits", 4), node["block_size"]
     for name in ("K", "N", "block_size"):
         checks.positive(name, node[name])
@@ -99,7 +99,15 @@ def matmul_nbits(
         points = _require_size("zero_points", zeros, n, groups)
     order = None if groups_of_rows is None else known_numbers(groups_of_rows)
     if groups_of_rows is None or (order is not None and np.array_equal(order[:k], np.arange(k) // size)):
-        weights = es.DequantizeGroups(codes, factors, points, bits=bits, group_size=size, size=k)
+        weights = es.DequantizeGroups(
+            codes,
+            factors,
+            points,
+            bits=bits,
+            group_size=size,
+            size=k,
+            integer_products=node.get("accuracy_level", 0) == 4,
+        )
     else:
         spread = partial(es.GatherV2, indices=groups_of_rows[:k], axis=1)
         zero = 2 ** (bits - 1) if points is None else cast(spread(points), x.dtype)
