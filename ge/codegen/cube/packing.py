@@ -59,8 +59,13 @@ def align_constants(kernel: Kernel, add_constant: AddConstant) -> Kernel:
     data = [t.offset for t in loads if t.buffer.contents is None]
     largest = max([*data, kernel.stores[0].address.offset], key=lambda offset: len(variables(offset)))
     along = min((v for v in variables(largest) if dims.stride(largest, v) == 1), key=dims.key, default=None)
+    # A loop of the results that the data ignores is as good: each element is then broadcast.
+    stored = kernel.stores[0].address.offset
+    spread = [v for v in variables(stored) - variables(largest) if dims.stride(stored, v) == 1]
     swap: dict[Term, Term] = {}
     for load in filter(_is_packable, loads) if along is not None else ():
+        if along not in variables(stored) and any(dims.stride(load.offset, v) == 1 for v in spread):
+            continue
         source, axes = load.buffer.contents, sorted(load.free, key=lambda v: (v == along, v.name))
         shape: Any = tuple(map(extent, axes))
         is_small = math.prod(shape) <= source.size and source.nbytes <= _COPIED_BYTES

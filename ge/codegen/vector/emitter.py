@@ -7,9 +7,22 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from ge.codegen.llvm import Ptr, Val
+from ge.codegen.llvm import Ptr, Val, either
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, nests, nominal, unrolling, variables, volume
+from ge.codegen.loopir import (
+    Address,
+    Kernel,
+    Nest,
+    Store,
+    Term,
+    extent,
+    nests,
+    nominal,
+    unrolling,
+    variables,
+    volume,
+    windows,
+)
 from ge.codegen.loopir.terms import Argsort, Reduce, loads_in, walk
 from ge.codegen.vector import lanes, sort
 from ge.codegen.vector.frame import Frame
@@ -27,15 +40,45 @@ _PREFETCH_BYTES = 4096
 
 def emit(frame: Frame, kernel: Kernel) -> None:
     plan = lanes.choose_outer(kernel, frame.target)
-    order: list[Term] = []  # in which to compute some terms, before all others
+    unrolled = windows.unroll(kernel, plan.variable if plan else None, frame.target)
+    if not unrolled:
+        _emit_points(frame, kernel, plan)
+    elif dims.is_nonnegative(unrolled.margin):
+        _emit_windows(frame, unrolled, lanes.outer_body(kernel).lanes(frame.target))
+    else:
+        with either(frame.f.value(frame.count(unrolled.margin)) >= 0) as (fitting, short):
+            with fitting:
+                _emit_windows(frame, unrolled, lanes.outer_body(kernel).lanes(frame.target))
+            with short:
+                _emit_points(frame, kernel, plan and plan._replace(wide=plan.narrow))
+
+
+def _emit_windows(frame: Frame, unrolled: windows.Unrolled, width: int) -> None:
+    def picked(whole: Term, picks: Sequence[int], point: Point) -> Val:
+        return point.evaluate([whole])[0].shuffle(picks)
+
+    kernel, along, order, sums, shuffles, _ = unrolled
+    start, nest = Point(frame), sorted(kernel.nest, key=lambda v: v == along)
+    start.overrides = {load: partial(picked, *source) for load, source in shuffles.items()}
+    width = nominal(extent(along)) if shuffles else width
+    spans = _block_spans(frame, kernel, nest, {along: width})
+    for point in start.sweep(spans, Vectorized(along, width, width, is_aligned=True), () if sums else kernel.roots):
+        if sums:
+            point.add_up(sums, order)
+        else:
+            point.evaluate(order)
+        point.emit_stores(kernel.stores)
+
+
+def _emit_points(frame: Frame, kernel: Kernel, plan: Vectorized | None) -> None:
     together: list[Reduce] = []  # in one loop
     width = lanes.outer_body(kernel).lanes(frame.target)
     if fused := _with_long_rows(kernel):
         kernel, plan = fused, Vectorized(fused.nest[-1], width, width)
     elif joined := unrolling.join_short_rows(kernel, width):
         kernel, plan = joined, Vectorized(joined.nest[-1], width, width, is_aligned=True)
-    elif plan and (unrolled := unrolling.unroll_windows(kernel, plan.variable, frame.target)):
-        (kernel, order), plan = unrolled, plan._replace(wide=plan.narrow)
+    elif pixels := unrolling.unroll_pixels(kernel):
+        kernel, plan = pixels, Vectorized(pixels.nest[-1], width, width, is_aligned=True)
     elif not plan and (interleaved := unrolling.interleave_rows(kernel) or unrolling.join_two_sums(kernel)):
         kernel, together = interleaved, interleaved.find(Reduce)
     elif plan and plan.variable in kernel.nest[:-1] and (paired := unrolling.join_two_sums(kernel)):
@@ -61,7 +104,6 @@ def emit(frame: Frame, kernel: Kernel) -> None:
         for point in start.sweep(spans, plan, kernel.roots):
             if together:
                 point.reduce_together(together)
-            point.evaluate(order)
             point.emit_stores(kernel.stores)
 
 

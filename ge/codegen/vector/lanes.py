@@ -49,15 +49,16 @@ def is_clamped(offset: Dim, variable: Symbol) -> bool:
     return len(moving) == 1 and is_clamped(moving[0], variable)
 
 
-def pairs_among(stores: Sequence[Store], variable: Symbol) -> dict[Store, Store]:
-    """The stores that fill the even places along `variable`, as real parts do, and those that fill the odd ones."""
-    found = {s.address: s for s in stores if not s.combine and lane_stride(s.address.offset, s.lookups, variable) == 2}
-    pairs: dict[Store, Store] = {}
-    for (buffer, offset), store in found.items():
-        odd = found.get(Address(buffer, offset + 1))
-        if odd and odd.lookups == store.lookups and store not in pairs.values() and odd not in pairs:
-            pairs[store] = odd
-    return pairs
+def interleaved(stores: Sequence[Store], variable: Symbol) -> list[list[Store]]:
+    """The runs of stores that fill a stretch of memory in turn along `variable`, as a complex number's parts do."""
+    found = {store.address: store for store in stores if not store.combine}
+    runs: list[list[Store]] = []
+    for (buffer, offset), first in list(found.items()):
+        step = lane_stride(offset, first.lookups, variable)
+        places = [Address(buffer, offset + k) for k in range(nominal(step))] if step in (2, 3, 4) else []
+        if places and all(place in found and found[place].lookups == first.lookups for place in places):
+            runs.append([found.pop(place) for place in places])
+    return runs
 
 
 def paired_loads(kernel: Kernel) -> dict[Address, Address]:
@@ -86,7 +87,7 @@ class Body(NamedTuple):
             1 if not term.args and is_clamped(term.offset, variable) else lane_stride(term.offset, term.args, variable)
             for term in loads_in(self.terms)
         ]
-        paired = {store for pair in pairs_among(self.stores, variable).items() for store in pair}
+        paired = {store for run in interleaved(self.stores, variable) for store in run}
         stores = [lane_stride(s.address.offset, s.lookups, variable) for s in self.stores if s not in paired]
         indices = [dims.stride(term.value, variable) for term in self.terms if isinstance(term, Index)]
         reading = sum(0 if step in STORE_STEPS else 0.4 if step in LOAD_STEPS else 1 for step in loads)

@@ -17,7 +17,7 @@ from ge.codegen.loopir.terms import Apply, Check, Dot, Index, Literal, Load, Mul
 from ge.codegen.maths import elementwise
 from ge.codegen.vector.accumulator import Accumulator
 from ge.codegen.vector.frame import Frame
-from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, is_clamped, lane_stride, pairs_among
+from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, interleaved, is_clamped, lane_stride
 from ge.graph import Dim, Symbol, dims
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import BOOL, FLOATS, HALVES, U16
@@ -230,13 +230,10 @@ class Point:
     def store(self, stores: Sequence[Store]) -> None:
         """Emit the stores. Everything is read before anything is written, so an output may take an input's place."""
         self.evaluate([root for store in stores for root in store.roots])
-        pairs = pairs_among(stores, self.vector) if self.vector is not None and self.lanes.is_full else {}
-        for even, odd in pairs.items():
-            width = self.lanes.width
-            first, second = (self.values[store.value].splat(width) for store in (even, odd))
-            both = first.shuffle([lane // 2 + lane % 2 * width for lane in range(2 * width)], second)
-            self._access(even.address, even.lookups, [2])[1].store(both, full(2 * width))
-        for store in (store for store in stores if store not in pairs and store not in pairs.values()):
+        runs = interleaved(stores, self.vector) if self.vector is not None and self.lanes.is_full else []
+        for run in runs:
+            self._store_interleaved(run)
+        for store in (store for store in stores if not any(store in run for run in runs)):
             x = self.values[store.value]
             if self.vector is not None and store.may_collide(self.vector):
                 self._store_in_turn(store, x)
@@ -244,6 +241,14 @@ class Point:
             if store.combine:
                 x = elementwise.apply(store.combine.name, [self._read(store.address, store.lookups), x], x.dtype)
             self._write(store.address, store.lookups, x)
+
+    def _store_interleaved(self, run: Sequence[Store]) -> None:
+        count, width = len(run), self.lanes.width
+        first, second, *rest = (self.values[store.value].splat(width) for store in run)
+        if rest:  # a shuffle takes two operands
+            first, second = first.shuffle(range(2 * width), second), rest[0].shuffle(range(2 * width), rest[-1])
+        mixed = first.shuffle([lane // count + lane % count * width for lane in range(count * width)], second)
+        self._access(run[0].address, run[0].lookups, [count])[1].store(mixed, full(count * width))
 
     def _store_in_turn(self, store: Store, x: Val) -> None:
         """Store lane by lane and in order, since lanes may meet at one place."""
@@ -299,6 +304,15 @@ class Point:
     def reduce_together(self, terms: Sequence[Reduce]) -> None:
         """Evaluate reductions in one loop. They differ only in where they read."""
         self.values.update(zip(terms, self._reduce(*terms), strict=True))
+
+    def add_up(self, sums: Sequence[Reduce], parts: Sequence[Term]) -> None:
+        """Evaluate sums in one nest of loops, at each point of which each of `parts` is added to its sum, in turn."""
+        totals = {term: Accumulator(self.frame.f.b, "add", term.dtype) for term in dict.fromkeys(sums)}
+        for point in self.sweep([(v, 0, self.count(extent(v))) for v in sums[0].nest], None, ()):
+            for term, part in zip(sums, parts, strict=True):
+                x, *factor = point.evaluate(part.args if applies(part, p.mul) else [part])
+                totals[term].add(x, self.lanes.width, None, *factor)
+        self.values.update((term, total.result(across_lanes=False)) for term, total in totals.items())
 
     def _reduce(self, *terms: Reduce) -> list[Val]:
         combine, nest, dtype = terms[0].combine.name, terms[0].nest, terms[0].dtype

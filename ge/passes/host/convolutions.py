@@ -5,6 +5,8 @@ Each rounds differently, so it has a name and can be off.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,19 +15,21 @@ import numpy as np
 from ge.device.host import Target
 from ge.graph import Graph, Operator
 from ge.graph.dtypes import F32
+from ge.graph.index_maps import AXIS
 from ge.ops.arrays.padding import pad_with
 from ge.ops.core import Mode, Scope, Tensor, as_tensor, views
 from ge.ops.core import primitives as p
 from ge.ops.core.interpreter import rebuild
 from ge.ops.flow.fallback import choose, is_within
 from ge.ops.nn.convolution import Conv2D, Conv2DTranspose
-from ge.ops.nn.windows import from_channels_last, spatial, to_channels_last
+from ge.ops.nn.windows import Window, from_channels_last, slide, spatial, to_channels_last
 from ge.ops.transforms.layers import _FilterGradient
 from ge.options.switches import PassSwitches
 from ge.passes.host import winograd
 from ge.passes.host.integer_products import is_dequantized
 
 _TAPS_FIRST = (2, 3, 1, 0)  # the axes of a filter in NCHW, in the order that they have in NHWC
+_WIDEST_WINDOW, _DEEPEST_SUM = 5, 1024  # of a grouped convolution that is a fused sum
 
 
 def _merged(weights: np.ndarray, groups: int, count: int) -> np.ndarray:
@@ -51,6 +55,28 @@ def _with_merged_groups(
 
     merged = partial(convolve, _merged(weights, groups, count), groups // count)
     return from_channels_last(choose(is_finite, merged, partial(convolve, weights, groups), x), data_format)
+
+
+def _in_lanes(
+    x: Tensor, weights: np.ndarray, bias: Tensor | None, lanes: int, *, groups: int, data_format: str, **attrs: Any
+) -> Tensor:
+    """Convolve as a depthwise convolution does: as a fused sum, with one vector of neighbouring outputs at a time."""
+    *taps, inputs, outputs = weights.shape
+    patches = slide(to_channels_last(x, data_format), _windows(taps, data_format, attrs), 0)
+    # The result's axes, with its channels in vectors, and then those of the sum
+    shape = (*patches.dims[:3], outputs // lanes, lanes, taps[0], inputs, taps[1])
+    *place, vector, lane, row, channel, column = AXIS[:8]
+    group = (vector * lanes + lane) // (outputs // groups)
+    left = p.remap(patches, shape, (*place, row, column, group * inputs + channel))
+    in_order = weights.reshape(*taps, inputs, -1, lanes).transpose(3, 0, 2, 1, 4)  # in which they are read
+    right = p.remap(as_tensor(in_order), shape, (vector, row, channel, column, lane))
+    y = views.reshaped(p.reduce(p.mul(left, right), axes=(5, 6, 7), combine="add"), (*shape[:3], outputs))
+    return from_channels_last(y if bias is None else p.add(y, bias), data_format)
+
+
+def _windows(taps: Sequence[int], data_format: str, attrs: Any) -> list[Window]:
+    steps = (spatial(name, attrs[name], 4, data_format) for name in ("strides", "dilations"))
+    return list(map(Window, taps, *steps, attrs["pads"][::2], attrs["pads"][1::2]))
 
 
 def _constant_filter(x: Tensor, filter: Tensor, data_format: str) -> np.ndarray | None:
@@ -99,11 +125,17 @@ def _gradient_by_winograd(target: Target, x: Tensor, cotangent: Tensor, *, shape
 
 
 def _by_merging(target: Target, x: Tensor, filter: Tensor, bias: Tensor | None, *_: Any, **attrs: Any) -> Tensor | None:
-    """Merge groups with few outputs, which would leave most lanes idle. A depthwise convolution needs no help."""
+    """Fill the lanes, which groups with few outputs would leave idle. A depthwise convolution needs no help."""
     weights, groups = _constant_filter(x, filter, attrs["data_format"]), attrs["groups"]
     if weights is None or weights.shape[2] == 1:
         return None
-    fitting = range(1, target.lanes(F32) * groups // weights.shape[3] + 1)
+    (*taps, inputs, outputs), lanes = weights.shape, target.lanes(F32)
+    width, across = outputs // groups, _windows(taps, attrs["data_format"], attrs)[-1]
+    is_whole = width == lanes or (lanes % width == 0 and inputs == width and outputs % lanes == 0)
+    overlaps = across.dilation == 1 and across.stride < taps[-1] <= _WIDEST_WINDOW
+    if groups > 1 and is_whole and overlaps and math.prod(taps) * inputs <= _DEEPEST_SUM:
+        return _in_lanes(x, weights, bias, lanes, **attrs)
+    fitting = range(1, lanes // width + 1)
     count = max((count for count in fitting if groups % count == 0), default=1)
     return None if count == 1 else _with_merged_groups(x, weights, bias, count, **attrs)
 

@@ -5,7 +5,8 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import ge
-from ge.codegen.loopir import unrolling
+from ge.codegen.loopir import unrolling, windows
+from ge.device import host
 from ge.es_api import es_all as es
 
 rng = np.random.default_rng(0)
@@ -19,12 +20,10 @@ rng = np.random.default_rng(0)
 def test_a_depthwise_convolution_that_adds_to_a_donated_array(size, taps, stride, channels, monkeypatch):
     x, weights = (rng.integers(-3, 4, (*shape, channels)).astype(np.float32) for shape in [(2, *size), (taps, taps, 1)])
     padded = np.pad(x, [(0, 0), *[(taps // 2, taps // 2)] * 2, (0, 0)])
-    windows = sliding_window_view(padded, (taps, taps), (1, 2))[:, ::stride, ::stride]
-    expected = np.einsum("nhwcij,ijc->nhwc", windows, weights[:, :, 0])
-    unrolled, unroll = [], unrolling.unroll_windows
-    monkeypatch.setattr(
-        unrolling, "unroll_windows", lambda *arguments: unrolled.append(unroll(*arguments)) or unrolled[-1]
-    )
+    patches = sliding_window_view(padded, (taps, taps), (1, 2))[:, ::stride, ::stride]
+    expected = np.einsum("nhwcij,ijc->nhwc", patches, weights[:, :, 0])
+    unrolled, unroll = [], windows.unroll
+    monkeypatch.setattr(windows, "unroll", lambda *arguments: unrolled.append(unroll(*arguments)) or unrolled[-1])
 
     def convolve(x):
         settings = {"strides": [1, stride, stride, 1], "pads": [taps // 2] * 4, "data_format": "NHWC"}
@@ -35,6 +34,40 @@ def test_a_depthwise_convolution_that_adds_to_a_donated_array(size, taps, stride
     # Here the last group of neighbours must not overlap the one before, which has been stored already.
     added = ge.jit(lambda x, total: total + convolve(x), donate_argnums=1)(x, np.ones_like(expected))
     np.testing.assert_array_equal(added, expected + 1, strict=True)
+
+
+@pytest.mark.parametrize(("taps", "stride", "width"), [(3, 1, 1), (5, 2, 1), (3, 1, 4), (3, 2, 2), (2, 1, None)])
+def test_windows_over_an_image_of_any_size(taps, stride, width, monkeypatch):
+    """Groups of `width` channels, or of one vector. A NaN or an infinity stays within its group and its windows."""
+    width, channels = width or host.target().lanes(np.dtype(np.float32)), 32
+    weights = rng.integers(-3, 4, (taps, taps, width, channels)).astype(np.float32)
+    settings = {"strides": [1, stride, stride, 1], "pads": [taps // 2] * 4, "groups": channels // width}
+    unrolled, unroll = [], windows.unroll
+    monkeypatch.setattr(windows, "unroll", lambda *arguments: unrolled.append(unroll(*arguments)) or unrolled[-1])
+    compiled = ge.jit(lambda x: es.Conv2D(x, weights, **settings), dynamic={"x": {1: "h", 2: "w"}})
+    for size in [(9, 31), (2, 14), (5, 2), (40, 41)]:
+        x = rng.integers(-3, 4, (2, *size, channels)).astype(np.float32)
+        x[0, 1, 1, 5], x[1, -1, -1, -1] = np.nan, np.inf
+        padded = np.pad(x, [(0, 0), *[(taps // 2, taps // 2)] * 2, (0, 0)])
+        patches = sliding_window_view(padded, (taps, taps), (1, 2))[:, ::stride, ::stride]
+        patches = patches.reshape(*patches.shape[:3], -1, width, taps, taps)
+        with np.errstate(invalid="ignore"):
+            expected = np.einsum("nhwgcij,ijcgo->nhwgo", patches, weights.reshape(taps, taps, width, -1, width))
+        np.testing.assert_array_equal(compiled(x), expected.reshape(*expected.shape[:3], channels), strict=True)
+    (sums,) = filter(None, unrolled)
+    assert len(sums.kernel.stores) > 1 and bool(sums.shuffles) == (
+        width in (2, 4) and width < host.target().lanes(x.dtype)
+    )
+
+
+@pytest.mark.parametrize(("planes", "length", "dtype"), [(3, 50, np.float32), (4, 64, np.uint8), (2, 5, np.float64)])
+def test_planes_become_pixels(planes, length, dtype):
+    x, offsets = rng.integers(0, 100, (2, planes, length)).astype(dtype), np.arange(planes, dtype=dtype)
+
+    def pixels(x):
+        return np.ascontiguousarray(x.transpose(0, 2, 1) + offsets)
+
+    np.testing.assert_array_equal(ge.jit(pixels)(x), pixels(x), strict=True)
 
 
 @pytest.mark.parametrize(
