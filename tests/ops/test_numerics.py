@@ -141,3 +141,22 @@ def test_normalisations_of_equal_values_and_far_from_zero(name, shape):
     # A mean that the graph itself holds in float32 is half an ulp out.
     tolerance = np.spacing(np.float32(3e5)) * 0.6 if name == "spelt out" else 2e-5
     np.testing.assert_allclose(compiled(x), exact / exact.std(axes, keepdims=True), atol=tolerance)
+
+
+def test_a_window_far_beyond_the_image_is_not_padded_out():
+    def pooled(x):
+        settings = {
+            "ksize": [1280] * 2,
+            "strides": [1280] * 2,
+            "pads": [0] * 4,
+            "dilations": [1] * 2,
+            "ceil_mode": True,
+        }
+        return es.AvgPoolND(x, **settings), es.MaxPoolND(x, **settings)[0]
+
+    x = np.random.default_rng(0).standard_normal((2, 16, 7, 5), np.float32)
+    for function in (ge.jit(pooled), ge.jit(pooled, dynamic={"x": {2: "h", 3: "w"}})):
+        mean, greatest = function(x)
+        np.testing.assert_allclose(mean, x.mean((2, 3), keepdims=True), atol=1e-6)
+        np.testing.assert_array_equal(greatest, x.max((2, 3), keepdims=True))
+    assert ge.jit(pooled).compile(x).memory_sizes()[0] <= 4 * x.nbytes

@@ -15,6 +15,8 @@ from ge.ops.core import Tensor, as_tensor, checks, guards, in_float32, op, views
 from ge.ops.core import primitives as p
 from ge.ops.nn.windows import Window, from_channels_last, slide, spatial, to_channels_last
 
+_HUGE_WINDOW = 64
+
 
 def _rounded_up(window: Window, length: Dim) -> Window:
     """`window` with the padding for a last, partial position, unless that would start beyond the axis."""
@@ -23,8 +25,17 @@ def _rounded_up(window: Window, length: Dim) -> Window:
     return window._replace(after=steps * window.stride + window.reach - start)
 
 
+def _trimmed(window: Window, length: Dim) -> Window:
+    """A huge window without the taps that only ever meet padding. Some models pool a whole image by such a one."""
+    if not isinstance(window.size, int) or window.size < _HUGE_WINDOW or dims.is_nonnegative(-window.after):
+        return window
+    size = dims.minimum(window.size, dims.maximum(dims.ceildiv(window.before + length, window.dilation), 1))
+    return window._replace(size=size, after=window.after - (window.size - size) * window.dilation)
+
+
 def _sliding(x: Tensor, windows: Sequence[Window], ceil_mode: bool) -> Sequence[Window]:
-    return list(map(_rounded_up, windows, x.dims[1:-1])) if ceil_mode else windows
+    lengths = x.dims[1:-1]
+    return list(map(_trimmed, map(_rounded_up, windows, lengths) if ceil_mode else windows, lengths))
 
 
 def _patches(x: Tensor, windows: Sequence[Window], fill: Any) -> tuple[Tensor, range]:
