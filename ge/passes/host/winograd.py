@@ -24,7 +24,7 @@ _LEAST_CHANNELS = 32  # with fewer, the vectors are not full
 _FETCH_COST = 10  # of bringing that weight from memory, as far as prefetching does not hide it
 _TRANSFORM_COST = 24  # of an element of a tile, for each channel that goes in or comes out
 _FILTER_COST = 60  # of transforming a weight in each run, and passing it through memory
-_LEAST_GAIN = 1.3  # since the filter takes more memory
+_LEAST_GAIN = {True: 1.2, False: 1.3}  # by whether the filter is constant. Transformed, it takes more memory.
 # Planes that lie a multiple of this apart would meet in the same sets of the caches, and so get a spare row.
 _ALIASING_ELEMENTS = 8192
 _TYPICAL_LENGTH = 64  # of an image whose size is symbolic
@@ -100,7 +100,9 @@ def _lengths(x: Tensor, pads: Sequence[Dim]) -> list[Dim]:
 def _in_whole_tiles(x: Tensor, pads: Sequence[Dim], lengths: Sequence[Dim], tile: int) -> Tensor:
     """`x` with `pads`, and with as much more as makes the result's `lengths` multiples of `tile`."""
     for k in (1, 0):
-        extra = dims.ceildiv(lengths[k], tile) * tile - lengths[k]
+        extra = (
+            tile - 1 - dims.mod(lengths[k] + tile - 1, tile)
+        )  # plainly not negative, or it would be copied to be cropped
         x = pad_with(x, 1 + k, pads[2 * k], pads[2 * k + 1] + extra, as_tensor(0, F32))
     return x
 
@@ -114,10 +116,14 @@ def _planes(x: Tensor, transform: Callable[[Line], Line], window: Window, channe
     tiles = slide(x, [window] * 2, 0)
     points = _both_ways(transform, cast(int, window.size), lambda i, j: views.pick(views.pick(tiles, [4], j), [3], i))
     count = dims.product(tiles.dims[:3])
-    planes = [views.reshaped(item, (1, count, x.dims[-1])) for row in points for item in row]
-    if _spare_tiles(count, channels):
-        planes = [pad_with(plane, 1, 0, 1, as_tensor(0, F32)) for plane in planes]
-    return p.concat(planes, axis=0)
+    planes, shape = [item for row in points for item in row], (count, x.dims[-1])
+    if not _spare_tiles(count, channels):  # flattened only afterwards, which takes no division by symbolic sizes
+        return views.reshaped(
+            p.concat([views.insert_axes(item, [0]) for item in planes], axis=0), (len(planes), *shape)
+        )
+    return p.concat(
+        [pad_with(views.reshaped(item, (1, *shape)), 1, 0, 1, as_tensor(0, F32)) for item in planes], axis=0
+    )
 
 
 def _mixed(matrix: np.ndarray, x: Tensor, shape: Sequence[Dim]) -> Tensor:
@@ -131,6 +137,8 @@ def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, p
     could overflow is convolved directly, into the place of the products, from which the results are then just taken.
     """
     form, span, channels, outputs = _FORMS[tile], tile + 2, weights.dims[2:], weights.dims[-1]
+    lengths = _lengths(x, pads)
+    x = _in_whole_tiles(x, pads, lengths, tile)  # its only use, so its producer writes straight into the padded image
     if known is None:
         is_safe = p.bit_and(is_within(x, _ORDINARY), is_within(weights, _ORDINARY))
     else:
@@ -138,8 +146,7 @@ def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, p
         gain = form.growth**2 * max(float(np.abs(matrices).sum(axis=1).max()), 1)
         limit = float(np.finfo(F32).max) / (2 * gain)
         is_safe = is_within(x, _LIMIT_STEP ** math.floor(math.log(limit, _LIMIT_STEP)))
-    lengths = _lengths(x, pads)
-    counts = [dims.ceildiv(length, tile) for length in lengths]
+    counts = [Window(span, tile).positions(length) for length in x.dims[1:3]]
     places = (x.dims[0], *counts)
     count = dims.product(places)
 
@@ -154,7 +161,7 @@ def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, p
         index = (image, row * tile + point // tile, column * tile + point % tile, AXIS[2])
         return p.remap(y, (span**2, count + _spare_tiles(count, channels), outputs), index)
 
-    products = choose(is_safe, quickly, directly, _in_whole_tiles(x, pads, lengths, tile))
+    products = choose(is_safe, quickly, directly, x)
     products = p.remap(products, (span**2, *places, outputs), (AXIS[0], dims.flatten(AXIS[1:4], places), AXIS[4]))
     planes = [views.pick(products, [0], point) for point in range(span**2)]
     results = [
@@ -182,7 +189,7 @@ def _best_tile(x: Tensor, weights: Sequence[Dim], pads: Sequence[Dim], is_consta
         return (tile + 2) ** 2 * (tiles * (1 + transforms) + _FETCH_COST + (0 if is_constant else _FILTER_COST))
 
     tile = min(_FORMS, key=cost)
-    return tile if cost(tile) * _LEAST_GAIN < 9 * (images * math.prod(sizes) + _FETCH_COST) else None
+    return tile if cost(tile) * _LEAST_GAIN[is_constant] < 9 * (images * math.prod(sizes) + _FETCH_COST) else None
 
 
 def convolve(x: Tensor, weights: Tensor, known: np.ndarray | None, pads: Sequence[Dim]) -> Tensor | None:
