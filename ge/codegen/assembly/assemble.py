@@ -35,7 +35,7 @@ def assemble(
     Without code, the program cannot run, but has the same tasks and memory.
     """
     progress.report("Fusing")
-    inputs, schedule = outermost(graph, options, donated)
+    inputs, schedule = outermost(graph, options, donated, for_host=True)
     donors = [inputs.index(buffer) if buffer.is_input else None for buffer in schedule.outputs]
     arrays = [*inputs, *(Buffer(buffer.type) if buffer.is_input else buffer for buffer in schedule.outputs)]
     edges = list(dict.fromkeys([*inputs, *schedule.outputs]))

@@ -8,13 +8,14 @@ from functools import partial
 from typing import NamedTuple
 
 from ge.codegen.cube import attention, byte_products, gemm, grouped_bytes, packing, tile_epilogue, tiles
+from ge.codegen.cube.chains import Chain
 from ge.codegen.cube.huge_pages import HugePages
 from ge.codegen.custom import code
 from ge.codegen.llvm import cache, ir
 from ge.codegen.llvm.function import kernel_function
 from ge.codegen.loopir import Address, Kernel, extent, nests
 from ge.codegen.loopir.terms import Argsort, Attend, Dot
-from ge.codegen.schedule.steps import Buffer, Repeat
+from ge.codegen.schedule.steps import Buffer, Launch, Repeat
 from ge.codegen.vector import emitter, signals, sort, trees
 from ge.codegen.vector.frame import Frame, Parameter
 from ge.codegen.vector.nest import Nest
@@ -159,6 +160,11 @@ class KernelSet:
             emit = partial(gemm.emit, tiles=self._tiles(kernel))
         function = self._function(str(kernel), partial(_emit, kernel, emit))
         return Call(function, "cube" if kernel.products else "vector", arguments)
+
+    def add_chain(self, launch: Launch) -> Call:
+        chain = Chain(launch, self._arranged)
+        function = self._function(str(chain), partial(chain.emit, tiles=self._tiles(chain.product)))
+        return Call(function, "cube", _whole(chain.buffers, chain.sizes))
 
     def add_custom(self, node: Node, buffers: Sequence[Buffer]) -> tuple[Call, Raises | None]:
         """The call of a `custom_call`, and what its faults mean."""

@@ -171,9 +171,8 @@ class Table:
             self.tasks.append(Task(Opcode.FORK))
         row = self._rows[step] = len(self.tasks)
         waits = tuple(self._rows[other] for other in step.waits)
-        self._add_call(
-            self.kernels.add(step.kernel), step.names, step.access, fault=_fault(step), stream=step.stream, waits=waits
-        )
+        call = self.kernels.add_chain(step) if step.borders or step.reader else self.kernels.add(step.kernel)
+        self._add_call(call, step.names, step.access, fault=_fault(step), stream=step.stream, waits=waits)
         if row in self._fork:
             self._loads.append(Load(step.stream, lanes.work(step.kernel), step.kernel.is_divisible))
         if row + 1 == self._fork.stop:

@@ -21,7 +21,7 @@ from ge.codegen.cube.blocking import BLOCK_WORK, Range, wanted_blocks
 from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import Kernel, Term, applies, extent, loads_in, nests, nominal, volume, walk
+from ge.codegen.loopir import Address, Kernel, Term, applies, extent, loads_in, nests, nominal, volume, walk
 from ge.codegen.loopir.terms import Attend, Dot, Index, Literal
 from ge.codegen.maths.convert import cast
 from ge.codegen.maths.vector_maths import exp, exp_of_nonpositive
@@ -29,7 +29,7 @@ from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.lanes import Vectorized
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import TILE, Span, copy_rectangle, magnitude, runs_along
-from ge.graph import Symbol
+from ge.graph import Symbol, dims
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import BOOL, I64
 from ge.ops.core import primitives as p
@@ -39,6 +39,7 @@ _CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time
 _MAX_KEYS = 512
 _UNROLL = 4  # vectors of scores
 _ROWS_BYTES = 128 * 1024  # of queries, and of results, in a block
+_ROWS_AHEAD = 12  # at which a bias is prefetched
 _LEAST_ROWS = 48  # of a block that could have more, since each packs the keys anew
 
 
@@ -248,6 +249,14 @@ class _Attention:
             x, divisor = inner.evaluate(term.args)
             return x * (1 / divisor)
 
+        # A bias or a mask with an element for each score is too large to stay in the caches.
+        own = loads_in(walk([self.scores], stop=lambda term: term is self.product))
+        ahead = {self.m.name: self.m + _ROWS_AHEAD}
+        following = [
+            Address(load.buffer, dims.substitute(load.offset, ahead))
+            for load in own
+            if not load.args and self.m in load.free and dims.stride(load.offset, self.key) == 1
+        ]
         for row in point.steps(*group, ()):
             for term in walk([self.scores]):
                 if term is self.product:
@@ -256,6 +265,9 @@ class _Attention:
                     row.overrides[term] = partial(by_reciprocal, term)
             greatest = Variable(constant(self.f.b, -math.inf, self.dtype, self.lanes.width))
             for inner in row.strips(plan, keys.start, keys.stop, [self.scores]):
+                for address in following:
+                    for lane in range(0, inner.lanes.width, self.lanes.width):
+                        (self.frame.pointers[address.buffer] + inner.count(address.offset + lane)).prefetch()
                 x = inner.evaluate([self.scores])[0].splat(inner.lanes.width)
                 x = x if inner.lanes.is_full else select(inner.lanes.mask(x.b), x, -math.inf)
                 place(inner).store(x, full(x.width))

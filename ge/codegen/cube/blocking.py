@@ -94,5 +94,8 @@ class Extents(NamedTuple):
         by_columns = round_up(greater(across, lesser(wanted, quotient(strips, 2))), threads)
         across = choose(by_rows, across, lesser(by_columns, greater(strips, 1)))
         down = greater(choose(by_rows, round_up(least, threads), least), ceil_quotient(wanted, across))
+        # Where the right operand is most of the traffic, no two threads should read the same part of it.
+        is_tall = depth * columns < 2 * rows * (depth * 2 + columns)
+        down = choose(is_tall, down, choose(across >= 2 * threads, least, down))
         down = choose(down > 1, round_up(down, threads), 1)
         return greater(least, lesser(down, quotient(rows, PACKED_ROWS))), across

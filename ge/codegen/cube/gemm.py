@@ -40,7 +40,7 @@ class TileFunctions(NamedTuple):
     narrow: Parts | None
 
 
-class _Gemm:
+class Gemm:
     def __init__(self, frame: Frame, kernel: Kernel, tiles: TileFunctions) -> None:
         self.frame, self.kernel, self.tiles = frame, kernel, tiles
         (self.product,) = kernel.find(Dot)
@@ -69,7 +69,8 @@ class _Gemm:
         self.most_columns = (_FINISHED_BYTES if self.in_tile else _ROW_BYTES) // self.dtype.itemsize
         columns = size if isinstance(size := extent(self.n), int) else self.most_columns
         self.c_pitch = min(round_up(max(columns, 1), self.tile.width), self.most_columns)
-        self.c = frame.scratch(self.dtype, self.c_pitch * (1 if self.in_tile else BLOCK_ROWS))  # or else the bias
+        waiting = _GROUP_ROWS if isinstance(self.chunks.count, int) and self.chunks.count == 1 else BLOCK_ROWS
+        self.c = frame.scratch(self.dtype, self.c_pitch * (1 if self.in_tile else waiting))  # or else the bias
         self.bounds = frame.scratch(self.dtype, 2)
         self.group = self.unit  # rows for each call of the tile
         if self.is_direct:
@@ -88,7 +89,8 @@ class _Gemm:
         most_rows = BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks.count > 1, BLOCK_ROWS, 4 * BLOCK_ROWS)
         return most_rows, lesser(strips, quotient(self.most_columns, self.width))
 
-    def emit(self) -> None:
+    def emit(self) -> tuple[Count, Count]:
+        """Emit the whole kernel. Gives the number of the block that runs, and how many there are."""
         frame, tile = self.frame, self.tile
         batch, rows, columns = (frame.count(volume(nest)) for nest in (self.batch, [self.m], [self.n]))
         strips = ceil_quotient(columns, self.width)
@@ -97,8 +99,31 @@ class _Gemm:
         down, across = blocking.Extents(rows, self.depth, strips, self.width).pieces(frame, wanted, *self._limits(rows))
         units = batch * down * across * lesser(rows * columns, 1)
         per_block = greater(quotient(BLOCK_WORK * down * across, greater(work, 1)), 1)
-        first = frame.block_of(ceil_quotient(units, per_block)) * per_block
+        blocks = greater(ceil_quotient(units, per_block), 1)
+        block = frame.block_of(blocks)
+        point = self.set_up()
+        with frame.f.loop(block * per_block, lesser((block + 1) * per_block, units)) as unit:
+            counts = [frame.count(extent(variable)) for variable in self.batch]
+            *position, row_piece, column_piece = unflatten(unit, [*counts, down, across])
+            for variable, at in zip(self.batch, position, strict=True):
+                point = point.at(variable, at)
+            self._block(
+                point,
+                blocking.Range(rows, self.unit, down).span(self.m, row_piece),
+                blocking.Range(columns, self.width, across).span(self.n, column_piece),
+            )
+        return block, blocks
 
+    def emit_rows(self, point: Point, rows: Span) -> None:
+        """All the columns of some rows, which start and end at multiples of `unit`. The depth must be one chunk."""
+        columns = self.frame.count(extent(self.n))
+        across = ceil_quotient(ceil_quotient(columns, self.width), self._limits(BLOCK_ROWS)[1])
+        with self.frame.f.loop(0, across) as piece:
+            self._block(point, rows, blocking.Range(columns, self.width, across).span(self.n, piece))
+
+    def set_up(self) -> Point:
+        """Fill the tables that serve all blocks."""
+        frame = self.frame
         point = Point(frame)
         for segment in point.steps(self.segments.number, 0, frame.count(extent(self.segments.number)), ()):
             offset = segment.count(self.segments.offset) if self.is_direct else 0
@@ -110,16 +135,7 @@ class _Gemm:
         if not self.in_tile:
             with frame.f.loop(0, self.group) as row:
                 self.c_offsets[row] = row * self.c_pitch
-        with frame.f.loop(first, lesser(first + per_block, units)) as unit:
-            counts = [frame.count(extent(variable)) for variable in self.batch]
-            *position, row_piece, column_piece = unflatten(unit, [*counts, down, across])
-            for variable, at in zip(self.batch, position, strict=True):
-                point = point.at(variable, at)
-            self._block(
-                point,
-                blocking.Range(rows, self.unit, down).span(self.m, row_piece),
-                blocking.Range(columns, self.width, across).span(self.n, column_piece),
-            )
+        return point
 
     def _block(self, point: Point, rows: Span, columns: Span) -> None:
         f, width = self.frame.f, columns.stop - columns.start
@@ -293,4 +309,4 @@ def epilogue(
 
 
 def emit(frame: Frame, kernel: Kernel, tiles: TileFunctions) -> None:
-    _Gemm(frame, kernel, tiles).emit()
+    Gemm(frame, kernel, tiles).emit()

@@ -5,13 +5,14 @@ from __future__ import annotations
 from ge.codegen.cube.blocking import Chunk, Chunks
 from ge.codegen.cube.tiles import Rows
 from ge.codegen.llvm import Ptr, full
-from ge.codegen.loopir import Address, extent, segments
+from ge.codegen.llvm.counts import lesser, quotient
+from ge.codegen.loopir import Address, extent, nominal, segments, variables
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.loopir.terms import Apply, Dot, Load, Term
 from ge.codegen.vector.lanes import Vectorized
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span, copy_rectangle
-from ge.graph import DType, Symbol, dims
+from ge.graph import Dim, DType, Symbol, dims
 from ge.ops.core import primitives as p
 
 _PADDING = 32  # elements after a copied row: room for a last vector, and no two rows in the same cache sets
@@ -27,10 +28,33 @@ def runs_of(product: Dot, unit: int, limit: int) -> Segments | None:
     return runs if runs and (dims.mod(runs.length, unit) == 0 or dims.is_nonnegative(limit - extent(k))) else None
 
 
+def _line_of(offset: Dim, m: Symbol) -> tuple[Dim, Dim] | None:
+    """The length of the lines of rows within which `offset` moves evenly, as along an image's, and its step there."""
+    divisors = {call.right for call in dims.calls(offset) if call.operator in ("//", "%") and m in call.symbols}
+    for length in sorted(divisors, key=lambda item: (nominal(item), dims.key(item))):
+        if not variables(length) and dims.is_nonnegative(length):
+            line, within = Symbol("#line", extent(m)), Symbol("#within", length)
+            step = dims.stride(dims.rejoin(dims.substitute(offset, {m.name: line * length + within})), within)
+            if step is not None and not variables(step):
+                return length, step
+    return None
+
+
 def in_place(point: Point, rows: Span, address: Address, table: Ptr) -> Rows:
     """The rows that start at `address`, whose offsets go into `table`."""
-    for row in point.steps(*rows, ()):
-        table[row.indices[rows.variable.name] - rows.start] = row.count(address.offset)
+    f, (m, start, stop) = point.frame.f, rows
+    if line := _line_of(address.offset, m):
+        # Dividing for each row would cost a thin product as much as a tenth of its time.
+        (length, step), position = map(point.count, line), f.variable(start)
+        with f.forever() as lines:
+            lines.leave_if((first := position.get()) >= stop)
+            position.set(end := lesser((quotient(first, length) + 1) * length, stop))
+            offset = point.at(m, first).count(address.offset)
+            with f.loop(first, end) as row:
+                table[row - start] = (row - first) * step + offset
+    else:
+        for inner in point.steps(*rows, ()):
+            table[inner.indices[m.name] - start] = inner.count(address.offset)
     return Rows(point.frame.pointers[address.buffer], table)
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ge.codegen.loopir import Address, Kernel, Term, applies, walk
-from ge.codegen.loopir.terms import Literal, Load
+from ge.codegen.loopir.terms import Apply, Literal, Load
 from ge.graph import dims
 from ge.graph.dtypes import F32, F64
 from ge.ops.core import primitives as p
@@ -65,4 +65,7 @@ def find(kernel: Kernel) -> TileEpilogue | None:
     if term is not product or not is_in_rows(store.address):
         return None
     bounds = (-math.inf if low is None else _number(low), math.inf if high is None else _number(high))
+    if low or high:  # adding 0.0 turns -0.0 into 0.0, and so no sum ties with a bound of 0.0
+        zero = Literal(product.dtype, (), bytes(product.dtype.itemsize))
+        bias = zero if bias is None else Apply(product.dtype, (bias, zero), p.add)
     return TileEpilogue(bias, addend.address if isinstance(addend, Load) else None, *bounds, store.address)

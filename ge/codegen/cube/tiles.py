@@ -136,8 +136,9 @@ class Operands(NamedTuple):
 
     Each row of `a` is `segments` runs of `depth` elements, which lie at the segment offsets from its start.
     `bias` is one row, padded to whole vectors, and `bounds` two numbers. Their addresses may be 0, and `addend` counts
-    only if `adds` is not. `next_b` is a stretch of memory that is prefetched meanwhile. If `b` is quantised in
-    groups, each segment is one, and `parameters` has its scales and zero points.
+    only if `adds` is not. A sum of -0.0 would pass a bound of 0.0, so bounds need a bias that has no -0.0.
+    `next_b` is a stretch of memory that is prefetched meanwhile. If `b` is quantised in groups, each segment is one,
+    and `parameters` has its scales and zero points.
     """
 
     a: Rows
@@ -328,8 +329,8 @@ class _Emitter:
         if sums[0][0].is_float and not self.part.is_bare:
             with when(x.bounds.address.ne(0)):
                 low, high = (x.bounds[k].splat(lanes.width) for k in range(2))
-                for total in totals:  # a sum that underflowed to -0.0 would pass a bound of 0.0
-                    total.set((total.get() + 0.0).at_least(low).at_most(high))
+                for total in totals:
+                    total.set(total.get().at_least(low).at_most(high))
         for total, place in zip(totals, places(x.c), strict=True):
             place.store(total.get(), lanes)
 

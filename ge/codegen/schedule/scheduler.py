@@ -13,7 +13,7 @@ from typing import cast
 from ge.codegen.fusion.fuser import Fused, fuse
 from ge.codegen.loopir import Address, Kernel, Store, extent, loads_in, nominal, volume, walk
 from ge.codegen.loopir.terms import Argsort, Check, Index, Load
-from ge.codegen.schedule import dependence, promotion
+from ge.codegen.schedule import chains, dependence, promotion
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch, runs
 from ge.device.memory import ordering, streams
 from ge.device.memory.ordering import Access
@@ -324,7 +324,9 @@ def _assign_streams(schedule: Schedule, inputs: Sequence[Buffer]) -> None:
             launches[fork.start].forked = len(fork)
 
 
-def outermost(graph: Graph, options: Options, donated: Collection[int] = ()) -> tuple[list[Buffer], Schedule]:
+def outermost(
+    graph: Graph, options: Options, donated: Collection[int] = (), for_host: bool = False
+) -> tuple[list[Buffer], Schedule]:
     """The inputs' buffers and the schedule of a whole graph of primitives.
 
     If `donated` is a mapping, it gives the one output that each of those inputs may become, or None for any.
@@ -336,6 +338,8 @@ def outermost(graph: Graph, options: Options, donated: Collection[int] = ()) -> 
         return wanted.get(position) in (None, output) and graph.inputs[position].type == graph.outputs[output].type
 
     schedule = Schedule(graph, inputs, options, donated, may_return, is_outermost=True)
+    if for_host:
+        schedule.steps = chains.chained(schedule.steps, [*inputs, *schedule.outputs])
     if not options.enable_single_stream:
         _assign_streams(schedule, inputs)
     return inputs, schedule

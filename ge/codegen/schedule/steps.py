@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ge.codegen.loopir import Kernel
 from ge.device.memory.ordering import Access
@@ -37,6 +37,25 @@ class Buffer:
         self.root._merged = other.root
 
 
+class Bands(NamedTuple):
+    """A kernel that reads a product's result in overlapping bands, one for each step of its loop `line`.
+
+    Only a loop over images may lie outside that one. The numbers count elements of the product's result.
+    """
+
+    kernel: Kernel[Buffer]
+    line: Symbol
+    start: Dim  # of a band
+    step: int  # from one band to the next
+    length: int  # of a band
+    at_once: int  # bands
+    margin: int  # how far beyond a band the product may write, since it computes whole tiles
+
+    @property
+    def room(self) -> int:
+        return self.length + (self.at_once - 1) * self.step + 2 * self.margin
+
+
 @dataclass(eq=False)
 class Launch:
     node: Node
@@ -45,11 +64,16 @@ class Launch:
     stream: int = 0
     waits: tuple[Launch, ...] = ()  # earlier launches on other streams
     forked: int = 0  # if a stretch of launches on several streams starts here, its length
+    borders: tuple[Kernel[Buffer], ...] = ()  # constant pieces around a product's result, which it writes as well
+    reader: Bands | None = None  # the only one of that result, which then never leaves a thread's scratch memory
 
     @property
     def access(self) -> Access:
         reads = tuple(term.buffer for term in self.kernel.loads)
         stored = [store.address.buffer for store in self.kernel.stores]
+        if self.reader:
+            reads += tuple(term.buffer for term in self.reader.kernel.loads if term.buffer.root is not stored[0].root)
+            stored = [store.address.buffer for store in self.reader.kernel.stores]
         # Padding reads nothing, so it would start at once and hold its buffer. It follows the other pieces instead.
         fills = tuple(buffer for buffer in stored if buffer.is_pieced and reads)
         return Access(reads, tuple(buffer for buffer in stored if buffer not in fills), fills)
