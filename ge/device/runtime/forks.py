@@ -15,7 +15,7 @@ from ge.graph import dims
 
 # Work is counted as the vector emitter does. A thread gets through about 20,000 in a microsecond.
 _LEAST_GAIN = 40_000  # waking another thread and waiting for it costs about this
-_LARGE_TASK = 4_000_000  # all threads work well on it together, and find its operands in their own caches
+_LARGE_TASK = 1_000_000  # all threads work well on it together, and find its operands in their own caches
 _LEAST_SHARE = 0.03
 
 
