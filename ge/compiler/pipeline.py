@@ -14,6 +14,7 @@ from ge.passes.host import (
     reductions,
     requantization,
     routines,
+    unused_rows,
     zero_points,
 )
 from ge.passes.interface import adapting
@@ -69,6 +70,7 @@ FOR_THE_HOST = (
     Pass("Simplify", lambda graph, _: builtin.simplify(graph)),
     Pass("RequantizationPass", lambda graph, _: requantization.apply(graph), has_switch=True),
     Pass("SinkIntoBranches", lambda graph, _: subgraphs.sink_into_branches(graph)),
+    Pass("UnusedRowsPass", lambda graph, _: unused_rows.apply(graph), has_switch=True),
     Pass("AttentionFusionPass", lambda graph, _: attention.apply(graph), has_switch=True),
     Pass("ShapeReductions", lambda graph, _: reductions.prepare(graph)),
 )
