@@ -122,7 +122,8 @@ def _assembly(text: str, x: Val, *others: Val) -> Val:
 
 def _accumulated(total: Val, x: Val) -> Val:
     """total + x, in a form that LLVM cannot reorder, which would make it run out of registers."""
-    return _assembly("vpaddd $2, $0, $0" if "avx" in total.b.target.features else "paddd $2, $0", total, x)
+    name = "paddw" if total.dtype == I16 else "paddd"
+    return _assembly(f"v{name} $2, $0, $0" if "avx" in total.b.target.features else f"{name} $2, $0", total, x)
 
 
 def _add_neighbours(x: Val, y: Val) -> Val:
@@ -142,9 +143,18 @@ def _add_words(total: Val, unsigned: Val, signed: Val) -> Val:
     return Val(total.b, total.b.declared(name, total.ir.type, [total.ir, unsigned.ir, signed.ir]), I32)
 
 
+def add_to_halves(halves: Val, signed: Val, unsigned: Val) -> Val:
+    """For x86: `add_words` with two int16 sums for each word, which the caller knows to fit. That is quicker."""
+    return _accumulated(halves, _add_neighbours(_as(unsigned, U8), _as(signed, I8)))
+
+
+def joined(halves: Val) -> Val:
+    """The sum of each two int16, as int32."""
+    return _add_neighbours(halves, constant(halves.b, 1, I16, halves.width))
+
+
 def _in_pairs(unsigned: Val, signed: Val) -> Val:
-    pairs = _add_neighbours(_as(unsigned, U8), _as(signed, I8))
-    return _add_neighbours(pairs, constant(pairs.b, 1, I16, pairs.width))
+    return joined(_add_neighbours(_as(unsigned, U8), _as(signed, I8)))
 
 
 def _add_pairs(total: Val, unsigned: Val, signed: Val) -> Val:

@@ -10,6 +10,7 @@ the form that takes the weights' zero points off.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -20,7 +21,7 @@ from ge.codegen.cube.byte_products import WORD
 from ge.codegen.cube.grouped_weights import Format, load_parameter
 from ge.codegen.cube.tiles import Tile
 from ge.codegen.llvm import Function, Ptr, Val, Variable, constant, full, ir
-from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, unflatten
+from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.loopir import Kernel, extent, nominal, volume
 from ge.codegen.loopir.terms import Dot, Load
 from ge.codegen.vector.frame import Frame
@@ -28,14 +29,16 @@ from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span
 from ge.device.host import Target
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dtypes import F32, I8, I32, U8, U32
+from ge.graph.dtypes import F32, I8, I16, I32, U8, U32
 from ge.ops.core.primitives import BYTE_STEPS, LEAST_BYTE_RANGE
 
 _ROUNDED_BYTES = 768 * 1024  # of a block's rows
 _MOST_ROWS = 96
 _LEAST_ROWS = 24  # of a block that could have more, since each reads the weights anew
+_LEAST_PANELS = 32  # likewise, since each rounds its rows anew
 _PIECE = 16  # elements that are rounded at once
-_UNROLL = 32  # of the depth
+_UNROLL = 32  # of the depth. Half as many products of a byte and four bits fit an int16.
+_EACH_BYTE = 0x01010101
 _STREAM_AHEAD = 4096  # bytes
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # a float32 whose last place is 1
 
@@ -94,7 +97,7 @@ class Scheme(NamedTuple):
         # A single tile streams the panel. Several share out the fetching of the next one.
         tiles, panel_bytes = ceil_quotient(rows, self.rows), groups * (self.size * self.weights.bits // 8 * width)
         ahead = Variable(words.address + choose(tiles > 1, panel_bytes, _STREAM_AHEAD))
-        tile = _Tile(f, self, groups, words, scales, zeros, ahead, ceil_quotient(ALIGNMENT, tiles))
+        tile = _Tile(f, self, groups, words, scales, zeros, ahead, ceil_quotient(min(width * WORD, ALIGNMENT), tiles))
         with f.loop(0, rows, self.rows) as row:
             for height in f.cases((rows - row).at_most(self.rows) - 1, heights) if heights[1:] else heights:
                 tile.multiply(height, records + row * groups * self.record, c + row * width)
@@ -135,28 +138,41 @@ class _Tile(NamedTuple):
 
     def _dots(self, rows: Sequence[Ptr], words: Ptr) -> list[list[Variable]]:
         """The integer sums of one group, by row and vector."""
-        f, scheme, weights, shape = self.f, self.scheme, self.scheme.weights, Tile.of(F32, self.f.target)
-        starts = [(row + scheme.size).view(I32)[1] if weights.zeros is None else f.value(0, I32) for row in rows]
+        f, scheme, shape = self.f, self.scheme, Tile.of(F32, self.f.target)
+        has_zeros, depth = scheme.weights.zeros is not None, min(scheme.size, _UNROLL)
+        starts = [f.value(0, I32) if has_zeros else (row + scheme.size).view(I32)[1] for row in rows]
         dots = [[Variable(start.splat(shape.lanes)) for _ in range(shape.vectors)] for start in starts]
-        unrolled, mask = min(scheme.size, _UNROLL), (2**weights.bits - 1) * 0x01010101
         add = byte_products.add_signed_words if scheme.centre else partial(byte_products.add_words, kind=I8)
-        with f.loop(0, scheme.size // unrolled) as part:
-            for word in range(unrolled // weights.per_word):
-                line = words + (part * (unrolled // weights.per_word) + word) * shape.columns
-                for _ in range(shape.columns * WORD // ALIGNMENT):
-                    Ptr.at(self.ahead.get(), U8).prefetch(level=1 if len(rows) < scheme.rows else 2)
-                    self.ahead.set(f.hidden(self.ahead.get() + self.pace))
-                loaded = [(line + v * shape.lanes).load(full(shape.lanes)) for v in range(shape.vectors)]
-                for place in range(8 // weights.bits):
-                    codes = [((y >> place * weights.bits & mask) ^ scheme.centre * 0x01010101) for y in loaded]
-                    for row, totals in zip(rows, dots, strict=True):
-                        at = row + (part * unrolled + (word * weights.per_word + place * WORD))
-                        x = at.view(I32).load().splat(shape.lanes)
-                        for total, y in zip(totals, codes, strict=True):
-                            total.set(add(total.get(), x, y.view(I32)))
-                        if len(rows) > 2:
-                            f.pin([total.get() for total in totals])  # loads that ran ahead would spill the sums
+        with f.loop(0, scheme.size, depth) as k:
+            here = [row + k for row in rows], words + quotient(k, scheme.weights.per_word) * shape.columns, depth
+            if byte_products.has_exact_words(f.target) or scheme.weights.bits > 4:
+                self._add(*here, dots, add)
+            else:
+                halves = [[Variable(constant(f.b, 0, I16, 2 * shape.lanes)) for _ in totals] for totals in dots]
+                self._add(*here, halves, byte_products.add_to_halves)
+                for total, part in zip(itertools.chain(*dots), itertools.chain(*halves), strict=True):
+                    total.set(total.get() + byte_products.joined(part.get()))
         return dots
+
+    def _add(
+        self, rows: Sequence[Ptr], words: Ptr, depth: int, sums: list[list[Variable]], add: Callable[..., Val]
+    ) -> None:
+        f, scheme, weights, shape = self.f, self.scheme, self.scheme.weights, Tile.of(F32, self.f.target)
+        mask, signs = (2**weights.bits - 1) * _EACH_BYTE, scheme.centre * _EACH_BYTE
+        for word in range(depth // weights.per_word):
+            for _ in range(max(shape.columns * WORD // ALIGNMENT, 1)):
+                Ptr.at(self.ahead.get(), U8).prefetch(level=1 if len(rows) < scheme.rows else 2)
+                self.ahead.set(f.hidden(self.ahead.get() + self.pace))
+            line = words + word * shape.columns
+            for place in range(8 // weights.bits):
+                loaded = ((line + v * shape.lanes).load(full(shape.lanes)) for v in range(shape.vectors))
+                codes = [(y >> place * weights.bits & mask ^ signs).view(I32) for y in loaded]
+                for row, totals in zip(rows, sums, strict=True):
+                    x = (row + (word * weights.per_word + place * WORD)).view(I32).load().splat(shape.lanes)
+                    for total, y in zip(totals, codes, strict=True):
+                        total.set(add(total.get(), x, y))
+                    if len(rows) > 2:
+                        f.pin([total.get() for total in totals])  # loads that ran ahead would spill the sums
 
 
 def emitter(kernel: Kernel, scheme: Scheme, function: Callable[..., str]) -> Callable[[Frame, Kernel], None]:
@@ -197,11 +213,9 @@ def _emit(frame: Frame, kernel: Kernel, scheme: Scheme, rounding: str, tile: str
 
 
 def _pieces(frame: Frame, rows: Count, most_rows: int, count: Count, weights: int) -> tuple[Count, Count]:
-    """Into how many pieces to cut the rows and the `count` panels. Each piece of the panels rounds its rows anew."""
-    wanted = lesser(
-        blocking.wanted_blocks(frame, greater(rows, 6) * count * weights),
-        frame.threads,
-    )
+    """Into how many pieces to cut the rows and the `count` panels."""
     down = greater(ceil_quotient(rows, most_rows), 1)
-    down = greater(down, lesser(ceil_quotient(down, frame.threads) * frame.threads, quotient(rows, _LEAST_ROWS)))
+    down = greater(down, lesser(round_up(down, frame.threads), quotient(rows, _LEAST_ROWS)))
+    affordable = greater(quotient(down * count, _LEAST_PANELS * frame.threads), 1) * frame.threads
+    wanted = lesser(blocking.wanted_blocks(frame, greater(rows, 6) * count * weights), affordable)
     return down, greater(lesser(ceil_quotient(wanted, down), count), 1)

@@ -22,6 +22,7 @@ def weights(k, n, bits=4, size=32, zeros=None, **attributes):
     """A function that gives them in a trace, and their values."""
     groups = -(-k // size)
     codes = rng.integers(-40, 296, (n, groups * size * bits // 8)).clip(0, 255).astype(U8)
+    codes[0] = 255  # with a row of ones, the greatest sums
     scales = rng.uniform(-0.1, 0.1, (n, groups)).astype(F16)
     points = {None: [], "bytes": [rng.integers(0, 2**bits, (n, groups), U8)], "scaled": [scales * F32(3.3)]}[zeros]
     steps = (codes[..., None] >> np.arange(0, 8, bits) & 2**bits - 1).reshape(n, groups, size).astype(float)
@@ -69,7 +70,7 @@ def test_one_kernel_serves_any_number_of_rows(k, n, bits, size, zeros, target, m
     assert [task.unit for task in model.program.tasks].count("cube") == 1
     for rows in (1, 2, 3, 4, 5, 6, 23, 0, *([401] if k < 1000 else [])):
         x = rng.standard_normal((rows, k), F32)
-        x[1:2] = np.sign(x[1:2])  # whose neighbouring products are the greatest
+        x[1:2] = 1
         assert_close(model.run([x])[0], np.maximum(rounded(x, size) @ w.T, -1))
 
 
