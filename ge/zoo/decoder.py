@@ -125,11 +125,11 @@ class Decoder:
                 self._release_weights()
             return self._model
 
-    def _compile_batch(self) -> Model:
+    def _compile_batch(self, cache: Cache) -> Model:
         with self._lock:
             if self._batch_model is None:
-                tokens = np.zeros(BATCH_SIZE, np.int32)
-                self._batch_model = self._batch_step.compile(tokens, tokens.copy(), self._new_cache(BATCH_SIZE))
+                tokens = np.zeros(len(cache[0][0]), np.int32)
+                self._batch_model = self._batch_step.compile(tokens, tokens.copy(), cache)
                 self._release_weights()
             return self._batch_model
 
@@ -191,7 +191,8 @@ class Decoder:
 
     def _decode_together(self, waiting: list[_Answer], size: int, statistics: Statistics) -> None:
         """The answers under way have the first places of a cache. One that ends gives its place to the last."""
-        first, model, cache = self.compile(), self._compile_batch(), self._new_cache(size)
+        cache = self._new_cache(size)
+        first, model = self.compile(), self._compile_batch(cache)
         arrays, active = list(itertools.chain(*cache)), list[_Answer]()
         statistics.sequences = len(waiting)
         while waiting or active:
@@ -306,7 +307,7 @@ def _untouched(shape: tuple[int, ...]) -> Array:
         memory = mmap.mmap(-1, 4 * math.prod(shape), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:
         cause = f"cannot reserve a cache for {math.prod(shape[:-3]) * shape[-2]} tokens: {error.strerror}"
-        raise OutOfMemoryError(cause, "Lower the context length.") from None
+        raise OutOfMemoryError(cause, "Lower the context length, or the size of a batch.") from None
     with contextlib.suppress(AttributeError, OSError):  # not every system has huge pages
         memory.madvise(mmap.MADV_NOHUGEPAGE)
     return np.frombuffer(memory, np.float32).reshape(shape)

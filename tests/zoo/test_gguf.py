@@ -103,6 +103,28 @@ def test_rotary_scaling_is_the_checkpoints(tmp_path):
         np.testing.assert_allclose(got, want, 1e-5)
 
 
+def test_llama_3s_factors_divide_the_frequencies(tmp_path, monkeypatch):
+    plain, factors = Decoder(source(tmp_path, "llama"))._config.rope.frequencies, np.float32([1, 1, 3, 8])
+    write_header = gguf.GGUFWriter.write_header_to_file
+
+    def with_factors(writer):
+        writer.add_tensor("rope_freqs.weight", factors)
+        write_header(writer)
+
+    monkeypatch.setattr(gguf.GGUFWriter, "write_header_to_file", with_factors)
+    np.testing.assert_allclose(
+        Decoder(written(tmp_path, family="llama"))._config.rope.frequencies, plain / factors, 1e-5
+    )
+
+
+@pytest.mark.models
+def test_a_real_models_file_reads_and_answers_as_its_checkpoint(tmp_path):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    write_gguf(Checkpoint(name), path := tmp_path / "model.gguf")
+    prompt = "What's 1234 + 5,  in Français or 日本語?\n\n\tBe brief."
+    assert Chat(path).reply(prompt, 24) == Chat(name).reply(prompt, 24)
+
+
 def test_sentencepiece_joins_the_best_pair_first(tmp_path):
     pieces = {
         "<unk>": 0,

@@ -302,11 +302,12 @@ class _Emitter:
 
     def _fetch_ahead(self, shape: Tile, vectors: Sequence[Ptr], turn: int) -> None:
         """Bring `next_b` into the second-level cache, and the panels into the first."""
-        is_streaming = self.codes and shape.rows <= _LOW_ROWS  # a second stream would cost it more than it gains
+        is_narrow = self.codes or self.x.b.first.dtype != self.dtype  # so there are few rows, which wait for memory
+        is_streaming = is_narrow and shape.rows <= _LOW_ROWS  # a second stream would cost it more than it gains
         if not is_streaming and turn * self._fetches(shape) % _UNROLL < self._fetches(shape):
             Ptr.at(self.next_b.get(), U8).prefetch()
             self.next_b.set(self.f.hidden(self.next_b.get() + self.pace.get()))
-        distance = _STREAM_AHEAD if shape.rows <= _LOW_ROWS else _CACHE_AHEAD * (shape.panels > 1)
+        distance = _STREAM_AHEAD if is_narrow or shape.rows <= _LOW_ROWS else _CACHE_AHEAD * (shape.panels > 1)
         for v, vector in enumerate(vectors) if distance and turn % self.per_row == 0 else ():
             if (turn * shape.vectors + v % shape.vectors) * shape.lanes * vector.dtype.itemsize % ALIGNMENT == 0:
                 (vector.view(U8) + distance).prefetch(level=1)
