@@ -21,6 +21,7 @@ from ge.graph.dtypes import F32, F64, U32, U64
 
 _LN2 = Fraction("0.6931471805599453094172321214581765680755")
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996876")
+_HEADROOM = 64  # binary places below the least normal number: more than a subnormal one has
 _QUADRANT_BITS = 18  # sin and cos reduce arguments of up to 2**18 themselves
 
 
@@ -89,9 +90,20 @@ def _minus_multiple(x: Val, n: Val, pieces: tuple[float, ...]) -> Val:
 # Exponentials
 
 
+def _exp_series(x: Val) -> Coefficients:
+    return (polynomials.EXP if x.b.target.has_fma else polynomials.EXP_WITHOUT_FMA)[x.dtype]
+
+
 def exp(x: Val) -> Val:
-    series = polynomials.EXP if x.b.target.has_fma else polynomials.EXP_WITHOUT_FMA
-    return _exp(x, series[x.dtype])
+    return _exp(x, _exp_series(x))
+
+
+def decay(x: Val) -> Val:
+    """The bits of `exp` for x <= 0, as in a sigmoid. One power of two will do, with the series scaled down."""
+    bias = _FORMATS[x.dtype].bias + _HEADROOM
+    n, exponent = _nearest_integer(x := x.at_least(-bias * math.log(2)), 1 / math.log(2), bias)
+    series = tuple(math.ldexp(coefficient, -_HEADROOM) for coefficient in (1, *_exp_series(x)))
+    return horner(_minus_multiple(x, n, _ln2_pieces(x.dtype)), series) * _power_of_two(exponent, x.dtype)
 
 
 def exp_of_nonpositive(x: Val) -> Val:

@@ -14,19 +14,25 @@ from ge.codegen.llvm.counts import Count, choose, lesser
 from ge.codegen.llvm.values import SCALAR, lane_numbers, vector
 from ge.codegen.loopir import Address, Nest, Store, Term, applies, extent, variables, volume, walk
 from ge.codegen.loopir.terms import Apply, Check, Dot, Index, Literal, Load, MultiplyAdd, Recurrence, Reduce, Scan
-from ge.codegen.maths import elementwise
+from ge.codegen.maths import elementwise, vector_maths
 from ge.codegen.vector.accumulator import Accumulator
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.lanes import LOAD_STEPS, STORE_STEPS, Body, Vectorized, interleaved, is_clamped, lane_stride
 from ge.graph import Dim, Symbol, dims
 from ge.graph.constants import ALIGNMENT
-from ge.graph.dtypes import BOOL, FLOATS, HALVES, U16
+from ge.graph.dtypes import BOOL, F32, F64, FLOATS, HALVES, U16
 from ge.graph.index_maps import LOOKUP
 from ge.ops.core import primitives as p
 from ge.ops.core.primitives import identity_of
 
 _SEGMENT = 128  # additions into one accumulator, after which it joins a total and starts again
 _STRETCH = 2048  # bools, between two looks at whether their reduction is settled
+
+
+def _is_decay(term: Term) -> bool:
+    """Whether it is exp(-|x|)."""
+    is_falling = applies(term, p.exp) and term.dtype in (F32, F64) and applies(term.args[0], p.neg)
+    return is_falling and applies(term.args[0].args[0], p.abs)
 
 
 class Point:
@@ -127,6 +133,8 @@ class Point:
     def _compute(self, term: Term) -> Val:
         b, args = self.frame.f.b, [self.values[arg] for arg in term.args]
         match term:
+            case Apply() if _is_decay(term):
+                return vector_maths.decay(args[0])
             case Apply():
                 return elementwise.apply(term.op.name, args, term.dtype)
             case Load():

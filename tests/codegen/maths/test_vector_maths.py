@@ -138,3 +138,9 @@ def test_powers_that_are_exact(dtype, target):
 def test_a_lane_does_not_depend_on_its_neighbours(name, dtype, target):
     x = np.random.default_rng(2).permutation(arguments(name, dtype, 500))
     assert_identical(compute(name, target, x, width=32), compute(name, target, x, width=1))
+
+
+def test_a_decay_has_the_bits_of_the_exponential(dtype, target):
+    edge = np.log(np.finfo(dtype).smallest_normal)
+    x = np.concatenate([np.linspace(2 * edge, 0, 20_001), [np.nan, -np.inf, -0.0, -1e-40, -1e30]]).astype(dtype)
+    np.testing.assert_array_equal(compute("decay", target, x), compute("exp", target, x), strict=True)
