@@ -96,6 +96,7 @@ class Extents(NamedTuple):
         down = greater(choose(by_rows, round_up(least, threads), least), ceil_quotient(wanted, across))
         # Where the right operand is most of the traffic, no two threads should read the same part of it.
         is_tall = depth * columns < 2 * rows * (depth * 2 + columns)
-        down = choose(is_tall, down, choose(across >= 2 * threads, least, down))
+        is_uneven = (round_up(strips, threads) - strips) * 16 > strips
+        down = choose(is_tall, down, choose(is_uneven, down, choose(across >= 2 * threads, least, down)))
         down = choose(down > 1, round_up(down, threads), 1)
         return greater(least, lesser(down, quotient(rows, PACKED_ROWS))), across

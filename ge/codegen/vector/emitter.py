@@ -185,12 +185,15 @@ def _upcoming(kernel: Kernel, kept: Term | None) -> dict[Term | Nest, list[Addre
 
 def _with_long_rows(kernel: Kernel) -> Kernel | None:
     """A large transposition with its last two loops as one, if the last alone is too short to be staged."""
-    if len(kernel.nest) < 3 or kernel.inner_nests or kernel.is_serial or len(kernel.loads) != 1 or kernel.loads[0].args:
+    if len(kernel.nest) < 3 or kernel.inner_nests or kernel.is_serial or any(load.args for load in kernel.loads):
+        return None
+    whole = [load for load in kernel.loads if load.free == set(kernel.nest)]  # the others are read again and again
+    if len(whole if kernel.loads[1:] else kernel.loads) != 1:
         return None
     *outer, row, column = kernel.nest
     length, offsets = extent(column), [store.address.offset for store in kernel.stores]
     is_joined = all((dims.stride(x, row), dims.stride(x, column)) == (length, 1) for x in offsets)
-    is_crossed = any(runs_along(kernel.loads[0], v) and nominal(extent(v)) >= TILE for v in outer)
+    is_crossed = any(runs_along((whole or kernel.loads)[0], v) and nominal(extent(v)) >= TILE for v in outer)
     is_short = isinstance(length, int) and length < 2 * TILE <= nominal(extent(row))
     return nests.fuse(kernel, [row, column]) if is_joined and is_crossed and is_short else None
 

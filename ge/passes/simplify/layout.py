@@ -64,6 +64,9 @@ def concat_in_stored_order(match: Match) -> Tensor | None:
     order, axis = max(orders, key=len, default=[]), match.node.attrs["axis"]
     if order == sorted(order) or axis not in order or any(own != [k for k in order if k in own] for own in orders):
         return None
+    last = len(match.type.shape) - 1
+    if len(orders) == 1 and last > 2 and order == sorted(order, key=lambda k: (k != 0, k != last, k)):
+        return None  # an image on its way to channels-last: its transposition can write straight into the padding
     order = [*(k for k in range(len(match.type.shape)) if k not in order), *order]
     pieces = [p.transpose(x, order) for x in match.inputs]
     return p.transpose(p.concat(pieces, axis=order.index(axis)), index_maps.inverse(order))

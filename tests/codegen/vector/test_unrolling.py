@@ -133,3 +133,11 @@ def test_neighbouring_loads_from_even_and_odd_places():
     x = rng.standard_normal(129, np.float32).round()
     for ours, theirs in zip(ge.jit(differences)(x), differences(x), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_scaled_patches_are_folded_into_an_image():
+    def folded(x, rows, channels):
+        return np.ascontiguousarray((x * rows * channels).transpose(4, 2, 0, 3, 1))
+
+    arrays = [rng.standard_normal(shape, np.float32) for shape in [(2, 2, 3, 17, 20), (2, 2, 3, 17, 1), (20,)]]
+    np.testing.assert_array_equal(ge.jit(folded)(*arrays), folded(*arrays), strict=True)

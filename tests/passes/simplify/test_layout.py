@@ -107,3 +107,11 @@ def test_pieces_that_lie_differently_are_joined_where_they_are_wanted():
     a, b = X[0, 0, :, :9], X[1, 0, :, :9]
     assert simplify(lower(ge.jit(join).trace(a, b))).outputs[0].node.type == "concat"
     np.testing.assert_array_equal(ge.jit(join)(a, b), join(a, b))
+
+
+def test_an_image_is_turned_channels_last_straight_into_its_padding():
+    def padded(x):
+        return np.ascontiguousarray(np.pad(x.transpose(0, 2, 3, 1), [(0, 0), (1, 1), (1, 1), (0, 0)]))
+
+    assert ge.jit(padded).compile(X).memory_sizes()[0] == 0
+    np.testing.assert_array_equal(ge.jit(padded)(X), padded(X))
