@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import os
 import re
 import subprocess
 import sys
@@ -115,6 +116,7 @@ def with_batch(chat: Chat, prompts: list[list[int]]) -> dict[str, Any]:
 def medians(engines: dict[str, Engine], rounds: int) -> dict[str, Array]:
     """Each engine's prefill and decode. They take turns."""
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in engines}
+    os.sync()  # or the files that were just written would be flushed meanwhile
     for _ in range(rounds):
         for name, engine in engines.items():
             time.sleep(PAUSE_SECONDS)
@@ -175,7 +177,7 @@ def perplexity(llama: Llama | None, options: argparse.Namespace) -> None:
     def show(kind: str, name: str, logits: Array) -> None:
         scores = log_softmax(logits, axis=1)
         loss, divergence = -scores[range(len(tokens) - 1), tokens[1:]].mean(), (np.exp(exact) * (exact - scores)).sum(1)
-        print(f"| {kind} | {name} | {np.exp(loss):.3f} | {divergence.mean():.5f} |", flush=True)
+        print(f"| {kind} | {name} | {np.exp(loss):.3f} | {abs(divergence.mean()):.5f} |", flush=True)
 
     exact = log_softmax(logits_of(chat_like("F16")), axis=1)
     print(f"\n| Format | Engine | Perplexity of {len(tokens)} tokens | KL divergence from float32 |\n|-|-|-|-|")

@@ -81,6 +81,7 @@ def main() -> None:
         quantization = "int8" if options.int8 else "none"
         model, compiled = _timed(lambda: ge.compile(options.model, weight_quantization=quantization))
         model.save(saved := Path(folder, "model.om"))
+        os.sync()  # or the files that were just written would be flushed meanwhile
         tokens = np.random.default_rng(0).integers(int(model.outputs[0].shape[-1]), size=PROMPT + DECODED).tolist()
         turns: dict[str, list[tuple[float, float, Array]]] = {"ORT": [], "ge": [], "acl": []}
         for _ in range(options.rounds):

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from ge.codegen.cube import attention, byte_products, gemm, grouped_bytes, packing, tile_epilogue, tiles
 from ge.codegen.cube.chains import Chain
 from ge.codegen.cube.huge_pages import HugePages
@@ -112,7 +114,9 @@ class KernelSet:
             kernel = replace(kernel, workspace=parameterize(Address(kernel.workspace, 0)).buffer)
         return kernel, [*(word for place in parameters for word in place), *kernel.sizes]
 
-    def _parts(self, kernel: Kernel, description: str, emit: Callable[..., ir.Module]) -> tiles.Parts:
+    def _parts(
+        self, kernel: Kernel, description: str, emit: Callable[..., ir.Module], is_narrow: bool = False
+    ) -> tiles.Parts:
         """Compile the parts of a register tile that the kernel's shape can reach."""
 
         def name_of(part: tiles.Part) -> str:
@@ -123,10 +127,11 @@ class KernelSet:
         tile = tiles.Tile.of((attends or kernel.products)[0].dtype, self.target)
         epilogue = None if attends else tile_epilogue.find(kernel)
         is_bare = not epilogue or not (epilogue.bias or epilogue.has_bounds)
-        return tiles.Parts.of(tile, rows, None if attends else columns, is_bare, name_of)
+        return tiles.Parts.of(tile, rows, None if attends else columns, is_bare, name_of, is_narrow)
 
     def _tile(self, kernel: Kernel, dtype: DType, right: DType | tiles.Codes) -> tiles.Parts:
-        return self._parts(kernel, f"{dtype} by {right}", partial(tiles.emit, dtype, right))
+        is_narrow = isinstance(right, np.dtype) and right != dtype
+        return self._parts(kernel, f"{dtype} by {right}", partial(tiles.emit, dtype, right), is_narrow)
 
     def _byte_tile(self, kernel: Kernel, left: DType, halves: byte_products.Halves | None = None) -> tiles.Parts:
         return self._parts(kernel, f"{left} by {halves or 'words'}", partial(byte_products.emit_tile, left, halves))

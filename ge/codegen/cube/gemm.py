@@ -76,7 +76,8 @@ class Gemm:
         if self.is_direct:
             fitting = _GROUP_BYTES // (self.c_pitch * self.dtype.itemsize * self.unit) * self.unit
             self.group = _GROUP_ROWS if self.in_tile else min(max(fitting, self.unit), _GROUP_ROWS)
-        self.a_offsets, self.c_offsets, self.addend_offsets = (frame.scratch(I64, self.group) for _ in range(3))
+        self.most_group = max(self.group, tiles.narrow.most_low if tiles.narrow else 0)  # if those are all the rows
+        self.a_offsets, self.c_offsets, self.addend_offsets = (frame.scratch(I64, self.most_group) for _ in range(3))
         self.segment_offsets = frame.scratch(I64, nominal(extent(self.segments.number)))
         self.copies: left_rows.Copies | None = None
 
@@ -133,7 +134,7 @@ class Gemm:
         if self.in_tile and self.in_tile.has_bounds:
             self.bounds[0], self.bounds[1] = self.in_tile.low, self.in_tile.high
         if not self.in_tile:
-            with frame.f.loop(0, self.group) as row:
+            with frame.f.loop(0, self.most_group) as row:
                 self.c_offsets[row] = row * self.c_pitch
         return point
 
@@ -154,8 +155,11 @@ class Gemm:
             # Weights come from far away, so each row fetches its share of the next block's.
             following, size = self._next_weights(point, stored, chunk.depth, columns)
             share = quotient(size, height * self.chunks.count)
-            with f.loop(rows.start, rows.stop, self.group) as row:
-                group = Span(self.m, row, lesser(row + self.group, rows.stop))
+            at_once = self.group
+            if self.most_group > self.group:
+                at_once = choose(height <= self.most_group, self.most_group, self.group)
+            with f.loop(rows.start, rows.stop, at_once) as row:
+                group = Span(self.m, row, lesser(row + at_once, rows.stop))
                 c, addend = self._results(point, group, columns, row - rows.start, is_first)
                 operands = Operands(
                     a=self._left(point, group, chunk),

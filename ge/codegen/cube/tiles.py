@@ -13,7 +13,7 @@ import numpy as np
 
 from ge.codegen.cube.grouped_weights import Decode, Parameters
 from ge.codegen.llvm import Function, Lanes, Ptr, Val, Variable, constant, either, full, ir, select, when
-from ge.codegen.llvm.counts import Count, ceil_quotient, quotient
+from ge.codegen.llvm.counts import Count, ceil_quotient, choose, quotient
 from ge.codegen.maths.convert import cast
 from ge.device.host import Target
 from ge.graph import Dim, DType, dims
@@ -24,6 +24,7 @@ Sums = list[list[Val]]  # by row and vector
 
 _LOW_ROWS = 4  # with no more, a tile waits for memory
 _STREAM_AHEAD, _CACHE_AHEAD = 4096, 512  # bytes, from memory and from the second-level cache
+_ONE_PASS_ROWS = 9  # with more, their addresses would not fit in registers
 _CHAINS = 8  # independent accumulators that keep two FMA units of latency four busy
 _UNROLL = 4
 _OPERAND_WORDS = 22  # the numbers and addresses in `Operands`
@@ -101,18 +102,31 @@ class Parts(NamedTuple):
     tall: str
     low: str
     is_bare: bool
+    most_low: int = 0  # so many rows, or fewer, are all for the second
 
     @classmethod
-    def of(cls, tile: Tile, rows: Dim, columns: Dim | None, is_bare: bool, name_of: Callable[[Part], str]) -> Parts:
-        """For a result of that shape, which its kernel may cut up only between whole tiles, or anywhere for None."""
+    def of(
+        cls,
+        tile: Tile,
+        rows: Dim,
+        columns: Dim | None,
+        is_bare: bool,
+        name_of: Callable[[Part], str],
+        is_narrow: bool = False,
+    ) -> Parts:
+        """For a result of that shape, which its kernel may cut up only between whole tiles, or anywhere for None.
+
+        Narrow weights are worth a single pass even for a few rows more than a tile has, if one panel's sums fit.
+        """
         is_whole = columns is not None and dims.mod(columns, min(tile.shapes)) == 0
         widths = tile.widths_for(columns) if isinstance(columns, int) else ()
         if widths == tuple(tile.shapes):
             widths = ()
         tall = "" if dims.is_nonnegative(tile.rows - 1 - rows) else name_of(Part((), widths, is_whole, is_bare))
         rest = dims.mod(rows, tile.rows)
-        low_rows = (rest,) if isinstance(rest, int) else tuple(range(1, tile.rows))
-        return cls(tile, tall, name_of(Part(low_rows, (), is_whole, is_bare)) if rest != 0 else "", is_bare)
+        most_low = _ONE_PASS_ROWS if is_narrow and tile.panels > 1 and not isinstance(rest, int) else 0
+        low_rows = (rest,) if isinstance(rest, int) else tuple(range(1, max(tile.rows, most_low + 1)))
+        return cls(tile, tall, name_of(Part(low_rows, (), is_whole, is_bare)) if rest != 0 else "", is_bare, most_low)
 
 
 class Rows(NamedTuple):
@@ -159,9 +173,11 @@ class Operands(NamedTuple):
 
     def call(self, f: Function, parts: Parts) -> None:
         assert not parts.is_bare or self.bias == self.bounds == 0
-        next_b = self._call(f, parts.tall) if parts.tall else self.next_b
+        tall_rows = _tall_rows(self.rows, parts.tile, parts.most_low)
+        tall = self._replace(rows=choose(tall_rows > 0, self.rows, 0)) if parts.most_low else self
+        next_b = tall._call(f, parts.tall) if parts.tall else self.next_b
         if parts.low:
-            with when(f.value(self.rows - _tall_rows(self.rows, parts.tile)) > 0):
+            with when(f.value(self.rows - tall_rows) > 0):
                 self._replace(next_b=next_b)._call(f, parts.low)
 
     def _call(self, f: Function, name: str) -> Val:
@@ -170,8 +186,9 @@ class Operands(NamedTuple):
         return f.call(name, *(word.address if isinstance(word, Ptr) else word for word in words))
 
 
-def _tall_rows(rows: Count, tile: Tile) -> Count:
-    return quotient(rows, tile.rows) * tile.rows
+def _tall_rows(rows: Count, tile: Tile, most_low: int) -> Count:
+    whole = quotient(rows, tile.rows) * tile.rows
+    return choose(rows > most_low, whole, 0) if most_low >= tile.rows else whole
 
 
 class _Emitter:
@@ -183,7 +200,7 @@ class _Emitter:
         self.dtype = x.c.first.dtype
         self.tile = tile = Tile.of(self.dtype, f.target)
         self.lanes = full(tile.lanes)
-        self.edge = f.stack(self.dtype, tile.rows * tile.width)
+        self.edge = f.stack(self.dtype, max([tile.rows, *part.low_rows]) * tile.width)
         self.next_b, self.pace = Variable(x.next_b.address), f.variable(0)
 
     def emit(self) -> None:
@@ -193,7 +210,7 @@ class _Emitter:
             self.pace.set(
                 ceil_quotient(x.next_b_bytes * _UNROLL, (steps * self._fetches(tile)).at_least(1)).at_most(ALIGNMENT)
             )
-        tall_rows = _tall_rows(x.rows, tile)
+        tall_rows = _tall_rows(x.rows, tile, max(part.low_rows, default=0))
         if part.low_rows:
             self._low_row(tall_rows, part.low_rows)
         else:
