@@ -22,17 +22,19 @@ test-models: $(VENV)/.test-models $(TRITON_VENV)/.installed $(PACKAGES_VENV)/.in
 # Emulation is ten times slower, so these take the tests that reach code which depends on the processor.
 pytest_on = PYTHONPATH=$(CURDIR) NATIVE_PYTHON=$(abspath $(BIN)/python) $(AARCH64_VENV)/bin/$(1) -m pytest -q
 BYTES := tests/codegen/cube/test_byte_products.py
+GROUPED_BYTES := tests/codegen/cube/test_grouped_bytes.py::test_one_kernel_serves_any_number_of_rows
 STREAMS := tests/device/memory/test_streams.py
 
-# With i8mm and SVE: a file from x86, each form of the products of bytes, masked tails, and threads in a fork.
+# With i8mm and SVE: a file from x86, products of bytes and of 4-bit weights, masked tails, and threads in a fork.
 test-aarch64-short: $(AARCH64_VENV)/.installed $(VENV)/.test bytecode
-	$(call pytest_on,neoverse-v1) -m "" tests/aarch64 $(BYTES)::test_the_greatest_products_of_each_kind \
-		tests/codegen/vector/test_vector.py::test_symbolic_shapes \
+	$(call pytest_on,neoverse-v1) tests/aarch64 $(BYTES)::test_the_greatest_products_of_each_kind \
+		$(GROUPED_BYTES) tests/codegen/vector/test_vector.py::test_symbolic_shapes \
 		$(STREAMS)::test_threads_share_the_blocks_of_a_large_task_in_a_fork
 
 # Then bytes on a core without dot products, and all kinds of kernel, the executor and files on a core with them.
 test-aarch64: test-aarch64-short
-	$(call pytest_on,cortex-a72) tests/aarch64 $(BYTES) -k "emulated_core or greatest or deep or full_range"
+	$(call pytest_on,cortex-a72) tests/aarch64 $(BYTES) $(GROUPED_BYTES) \
+		-k "emulated_core or greatest or deep or full_range or any_number_of_rows"
 	$(call pytest_on,neoverse-n1) tests/codegen/maths tests/codegen/vector tests/codegen/cube tests/device/runtime \
 		tests/codegen/custom/test_kernels.py::test_inputs_outputs_attributes_and_symbolic_sizes \
 		tests/frontends/onnx/test_trees.py::test_any_number_of_rows_through_a_deep_tree \
