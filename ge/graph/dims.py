@@ -423,6 +423,14 @@ def typical(dim: Dim) -> Dim:
     return substitute(dim, values)
 
 
+@lru_cache(maxsize=1024)
+def nominal(dim: Dim) -> int:
+    """A typical value, for weighing choices. It ignores the traced call, since the code serves every other too."""
+    dim = typical(dim)
+    values = {s.name: TYPICAL_SIZE if s.extent is None else nominal(s.extent) // 2 for s in symbols(dim)}
+    return evaluate(dim, values)
+
+
 _OPERATORS: Mapping[str, Callable[..., Any]] = {"//": floordiv, "%": mod, "min": minimum, "max": maximum}
 
 

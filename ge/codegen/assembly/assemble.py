@@ -8,7 +8,6 @@ from ge.codegen.assembly import executor
 from ge.codegen.assembly.kernels import KernelSet
 from ge.codegen.assembly.table import Table, room
 from ge.codegen.llvm import cache
-from ge.codegen.loopir import nominal
 from ge.codegen.schedule import steps
 from ge.codegen.schedule.scheduler import outermost
 from ge.codegen.schedule.steps import Buffer
@@ -18,6 +17,7 @@ from ge.device.host import Target
 from ge.device.memory.hbm import Allocation, Arena
 from ge.device.runtime.program import Output, Program, Stage, Task
 from ge.graph import Graph, Symbol, dims
+from ge.graph.dims import nominal
 from ge.options import Options
 from ge.support import progress
 

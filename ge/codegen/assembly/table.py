@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from ge import errors
 from ge.codegen.assembly.kernels import Argument, Call, KernelSet
-from ge.codegen.loopir import Address, Kernel, Store, Term, nominal, terms
+from ge.codegen.loopir import Address, Kernel, Store, Term, terms
 from ge.codegen.loopir.terms import Apply, Check, Index
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch
 from ge.codegen.vector import lanes, nest
@@ -19,6 +19,7 @@ from ge.device.memory.ordering import Access
 from ge.device.runtime.program import Fault, Faults, HostCall, Load, Raised, Task
 from ge.errors import UnsupportedError
 from ge.graph import Dim, Symbol, TensorType, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import BOOL, I64, with_parts
 from ge.ops.core import primitives as p
 from ge.ops.core.operands import OPS, leaves

@@ -21,7 +21,7 @@ from ge.codegen.cube.blocking import BLOCK_WORK, Range, wanted_blocks
 from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import Address, Kernel, Term, applies, extent, loads_in, nests, nominal, volume, walk
+from ge.codegen.loopir import Address, Kernel, Term, applies, extent, loads_in, nests, volume, walk
 from ge.codegen.loopir.terms import Attend, Dot, Index, Literal
 from ge.codegen.maths.convert import cast
 from ge.codegen.maths.vector_maths import exp, exp_of_nonpositive
@@ -31,6 +31,7 @@ from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import TILE, Span, copy_rectangle, magnitude, runs_along
 from ge.graph import Symbol, dims
 from ge.graph.constants import ALIGNMENT
+from ge.graph.dims import nominal
 from ge.graph.dtypes import BOOL, I64
 from ge.ops.core import primitives as p
 from ge.ops.core.primitives import MASKED

@@ -16,7 +16,7 @@ from ge.codegen.cube.grouped_weights import Parameters
 from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Ptr, Val, either, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import Address, Kernel, extent, loads_in, nominal, variables, volume
+from ge.codegen.loopir import Address, Kernel, extent, loads_in, variables, volume
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.loopir.terms import Dot, Load, Product
 from ge.codegen.vector.frame import Frame
@@ -24,6 +24,7 @@ from ge.codegen.vector.lanes import Body
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span, copy_rectangle
 from ge.graph import DType, Symbol, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import I16, I32, I64, U8
 
 _ROW_BYTES = 1024  # of a block's results in one row, if they wait for an epilogue

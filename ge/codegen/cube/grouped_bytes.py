@@ -22,13 +22,14 @@ from ge.codegen.cube.grouped_weights import Format, load_parameter
 from ge.codegen.cube.tiles import Tile
 from ge.codegen.llvm import Function, Ptr, Val, Variable, constant, full, ir
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import Kernel, extent, nominal, volume
+from ge.codegen.loopir import Kernel, extent, volume
 from ge.codegen.loopir.terms import Dot, Load
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span
 from ge.device.host import Target
 from ge.graph.constants import ALIGNMENT
+from ge.graph.dims import nominal
 from ge.graph.dtypes import F32, I8, I16, I32, U8, U32
 from ge.ops.core.primitives import BYTE_STEPS, LEAST_BYTE_RANGE
 

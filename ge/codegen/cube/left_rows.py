@@ -6,13 +6,14 @@ from ge.codegen.cube.blocking import Chunk, Chunks
 from ge.codegen.cube.tiles import Rows
 from ge.codegen.llvm import Ptr, full
 from ge.codegen.llvm.counts import lesser, quotient
-from ge.codegen.loopir import Address, extent, nominal, segments, variables
+from ge.codegen.loopir import Address, extent, segments, variables
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.loopir.terms import Apply, Dot, Load, Term
 from ge.codegen.vector.lanes import Vectorized
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span, copy_rectangle
 from ge.graph import Dim, DType, Symbol, dims
+from ge.graph.dims import nominal
 from ge.ops.core import primitives as p
 
 _PADDING = 32  # elements after a copied row: room for a last vector, and no two rows in the same cache sets

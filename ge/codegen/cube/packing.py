@@ -15,12 +15,13 @@ from ge.codegen.cube import byte_products
 from ge.codegen.cube.grouped_weights import Format
 from ge.codegen.cube.huge_pages import HugePages
 from ge.codegen.cube.tiles import Codes, Tile
-from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, applies, extent, nests, nominal, variables, walk
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, applies, extent, nests, variables, walk
 from ge.codegen.loopir.terms import Apply, Dot, Load
 from ge.device.host import Target
 from ge.device.runtime.program import Packing
 from ge.graph import Array, Dim, DType, Symbol, dims, index_maps
 from ge.graph.constants import aligned_empty, content_key, freeze, release
+from ge.graph.dims import nominal
 from ge.graph.dtypes import BF16, F16, F32, I64, NARROW, U8, U32
 from ge.graph.index_maps import AXIS
 from ge.ops.core import primitives as p

@@ -6,12 +6,13 @@ from ge.codegen.cube.grouped_weights import Parameters
 from ge.codegen.cube.tiles import Codes, Panels, Tile
 from ge.codegen.llvm import Ptr, constant, full
 from ge.codegen.llvm.counts import Count, choose, lesser, quotient
-from ge.codegen.loopir import Term, extent, nominal
+from ge.codegen.loopir import Term, extent
 from ge.codegen.loopir.terms import Load
 from ge.codegen.maths.convert import cast
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span, copy_rectangle
 from ge.graph import Dim, Symbol, dims
+from ge.graph.dims import nominal
 
 _PACK_AHEAD = 12  # rows
 

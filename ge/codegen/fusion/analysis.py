@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from ge.codegen.fusion.elements import owner_of
-from ge.codegen.loopir import nominal
 from ge.codegen.maths import elementwise
 from ge.graph import CONST, Graph, Node, Trait, Value
+from ge.graph.dims import nominal
 from ge.graph.dtypes import BYTES
 from ge.graph.ir import origin
 from ge.ops.core import primitives as p

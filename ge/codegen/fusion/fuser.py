@@ -27,10 +27,11 @@ from ge.codegen.fusion.analysis import (
 )
 from ge.codegen.fusion.elements import broadcast_operands, divides, offset_of, owner_of, source_of
 from ge.codegen.fusion.groups import Element, Group, Order, Output, Read, Step, elementwise_op, loops_of
-from ge.codegen.loopir import Address, Kernel, extent, nominal, segments, variables, volume
+from ge.codegen.loopir import Address, Kernel, extent, segments, variables, volume
 from ge.codegen.loopir.terms import Apply, Argsort, Attend, Check, Dot, Index, Reduce, Scan
 from ge.codegen.maths import elementwise
 from ge.graph import CONST, Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
+from ge.graph.dims import nominal
 from ge.graph.index_maps import LOOKUP
 from ge.graph.ir import origin
 from ge.ops.core import primitives as p

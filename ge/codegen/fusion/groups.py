@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, nominal, variables, volume
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, variables, volume
 from ge.codegen.loopir.terms import Apply, Index, Literal, Load, Terms
 from ge.graph import CONST, Dim, DType, Node, Shape, Symbol, Trait, Value, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import I64
 from ge.ops.core import primitives as p
 

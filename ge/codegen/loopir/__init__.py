@@ -3,5 +3,5 @@
 # All but the kinds of term, for other rooms to import from here.
 # ruff: noqa: F401
 from ge.codegen.loopir.kernel import Kernel, Store
-from ge.codegen.loopir.loops import Nest, extent, nominal, variables, volume
+from ge.codegen.loopir.loops import Nest, extent, variables, volume
 from ge.codegen.loopir.terms import Address, Term, applies, loads_in, walk

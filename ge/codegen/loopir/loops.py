@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import lru_cache
 
 from ge.graph import Dim, Symbol, dims
 
@@ -14,7 +13,6 @@ def variables(*expressions: Dim) -> frozenset[Symbol]:
     return _with_extents(dims.symbols(*expressions))
 
 
-@lru_cache(maxsize=1024)
 def _with_extents(symbols: frozenset[Symbol]) -> frozenset[Symbol]:
     return frozenset(symbol for symbol in symbols if symbol.extent is not None)
 
@@ -26,11 +24,3 @@ def extent(variable: Symbol) -> Dim:
 
 def volume(nest: Iterable[Symbol]) -> Dim:
     return dims.product(map(extent, nest))
-
-
-@lru_cache(maxsize=1024)
-def nominal(dim: Dim) -> int:
-    """A typical value, for weighing choices. It ignores the traced call, since the kernel serves every other too."""
-    dim = dims.typical(dim)
-    values = {s.name: dims.TYPICAL_SIZE if s.extent is None else nominal(s.extent) // 2 for s in dims.symbols(dim)}
-    return dims.evaluate(dim, values)

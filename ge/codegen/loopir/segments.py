@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ge.codegen.loopir.loops import extent, nominal, variables
+from ge.codegen.loopir.loops import extent, variables
 from ge.graph import Dim, Symbol, dims
+from ge.graph.dims import nominal
 
 MAX_COUNT = 4096
 

@@ -9,9 +9,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ge.codegen.loopir.kernel import Kernel
-from ge.codegen.loopir.loops import extent, nominal, variables, volume
+from ge.codegen.loopir.loops import extent, variables, volume
 from ge.codegen.loopir.terms import Reduce, Terms, loads_in, walk
 from ge.graph import Dim, Symbol, dims
+from ge.graph.dims import nominal
 
 MOST_TERMS = 260  # which bounds the time that LLVM takes
 _STREAMS = 4

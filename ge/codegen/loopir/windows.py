@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from ge.codegen.loopir import nests
 from ge.codegen.loopir.kernel import Kernel, Store
-from ge.codegen.loopir.loops import Nest, extent, nominal, variables, volume
+from ge.codegen.loopir.loops import Nest, extent, variables, volume
 from ge.codegen.loopir.terms import Apply, Load, MultiplyAdd, Reduce, Term, Terms, applies, loads_in, walk
 from ge.codegen.loopir.unrolling import MOST_TERMS, in_groups, may_overlap
 from ge.device.host import Target
 from ge.graph import Dim, Symbol, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import F32, F64
 from ge.ops.core import primitives as p
 

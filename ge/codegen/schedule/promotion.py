@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ge.codegen.loopir import Address, Kernel, Nest, Term, extent, nominal, volume, walk
+from ge.codegen.loopir import Address, Kernel, Nest, Term, extent, volume, walk
 from ge.codegen.loopir.terms import Apply, Argsort, Check, Load, Previous, Product, Recurrence, Reduce, Scan
 from ge.codegen.schedule import dependence
 from ge.codegen.schedule.steps import Buffer, Launch, Repeat
 from ge.graph import Dim, Symbol, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import FLOATS
 from ge.ops.core import primitives as p
 from ge.ops.flow.assertions import verify_size

@@ -11,13 +11,14 @@ from dataclasses import replace
 from typing import cast
 
 from ge.codegen.fusion.fuser import Fused, fuse
-from ge.codegen.loopir import Address, Kernel, Store, extent, loads_in, nominal, volume, walk
+from ge.codegen.loopir import Address, Kernel, Store, extent, loads_in, volume, walk
 from ge.codegen.loopir.terms import Argsort, Check, Index, Load
 from ge.codegen.schedule import chains, dependence, promotion
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch, runs
 from ge.device.memory import ordering, streams
 from ge.device.memory.ordering import Access
 from ge.graph import CONST, Graph, Node, Symbol, TensorType, Value, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import I64
 from ge.ops.core import primitives as p
 from ge.ops.core.host import host_call

@@ -9,20 +9,7 @@ from functools import partial
 
 from ge.codegen.llvm import Ptr, Val, either
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
-from ge.codegen.loopir import (
-    Address,
-    Kernel,
-    Nest,
-    Store,
-    Term,
-    extent,
-    nests,
-    nominal,
-    unrolling,
-    variables,
-    volume,
-    windows,
-)
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, nests, unrolling, variables, volume, windows
 from ge.codegen.loopir.terms import Argsort, Reduce, loads_in, walk
 from ge.codegen.vector import lanes, sort
 from ge.codegen.vector.frame import Frame
@@ -30,6 +17,7 @@ from ge.codegen.vector.lanes import Body, Vectorized
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import TILE, Span, copy_rectangle, runs_along
 from ge.graph import Symbol, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import BOOL
 
 _BLOCK_WORK = 80_000

@@ -6,11 +6,12 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, loads_in, nominal, variables, volume, walk
+from ge.codegen.loopir import Address, Kernel, Nest, Store, Term, extent, loads_in, variables, volume, walk
 from ge.codegen.loopir.terms import Apply, Argsort, Check, Fold, Index, Literal, Recurrence, Reduce, Scan, Serial
 from ge.codegen.maths import elementwise
 from ge.device.host import Target
 from ge.graph import Dim, Symbol, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import widened
 
 # The strides along the lanes at which whole vectors move.

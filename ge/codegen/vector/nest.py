@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from ge.codegen.llvm import Function, Ptr, Val, Variable, either, ir, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, evaluate, greater, lesser
 from ge.codegen.llvm.function import kernel_function
-from ge.codegen.loopir import Address, Kernel, nominal
+from ge.codegen.loopir import Address, Kernel
 from ge.codegen.loopir.terms import Argsort, Product
 from ge.codegen.schedule import dependence, steps
 from ge.codegen.schedule.steps import Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch
@@ -17,6 +17,7 @@ from ge.codegen.vector.frame import Frame, Parameter
 from ge.device.abi import Slot
 from ge.device.host import Target
 from ge.graph import Dim, dims
+from ge.graph.dims import nominal
 from ge.graph.dtypes import I64
 
 _MOST_TERMS = 1500  # which bounds the time that LLVM takes

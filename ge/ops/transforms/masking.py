@@ -25,8 +25,7 @@ def _within(node: Node) -> list[Node]:
 
 
 def _elements(values: Collection[Value]) -> int:
-    total = dims.typical(sum(value.type.size for value in values))
-    return dims.evaluate(total, {size.name: dims.TYPICAL_SIZE for size in dims.symbols(total)})
+    return sum(dims.nominal(value.type.size) for value in values)
 
 
 def must_borrow(node: Node) -> bool:

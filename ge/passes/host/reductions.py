@@ -5,7 +5,6 @@ number of threads, so that results are bitwise repeatable.
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 from ge.graph import Dim, Graph, Node, Shape, Trait, Value, dims, index_maps
 from ge.graph.dtypes import F32, F64, FLOATS, HALVES, I64
@@ -126,17 +125,13 @@ def _memory_order(node: Node) -> list[int] | None:
             steps = {axis: dims.stride(dims.flatten(index, value.type.shape), AXIS[axis]) for axis in long}
             if None in steps.values():
                 return None
-            reads.append({axis: _typical_length(step) for axis, step in steps.items() if step != 0})
+            reads.append({axis: abs(dims.nominal(step)) for axis, step in steps.items() if step not in (0, None)})
     if all(len(steps) < len(long) for steps in reads):  # two sums of the same, as of complex parts, stay neighbours
         long = [axis for axis in long if shape[axis] != 2 or axis in node.attrs["axes"]]
     # A broadcast has no say.
     orders = {tuple(sorted(long, key=lambda axis: -steps[axis])) for steps in reads if steps.keys() >= set(long)}
     order = list(orders.pop()) if len(orders) == 1 else long
     return None if order == long else [*order, *(axis for axis in range(len(shape)) if axis not in long)]
-
-
-def _typical_length(step: Any) -> int:
-    return abs(dims.evaluate(step, dict.fromkeys((s.name for s in dims.symbols(step)), dims.TYPICAL_SIZE)))
 
 
 @rule(Pattern(p.reduce, "x"))

@@ -198,6 +198,8 @@ def test_windows_of_flipped_bytes_are_not_stored():
 @pytest.mark.parametrize(("left", "name", "feature"), [(U8, "avx512", "avx512vnni"), (I8, "avx2", "avxvnni")])
 def test_vnni_is_used_where_the_target_has_it(left, name, feature):
     """No CPU need have it: the instruction's first operand must be the unsigned one, and `a` alone is broadcast."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     plain = host.TARGETS[name]
     target = replace(plain, features=plain.features | {feature})
     module = byte_products.emit_tile(np.dtype(left), None, "tile", target, Part())
