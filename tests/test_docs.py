@@ -16,7 +16,7 @@ from ge.compiler.pipeline import SWITCHES
 from tests import manual
 from tests.manual import PAGES, ROOT
 from tests.marks import heavy
-from tests.zoo import checkpoints
+from tests.zoo import checkpoints, test_gguf
 
 HEAVY = ("docs/llm.md", "docs/pytorch.md")
 # tests/serving/ray_jobs.py runs the first where Ray has no network, and a test below runs the second.
@@ -98,6 +98,7 @@ def write_stand_ins(folder):
     Path("keep.cfg").write_text("y\n")
     Path("examples").symlink_to(ROOT / "examples")
     checkpoints.write(folder / "my-model")
+    test_gguf.written(folder / "gguf").rename("my-model.gguf")
 
 
 @pytest.mark.models

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import types
 from collections.abc import Collection, Hashable
 from typing import Any
@@ -181,7 +182,7 @@ class Loop(Region):
         inputs = [scope.add_input("goes on", TensorType(BOOL, ())) for _ in goes_on] + self._inputs
         inputs += (scope.add_input("outcome", value.type) for value in blanks)
         results = iter(self._add_op(scope, initial, inputs, outputs, stops)[stops:])
-        made = {place: self.unpack(place, form, results) for place, form in self._forms.items()}
+        made = self._merged({place: self.unpack(place, form, results) for place, form in self._forms.items()})
         for root in self._arrays.values():
             root.state = next(results).state
         sources = [self._parts(self._ends), *([] if self._runs_once else [self._parts(self._entries)])]
@@ -203,6 +204,18 @@ class Loop(Region):
         }
         self._lessons.arrays = self._arrays
         self._finish_stacks()
+
+    def _merged(self, made: dict[Place, Any]) -> dict[Place, Any]:
+        """Places that are sure to end up with one and the same array get one result."""
+        firsts: dict[tuple[int, int], Tensor] = {}
+        for place, x in made.items():
+            if type(x) is Tensor and x.is_array:
+                key = id(self._ends[place]), 0 if self._runs_once else id(self._entries[place])
+                made[place] = firsts.setdefault(key, x)
+        pairs = itertools.permutations(zip(self._parts(made), self._parts(self._ends), strict=True), 2)
+        arrays = ((a, b) for (a, x), (b, y) in pairs if x is y and a is not b and isinstance(x, Tensor) and x.is_array)
+        self.stager.united.update((id(a), id(b)) for a, b in arrays)
+        return made
 
     def _ending(self, endings: Collection[Exit]) -> Tensor:
         """The way in which this step leaves, as a traced number. Those that do not matter afterwards count as none."""

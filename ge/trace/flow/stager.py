@@ -46,6 +46,7 @@ class Stager:
         self.staged: dict[Node, Construct] = {}
         self.has_signalled = self.has_staged = False
         self._twins: dict[int, dict[int, tuple[Tensor, Construct]]] = {}  # by the ids of both
+        self.united: set[tuple[int, int]] = set()  # the twins that are one array after any step of their loop
         self._frozen: dict[int, Construct] = {}
         self._kept: list[Tensor] = []  # so that no id is used again
 
@@ -223,12 +224,11 @@ class Stager:
             x.give_up()
 
     def require_own_memory(self, x: Tensor, exported: Collection[int]) -> None:
-        """Give up if the caller could see that `x` is a copy. Two results of one loop are always distinct."""
+        """Give up if the caller could see that `x` is a copy. A loop is not given up for what only some steps share."""
         known = x.otherwise.root if type(x) is Maybe and isinstance(x.otherwise, Tensor) else None
         for twin, construct in self.twins(x.root):
-            is_seen = self.recording.hooks.outlives(twin) or (
-                id(twin) in exported and not construct.is_loop and not construct.within
-            )
+            is_plain = not (construct.is_loop or construct.within) or (id(x), id(twin)) in self.united
+            is_seen = self.recording.hooks.outlives(twin) or (id(twin) in exported and is_plain)
             if is_seen and twin is not known:
                 self.give_up(construct, "an array that it gives may be one from before it", True)
 

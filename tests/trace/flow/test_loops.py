@@ -468,3 +468,18 @@ def test_a_captured_array_may_be_updated_after_a_test_of_it_that_cannot_be_stage
 
     for _ in range(3):
         yield f(np.ones(3)), first, second, log
+
+
+@pytest.mark.parametrize("steps", [0, 1, 30])
+def test_an_array_that_each_step_stores_in_two_places_comes_out_as_one(steps):
+    def twice(x, steps):
+        first, second = x + 1, x + 2
+        for _ in range(steps):
+            first = second = np.sin(first) + second
+        return first, second
+
+    x, jitted = np.arange(3.0), ge.jit(twice)
+    for count in (12, 13, steps):  # by then it is an input
+        first, second = jitted(x, count)
+        np.testing.assert_allclose([first, second], twice(x, count))
+        assert (first is second) == (count > 0)
