@@ -12,6 +12,12 @@ from ge.es_api import es_all as es
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def cold_cache(tmp_path, monkeypatch):
+    """These tests watch the emitter, which a cached kernel never reaches."""
+    monkeypatch.setenv("GE_CACHE_DIR", str(tmp_path))
+
+
 @pytest.mark.usefixtures("every_target")
 @pytest.mark.parametrize(
     ("size", "taps", "stride", "channels"),
