@@ -111,7 +111,7 @@ def unroll(kernel: Kernel, along: Symbol | None, target: Target) -> Unrolled | N
         return None
 
     is_whole = count <= _WHOLE_TAPS and not channel
-    written = taps if is_whole else (*filter(None, [channel]), *slid[sliding[0]])
+    written = taps if is_whole else tuple(dict.fromkeys(filter(None, [channel, *slid[sliding[0]]])))
     looped = tuple(tap for tap in taps if tap not in written)
     if (size := nominal(volume(written))) > _MOST_TAPS:
         return None

@@ -66,6 +66,18 @@ def test_windows_over_an_image_of_any_size(taps, stride, width, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("width", [2, 4])
+def test_a_window_that_slides_through_the_channels_of_its_groups(width):
+    lanes = host.target().lanes(np.dtype(np.float32))
+    x, weights = (rng.integers(-3, 4, shape).astype(np.float32) for shape in [200, (width, lanes // width, width)])
+
+    def mix(x, weights):
+        groups = sliding_window_view(x, lanes).reshape(-1, lanes // width, 1, width)
+        return (groups * weights.transpose(1, 2, 0)).sum(axis=-1)
+
+    np.testing.assert_array_equal(ge.jit(mix)(x, weights), mix(x, weights), strict=True)
+
+
 @pytest.mark.parametrize(("planes", "length", "dtype"), [(3, 50, np.float32), (4, 64, np.uint8), (2, 5, np.float64)])
 def test_planes_become_pixels(planes, length, dtype):
     x, offsets = rng.integers(0, 100, (2, planes, length)).astype(dtype), np.arange(planes, dtype=dtype)
