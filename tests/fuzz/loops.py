@@ -46,6 +46,7 @@ def kernel(x, y, m, k, big, q, state):
     i = j = h = c = w = 0
     s, u, best = x[0], y[1], None
     a, b, t, out = x + 1, y * 2 % 7, np.zeros(n), []
+    p, r, grid, kept, rows = x + 2, y + 3, m + 1, [x + 4], []
 {body}
     return {results}
 
@@ -105,6 +106,12 @@ _RULES = {
     # Statements that change which array a name has, which may be refused
     "R": """a, b = b, a; x, y = y, x; a = b; a = m[<I>]; b = x; if <C>:|>a = a + 1; a = a[::-1]
         out.append(a[0])|a = a * 1""",
+    # Statements after which only a run can tell which results share memory
+    "K": """<G> = <W>; <G> = <W>; <G> = <W>; <G> = (<W> + <V>) % 7; p = r = <V> % 7; p, r = r, p; kept.append(<W>)
+        rows.append((<W>, <W>[1::2])); grid = (grid + m) % 7; grid = grid.T; grid = grid[::-1]; p = r = np.ones(n)
+        if <C>:|><G> = <W>; v = np.outer(<W>, <P>) % 7|p, r = v[<I>], v[:, <I>]; kept.append(<V> % 7)""",
+    "G": "p; r",
+    "W": "p; r; p; r; <G>[::-1]; <G>[:]; grid[<I>]; grid[:, <I>]; kept[-1]; (<G> if <C> else <G>)",
     "H": """for <Z> in range(n); for <Z> in range(n); for <Z> in range(n); for <Z> in range(1, n - 1)
         for <Z> in range(<J>); for <Z> in range(<J> + 1, n); for <Z> in range(n - 1, -1, -1); for <Z> in range(0, n, 2)
         for <Z> in reversed(range(<J>, n)); for <Z> in range(k[<J>]); for <Z> in range(k[<J>], k[<J>])
@@ -123,14 +130,15 @@ class Loops:
         self._draws = draws = random.Random(f"loops {seed}")
         self._name = f"<loops {seed}>"
         is_large = draws.random() < 0.12  # enough work for several threads
-        self._deepest = 2 if is_large else 3
-        self._kinds = draws.choice(["S", "S", "S", "SSL", "SSL", "SSSR", "SSSLR"])
+        self._kinds = draws.choice(["S", "S", "S", "SSL", "SSL", "SSSR", "SSSLR", "S" if is_large else "KKS"])
+        self._deepest = 2 if is_large or "K" in self._kinds else 3  # the oracle compares each pair of arrays
         self._jumps = draws.choice([0, 0, 0.3])
         self._width, self._room = draws.choice([1, 1, 2, 3]), 8  # statements in a block, and in all before blocks end
-        self.may_be_refused, self.stands_alone = "R" in self._kinds, self._kinds == "S"
+        self.may_be_refused, self.stands_alone = not set("RK").isdisjoint(self._kinds), self._kinds == "S"
         size = draws.randint(90, 140) if is_large else draws.randint(9, 10 if self.may_be_refused else 20)
         self.sizes = [size] * 2 + ([size + 1, size + 3] if draws.random() < 0.25 and not is_large else [])
         names = ["s", "u", "c", "w", "i", "j", "a + 0", "b + 0", "t", *["out", "best"] * (not self.stands_alone)]
+        names += ["p", "r", "grid", "kept", "rows", "r[2:]"] * ("K" in self._kinds)
         self._results = ", ".join(name for name in names if draws.random() < 0.6) or "s"
         body = "\n".join(self._loop(0) for _ in range(draws.randint(1, 2)))
         big = 70_000 if draws.random() < 0.1 and not is_large else 200

@@ -87,7 +87,7 @@ def _distributed(loop: Repeat, body: list[Launch], counter: Symbol, variable: Sy
     # Several kernels would each go through memory, which only vectors along the loop make up for.
     fills_lanes = any(dims.stride(offset, counter) in (1, -1) for x in body for offset in _offsets(x.kernel))
     nbytes = sum(nominal(dims.greatest(copy.type.nbytes)) for copy in copies.values())
-    if len(body) > 1 and (not fills_lanes or nbytes > _MOST_EXPANDED_BYTES):
+    if nbytes >= dims.UNBOUNDED // 4 or (len(body) > 1 and (not fills_lanes or nbytes > _MOST_EXPANDED_BYTES)):
         return None
     kernels = (_over(launch.kernel, counter, variable, copies) for launch in body)
     return [replace(x, kernel=replace(k, nest=(variable, *k.nest))) for x, k in zip(body, kernels, strict=True)]

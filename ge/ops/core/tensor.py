@@ -155,14 +155,15 @@ class Tensor(Handle):
         self.order, self.is_packed = None if long == sorted(long) else axes, is_packed
         return self
 
-    def _lineage(self) -> list[Tensor]:
+    def lineage(self) -> list[Tensor]:
+        """Itself, the array that it is a view of, and so on."""
         lineage = [self]
         while lineage[-1].view_of:
             lineage.append(lineage[-1].view_of.base)
         return lineage
 
     def _catch_up(self, updates: int) -> None:
-        for tensor in reversed(self._lineage()):
+        for tensor in reversed(self.lineage()):
             view = tensor.view_of
             changed = view is not None and view.seen is not view.base._value
             if tensor._doubt:
@@ -229,7 +230,7 @@ class Tensor(Handle):
 
     def update(self, contents: Tensor) -> None:
         """Overwrite it in place with `contents`, which has its shape and dtype."""
-        scope, lineage = active(), self._lineage()
+        scope, lineage = active(), self.lineage()
         self.value_in(scope)
         if not self.is_array:
             raise TraceError("a scalar cannot be updated in place", "Assign the result to a name instead.")
@@ -257,7 +258,7 @@ class Tensor(Handle):
     @property
     def root(self) -> Tensor:
         """The array whose memory it is a view of, or itself."""
-        return self._lineage()[-1]
+        return self.lineage()[-1]
 
     def settled(self) -> Tensor:
         """The same value, with its contents known if the trace can have them."""

@@ -159,7 +159,7 @@ class Branch(Region):
         traces = []
         for k, (name, arm) in enumerate(zip(("then_branch", "else_branch"), self.arms, strict=True)):
             with self.revisiting(arm.outcome) as scope:
-                tensors = [x for form, values in merged for x in forms.pack(form, values[k])]
+                tensors = [x for form, values in merged for x in self.pack(form, values[k])]
                 outputs: list[Value] = [x.value_in(scope) for x in (*tensors, *(Tensor(*root.state) for root in roots))]
                 keep_failures(outputs)
             self.require_bounds(scope)

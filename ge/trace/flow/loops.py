@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import types
 from collections.abc import Collection, Hashable
 from typing import Any
-
-import numpy as np
 
 from ge.graph import DATA, Dim, Expr, Symbol, TensorType, Value, dims
 from ge.graph.dtypes import BOOL
@@ -19,7 +16,6 @@ from ge.ops.flow.control import ForRange, Traced, step_type, with_captures
 from ge.ops.flow.python_call import _PythonCall
 from ge.ops.library.promotion import as_array
 from ge.ops.library.python_numbers import as_number
-from ge.trace.calls.plain_arrays import birthplace
 from ge.trace.flow import forms
 from ge.trace.flow.branches import Path
 from ge.trace.flow.forms import ANYTHING, Form
@@ -33,7 +29,6 @@ from ge.trace.state.containers import Items
 from ge.trace.state.merged import Maybe
 
 _MOST_PASSES = 10
-_SHARED_ITEMS = "the caller gets a list whose items share memory with an array from before it"
 _GOES_ON = frozenset([Exit.NONE, Exit.CONTINUE])
 
 
@@ -103,7 +98,7 @@ class Loop(Region):
     def open(self) -> Symbol:
         """Start a pass, and give its counter."""
         self._passes += 1
-        self._initial = [x for place, form in self._forms.items() for x in forms.pack(form, self._entries[place])]
+        self._initial = [x for place, form in self._forms.items() for x in self.pack(form, self._entries[place])]
         self._initial += (Tensor(*root.state) for root in self._arrays.values())
         self._expected = self._outline()
         self._first_values = [x.value_in(self.parent) for x in self._initial]
@@ -122,6 +117,8 @@ class Loop(Region):
             self.stager.save(root)
             root.state = tensor.state
         self.stager.doubt(self._doubts)
+        if any(map(self.located, self._forms.values())):
+            self.stager.locations.tick()
         self.watch()
         return self.counter
 
@@ -171,13 +168,13 @@ class Loop(Region):
             ways: dict[Any, Any] = self._ways | {"exit": self._ending(endings)} if told else self._ways
             extra = {place: self.form(self.joiner(), place, [ways[key]], ANYTHING) for key, place in told.items()}
             goes_on = [as_array(self._ways["exit"] <= int(Exit.CONTINUE))] if stops else []
-            ends = [x for place, form in self._forms.items() for x in forms.pack(form, self._ends[place])]
+            ends = [x for place, form in self._forms.items() for x in self.pack(form, self._ends[place])]
             ends += (Tensor(*root.state) for root in self._arrays.values())
-            ends += (x for place, form in extra.items() for x in forms.pack(form, ways[place.key]))
+            ends += (x for place, form in extra.items() for x in self.pack(form, ways[place.key]))
             outputs = [x.value_in(scope) for x in (*goes_on, *ends)]
             keep_failures(outputs)
         self.require_bounds(scope)
-        blanks = [x.value_in(self.parent) for form in extra.values() for x in forms.pack(form, ANYTHING)]
+        blanks = [x.value_in(self.parent) for form in extra.values() for x in self.pack(form, ANYTHING)]
         initial = [as_tensor(True).value] * stops + self._first_values + blanks
         inputs = [scope.add_input("goes on", TensorType(BOOL, ())) for _ in goes_on] + self._inputs
         inputs += (scope.add_input("outcome", value.type) for value in blanks)
@@ -212,9 +209,6 @@ class Loop(Region):
             if type(x) is Tensor and x.is_array:
                 key = id(self._ends[place]), 0 if self._runs_once else id(self._entries[place])
                 made[place] = firsts.setdefault(key, x)
-        pairs = itertools.permutations(zip(self._parts(made), self._parts(self._ends), strict=True), 2)
-        arrays = ((a, b) for (a, x), (b, y) in pairs if x is y and a is not b and isinstance(x, Tensor) and x.is_array)
-        self.stager.united.update((id(a), id(b)) for a, b in arrays)
         return made
 
     def _ending(self, endings: Collection[Exit]) -> Tensor:
@@ -266,11 +260,11 @@ class Loop(Region):
         plan = self.stager.recording.plan
         if contents.base is not list:
             self.give_up(f"it appends to a {contents.base.__name__}")
-        for x in forms.slots(form := self._form_of_item(item), item):
-            self._hand_over(*x)
+        form = self._form_of_item(item)
+        may_repeat = [self._hand_over(*x) for x in forms.slots(form, item)]
         if id(contents) not in self.stacks:
             key = self.construct, len(self.stacks)
-            self.stacks[id(contents)] = Stack(self, key, form, self.construct not in plan.irregular_lists)
+            self.stacks[id(contents)] = Stack(self, key, form, self.construct not in plan.irregular_lists, True)
             self._lists[id(contents)] = contents
         stack = self.stacks[id(contents)]
         if forms.outline(form) != forms.outline(stack.form):
@@ -278,9 +272,7 @@ class Loop(Region):
         if (stack.has_appended() or stack.is_misplaced()) and self.construct not in plan.irregular_lists:
             plan.irregular_lists.add(self.construct)
             self.stager.retrace()
-        arrays = (x for slot, x in forms.slots(form, item) if isinstance(x, Tensor) and slot.leaf.is_array)
-        if not plan.is_frozen and any(x.root.scope.nesting <= self.parent.nesting for x in arrays):
-            stack.on_export = functools.partial(self.stager.give_up, self.construct, _SHARED_ITEMS, True)
+        stack.may_repeat |= any(may_repeat)
         stack.append(item)
 
     def _form_of_item(self, item: Any) -> Form:
@@ -294,17 +286,22 @@ class Loop(Region):
             self.give_up("it appends what has no fixed shape to a list")
         return form
 
-    def _hand_over(self, slot: forms.Slot, x: Any) -> None:
-        """The stack takes a copy of `x`, which is right only if the array never changes afterwards."""
+    def _hand_over(self, slot: forms.Slot, x: Any) -> bool:
+        """Keep `x` from changing, since the stack takes a copy. Says whether another item may share its memory."""
+        stager = self.stager
         if type(x) is Maybe and (not x.stands_in or forms.leaf_of(x.otherwise) != slot.leaf):
             x.give_up()
-        if type(x) is np.ndarray and id(x) in self.before.objects and x.flags.writeable:
-            self.stager.lift(birthplace(self.stager.recording, x))
-        if isinstance(x, Tensor) and slot.leaf.is_array:
-            recording, roots = self.stager.recording, (x.root, *(twin for twin, _ in self.stager.twins(x.root)))
-            if not recording.plan.is_frozen and any(map(recording.hooks.outlives, roots)):
-                self.give_up("it appends an array that the caller has too", may_peel=True)
-            self.stager.freeze(x.root, self.construct)
+        stager.take_plain(x, object(), id(x) in stager.regions[-1].before.objects)
+        if not (isinstance(x, Tensor) and slot.leaf.is_array):
+            return False
+        recording, roots = stager.recording, (x.root, *(twin for twin, _ in stager.twins(x.root)))
+        if not recording.plan.is_frozen and any(map(recording.hooks.outlives, roots)):
+            self.give_up("it appends an array that the caller has too", may_peel=True)
+        step = next(region for region in reversed(stager.regions) if isinstance(region, Loop))
+        is_older = x.root.scope.nesting < step.scope.nesting or id(x.root) in step.saved
+        may_repeat = len(roots) > 1 or is_older or stager.is_frozen(x)
+        stager.freeze(x.root, self.construct)
+        return may_repeat
 
     def _finish_stacks(self) -> None:
         for key, stack in self.stacks.items():

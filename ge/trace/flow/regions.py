@@ -47,6 +47,8 @@ class Region:
         self.doubts: Doubts = {}
         self._first_size = next(stager.recording.late_sizes)
         self.before = self._latest = self._snapshot()
+        if stager.locations.are_carried:
+            stager.locations.meet(self.before.objects.values())
 
     def _snapshot(self) -> Snapshot:
         try:
@@ -155,17 +157,29 @@ class Region:
         for slot, _ in forms.slots(form):
             if self._is_inner_size(*slot.leaf.type.shape):
                 self.give_up(f"{place} has a shape that is only known within it, {slot.leaf.type}")
-        for x in (part for value in (*values, entry)[: len(values) + is_loop] for _, part in forms.slots(form, value)):
-            if type(x) is np.ndarray and id(x) in self.before.objects and x.flags.writeable:
-                self.stager.lift(birthplace(self.stager.recording, x))  # so that later writes to it are seen
+        for value in (*values, entry)[: len(values) + is_loop]:
+            for k, (_, x) in enumerate(forms.slots(form, value)):
+                self.stager.take_plain(x, (place, k), id(x) in self.before.objects)
         return form
 
     def _may_catch(self) -> bool:
         return "caught" in self.frame.f_code.co_names
 
+    def located(self, form: Form, x: Any = forms.ANYTHING) -> list[tuple[forms.Slot, Any]]:
+        """The slots of `form` that a location goes with, each with its part of `x`."""
+        slots = forms.slots(form, x) if self.stager.locations.are_carried else ()
+        return [(slot, part) for slot, part in slots if slot.leaf.is_array]
+
+    def pack(self, form: Form, x: Any) -> list[Tensor]:
+        """The tensors that carry `x` through the op."""
+        return [*forms.pack(form, x), *(self.stager.location(*pair, self.construct) for pair in self.located(form, x))]
+
     def unpack(self, place: Place, form: Form, tensors: Iterator[Tensor]) -> Any:
         cause = f"{place} changes its type or its shape"
-        return forms.unpack(form, tensors, partial(self.stager.give_up, self.construct, cause, True))
+        value = forms.unpack(form, tensors, partial(self.stager.give_up, self.construct, cause, True))
+        for _, x in self.located(form, value):
+            self.stager.locations.assign(x, next(tensors))
+        return value
 
     def require_bounds(self, scope: Scope) -> None:
         """Give up unless memory can be planned for all that `scope` computes."""

@@ -23,7 +23,8 @@ from ge.ops.library.promotion import as_array
 from ge.ops.library.python_numbers import as_number
 from ge.trace.flow import forms
 from ge.trace.flow.forms import Form, Slot
-from ge.trace.state.merged import Rows, row_of
+from ge.trace.state.memories import HEAD
+from ge.trace.state.merged import Rows
 from ge.trace.state.recording import OUT_OF_ROOM
 from ge.trace.state.tape import Ref
 from ge.trace.state.values import ABSENT, is_constant
@@ -53,7 +54,7 @@ def item_form(item: Any, is_outer: Callable[[Any], bool] = lambda x: False) -> F
 class Stack:
     """The rows that the loop `home`, and all within it, append to one list."""
 
-    def __init__(self, home: Any, key: Hashable, form: Form, is_single: bool) -> None:
+    def __init__(self, home: Any, key: Hashable, form: Form, is_single: bool, is_list: bool = False) -> None:
         """`is_single` promises that a step of the innermost loop appends at most once."""
         stager, self._home, self.form = home.stager, home, form
         self._leaves = [slot.leaf for slot, _ in forms.slots(form)]
@@ -65,7 +66,7 @@ class Stack:
         self._is_regular &= not any(dims.local_sizes(count) for count in counts[1:])
         self._position = dims.flatten([loop.counter for loop in loops], counts) if self._is_regular else 0
         self._key, self._first_place = key, self._place()
-        self.on_export: Callable[[], None] = lambda: None
+        self.may_repeat = False  # whether an item may share memory with another, of this list or not
         self._room: int | None = None  # its number among the rooms that grow
         self._capacity = dims.product(counts if self._is_regular else map(dims.greatest, counts))
         row_bytes = max(sum(guards.hint(leaf.type.nbytes) or 0 for leaf in self._leaves), 1)
@@ -76,6 +77,11 @@ class Stack:
         with home.parent:
             self._columns = [_new_array((self._capacity, *leaf.type.shape), leaf.type.dtype) for leaf in self._leaves]
             self._count = _new_array((), I64)
+            self._locations = {
+                k: _new_array((self._capacity, HEAD + len(leaf.type.shape)), I64)
+                for k, leaf in enumerate(self._leaves)
+                if is_list and leaf.is_array and stager.locations.are_carried
+            }
         self._empty = self._columns[0].value
         self._appenders: list[list[tuple[Any, Scope]]] = []  # for each append: the regions around it, with their passes
 
@@ -106,11 +112,16 @@ class Stack:
             capacity = expose(self._capacity, active())
             require(as_array(position < capacity), FailedAssertionError, f"{OUT_OF_ROOM}{self._room}")
             position = np.minimum(position, capacity - 1)  # that check may come second
-        for column, (slot, part) in zip(self._columns, forms.slots(self.form, item), strict=True):
+        stager, slots = self._home.stager, list(forms.slots(self.form, item))
+        for column, (slot, part) in zip(self._columns, slots, strict=True):
             column[position] = slot.pack(part)[0]
+        for k, column in self._locations.items():
+            column[position] = stager.location(*slots[k], self._home.construct)
+        if self._locations:
+            stager.locations.tick()
         if not self._is_regular:
             self._count[...] = position + 1
-        self._appenders.append([(region, region.scope) for region in self._home.stager.regions])
+        self._appenders.append([(region, region.scope) for region in stager.regions])
 
     def has_appended(self) -> bool:
         """Whether the present step may have appended already. Earlier passes through the loops do not count."""
@@ -135,10 +146,7 @@ class Stack:
             raise TraceError("a loop reads an item of a list that it appends to", "Read only the last few.")
         length = self.length
         position = np.maximum(length + index, 0)
-        parts = [
-            row_of(x, position, leaf.is_number, leaf.is_array)
-            for x, leaf in zip(self._columns, self._leaves, strict=True)
-        ]
+        parts, locations = _row(position, self._columns, self._locations)
         for count in range(-index):
             if not isinstance(length, Tensor) and dims.is_nonnegative(as_dim(length) - count - 1):
                 continue
@@ -149,6 +157,21 @@ class Stack:
                 self._home.give_up("the items of a list differ in type or in shape", may_peel=True)
             for part, x in zip(parts, forms.pack(self.form, older), strict=True):
                 part.state = SelectV2(as_array(length == count), x, Tensor(*part.state)).state
+            slots = list(forms.slots(self.form, older))
+            for k, location in locations.items():
+                earlier = self._home.stager.location(*slots[k], self._home.construct)
+                locations[k] = SelectV2(as_array(length == count), earlier, location)
+        return self._item(parts, locations)
+
+    def _item(self, parts: list[Tensor], locations: dict[int, Tensor]) -> Any:
+        stager = self._home.stager
+        for part, leaf in zip(parts, self._leaves, strict=True):
+            part.weak, part.is_0d_array = leaf.is_number, leaf.is_array
+            if leaf.is_array:
+                part.read_only = "it is an item of a list that a loop has built"
+                stager.freeze(part, self._home.construct)
+        for k, location in locations.items():
+            stager.locations.assign(parts[k], location)
         return forms.assemble(self.form, iter(parts))
 
     def rows(self) -> Rows | None:
@@ -156,11 +179,25 @@ class Stack:
         if self._columns[0].value is self._empty:
             return None
         count = self._capacity if self._is_regular else ReadSize(self._count, most=self._capacity).dims[0]
-        columns = [
-            x.detached() if self._is_regular else Slice(x, [0] * x.ndim, [count, *x.dims[1:]]) for x in self._columns
-        ]
+
+        def used(x: Tensor) -> Tensor:
+            return x.detached() if self._is_regular else Slice(x, [0] * x.ndim, [count, *x.dims[1:]])
+
+        columns, locations = list(map(used, self._columns)), {k: used(x) for k, x in self._locations.items()}
+        for column in (x for x, leaf in zip(columns, self._leaves, strict=True) if leaf.is_array):
+            self._home.stager.freeze(column, self._home.construct)
+
+        def item(position: Any) -> Any:
+            return self._item(*_row(position, columns, locations))
+
         kinds = [leaf.is_number for leaf in self._leaves], [leaf.is_array for leaf in self._leaves]
-        return Rows(columns, count, functools.partial(forms.assemble, self.form), *kinds, self.on_export)
+        build = functools.partial(forms.assemble, self.form)
+        return Rows(columns, locations, count, item, build, *kinds, self.may_repeat)
+
+
+def _row(position: Any, columns: list[Tensor], locations: dict[int, Tensor]) -> tuple[list[Tensor], dict[int, Tensor]]:
+    """The parts of an item, and their locations."""
+    return [x[position].detached() for x in columns], {k: x[position].detached() for k, x in locations.items()}
 
 
 def _arrays(column: Array) -> Iterator[Array]:

@@ -14,7 +14,10 @@ from ge.graph import Node, Value
 from ge.ops.core import Scope, Tensor, current
 from ge.ops.core.tensor import TRUTH, ValueNeededError
 from ge.support.log import log
+from ge.trace.calls.plain_arrays import birthplace
 from ge.trace.flow import forms
+from ge.trace.flow.locations import Locations, UnknownLayout
+from ge.trace.state.arrays import base_of
 from ge.trace.state.containers import Items
 from ge.trace.state.merged import Maybe
 from ge.trace.state.plan import Retrace, Signal
@@ -46,7 +49,8 @@ class Stager:
         self.staged: dict[Node, Construct] = {}
         self.has_signalled = self.has_staged = False
         self._twins: dict[int, dict[int, tuple[Tensor, Construct]]] = {}  # by the ids of both
-        self.united: set[tuple[int, int]] = set()  # the twins that are one array after any step of their loop
+        self.locations = Locations(recording)
+        self._plain: dict[int, tuple[Any, Hashable]] = {}  # by id: plain arrays that constructs hold, and in which role
         self._frozen: dict[int, Construct] = {}
         self._kept: list[Tensor] = []  # so that no id is used again
 
@@ -103,6 +107,13 @@ class Stager:
         if birthplace and birthplace not in self.recording.plan.lifted:
             self.recording.plan.lifted.add(birthplace)
             self.retrace()
+
+    def take_plain(self, array: Any, role: Hashable, is_older: bool) -> None:
+        """Lift a plain array that a construct takes, if writes to it must be seen or it has another `role` too."""
+        if type(array) is np.ndarray and array.flags.writeable:
+            base = base_of(array)
+            if is_older or self._plain.setdefault(id(base), (base, role))[1] != role:
+                self.lift(birthplace(self.recording, array))
 
     def blame(self, error: GEError, ancestors: Iterable[Value] = ()) -> bool:
         """Set back what has most likely caused a refusal, if anything is staged."""
@@ -223,14 +234,30 @@ class Stager:
         if type(x) is Maybe and x.stands_in and forms.leaf_of(x) != forms.leaf_of(x.otherwise):
             x.give_up()
 
-    def require_own_memory(self, x: Tensor, exported: Collection[int]) -> None:
-        """Give up if the caller could see that `x` is a copy. A loop is not given up for what only some steps share."""
-        known = x.otherwise.root if type(x) is Maybe and isinstance(x.otherwise, Tensor) else None
-        for twin, construct in self.twins(x.root):
-            is_plain = not (construct.is_loop or construct.within) or (id(x), id(twin)) in self.united
-            is_seen = self.recording.hooks.outlives(twin) or (id(twin) in exported and is_plain)
-            if is_seen and twin is not known:
+    def location(self, slot: forms.Slot, x: Any, construct: Construct) -> Tensor:
+        """The location of what `construct` puts into an array's `slot`."""
+        if not isinstance(x, Tensor) or forms.leaf_of(x) != slot.leaf:
+            return self.locations.unshared(slot.leaf.type.shape)
+        try:
+            return self.locations.of(x)
+        except UnknownLayout:
+            self.give_up(construct, "it keeps an array that may or may not be a view of another")
+
+    def require_locations(self) -> None:
+        if not self.recording.plan.carries_locations:
+            self.recording.plan.carries_locations = True
+            self.retrace()
+
+    def is_located(self, x: Tensor, exported: Collection[int]) -> bool:
+        """Whether the result `x` must be put at its location. `exported` has the ids of all results' roots."""
+        twins = [(twin, construct) for twin, construct in self.twins(x.root) if twin is not _otherwise(x)]
+        for twin, construct in twins:
+            if self.recording.hooks.outlives(twin):
                 self.give_up(construct, "an array that it gives may be one from before it", True)
+        is_listed = self.is_frozen(x) and any(key in self._frozen and key != id(x.root) for key in exported)
+        if is_listed or any(id(twin) in exported and _otherwise(twin) is not x.root for twin, _ in twins):
+            self.require_locations()
+        return self.locations.are_carried and (self.is_frozen(x) or bool(self.twins(x.root)))
 
     # Lists and effects, which only a loop can hold
 
@@ -262,6 +289,11 @@ class Stager:
         """Have what is added to the epilogue within happen whenever a run has come this way."""
         with self.log().recording() if self.regions and current() is self.scope else nullcontext():
             yield
+
+
+def _otherwise(x: Tensor) -> Tensor | None:
+    """The root of the array that a `Maybe` is when it is not set. Its flag tells that without any location."""
+    return x.otherwise.root if type(x) is Maybe and isinstance(x.otherwise, Tensor) else None
 
 
 def _is_array(x: Any) -> bool:

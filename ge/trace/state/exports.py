@@ -22,6 +22,7 @@ from ge.ops.library.basics import permuted
 from ge.trace.state.arrays import base_of, layout
 from ge.trace.state.containers import stored_items
 from ge.trace.state.functions import cell_contents
+from ge.trace.state.memories import Memories
 from ge.trace.state.merged import UNBOUND, Maybe, Rows
 from ge.trace.state.modules import Namespace
 from ge.trace.state.objects import Instance, StandIn, state_of
@@ -130,6 +131,7 @@ class Exporter:
         self._done: dict[int, tuple[Any, Ref]] = {}
         self._building: set[int] = set()
         found = {id(x): x for x in leaves(recording, list(everything), moment) if isinstance(x, Tensor)}
+        found |= {id(y): y for x in found.values() if type(x) is Maybe and isinstance(y := x.otherwise, Tensor)}
         self._sharers = Counter(id(x.root) for x in found.values())
 
     def __call__(self, x: Any) -> Ref:
@@ -166,12 +168,10 @@ class Exporter:
         if issubclass(kind, Number | Deferred):
             return x.ref
         if kind is Maybe and x.otherwise is not UNBOUND:
-            self._require_exact(x)
-            return self._emit("{} if {} else {}", self._traced(x.tensor), self._traced(x.is_set), self(x.otherwise))
+            contents = self._placed(self._contents(x.tensor), x) if self._is_located(x) else self._contents(x.tensor)
+            return self._emit("{} if {} else {}", contents, self._contents(x.is_set), self(x.otherwise))
         if kind is Rows:
-            if self._moment is Moment.END:
-                x.on_export()
-            return self._emit(f"{{}}({slots(len(x.columns))})", x.real_items(), *map(self._traced, x.columns))
+            return self._rows(x)
         if issubclass(kind, Handle):
             return self._traced(x)
         if issubclass(kind, Wrapper):
@@ -270,9 +270,27 @@ class Exporter:
             return self._emit("{}.view()", array)
         return self._emit("{}({}, *{}, {})", _view_of, self(base), layout(array), array.dtype)
 
-    def _require_exact(self, x: Tensor) -> None:
-        if self._moment is Moment.END:
-            self._recording.stager.require_own_memory(x, self._sharers.keys())
+    def _rows(self, x: Rows) -> Ref:
+        if self._moment is Moment.END and x.may_repeat:
+            self._recording.stager.require_locations()
+        columns, locations = (
+            self._emit(f"[{slots(len(tensors))}]", *map(self._contents, tensors))
+            for tensors in (x.columns, x.locations.values())
+        )
+        return self._emit("{}({}, {}, {})", x.real_items(), columns, locations, self._memories)
+
+    @functools.cached_property
+    def _memories(self) -> Ref:
+        return self._emit("{}()", Memories)
+
+    def _is_located(self, x: Tensor) -> bool:
+        """Whether only a run can tell what `x` shares memory with."""
+        return self._moment is Moment.END and self._recording.stager.is_located(x, self._sharers.keys())
+
+    def _placed(self, contents: Ref, x: Tensor) -> Ref:
+        with self._recording:
+            location = self._contents(self._recording.stager.locations.of(x))
+        return self._emit("{}.place({}, {}.tolist())", self._memories, contents, location)
 
     def _traced(self, x: Any) -> Ref:
         recording = self._recording
@@ -284,13 +302,19 @@ class Exporter:
         if self._moment is Moment.END and x.is_array:
             if origin := recording.origin(x):
                 return origin
-            self._require_exact(x)
-            view, root = x.view_of, x.root
-            if view and view.recipe and (self._sharers[id(root)] > 1 or recording.hooks.outlives(root)):
+            view, root, is_located = x.view_of, x.root, self._is_located(x)
+            if view and view.recipe and (is_located or self._sharers[id(root)] > 1 or recording.hooks.outlives(root)):
                 x.value_in(recording)  # it raises if NumPy may have copied, and the base has changed since
                 function, args, kwargs, position = view.recipe
                 made = self._emit(*self.call(function, args, kwargs))
                 return made if position is None else self._emit("{}[{}]", made, position)
+            if is_located and not view:
+                return self._placed(self._contents(x), x)
+        return self._contents(x)
+
+    def _contents(self, x: Tensor) -> Ref:
+        """A result of the run, of its own, that equals `x`."""
+        recording = self._recording
         if x.order and x.is_array:
             with recording.stager.scope as scope:
                 stored = recording.output(permuted(x, x.order).value_in(scope))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -11,6 +11,7 @@ from ge.graph import Array, Dim, Value
 from ge.ops.core import Scope, Tensor, active, current
 from ge.ops.core.tensor import expose
 from ge.ops.flow.assertions import require
+from ge.trace.state.memories import Memories
 
 
 class Unbound:
@@ -70,35 +71,30 @@ class Rows:
     """The items that a staged loop has appended to a list. Each part of an item is a row of one of `columns`."""
 
     columns: Sequence[Tensor]
+    locations: Mapping[int, Tensor]  # of the arrays in each column, if the trace carries them
     count: Dim
+    item: Callable[[Any], Any]  # the item at a position
     build: Callable[[Iterator[Any]], Any]  # an item, from its parts
     are_numbers: Sequence[bool]  # of each column: whether its rows are Python's numbers
     are_arrays: Sequence[bool]
-    on_export: Callable[[], None]  # it objects if the caller could tell that the items are copies
+    may_repeat: bool  # whether an item may share memory with another
 
     @property
     def length(self) -> Any:
         return expose(self.count, active())
 
-    def item(self, position: Any) -> Any:
-        return self.build(map(row_of, self.columns, [position] * len(self.columns), self.are_numbers, self.are_arrays))
-
     def real_items(self) -> Callable[..., list[Any]]:
-        """What makes the real items from the real columns. It holds nothing of the trace."""
-        build, kinds = self.build, list(zip(self.are_numbers, self.are_arrays, strict=True))
+        """What makes the real items from the real columns and their locations. It holds nothing of the trace."""
+        build, located = self.build, list(self.locations)
+        kinds = list(zip(self.are_numbers, self.are_arrays, strict=True))
 
-        def items(*columns: Array) -> list[Any]:
-            parts = (_real_rows(column, *kind) for column, kind in zip(columns, kinds, strict=True))
+        def items(columns: Sequence[Array], locations: Sequence[Array], memories: Memories) -> list[Any]:
+            parts = [_real_rows(column, *kind) for column, kind in zip(columns, kinds, strict=True)]
+            for k, places in zip(located, locations, strict=True):
+                parts[k] = memories.place_all(parts[k], places)
             return [build(iter(row)) for row in zip(*parts, strict=True)]
 
         return items
-
-
-def row_of(column: Tensor, position: Any, is_number: bool, is_array: bool) -> Tensor:
-    row = column[position].detached()
-    row.weak, row.is_0d_array = is_number, is_array
-    row.read_only = "it is an item of a list that a loop has built" if is_array else None
-    return row
 
 
 def _real_rows(column: Array, is_number: bool, is_array: bool) -> Any:

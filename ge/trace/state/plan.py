@@ -49,6 +49,7 @@ class Plan:
     may_raise: bool = False  # whether an error has proved to be the function's own, and not the trace's
     pins_all: bool = False  # the last resort: only the arrays among the arguments are traced
     reads_slices: bool = False  # whether slices take their bounds from data outside loops too
+    carries_locations: bool = False  # whether a run must tell which of its results share memory
     setbacks: Counter[Hashable] = field(default_factory=Counter)  # of each branch and loop that could not be staged
     reasons: dict[Any, str] = field(default_factory=dict)  # for the first setback of each
     long_loops: set[Hashable] = field(default_factory=set)  # those that are staged though they have few steps

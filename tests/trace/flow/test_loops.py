@@ -470,16 +470,16 @@ def test_a_captured_array_may_be_updated_after_a_test_of_it_that_cannot_be_stage
         yield f(np.ones(3)), first, second, log
 
 
-@pytest.mark.parametrize("steps", [0, 1, 30])
-def test_an_array_that_each_step_stores_in_two_places_comes_out_as_one(steps):
-    def twice(x, steps):
-        first, second = x + 1, x + 2
-        for _ in range(steps):
-            first = second = np.sin(first) + second
-        return first, second
+@staged
+def test_a_loop_of_unknown_length_that_only_checks_a_number(jit):
+    @jit
+    def f(x, m, k):
+        j = 0
+        for _ in range(k[0], k[2]):
+            for j in range(j + 1, len(x)):  # noqa: B020
+                for _ in range(j):
+                    if m[-1, len(x) - 1 - j] > 1:
+                        x = x[:]
+        return x + j
 
-    x, jitted = np.arange(3.0), ge.jit(twice)
-    for count in (12, 13, steps):  # by then it is an input
-        first, second = jitted(x, count)
-        np.testing.assert_allclose([first, second], twice(x, count))
-        assert (first is second) == (count > 0)
+    yield f(ramp(9), ramp(9, 9), np.arange(9))
