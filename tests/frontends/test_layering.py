@@ -3,15 +3,14 @@
 import numpy as np
 import pytest
 
-import ge
 from ge.frontends.onnx.registry import TRANSLATORS
-from tests.frontends.onnx.models import parse
+from tests.frontends.onnx.models import import_model, parse
 
 
 def import_with_translator(expression, monkeypatch):
     function = eval(f"lambda node, x: {expression}", {"__name__": "ge.frontends.onnx.trial", "np": np})
     monkeypatch.setitem(TRANSLATORS, ("", "Relu"), TRANSLATORS["", "Relu"]._replace(function=function))
-    return ge.frontends.onnx.import_model(parse("g (float[2, 2] x) => (float[2, 2] y) { y = Relu(x) }"))
+    return import_model(parse("g (float[2, 2] x) => (float[2, 2] y) { y = Relu(x) }"))
 
 
 @pytest.mark.parametrize("expression", ["np.moveaxis(x, 0, 1)", "np.floor(x)", "x.astype(int)", "x.T", "x @ x"])

@@ -42,9 +42,9 @@ def _are_apart(a: Address[Buffer], first: _Viewpoint, b: Address[Buffer], second
     return any(dims.is_nonnegative(gap - 1) or dims.is_nonnegative(-gap - 1) for gap in gaps)
 
 
-def never_meet(a: Address[Buffer], b: Address[Buffer], inner: Collection[str] = ()) -> bool:
-    """Whether they differ at all points of their kernels, and for all values of the local sizes in `inner`."""
-    return _are_apart(a, _Viewpoint("'", inner), b, _Viewpoint("''", inner))
+def never_meet(a: Address[Buffer], b: Address[Buffer]) -> bool:
+    """Whether they differ at all points of their kernels."""
+    return _are_apart(a, _Viewpoint("'"), b, _Viewpoint("''"))
 
 
 def reads_what_it_writes(load: Load[Buffer], store: Store[Buffer]) -> bool:

@@ -52,8 +52,9 @@ def peak_flops(soc: Soc, itemsize: int = 2) -> float:
     return 2e6 * TILE**2 * _tile_depth(itemsize) / _CYCLES_PER_TILE[itemsize] * soc.cube_cores * soc.mhz
 
 
-def peak_vector_flops(soc: Soc, itemsize: int = 2) -> float:
-    return 1e6 * _VECTOR_BYTES / itemsize * soc.vector_cores * soc.mhz
+def peak_vector_flops(soc: Soc) -> float:
+    """The float16 operations that all the vector units can do in a second."""
+    return 1e6 * _VECTOR_BYTES / 2 * soc.vector_cores * soc.mhz
 
 
 def _tile_depth(itemsize: int) -> int:

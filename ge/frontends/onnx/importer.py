@@ -13,7 +13,6 @@ from ge.frontends.onnx import declarations, files, signature, structure, tensors
 from ge.frontends.onnx.support import OnnxFindings
 from ge.frontends.onnx.text import Maps, Text, Vocabulary, is_text
 from ge.frontends.onnx.translation import Frame
-from ge.graph import Graph
 from ge.graph.signature import TensorSpec
 from ge.model import presentation
 from ge.model.serialized import Serialized
@@ -107,8 +106,3 @@ class Importer(BaseImporter):
     def _refusal(self, findings: OnnxFindings) -> UnsupportedOpsError:
         findings.check_nodes(self._nodes, self._opsets, self._functions)
         return UnsupportedOpsError(self._model.name, findings)
-
-
-def import_model(source: files.ModelSource, options: Options | None = None) -> Graph:
-    """The graph of an ONNX file or `ModelProto`, with the options `input_shape` and `out_nodes` applied."""
-    return Importer(source, options or Options()).graph()

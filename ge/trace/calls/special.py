@@ -126,10 +126,6 @@ def _delattr(recording: Recording, x: Any, name: Any) -> None:
     delattr(attributes_of(recording, x), settled(name))
 
 
-def _instance(recording: Recording, x: Any) -> Instance:
-    return state_of(x) if issubclass(type(x), StandIn) else Instance(recording, x)
-
-
 def _on_stand_ins(function: Any, method: Callable[..., Any]) -> None:
     """Handle one of `object`'s methods, for the objects whose real ones it must not touch."""
 

@@ -208,10 +208,6 @@ def pack(form: Form, x: Any) -> list[Tensor]:
     return [tensor for slot, part in slots(form, x) for tensor in slot.pack(part)]
 
 
-def types_of(form: Form) -> list[TensorType]:
-    return [item for slot, _ in slots(form) for item in slot.types]
-
-
 def assemble(form: Form, parts: Iterator[Any]) -> Any:
     """The value of `form` that has the next of `parts` in each slot."""
     if isinstance(form, Fixed):

@@ -9,11 +9,10 @@ import ge
 from ge import errors
 from ge.es_api import GraphBuilder
 from ge.es_api import es_all as es
-from ge.frontends.onnx import import_model
 from ge.ops.core.interpreter import interpret
 from ge.ops.core.registry import public_ops
 from ge.support import plugins
-from tests.frontends.onnx.models import expected, floats, parse
+from tests.frontends.onnx.models import expected, floats, import_model, parse
 
 X = floats(3, 5)
 DOMAIN = ', "com.example": 1'

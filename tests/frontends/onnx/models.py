@@ -4,10 +4,16 @@ import numpy as np
 import onnx
 
 import ge
+from ge.frontends import choice
+from ge.options import Options
 
 
 def parse(text, opset=18, domains=""):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{domains}]>\n{text}')
+
+
+def import_model(source):
+    return choice.ONNX.open(source, Options()).graph()
 
 
 def floats(*shape):

@@ -5,8 +5,7 @@ from onnx import TensorProto, numpy_helper
 
 import ge
 from ge.errors import ArgumentError, BoundsError, FormatError, MissingFileError, ShapeError, UnsupportedError
-from ge.frontends.onnx import import_model
-from tests.frontends.onnx.models import floats, parse
+from tests.frontends.onnx.models import floats, import_model, parse
 
 
 def model_of(body, opset=18):

@@ -8,9 +8,8 @@ from onnx import helper, numpy_helper
 
 import ge
 from ge.errors import ShapeError
-from ge.frontends.onnx import import_model
 from ge.ops.core.interpreter import interpret
-from tests.frontends.onnx.models import check, expected, floats, op_types, parse
+from tests.frontends.onnx.models import check, expected, floats, import_model, op_types, parse
 
 X = floats(2, 3, 4)
 

@@ -8,9 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import ge
-from ge.frontends.onnx import import_model
 from ge.ops.core.interpreter import interpret, lower
-from ge.options import Options
+from tests.frontends.onnx.models import import_model
 from tests.ops.oracle import one_node, run_model
 
 rng = np.random.default_rng(0)
@@ -26,7 +25,7 @@ def integers(dtype, *shape):
 
 
 def interpreted(model, feeds):
-    return interpret(import_model(model, Options()), list(feeds.values()))
+    return interpret(import_model(model), list(feeds.values()))
 
 
 def compiled(model, feeds):
@@ -97,7 +96,7 @@ def test_resize(transformation):
 
 def test_resize_by_a_whole_factor_reads_no_table():
     model, _ = one_node("Resize", [IMAGE, None, f32([1, 1, 2, 2])], {}, constants=[2], symbolic=free(IMAGE))
-    assert "gather" not in {node.type for node in lower(import_model(model, Options())).nodes}
+    assert "gather" not in {node.type for node in lower(import_model(model)).nodes}
 
 
 @pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])

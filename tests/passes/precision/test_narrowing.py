@@ -8,7 +8,6 @@ import pytest
 
 import ge
 from ge.es_api import es_all as es
-from ge.frontends.onnx import import_model
 from ge.graph.dtypes import BF16, F16, F32
 from ge.ops.core.interpreter import interpret, rebuild
 from ge.ops.core.operands import leaves
@@ -16,7 +15,7 @@ from ge.ops.core.registry import public_ops
 from ge.ops.core.scope import Mode, Scope
 from ge.options import Options
 from ge.passes.precision import narrowing, narrowing_plan
-from tests.frontends.onnx.models import floats, parse
+from tests.frontends.onnx.models import floats, import_model, parse
 from tests.ops.attention_cases import CASES
 from tests.ops.cases import T
 from tests.ops.test_cases import draw, fill
@@ -126,7 +125,7 @@ def test_norms_and_means_round_only_their_inputs_and_outputs(function):
 @pytest.mark.parametrize("mode", ["force_fp16", "allow_mix_precision"])
 def test_an_onnx_node_is_one_op_however_it_is_translated(mode):
     text = "g (float[4, 8] x, float[8, 8] w) => (float[1, 1] y) { h = MatMul(x, w) y = ReduceL2(h) }"
-    (y,) = interpret(narrowed(import_model(parse(text), Options()), mode), [64 * X, W])
+    (y,) = interpret(narrowed(import_model(parse(text)), mode), [64 * X, W])
     norm = np.linalg.norm(rounded(rounded(64 * X) @ rounded(W)))
     np.testing.assert_allclose(y, rounded(norm) if mode == "force_fp16" else norm, 1e-6)
 
