@@ -82,10 +82,14 @@ class GEError(Exception):
         if (made := watched.get()) is not None:
             made.append(self)
 
+    @property
+    def headline(self) -> str:
+        """The cause, after the subject if there is one."""
+        return f"{self.subject}: {self.cause}" if self.subject else self.cause
+
     def __str__(self) -> str:
-        head = f"{self.subject}: {self.cause}" if self.subject else self.cause
         tail = " ".join(part for part in (self.source and f"at {self.source}.", self.remedy) if part)
-        return f"{head}\n  {tail}" if tail else head
+        return f"{self.headline}\n  {tail}" if tail else self.headline
 
 
 class ShapeError(GEError, ValueError):

@@ -23,4 +23,4 @@ def translated() -> Iterator[None]:
     except GEError as error:
         if isinstance(error, RuntimeError):
             raise
-        raise InferenceError(f"{error.subject}: {error.cause}".removeprefix(": "), error.remedy) from None
+        raise InferenceError(error.headline, error.remedy) from None

@@ -12,6 +12,7 @@ import numpy as np
 from ge.errors import ArgumentError, ShapeError
 from ge.es_api.annotations import DTypeLike, TensorLike
 from ge.graph import Dim, Graph, Symbol, TensorType, Trait, Value
+from ge.graph.dims import RESERVED
 from ge.graph.dtypes import DataType, as_dtype
 from ge.graph.ir import ControlEdge
 from ge.graph.order import with_control_edges
@@ -19,8 +20,6 @@ from ge.graph.subclasses import plain_array
 from ge.ops.arrays.graph_ops import Const
 from ge.ops.core import Mode, Scope, Tensor, as_tensor, checks, interpreter, untyped
 from ge.ops.flow.variables import Variable
-
-_RESERVED_PREFIXES = ("@", "$", "?", "#")  # of the symbols that the compiler makes
 
 
 class GraphBuilder:
@@ -139,11 +138,11 @@ def _checked_name(owner: str, name: Any) -> str:
 
 
 def _declared_size(size: Any, input_name: str, axis: int) -> Dim:
-    if isinstance(size, str) and size and not size.startswith(_RESERVED_PREFIXES):
+    if isinstance(size, str) and size and not size.startswith(RESERVED):
         return Symbol(size)
     if isinstance(size, int | np.integer) and not isinstance(size, bool) and -1 <= size < 2**63:
         return Symbol(f"size({input_name}, {axis})") if size == -1 else int(size)
     raise ShapeError(
         f"axis {axis} of {input_name} cannot have size {size!r}",
-        f"Give 0 or more, -1, or a name that starts with none of {' '.join(_RESERVED_PREFIXES)}.",
+        f"Give 0 or more, -1, or a name that starts with none of {' '.join(RESERVED)}.",
     )

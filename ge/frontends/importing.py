@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import MappingProxyType
 from typing import Any
@@ -29,15 +29,9 @@ _SETTING_OPS = frozenset(
 )
 
 
-@contextmanager
-def site(name: str, source: Source | None) -> Iterator[None]:
+def site(name: str, source: Source | None) -> AbstractContextManager[None]:
     """Name the GE nodes that are made within."""
-    scope = active()
-    outer, scope.site = scope.site, Site(name, source)
-    try:
-        yield
-    finally:
-        scope.site = outer
+    return active().naming(Site(name, source))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -24,6 +25,12 @@ def quoted(name: str) -> str:
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(map(quoted, names))
+
+
+def suggestion(name: str, choices: Iterable[str], otherwise: str) -> str:
+    """The remedy for an unknown `name`: the nearest of `choices`, if one is near."""
+    nearest = difflib.get_close_matches(name, list(choices), n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else otherwise
 
 
 def distinct(names: Sequence[str], separator: str) -> list[str]:

@@ -22,9 +22,8 @@ def as_input(given: Any, subject: str, declared: TensorType) -> Array:
     refuse_subclasses(given, subject)
     try:
         array = np.asarray(given)
-        if not hasattr(given, "dtype") and array.dtype.kind in "biuf" + "c" * (
-            dtype.kind == "c"
-        ):  # Python numbers take the input's dtype
+        kinds = "biufc" if dtype.kind == "c" else "biuf"
+        if not hasattr(given, "dtype") and array.dtype.kind in kinds:  # Python numbers take the input's dtype
             converted = np.asarray(given, dtype)
             if dtype.kind in "fcV" or np.array_equal(converted, array):
                 return converted

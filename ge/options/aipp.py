@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
 import math
 import re
 import warnings
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ge.errors import FormatError, GEError, UnsupportedError
 from ge.graph import Dim, Shape
-from ge.graph.names import listed
+from ge.graph.names import listed, suggestion
 from ge.options import values
 from ge.options.files import read_syntax
 from ge.options.spelling import QUOTES, tidied
@@ -150,8 +149,7 @@ def _block(place: str, entries: list[tuple[str, str, Any]]) -> Aipp:
     for where, spelling, given in entries:
         name = spelling.lower()
         if name not in _KEYS:
-            nearest = difflib.get_close_matches(name, _KEYS, n=1)
-            remedy = f"Did you mean {nearest[0]}?" if nearest else "Remove it."
+            remedy = suggestion(name, _KEYS, "Remove it.")
             raise FormatError(f"{where}: AIPP has no key {spelling}", remedy)
         try:
             value = _KEYS[name].read(given)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import enum
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 
 from ge.device.ascend import soc
 from ge.errors import ArgumentError, DTypeError, GEError, UnsupportedError
+from ge.graph.names import suggestion
 from ge.options import precision, values
 from ge.options.aipp import aipp_blocks
 from ge.options.switches import pass_switches
@@ -155,11 +155,9 @@ def find(name: str, also_known: Iterable[str] = ()) -> Flag:
     """The flag of this name, in which hyphens may stand for underscores."""
     if flag := FLAGS.get(str(name).replace("-", "_")):
         return flag
-    nearest = difflib.get_close_matches(str(name).lower(), [*FLAGS, *also_known], n=1)
     options = ", ".join(flag.name for flag in _TABLE if flag.role is Role.OPTION)
-    raise OptionError(
-        f"there is no option {name}", f"Did you mean {nearest[0]}?" if nearest else f"The options are {options}."
-    )
+    remedy = suggestion(str(name).lower(), [*FLAGS, *also_known], f"The options are {options}.")
+    raise OptionError(f"there is no option {name}", remedy)
 
 
 def is_unset(given: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ge.device.ascend import soc
 from ge.errors import UnsupportedError
 from ge.options.files import parse_json, read_syntax, read_text
-from ge.options.spelling import folded, kept_apart, tidied
+from ge.options.spelling import folded, kept_apart, keyword, tidied
 from ge.options.values import OptionError
 from ge.support import locks
 
@@ -131,7 +131,7 @@ def _section(given: Any, *keys: str) -> dict[str, Any]:
     remedy = f"Write an object with the keys {' or '.join(keys)}."
     if not isinstance(given, Mapping):
         raise OptionError(f"{given!r:.80} is not an object", remedy)
-    section = {folded(key).strip().lower(): item for key, item in given.items()}
+    section = {keyword(key): item for key, item in given.items()}
     if unknown := [key for key in section if key not in keys]:
         raise OptionError(f"there is no key {unknown[0]!r} here", remedy)
     return section

@@ -43,6 +43,11 @@ def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
+def keyword(given: object) -> str:
+    """`given` as it is compared with a word of the syntax, in which neither case nor spaces around it count."""
+    return _loose(str(given)).lower()
+
+
 def _loose(name: str) -> str:
     return folded(name).strip()
 

@@ -9,7 +9,7 @@ from typing import Any
 from ge.errors import FormatError
 from ge.options import values
 from ge.options.files import parse_json, read_syntax, without_comments
-from ge.options.spelling import QUOTES, folded
+from ge.options.spelling import QUOTES, keyword
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class PassSwitches:
     settings: Mapping[str, bool] = field(default_factory=dict)
 
     def enables(self, name: str) -> bool:
-        settings = {folded(key).strip().lower(): on for key, on in self.settings.items()}
-        return settings.get(folded(name).strip().lower(), settings.get("all", True))
+        settings = {keyword(key): on for key, on in self.settings.items()}
+        return settings.get(keyword(name), settings.get("all", True))
 
 
 def _json_entries(tree: Any) -> Iterator[tuple[str, Any]]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from ge.errors import ArgumentError
 from ge.graph import DType, dtypes
-from ge.options.spelling import QUOTES, as_written, folded, kept_apart, tidied
+from ge.options.spelling import QUOTES, as_written, kept_apart, keyword, tidied
 from ge.support import limits
 
 _LARGEST_SIZE = 2**63 - 1
@@ -58,17 +58,13 @@ def _integer(given: Any, least: int) -> int:
     return number
 
 
-def _word(given: Any) -> str:
-    return folded(str(given)).strip().lower()
-
-
 def switch(given: Any) -> bool:
-    return {"0": False, "false": False, "off": False, "1": True, "true": True, "on": True}[_word(given)]
+    return {"0": False, "false": False, "off": False, "1": True, "true": True, "on": True}[keyword(given)]
 
 
 def choice(*choices: str) -> Callable[[Any], str]:
     spellings = {item.lower(): item for item in choices}
-    return lambda given: spellings[_word(given)]
+    return lambda given: spellings[keyword(given)]
 
 
 def _from_json(given: Any, kind: type) -> Any:

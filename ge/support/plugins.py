@@ -125,7 +125,7 @@ def _failure(culprit: str, error: BaseException, definition: Source | None) -> P
     if isinstance(error, SyntaxError) and error.filename and error.filename in own:
         source, cause = Source(error.filename, error.lineno or 1, "<module>"), f"{type(error).__name__}: {error.msg}"
     elif isinstance(error, GEError):
-        cause, remedy = f"{error.subject}: {error.cause}".removeprefix(": "), error.remedy
+        cause, remedy = error.headline, error.remedy
         if not source and definition and error.source and error.source.file == definition.file:
             source = error.source
     source = source or definition

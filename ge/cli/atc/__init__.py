@@ -53,8 +53,7 @@ def _detail(error: BaseException) -> str:
     if not isinstance(error, GEError):
         return f"E19999: internal error, {type(error).__name__}: {error}. --log=debug shows where."
     code = getattr(error, "code", "EZ3002" if isinstance(error, UnsupportedError) else "E10003")
-    cause = f"{error.subject}: {error.cause}" if error.subject else error.cause
-    return f"{code}: {cause}{'' if cause.endswith('.') else '.'} {error.remedy}".rstrip()
+    return f"{code}: {error.headline.removesuffix('.')}. {error.remedy}".rstrip()
 
 
 def _report(arguments: Sequence[str]) -> int:

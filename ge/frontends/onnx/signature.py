@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Collection, Sequence
 
 import onnx
@@ -16,6 +15,7 @@ from ge.frontends.onnx.tensors import dtype_of
 from ge.frontends.onnx.text import is_text
 from ge.graph import TensorType
 from ge.graph.dtypes import I64
+from ge.graph.names import suggestion
 from ge.options import Options
 from ge.options.spelling import Names
 
@@ -47,8 +47,8 @@ def output_tensors(graph: onnx.GraphProto, given: Collection[str], out_nodes: Se
             return entry
         name, _, index = entry.rpartition(":")
         if name not in nodes or not index.isdecimal():
-            nearest = difflib.get_close_matches(entry, [*(f"{name}:0" for name in nodes), *sorted(tensors)], n=1)
-            remedy = f"Did you mean {nearest[0]}?" if nearest else 'Write "node:index", or the name of a tensor.'
+            choices = [*(f"{name}:0" for name in nodes), *tensors]
+            remedy = suggestion(entry, choices, 'Write "node:index", or the name of a tensor.')
             raise ArgumentError(f"out_nodes names {entry!r}, which is not in the model", remedy)
         if not any(nodes[name].output[int(index) : int(index) + 1]):
             raise ArgumentError(f"out_nodes names {entry!r}, but node {name} has no output {index}", "Count from 0.")

@@ -99,7 +99,7 @@ def _format_errors(name: str) -> Iterator[None]:
     except GEError as error:
         if isinstance(error, FormatError) and name in error.cause:  # as for an external weight that has changed
             raise
-        raise malformed(f"{error.subject}: {error.cause}".removeprefix(": ")) from error
+        raise malformed(error.headline) from error
     except RecursionError:
         raise malformed("its manifest is nested too deeply") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

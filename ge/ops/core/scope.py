@@ -9,7 +9,7 @@ import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Self
 
 from ge.errors import Source, user_source
@@ -134,22 +134,21 @@ class Scope:
         return Site(name, self.source())
 
     @contextmanager
-    def one_layer(self, stem: str) -> Iterator[None]:
-        """Give the nodes that are made within one name, so that a precision mode rounds only around them."""
-        outer, self.site = self.site, self.site or self.locate(self._fresh_name(stem))
+    def naming(self, site: Site) -> Iterator[None]:
+        """Give the nodes that are made within the name and the source of `site`."""
+        outer, self.site = self.site, site
         try:
             yield
         finally:
             self.site = outer
 
-    @contextmanager
-    def at(self, source: Source | None, stem: str) -> Iterator[None]:
+    def one_layer(self, stem: str) -> AbstractContextManager[None]:
+        """Give the nodes that are made within one name, so that a precision mode rounds only around them."""
+        return self.naming(self.site or self.locate(self._fresh_name(stem)))
+
+    def at(self, source: Source | None, stem: str) -> AbstractContextManager[None]:
         """Make the nodes within on behalf of another line than the present one."""
-        outer, self.site = self.site, Site(self._fresh_name(stem), source)
-        try:
-            yield
-        finally:
-            self.site = outer
+        return self.naming(Site(self._fresh_name(stem), source))
 
     def add_node(
         self, op: Operator, operands: Operands, attrs: Attrs, results: Results, name: str | None = None

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from ge.graph import CONST, DType, Graph, Node, Value
 from ge.graph.dtypes import F32, HALVES
-from ge.ops.arrays.graph_ops import Cast, Identity
 from ge.ops.arrays.padding import pad_with
-from ge.ops.arrays.shape import Transpose
 from ge.ops.core import Mode, Tensor, as_tensor, views
 from ge.ops.core import primitives as p
 from ge.ops.nn.quantization import DequantizeGroups
 from ge.ops.transforms.transformations import Pushforward, SymbolicGradient, VectorizedMap
 from ge.passes.engine import Match, Pattern, rewrite, rule
-from ge.passes.precision.quantization import PRODUCTS, transposes_of
+from ge.passes.precision.quantization import PRODUCTS, earlier_forms, transposes_of
 
 _TRANSFORMATIONS = (Pushforward, SymbolicGradient, VectorizedMap)
 _MOST_GROUPS = 1 << 14  # in a row; a kernel lists their places in scratch memory
@@ -23,16 +21,10 @@ _DEEPEST_IN_BYTES = 1 << 16  # a tile's rounded rows wait in scratch memory
 def _source(weights: Value, is_transposed: bool) -> tuple[Node, DType] | None:
     """The `DequantizeGroups` that has a row for each column of a product, and the dtype that it is rounded to."""
     roundings = set()
-    while len(weights.type.shape) == 2 and weights.type.dtype in (F32, *HALVES):
-        node = weights.node
-        roundings |= {weights.type.dtype} - {F32}
-        if node.op is DequantizeGroups:
-            return (node, next(iter(roundings), F32)) if is_transposed and len(roundings) < 2 else None
-        if node.op is Transpose and node.inputs[1].known is not None:
-            is_transposed ^= bool(node.inputs[1].known[0] % 2)
-        elif node.op not in (Cast, Identity):
-            break
-        weights = node.inputs[0]
+    for x, is_turned in earlier_forms(weights, is_transposed, (F32, *HALVES)):
+        roundings |= {x.type.dtype} - {F32}
+        if x.node.op is DequantizeGroups:
+            return (x.node, next(iter(roundings), F32)) if is_turned and len(roundings) < 2 else None
     return None
 
 

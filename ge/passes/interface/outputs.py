@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ge.graph import DATA, DType, Graph, Node, Value
+from ge.graph.names import suggestion
 from ge.options import Options
 from ge.options.values import OptionError
 from ge.passes.engine.rewriting import remove_dead_nodes
@@ -25,8 +25,8 @@ def _find(graph: Graph, name: str) -> Value:
         raise OptionError(f"node {stem} has no output {index}", f"It has {len(outputs)}, numbered from 0.")
     if name in nodes and len(nodes[name].outputs) == 1:
         return nodes[name].outputs[0]
-    nearest = difflib.get_close_matches(name, [*graph.output_names, *(f"{node}:0" for node in nodes)], n=1)
-    remedy = f"Did you mean {nearest[0]}?" if nearest else "Print the graph to see its nodes."
+    choices = [*graph.output_names, *(f"{node}:0" for node in nodes)]
+    remedy = suggestion(name, choices, "Print the graph to see its nodes.")
     raise OptionError(f"{graph.name} has no node or output {name!r}", remedy)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import difflib
 from dataclasses import replace
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,7 @@ from ge.graph import CONST, Array, DType, Graph, Node, Value
 from ge.graph.constants import freeze
 from ge.graph.dtypes import F32, HALVES, as_dtype, short_name
 from ge.graph.ir import map_operands, map_subgraphs
+from ge.graph.names import suggestion
 from ge.ops.arrays.graph_ops import Cast, Shape, Size
 from ge.ops.core.operands import OPS
 from ge.ops.nn.normalization import BNInfer
@@ -67,21 +68,18 @@ def is_named(node: Node, options: Options) -> bool:
 def _check_names(graph: Graph, options: Options, original: Graph) -> None:
     nodes = [*graph.walk(), *original.walk()]
     names, types = {node.name for node in nodes}, {node.type for node in nodes}
-
-    def suggestion(name: str, choices: set[str]) -> str:
-        nearest = difflib.get_close_matches(name, choices, n=1)
-        return f"Did you mean {nearest[0]}?" if nearest else "`ge compare` lists the nodes and their types."
+    nearest = partial(suggestion, otherwise="`ge compare` lists the nodes and their types.")
 
     for entry in options.keep_dtype:
         if not entry.startswith(TYPE_PREFIX):
             if entry not in names:
-                remedy = f"Write {TYPE_PREFIX}{entry} for a type." if entry in types else suggestion(entry, names)
+                remedy = f"Write {TYPE_PREFIX}{entry} for a type." if entry in types else nearest(entry, names)
                 raise OptionError(f"keep_dtype names {entry}, but {graph.name} has no such node", remedy)
         elif (op_type := entry.removeprefix(TYPE_PREFIX)) not in types:  # one file may serve several models
-            log.warning("keep_dtype: %s has no op of type %s. %s", graph.name, op_type, suggestion(op_type, types))
+            log.warning("keep_dtype: %s has no op of type %s. %s", graph.name, op_type, nearest(op_type, types))
     for op_type in (name for edits in options.modify_mixlist.values() for item in edits.values() for name in item):
         if op_type not in OPS:
-            log.warning("modify_mixlist: there is no op of type %s. %s", op_type, suggestion(op_type, types))
+            log.warning("modify_mixlist: there is no op of type %s. %s", op_type, nearest(op_type, types))
 
 
 def _rounded(array: Array, dtype: DType) -> Array:

@@ -7,7 +7,7 @@ it loads them. Int4 has a scale for each group of weights, and becomes a `Dequan
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from ge.ops.arrays.indexing import GatherV2
 from ge.ops.arrays.shape import Transpose
 from ge.ops.core import Mode, Tensor, op_of
 from ge.ops.core.operands import OPS, constant
+from ge.ops.library.basics import cast
 from ge.options import Options
 from ge.passes.engine import Match, Pattern, rewrite, rule
 from ge.passes.precision import groups
@@ -56,18 +57,22 @@ class _Quantized(NamedTuple):
     scales: Array
 
 
-def _matrix(value: Value, is_transposed: bool = False) -> _Matrix | None:
-    """The float constant that `value` is, but for casts and transposes."""
-    while value.type.dtype in dtypes.FLOATS and len(value.type.shape) == 2:
-        node = value.node
-        if node.op is CONST:
-            return _Matrix(node, is_transposed)
+def earlier_forms(matrix: Value, is_transposed: bool, kinds: Collection[DType]) -> Iterator[tuple[Value, bool]]:
+    """A matrix, and each one of the dtypes `kinds` that it is cast or transposed from, with whether that is turned."""
+    while matrix.type.dtype in kinds and len(matrix.type.shape) == 2:
+        yield matrix, is_transposed
+        node = matrix.node
         if node.op is Transpose and node.inputs[1].known is not None:
             is_transposed ^= bool(node.inputs[1].known[0] % 2)
         elif node.op not in (Cast, Identity):
-            break
-        value = node.inputs[0]
-    return None
+            return
+        matrix = node.inputs[0]
+
+
+def _matrix(value: Value, is_transposed: bool = False) -> _Matrix | None:
+    """The float constant that `value` is, but for casts and transposes."""
+    forms = earlier_forms(value, is_transposed, dtypes.FLOATS)
+    return next((_Matrix(x.node, is_turned) for x, is_turned in forms if x.node.op is CONST), None)
 
 
 def transposes_of(product: Node) -> list[bool]:
@@ -118,14 +123,10 @@ def _in_groups(matrix: _Matrix, bits: int) -> Grouped | None:
     return weight.mapped(freeze)
 
 
-def _cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else OPS["Cast"](x, dst_type=dtype)
-
-
 def _grouped_product(match: Match, side: int, weight: Grouped) -> Tensor:
     """The kernel takes such weights on the right, so with them on the left it computes the transpose."""
     x, bias, is_turned = match.inputs[1 - side], match.inputs[2:], transposes_of(match.node)[1 - side] ^ (side == 0)
-    matrix = _cast(OPS["DequantizeGroups"](*weight.arrays, **weight.attributes), x.dtype)
+    matrix = cast(OPS["DequantizeGroups"](*weight.arrays, **weight.attributes), x.dtype)
     y = OPS["BatchMatMulV2"](x, matrix, adj_x1=is_turned and x.ndim > 1, adj_x2=True)
     if side == 0 and y.ndim > 1:
         y = Transpose(y, [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2])
@@ -140,21 +141,21 @@ def _product(match: Match, side: int, weight: _Quantized | Grouped) -> Tensor:
     operands, bias = match.inputs[:2], match.inputs[2:]
     operands[side], transposes[side] = constant(weight.values), side == 1
     names = [name for name in match.node.attrs if name.startswith(("adj_", "transpose_"))]
-    y = op_of(match.node)(*(_cast(x, wide) for x in operands), **dict(zip(names, transposes, strict=True)))
+    y = op_of(match.node)(*(cast(x, wide) for x in operands), **dict(zip(names, transposes, strict=True)))
     scales = weight.scales[:, None] if side == 0 and operands[1].ndim > 1 else weight.scales
     y = OPS["Mul"](y, scales.astype(wide))
-    return _cast(OPS["Add"](y, _cast(bias[0], wide)) if bias else y, match.type.dtype)
+    return cast(OPS["Add"](y, cast(bias[0], wide)) if bias else y, match.type.dtype)
 
 
 def _lookup(match: Match, table: _Quantized | Grouped) -> Tensor:
     wide, rest = dtypes.widened(match.type.dtype), match.inputs[1:]
     if isinstance(table, Grouped):
         rows = (op_of(match.node)(x, *rest, **match.node.attrs) for x in table.arrays)
-        return _cast(OPS["DequantizeGroups"](*rows, **table.attributes), match.type.dtype)
+        return cast(OPS["DequantizeGroups"](*rows, **table.attributes), match.type.dtype)
     values, scales = (
-        _cast(op_of(match.node)(x, *rest, **match.node.attrs), wide) for x in (table.values, table.scales[:, None])
+        cast(op_of(match.node)(x, *rest, **match.node.attrs), wide) for x in (table.values, table.scales[:, None])
     )
-    return _cast(OPS["Mul"](values, scales), match.type.dtype)
+    return cast(OPS["Mul"](values, scales), match.type.dtype)
 
 
 def _table(lookup: Node) -> _Matrix | None:

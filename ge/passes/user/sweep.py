@@ -100,7 +100,7 @@ class Sweep:
             is_refused = isinstance(error, errors.UnsupportedError) and error.subject
             if not (isinstance(error, _TYPE_ERRORS) or needs_a_size or is_refused):
                 raise
-            cause = f"{error.subject}: {error.cause}".removeprefix(": ")
+            cause = error.headline
             verdict = (
                 "it needs a symbolic size" if needs_a_size else "the replacement is invalid for the matched shapes"
             )

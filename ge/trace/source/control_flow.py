@@ -20,7 +20,7 @@ _SEE_VARIABLES = ("locals", "vars", "eval", "exec", "breakpoint")
 _SOURCES = ("range", "enumerate", "zip", "reversed")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _CONTROL = (ast.If, ast.For, ast.While, ast.Assert)
-UNEVALUATED = ("annotation", "returns", "pattern", "type_params")  # they are not evaluated as they are written
+_UNEVALUATED = ("annotation", "returns", "pattern", "type_params")
 
 
 def _hook(name: str, like: ast.AST, *arguments: Any) -> Any:
@@ -64,15 +64,19 @@ class _Context(NamedTuple):
     blocks_return: bool = False
 
 
-class ControlFlow(ast.NodeTransformer):
-    def __init__(self) -> None:
-        self._numbers, self._context = itertools.count(), _Context()
+class Transformer(ast.NodeTransformer):
+    """Leaves alone what is not evaluated as it is written, such as annotations and patterns."""
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
-        kept = {field: vars(node).pop(field) for field in UNEVALUATED if field in vars(node)}
+        kept = {field: vars(node).pop(field) for field in _UNEVALUATED if field in vars(node)}
         super().generic_visit(node)
         vars(node).update(kept)
         return node
+
+
+class ControlFlow(Transformer):
+    def __init__(self) -> None:
+        self._numbers, self._context = itertools.count(), _Context()
 
     def _in(self, context: _Context, node: Any) -> Any:
         """Visit the parts of a node, or a list of statements, in another context."""

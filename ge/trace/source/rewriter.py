@@ -13,7 +13,7 @@ from types import CodeType
 from typing import TypeVar
 
 from ge.ops.core.handle import HOOKS
-from ge.trace.source.control_flow import UNEVALUATED, ControlFlow
+from ge.trace.source.control_flow import ControlFlow, Transformer
 
 Tree = TypeVar("Tree", bound=ast.AST)
 
@@ -23,13 +23,7 @@ def _hook(name: str, like: ast.AST, *arguments: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Call(function, list(arguments), []), like)
 
 
-class _Rewriter(ast.NodeTransformer):
-    def generic_visit(self, node: ast.AST) -> ast.AST:
-        kept = {field: vars(node).pop(field) for field in UNEVALUATED if field in vars(node)}
-        super().generic_visit(node)
-        vars(node).update(kept)
-        return node
-
+class _Rewriter(Transformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         """`f(x)` is `callee(f)(x)`."""
         is_hook, function = hasattr(node, "is_hook"), node.func

@@ -18,6 +18,7 @@ from ge.graph.dtypes import FLOATS, INTEGERS, U8
 from ge.ops.core import Tensor, checks, guards
 from ge.ops.library.basics import cast, filled, known_numbers, moved, reshaped, widened
 from ge.ops.nn.quantization import codes_per_byte
+from ge.passes.precision.groups import packed
 
 _translates = partial(translates, domain="com.microsoft")
 
@@ -55,7 +56,7 @@ def _unsigned(values: Array, bits: int) -> Array:
 def _packed(codes: Array, bits: int, group_size: int) -> Array:
     """Bytes that hold the last axis of `codes`, which is filled up to whole groups."""
     padded = np.pad(codes, [(0, 0)] * (codes.ndim - 1) + [(0, -codes.shape[-1] % group_size)])
-    return np.bitwise_or.reduce([padded[..., k :: 8 // bits] << k * bits for k in range(8 // bits)])
+    return packed(padded, bits)
 
 
 def _require_size(name: str, x: Tensor, *shape: int) -> Any:
