@@ -14,8 +14,8 @@ from ge.graph.dtypes import BOOL
 from ge.ops.core import Handle, Scope, Size, Tensor, current
 from ge.ops.core.tensor import is_weak
 from ge.ops.flow import control
+from ge.ops.library.keys import read_dim
 from ge.ops.library.promotion import convert
-from ge.ops.library.subscripts import read_dim
 from ge.trace import trees
 from ge.trace.flow.branches import AVOIDABLE, fail_if
 from ge.trace.outputs import finished, own_tensor

@@ -16,7 +16,7 @@ from ge.ops.core import suspended
 from ge.ops.core.handle import HOOKS, is_traced
 from ge.ops.core.operands import leaves
 from ge.ops.core.tensor import TRUTH, PlainArrayError, ValueNeededError
-from ge.ops.library.subscripts import BoundNeededError
+from ge.ops.library.keys import BoundNeededError
 from ge.support import limits
 from ge.trace.arguments import MAX_DECIDING_ELEMENTS, Parameters
 from ge.trace.calls.plain_arrays import birthplace

@@ -9,10 +9,10 @@ import pytest
 import ge.trace.numpy  # noqa: F401  (it fills the tables)
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.core.tensor import METHODS, PROPERTIES
-from ge.ops.library.promotion import OPERATORS
+from ge.ops.library.operators import OPERATORS
 
 OF_THE_LIBRARY = {*OPERATORS, operator.call, operator.getitem, operator.setitem}
-DISPATCHERS = ("ge.ops.core.handle", "ge.ops.core.scope", "ge.ops.core.tensor", "ge.ops.library.promotion", "numpy")
+DISPATCHERS = ("ge.ops.core.handle", "ge.ops.core.scope", "ge.ops.core.tensor", "ge.ops.library.operators", "numpy")
 BELOW_THE_LAYER = ("ge.frontends", "ge.ops", "ge.torch_backend")
 
 

@@ -10,6 +10,7 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ge.errors import FormatError
@@ -94,3 +95,6 @@ def translates(
         return function
 
     return declare
+
+
+translates_microsoft = partial(translates, domain=MICROSOFT)

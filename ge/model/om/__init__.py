@@ -141,15 +141,15 @@ class Stored:
     def graph(self, sizes: Mapping[str, int] | None = None) -> Graph:
         """The graph, with its weights unpacked and its ops applied: as it was saved, or as a variant for `sizes`."""
         with locks.importing():
-            from ge.model.om import graph_form
+            from ge.model.om import graph_form, reapplying
         with _format_errors(self._name):
             spiller = Spiller()
             constants = [freeze(spiller.copy(weight.unpacked())) for weight in self._weights]
             stated = graph_form.decode(self._form, constants, self._code)
             if sizes is None:
-                graph_form.check_reapplied(stated, graph := graph_form.reapply(stated))
+                reapplying.check_reapplied(stated, graph := reapplying.reapply(stated))
                 return graph
-        return graph_form.variant(stated, sizes)  # whose errors are the fault of the sizes
+        return reapplying.variant(stated, sizes)  # whose errors are the fault of the sizes
 
 
 class File:

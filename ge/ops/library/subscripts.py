@@ -5,193 +5,28 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from ge.errors import ArgumentError, BoundsError, DTypeError, RangeError
+from ge.errors import RangeError
 from ge.graph import Dim, DType, Expr, dtypes
 from ge.graph.dtypes import short_name
 from ge.graph.index_maps import MAX_RANK
-from ge.ops.arrays.compaction import MaskedSelect, NonZero
-from ge.ops.arrays.data_sizes import ReadSize
-from ge.ops.arrays.elementwise import FloorDiv, FloorMod, Maximum, Minimum, SelectV2, Sub
-from ge.ops.arrays.graph_ops import Shape
+from ge.ops.arrays.compaction import MaskedSelect
+from ge.ops.arrays.elementwise import Minimum, SelectV2
 from ge.ops.arrays.indexing import GatherV2, TensorScatterUpdate
-from ge.ops.arrays.shape import Reshape
 from ge.ops.arrays.slicing import DynamicUpdateSlice, Slice, StridedSlice, StridedSliceUpdate, position_from_front
-from ge.ops.core import Handle, Scope, Size, Tensor, active, as_dim, guards
+from ge.ops.core import Handle, Scope, Tensor, active, guards
 from ge.ops.core.handle import FUNCTIONS
-from ge.ops.core.operands import leaves, static_ints
-from ge.ops.core.tensor import ValueNeededError, is_weak
-from ge.ops.library.basics import broadcast, flat, int64, known_numbers, moved, reshaped
+from ge.ops.core.operands import leaves
+from ge.ops.core.tensor import is_weak
+from ge.ops.library.basics import broadcast, moved, reshaped
 from ge.ops.library.indexing import common_shape, from_front, gathered, scattered
+from ge.ops.library.keys import ALL, FAR, Basic, Key, nonzero_positions, parse_key
 from ge.ops.library.promotion import as_array, convert, own_dtype
 from ge.ops.library.python_numbers import require_fit
 from ge.ops.library.selections import Selection, is_pending
-
-Basic: TypeAlias = "tuple[Dim | slice | None, ...]"  # an entry for every axis, and None for each new one
-
-_ALL = slice(None)
-_FAR = 2**62  # Python allows any int as a bound, but an op takes int64
-
-
-def read_dim(x: Any) -> Dim:
-    """An integer argument, which may be a symbolic size."""
-    if isinstance(x, Tensor) and not x.ndim:
-        return static_ints(x.settled().value_in(active()))[0]
-    if isinstance(x, Size | Expr):
-        return as_dim(x)
-    if isinstance(x, Tensor) or not isinstance(x, int | np.integer | np.ndarray) or np.ndim(x):
-        raise ArgumentError(f"{x!r} is not an integer", "Pass an integer.")
-    return operator.index(x)
-
-
-def read_indices(x: Any) -> Tensor:
-    """An array of positions. An empty list counts as one."""
-    indices = as_array(x)
-    if isinstance(x, list | tuple | range) and indices.value.type.size == 0:
-        return convert(indices, dtypes.I64)
-    if indices.dtype not in dtypes.BITS:
-        raise DTypeError(f"an index cannot be {short_name(indices.dtype)}", "Use integers, as with .astype(int).")
-    return indices
-
-
-def nonzero_positions(x: Tensor) -> Tensor:
-    """Where the flattened `x` is not zero. One mask gives one count, however often it is read."""
-    if (known := known_numbers(x)) is not None:
-        return as_array(np.flatnonzero(known))
-    scope = active()
-    if x.value not in scope.nonzeros:
-        scope.nonzeros[x.value] = Reshape(NonZero(Reshape(x, [-1])), [-1]).value
-    return Tensor(scope, scope.nonzeros[x.value])
-
-
-def nonzero_columns(x: Tensor) -> tuple[Tensor, ...]:
-    """The positions of the non-zero elements, as a vector for each axis."""
-    if (known := known_numbers(x)) is not None:
-        return tuple(map(as_array, np.nonzero(known)))
-    rest, columns = nonzero_positions(x), []
-    for axis in range(x.ndim - 1, 0, -1):
-        size = GatherV2(Shape(x, dtype=dtypes.I64), axis, 0)  # and so right in a variant too
-        columns.append(FloorMod(rest, size))
-        rest = FloorDiv(rest, size)
-    return rest, *columns[::-1]
-
-
-@dataclass
-class Key:
-    """A subscript, split into its ints and slices, and its arrays."""
-
-    basic: Basic
-    arrays: dict[int, Tensor]  # index arrays and masks, by the first axis that they take of the basic step's result
-    position: int  # where the arrays' axes go in the result
-    is_view: bool
-    has_ellipsis: bool
-
-    @property
-    def lone_mask(self) -> Tensor | None:
-        """The mask, if the subscript is nothing but one for the leading axes."""
-        is_lone = self.arrays.keys() == {0} and all(entry == _ALL for entry in self.basic) and not self.has_ellipsis
-        return self.arrays[0] if is_lone and self.arrays[0].dtype == dtypes.BOOL else None
-
-    def rows(self) -> dict[int, Tensor]:
-        """One integer array for each axis that an array takes."""
-        rows: dict[int, Tensor] = {}
-        for axis, array in self.arrays.items():
-            rows.update(enumerate(nonzero_columns(array) if array.dtype == dtypes.BOOL else [array], axis))
-        return rows
-
-
-class BoundNeededError(ValueNeededError):
-    """A slice has a bound that depends on data."""
-
-
-def _read_bound(x: Any) -> Any:
-    """A dim, None, or a tensor if only a run can read it."""
-    try:
-        return x if x is None else read_dim(x)
-    except ValueNeededError as error:
-        if not active().root.reads_slices():
-            raise BoundNeededError(error.value) from None
-        return x
-
-
-def _read_slice(entry: slice, size: Dim) -> slice:
-    start, stop = _read_bound(entry.start), _read_bound(entry.stop)
-    if (step := 1 if entry.step is None else read_dim(entry.step)) == 0:
-        raise ArgumentError("a slice's step cannot be zero", "Give another step.")
-    if isinstance(start, Tensor) or isinstance(stop, Tensor):
-        if not isinstance(step, int) or step < 0:
-            read_dim(start if isinstance(start, Tensor) else stop)
-        start, stop = _bounds_from_data(0 if start is None else start, size if stop is None else stop, size)
-    return slice(None if start == 0 and step == 1 else start, stop, None if step == 1 else step)
-
-
-def _bounds_from_data(start: Any, stop: Any, size: Dim) -> tuple[Dim, Dim]:
-    """The bounds as sizes whose limits show that the slice lies within its axis."""
-
-    def clipped(bound: Any) -> Tensor:
-        bound = Minimum(bound, _FAR) if isinstance(bound, Tensor) and bound.dtype == dtypes.U64 else bound
-        return Minimum(Maximum(from_front(int64(bound), size), 0), size)
-
-    first = clipped(start)
-    length = ReadSize(Maximum(Sub(clipped(stop), first), 0), most=size).dims[0]
-    if not isinstance(start, Tensor) and start == 0:
-        return 0, length
-    offset = ReadSize(first, most=size - length).dims[0]
-    return offset, offset + length
-
-
-def _read_entry(entry: Any) -> Any:
-    if entry is None or entry is ... or isinstance(entry, slice):
-        return entry
-    if isinstance(entry, int | np.integer | Size | Expr) and not isinstance(entry, bool):
-        return read_dim(entry)
-    try:
-        return read_indices(entry).detached()
-    except DTypeError as error:
-        raise BoundsError(f"{entry!r} is not an index", "Use integers, slices, or integer or bool arrays.") from error
-
-
-def _width(entry: Any) -> int:
-    """How many axes an entry of a subscript takes."""
-    if isinstance(entry, Tensor) and entry.dtype == dtypes.BOOL:
-        return entry.ndim
-    return 0 if entry is None or entry is ... else 1
-
-
-def _parse(x: Tensor, key: Any) -> Key:
-    given = key if isinstance(key, tuple) else (key,)
-    entries = [_read_entry(entry) for entry in given]
-    spare, ellipses = x.ndim - sum(map(_width, entries)), sum(entry is ... for entry in entries)
-    if spare < 0 or ellipses > 1:
-        raise BoundsError(f"too many indices for {x.value.type}", "Give at most one for each axis, and one `...`.")
-    basic: list[Any] = []
-    arrays: dict[int, Tensor] = {}
-    for entry in entries if ellipses else [*entries, ...]:
-        sizes = x.dims[sum(item is not None for item in basic) :]
-        if not isinstance(entry, Tensor):
-            entry = _read_slice(entry, sizes[0]) if isinstance(entry, slice) else entry
-            basic += [_ALL] * spare if entry is ... else [entry]
-            continue
-        if entry.dtype == dtypes.BOOL:
-            for size, wanted in zip(entry.dims, sizes, strict=False):
-                if isinstance(size - wanted, int) and size != wanted:
-                    raise BoundsError(f"the mask {entry.value.type} does not fit {x.value.type}", "Match the sizes.")
-                guards.require_equal(size, wanted, f"the mask {entry.value.type} does not fit {x.value.type}")
-        axis = sum(not isinstance(item, int | Expr) for item in basic)
-        arrays[axis] = entry if _width(entry) else flat(entry)
-        basic += [_ALL] * _width(entry) or [None]
-    # Beside an array, an int counts as one. If they are not all adjacent, their axes go first.
-    places = [place for place, entry in enumerate(entries) if isinstance(entry, Tensor | int | Expr)]
-    position = min(arrays) if arrays and places[-1] - places[0] == len(places) - 1 else 0
-    copies = any(
-        isinstance(entry, Tensor) and (entry.dtype == dtypes.BOOL or not isinstance(raw, Tensor) or raw.is_array)
-        for raw, entry in zip(given, entries, strict=True)
-    )
-    return Key(tuple(basic), arrays, position, not copies, bool(ellipses))
 
 
 def _strided(basic: Basic) -> tuple[list[list[Dim]], dict[str, int]]:
@@ -207,7 +42,7 @@ def _strided(basic: Basic) -> tuple[list[list[Dim]], dict[str, int]]:
             bounds = (0, 0, 1) if entry is None else (entry, entry + 1, 1)
             masks["new_axis_mask" if entry is None else "shrink_axis_mask"] |= 1 << place
         for vector, bound in zip(vectors, bounds, strict=True):
-            vector.append(max(-_FAR, min(bound, _FAR)) if isinstance(bound, int) else bound)
+            vector.append(max(-FAR, min(bound, FAR)) if isinstance(bound, int) else bound)
     return vectors, masks
 
 
@@ -227,13 +62,13 @@ def _cut_windows(x: Tensor, basic: Basic) -> tuple[Tensor, Basic]:
     for axis, place in enumerate(place for place, entry in enumerate(basic) if entry is not None):
         entry: Any = basic[place]
         if _is_window(entry, x.dims[axis]):
-            starts[axis], rest[place] = entry.start or 0, _ALL
+            starts[axis], rest[place] = entry.start or 0, ALL
             sizes[axis] = entry.stop - starts[axis]
     return (x if tuple(rest) == basic else Slice(x, starts, sizes)), tuple(rest)
 
 
 def _read_basic(x: Tensor, basic: Basic) -> Tensor:
-    if all(entry == _ALL for entry in basic):
+    if all(entry == ALL for entry in basic):
         return x
     x, basic = _cut_windows(x, basic)
     vectors, masks = _strided(basic)
@@ -241,7 +76,7 @@ def _read_basic(x: Tensor, basic: Basic) -> Tensor:
 
 
 def _write_basic(x: Tensor, basic: Basic, contents: Tensor) -> Tensor:
-    if all(entry is None or entry == _ALL for entry in basic):
+    if all(entry is None or entry == ALL for entry in basic):
         return reshaped(contents, x.dims)
     vectors, masks = _strided(basic)
     return StridedSliceUpdate(x, contents, *vectors, **masks)
@@ -314,12 +149,12 @@ def _write_window(x: Tensor, key: Key, update: Any) -> Tensor:
     kept: list[Dim] = []
     axes = itertools.count()
     for entry, size in zip(key.basic, x.dims, strict=True):
-        start = key.arrays.get(next(axes)) if entry == _ALL else entry
+        start = key.arrays.get(next(axes)) if entry == ALL else entry
         window.append(size if start is None else 1)
         if start is None:
             kept.append(size)
         elif isinstance(start, Tensor):
-            start = convert(Minimum(start, _FAR) if start.dtype == dtypes.U64 else start, dtypes.I64)
+            start = convert(Minimum(start, FAR) if start.dtype == dtypes.U64 else start, dtypes.I64)
             start = from_front(start, size)
         elif isinstance(start, int | Expr):
             start = position_from_front(start, size)
@@ -328,7 +163,7 @@ def _write_window(x: Tensor, key: Key, update: Any) -> Tensor:
 
 
 def _write(x: Tensor, key: Key, update: Any, combine: Callable[..., Tensor] | None = None) -> Tensor:
-    is_window = all(isinstance(entry, int | Expr) or entry == _ALL for entry in key.basic)
+    is_window = all(isinstance(entry, int | Expr) or entry == ALL for entry in key.basic)
     if is_window and key.arrays and not combine and not any(array.ndim for array in key.arrays.values()):
         return _write_window(x, key, update)
     part = _read_basic(x, key.basic)
@@ -347,7 +182,7 @@ def _may_put_off(root: Scope) -> bool:
 
 
 def getitem(x: Tensor, index: Any) -> Tensor:
-    key = _parse(x, index)
+    key = parse_key(x, index)
     if (mask := key.lone_mask) is not None and mask.value.known is None and _may_put_off(active().root):
         return Selection(x.detached(), mask, lambda whole: _read(whole, key))
     rank = sum(not isinstance(entry, int | Expr) for entry in key.basic) - len(key.arrays)
@@ -365,7 +200,7 @@ def _identity(key: Key) -> Any:
 def setitem(x: Tensor, index: Any, update: Any) -> None:
     if (x.read_only or "").startswith("NumPy"):
         x.require_writable()  # NumPy says so before it looks at the index
-    key = _parse(x, index)
+    key = parse_key(x, index)
     view = update.view_of if isinstance(update, Tensor) else None
     if view and view.base is x and view.key == _identity(key) and x.read_only is None:
         return  # the second half of `x[i] += y`, whose first half has written through
@@ -379,7 +214,7 @@ def setitem(x: Tensor, index: Any, update: Any) -> None:
 
 def combine_at(x: Tensor, index: Any, ufunc: np.ufunc, operand: Tensor, scatter: Callable[..., Tensor]) -> None:
     """`ufunc.at`, given the op that applies `ufunc` once for each time that a position is named."""
-    key = _parse(x, index)
+    key = parse_key(x, index)
     x.update(_write(x, key, operand, scatter) if key.arrays else _write(x, key, ufunc(_read(x, key), operand)))
 
 

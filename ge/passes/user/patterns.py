@@ -15,7 +15,7 @@ from ge.graph.ir import map_operands
 from ge.ops.core import op_of
 from ge.ops.core.operands import OPS, default_dtype
 from ge.ops.core.untyped import UfuncOperator
-from ge.ops.library.promotion import UFUNC_OPS
+from ge.ops.library.operators import UFUNC_OPS
 from ge.passes.engine import Pattern
 from ge.passes.engine.matching import Bindings, Constant, Miss, Output
 from ge.passes.user.editor import GraphEditor

@@ -185,20 +185,9 @@ def as_host_task(
         results, nesting, copies = _rehearse(recording, host_call, arrays, objects, generators)
         if key:
             recording.plan.rehearsals[key] = arrays, (results, nesting, copies)
-    for x in results:
-        is_array = type(x) is np.ndarray and x.dtype in dtypes.ALL
-        if not (is_array or is_number(x) or (is_constant(x) and not isinstance(x, np.generic | str))):
-            kind = f"{x.dtype} numbers" if isinstance(x, np.ndarray | np.generic) else f"a {type(x).__name__}"
-            raise UnsupportedError(f"{name} cannot be traced, and gives {kind}", OUTSIDE)
+    _check_results(name, results)
     # One that returns nothing is called for what it writes, even if that makes no difference this time.
-    writable = (
-        _form(x) is np.asarray and (x.flags.writeable if isinstance(x, np.ndarray) else not x.read_only) for x in given
-    )
-    host_call.changed = [
-        position
-        for position, may_write in enumerate(writable)
-        if (may_write and (writes or not results)) or not _same(arrays[position], copies[position])
-    ]
+    host_call.changed = _changed(given, arrays, copies, writes or not results)
     if is_routine and not host_call.changed and routines.are_own(results, copies):
         log.info("%s runs as a host task", name)
 
@@ -218,14 +207,7 @@ def as_host_task(
     recording.host_calls.append(host_call)
     log.info("%s cannot be traced, and runs as a host task", name)
     values = [*map(np.asarray, _outputs(results, copies)), *(copies[position] for position in host_call.changed)]
-    types_ = [TensorType(dtypes.BOOL, ()), *(TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in values)]
-    outer, scope.site = scope.site, Site(recording.step_name(name), user_source())
-    try:
-        is_done, *outputs = _PythonCall(inputs, call=host_call, types=tuple(types_))
-        recording.values[is_done.value] = np.array(True)
-        Assert(is_done)  # so that it runs even if its results are not used
-    finally:
-        scope.site = outer
+    outputs = _add_node(recording, host_call, name, inputs, values)
     if not is_repeat:
         recording.values.update((x.value, value) for x, value in zip(outputs, values, strict=True))
     made = iter(outputs)
@@ -233,6 +215,34 @@ def as_host_task(
     for target in targets:
         target.update(as_array(next(made)))
     return result
+
+
+def _check_results(name: str, results: Sequence[Any]) -> None:
+    for x in results:
+        is_array = type(x) is np.ndarray and x.dtype in dtypes.ALL
+        if not (is_array or is_number(x) or (is_constant(x) and not isinstance(x, np.generic | str))):
+            kind = f"{x.dtype} numbers" if isinstance(x, np.ndarray | np.generic) else f"a {type(x).__name__}"
+            raise UnsupportedError(f"{name} cannot be traced, and gives {kind}", OUTSIDE)
+
+
+def _changed(given: Sequence[Any], before: Sequence[Array], after: Sequence[Array], writes: bool) -> list[int]:
+    """The positions of the arrays that a rehearsal changed, and with `writes`, of all that it could have."""
+    writable = (
+        _form(x) is np.asarray and (x.flags.writeable if isinstance(x, np.ndarray) else not x.read_only) for x in given
+    )
+    return [k for k, may_write in enumerate(writable) if (may_write and writes) or not _same(before[k], after[k])]
+
+
+def _add_node(
+    recording: Recording, host_call: _HostCall, name: str, inputs: list[Tensor], values: Sequence[Array]
+) -> list[Tensor]:
+    """The results of the task's node, which have the types of `values`."""
+    types_ = [TensorType(dtypes.BOOL, ()), *(TensorType(dtypes.as_dtype(x.dtype), x.shape) for x in values)]
+    with active().naming(Site(recording.step_name(name), user_source())):
+        is_done, *outputs = _PythonCall(inputs, call=host_call, types=tuple(types_))
+        recording.values[is_done.value] = np.array(True)
+        Assert(is_done)  # so that it runs even if its results are not used
+    return outputs
 
 
 def _fix_sizes(recording: Recording, inputs: list[Tensor], name: str, but_from_data: bool = False) -> None:

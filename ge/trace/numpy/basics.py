@@ -17,8 +17,8 @@ from ge.ops.core import Size, Tensor, active, guards
 from ge.ops.core.handle import ELSEWHERE, MissingFunctionError
 from ge.ops.core.operands import static_ints
 from ge.ops.library.basics import flat, permuted
+from ge.ops.library.keys import read_dim
 from ge.ops.library.promotion import as_array, as_operand, convert, own_dtype, result_type
-from ge.ops.library.subscripts import read_dim
 
 
 def read_int(x: Any) -> int:

@@ -17,8 +17,8 @@ from ge.ops.arrays.routines import is_argument, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import filled, flat, moving
+from ge.ops.library.keys import read_dim, read_indices
 from ge.ops.library.promotion import as_array, convert
-from ge.ops.library.subscripts import read_dim, read_indices
 from ge.trace.numpy.basics import read_axis, read_int, require_real, specimen_of
 from ge.trace.numpy.dispatch import implements, unsupported
 from ge.trace.numpy.reductions import max_, min_

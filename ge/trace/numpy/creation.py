@@ -15,9 +15,10 @@ from ge.graph.dtypes import as_dtype
 from ge.ops.core import Handle, Tensor, guards
 from ge.ops.core.tensor import expose, is_weak
 from ge.ops.library.basics import broadcast, flat, known_numbers, padded_rank, positions, reshaped
+from ge.ops.library.keys import read_dim
 from ge.ops.library.promotion import as_array, check_cast, convert, own_dtype
 from ge.ops.library.python_numbers import as_number, require_fit
-from ge.ops.library.subscripts import fit, read_dim
+from ge.ops.library.subscripts import fit
 from ge.trace.numpy.basics import inexact, read_dims, with_rank
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
 from ge.trace.numpy.views import as_base, copy_of, diagonal, transpose

@@ -10,8 +10,8 @@ import numpy as np
 from ge.errors import ArgumentError, AxisError
 from ge.ops.core import Tensor
 from ge.ops.library.fourier import DOUBLING, HALVING, transformed
+from ge.ops.library.keys import read_dim
 from ge.ops.library.promotion import as_array
-from ge.ops.library.subscripts import read_dim
 from ge.trace.numpy.basics import in_memory_order, read_axis, read_dims
 from ge.trace.numpy.dispatch import implements, unsupported
 

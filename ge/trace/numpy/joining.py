@@ -15,8 +15,9 @@ from ge.ops.core import Handle, Size, Tensor, guards
 from ge.ops.core.operands import leaves
 from ge.ops.core.tensor import is_weak
 from ge.ops.library.basics import broadcast, flat, joined, known_numbers, padded_rank, positions, repeated, reshaped
+from ge.ops.library.keys import read_indices
 from ge.ops.library.promotion import as_array, as_operand, check_cast, convert, result_type
-from ge.ops.library.subscripts import fit, read_indices
+from ge.ops.library.subscripts import fit
 from ge.trace.numpy.basics import along, is_sequence, read_axis, read_dims, read_int, sliced
 from ge.trace.numpy.dispatch import implements, unsupported
 from ge.trace.numpy.views import at_least

@@ -17,8 +17,8 @@ from ge.ops.core import Tensor, guards
 from ge.ops.flow.assertions import require
 from ge.ops.library.basics import flat, permuted, positions, reshaped
 from ge.ops.library.indexing import insertion_points
+from ge.ops.library.keys import nonzero_columns, nonzero_positions, read_indices
 from ge.ops.library.promotion import as_array, as_target, convert
-from ge.ops.library.subscripts import nonzero_columns, nonzero_positions, read_indices
 from ge.trace.numpy.basics import along, in_memory_order, read_axis, read_dims, require_real, unify, with_rank
 from ge.trace.numpy.dispatch import implements, unsupported
 

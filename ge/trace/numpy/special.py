@@ -11,7 +11,8 @@ import numpy as np
 from ge.es_api import es_all as es
 from ge.graph import dtypes
 from ge.ops.core.handle import FUNCTIONS
-from ge.ops.library.promotion import Loop, call_ufunc, convert, op_loop
+from ge.ops.library.operators import Loop, call_ufunc, op_loop
+from ge.ops.library.promotion import convert
 from ge.trace.numpy.ufuncs import on_host
 
 _ROOT_HALF = math.sqrt(0.5)

@@ -16,7 +16,8 @@ from ge.ops.arrays.routines import batch_axis, routine
 from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS, function_name, missing
 from ge.ops.library.basics import broadcast, filled, widened
-from ge.ops.library.promotion import Loop, call_ufunc, convert, op_loop, register
+from ge.ops.library.operators import Loop, call_ufunc, op_loop, register
+from ge.ops.library.promotion import convert
 
 
 def _rounded_once(loop: Loop) -> Loop:

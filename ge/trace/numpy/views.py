@@ -16,8 +16,8 @@ from ge.graph.index_maps import inverse
 from ge.ops.arrays.slicing import Unfold
 from ge.ops.core import Tensor, guards
 from ge.ops.library.basics import broadcast, flat, moving, permuted, positions, reshaped
+from ge.ops.library.keys import read_dim
 from ge.ops.library.promotion import as_array
-from ge.ops.library.subscripts import read_dim
 from ge.trace.numpy.basics import is_sequence, read_axes, read_axis, read_dims, read_int, sliced, with_rank
 from ge.trace.numpy.dispatch import if_present, implements, unsupported
 

@@ -11,7 +11,7 @@ from ge.es_api import es_all as es
 from ge.graph import dims
 from ge.ops.core import Tensor, guards
 from ge.ops.library.basics import filled, moved
-from ge.ops.library.subscripts import read_dim
+from ge.ops.library.keys import read_dim
 from ge.ops.transforms.steps import picked, placed, positions_of
 from ge.ops.transforms.transformations import VectorizedMap
 from ge.trace import trees

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import ge
 from ge.graph import dims
-from ge.model.om import graph_form, manifest
+from ge.model.om import graph_form, manifest, reapplying
 from ge.ops.core.interpreter import interpret
 from ge.ops.core.operands import leaves
 from tests.ops.test_cases import CASES, check, each
@@ -16,7 +16,7 @@ def through_json(graph):
     constants = []
     form = graph_form.encode(graph, lambda x: constants.append(x) or len(constants) - 1)
     text = json.dumps(form, allow_nan=False, default=manifest.as_plain)
-    return graph_form.reapply(graph_form.decode(manifest.checked(json.loads(text), manifest.Graph), constants))
+    return reapplying.reapply(graph_form.decode(manifest.checked(json.loads(text), manifest.Graph), constants))
 
 
 @each(CASES)

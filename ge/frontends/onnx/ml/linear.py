@@ -9,7 +9,7 @@ import numpy as np
 from ge.es_api import es_all as es
 from ge.frontends.onnx.ml import scores
 from ge.frontends.onnx.ml.scores import numbers, require
-from ge.frontends.onnx.registry import MICROSOFT, ML, Node, translates
+from ge.frontends.onnx.registry import ML, Node, translates, translates_microsoft
 from ge.graph import Array
 from ge.graph.dtypes import F32, I32, I64
 from ge.ops.core import Tensor, as_tensor, checks, guards
@@ -46,7 +46,7 @@ def linear_classifier(node: Node, x: Tensor) -> tuple[Any, Tensor]:
     return scores.labelled(node, scores.best(y), labels), scores.transformed(y, node["post_transform"])
 
 
-@translates("CDist", domain=MICROSOFT, attributes={"metric": str})
+@translates_microsoft("CDist", attributes={"metric": str})
 def distances(node: Node, a: Tensor, b: Tensor) -> Tensor:
     """Between each row of `a` and each of `b`. Expanding the square into a product would cancel digits."""
     checks.one_of("metric", metric := node.get("metric", "sqeuclidean"), ("sqeuclidean", "euclidean"))

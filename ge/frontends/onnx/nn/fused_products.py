@@ -3,39 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
 
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn.activations import activation
 from ge.frontends.onnx.nn.convolution import conv
 from ge.frontends.onnx.nn.windows import WINDOW_ATTRIBUTES
 from ge.frontends.onnx.ops.arithmetic import gemm
-from ge.frontends.onnx.registry import MICROSOFT, Node, translates
+from ge.frontends.onnx.registry import Node, translates_microsoft
 from ge.ops.core import Tensor
 from ge.ops.library.basics import cast, moved, widened
 
-_translates = partial(translates, domain=MICROSOFT)
 _PRODUCT: Mapping[str, type] = {"alpha": float, "transA": int, "transB": int}
 
 
-@_translates("Gelu")
+@translates_microsoft("Gelu")
 def gelu(node: Node, x: Tensor) -> Tensor:
     return es.Gelu(x)
 
 
-@_translates("BiasGelu", "FastGelu")
+@translates_microsoft("BiasGelu", "FastGelu")
 def bias_gelu(node: Node, x: Tensor, bias: Tensor | None = None) -> Tensor:
     total = x if bias is None else widened(x) + widened(bias)
     return cast(es.GeluV2(total, approximate="tanh" if node.op_type == "FastGelu" else "none"), x.dtype)
 
 
-@_translates("QuickGelu", attributes={"alpha": float})
+@translates_microsoft("QuickGelu", attributes={"alpha": float})
 def quick_gelu(node: Node, x: Tensor) -> Tensor:
     return es.Swish(x, scale=node.get("alpha", 1.702))
 
 
-@_translates("TransposeMatMul", attributes=_PRODUCT)
-@_translates("FusedMatMul", attributes={**_PRODUCT, "transBatchA": int, "transBatchB": int})
+@translates_microsoft("TransposeMatMul", attributes=_PRODUCT)
+@translates_microsoft("FusedMatMul", attributes={**_PRODUCT, "transBatchA": int, "transBatchB": int})
 def fused_matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
     a, b = (moved(x, 0, -2) if node.get(f"transBatch{side}") else x for x, side in ((a, "A"), (b, "B")))
     flips = [bool(node.get(f"trans{side}")) and x.ndim > 1 for x, side in ((a, "A"), (b, "B"))]
@@ -46,14 +44,16 @@ def fused_matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
 _PARAMETERS = ("activation_alpha", "activation_beta", "activation_gamma")
 
 
-@_translates("FusedGemm", attributes={**_PRODUCT, "beta": float, "activation": str} | dict.fromkeys(_PARAMETERS, float))
+@translates_microsoft(
+    "FusedGemm", attributes={**_PRODUCT, "beta": float, "activation": str} | dict.fromkeys(_PARAMETERS, float)
+)
 def fused_gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     y = gemm(node.with_defaults(alpha=1.0, beta=1.0, transA=0, transB=0), a, b, c)
     given = [node[name] for name in _PARAMETERS if name in node.attributes]
     return activation(node["activation"], [iter(given)] * 2)(y)
 
 
-@_translates(
+@translates_microsoft(
     "FusedConv", attributes={**WINDOW_ATTRIBUTES, "group": int, "activation": str, "activation_params": list[float]}
 )
 def fused_conv(node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None, residual: Tensor | None = None) -> Tensor:

@@ -12,15 +12,13 @@ import numpy as np
 
 from ge.errors import DTypeError, UnsupportedError
 from ge.es_api import es_all as es
-from ge.frontends.onnx.registry import Node, Only, translates
+from ge.frontends.onnx.registry import Node, Only, translates_microsoft
 from ge.graph import Array, dims
 from ge.graph.dtypes import FLOATS, INTEGERS, U8
 from ge.ops.core import Tensor, checks, guards
 from ge.ops.library.basics import cast, filled, known_numbers, moved, reshaped, widened
 from ge.ops.nn.quantization import codes_per_byte
 from ge.passes.precision.groups import packed
-
-_translates = partial(translates, domain="com.microsoft")
 
 _BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
 _AXES = {"gather_axis": 0, "quantize_axis": 1}  # and their defaults
@@ -66,7 +64,7 @@ def _require_size(name: str, x: Tensor, *shape: int) -> Any:
     return _shaped(_numbers(x), *shape)
 
 
-@_translates(
+@translates_microsoft(
     "MatMulNBits",
     attributes=dict.fromkeys(["K", "N", "bits", "block_size", "accuracy_level"], int) | {"weight_prepacked": Only(0)},
 )
@@ -155,7 +153,7 @@ def dequantized_blocks(x: Tensor | Array, scale: Tensor, zero: Any, axis: int, b
     return moved(es.DequantizeGroups(*operands, bits=bits, group_size=group_size, size=size), -1, axis)
 
 
-@_translates(
+@translates_microsoft(
     "GatherBlockQuantized",
     raw_constants=True,
     attributes=dict.fromkeys(["bits", "block_size", "gather_axis", "quantize_axis"], int),

@@ -10,7 +10,7 @@ from ge.errors import FormatError, ShapeError, UnsupportedError
 from ge.es_api import es_all as es
 from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.onnx.nn.attention import appended
-from ge.frontends.onnx.registry import MICROSOFT, Node, Only, translates
+from ge.frontends.onnx.registry import Node, Only, translates_microsoft
 from ge.ops.core import Tensor, as_dim, checks, guards
 from ge.ops.library.basics import int64, positions
 from ge.ops.library.layers import merge_heads, split_heads
@@ -55,7 +55,7 @@ def _attended(
     return merge_heads(y), key, value
 
 
-@translates("MultiHeadAttention", domain=MICROSOFT, attributes=_ATTRIBUTES)
+@translates_microsoft("MultiHeadAttention", attributes=_ATTRIBUTES)
 def multi_head_attention(
     node: Node,
     query: Tensor,
@@ -91,9 +91,8 @@ def self_attention(node: Node, packed: Tensor, mask: Tensor | None, past: Tensor
     return y, es.Pack(caches, axis=0) if node.wants(1) else None
 
 
-@translates(
+@translates_microsoft(
     "Attention",
-    domain=MICROSOFT,
     attributes=PACKED_ATTRIBUTES | {"qkv_hidden_sizes": tuple, "rotary_embedding_dim": Only(0)},
 )
 def packed_attention(

@@ -1,24 +1,19 @@
-"""The layers with weights of bytes that ONNX Runtime's quantiser and optimiser write, most of them between floats."""
+"""The layers with weights of bytes between floats, which ONNX Runtime's quantiser and optimiser write."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from ge.es_api import es_all as es
-from ge.frontends.onnx.nn import fused, multi_head, pooling, quantization, recurrent
+from ge.frontends.onnx.nn import fused_norms, multi_head, quantization, recurrent
 from ge.frontends.onnx.nn.quantization import by_column
-from ge.frontends.onnx.nn.windows import WINDOW_ATTRIBUTES
-from ge.frontends.onnx.registry import MICROSOFT, Node, translates
+from ge.frontends.onnx.registry import Node, translates_microsoft
 from ge.graph.dtypes import F32
 from ge.ops.core import Tensor
-from ge.ops.library.basics import cast, moved, swapped
-
-_translates = partial(translates, domain=MICROSOFT)
+from ge.ops.library.basics import cast, swapped
 
 
-@_translates("MatMulIntegerToFloat")
+@translates_microsoft("MatMulIntegerToFloat")
 def matmul_integer_to_float(
     node: Node,
     a: Tensor,
@@ -34,7 +29,7 @@ def matmul_integer_to_float(
     return y if bias is None else y + bias
 
 
-@_translates("DynamicQuantizeMatMul")
+@translates_microsoft("DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(
     node: Node, a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
@@ -42,7 +37,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(node, steps, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-@_translates("QAttention", attributes=multi_head.PACKED_ATTRIBUTES)
+@translates_microsoft("QAttention", attributes=multi_head.PACKED_ATTRIBUTES)
 def quantized_attention(
     node: Node,
     x: Tensor,
@@ -59,14 +54,14 @@ def quantized_attention(
     return multi_head.self_attention(node, packed, mask, past, None)
 
 
-@_translates("QEmbedLayerNormalization", attributes={"epsilon": float}, inputs=18)
+@translates_microsoft("QEmbedLayerNormalization", attributes={"epsilon": float}, inputs=18)
 def quantized_embedding(node: Node, *inputs: Any) -> tuple[Tensor, ...]:
     """Its inputs are EmbedLayerNormalization's, then the scales of the five tables, and then their zero points."""
 
     def real(position: int, x: Tensor) -> Tensor:
         return quantization.dequantize_linear(node, x, inputs[position + 6], inputs[position + 11])
 
-    return fused.embed_layer_normalization(node, *inputs[:8], real=real)[:2]
+    return fused_norms.embed_layer_normalization(node, *inputs[:8], real=real)[:2]
 
 
 @dataclass(frozen=True)
@@ -87,7 +82,7 @@ class _ByteProducts(recurrent.Products):
         return dynamic_quantize_matmul(self.node, h, recurrence, self.r_scale[direction], self.r_zero[direction])
 
 
-@_translates(
+@translates_microsoft(
     "DynamicQuantizeLSTM",
     attributes={"hidden_size": int, "direction": str, "clip": float, "input_forget": int, "activations": list[str]}
     | dict.fromkeys(["activation_alpha", "activation_beta"], list[float]),
@@ -97,33 +92,3 @@ def dynamic_quantize_lstm(node: Node, x: Tensor, w: Tensor, r: Tensor, *others: 
     """Its inputs are LSTM's, with the weights transposed, and then a scale and a zero point for each of W and R."""
     node, products = node.with_defaults(direction="forward", input_forget=0), _ByteProducts(node, *others[5:])
     return recurrent.lstm(node, x, swapped(w, 1, 2), swapped(r, 1, 2), *others[:5], products=products)
-
-
-@_translates("QLinearConv", attributes={**WINDOW_ATTRIBUTES, "group": int, "channels_last": int}, inputs=9)
-def qlinear_conv(node: Node, x: Tensor, *others: Tensor) -> Tensor:
-    if not node.get("channels_last"):
-        return quantization.qlinear_conv(node, x, *others)
-    return moved(quantization.qlinear_conv(node, moved(x, -1, 1), *others), 1, -1)
-
-
-@_translates("NhwcMaxPool", attributes={**WINDOW_ATTRIBUTES, "ceil_mode": int})
-def nhwc_max_pool(node: Node, x: Tensor) -> Tensor:
-    return moved(pooling.maxima(node, moved(x, -1, 1)), 1, -1)
-
-
-@_translates("QLinearWhere")
-def qlinear_where(
-    node: Node,
-    condition: Tensor,
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-) -> Tensor:
-    real = partial(quantization.dequantize_linear, node)
-    y = es.SelectV2(condition, real(a, a_scale, a_zero), real(b, b_scale, b_zero))
-    return quantization.quantize_linear(node, y, y_scale, y_zero)

@@ -1,83 +1,22 @@
-"""The fused transformer ops that ONNX Runtime's optimiser and model builder emit. They have no schemas."""
+"""ONNX Runtime's GroupQueryAttention and RotaryEmbedding, which its model builder emits. They have no schemas."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from ge.errors import FormatError
 from ge.es_api import es_all as es
 from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.onnx.nn.attention import appended, padded_mask, rotated
-from ge.frontends.onnx.nn.normalization import rms_normalization
-from ge.frontends.onnx.registry import MICROSOFT, Node, Only, translates
+from ge.frontends.onnx.registry import Node, Only, translates_microsoft
 from ge.graph import dims
-from ge.graph.dtypes import F32, FLOATS, I32, I64
+from ge.graph.dtypes import I64
 from ge.ops.core import Tensor, as_dim, checks
 from ge.ops.core.tensor import expose
 from ge.ops.library import requirements, sizes
-from ge.ops.library.basics import cast, filled, flat, positions, reshaped, widened
+from ge.ops.library.basics import cast, filled, flat, positions, reshaped
 from ge.ops.library.layers import merge_heads, split_heads
 from ge.ops.library.sizes import ints
-
-_translates = partial(translates, domain=MICROSOFT)
-
-
-@translates("SimplifiedLayerNormalization", attributes={"axis": int, "epsilon": float, "stash_type": int})
-def simplified_layer_normalization(node: Node, x: Tensor, scale: Tensor) -> Tensor:
-    return rms_normalization(node.with_defaults(axis=-1, epsilon=1e-5), x, scale)
-
-
-def _skipped(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
-    """The sum that is normalised. Half floats are not rounded on the way."""
-    total = widened(x) + widened(skip)
-    return total if bias is None else total + widened(bias)
-
-
-@_translates("SkipSimplifiedLayerNormalization", attributes={"epsilon": float})
-def skip_rms_normalization(node: Node, x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None = None) -> Any:
-    total = _skipped(x, skip, bias)
-    y, _ = es.RmsNorm(total, widened(gamma), epsilon=node.get("epsilon", 1e-12))
-    return cast(y, x.dtype), None, None, cast(total, x.dtype) if node.wants(3) else None
-
-
-@_translates("SkipLayerNormalization", attributes={"epsilon": float})
-def skip_layer_normalization(
-    node: Node, x: Tensor, skip: Tensor, gamma: Tensor, beta: Tensor | None = None, bias: Tensor | None = None
-) -> Any:
-    total, shift = _skipped(x, skip, bias), None if beta is None else widened(beta)
-    y, *_ = es.LayerNormV4(total, x.shape[-1:], widened(gamma), shift, epsilon=node.get("epsilon", 1e-12))
-    return cast(y, x.dtype), None, None, cast(total, x.dtype) if node.wants(3) else None
-
-
-@_translates("EmbedLayerNormalization", attributes={"epsilon": float, "mask_index_type": int})
-def embed_layer_normalization(
-    node: Node,
-    ids: Tensor,
-    segment_ids: Tensor | None,
-    words: Tensor,
-    places: Tensor,
-    segments: Tensor | None,
-    gamma: Tensor,
-    beta: Tensor,
-    mask: Tensor | None = None,
-    place_ids: Tensor | None = None,
-    *,
-    real: Callable[[int, Tensor], Tensor] = lambda position, x: widened(x),
-) -> tuple[Tensor, ...]:
-    """`real` gives the numbers that a part of the input at a position stands for."""
-    checks.rank_is("input_ids", ids, 2)
-    if (segment_ids is None) != (segments is None):
-        raise FormatError("segment_ids and segment_embedding must be given together", EXPORT_AGAIN)
-    place_ids = positions(ids.shape[1]) if place_ids is None else place_ids
-    total = real(2, es.Gather(words, ids)) + real(3, es.Gather(places, place_ids))
-    if segments is not None and segment_ids is not None:
-        total = total + real(4, es.Gather(segments, segment_ids))
-    y, *_ = es.LayerNormV4(total, total.shape[-1:], real(5, gamma), real(6, beta), epsilon=node.get("epsilon", 1e-12))
-    lengths = filled(ids.shape[:1], 0, I32) if mask is None else es.ReduceSum(cast(mask == 1, I32), [1])
-    dtype = gamma.dtype if gamma.dtype in FLOATS else F32
-    return cast(y, dtype), lengths, cast(total, dtype)
 
 
 def _following(start: Tensor, count: Any) -> Any:
@@ -88,7 +27,7 @@ def _following(start: Tensor, count: Any) -> Any:
 _ROTARY = {"interleaved": int, "num_heads": int, "rotary_embedding_dim": int}
 
 
-@_translates("RotaryEmbedding", attributes={**_ROTARY, "scale": Only(1), "is_packed_batching": Only(0)})
+@translates_microsoft("RotaryEmbedding", attributes={**_ROTARY, "scale": Only(1), "is_packed_batching": Only(0)})
 def rotary_embedding(node: Node, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     width = node.get("rotary_embedding_dim") or 2 * cos.shape[1]
     heads = split_heads(x, node.get("num_heads") or x.shape[2] // width) if x.ndim == 3 else x
@@ -120,7 +59,7 @@ _GROUP_QUERY_ATTRIBUTES: dict[str, type | Only] = {
 }
 
 
-@_translates("GroupQueryAttention", attributes=_GROUP_QUERY_ATTRIBUTES)
+@translates_microsoft("GroupQueryAttention", attributes=_GROUP_QUERY_ATTRIBUTES)
 def group_query_attention(
     node: Node,
     query: Tensor,

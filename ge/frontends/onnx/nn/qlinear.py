@@ -1,4 +1,4 @@
-"""The ops of the domain com.microsoft that ONNX Runtime's quantiser emits. They have no schemas, so no defaults."""
+"""The ops from bytes to bytes that ONNX Runtime's quantiser emits. They have no schemas, so no defaults."""
 
 from __future__ import annotations
 
@@ -10,16 +10,15 @@ from ge.errors import FormatError
 from ge.es_api import es_all as es
 from ge.frontends.onnx.nn import pooling, quantization
 from ge.frontends.onnx.nn.quantization import by_column, centered, rounded
-from ge.frontends.onnx.registry import Node, translates
+from ge.frontends.onnx.nn.windows import WINDOW_ATTRIBUTES
+from ge.frontends.onnx.registry import Node, translates_microsoft
 from ge.graph import DType
 from ge.graph.dtypes import F32
 from ge.ops.core import Tensor, checks
 from ge.ops.library.basics import as_scalar, cast, moved, swapped
 
-_translates = partial(translates, domain="com.microsoft")
-
-_translates("QuantizeLinear", attributes={"axis": int})(quantization.quantize_linear)
-_translates("DequantizeLinear", raw_constants=True, attributes={"axis": int})(quantization.dequantize_linear)
+translates_microsoft("QuantizeLinear", attributes={"axis": int})(quantization.quantize_linear)
+translates_microsoft("DequantizeLinear", raw_constants=True, attributes={"axis": int})(quantization.dequantize_linear)
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -58,10 +57,10 @@ _UNARY: dict[str, Callable[[Node, Tensor], Tensor]] = {
 _WINDOW = {"kernel_shape": tuple, "strides": tuple, "pads": tuple, "auto_pad": str, "ceil_mode": int}
 
 
-@_translates("QLinearSigmoid")
-@_translates("QLinearLeakyRelu", attributes={"alpha": float})
-@_translates("QLinearSoftmax", attributes={"axis": int, "opset": int})
-@_translates("QLinearAveragePool", attributes={**_WINDOW, "count_include_pad": int, "channels_last": int})
+@translates_microsoft("QLinearSigmoid")
+@translates_microsoft("QLinearLeakyRelu", attributes={"alpha": float})
+@translates_microsoft("QLinearSoftmax", attributes={"axis": int, "opset": int})
+@translates_microsoft("QLinearAveragePool", attributes={**_WINDOW, "count_include_pad": int, "channels_last": int})
 def qlinear_unary(
     node: Node, x: Tensor, scale: Tensor, zero: Tensor | None, y_scale: Tensor, y_zero: Tensor | None = None
 ) -> Tensor:
@@ -69,7 +68,7 @@ def qlinear_unary(
     return quantized(_UNARY[node.op_type](node, _real(x, scale, zero)), y_scale, y_zero, x.dtype)
 
 
-@_translates("QLinearGlobalAveragePool", attributes={"channels_last": int})
+@translates_microsoft("QLinearGlobalAveragePool", attributes={"channels_last": int})
 def qlinear_global_average_pool(
     node: Node, x: Tensor, scale: Tensor, zero: Tensor, y_scale: Tensor, y_zero: Tensor
 ) -> Tensor:
@@ -81,7 +80,7 @@ def qlinear_global_average_pool(
     return rounded(cast(sums, F32) * factor, as_scalar(y_zero), x.dtype)
 
 
-@_translates("QLinearAdd", "QLinearMul")
+@translates_microsoft("QLinearAdd", "QLinearMul")
 def qlinear_binary(
     node: Node,
     a: Tensor,
@@ -98,7 +97,7 @@ def qlinear_binary(
     return _shifted_and_rounded(y, y_scale, y_zero, a.dtype)
 
 
-@_translates("QLinearConcat", attributes={"axis": int})
+@translates_microsoft("QLinearConcat", attributes={"axis": int})
 def qlinear_concat(node: Node, y_scale: Tensor, y_zero: Tensor, *triples: Tensor) -> Tensor:
     if len(triples) % 3:
         raise FormatError("each input needs a scale and a zero point", "Quantise the model again.")
@@ -106,7 +105,7 @@ def qlinear_concat(node: Node, y_scale: Tensor, y_zero: Tensor, *triples: Tensor
     return _quantized(es.ConcatD(pieces, concat_dim=node["axis"]), y_scale, y_zero, y_zero.dtype)
 
 
-@_translates("QGemm", attributes={"alpha": float, "transA": int, "transB": int})
+@translates_microsoft("QGemm", attributes={"alpha": float, "transA": int, "transB": int})
 def qgemm(
     node: Node,
     a: Tensor,
@@ -127,3 +126,33 @@ def qgemm(
     if y_scale is None or y_zero is None:
         return cast(sums, F32) * factor
     return rounded(cast(sums, F32) * (factor / as_scalar(y_scale)), as_scalar(y_zero), y_zero.dtype)
+
+
+@translates_microsoft("QLinearConv", attributes={**WINDOW_ATTRIBUTES, "group": int, "channels_last": int}, inputs=9)
+def qlinear_conv(node: Node, x: Tensor, *others: Tensor) -> Tensor:
+    if not node.get("channels_last"):
+        return quantization.qlinear_conv(node, x, *others)
+    return moved(quantization.qlinear_conv(node, moved(x, -1, 1), *others), 1, -1)
+
+
+@translates_microsoft("NhwcMaxPool", attributes={**WINDOW_ATTRIBUTES, "ceil_mode": int})
+def nhwc_max_pool(node: Node, x: Tensor) -> Tensor:
+    return moved(pooling.maxima(node, moved(x, -1, 1)), 1, -1)
+
+
+@translates_microsoft("QLinearWhere")
+def qlinear_where(
+    node: Node,
+    condition: Tensor,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    real = partial(quantization.dequantize_linear, node)
+    y = es.SelectV2(condition, real(a, a_scale, a_zero), real(b, b_scale, b_zero))
+    return quantization.quantize_linear(node, y, y_scale, y_zero)
