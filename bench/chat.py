@@ -25,6 +25,8 @@ import numpy as np
 from scipy.special import log_softmax
 
 from bench.gguf_writer import write_gguf
+from bench.results import page
+from bench.results.targets import Target
 from bench.suite import machine
 from ge.device import host
 from ge.graph import Array
@@ -132,7 +134,7 @@ def check(kind: str, prompt: list[int], tokens: list[int]) -> None:
         assert logits.max() - logits[token] <= MARGINS[kind], f"token {count} of {tokens} is wrong, in {kind}"
 
 
-def speed(llama: Llama | None, options: argparse.Namespace) -> None:
+def speed(llama: Llama | None, options: argparse.Namespace) -> Iterator[Target]:
     prompt = chat_like("F16")._tokenizer.encode(TEXT, add_special_tokens=False)[:PROMPT_TOKENS]
     print(f"{host.thread_count()} threads, {machine.measure().bandwidth / 1e9:.1f} GB/s measured")
     print(f"{NEW_TOKENS} tokens after a prompt of {len(prompt)}, in tokens per second, and over llama.cpp's best\n")
@@ -152,6 +154,8 @@ def speed(llama: Llama | None, options: argparse.Namespace) -> None:
         for name, rate in rates.items():
             cells = " | ".join(f"{ours:.0f} | {ours / peer:.2f}x" for ours, peer in zip(rate, best, strict=True))
             print(f"| {kind} | {name} | {sizes[name] / 1e6:.0f} | {cells} |", flush=True)
+        for phase, ours, peer in zip(("prefill", "decoding"), rates["ge"], best, strict=True):
+            yield Target(f"{kind}, {phase}", ours / peer if llama else None, detail=f"{ours:,.0f} tokens/s")
 
 
 def batch(options: argparse.Namespace) -> None:
@@ -223,11 +227,16 @@ def main() -> None:
     parser.add_argument("--llama", nargs="?", const=sys.executable, metavar="PYTHON", help="one with llama-cpp-python")
     parser.add_argument("--gguf", action="store_true", help="let ge run llama.cpp's files too")
     parser.add_argument("--rounds", type=int, default=5)
+    page.add_argument(parser)
     options = parser.parse_args()
+    if options.page and not (options.llama and "speed" in options.only and set(options.formats) == set(FORMATS)):
+        parser.error("--page takes --llama, the part speed and all the formats.")
     with contextlib.ExitStack() as stack:
         llama = Llama(options.llama, stack) if options.llama else None
         if "speed" in options.only:
-            speed(llama, options)
+            speeds = list(speed(llama, options))
+            if options.page:
+                page.publish(options.page, "chat", speeds)
         if "batch" in options.only:
             batch(options)
         if "perplexity" in options.only:

@@ -11,13 +11,12 @@ from __future__ import annotations
 import argparse
 import math
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
-from bench.report import describe, write_between
-from bench.results import tables
+from bench.report import describe
+from bench.results import page, tables
 from bench.results.store import Results, describe_machine
-from bench.results.targets import MODEL_PEERS, MODEL_SPEED_UPS, Target, mean_speed_up, worst
+from bench.results.targets import MODEL_PEERS, MODEL_SPEED_UPS, Target, mean_speed_up
 from bench.suite import machine
 from bench.suite.architectures import ARCHITECTURES, DYNAMO, IMAGE, TEXT, TORCHSCRIPT
 from bench.suite.engines import ENGINES
@@ -26,7 +25,6 @@ from bench.suite.workloads import Workload, from_run
 from bench.test_speed import alternating, checked_call, warm_up
 from ge.cli.units import duration
 
-START, END = "<!-- Written by python -m bench.families -->", "<!-- End of the families -->"
 MEAN_SPEED_UP, LEAST_SPEED_UP = 1.3, 1.1  # over the models that have no target of their own
 TURN = 0.1  # seconds of calls by one engine, unless one call takes longer
 
@@ -75,7 +73,7 @@ def _targets(results: Results) -> list[Target]:
     return [
         *(Target(f"{row.title} ({row.exporter})", speed_up(row), row.target) for row in ROWS.values() if row.target),
         Target(f"The {len(others)} others, geometric mean", mean, MEAN_SPEED_UP),
-        worst("The others, at worst", {row.title: speed_up(row) for row in others}, LEAST_SPEED_UP),
+        *(Target(row.title, speed_up(row), LEAST_SPEED_UP) for row in others),
     ]
 
 
@@ -84,22 +82,20 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.families", description=__doc__, formatter_class=layout)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(ROWS))
     parser.add_argument("--rounds", type=int, default=7, help="each engine's turns at a model (default: 7)")
-    parser.add_argument("--page", type=Path, help="write the tables between this page's two markers")
+    page.add_argument(parser)
     options = parser.parse_args()
     if unknown := set(options.models) - set(ROWS):
         parser.error(f"there is no model {min(unknown)!r}. Choose among {', '.join(ROWS)}.")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1.")
-    if options.page and (options.models or not options.page.is_file()):
-        parser.error("--page takes a file that exists, and all the models.")
+    if options.page and options.models:
+        parser.error("--page takes all the models.")
     rows, results = [ROWS[name] for name in options.models or ROWS], Results(describe_machine(machine.measure()))
     for title, _, workload, _ in rows:
         results.seconds[workload.name] = _seconds(workload, options.rounds)
         print(f"{title}: {results.speed_up(workload.name, *MODEL_PEERS):.2f}x", file=sys.stderr, flush=True)
-    parts = describe(results, ("onnxruntime", "openvino")), tables.of_targets(_targets(results)), _times(results, rows)
-    print(text := "\n\n".join(parts))
-    if options.page:
-        write_between(options.page, START, END, text)
+    print(_times(results, rows), end="\n\n")
+    page.publish(options.page, "families", _targets(results), describe(results, ("onnxruntime", "openvino")))
 
 
 if __name__ == "__main__":

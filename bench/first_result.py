@@ -1,12 +1,13 @@
 """The time from the interpreter's start to a model's first result, against ONNX Runtime's. It exits with 1 on a miss.
 
-usage: python -m bench.first_result [minilm|resnet50|piper|silero]...
+usage: python -m bench.first_result [NAME... | --page PAGE]
 
 Both engines run the same program on the same file, in alternating new processes. ge's first one has an empty cache.
 """
 
 from __future__ import annotations
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -17,10 +18,9 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
+from bench.results import page
+from bench.results.targets import Target
 from bench.suite.cases import Array
 from bench.suite.model_files import onnx_file
 from bench.suite.models import Run
@@ -80,20 +80,22 @@ def measure(model: str) -> tuple[float, float, float]:
     return first[0], statistics.median(pair[0] for pair in later), statistics.median(pair[1] for pair in later)
 
 
-def main(names: list[str]) -> int:
-    if not set(names) <= WORKLOADS.keys():
-        print(__doc__)
-        return 2
-    table, is_missed = Table("", "ge, first", "ge", "ONNX Runtime", "ratio", "at most", "", box=box.SIMPLE_HEAD), False
-    for name in names or WORKLOADS:
-        _, ours, theirs = seconds = measure(name)
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m bench.first_result", description=__doc__)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("names", nargs="*", default=[], metavar="NAME", help=", ".join(WORKLOADS))
+    page.add_argument(group)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(WORKLOADS):
+        parser.error(f"there is no model {min(unknown)}")
+    targets = []
+    for name in options.names or WORKLOADS:
+        cold, ours, theirs = measure(name)
         limit = theirs * WORKLOADS[name].times + WORKLOADS[name].more
-        is_missed |= ours > limit
-        figures = *(f"{value:.2f} s" for value in seconds), f"{ours / theirs:.2f}x", f"{limit:.2f} s"
-        table.add_row(name, *figures, "MISS" if ours > limit else "ok")
-    Console().print(table)
-    return int(is_missed)
+        detail = f"ONNX Runtime {theirs:.2f} s; empty cache {cold:.1f} s"
+        targets.append(Target(name, ours, limit, True, "{:.2f} s", detail))
+    return page.publish(options.page, "first_result", targets)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -1,6 +1,6 @@
 """Files from ONNX Runtime's optimiser, skl2onnx and onnxmltools, against ONNX Runtime. It exits with 1 on a miss.
 
-usage: python -m bench.onnx_files [-k PATTERN]
+usage: python -m bench.onnx_files [-k PATTERN | --page PAGE]
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 
 import ge
+from bench.results import page
+from bench.results.targets import Target, worst
 from bench.suite.engines import onnx_session
 from bench.suite.model_files import onnx_file
 from bench.suite.tree_models import TRAINED, samples
@@ -51,19 +53,24 @@ def _run_each(run: Callable[[Any], Any], feeds: Feeds) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-k", default="", metavar="PATTERN", help="only the workloads whose names match")
-    pattern, is_met = parser.parse_args().k, True
+    parser = argparse.ArgumentParser("python -m bench.onnx_files", description=__doc__)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument(
+        "-k", default="", metavar="PATTERN", help="only the workloads that this regular expression finds"
+    )
+    page.add_argument(group)
+    options = parser.parse_args()
+    targets = []
     for name, model, feeds, target in _workloads():
-        if re.search(pattern, name):
+        if re.search(options.k, name):
             runs = ge.compile(path := onnx_file(model)).run, partial(onnx_session(path).run, None)
             for feed in feeds:
                 _check(*(run(feed) for run in runs))
             times = alternating([partial(_run_each, run, feeds) for run in runs], ROUNDS, 1)
             ours, theirs = (seconds / len(feeds) * 1e6 for seconds in times)
-            print(f"{name}: {ours:,.1f} us, against {theirs:,.1f} us: {theirs / ours:.2f}x (target {target}x)")
-            is_met &= theirs / ours >= target
-    return int(not is_met)
+            targets.append(Target(name, theirs / ours, target, detail=f"{ours:,.1f} µs"))
+    trees = {row.title: row.measured for row in targets if row.bound == LEAST_TREE_SPEED}
+    return page.publish(options.page, "onnx_files", [*targets, worst("Trees, at worst", trees, LEAST_TREE_SPEED)])
 
 
 if __name__ == "__main__":

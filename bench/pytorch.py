@@ -1,6 +1,6 @@
 """`torch.compile(backend="ge")` beside eager PyTorch, and beside the default backend with freezing on.
 
-usage: python -m bench.pytorch [--models resnet50,bert] [--engines ge,inductor,eager] [--rounds N]
+usage: python -m bench.pytorch [--models resnet50,bert] [--engines ge,inductor,eager] [--rounds N] [--page PAGE]
 
 It needs `pip install ".[test-models]"`, and a C++ compiler for Inductor. Each engine has a process of its own, with
 empty caches. They compile one after the other, and then take turns to run.
@@ -19,6 +19,8 @@ import warnings
 from multiprocessing.connection import Connection
 from typing import Any
 
+from bench.results import page
+from bench.results.targets import Target
 from ge.device import host
 
 TOLERANCE = 1e-4  # as a share of the largest expected value
@@ -64,7 +66,7 @@ def _serve(name: str, engine: str, cache: str, connection: Connection) -> None:
         connection.send([after - before for before, after in itertools.pairwise(moments)])
 
 
-def measure(name: str, engines: list[str], rounds: int) -> None:
+def measure(name: str, engines: list[str], rounds: int) -> list[Target]:
     context, connections, first_calls = multiprocessing.get_context("spawn"), {}, {}
     samples: dict[str, list[float]] = {engine: [] for engine in engines}
     with tempfile.TemporaryDirectory() as folder:
@@ -82,10 +84,15 @@ def measure(name: str, engines: list[str], rounds: int) -> None:
             connection.send(False)
         for process in context.active_children():
             process.join()
-    for engine, (seconds, error) in first_calls.items():
-        median = statistics.median(samples[engine]) * 1e3
-        print(f"| {name} | {engine} | {median:.1f} | {seconds:.1f} | {error:.0e} |", flush=True)
     assert all(error <= TOLERANCE for _, error in first_calls.values())
+    rows, own = [], statistics.median(samples[engines[0]])
+    for engine, (seconds, error) in first_calls.items():
+        detail, median = f"first call {seconds:.0f} s, error {error:.0e}", statistics.median(samples[engine])
+        if engine == engines[0]:
+            rows.append(Target(f"{name} in {engine}", median * 1e3, form="{:.0f} ms", detail=detail))
+        else:
+            rows.append(Target(f"{name} vs {engine}", median / own, detail="" if engine == "eager" else detail))
+    return rows
 
 
 def main() -> None:
@@ -93,12 +100,13 @@ def main() -> None:
     parser.add_argument("--models", default="resnet50,bert")
     parser.add_argument("--engines", default="ge,inductor,eager")
     parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
-    print("| Model | Engine | Run, ms | First call, s | Error |\n|---|---|---|---|---|")
+    page.add_argument(parser)
+    arguments, rows = parser.parse_args(), []
     for name in arguments.models.split(","):
         if name not in ("resnet50", "bert"):
             parser.error(f"there is no model {name}")
-        measure(name, arguments.engines.split(","), arguments.rounds)
+        rows += measure(name, arguments.engines.split(","), arguments.rounds)
+    page.publish(arguments.page, "pytorch", rows)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """Models from ONNX Runtime's own quantisers, against ONNX Runtime on the same file. It exits with 1 on a miss.
 
-usage: python -m bench.quantized [NAME...]
+usage: python -m bench.quantized [NAME... | --page PAGE]
 """
 
 from __future__ import annotations
 
+import argparse
 import statistics
 import sys
 import time
@@ -16,10 +17,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
-from rich.console import Console
-from rich.table import Table
 
 import ge
+from bench.results import page
+from bench.results.targets import Target, worst_and_misses
 from bench.suite import machine
 from bench.suite.cases import Array, Call
 from bench.suite.engines import onnx_session
@@ -129,16 +130,22 @@ def one_row(layers: int = 12, size: int = 4096, block: int = 32) -> str:
     return f"One row: {rate / 1e9:.0f} GB/s, {share:.0%} of the memory's bandwidth, {theirs / ours:.2f}x ONNX Runtime"
 
 
-def main(names: list[str]) -> int:
-    table, is_met = Table("Model", "ge", "ONNX Runtime", "Speed", "Error", "Its error"), True
-    for name in names or CASES:
-        (ours, theirs), errors = measure(name)
-        times = (f"{seconds * 1e3:.2f} ms" for seconds in (ours, theirs))
-        table.add_row(name, *times, f"{theirs / ours:.2f}x", *(f"{error:.2%}" for error in errors))
-        is_met &= theirs / ours >= LEAST_SPEED and errors[0] <= MOST_ERROR * errors[1]
-    Console().print(table, *([] if names else [one_row()]))
-    return int(not is_met)
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m bench.quantized", description=__doc__)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("names", nargs="*", default=[], metavar="NAME", help=", ".join(CASES))
+    page.add_argument(group)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(CASES):
+        parser.error(f"there is no model {min(unknown)}")
+    targets, excess = [], {}
+    for name in options.names or CASES:
+        (ours, theirs), (error, their_error) = measure(name)
+        targets.append(Target(name, theirs / ours, LEAST_SPEED, detail=f"{ours * 1e3:.2f} ms, error {error:.2%}"))
+        excess[name] = error / their_error
+    targets += worst_and_misses("Error over ONNX Runtime's", excess, MOST_ERROR, is_upper=True)
+    return page.publish(options.page, "quantized", targets, "" if options.names else one_row())
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -1,8 +1,8 @@
-"""Print saved results, or write their tables and chart into a page of the docs.
+"""Print saved results, or write their targets and chart into a page of the docs.
 
     python -m bench.report results.json more.json --page docs/performance.md
 
-Later files win. The tables replace what stands between the page's two markers, and the chart goes beside it.
+Later files win. The targets replace what stands between the page's markers, and the chart goes beside it.
 """
 
 from __future__ import annotations
@@ -12,12 +12,10 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.results import chart, tables
+from bench.results import chart, page, tables
 from bench.results.store import PEER_PACKAGES, Results
 from bench.results.targets import targets
 from bench.suite.workloads import ONE_THREAD, PARTS
-
-START, END = "<!-- Written by python -m bench.report -->", "<!-- End of the results -->"
 
 
 def describe(results: Results, peers: Sequence[str] = PEER_PACKAGES) -> str:
@@ -29,12 +27,12 @@ def describe(results: Results, peers: Sequence[str] = PEER_PACKAGES) -> str:
     return text.format(results.machine["flops"] / 1e9, results.machine["bandwidth"] / 1e9, versions, **results.machine)
 
 
-def markdown(results: Results, picture: str = "") -> str:
+def markdown(results: Results) -> str:
     def times(part: str) -> str:
         return tables.of_times(results, PARTS[part])
 
     sections = {
-        "Targets": [describe(results), tables.of_targets(targets(results)), picture],
+        "Targets": [describe(results), tables.of_targets(targets(results))],
         "Models": [times("models")],
         "Models on one thread": [times(ONE_THREAD)],
         "Quantised MiniLM": [times("int8"), tables.of_errors(results, PARTS["int8"])],
@@ -48,22 +46,13 @@ def markdown(results: Results, picture: str = "") -> str:
     return "\n\n".join(filter(None, blocks))
 
 
-def write_between(page: Path, start: str, end: str, text: str) -> None:
-    """Put `text` in place of what stands between two lines of `page`."""
-    before, _, rest = page.read_text(encoding="utf-8").partition(start)
-    _, found, after = rest.partition(end)
-    if not found:
-        raise SystemExit(f"{page} needs the lines {start} and {end}")
-    page.write_text(f"{before}{start}\n\n{text}\n\n{end}{after}", encoding="utf-8")
-
-
 def main() -> None:
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser("python -m bench.report", description=__doc__, formatter_class=layout)
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="saved by python -m bench --save")
-    parser.add_argument("--page", type=Path)
+    page.add_argument(parser)
     options = parser.parse_args()
-    for path in filter(None, (*options.files, options.page)):
+    for path in options.files:
         if not path.is_file():
             parser.error(f"there is no file {path}")
     results = functools.reduce(Results.merged, map(Results.read, options.files))
@@ -71,7 +60,8 @@ def main() -> None:
         print(markdown(results))
         return
     picture = options.page.with_suffix(".svg")
-    write_between(options.page, START, END, markdown(results, f"![ge's speed over the fastest peer's]({picture.name})"))
+    table = tables.of_targets(targets(results), is_padded=False)
+    page.write(options.page, "report", describe(results), table, f"![Each workload's speed]({picture.name})")
     picture.write_text(chart.svg(results), encoding="utf-8")
 
 

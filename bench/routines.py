@@ -1,10 +1,11 @@
 """Programs that alternate NumPy's routines and compiled kernels. It exits with 1 on a miss.
 
-usage: python -m bench.routines
+usage: python -m bench.routines [--page PAGE]
 """
 
 from __future__ import annotations
 
+import argparse
 import sys
 from functools import partial
 from typing import Any
@@ -12,6 +13,8 @@ from typing import Any
 import numpy as np
 
 import ge
+from bench.results import page
+from bench.results.targets import Target
 from bench.single_calls import assert_same, seconds
 
 LEAST_SOLVER_SPEED = 1.5
@@ -55,19 +58,23 @@ def _both(a: Any, x: Any) -> Any:
 
 
 def main() -> int:
-    random, is_met = np.random.default_rng(0), True
+    parser = argparse.ArgumentParser("python -m bench.routines", description=__doc__)
+    page.add_argument(parser)
+    options = parser.parse_args()
+    random, targets = np.random.default_rng(0), []
     for n in (128, 256, 512):
         ours, theirs = (partial(f, random.normal(size=(n, n)), 10) for f in (ge.jit(turbulence), turbulence))
         assert_same(ours(), turbulence(*ours.args))
         numpys, own = seconds(theirs, ours)
-        print(f"The solver on {n} x {n}: {own * 1e3:.0f} ms, {numpys / own:.2f}x NumPy's speed")
-        is_met &= numpys / own >= LEAST_SOLVER_SPEED
+        targets.append(Target(f"The solver on {n}² vs NumPy", numpys / own, LEAST_SOLVER_SPEED))
     a, x = random.normal(size=(400, 400)) + 30 * np.eye(400), random.normal(size=4_000_000)
     calls = partial(ge.jit(_factorise), a), partial(ge.jit(_stir), a, x), partial(ge.jit(_both), a, x)
     assert_same(calls[2](), _both(a, x))
     *halves, both = seconds(*calls)
-    print(f"LAPACK and then kernels: {both * 1e3:.1f} ms, {both / sum(halves):.2f}x the time of the two apart")
-    return int(not is_met or both / sum(halves) > MOST_ALTERNATING)
+    targets.append(
+        Target("LAPACK and then kernels, time over the two apart", both / sum(halves), MOST_ALTERNATING, True)
+    )
+    return page.publish(options.page, "routines", targets)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Single calls of NumPy's functions, with the decorator and without. It exits with 1 on a miss.
 
-usage: python -m bench.single_calls [-k PATTERN] [--markdown]
+usage: python -m bench.single_calls [-k PATTERN | --page PAGE]
 
 Times are medians of alternating rounds, after the results have been compared. Memory is the arguments plus the most
 that the process grows by in one call, for which ge has to allocate its workspace anew.
@@ -15,7 +15,7 @@ import re
 import statistics
 import sys
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +27,8 @@ from rich.table import Table
 from scipy import special
 
 import ge
+from bench.results import page
+from bench.results.targets import Target, summary, worst_and_misses
 from bench.test_speed import alternating
 
 ROUNDS, ROUND_SECONDS = 5, 0.02
@@ -107,32 +109,31 @@ def measure(line: str) -> Result:
     return Result(call, arrays, numpys, numpys / own, (given + growth(ours)) / (given + growth(theirs)))
 
 
-def misses(results: list[Result]) -> Iterator[str]:
-    for result in (result for result in results if result.counts):
-        if result.speed < LEAST_SPEED:
-            yield f"{result.call} on {result.arrays} runs at {result.speed:.2f}x NumPy's speed"
-        if result.memory > MOST_MEMORY:
-            yield f"{result.call} on {result.arrays} takes {result.memory:.2f}x NumPy's memory"
+def targets(results: list[Result]) -> list[Target]:
+    counted = {f"`{result.call}` on {result.arrays}": result for result in results if result.counts}
+    speeds = {name: result.speed for name, result in counted.items()}
+    mean = summary(statistics.geometric_mean, speeds.values())
+    return [
+        Target(f"Single calls vs NumPy, geometric mean of {len(counted)}", mean, LEAST_MEAN),
+        *worst_and_misses("Speed", speeds, LEAST_SPEED),
+        *worst_and_misses("Memory", {name: result.memory for name, result in counted.items()}, MOST_MEMORY, True),
+    ]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.single_calls", description=__doc__)
-    parser.add_argument("-k", default="", metavar="PATTERN", help="only the lines that this regular expression finds")
-    parser.add_argument("--markdown", action="store_true", help="print the table for docs/single_calls.md")
+    parser = argparse.ArgumentParser("python -m bench.single_calls", description=__doc__)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("-k", default="", metavar="PATTERN", help="only the lines that this regular expression finds")
+    page.add_argument(group)
     options = parser.parse_args()
     lines = Path(__file__).with_suffix(".txt").read_text().splitlines()
     results = [measure(line) for line in lines if line[0] != "#" and re.search(options.k, line)]
-    table = Table(
-        "Call", "Arrays", "NumPy, ms", "Speed", "Memory", box=box.MARKDOWN if options.markdown else box.SIMPLE
-    )
+    table = Table("Call", "Arrays", "NumPy, ms", "Speed", "Memory", box=box.SIMPLE)
     for call, arrays, numpys, speed, memory in results:
         note = "" if numpys >= LEAST_COUNTED_SECONDS else " (not counted)"
         table.add_row(f"`{call}`", arrays, f"{numpys * 1e3:.3g}", f"{speed:.2f}x{note}", f"{memory:.2f}x")
     Console(width=160, markup=False).print(table)
-    counted = [result.speed for result in results if result.counts]
-    mean, found = statistics.geometric_mean(counted), list(misses(results))
-    print(f"The geometric mean of {len(counted)} calls is {mean:.2f}x.", *found, sep="\n")
-    return int(bool(found) or mean < LEAST_MEAN)
+    return page.publish(options.page, "single_calls", targets(results))
 
 
 if __name__ == "__main__":

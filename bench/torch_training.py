@@ -1,6 +1,6 @@
 """A forward and a backward pass under `torch.compile`, beside eager PyTorch. It exits with 1 on a miss.
 
-usage: python -m bench.torch_training [--engines ge,inductor]
+usage: python -m bench.torch_training [--engines ge,inductor | --page PAGE]
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ import torch
 import transformers
 
 from bench.pytorch import relative_error
+from bench.results import page
+from bench.results.targets import Target
 from bench.single_calls import seconds
 from ge.device import host
 
@@ -44,11 +46,12 @@ def _step(model: Any, x: Any, labels: Any) -> Any:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.torch_training", description=__doc__)
-    parser.add_argument(
-        "--engines", default="ge,inductor", help="the backends besides eager mode, of which ge is first"
-    )
-    engines, is_met = parser.parse_args().engines.split(","), True
+    parser = argparse.ArgumentParser("python -m bench.torch_training", description=__doc__)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--engines", default="ge,inductor", help="the backends besides eager mode, of which ge is first")
+    page.add_argument(group)
+    options = parser.parse_args()
+    engines, targets = options.engines.split(","), []
     warnings.filterwarnings("error", "ge leaves")
     transformers.logging.set_verbosity_error()
     torch.set_num_threads(host.thread_count())
@@ -57,13 +60,10 @@ def main() -> int:
         models = [model, *(torch.compile(copy.deepcopy(model), backend=engine) for engine in engines)]
         eager, ours, *peers = (partial(_step, each, x, labels) for each in models)
         assert relative_error(ours(), eager()) < TOLERANCE
-        plain, *times = seconds(eager, ours, *peers)
-        shown = (
-            f"{engine} {time * 1e3:.0f} ms ({plain / time:.2f}x)" for engine, time in zip(engines, times, strict=True)
-        )
-        print(f"{name}: eager {plain * 1e3:.0f} ms", *shown, sep=", ", flush=True)
-        is_met &= plain / times[0] >= LEAST_SPEED and times[0] == min(times)
-    return int(not is_met)
+        plain, own, *times = seconds(eager, ours, *peers)
+        targets.append(Target(f"{name} vs eager", plain / own, LEAST_SPEED, detail=f"{own * 1e3:.0f} ms"))
+        targets += [Target(f"{name} vs {peer}", time / own, 1) for peer, time in zip(engines[1:], times, strict=True)]
+    return page.publish(options.page, "torch_training", targets)
 
 
 if __name__ == "__main__":

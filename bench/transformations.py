@@ -1,6 +1,6 @@
 """Gradients and batching, against `jax.jit` of the same transformation. It exits with 1 on a miss.
 
-usage: python -m bench.transformations [-k PATTERN]
+usage: python -m bench.transformations [-k PATTERN | --page PAGE]
 
 Each program is written once, for `xp`, which is NumPy or `jax.numpy`, and `tool`, which is `ge` or `jax`. A loop is
 Python's for ge, and a scan for JAX. Memory is the workspace that each compiler plans.
@@ -25,6 +25,8 @@ from rich.console import Console
 from rich.table import Table
 
 import ge
+from bench.results import page
+from bench.results.targets import Target, worst_and_misses
 from bench.single_calls import seconds
 
 LEAST_MEAN, LEAST_SPEED = 1.5, 0.9
@@ -243,23 +245,27 @@ def measure(make: Program) -> tuple[float, float, float, float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.transformations", description=__doc__)
-    parser.add_argument(
-        "-k", default="", metavar="PATTERN", help="only the programs that this regular expression finds"
-    )
-    pattern = parser.parse_args().k
+    parser = argparse.ArgumentParser("python -m bench.transformations", description=__doc__)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("-k", default="", metavar="PATTERN", help="only the programs that this regular expression finds")
+    page.add_argument(group)
+    options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
-    results = {name: measure(make) for name, make in PROGRAMS.items() if re.search(pattern, name)}
+    results = {name: measure(make) for name, make in PROGRAMS.items() if re.search(options.k, name)}
     table = Table("Program", "ge, ms", "JAX, ms", "Speed", "ge, MB", "JAX, MB", box=box.MARKDOWN)
     for name, (own, other, *sizes) in results.items():
         table.add_row(
             name, f"{own * 1e3:.3g}", f"{other * 1e3:.3g}", f"{other / own:.2f}x", *(f"{n / 1e6:.1f}" for n in sizes)
         )
     Console(width=120).print(table)
-    speeds = [other / own for own, other, _, _ in results.values()]
-    print(f"The geometric mean is {statistics.geometric_mean(speeds):.2f}x.")
-    takes_more = any(own > other for _, _, own, other in results.values())
-    return int(statistics.geometric_mean(speeds) < LEAST_MEAN or min(speeds) < LEAST_SPEED or takes_more)
+    speeds = {name: other / own for name, (own, other, _, _) in results.items()}
+    memory = {name: max(own, 1) / max(other, 1) for name, (_, _, own, other) in results.items()}
+    targets = [
+        Target("Speed vs JAX, geometric mean", statistics.geometric_mean(speeds.values()), LEAST_MEAN),
+        *worst_and_misses("Speed vs JAX", speeds, LEAST_SPEED),
+        *worst_and_misses("Memory over JAX's", memory, 1, is_upper=True),
+    ]
+    return page.publish(options.page, "transformations", targets)
 
 
 if __name__ == "__main__":

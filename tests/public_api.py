@@ -1,4 +1,4 @@
-"""Lists what docs/api.md calls public, a line for each item. Run as a module, it adds new lines to the stored list."""
+"""Lists what docs/limits.md calls public, a line for each item. Run as a module, it stores the new lines."""
 
 import argparse
 import ast

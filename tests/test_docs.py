@@ -12,13 +12,15 @@ import onnx.parser
 import pytest
 
 import ge
+from bench import headline
+from bench.results.page import publish
+from bench.results.targets import Target, worst_and_misses
 from ge.compiler.pipeline import SWITCHES
 from tests import manual
-from tests.manual import PAGES, ROOT
+from tests.manual import GUIDES, PAGES, ROOT
 from tests.marks import heavy
-from tests.zoo import checkpoints, test_gguf
 
-HEAVY = ("docs/llm.md", "docs/pytorch.md")
+HEAVY = ("docs/guides/ascend.md", "docs/guides/chat.md", "docs/guides/pytorch.md")
 # tests/serving/ray_jobs.py runs the first where Ray has no network, and a test below runs the second.
 SPECIAL = ("docs/serving.md", "docs/architecture.md")
 # tests/examples/test_cpp_passes.py runs its commands, whose targets are CMake's.
@@ -49,10 +51,18 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize(
-    "page",
-    [heavy(page) if page in HEAVY else page for page in pages_with("python") if page not in SPECIAL],
-)
+def run(*command):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=True)
+
+
+@pytest.mark.parametrize("page", [heavy(page) if page in HEAVY else page for page in GUIDES])
+def test_a_guide_runs_as_it_stands_in_an_empty_folder(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(sys.executable, "-P", manual.__file__, page)
+
+
+@pytest.mark.parametrize("page", [page for page in pages_with("python") if page not in (*SPECIAL, *GUIDES)])
 def test_the_python_runs(page, folder):
     manual.run_python(page)
 
@@ -97,17 +107,14 @@ def write_stand_ins(folder):
     Path("resnet50.pb").write_text(FROZEN_GRAPH)
     Path("keep.cfg").write_text("y\n")
     Path("examples").symlink_to(ROOT / "examples")
-    checkpoints.write(folder / "my-model")
-    test_gguf.written(folder / "gguf").rename("my-model.gguf")
 
 
 @pytest.mark.models
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != CMAKE])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in (CMAKE, *GUIDES)])
 def test_the_commands_run(page, folder):
     write_stand_ins(folder)
     script = "\n".join(['diff() { command diff "$@" || [ $? = 1 ]; }', *commands(page)])  # the files may differ
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    subprocess.run(["bash", "-exc", script], env=environment, stdin=subprocess.DEVNULL, check=True)
+    run("bash", "-exc", script)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -142,7 +149,28 @@ def test_the_links_lead_somewhere(page):
     assert [(path, at) for path, at in links(page) if not path.exists() or (at and at not in anchors(path))] == []
 
 
-@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
-def test_the_indexes_list_every_page(index):
+@pytest.mark.parametrize(("index", "pages"), [("README.md", "docs/guides/*.md"), ("docs/README.md", "docs/**/*.md")])
+def test_the_indexes_list_every_page(index, pages):
     listed = {path for path, _ in links(index)} | {(ROOT / index).resolve()}
-    assert {path.resolve() for path in ROOT.glob("docs/*.md")} <= listed
+    assert {path.resolve() for path in ROOT.glob(pages)} <= listed
+
+
+def test_the_chart_shows_the_figures_of_the_page():
+    """If not, run `python -m bench.headline docs/performance.md`."""
+    assert (ROOT / "docs/headline.svg").read_text() == headline.svg((ROOT / "docs/performance.md").read_text())
+
+
+def test_a_benchmark_writes_its_own_section_with_its_misses_and_its_bar(tmp_path):
+    before = (ROOT / "docs/performance.md").read_text()
+    (path := tmp_path / "performance.md").write_text(before)
+    rows = [Target("Speed vs JAX, geometric mean", 1.234, 1.5)]
+    rows += worst_and_misses("Memory", {"a": 0.5, "b": 3, "c": 2}, 1, is_upper=True)
+    assert publish(path, "transformations", rows) == 1
+    section = r"(?s)<!-- bench.transformations -->.*?<!-- End -->"
+    assert re.sub(section, "", path.read_text()) == re.sub(section, "", before)
+    assert re.findall(section, path.read_text())[0].splitlines()[3:-1] == [
+        "| Speed vs JAX, geometric mean | ≥ 1.50x | **1.23x, missed** |",
+        "| Memory, at worst (b) | ≤ 1.00x | **3.00x, missed** |",
+        "| Memory (c) | ≤ 1.00x | **2.00x, missed** |",
+    ]
+    assert "1.23x vs JAX" in (tmp_path / "headline.svg").read_text()

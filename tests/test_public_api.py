@@ -34,7 +34,7 @@ def test_the_manual_lists_every_environment_variable(pytestconfig):
 def test_the_manual_and_the_examples_import_only_public_names(pytestconfig, present):
     root, public = pytestconfig.rootpath, {"ge", *public_api.MODULES, *(re.split("[( ]", line)[0] for line in present)}
     used = set()
-    for path in [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/**/*.py")]:
+    for path in [root / "README.md", *root.glob("docs/**/*.md"), *root.glob("examples/**/*.py")]:
         for module, names in re.findall(r"^ *from (ge\b[\w.]*) import (\([^)]*|.*)", path.read_text(), re.MULTILINE):
             used |= {f"{module}.{name}" for name in re.findall(r"(\w+)(?: as \w+)?", names.partition("#")[0])}
     assert "ge.passes.pattern" in used

@@ -1,4 +1,4 @@
-"""Fit the chips' constants, and print the tables of docs/device.md. It takes about a minute and 4 GB.
+"""Fit the chips' constants, and print their errors, for docs/performance.md. It takes about a minute and 4 GB.
 
 usage: python -m bench.ascend [--all]    (--all lists every timing, and not only the worst)
 

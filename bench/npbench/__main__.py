@@ -16,10 +16,9 @@ from typing import Any
 
 from bench.npbench import kernels, report
 from bench.npbench.measure import measure, regression_seconds
-from bench.report import write_between
+from bench.results import page
+from bench.results.targets import Target
 from ge.device import host
-
-START, END = "<!-- Written by python -m bench.npbench -->", "<!-- End of NPBench's results -->"
 
 
 def _in_new_process(function: Any, *arguments: Any) -> Any:
@@ -35,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--rounds", type=int, default=5, help="(default: 5)")
     parser.add_argument("-k", metavar="NAMES", help="only these kernels, with commas between them")
     parser.add_argument("--save", type=Path, help="a JSON file, whose other kernels are kept and reported too")
-    parser.add_argument("--page", type=Path, help="a page of the docs, to write the tables into")
+    page.add_argument(parser)
     return parser
 
 
@@ -57,15 +56,15 @@ def main() -> int:
         if options.save:
             options.save.write_text(json.dumps(results, indent=1))
     results = dict(sorted(results.items()))
-    others = [
-        report.Target("Compiling a regression of 4,000 steps", _in_new_process(regression_seconds), 1, False, " s")
+    regression = _in_new_process(regression_seconds)
+    targets = [
+        *report.targets(results),
+        Target("Compiling a regression of 4,000 steps", regression, 1, True, report.SECONDS),
     ]
-    print(report.markdown(results, others))
+    print(report.of_kernels(results), end="\n\n")
     if options.page:
-        (picture := options.page.with_name("npbench.svg")).write_text(report.svg(results), encoding="utf-8")
-        text = report.markdown(results, others, f"![ge's speed over the fastest peer's, on NPBench]({picture.name})")
-        write_between(options.page, START, END, text)
-    return int(not all(target.is_met for target in (*report.targets(results), *others)))
+        options.page.with_name("npbench.svg").write_text(report.svg(results), encoding="utf-8")
+    return page.publish(options.page, "npbench", targets, "![Each kernel's speed](npbench.svg)")
 
 
 if __name__ == "__main__":

@@ -4,25 +4,15 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from bench.results import chart
 from bench.results.tables import ratio_text, table
+from bench.results.targets import Target, worst_and_misses
 
 Results = Mapping[str, Mapping[str, Any]]  # by kernel and preset
 PEERS = {"numpy": "NumPy", "numba": "Numba", "jax": "JAX"}
-
-
-class Target(NamedTuple):
-    what: str
-    value: float
-    limit: float
-    is_least: bool
-    unit: str = "x"
-
-    @property
-    def is_met(self) -> bool:
-        return self.value >= self.limit if self.is_least else self.value <= self.limit
+SECONDS = "{:.3g} s"
 
 
 def _best(row: Mapping[str, Any], peer: str) -> str | None:
@@ -46,26 +36,22 @@ def _presets(results: Results) -> list[str]:
 def targets(results: Results) -> Iterator[Target]:
     for preset in _presets(results):
         rows = {name: rows[preset] for name, rows in results.items() if "ge" in rows.get(preset, {}).get("seconds", ())}
-        yield Target(f"{preset}: kernels that match NumPy, of {len(results)}", len(rows), len(results) - 5, True, "")
+        matching = f"{preset}: kernels that match NumPy, of {len(results)}"
+        yield Target(matching, len(rows), len(results) - 5, form="{}")
         for peer, mean, least in (("numba", 2, 0.5), ("jax", 2, None), ("numpy", None, 0.9)):
             ratios = {name: ratio for name, row in rows.items() if (ratio := _ratio(row, peer))}
-            if ratios and mean:
-                yield Target(
-                    f"{preset}: vs {PEERS[peer]}, geometric mean",
-                    statistics.geometric_mean(ratios.values()),
-                    mean,
-                    True,
-                )
-            if ratios and least:
-                worst = min(ratios, key=ratios.__getitem__)
-                yield Target(f"{preset}: vs {PEERS[peer]}, at worst ({worst})", ratios[worst], least, True)
+            title = f"{preset}: vs {PEERS[peer]}"
+            if ratios:
+                yield Target(f"{title}, geometric mean", statistics.geometric_mean(ratios.values()), mean)
+            if least:
+                yield from worst_and_misses(title, ratios, least)
         if times := {name: row["compile"]["ge"] for name, row in rows.items()}:
             slowest = max(times, key=times.__getitem__)
-            yield Target(f"{preset}: compile time, at worst ({slowest})", times[slowest], 5, False, " s")
+            yield Target(f"{preset}: compile time, at worst ({slowest})", times[slowest], 5, True, SECONDS)
         theirs = [row["compile"][form] for row in rows.values() if (form := _best(row, "numba"))]
         if theirs and preset == _presets(results)[0]:  # Numba compiles once for all sizes
             what = f"{preset}: compile time, median, against Numba's"
-            yield Target(what, statistics.median(times.values()), round(statistics.median(theirs), 2), False, " s")
+            yield Target(what, statistics.median(times.values()), round(statistics.median(theirs), 2), True, SECONDS)
 
 
 def _time(seconds: float) -> str:
@@ -81,24 +67,13 @@ def _cells(row: Mapping[str, Any] | None) -> list[str]:
     return ["a constant" if row["is_folded"] else _time(row["seconds"]["ge"]), *ratios, f"{row['compile']['ge']:.2f} s"]
 
 
-def markdown(results: Results, others: list[Target], picture: str = "") -> str:
-    goals = [
-        [
-            x.what,
-            f"{'at least' if x.is_least else 'at most'} {x.limit:g}{x.unit}",
-            f"{x.value:.3g}{x.unit}",
-            "met" if x.is_met else "**missed**",
-        ]
-        for x in (*targets(results), *others)
-    ]
+def of_kernels(results: Results) -> str:
     presets = _presets(results)
     header = ["Kernel", *(title for preset in presets for title in (f"ge at {preset}", *PEERS.values(), "Compile"))]
     lines = [
         [name, *(cell for preset in presets for cell in _cells(rows.get(preset)))] for name, rows in results.items()
     ]
-    return "\n\n".join(
-        filter(None, [table(["Measure", "Target", "Measured", "Result"], goals), picture, table(header, lines)])
-    )
+    return table(header, lines)
 
 
 def svg(results: Results) -> str:

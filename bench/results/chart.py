@@ -39,7 +39,7 @@ def svg(results: Results) -> str:
     return bars(rows)
 
 
-def bars(rows: list[Row]) -> str:
+def bars(rows: list[Row], title: str = "ge's speed over the fastest peer's: left of 1x, ge is slower") -> str:
     octaves = [math.log2(ratio) for _, ratio, _ in rows if ratio]
     low, high = math.floor(min([-1, *octaves])), math.ceil(max([1, *octaves]))
     height = TOP + ROW * len(rows) + 10
@@ -51,7 +51,7 @@ def bars(rows: list[Row]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}"'
         ' font-family="sans-serif" font-size="12" fill="#222">',
         '<rect width="100%" height="100%" fill="white"/>',
-        _text(10, 20, "ge's speed over the fastest peer's: left of 1x, ge is slower", style='font-size="14"'),
+        _text(10, 20, title, style='font-size="14"'),
     ]
     for octave in range(low, high + 1):
         parts.append(f'<path d="M{place(octave):.1f} {TOP - 4}V{height - 6}" stroke="{"#ddd" if octave else "#222"}"/>')
@@ -65,5 +65,5 @@ def bars(rows: list[Row]) -> str:
         fill = f'fill="{WIN if ratio >= 1 else LOSS}"'
         parts.append(_text(20, top + 12, name))
         parts.append(f'<rect x="{left:.1f}" y="{top + 2}" width="{right - left:.1f}" height="{ROW - 4}" {fill}/>')
-        parts.append(_text(right + 5, top + 12, f"{ratio:.2f}x {peer}", style=fill))
+        parts.append(_text(right + 5, top + 12, f"{ratio:.3g}x {peer}", style=fill))
     return "\n".join([*parts, "</svg>\n"])

@@ -1,4 +1,4 @@
-"""Results as Markdown tables, padded so that they read well in a terminal too. Losses are in bold."""
+"""Results as Markdown tables, which are padded for a terminal and plain for a page. Losses are in bold."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from ge.cli.units import duration
 Rows = Sequence[Workload | StartUp]
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], is_padded: bool = True) -> str:
     """A Markdown table, without its empty columns."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-    widths = [max(map(len, column)) for column in columns]
+    widths = [max(map(len, column)) if is_padded else 0 for column in columns]
     lines = [list(map(str.ljust, cells, widths)) for cells in zip(*columns, strict=True)]
-    lines[1:1] = [["-" * width for width in widths]] if lines else []
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    text = [f"| {' | '.join(cells)} |" for cells in lines]
+    text[1:1] = ["".join(f"|{'-' * max(width + 2, 3)}" for width in widths) + "|"] if lines else []
+    return "\n".join(text)
 
 
 def ratio_text(ratio: float | None) -> str:
@@ -54,14 +55,11 @@ def of_errors(results: Results, rows: Rows) -> str:
     return table(["RMS error against the float model", *(engine.title for engine in ENGINES.values())], lines)
 
 
-def of_targets(targets: Sequence[Target]) -> str:
-    lines = [
-        [
-            target.title,
-            f"at {'most' if target.is_upper else 'least'} {target.form.format(target.bound)}",
-            "" if target.measured is None else target.form.format(target.measured),
-            "**missed**" if target.verdict == "missed" else target.verdict,
-        ]
-        for target in targets
-    ]
-    return table(["Measure", "Target", "Measured", "Result"], lines)
+def of_targets(targets: Sequence[Target], is_padded: bool = True) -> str:
+    lines = []
+    for target in targets:
+        bound = "" if target.bound is None else f"{'≤' if target.is_upper else '≥'} {target.form.format(target.bound)}"
+        measured = target.verdict if target.measured is None else target.form.format(target.measured)
+        measured = f"**{measured}, missed**" if target.verdict == "missed" else measured
+        lines.append([target.title, bound, measured, target.detail])
+    return table(["Measure", "Target", "Measured", "Detail"], lines, is_padded)

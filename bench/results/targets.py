@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from bench.results.store import Results
 from bench.suite import workloads
+from bench.suite.engines import ENGINES
 from bench.suite.workloads import StartUp, Workload
 
 MODEL_PEERS = ("ort", "openvino")
@@ -20,14 +21,17 @@ CLOSENESS = 1.1
 class Target(NamedTuple):
     title: str
     measured: float | None
-    bound: float
+    bound: float | None = None  # a figure without one is only reported
     is_upper: bool = False
     form: str = "{:.2f}x"
+    detail: str = ""
 
     @property
     def verdict(self) -> str:
         if self.measured is None:
             return "not measured"
+        if self.bound is None:
+            return "reported"
         return "met" if (self.measured <= self.bound if self.is_upper else self.measured >= self.bound) else "missed"
 
 
@@ -53,6 +57,14 @@ def worst(title: str, ratios: dict[str, float | None], bound: float, is_upper: b
     return Target(title, extreme, bound, is_upper)
 
 
+def worst_and_misses(title: str, ratios: Mapping[str, float], bound: float, is_upper: bool = False) -> list[Target]:
+    """The worst of the ratios, and each of the others that misses `bound`."""
+    ranked = sorted(ratios, key=ratios.__getitem__, reverse=is_upper)
+    first = [Target(f"{title}, at worst ({name})", ratios[name], bound, is_upper) for name in ranked[:1]]
+    others = (Target(f"{title} ({name})", ratios[name], bound, is_upper) for name in ranked[1:])
+    return first + [target for target in others if target.verdict == "missed"]
+
+
 def _of_models(results: Results) -> Iterator[Target]:
     for row in workloads.MODELS:
         bound = MODEL_SPEED_UPS[row.name.rpartition("-")[0]]
@@ -74,6 +86,9 @@ def _of_models(results: Results) -> Iterator[Target]:
 def _of_functions(results: Results) -> Iterator[Target]:
     micro = {row.name: row for row in workloads.MICRO}
     yield Target("Micro-benchmarks vs `jax.jit`, geometric mean", mean_speed_up(results, micro.values(), "jax"), 1.7)
+    for peer in MICRO_PEERS:
+        if peer != "jax":
+            yield Target(f"The same vs {ENGINES[peer].title}", mean_speed_up(results, micro.values(), peer))
     long = (name for name in micro if results.seconds.get(name, {}).get("ge", SHORT) >= SHORT)
     ratios = {name: results.speed_up(name, *MICRO_PEERS) for name in long}
     yield worst("Those over 50 µs vs the fastest peer, at worst", ratios, 0.95)

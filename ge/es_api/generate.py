@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.graph import dtypes
-from ge.graph.dtypes import DataType, short_name
+from ge.graph.dtypes import DataType
 from ge.ops.core.operands import leaves
 from ge.ops.core.registry import Composite, public_ops
 
@@ -27,17 +26,6 @@ _PARAMETER_TYPES = dict.fromkeys(["Tensor", "Index", "Mask", "Other", "Ints", "I
     "list": "Sequence",
     "Dim": "SizeLike",
     "DType": "DTypeLike",
-}
-_DTYPE_SETS = {
-    dtypes.ALL: "any",
-    dtypes.REAL: "numbers, bool",
-    dtypes.NUMBERS: "numbers",
-    dtypes.ARITHMETIC: "numbers, complex",
-    dtypes.INEXACT: "floats, complex",
-    dtypes.COMPLEX: "complex",
-    dtypes.FLOATS: "floats",
-    dtypes.INTEGERS: "integers",
-    dtypes.BITS: "integers, bool",
 }
 _SECTIONS = {
     "graph_ops": "Constants, dtypes and sizes",
@@ -103,8 +91,8 @@ _PAGE_HEAD = """\
 
 <!-- Generated from the op registry by `python -m ge.es_api.generate`. -->
 
-Each op is a function in `ge.es_api.es_all`. On arrays it runs at once. Within `ge.jit`, or on the tensors of a
-`GraphBuilder`, it adds a node to the graph.
+Each op is a function in `ge.es_api.es_all`, and `help(es.Conv2D)` gives its arguments and its meaning. On arrays it
+runs at once. Within `ge.jit`, or on the tensors of a `GraphBuilder`, it adds a node to the graph.
 
 ```python
 import numpy as np
@@ -113,15 +101,13 @@ from ge.es_api import es_all as es
 es.ReduceSum(np.ones((2, 3), np.float32), [1], keep_dims=True)  # [[3.], [3.]]
 ```
 
-- Inputs go by position or by name. Attributes, which follow the `*`, are keywords.
-- Ops never promote. Their data inputs share one dtype, which Python numbers adopt, from the set under "Dtypes".
-  "Floats" are float16, bfloat16, float32 and float64, and "numbers" are those and the 8 to 64-bit integers.
-  "Complex" is complex64 and complex128.
-- An op of several steps computes half floats in float32, and rounds once.
-- An input that gives axes or sizes must be known when the graph is built: a constant, a symbolic size, or arithmetic
-  on those.
-- An index that is out of range raises `BoundsError`.
-- [Custom ops](custom_ops.md) appear in `es_all` too.
+Inputs go by position or by name, and attributes are keywords. Ops never promote: their data inputs share one dtype,
+which Python numbers adopt. An op that is given a wrong dtype names those that it takes. An op of several steps computes
+half floats in float32, and rounds once. An input that gives axes or sizes must follow from constants and symbolic
+sizes. An index that is out of range raises `BoundsError`. [Custom ops](custom_ops.md) appear in `es_all` too.
+
+| Family | Ops |
+|---|---|
 """
 
 
@@ -140,14 +126,12 @@ def _literal(default: Any) -> str:
     return repr(default) if is_plain else "..."
 
 
-def _parameters(op: Composite, annotated: bool) -> list[str]:
+def _parameters(op: Composite) -> list[str]:
     listed = []
     for name, parameter in op.signature.parameters.items():
-        text = name
-        if annotated:
-            text += ": " + re.sub(r"\w+", lambda word: _PARAMETER_TYPES.get(word[0], word[0]), parameter.annotation)
+        text = f"{name}: " + re.sub(r"\w+", lambda word: _PARAMETER_TYPES.get(word[0], word[0]), parameter.annotation)
         if parameter.default is not parameter.empty:
-            text += (" = " if annotated else "=") + _literal(parameter.default)
+            text += " = " + _literal(parameter.default)
         listed.append(text)
     if op.attributes:
         listed.insert(len(op.inputs), "*")
@@ -171,7 +155,7 @@ def _docstring(op: Composite) -> str:
 def _function(op: Composite) -> str:
     returns = op.signature.return_annotation.replace("Tensor", "Result")
     arguments = [spec.name for spec in op.inputs] + [f"{name}={name}" for name in op.attributes]
-    head = _bracketed(f"def {op.name}(", _parameters(op, annotated=True), f") -> {returns}:")
+    head = _bracketed(f"def {op.name}(", _parameters(op), f") -> {returns}:")
     return "\n".join([head, _docstring(op), _bracketed(f'return OPS["{op.name}"](', arguments, ")", _INDENT)])
 
 
@@ -189,32 +173,18 @@ def module_text() -> str:
 
 def stub_text(ops: Sequence[Composite]) -> str:
     """The type stub of an `es_all` that also has the custom `ops`."""
-    heads = (_bracketed(f"def {op.name}(", _parameters(op, annotated=True), ") -> Result:") for op in ops)
+    heads = (_bracketed(f"def {op.name}(", _parameters(op), ") -> Result:") for op in ops)
     bodies = (repr(inspect.getdoc(op.function) or f"The custom op {op.name}.") for op in ops)
     return _STUB_HEAD + "".join(f"\n{head}\n{_INDENT}{body}\n" for head, body in zip(heads, bodies, strict=True))
 
 
-def _row(op: Composite) -> str:
-    allowed = _DTYPE_SETS.get(frozenset(op.allowed)) or ", ".join(sorted(map(short_name, op.allowed)))
-    meaning = " ".join((op.function.__doc__ or "").split())
-    cells = [f"`{op.name}({', '.join(_parameters(op, annotated=False))})`", allowed, _escape_markup(meaning)]
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
-
-
-def _escape_markup(text: str) -> str:
-    return re.sub(r"`[^`]*`|[*<]", lambda match: match[0] if len(match[0]) > 1 else "\\" + match[0], text)
-
-
 def page_text() -> str:
-    """The table of ops, with a section for each module that defines some."""
+    """The table of ops, with a row for each module that defines some."""
     sections: dict[str, list[str]] = {}
     for op in _exported().values():
         module = op.function.__module__.rpartition(".")[2]
-        sections.setdefault(_SECTIONS.get(module, module.capitalize()), []).append(_row(op))
-    header = "| Op | Dtypes | Result |\n|---|---|---|\n"
-    return _PAGE_HEAD + "".join(
-        f"\n## {title}\n\n{header}" + "\n".join(sections[title]) + "\n" for title in sorted(sections)
-    )
+        sections.setdefault(_SECTIONS.get(module, module.capitalize()), []).append(f"`{op.name}`")
+    return _PAGE_HEAD + "".join(f"| {title} | {', '.join(sections[title])} |\n" for title in sorted(sections))
 
 
 def main(arguments: Sequence[str] | None = None, root: Path = _ROOT) -> int:

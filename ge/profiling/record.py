@@ -28,7 +28,7 @@ _SECONDS = 1.0  # after which no further run starts
 
 
 def record(model: Model, inputs: Sequence[Array], runs: int | None = None) -> dict[str, Any]:
-    """Estimate and measure `model` on `inputs`. docs/profiling.md lists the keys."""
+    """Estimate and measure `model` on `inputs`. docs/cli.md lists the keys."""
     model = model.variant_for(inputs)
     model.run_graph(inputs)  # warms the caches and the threads
     shapes = {spec.name: array.shape for spec, array in zip(model.inputs, inputs, strict=True)}

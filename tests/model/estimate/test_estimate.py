@@ -283,7 +283,7 @@ def test_aipp_and_the_epilogue_of_a_grouped_convolution_are_no_tasks_of_their_ow
     ],
 )
 def test_pinned_estimates_lie_near_published_timings(model, chip, batch, pinned_us):
-    """When a change moves these, run `python -m bench.ascend`, and bring docs/device.md up to date."""
+    """When a change moves these, run `python -m bench.ascend`, and bring docs/performance.md up to date."""
     (timing,) = (t for t in timings.read() if (t.model, t.soc, t.batch) == (model, chip, batch))
     graph = timings.graph(model, np.float32, ((batch, *timing.shape),))
     figures = ge.estimate(graph, soc_version=chip, **timings.options(timing.has_aipp))
