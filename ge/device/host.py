@@ -1,13 +1,15 @@
-"""The machine that stands in for the device: its vector unit, and how many of its cores we may use."""
+"""The machine that stands in for the device: its vector unit, its caches, and how many of its cores we may use."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -22,6 +24,16 @@ _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _ARM_FEATURES = {"neon": (_AT_HWCAP, 1), "dotprod": (_AT_HWCAP, 20), "sve": (_AT_HWCAP, 22), "i8mm": (_AT_HWCAP2, 13)}
 
 
+class Caches(NamedTuple):
+    """The bytes of a core's first- and second-level data caches. They size blocks, but never order a sum.
+
+    The defaults serve a named target, whose code is the same everywhere, and a system that does not say.
+    """
+
+    first: int = 48 << 10
+    second: int = 1 << 20
+
+
 @dataclass(frozen=True)
 class Target:
     """What kernels are compiled for."""
@@ -29,6 +41,7 @@ class Target:
     triple: str
     cpu: str
     features: frozenset[str]
+    caches: Caches = field(default_factory=Caches)
 
     @property
     def is_x86(self) -> bool:
@@ -61,6 +74,7 @@ class Target:
 
     @property
     def tag(self) -> str:
+        """What a machine must have to run the code. With other caches it still gives the same results."""
         return f"{self.triple} {self.cpu} {','.join(sorted(self.features))}"
 
 
@@ -98,7 +112,18 @@ def _ask_llvm() -> Target:
     if triple.startswith("aarch64") and "linux" in triple:
         entry = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
         features |= {name for name, (kind, bit) in _ARM_FEATURES.items() if entry(kind) >> bit & 1}
-    return Target(triple, llvm.get_host_cpu_name(), features)
+    return Target(triple, llvm.get_host_cpu_name(), features, _read_caches())
+
+
+def _read_caches(root: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> Caches:
+    """Those of the first core, so that every process gets the same answer where cores differ."""
+    sizes = dict(enumerate(Caches(), 1))
+    for folder in root.glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            level, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
+            if kind != "Instruction" and (kibibytes := int(size.removesuffix("K"))) > 0:
+                sizes[int(level)] = kibibytes << 10
+    return Caches(sizes[1], sizes[2])
 
 
 def target() -> Target:

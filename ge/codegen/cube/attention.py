@@ -17,7 +17,7 @@ from dataclasses import replace
 from functools import partial
 
 from ge.codegen.cube import gemm, panels
-from ge.codegen.cube.blocking import BLOCK_WORK, Range, wanted_blocks
+from ge.codegen.cube.blocking import BLOCK_WORK, PACKED_ROWS, Range, fast_scratch, wanted_blocks
 from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
@@ -36,10 +36,9 @@ from ge.graph.dtypes import BOOL, I64
 from ge.ops.core import primitives as p
 from ge.ops.core.primitives import MASKED
 
-_CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time
+_CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time. It orders the sums, so the caches have no say.
 _MAX_KEYS = 512
 _UNROLL = 4  # vectors of scores
-_ROWS_BYTES = 128 * 1024  # of queries, and of results, in a block
 _ROWS_AHEAD = 12  # at which a bias is prefetched
 _LEAST_ROWS = 48  # of a block that could have more, since each packs the keys anew
 
@@ -83,7 +82,10 @@ class _Attention:
         most_keys = min(round_up(_CHUNK_BYTES // widest, tile.columns), _MAX_KEYS)
         chunks = greater(ceil_quotient(self.key_count, most_keys), 1)
         self.chunk = greater(round_up(ceil_quotient(self.key_count, chunks), tile.columns), tile.columns)
-        self.most_rows = round_up(_ROWS_BYTES // widest, tile.rows)
+        # A block's queries and results take half of the cache, and leave the rest to a chunk's keys and values.
+        row_bytes = (self.q_pitch + self.o_pitch + tile.lanes) * dtype.itemsize
+        fitting = fast_scratch(frame.target.caches) // 2 // row_bytes - 2 * TILE
+        self.most_rows = max(fitting // tile.rows * tile.rows, PACKED_ROWS)
         self.s_pitch = most_keys + 2 * TILE
 
         room = partial(frame.scratch, dtype)

@@ -1,4 +1,7 @@
-"""How a matrix product is cut up: its depth into chunks, and its result into blocks for the caches and the threads."""
+"""How a matrix product is cut up: its depth into chunks, and its result into blocks for the caches and the threads.
+
+The chunks decide the order of each sum, so they depend on the shape alone. The blocks change no bit of a result.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,12 @@ from ge.codegen.loopir import extent
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.staging import Span
+from ge.device.abi import SCRATCH_BYTES
+from ge.device.host import Caches
 from ge.graph import Symbol
 
 _DEPTH_BYTES = 8192  # of one row of the left operand at a time
-PANEL_BYTES = 288 * 1024  # of the right operand at a time, unless one panel is more
+_MOST_PANEL_BYTES = 288 * 1024  # scratch memory has room for these, and more gain nothing in a cache of 1 MiB
 PACKED_ROWS = 24  # of the left operand at a time; a multiple of every tile's height and of staging's
 BLOCK_ROWS = 16 * PACKED_ROWS
 BLOCK_WORK = 150_000  # multiplications; no block is smaller
@@ -43,6 +48,16 @@ class Chunk(NamedTuple):
 def depth_limit(tile: Tile, itemsize: int) -> int:
     """The depth of the deepest chunk."""
     return _DEPTH_BYTES // tile.panels // itemsize
+
+
+def fast_scratch(caches: Caches) -> int:
+    """The bytes of scratch memory that the second-level cache can hold."""
+    return min(caches.second, SCRATCH_BYTES)
+
+
+def panel_bytes(caches: Caches) -> int:
+    """How much of the right operand a block takes at a time, unless one panel is more. Rows pass through the rest."""
+    return min(caches.second * 9 // 16, _MOST_PANEL_BYTES)
 
 
 class Chunks:

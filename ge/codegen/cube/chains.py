@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ge.codegen.cube.blocking import fast_scratch
 from ge.codegen.cube.gemm import Gemm, TileFunctions
 from ge.codegen.llvm import Ptr, Val, full, ir, select, when
 from ge.codegen.llvm.counts import Count, greater, lesser, quotient, round_up
 from ge.codegen.llvm.function import kernel_function
 from ge.codegen.loopir import Address, Kernel, extent, nests, volume
-from ge.codegen.schedule.chains import OVERSHOOT
+from ge.codegen.schedule.chains import OVERSHOOT, fitted
 from ge.codegen.schedule.steps import Bands, Buffer, Launch
 from ge.codegen.vector import emitter
 from ge.codegen.vector.frame import Frame, Parameter
@@ -94,7 +95,8 @@ class Chain:
     def emit(self, name: str, target: Target, tiles: TileFunctions) -> ir.Module:
         frame = Frame.over(kernel_function(name, target), list(self._parameters.values()), self.sizes)
         if self._reader:
-            self._emit_bands(frame, self._reader, tiles)
+            bands = fitted(self._reader, self._result.dtype.itemsize, fast_scratch(target.caches))
+            self._emit_bands(frame, bands, tiles)
         else:  # each block pads its share of the result, which is about where its rows lie
             (block, blocks), size = Gemm(frame, self.product, tiles).emit(), frame.count(self._size)
             for border in self._borders:

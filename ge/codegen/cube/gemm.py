@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ge.codegen.cube import blocking, byte_products, left_rows, packing, panels, tile_epilogue
-from ge.codegen.cube.blocking import BLOCK_ROWS, BLOCK_WORK, PACKED_ROWS, PANEL_BYTES
+from ge.codegen.cube.blocking import BLOCK_ROWS, BLOCK_WORK, PACKED_ROWS
 from ge.codegen.cube.grouped_weights import Parameters
 from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Ptr, Val, either, full, when
@@ -29,7 +29,7 @@ from ge.graph.dtypes import I16, I32, I64, U8
 
 _ROW_BYTES = 1024  # of a block's results in one row, if they wait for an epilogue
 _FINISHED_BYTES = 4096  # likewise, if the tile finishes them
-_GROUP_BYTES = 8192  # of the results that wait
+_WAITING_SHARE = 6  # the results that wait take this part of the first-level cache
 _GROUP_ROWS = 96  # the most for one call of the tile
 FEW_ROWS = 24
 
@@ -73,11 +73,15 @@ class Gemm:
         waiting = _GROUP_ROWS if isinstance(self.chunks.count, int) and self.chunks.count == 1 else BLOCK_ROWS
         self.c = frame.scratch(self.dtype, self.c_pitch * (1 if self.in_tile else waiting))  # or else the bias
         self.bounds = frame.scratch(self.dtype, 2)
+        self.panel_bytes = blocking.panel_bytes(frame.target.caches)
+        most_low = tiles.narrow.most_low if tiles.narrow else 0
         self.group = self.unit  # rows for each call of the tile
-        if self.is_direct:
-            fitting = _GROUP_BYTES // (self.c_pitch * self.dtype.itemsize * self.unit) * self.unit
-            self.group = _GROUP_ROWS if self.in_tile else min(max(fitting, self.unit), _GROUP_ROWS)
-        self.most_group = max(self.group, tiles.narrow.most_low if tiles.narrow else 0)  # if those are all the rows
+        if self.is_direct and self.in_tile:
+            self.group = _GROUP_ROWS
+        elif self.is_direct and not most_low:  # or the cache would decide which rows are summed as a low tile
+            fitting = frame.target.caches.first // _WAITING_SHARE // (self.c_pitch * self.dtype.itemsize)
+            self.group = min(max(fitting // self.unit, 1) * self.unit, _GROUP_ROWS)
+        self.most_group = max(self.group, most_low)  # if those are all the rows
         self.a_offsets, self.c_offsets, self.addend_offsets = (frame.scratch(I64, self.most_group) for _ in range(3))
         self.segment_offsets = frame.scratch(I64, nominal(extent(self.segments.number)))
         self.copies: left_rows.Copies | None = None
@@ -85,7 +89,7 @@ class Gemm:
     def _limits(self, rows: Count) -> tuple[Count, Count]:
         """The most rows and strips of one block."""
         # With few rows, half the room is left for the next block's panels, which would else be waited for.
-        room = choose(rows >= BLOCK_ROWS, PANEL_BYTES, PANEL_BYTES // 2)
+        room = choose(rows >= BLOCK_ROWS, self.panel_bytes, self.panel_bytes // 2)
         strips = greater(quotient(room, self.chunks.depth * (self.width * self.itemsize)), 1)
         # Sums that span several chunks wait in scratch memory, which limits the rows. Packing panels favours many.
         most_rows = BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks.count > 1, BLOCK_ROWS, 4 * BLOCK_ROWS)
@@ -245,7 +249,7 @@ class Gemm:
     @cached_property
     def _room(self) -> Panels:
         width, per_lane = self.tile.columns, self.dtype.itemsize // self.itemsize
-        size = max(PANEL_BYTES // self.dtype.itemsize, self.chunks.limit // per_lane * width * self.tile.panels)
+        size = max(self.panel_bytes // self.dtype.itemsize, self.chunks.limit // per_lane * width * self.tile.panels)
         return Panels(self.frame.scratch(self.dtype, size), width, quotient(self.chunks.depth, per_lane) * width)
 
     def _widened(

@@ -33,7 +33,7 @@ from ge.graph.dims import nominal
 from ge.graph.dtypes import F32, I8, I16, I32, U8, U32
 from ge.ops.core.primitives import BYTE_STEPS, LEAST_BYTE_RANGE
 
-_ROUNDED_BYTES = 768 * 1024  # of a block's rows
+_ROUNDED_SHARE = 3 / 4  # of the second-level cache, for a block's rows
 _MOST_ROWS = 96
 _LEAST_ROWS = 24  # of a block that could have more, since each reads the weights anew
 _LEAST_PANELS = 32  # likewise, since each rounds its rows anew
@@ -191,7 +191,8 @@ def _emit(frame: Frame, kernel: Kernel, scheme: Scheme, rounding: str, tile: str
     (k,), a, width = product.nest, product.args[0], Tile.of(F32, frame.target).columns
     assert isinstance(a, Load)
     groups, rows, columns = nominal(extent(k)) // scheme.size, frame.count(extent(m)), frame.count(extent(n))
-    most_rows = min(_ROUNDED_BYTES // (groups * scheme.record), _MOST_ROWS) // scheme.rows * scheme.rows
+    fitting = int(_ROUNDED_SHARE * blocking.fast_scratch(frame.target.caches)) // (groups * scheme.record)
+    most_rows = max(min(fitting, _MOST_ROWS) // scheme.rows, 1) * scheme.rows
     records, c = frame.scratch(I8, most_rows * groups * scheme.record), frame.scratch(F32, most_rows * width)
     counts = [*(frame.count(extent(variable)) for variable in batch), ceil_quotient(columns, width)]
     count = frame.count(volume(batch)) * counts[-1]

@@ -62,7 +62,7 @@ class Batch:
 
     def request(self, description: str, emit: Emit, linked: bytes = b"") -> str:
         """Ask for `emit(name, target)` with `linked`, and return its name. `description` must determine both."""
-        deciding = "\n".join([fingerprints.of(KERNEL_SOURCES), self.target.tag, description])
+        deciding = "\n".join([fingerprints.of(KERNEL_SOURCES), self.target.tag, str(self.target.caches), description])
         key = hashlib.sha256(deciding.encode()).hexdigest()
         path = disk_cache.path_of(disk_cache.KERNELS, f"{key[:40]}.kernel")
         if path.stem not in self._codes:

@@ -16,12 +16,13 @@ from ge.codegen.loopir import Kernel, Nest, extent, loads_in, nests, variables, 
 from ge.codegen.loopir.terms import Check, Dot, Literal, Product, Serial
 from ge.codegen.schedule import steps
 from ge.codegen.schedule.steps import Bands, Buffer, CallOut, Launch, ReadSize, Repeat, Step, Switch
+from ge.device.abi import SCRATCH_BYTES
 from ge.graph import Dim, dims
 from ge.graph.dtypes import F32
 from ge.ops.core import primitives as p
 
 _LEAST_BYTES = 512 * 1024  # of an image. A smaller one stays in the second-level caches in any case.
-_BANDS_BYTES = 256 * 1024  # of the bands that are made at once
+_BANDS_SHARE = 4  # the bands that are made at once take this part of the second-level cache
 _MOST_BYTES = 424 * 1024  # of scratch memory. The product may need all the rest.
 _LEAST_STEP = 2048  # elements; a shorter line does not pay for setting up the reader's loops
 _MOST_DEPTH = 256  # a deeper product does not wait for memory
@@ -81,6 +82,12 @@ def _margin(kernel: Kernel[Buffer]) -> int | None:
     return int(margin)
 
 
+def fitted(bands: Bands, itemsize: int, cache_bytes: int) -> Bands:
+    """With as many bands at once as suit such a cache. A schedule plans for the most, so it is the same everywhere."""
+    spare = cache_bytes // _BANDS_SHARE // itemsize - bands.length
+    return bands._replace(at_once=max(spare // bands.step + 1, 2))
+
+
 def _bands(producer: Launch, step: Step | None) -> Bands | None:
     """How `step` reads the product's result, if it slides over a large image, and may run beside the product."""
     if not isinstance(step, Launch) or step.borders or not step.kernel.is_divisible or step.node.op is p.scatter:
@@ -104,9 +111,8 @@ def _bands(producer: Launch, step: Step | None) -> Bands | None:
         step_size, count = strides.get(line, 0), extent(line)
         if not (isinstance(length, int) and isinstance(count, int)) or not _LEAST_STEP <= step_size < length:
             continue
-        at_once = max((_BANDS_BYTES // itemsize - length) // step_size + 1, 2)
         start = dims.substitute(offset, {variable.name: 0 for variable in within})
-        bands = Bands(kernel, line, start, step_size, length, at_once, margin)
+        bands = fitted(Bands(kernel, line, start, step_size, length, 2, margin), itemsize, SCRATCH_BYTES)
         is_large = (
             count * step_size * itemsize >= _LEAST_BYTES and length - step_size <= _MOST_SHARED * count * step_size
         )
