@@ -5,7 +5,8 @@ the chunk's scores pass through the first-level cache: the first product, the fu
 greatest score so far, and the second product, whose earlier sums shrink when that greatest score grows.
 
 Two shortcuts hold only for ordinary numbers, so a block checks them. It leaves out hidden keys only if they could not
-have changed anything. And if a result is not finite, it goes round again with the weights that a plain softmax has.
+have changed anything. And a group of rows with a result that is not finite goes round again, with the weights that a
+plain softmax has. Neither changes a bit of another group's results, so they do not depend on how the blocks are cut.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from dataclasses import replace
 from functools import partial
 
 from ge.codegen.cube import gemm, panels
-from ge.codegen.cube.blocking import BLOCK_WORK, PACKED_ROWS, Range, fast_scratch, wanted_blocks
+from ge.codegen.cube.blocking import BLOCK_WORK, PACKED_ROWS, Block, Range, fast_scratch, wanted_blocks
 from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Lanes, Ptr, Val, Variable, constant, either, full, select, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
@@ -40,6 +41,7 @@ _CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time. It orders the su
 _MAX_KEYS = 512
 _UNROLL = 4  # vectors of scores
 _ROWS_AHEAD = 12  # at which a bias is prefetched
+_FETCHING_ROWS = 96  # a block with more hardly waits for its keys, so prefetching them only costs
 _LEAST_ROWS = 48  # of a block that could have more, since each packs the keys anew
 
 
@@ -78,7 +80,7 @@ class _Attention:
         self.columns = nominal(extent(self.n))
         self.q_pitch, self.o_pitch = round_up(self.depth, 2 * TILE) + 2 * TILE, round_up(self.columns, tile.columns)
 
-        widest = max(self.q_pitch, self.o_pitch) * dtype.itemsize
+        widest = max(self.depth, self.o_pitch) * dtype.itemsize
         most_keys = min(round_up(_CHUNK_BYTES // widest, tile.columns), _MAX_KEYS)
         chunks = greater(ceil_quotient(self.key_count, most_keys), 1)
         self.chunk = greater(round_up(ceil_quotient(self.key_count, chunks), tile.columns), tile.columns)
@@ -96,6 +98,7 @@ class _Attention:
         self.greatest, self.sums = room(rows), room(rows * tile.lanes)  # for each row; a sum is spread over the lanes
         self.bases, self.shrinks = room(TILE), room(TILE)  # for each row of a group
         self.ends = frame.scratch(I64, rows)  # for each group, of the keys that count
+        self.is_odd = frame.scratch(BOOL, rows)  # for each group, whether a result of it is not finite
         self.q_offsets, self.s_offsets, self.o_offsets = (frame.scratch(I64, tile.rows) for _ in range(3))
 
     def emit(self) -> None:
@@ -106,16 +109,17 @@ class _Attention:
         down = lesser(ceil_quotient(wanted, greater(batch, 1)), quotient(rows, _LEAST_ROWS))
         down = greater(down, ceil_quotient(rows, self.most_rows))
         per_block = greater(quotient(BLOCK_WORK * down, work), 1)
-        first = frame.block_of(ceil_quotient(batch * down, per_block)) * per_block
+        block = Block(frame, batch * down, per_block, quotient(rows, greater(down, 1) * _LEAST_ROWS))
         for row in range(tile.rows):
             self.q_offsets[row], self.s_offsets[row] = row * self.q_pitch, row * self.s_pitch
             self.o_offsets[row] = row * self.o_pitch
-        with self.f.loop(first, lesser(first + per_block, batch * down)) as unit:
+        with block.units() as unit:
             *position, piece = unflatten(unit, [*(frame.count(extent(variable)) for variable in self.batch), down])
             point = Point(frame)
             for variable, at in zip(self.batch, position, strict=True):
                 point = point.at(variable, at)
-            self._block(point, Range(rows, tile.rows, down).span(self.m, piece))
+            # Under a causal mask the last rows see most keys. They go first, so that small blocks even out the end.
+            self._block(point, block.rows(Range(rows, tile.rows, down), self.m, down - 1 - piece))
 
     def _groups(self, rows: Span) -> Iterator[tuple[Span, Count]]:
         """A loop over the block's groups of rows, each with the number of its first within the block."""
@@ -141,10 +145,10 @@ class _Attention:
             self._round(point, rows, written, skips.get(), is_plain.get())
             rounds.leave_if(is_plain.get())
             is_outweighed = skips.get() & self._has_only_low_scores(rows) if self.may_skip else no
-            rounds.leave_if(~is_outweighed & self._is_finite(rows))
+            rounds.leave_if(~(self._find_odd(rows) | is_outweighed))
             skips.set(skips.get() & ~is_outweighed)
             is_plain.set(~is_outweighed)
-        self._finish(point, rows, is_plain.get())
+        self._finish(point, rows)
 
     def _round(self, point: Point, rows: Span, written: Val, skips: Val, is_plain: Val) -> None:
         """Go through the keys once. A plain round reuses the greatest scores and the sums of the round before."""
@@ -165,13 +169,13 @@ class _Attention:
             valued = keys._replace(stop=greater(lesser(keys.stop, written), start))
             k = None
             if self.product:
-                self._fetch(point, self.product.args[1], keys, self._depth)
+                self._fetch(point, self.product.args[1], rows, keys, self._depth)
                 k = panels.of(point, self.product.args[1], self._depth, keys, self.m, self.k_room)
-            self._fetch(point, self.values, valued, self._columns)
+            self._fetch(point, self.values, rows, valued, self._columns)
             v = panels.of(point, self.values, valued, self._columns, self.m, self.v_room)
             for group, first in self._groups(rows):
                 count = lesser(keys.stop, end_of(first)) - start
-                with when((count > 0) | start.eq(0)):
+                with when(((count > 0) | start.eq(0)) & (~is_plain | self.is_odd[first])):
                     s = Rows(self.s, self.s_offsets)
                     if k:
                         q = Rows(self.q + first * self.q_pitch, self.q_offsets)
@@ -210,18 +214,27 @@ class _Attention:
                 found.set(found.get() | (self.greatest[first + row] < MASKED / 4))
         return found.get()
 
-    def _is_finite(self, rows: Span) -> Val:
+    def _find_odd(self, rows: Span) -> Val:
+        """Note which groups have a result that is not finite. Says whether any has."""
+        found = self.f.variable(self.f.value(False, BOOL))
+        for group, first in self._groups(rows):
+            self.is_odd[first] = is_odd = ~self._is_finite(first, group.stop - group.start)
+            found.set(found.get() | is_odd)
+        return found.get()
+
+    def _is_finite(self, first: Count, count: Count) -> Val:
         width = self.lanes.width
         total = Variable(constant(self.f.b, 0, self.dtype, width))  # an overflow here only costs a round
-        with self.f.loop(0, rows.stop - rows.start) as row:
+        with self.f.loop(first, first + count) as row:
             results = self.o + row * self.o_pitch
             starts = range(0, self.columns, width)
             parts = [(results + start).load(Lanes(width, min(self.columns - start, width))) for start in starts]
             total.set(total.get() + sum(parts, (self.sums + row * width).load(self.lanes)))
         return abs(total.get().across(operator.add)) < math.inf
 
-    def _fetch(self, point: Point, operand: Term, keys: Span, along: Span) -> None:
+    def _fetch(self, point: Point, operand: Term, rows: Span, keys: Span, along: Span) -> None:
         """Prefetch a cache's keys or values, which packing reads in an order that the processor cannot foresee."""
+        keys = keys._replace(stop=choose(rows.stop - rows.start < _FETCHING_ROWS, keys.stop, keys.start))
         for load in loads_in(walk([operand])):
             if runs_along(load, along.variable):
                 for key in point.at(self.m, 0).steps(*keys, ()):
@@ -293,7 +306,8 @@ class _Attention:
                 with f.loop(first_key, stop, copies * lanes.width) as key:
                     place, wide = self.s + (row * self.s_pitch + key), full(copies * lanes.width)
                     place.store(weights := exp_of_nonpositive(place.load(wide) - base), wide)
-                    total.set(total.get() + weights.across(operator.add, lanes.width))
+                    for lane in range(0, wide.width, lanes.width):  # in turn, so that hidden keys change no bit
+                        total.set(total.get() + weights.shuffle(range(lane, lane + lanes.width)))
             sums.store(total.get(), lanes)
             with when(start > 0), f.loop(0, self.columns, lanes.width) as column:
                 place = self.o + ((first + row) * self.o_pitch + column)
@@ -313,9 +327,9 @@ class _Attention:
                     weights = select(greatest.eq(-math.inf), 0, weights)
                 place.store(select(weights.ne(weights), 0, weights) if self.softmax.zeroes_nan else weights, self.lanes)
 
-    def _finish(self, point: Point, rows: Span, is_plain: Val) -> None:
+    def _finish(self, point: Point, rows: Span) -> None:
         with self.f.loop(0, rows.stop - rows.start) as row:
-            total = self._total(row)
+            total, is_plain = self._total(row), self.is_odd[quotient(row, self.tile.rows) * self.tile.rows]
             one, keeps_nan = total.like(1), self.f.value(self.key_count).ne(0) & (not self.softmax.zeroes_nan)
             keeps_nan = keeps_nan & total.ne(0) if self.softmax.zeroes_hidden else keeps_nan
             scale = select(total > 0, select(is_plain, one, 1 / total), select(keeps_nan, math.nan, one))

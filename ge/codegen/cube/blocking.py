@@ -5,10 +5,12 @@ The chunks decide the order of each sum, so they depend on the shape alone. The 
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from ge.codegen.cube.tiles import Tile
-from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up
+from ge.codegen.llvm import Val
+from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.loopir import extent
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.vector.frame import Frame
@@ -31,9 +33,10 @@ class Range(NamedTuple):
     unit: Count
     pieces: Count
 
-    def span(self, variable: Symbol, piece: Count) -> Span:
+    def span(self, variable: Symbol, piece: Count, count: Count = 1) -> Span:
+        """`count` pieces from `piece` on."""
         units = ceil_quotient(self.length, self.unit)
-        start, stop = (quotient(units * at, self.pieces) * self.unit for at in (piece, piece + 1))
+        start, stop = (quotient(units * at, self.pieces) * self.unit for at in (piece, piece + count))
         return Span(variable, start, lesser(stop, self.length))
 
 
@@ -90,6 +93,39 @@ def wanted_blocks(frame: Frame, work: Count) -> Count:
     return lesser(quotient(work, BLOCK_WORK), choose(frame.threads > 1, frame.threads * 4, 1))
 
 
+class Block:
+    """The block that runs, which is `number` of `count`. It takes `per_block` of a kernel's `units`, or a part of one.
+
+    Where the threads do not divide the units, some would wait while the others do a last one. So each unit counts as
+    up to `most_slices` slices of rows, and each thread's share is an equal stretch of those. A block is then what a
+    share has of one unit, so only a unit in which two shares meet is cut.
+    """
+
+    def __init__(self, frame: Frame, units: Count, per_block: Count, most_slices: Count) -> None:
+        threads, self._f = frame.threads, frame.f
+        turns = ceil_quotient(units, threads)
+        is_sliced = (turns > 1) & (turns * threads > units) & (per_block < 2) & (most_slices > 1)
+        self._slices = slices = choose(is_sliced, lesser(most_slices, threads), 1)
+        turns = turns + choose(threads > 2, 1, 0)  # a share between two others may start and end within a unit
+        self.count = choose(is_sliced, turns * threads, greater(ceil_quotient(units, per_block), 1))
+        self.number = frame.block_of(self.count)
+        thread, turn = unflatten(self.number, [threads, greater(turns, 1)])
+        start, stop = (quotient(units * slices * at, threads) for at in (thread, thread + 1))
+        self._first = first = choose(is_sliced, quotient(start, slices) + turn, self.number * per_block)
+        self._start = choose(is_sliced, greater(start - first * slices, 0), 0)
+        self._taken = choose(is_sliced, lesser(stop - first * slices, slices), 1) - self._start
+        self._last = choose(self._taken > 0, lesser(first + per_block, units), first)
+
+    def units(self) -> AbstractContextManager[Val]:
+        """A loop over the block's units."""
+        return self._f.loop(self._first, self._last)
+
+    def rows(self, rows: Range, variable: Symbol, piece: Count) -> Span:
+        """What the block has of that piece of the rows."""
+        slices = rows._replace(pieces=rows.pieces * self._slices)
+        return slices.span(variable, piece * self._slices + self._start, self._taken)
+
+
 class Extents(NamedTuple):
     """The sizes of one product of the batch. Its columns come in `strips` that are `width` wide."""
 
@@ -97,10 +133,11 @@ class Extents(NamedTuple):
     depth: Count
     strips: Count
     width: Count
+    is_widened: bool  # whether a block widens the right operand before it multiplies
 
     def pieces(self, frame: Frame, wanted: Count, most_rows: Count, most_strips: Count) -> tuple[Count, Count]:
         """Into how many pieces to cut the rows and the strips, to have about `wanted` blocks."""
-        rows, depth, strips, width = self
+        rows, depth, strips, width, is_widened = self
         threads, columns = choose(wanted > 1, frame.threads, 1), strips * width
         across, least = greater(ceil_quotient(strips, most_strips), 1), greater(ceil_quotient(rows, most_rows), 1)
         # Threads that share out the rows all read the right operand. If they share out the columns instead, they all
@@ -113,5 +150,7 @@ class Extents(NamedTuple):
         is_tall = depth * columns < 2 * rows * (depth * 2 + columns)
         is_uneven = (round_up(strips, threads) - strips) * 16 > strips
         down = choose(is_tall, down, choose(is_uneven, down, choose(across >= 2 * threads, least, down)))
+        if is_widened:  # each piece of the rows would do that anew
+            down = choose(by_rows, down, choose(across >= threads, least, down))
         down = choose(down > 1, round_up(down, threads), 1)
         return greater(least, lesser(down, quotient(rows, PACKED_ROWS))), across

@@ -86,6 +86,13 @@ class Gemm:
         self.segment_offsets = frame.scratch(I64, nominal(extent(self.segments.number)))
         self.copies: left_rows.Copies | None = None
 
+    @property
+    def _is_narrow(self) -> bool:
+        """Whether the stored panels must be widened or decoded, by a block or else in the tile."""
+        if not self.kernel.is_packed or self.codes:
+            return bool(self.codes)
+        return self.word == 1 and packing.panel_loads(self.product)[0].dtype != self.dtype
+
     def _limits(self, rows: Count) -> tuple[Count, Count]:
         """The most rows and strips of one block."""
         # With few rows, half the room is left for the next block's panels, which would else be waited for.
@@ -102,23 +109,23 @@ class Gemm:
         strips = ceil_quotient(columns, self.width)
         work = greater(rows, tile.rows) * strips * self.width * (self.depth + 8)
         wanted = ceil_quotient(greater(blocking.wanted_blocks(frame, work * batch), 1), greater(batch, 1))
-        down, across = blocking.Extents(rows, self.depth, strips, self.width).pieces(frame, wanted, *self._limits(rows))
+        extents = blocking.Extents(rows, self.depth, strips, self.width, self._is_narrow)
+        down, across = extents.pieces(frame, wanted, *self._limits(rows))
         units = batch * down * across * lesser(rows * columns, 1)
         per_block = greater(quotient(BLOCK_WORK * down * across, greater(work, 1)), 1)
-        blocks = greater(ceil_quotient(units, per_block), 1)
-        block = frame.block_of(blocks)
+        block = blocking.Block(frame, units, per_block, quotient(rows, down * PACKED_ROWS))
         point = self.set_up()
-        with frame.f.loop(block * per_block, lesser((block + 1) * per_block, units)) as unit:
+        with block.units() as unit:
             counts = [frame.count(extent(variable)) for variable in self.batch]
             *position, row_piece, column_piece = unflatten(unit, [*counts, down, across])
             for variable, at in zip(self.batch, position, strict=True):
                 point = point.at(variable, at)
             self._block(
                 point,
-                blocking.Range(rows, self.unit, down).span(self.m, row_piece),
+                block.rows(blocking.Range(rows, self.unit, down), self.m, row_piece),
                 blocking.Range(columns, self.width, across).span(self.n, column_piece),
             )
-        return block, blocks
+        return block.number, block.count
 
     def emit_rows(self, point: Point, rows: Span) -> None:
         """All the columns of some rows, which start and end at multiples of `unit`. The depth must be one chunk."""
@@ -257,7 +264,7 @@ class Gemm:
     ) -> tuple[Panels, Count]:
         """The panels for the tile, and whether they are wide. Narrow ones are widened here if many rows use them."""
         groups, within, depth = (span.stop - span.start for span in chunk)
-        if not self.codes and b.first.dtype == self.dtype:
+        if not self._is_narrow:
             return b, True
         if not self.tiles.wide:
             return b, False

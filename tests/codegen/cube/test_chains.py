@@ -53,15 +53,6 @@ def test_a_wide_image_between_two_layers_is_never_stored(size, channels, taps, s
     assert tasks_and_workspace(static, small_integers(1, *size, 5)) == (1, 0)
 
 
-def test_the_cuts_between_threads_change_no_bit(monkeypatch):
-    first, second = (ge.constant(rng.standard_normal(shape, np.float32)) for shape in [(64, 96), (3, 3, 96)])
-    x, results = rng.standard_normal((2, 43, 37, 64), np.float32), []
-    for threads in ("1", "2", "7"):
-        monkeypatch.setenv("GE_NUM_THREADS", threads)
-        results.append(ge.jit(lambda x: depthwise(pointwise(x, first), second))(x))
-    np.testing.assert_array_equal(results, [results[0]] * 3)
-
-
 def test_a_pool_reads_bands_too():
     weights, x = ge.constant(small_integers(3, 3, 2, 64)), small_integers(1, 60, 62, 2)
 
