@@ -68,6 +68,7 @@ def _program(graph: Graph, options: Options, donated: Collection[int], dumps: Du
     primitives = driver.run(pipeline.FOR_THE_HOST, graph, driver.Context(options), dumps)
     dumps.stage(Stage("AfterBuiltinPasses", EVERY_STAGE), primitives)
     log.debug("after the built-in passes:\n%s", primitives)
+    collector.collect_young()  # the graphs between passes, before packing takes more memory
     has_pairs = any(value.type.dtype in COMPLEX for value in (*graph.inputs, *graph.outputs))
     if has_pairs:  # an input that may become any output could become one of another dtype
         donated = {k: v for k, v in donated.items() if v is not None} if isinstance(donated, Mapping) else ()

@@ -26,6 +26,12 @@ def paused() -> Iterator[None]:
         _pausers.discard(threading.current_thread())
 
 
+def collect_young() -> None:
+    """Within a pause, free the cycles that have died since it began. Its end then need not visit the survivors."""
+    if _pausers:
+        gc.collect(0)
+
+
 def _resume_in_child() -> None:
     """A thread that had paused the collector does not live on to resume it."""
     if lost := _pausers - {threading.current_thread()}:

@@ -100,7 +100,9 @@ class Decoder:
         if int8 and int4:
             raise ArgumentError("both int8 and int4 are set", "Choose one.")
         checkpoint = model if isinstance(model, Checkpoint) else open_checkpoint(model)
-        config, self._weights = checkpoint.load()
+        config, stored = checkpoint.load()
+        # Vectors are not packed, and each read of one would bring back the pages of the matrices around it.
+        self._weights = {name: np.array(x) if len(x.shape) == 1 else x for name, x in stored.items()}
         self._config = config
         longest = config.rope.context_length
         self.context_length = longest if context_length is None else natural("context_length", context_length)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ge
+from ge import compiler
 from ge.support import collector
 
 
@@ -42,3 +43,10 @@ def test_a_child_resumes_what_another_thread_paused():
     barrier.wait()
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_graphs_between_passes_are_freed_before_weights_are_packed(monkeypatch):
+    unreachable, assemble = [], compiler.assemble
+    monkeypatch.setattr(compiler, "assemble", lambda *given: unreachable.append(gc.collect(0)) or assemble(*given))
+    ge.jit(lambda x: np.exp(x).sum() + 1)(np.ones(3))
+    assert unreachable == [0]
