@@ -49,6 +49,15 @@ def _by_claim(graph: Graph) -> Iterator[Node]:
             yield from _by_claim(subgraph)
 
 
+def _shown_attributes(node: Node) -> Iterator[tuple[str, Any]]:
+    """Each of a list of graphs is an attribute of its own, since Netron opens no graph in a list."""
+    for name, attr in node.attrs.items():
+        if isinstance(attr, tuple) and attr and isinstance(attr[0], Graph):
+            yield from ((f"{name}[{index}]", graph) for index, graph in enumerate(attr))
+        else:
+            yield name, attr
+
+
 class _Exporter:
     def __init__(self, graph: Graph, detail: Detail) -> None:
         self._detail = detail
@@ -93,9 +102,8 @@ class _Exporter:
             f"ge:{_text(node.type)}", inputs, list(map(self._edge, node.outputs)), self._names[node]
         )
         shows_all = self._detail is not Detail.EDGES_ONLY
-        for name, attr in node.attrs.items():
-            holds_graphs = isinstance(attr[0] if isinstance(attr, tuple) and attr else attr, Graph)
-            if attr is not None and (shows_all or holds_graphs):
+        for name, attr in _shown_attributes(node):
+            if attr is not None and (shows_all or isinstance(attr, Graph)):
                 kind = onnx.AttributeProto.INTS if isinstance(attr, tuple) and not attr else None
                 proto.attribute.append(helper.make_attribute(name, self._attribute(attr), attr_type=kind))
         if shows_all and node.source:

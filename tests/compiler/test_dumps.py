@@ -50,8 +50,7 @@ def check_edges(graph, seen):
     for node in graph.node:
         assert set(node.input) - {""} <= seen
         for attribute in node.attribute:
-            for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                check_edges(subgraph, seen)
+            check_edges(attribute.g, seen)
         assert seen.isdisjoint(node.output)
         seen.update(node.output)
     assert {output.name for output in graph.output} <= seen
@@ -123,6 +122,12 @@ def test_subgraphs_and_primitives(folder, monkeypatch, detail):
         check_edges(read(folder, stage), set())
     branches = [a.g for a in by_type(read(folder, "Build"))["ge:If"].attribute if a.HasField("g")]
     assert ["ge:Mul" in by_type(branch) for branch in branches] == [False, True]
+
+
+def test_each_branch_of_a_case_is_an_attribute_that_netron_can_open(folder):
+    ge.jit(lambda k, x: es.Case(k, [x], branches=[es.Neg, es.Exp])).compile(np.int32(0), BIAS)
+    branches = by_type(read(folder, "Build"))["ge:Case"].attribute
+    assert {x.name: x.g.node[-1].op_type for x in branches} == {"branches[0]": "ge:Neg", "branches[1]": "ge:Exp"}
 
 
 def test_any_name_is_safe(folder):
