@@ -139,3 +139,22 @@ def test_a_model_may_have_no_tasks(opened):
     page = opened(models.empty_profile())
     assert page.inner_text("#row-count") == "0 tasks"
     assert not any(word in page.inner_text("body") for word in ("NaN", "undefined", "null"))
+
+
+def test_a_phone_needs_no_sideways_scrolling_and_has_room_for_names(opened, branches):
+    page = opened(branches)
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.locator("#rows tr", has_text="bold").click()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#selection dd").first.bounding_box()["width"] > 150
+
+
+def test_the_roofs_labels_fit_above_tasks_that_are_far_below(opened):
+    page = opened(models.loop_profile())
+    heights = page.evaluate("""() => {
+        const found = [], plot = plots.roofline;
+        plot.text = (words, x, y) => words.endsWith("FLOP/s") && found.push(y);
+        plot.draw();
+        return found;
+    }""")
+    assert min(heights) >= 8

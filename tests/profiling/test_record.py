@@ -1,4 +1,5 @@
 import itertools
+import json
 import time
 
 import numpy as np
@@ -64,6 +65,18 @@ def test_a_host_task_is_charged_for_its_time_in_python(monkeypatch):
     (task,) = (task for task in profile["measured"]["tasks"] if task["unit"] == "host")
     assert task["runs"] == 1
     assert task["us"] >= 10_000
+
+
+def test_no_slices_of_a_track_overlap_once_a_viewer_has_rounded_them(branches):
+    """Perfetto drops a slice that overlaps another without lying within it."""
+    for profile in branches, models.loop_profile():
+        ends, events = {}, json.loads(json.dumps(chrome_trace.build(profile), allow_nan=False))["traceEvents"]
+        named = {(event["pid"], event["tid"]) for event in events if event["name"] == "thread_name"}
+        for event in sorted((event for event in events if event["ph"] == "X"), key=lambda event: event["ts"]):
+            track, start = (event["pid"], event["tid"]), round(event["ts"] * 1000)
+            assert start >= ends.get(track, 0)
+            ends[track] = start + round(event["dur"] * 1000)
+        assert ends.keys() == named
 
 
 def test_the_trace_has_each_task_and_a_flow_for_each_event(branches):

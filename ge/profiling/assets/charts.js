@@ -61,14 +61,15 @@ function roofline() {
   const [xs, ys] = [intensity, rate].map((figure) => tasks.map((task) => Math.log10(figure(task))));
   const least = (values, most) => -largest(values.map((value) => -value), -most);
   const [x0, x1] = [Math.floor(least(xs, 0) - 0.1), largest(xs, Math.log10(top / slopes[1].bytes)) + 0.8];
-  const [y0, y1] = [Math.floor(least(ys, Math.log10(slopes[1].bytes) + x0) - 0.1), largest(ys, Math.log10(top)) + 0.45];
+  const [y0, y1] = [Math.floor(least(ys, Math.log10(slopes[1].bytes) + x0) - 0.1), largest(ys, Math.log10(top))];
+  const HEADROOM = 20; // pixels, for the highest roof's label
 
   return new Plot($("roofline"), tasks.length ? 270 : 54, (plot) => {
     if (!tasks.length) return plot.message("No task does arithmetic");
     const x = (value) => LEFT + ((Math.log10(value) - x0) / (x1 - x0)) * (plot.right - LEFT);
-    const y = (value) => plot.bottom * (1 - (Math.log10(value) - y0) / (y1 - y0));
+    const y = (value) => plot.bottom - ((plot.bottom - HEADROOM) * (Math.log10(value) - y0)) / (y1 - y0);
     for (let power = x0; power <= x1; power++) plot.tick(digits(10 ** power), x(10 ** power));
-    for (let power = y0; power <= y1 - 0.15; power++) {
+    for (let power = y0; y(10 ** power) > 6; power++) {
       plot.line([[LEFT, y(10 ** power)], [plot.right, y(10 ** power)]]);
       plot.text(amount(10 ** power), LEFT - 8, y(10 ** power), "right");
     }
