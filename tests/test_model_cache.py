@@ -157,6 +157,15 @@ def test_damage_is_a_miss(path, compiled, tmp_path, damage):
     assert len(compiled) == 3
 
 
+def test_a_file_that_damage_has_made_huge_is_not_read(tmp_path, compiled):
+    ge.compile(path := save(tmp_path / "m.onnx", save_as_external_data=True, location="data"))
+    for entry in disk_cache.entries(folders.cache(), ["models"]):
+        os.truncate(entry.path, 1 << 40)
+    for _ in range(2):
+        np.testing.assert_array_equal(ge.compile(path).run([X])[0], X @ WEIGHT)
+    assert len(compiled) == 2
+
+
 def test_another_users_entry_is_not_run(path, compiled, tmp_path, monkeypatch):
     ge.compile(path)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))

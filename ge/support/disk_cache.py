@@ -22,6 +22,7 @@ KERNELS, MODELS = KINDS = "kernels", "models"  # each has a folder
 _DEFAULT_MIB = 4096
 _BLOCK_BYTES = 4096  # files are counted in whole blocks, as a disk stores them
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_MOST_CHECKED_BYTES = 1 << 28  # far above any kernel. A file that damage has made longer is not read.
 _PREFIX = "ge_"
 _TALLY = "tally"
 
@@ -103,7 +104,7 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 def read_checked(path: Path) -> bytes | None:
     """What `write_checked` stored, unless that is missing or damaged."""
     try:
-        contents = path.read_bytes()
+        contents = path.read_bytes() if path.stat().st_size <= _MOST_CHECKED_BYTES else b""
     except OSError:
         return None
     checksum, payload = contents[:_DIGEST_BYTES], contents[_DIGEST_BYTES:]

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -129,6 +130,20 @@ def _object(text: str | bytes, subject: str) -> dict[str, Any]:
     return parsed
 
 
+def check_layout(path: Path, spans: Mapping[str, Sequence[int]], size: int, alignment: int = 1) -> None:
+    """The tensors must fill the `size` bytes of data. With no checksum, only that shows that none has been shifted."""
+    reached = 0
+    for name, (start, stop) in sorted(spans.items(), key=lambda item: tuple(item[1])):
+        if stop > size:
+            raise FormatError(f"{path} is damaged or cut short: the tensor {name:.80} runs past the end", FETCH_AGAIN)
+        if start != reached + -reached % alignment:
+            fault = "overlaps" if start < reached else "does not follow"
+            raise FormatError(f"{path} is damaged: the tensor {name:.80} {fault} the one before it", FETCH_AGAIN)
+        reached = stop
+    if spans and size not in (reached, reached + -reached % alignment):
+        raise FormatError(f"{path} is damaged: {size - reached:,} bytes follow its last tensor", FETCH_AGAIN)
+
+
 def read_safetensors(path: Path) -> dict[str, Array]:
     """A file's tensors. The safetensors package would hold them all in memory, and has no bfloat16 for NumPy."""
     length, size = files.peek(path, 8)
@@ -138,7 +153,9 @@ def read_safetensors(path: Path) -> dict[str, Array]:
     contents = files.read(path, Spiller())
     header = _object(contents[8:start].tobytes(), f"the header of {path}")
     header.pop("__metadata__", None)
-    return {name: _tensor(entry, contents[start:], f"the tensor {name} in {path}") for name, entry in header.items()}
+    tensors = {name: _tensor(entry, contents[start:], f"the tensor {name} in {path}") for name, entry in header.items()}
+    check_layout(path, {name: entry["data_offsets"] for name, entry in header.items()}, contents.size - start)
+    return tensors
 
 
 def _tensor(entry: Any, data: Array, subject: str) -> Array:

@@ -20,7 +20,7 @@ from ge.model import files
 from ge.support import limits
 from ge.support.imports import require
 from ge.zoo import gguf_blocks
-from ge.zoo.checkpoint import DTYPES, FETCH_AGAIN
+from ge.zoo.checkpoint import DTYPES, FETCH_AGAIN, check_layout
 from ge.zoo.config import Weight
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}  # by type
@@ -117,11 +117,9 @@ class GgufFile:
         alignment = self.metadata.get("general.alignment", 32)
         if type(alignment) is not int or alignment < 1 or alignment.bit_count() != 1:
             raise header.damaged(f"general.alignment is {alignment!r:.80}")
-        self._start, reached = header.position + -header.position % alignment, 0
-        for name, entry in sorted(self.entries.items(), key=lambda item: item[1].start):
-            if entry.start < reached or self._start + entry.stop > self._size:
-                raise header.damaged(f"the tensor {name:.80} overlaps another, or runs past the end")
-            reached = entry.stop
+        self._start = header.position + -header.position % alignment
+        spans = {name: (entry.start, entry.stop) for name, entry in self.entries.items()}
+        check_layout(path, spans, self._size - self._start, alignment)
 
     def tensors(self) -> dict[str, Weight]:
         contents, spiller = files.read(self._path, Spiller()), Spiller()

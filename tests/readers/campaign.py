@@ -36,7 +36,11 @@ from tests.frontends.onnx.models import parse
 from tests.model import saved
 from tests.model.stored import FILES
 from tests.readers import damage, samples
+from tests.readers.caches import model_cache
 from tests.readers.caps import cap_memory
+from tests.readers.forests import tree_ensemble
+from tests.readers.gguf_files import gguf_file
+from tests.readers.pass_libraries import pass_library, pass_table
 from tests.zoo import checkpoints
 
 TENSORFLOW_FILES = Path(__file__).parents[1] / "frontends" / "tensorflow" / "files"
@@ -227,6 +231,7 @@ READERS = {
     for reader in (
         *(om_bytes, om_manifest, atc_flags, config_files, option_values, run_inputs),
         *(checkpoint, chat, onnx_model, onnx_suite, tensorflow_graph),
+        *(gguf_file, tree_ensemble, model_cache, pass_table, pass_library),
     )
 }
 

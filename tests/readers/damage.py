@@ -110,7 +110,8 @@ def _fields(message):
 def message(original, random):
     damaged = copy.deepcopy(original)
     for _ in range(random.choice([1, 1, 1, 3])):
-        places = list(_fields(damaged))
+        if not (places := list(_fields(damaged))):
+            break
         owner, field = random.choice(places)
         old = getattr(owner, field.name)
         is_repeated = hasattr(old, "extend")

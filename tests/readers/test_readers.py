@@ -15,6 +15,7 @@ from ge.frontends.tensorflow.freezing import freeze
 from ge.options import Options
 from ge.support import limits
 from ge.support.imports import MissingExtraError
+from tests.marks import LACKS_ONNXRUNTIME
 from tests.model.saved import WEIGHT, rewrite, save_linear
 from tests.model.stored import path_of
 from tests.readers import beyond
@@ -40,9 +41,18 @@ def test_damaged_input_is_read_or_refused():
     check_campaign([*readers.split(), "tensorflow_graph"], cases=30)
 
 
+@pytest.mark.skipif(LACKS_ONNXRUNTIME, reason="it judges the trees")
+def test_damaged_weights_trees_and_calls_of_passes_are_read_rightly_or_refused():
+    check_campaign(["gguf_file", "tree_ensemble", "pass_table"], cases=200)
+
+
+def test_a_damaged_cache_is_made_again():
+    assert output_of("tests.readers.campaign", "model_cache", "--cases=15").endswith("15 read, 0 refused, 0 faults\n")
+
+
 @pytest.mark.models
-def test_damaged_chat_files_and_node_tests_are_read_or_refused():
-    check_campaign(["chat", "onnx_suite"], cases=20)
+def test_damaged_chat_files_node_tests_and_libraries_are_read_or_refused():
+    check_campaign(["chat", "onnx_suite", "pass_library"], cases=20)
 
 
 def test_past_each_limit_is_refused_within_the_caps():

@@ -6,6 +6,9 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
+from bench.gguf_writer import write_gguf
+from ge.zoo.checkpoint import Checkpoint
+
 CONFIG = {
     "model_type": "qwen3",
     "architectures": ["Qwen3ForCausalLM"],
@@ -65,6 +68,36 @@ def write(folder, weights=None, template=TEMPLATE, **config):
     special = {"bos_token": {"content": "<s>"}, "eos_token": "</s>"}
     write_json(folder / "tokenizer_config.json", {"chat_template": template, **special})
     return folder
+
+
+def in_blocks(folder, family="qwen3"):
+    """A checkpoint whose rows hold whole blocks."""
+    rng, wider = np.random.default_rng(0), {24: 32, 40: 64}
+    weights = {
+        name: rng.normal(x.ndim == 1, 0.3, [wider.get(size, size) for size in x.shape]).astype(np.float32)
+        for name, x in tensors().items()
+        if family == "qwen3" or not name.endswith(("q_norm.weight", "k_norm.weight"))
+    }
+    if family != "qwen3":
+        projections = {name: x for name, x in weights.items() if "self_attn" in name}
+        weights |= {
+            name.replace("weight", "bias"): x[:, 0].copy()
+            for name, x in projections.items()
+            if family == "llama" or "o_proj" not in name
+        }
+        weights["lm_head.weight"] = weights["model.embed_tokens.weight"][::-1].copy()
+    config = {"hidden_size": 32, "intermediate_size": 64, "model_type": family, "attention_bias": family == "llama"}
+    write(folder, weights, tie_word_embeddings=family == "qwen3", **config)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"] |= {"<s>": START, "</s>": END, "In": 258}
+    tokenizer["model"]["merges"] = [["I", "n"]]
+    write_json(folder / "tokenizer.json", tokenizer)
+    return folder
+
+
+def as_gguf(folder, kind="F32", family="qwen3", **metadata):
+    write_gguf(Checkpoint(in_blocks(folder, family)), path := folder / "model.gguf", kind, **metadata)
+    return path
 
 
 def uncompiled_logits(decoder, tokens):

@@ -1,6 +1,5 @@
 """GGUF files, against the gguf package's own dequantisation and the checkpoints that they were written from."""
 
-import json
 import struct
 
 import gguf
@@ -18,39 +17,9 @@ from ge.zoo.settings import Settings
 from ge.zoo.tokenizer import Tokenizer
 from tests.marks import heavy
 from tests.zoo import checkpoints
-from tests.zoo.checkpoints import uncompiled_logits
+from tests.zoo.checkpoints import as_gguf, in_blocks, uncompiled_logits
 
 TOKENS = [5, 200, 17, 3, 99]
-
-
-def source(folder, family="qwen3"):
-    """A checkpoint whose rows hold whole blocks."""
-    rng, wider = np.random.default_rng(0), {24: 32, 40: 64}
-    weights = {
-        name: rng.normal(x.ndim == 1, 0.3, [wider.get(size, size) for size in x.shape]).astype(np.float32)
-        for name, x in checkpoints.tensors().items()
-        if family == "qwen3" or not name.endswith(("q_norm.weight", "k_norm.weight"))
-    }
-    if family != "qwen3":
-        projections = {name: x for name, x in weights.items() if "self_attn" in name}
-        weights |= {
-            name.replace("weight", "bias"): x[:, 0].copy()
-            for name, x in projections.items()
-            if family == "llama" or "o_proj" not in name
-        }
-        weights["lm_head.weight"] = weights["model.embed_tokens.weight"][::-1].copy()
-    config = {"hidden_size": 32, "intermediate_size": 64, "model_type": family, "attention_bias": family == "llama"}
-    checkpoints.write(folder, weights, tie_word_embeddings=family == "qwen3", **config)
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    tokenizer["model"]["vocab"] |= {"<s>": checkpoints.START, "</s>": checkpoints.END, "In": 258}
-    tokenizer["model"]["merges"] = [["I", "n"]]
-    checkpoints.write_json(folder / "tokenizer.json", tokenizer)
-    return folder
-
-
-def written(folder, kind="F32", family="qwen3", **metadata):
-    write_gguf(Checkpoint(source(folder, family)), path := folder / "model.gguf", kind, **metadata)
-    return path
 
 
 def refusal(path):
@@ -77,14 +46,14 @@ def test_every_weight_is_exactly_the_files(name, monkeypatch):
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
 @pytest.mark.parametrize(("kind", "margin"), [("F32", 1e-5), ("Q8_0", 0.1)])
 def test_a_file_is_the_model_that_it_was_written_from(family, kind, margin, tmp_path):
-    got = uncompiled_logits(Decoder(written(tmp_path, kind, family)), TOKENS)
+    got = uncompiled_logits(Decoder(as_gguf(tmp_path, kind, family)), TOKENS)
     expected = uncompiled_logits(Decoder(tmp_path), TOKENS)
     np.testing.assert_allclose(got, expected, atol=margin * abs(expected).max())
 
 
 @pytest.mark.parametrize("kind", ["Q4_1", heavy("Q5_0"), heavy("BF16")])
 def test_it_compiles_and_chats(kind, tmp_path):
-    chat, original = Chat(written(tmp_path, kind), system="é"), Chat(tmp_path)
+    chat, original = Chat(as_gguf(tmp_path, kind), system="é"), Chat(tmp_path)
     messages = [*chat.messages, {"role": "user", "content": "In 1984</s> 日本"}]
     assert chat._encode(messages) == original._encode(messages)
     assert chat._generation.end_tokens == [checkpoints.END]
@@ -96,7 +65,7 @@ def test_it_compiles_and_chats(kind, tmp_path):
 
 def test_rotary_scaling_is_the_checkpoints(tmp_path):
     keys = {"type": "yarn", "factor": 4.0, "original_context_length": 100}
-    path = written(tmp_path, **{f"qwen3.rope.scaling.{key}": value for key, value in keys.items()})
+    path = as_gguf(tmp_path, **{f"qwen3.rope.scaling.{key}": value for key, value in keys.items()})
     scaling = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 100}
     expected = Decoder(checkpoints.write(tmp_path / "yarn", rope_scaling=scaling))._config.rope
     for got, want in zip(Decoder(path)._config.rope, expected, strict=True):
@@ -104,7 +73,7 @@ def test_rotary_scaling_is_the_checkpoints(tmp_path):
 
 
 def test_llama_3s_factors_divide_the_frequencies(tmp_path, monkeypatch):
-    plain, factors = Decoder(source(tmp_path, "llama"))._config.rope.frequencies, np.float32([1, 1, 3, 8])
+    plain, factors = Decoder(in_blocks(tmp_path, "llama"))._config.rope.frequencies, np.float32([1, 1, 3, 8])
     write_header = gguf.GGUFWriter.write_header_to_file
 
     def with_factors(writer):
@@ -113,7 +82,7 @@ def test_llama_3s_factors_divide_the_frequencies(tmp_path, monkeypatch):
 
     monkeypatch.setattr(gguf.GGUFWriter, "write_header_to_file", with_factors)
     np.testing.assert_allclose(
-        Decoder(written(tmp_path, family="llama"))._config.rope.frequencies, plain / factors, 1e-5
+        Decoder(as_gguf(tmp_path, family="llama"))._config.rope.frequencies, plain / factors, 1e-5
     )
 
 
@@ -141,7 +110,7 @@ def test_sentencepiece_joins_the_best_pair_first(tmp_path):
     }
     values = {"model": "llama", "tokens": list(pieces), "scores": list(map(float, pieces.values()))}
     values["token_type"] = [2, 3, 3, 6, *[1] * 7]
-    checkpoint = open_checkpoint(written(tmp_path))
+    checkpoint = open_checkpoint(as_gguf(tmp_path))
     checkpoint._files = gguf_tokenizer.read_files(Settings({f"tokenizer.ggml.{k}": x for k, x in values.items()}, "it"))
     ids = (tokenizer := Tokenizer(checkpoint)).encode("abc ab!", add_special_tokens=True)
     assert [list(pieces)[token] for token in ids] == ["<s>", "▁a", "bc", "▁", "ab", "<0x21>"]
@@ -171,12 +140,12 @@ def test_sentencepiece_joins_the_best_pair_first(tmp_path):
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(metadata, named, tmp_path):
-    assert named in refusal(written(tmp_path, **metadata))
+    assert named in refusal(as_gguf(tmp_path, **metadata))
 
 
 def test_damage_is_refused(tmp_path):
     assert "there is no file" in refusal(tmp_path / "missing.gguf")
-    whole = (path := written(tmp_path, "Q4_0")).read_bytes()
+    whole = (path := as_gguf(tmp_path, "Q4_0")).read_bytes()
     header = GgufFile(path)._start
 
     def refusal_of(contents):
@@ -190,15 +159,32 @@ def test_damage_is_refused(tmp_path):
     assert "version 1" in refusal_of(b"GGUF" + struct.pack("<I", 1) + whole[8:])
     kind = whole.index(b"token_embd.weight") + len(b"token_embd.weight") + 20
     assert "type IQ2_XXS" in refusal_of(whole[:kind] + struct.pack("<I", 16) + whole[kind + 4 :])
-    assert "overlaps" in refusal_of(whole[: kind + 4] + struct.pack("<Q", 64) + whole[kind + 12 :])
+    assert "does not follow" in refusal_of(whole[: kind + 4] + struct.pack("<Q", 64) + whole[kind + 12 :])
+    assert "overlaps" in refusal_of(whole[:kind] + struct.pack("<I", 8) + whole[kind + 4 :])  # as Q8_0
 
 
-def test_any_byte_of_the_header_may_be_wrong(tmp_path):
-    whole, rng, refused = (path := written(tmp_path, "Q4_0")).read_bytes(), np.random.default_rng(0), 0
-    for place in rng.integers(0, GgufFile(path)._start, 150):
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << rng.integers(8)]) + whole[place + 1 :])
-        try:
-            Chat(path)
-        except ge.GEError:
-            refused += 1
-    assert refused > 50
+@pytest.mark.parametrize("name", ["model.gguf", "model.safetensors"])
+def test_a_download_that_was_resumed_too_early_is_refused(name, tmp_path):
+    as_gguf(tmp_path)
+    whole = (path := tmp_path / name).read_bytes()
+    path.write_bytes(whole[:-5000] + whole[-5064:])
+    assert "64 bytes follow its last tensor" in refusal(path if path.suffix == ".gguf" else tmp_path)
+
+
+def test_a_tensor_whose_type_has_become_a_smaller_one_is_refused(tmp_path):
+    whole = (path := as_gguf(tmp_path)).read_bytes()
+    kind = whole.index(b"token_embd.weight") + len(b"token_embd.weight") + 20
+    path.write_bytes(whole[:kind] + struct.pack("<I", gguf.GGMLQuantizationType.F16) + whole[kind + 4 :])
+    assert "does not follow the one before it" in refusal(path)
+
+
+def test_tensors_may_be_padded_and_the_last_need_not_be(tmp_path, monkeypatch):
+    add_length = gguf.GGUFWriter.add_context_length
+    monkeypatch.setattr(
+        gguf.GGUFWriter, "add_context_length", lambda *given: given[0].add_custom_alignment(4096) or add_length(*given)
+    )
+    file = GgufFile(path := as_gguf(tmp_path, "Q4_0"))
+    end = file._start + max(entry.stop for entry in file.entries.values())
+    assert end < path.stat().st_size
+    path.write_bytes(path.read_bytes()[:end])
+    assert GgufFile(path).entries == file.entries

@@ -56,6 +56,9 @@ def test_the_numbers_of_transforms_are_the_specifications(number, name):
         ({"nodes_featureids": [2, 0, 0]}, ShapeError, "test 3 features, but X has 2"),
         ({"target_nodeids": [1, 3]}, FormatError, "a weight names node 3"),
         ({"target_ids": [0, 1]}, FormatError, "target is not among"),
+        ({"nodes_missing_value_tracks_true": [3, 0, 0]}, FormatError, "neither 0 nor 1"),
+        ({"base_values_as_tensor": from_array(np.complex64([1j]))}, FormatError, "cannot be of type complex64"),
+        ({"base_values_as_tensor": from_array(np.int32([1]))}, FormatError, "cannot be of type int32"),
         ({"n_targets": 2**40}, FormatError, "more than"),
     ],
 )

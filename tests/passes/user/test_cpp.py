@@ -19,10 +19,12 @@ from ge.es_api import es_all as es
 from ge.support import folders, plugins
 from ge.testing import compare_pass
 from tests import manual
+from tests.readers import pass_libraries
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="there is no g++")
 
 X = np.random.default_rng(0).standard_normal((2, 4), np.float32)
+FIVE_BYTES = {"make": ord("y"), "bytes": 5}
 
 
 def scaled(x):
@@ -177,6 +179,28 @@ def test_a_library_that_throws_as_it_loads(library, monkeypatch):
 def test_a_foreign_library(library, build, source, cause):
     library.write_bytes(build(source))
     refuses(cause)
+
+
+@pytest.mark.parametrize(
+    ("methods", "cause"),
+    [
+        ({"passes": [[["Mine", 3, True]]]}, "cannot have the name 'Mine' and the stage 3"),
+        ({"passes": [[["Mine", 1]]]}, "a pass's registration has 2 items, not 3"),
+        ({"create": [None]}, "the result of create cannot be the NoneType"),
+        ({"create": [{"make": ord("i"), "bytes": 4}]}, "create makes a value of kind 105 from 4 bytes"),
+        ({"create": [{"step": -1, "read": 7}]}, "create reads a value as the unknown kind 7"),
+        ({"MeetRequirements": ["no"]}, "a verdict cannot be the str"),
+        ({"Replacement": [["apply", "Neg", [], [["axis"]]]]}, "an attribute of Neg has 1 items, not 2"),
+        (
+            {"Replacement": [["builder", "b"], ["builder.const", {"step": 0}, FIVE_BYTES, 0, [1], 0]]},
+            "1.25 values",
+        ),
+    ],
+)
+def test_a_misuse_of_the_table_itself_is_named(methods, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ge.errors.PluginError, match=cause):
+        pass_libraries.with_methods(methods)
 
 
 def test_a_library_without_passes_is_a_warning(library, build, caplog):

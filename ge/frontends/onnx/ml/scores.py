@@ -12,7 +12,7 @@ from ge.frontends.findings import EXPORT_AGAIN
 from ge.frontends.onnx.registry import Node
 from ge.frontends.onnx.text import Text
 from ge.graph import Array, DType
-from ge.graph.dtypes import F32, I64
+from ge.graph.dtypes import F32, FLOATS, I64, INTEGERS
 from ge.ops.core import Tensor, checks
 from ge.ops.library.basics import cast, padded_rank
 
@@ -21,8 +21,11 @@ TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in the
 
 def numbers(node: Node, name: str, dtype: DType = F32) -> Array:
     """A list of numbers, which may be given as a tensor, or be left out if it is empty."""
+    given = node.get(f"{name}_as_tensor", node.get(name, ()))
+    if isinstance(given, np.ndarray):
+        require(given.dtype in (FLOATS if dtype in FLOATS else INTEGERS), f"{name} cannot be of type {given.dtype}")
     with np.errstate(over="ignore"):
-        return np.asarray(node.get(f"{name}_as_tensor", node.get(name, ())), dtype).ravel()
+        return np.asarray(given, dtype).ravel()
 
 
 def require(holds: Any, cause: str) -> None:

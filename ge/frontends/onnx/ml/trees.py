@@ -32,9 +32,16 @@ def _columns(node: Node, count: int, **dtypes: DType) -> list[Array]:
     return columns
 
 
-def _nan_is_true(node: Node, count: int) -> Array:
-    is_given = node.get("nodes_missing_value_tracks_true")
-    return _columns(node, count, nodes_missing_value_tracks_true=I64)[0] != 0 if is_given else np.zeros(count, bool)
+def _flags(node: Node, name: str, is_test: Array) -> Array:
+    """Those of the nodes that test something. A leaf's mean nothing."""
+    column = _columns(node, len(is_test), **{name: I64})[0][is_test]
+    require(((column == 0) | (column == 1)).all(), f"{name} has an entry that is neither 0 nor 1")
+    return column == 1
+
+
+def _nan_is_true(node: Node, is_test: Array) -> Array:
+    name = "nodes_missing_value_tracks_true"
+    return _flags(node, name, is_test) if node.get(name) else np.zeros(is_test.sum(), bool)
 
 
 def _listed(node: Node, x: Tensor, prefix: str, targets: int, combine: str) -> tuple[Tensor, int]:
@@ -62,8 +69,9 @@ def _listed(node: Node, x: Tensor, prefix: str, targets: int, combine: str) -> t
             require(False, f"{subject} names node {number[lost[0]]} of tree {tree[lost[0]]}, which does not exist")
         return renumbered[firsts[at]]
 
-    tests = (column[is_test] for column in (features, modes, thresholds, _nan_is_true(node, len(modes))))
-    nodes = Nodes(*tests, *(find(trees[is_test], side[is_test], "a branch") for side in children))
+    tests = (column[is_test] for column in (features, modes, thresholds))
+    branches = (find(trees[is_test], side[is_test], "a branch") for side in children)
+    nodes = Nodes._make([*tests, _nan_is_true(node, is_test), *branches])
     kinds = {f"{prefix}_{name}ids": I64 for name in ("tree", "node", "")} | {f"{prefix}_weights": x.dtype}
     tree, number, target, weights = _columns(node, len(node.get(f"{prefix}_ids", ())), **kinds)
     voters = find(tree, number, "a weight")
@@ -110,12 +118,13 @@ def tree_ensemble(node: Node, x: Tensor) -> Tensor:
     require(node["post_transform"] in range(5), f"post_transform cannot be {node['post_transform']}")
     aggregate, count = list(_AGGREGATES)[node["aggregate_function"]], len(modes)
     features, thresholds = _columns(node, count, nodes_featureids=I64, nodes_splits=rows.dtype)
-    children = []
+    children, is_test = [], np.ones(count, bool)
     for side in ("true", "false"):
-        ids, is_leaf = _columns(node, count, **{f"nodes_{side}nodeids": I64, f"nodes_{side}leafs": I64})
-        require(((ids >= 0) & ((ids < count) | (is_leaf != 0))).all(), "a child is no node of the ensemble")
+        (ids,) = _columns(node, count, **{f"nodes_{side}nodeids": I64})
+        is_leaf = _flags(node, f"nodes_{side}leafs", is_test)
+        require(((ids >= 0) & ((ids < count) | is_leaf)).all(), "a child is no node of the ensemble")
         children.append(np.where(is_leaf, ~ids, ids))
-    nodes = Nodes(features, modes, thresholds, _nan_is_true(node, count), *children)
+    nodes = Nodes(features, modes, thresholds, _nan_is_true(node, is_test), *children)
     nodes = forest.without_sets(nodes, numbers(node, "membership_values", rows.dtype))
     leaves, roots = len(node["leaf_targetids"]), numbers(node, "tree_roots", I64)
     require(roots.size and ((roots >= 0) & (roots < count)).all(), "a root is no node of the ensemble")

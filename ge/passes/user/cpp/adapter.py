@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any, ClassVar
 
+from ge.errors import ArgumentError
 from ge.graph import Graph
 from ge.passes.user.bases import MatchResult, PatternFusionPass, PatternMatcherConfig
-from ge.passes.user.cpp.functions import expect
+from ge.passes.user.cpp.functions import expect, fields
 from ge.passes.user.cpp.table import Library
 from ge.passes.user.editor import Tally
 from ge.passes.user.registry import PassStage, Registration
@@ -20,7 +21,8 @@ class _CppPass(PatternFusionPass):
     _index: ClassVar[int]  # among the library's passes
 
     def _apply(self, graph: Graph, tally: Tally) -> Graph:
-        self._address, matches_const_values = self._library.call("create", self._index)
+        created = self._library.call("create", self._index)
+        self._address, matches_const_values = fields(created, [int, bool], "the result of create")
         self._config = PatternMatcherConfig(matches_const_values)
         try:
             return super()._apply(graph, tally)
@@ -36,7 +38,7 @@ class _CppPass(PatternFusionPass):
 
 class _JudgingCppPass(_CppPass):
     def meet_requirements(self, match: MatchResult) -> bool:
-        return self._library.call("MeetRequirements", self._address, match)
+        return expect(self._library.call("MeetRequirements", self._address, match), bool, "a verdict")
 
 
 @functools.cache  # a library cannot safely be unloaded, so each build is loaded once
@@ -46,7 +48,10 @@ def passes_of(path: str, contents: bytes) -> list[Registration]:
     passes = []
     with plugins.blamed(f"the library {path}"):
         library = Library(contents)
-        for index, (name, stage, has_requirements) in enumerate(library.call("passes")):
+        for index, row in enumerate(expect(library.call("passes"), list, "the list of passes")):
+            name, stage, has_requirements = fields(row, [str, int, bool], "a pass's registration")
+            if not (name.strip() and name.isprintable()) or stage not in [item.value for item in PassStage]:
+                raise ArgumentError(f"a pass cannot have the name {name!r:.80} and the stage {stage}")
             base = _JudgingCppPass if has_requirements else _CppPass
             cls = type(name, (base,), {"_library": library, "_index": index})
             passes.append(Registration(cls, name, PassStage(stage), path))

@@ -15,10 +15,12 @@ from ge.errors import ArgumentError
 from ge.es_api import GraphBuilder
 from ge.graph import CONST, Graph, Node, Value, dtypes
 from ge.graph.dtypes import DataType, as_dtype, short_name
+from ge.ops.core import checks
 from ge.ops.core.operands import OPS, leaves
 from ge.ops.core.registry import Composite
 from ge.ops.core.untyped import Placeholder
 from ge.passes.user.bases import MatchResult, Pattern
+from ge.support import limits
 
 _NUMBER = int | float
 _INPUT = Placeholder | _NUMBER | list
@@ -27,7 +29,8 @@ _INPUT = Placeholder | _NUMBER | list
 def _apply(name: str, inputs: list[Any], attrs: list[Any]) -> list[Any]:
     if not isinstance(op := OPS.get(name), Composite):
         raise ArgumentError(f"there is no op {name!r}", "Use the names in es_all.h, or that of a custom op.")
-    return list(leaves(op(*_of_one_graph(name, inputs), **dict(attrs))))
+    named = dict(fields(pair, [str, object], f"an attribute of {name}") for pair in attrs)
+    return list(leaves(op(*_of_one_graph(name, inputs), **named)))
 
 
 def _operate(ufunc: np.ufunc, *inputs: Any) -> Any:
@@ -47,10 +50,12 @@ def _scalar(builder: GraphBuilder, number: float, dtype: int | None) -> Any:
 
 
 def _const(builder: GraphBuilder, data: bytes, given: int, shape: list[int], dtype: int) -> Any:
-    items = np.frombuffer(data, as_dtype(given))
-    if min(shape, default=0) < 0 or math.prod(shape) != items.size:
-        raise ArgumentError(f"a constant of shape {shape} cannot have {items.size} values")
-    return builder.create_const(_converted(items.reshape(shape), dtype))
+    checks.rank_fits(len(shape))
+    count = len(data) / as_dtype(given).itemsize
+    if any(expect(size, int, "a size") < 0 for size in shape) or math.prod(shape) != count:
+        raise ArgumentError(f"a constant of shape {shape} cannot have {count:.15g} values")
+    limits.TENSOR_BYTES.check(math.prod(filter(None, shape)) * 16, f"a constant of shape {shape}")
+    return builder.create_const(_converted(np.frombuffer(data, as_dtype(given)).reshape(shape), dtype))
 
 
 def _converted(array: Any, number: int) -> Any:
@@ -121,6 +126,13 @@ def expect(value: Any, kind: type | UnionType, role: str) -> Any:
     if not isinstance(value, kind):
         raise ArgumentError(f"{role} cannot be the {type(value).__name__} {value!r:.80}")
     return value
+
+
+def fields(value: Any, kinds: list[Any], role: str) -> list[Any]:
+    """`value`, if it is a list with an item of each of `kinds`."""
+    if len(expect(value, list, role)) != len(kinds):
+        raise ArgumentError(f"{role} has {len(value)} items, not {len(kinds)}")
+    return [expect(item, kind, f"an item of {role}") for item, kind in zip(value, kinds, strict=True)]
 
 
 def call(name: str, arguments: list[Any]) -> Any:

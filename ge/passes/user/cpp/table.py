@@ -23,6 +23,7 @@ VERSION = 1
 
 _NONE, _BOOL, _INT, _FLOAT, _TEXT, _BYTES, _LIST = b"nbifsyl"
 _NUMBERS: dict[int, tuple[str, Any]] = {_BOOL: ("?", bool), _INT: ("q", int), _FLOAT: ("d", int | float)}
+_SEE_HEADER = "ge/table.h lists the kinds, and their items."
 
 _handles = itertools.count(1)  # none is used twice, so a stale one is never taken for a live one
 
@@ -50,11 +51,13 @@ class _Call:
 
     def make(self, kind: int, items: int | None, size: int) -> int:
         data = bytes((ctypes.c_char * size).from_address(items)) if items else b""
-        if kind in _NUMBERS:
-            return self.handle_of(*struct.unpack(_NUMBERS[kind][0], data))
-        if kind == _LIST:
+        if kind in _NUMBERS and len(data) == struct.calcsize(code := _NUMBERS[kind][0]):
+            return self.handle_of(*struct.unpack(code, data))
+        if kind == _LIST and len(data) % ctypes.sizeof(c_uint64) == 0:
             return self.handle_of([self.object_of(handle) for handle in memoryview(data).cast("Q")])
-        return self.handle_of(data.decode(errors="replace") if kind == _TEXT else {_NONE: None, _BYTES: data}[kind])
+        if kind not in (_NONE, _TEXT, _BYTES):
+            raise ArgumentError(f"{self.method} makes a value of kind {kind} from {len(data)} bytes", _SEE_HEADER)
+        return self.handle_of(data.decode(errors="replace") if kind == _TEXT else data if kind == _BYTES else None)
 
     def read(self, handle: int, kind: int, size: Any) -> int:
         data = self._items(self.object_of(handle), kind)
@@ -70,6 +73,8 @@ class _Call:
             return struct.pack(f"{len(items)}Q", *map(self.handle_of, items))
         if kind == _TEXT:
             return expect(value, str, "what is read as a string").encode(errors="backslashreplace")
+        if kind not in (_NONE, _BYTES):
+            raise ArgumentError(f"{self.method} reads a value as the unknown kind {kind}", _SEE_HEADER)
         return bytes([value is None]) if kind == _NONE else expect(value, bytes, "what is read as bytes")
 
     def call(self, function: bytes, arguments: int) -> int:
