@@ -18,6 +18,7 @@ from ge.graph import Array, dtypes
 from ge.model import files
 from ge.model.model import Model
 
+_SHOWN = 4  # elements of each tensor
 _COMPUTE, _TRANSFERS = "NPU_compute_time", ("H2D_latency", "D2H_latency")
 
 
@@ -79,6 +80,6 @@ def show_tensors(model: Model, inputs: Sequence[Array], outputs: Sequence[Array]
         console.print(plain_table((title, "dtype", "shape", "values"), rows))
 
 
-def _preview(array: Array, shown: int = 4) -> str:
-    values = [f"{float(x):.4g}" if array.dtype in dtypes.FLOATS else str(x) for x in array.flat[:shown]]
-    return " ".join([*values, "..."] if array.size > shown else values)
+def _preview(array: Array) -> str:
+    values = [f"{float(x):.4g}" if array.dtype in dtypes.FLOATS else str(x) for x in array.flat[:_SHOWN]]
+    return " ".join([*values, "..."] if array.size > _SHOWN else values)

@@ -48,9 +48,8 @@ def split(joint: GraphModule, examples: Any, *, num_fwd_outputs: int, **options:
     for position, node in enumerate(results[num_fwd_outputs:], num_fwd_outputs):
         if node not in images or results.count(node) > 1 or node.name not in receivers:
             continue
-        if not isinstance(example := node.meta["val"], torch.Tensor) or not (
-            is_plain(example) and is_row_major(example)
-        ):
+        example = node.meta["val"]
+        if not (isinstance(example, torch.Tensor) and is_plain(example) and is_row_major(example)):
             continue
         order, receiver = (0, *range(2, example.ndim), 1), receivers[node.name]
         with forward.graph.inserting_before(output):

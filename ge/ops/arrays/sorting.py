@@ -52,12 +52,8 @@ def Sort(x: Tensor, *, axis: int = -1, descending: bool = False, kind: str | Non
     the host uses NumPy's routine of that kind to ascend, and equal elements come in its order.
     """
     axis = guards.normalize_axis(axis, x.ndim)
-    if (
-        kind
-        and not descending
-        and x.dtype != dtypes.BF16
-        and (active().root.will_run or active().mode is Mode.EVALUATE)
-    ):
+    is_computed = active().root.will_run or active().mode is Mode.EVALUATE
+    if kind and not descending and x.dtype != dtypes.BF16 and is_computed:
         kind = "stable" if active().is_transformed and x.dtype in FLOATS else kind  # as JAX shares out a slope at ties
         values, indices = (
             routine(function, [TensorType(dtype, x.dims)], x, axis, kind, batch=batch_axis(x, [axis]))[0]

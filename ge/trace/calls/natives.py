@@ -30,7 +30,7 @@ from ge.trace.numpy.layouts import note_order
 from ge.trace.numpy.views import as_base
 from ge.trace.state.containers import opened
 from ge.trace.state.exports import Moment, leaves
-from ge.trace.state.objects import StandIn, state_of
+from ge.trace.state.objects import BUILT_IN_METHODS, StandIn, state_of
 from ge.trace.state.recording import Recording
 from ge.trace.state.scalars import GIVE_TEXT, Deferred, Number, is_number, specimen
 from ge.trace.state.tape import Ref, Role
@@ -39,7 +39,6 @@ from ge.trace.state.values import PURE, is_native, is_traced_as_written, package
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-_DESCRIPTORS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _MAKE_TEXT = {"json", "pprint", "reprlib", "textwrap", "string"}
 _CALL_THEIR_FIRST = (map, filter, functools.reduce, itertools.starmap)
 _CONVERSIONS = (np.array, np.asarray, np.asanyarray)
@@ -84,7 +83,7 @@ def _by_package(recording: Recording, function: Any, args: Args, kwargs: Kwargs)
 
 def _call_method(recording: Recording, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Call one of the methods of built-in classes that would see through a stand-in, or that have an effect."""
-    is_unbound = isinstance(function, _DESCRIPTORS) and bool(args)
+    is_unbound = isinstance(function, BUILT_IN_METHODS) and bool(args)
     instance, rest = (args[0], args[1:]) if is_unbound else (getattr(function, "__self__", None), args)
     if type(function) is operator.attrgetter:
         return function(*map(recording.hooks.owner, args))
@@ -155,7 +154,7 @@ def _call_numpy(recording: Recording, function: Any, args: Args, kwargs: Kwargs)
     if isinstance(instance, np.ndarray | np.generic):
         traced = as_base(instance) if isinstance(instance, np.ndarray) else as_array(instance)
         return getattr(traced, function.__name__)(*args, **kwargs)
-    if isinstance(function, _DESCRIPTORS) and isinstance(args[0], Tensor):
+    if isinstance(function, BUILT_IN_METHODS) and isinstance(args[0], Tensor):
         return getattr(args[0], function.__name__)(*args[1:], **kwargs)
     if isinstance(function, np.ufunc) or isinstance(instance, np.ufunc):
         count = function.nin if isinstance(function, np.ufunc) else 2 if function.__name__ == "outer" else 1

@@ -114,9 +114,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     common = result_type(x, operand)
     if common == dtypes.BOOL:
         ufunc = np.maximum if ufunc is np.add else np.minimum if ufunc is np.multiply else ufunc
-    if x.dtype == dtypes.BOOL != common or any(
-        (common in s) != (x.dtype in s) for s in (dtypes.FLOATS, dtypes.COMPLEX)
-    ):
+    changes_kind = any((common in kind) != (x.dtype in kind) for kind in ({dtypes.BOOL}, dtypes.FLOATS, dtypes.COMPLEX))
+    if changes_kind:
         raise unsupported(f"{function_name(ufunc)}.at", f"{common} into {x.dtype}", "Give both one numeric dtype.")
     wide = convert(x, common).detached()
     wide.is_0d_array = True

@@ -129,7 +129,6 @@ class Exporter:
         self._recording, self._moment, self._tape = recording, moment, recording.tape
         self._emit = self._tape.compute if moment is Moment.EARLY else self._tape.later
         self._done: dict[int, tuple[Any, Ref]] = {}
-        self._building: set[int] = set()
         found = {id(x): x for x in leaves(recording, list(everything), moment) if isinstance(x, Tensor)}
         found |= {id(y): y for x in found.values() if type(x) is Maybe and isinstance(y := x.otherwise, Tensor)}
         self._sharers = Counter(id(x.root) for x in found.values())

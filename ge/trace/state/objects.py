@@ -20,7 +20,7 @@ from ge.trace.state.streams import stream
 from ge.trace.state.tape import Ref, Role
 from ge.trace.state.values import ABSENT, OTHER_THREADS, is_compiled, is_constant, is_fixed, is_native, package_of
 
-_BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _NOT_MIRRORED = frozenset(
     f"__{name}__"
     for name in [
@@ -90,7 +90,7 @@ def find(recording: Recording, classes: Sequence[type], name: str) -> Any:
 
 def bind(recording: Recording, found: Any, instance: Any, kind: type) -> Any:
     """What the descriptor protocol makes of a class's attribute. `instance` is None for the class itself."""
-    if isinstance(found, _BUILT_IN_METHODS) and isinstance(instance, StandIn):
+    if isinstance(found, BUILT_IN_METHODS) and isinstance(instance, StandIn):
         return functools.partial(recording.hooks.callee(found), instance)
     if isinstance(found, types.MemberDescriptorType | types.GetSetDescriptorType) and isinstance(instance, StandIn):
         return state_of(instance).field(found)
