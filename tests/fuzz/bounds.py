@@ -7,11 +7,14 @@ import numpy as np
 
 import ge
 from ge.es_api import es_all as es
+from tests.fuzz.convolutions import convolution, convolution_gradients
+from tests.fuzz.custom_ops import RunningCount
 from tests.fuzz.draws import require
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 NAMES = {"np": np, "ge": ge, "es": es} | {name: np.dtype(getattr(ml_dtypes, name, name)) for name in FLOATS + INTEGERS}
+NAMES |= {"convolution": convolution, "convolution_gradients": convolution_gradients, "RunningCount": RunningCount}
 
 
 def evaluate(template, operands):
@@ -29,6 +32,16 @@ def _rounding(magnitude, dtype):
 def moved(template):
     """The rule for an op that only selects elements. `template` selects their bounds."""
     return lambda result, arrays, errors: evaluate(template, errors)
+
+
+def within(share):
+    """The rule for an op on exact operands that strays by at most a `share` of its largest result, or of 1."""
+
+    def rule(result, arrays, errors):
+        require(not any(e.any() for e in errors))
+        return share * np.max(abs(result), where=np.isfinite(result), initial=1)
+
+    return rule
 
 
 def smooth(template, ulps=1):

@@ -1,43 +1,44 @@
-"""Running seeds in worker processes until the time is up, whatever becomes of those processes."""
+"""Running seeds in worker processes until the time is up, and shrinking those that fail."""
 
-import json
-import os
-import signal
-import subprocess
+import contextlib
 import sys
 import tempfile
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from tests.fuzz.settings import BLOCK, kind_of, thread_count
+from tests.fuzz import cases
+from tests.fuzz.shrinking import shrink, write_test
+from tests.fuzz.worker import Failure, Worker
 
-_ROOT = Path(__file__).parents[2]
-_WORKER = (sys.executable, "-m", "tests.fuzz.worker")
-_LAST_WORDS = 3000  # characters of a dead worker's standard error
+_SHRINKING_SECONDS = 60
+_SHRINKING_PATIENCE = 20  # seconds; leaving out a statement can make a loop endless
 
 
 class Campaign:
-    """`patience` is the seconds after which a case counts as hung. Without a `kind`, each seed has its own."""
+    """`patience` is the seconds after which a case counts as hung. Without a `kind`, each seed has its own.
 
-    def __init__(self, seeds, seconds, patience, worker=_WORKER, kind=None):
-        self.counts, self.failures, self._kind = Counter(), {}, kind
-        self._deadline, self._patience, self._worker = time.monotonic() + seconds, patience, worker
-        starts = range(seeds.start - seeds.start % BLOCK, seeds.stop, BLOCK)
-        self._blocks = (range(max(start, seeds.start), min(start + BLOCK, seeds.stop)) for start in starts)
+    With a folder for `findings`, each failure is shrunk, and written there as a test.
+    """
+
+    def __init__(self, seeds, seconds, patience, kind=None, findings=None, check=cases.check):
+        self.counts, self.failures = Counter(), {}
+        self._seeds, self._deadline, self._patience = iter(seeds), time.monotonic() + seconds, patience
+        self._kind, self._findings, self._check = kind, findings, check
         self._lock = threading.Lock()
 
-    def run(self, jobs):
+    def run(self, jobs, python=(sys.executable,)):
+        """The workers share a kernel cache that starts empty, so each kernel is emitted once."""
         with tempfile.TemporaryDirectory(prefix="ge-fuzz-") as folder, ThreadPoolExecutor(jobs) as threads:
+            variables = {"GE_CACHE_DIR": folder, "TMPDIR": folder, "OPENBLAS_NUM_THREADS": "1"}  # idle threads spin
             try:
-                for job in [threads.submit(self._work, folder) for _ in range(jobs)]:
+                for job in [threads.submit(self._work, Worker(variables, python)) for _ in range(jobs)]:
                     job.result()
             except KeyboardInterrupt:
                 print("Stopping after the present cases.", flush=True)
             finally:
-                self._deadline = 0
+                self._deadline, self._findings = 0, None
 
     def summary(self):
         kinds = Counter(self.failures.values())
@@ -45,68 +46,31 @@ class Campaign:
         faults = f"{kinds['failed']} failed, {kinds['crashed']} crashed, {kinds['hung']} hung"
         return f"{self.counts.total()} cases ({counts}): {faults}"
 
-    def _is_over(self):
-        return time.monotonic() >= self._deadline
+    def _work(self, worker):
+        with contextlib.closing(worker):
+            while time.monotonic() < self._deadline and (seed := next(self._seeds, None)) is not None:
+                kind = self._kind or cases.kind_of(seed)
+                failure = worker.call(self._patience, self._check, seed, kind)
+                self._record(seed, kind, failure)
+                if failure and failure.kind != "hung" and (folder := self._findings):
+                    self._shrink(worker, seed, kind, failure, folder / f"test_{kind}_{seed}.py")
 
-    def _work(self, folder):
-        seeds = range(0)
-        while not self._is_over():
-            with self._lock:
-                if not (seeds := seeds or next(self._blocks, None)):
-                    return
-            seeds = self._through_one_worker(seeds, folder)
-
-    def _through_one_worker(self, seeds, folder):
-        """Gives the seeds that it did not reach."""
-        variables = {"GE_CACHE_DIR": folder, "TMPDIR": folder, "GE_NUM_THREADS": str(thread_count(seeds.start))}
-        variables["OPENBLAS_NUM_THREADS"] = "1"  # NumPy's idle threads spin
-        command = [*self._worker, str(seeds.start), str(seeds.stop), *filter(None, [self._kind])]
-        with (
-            tempfile.TemporaryFile("w+", errors="replace") as errors,
-            subprocess.Popen(  # in a group of its own, so that Ctrl-C does not look like a crash
-                command,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                cwd=_ROOT,
-                env=os.environ | variables,
-                process_group=0,
-            ) as worker,
-        ):
-            try:
-                while seeds and not self._is_over():
-                    seed, seeds = seeds[0], seeds[1:]
-                    line, has_hung = self._next_line(worker)
-                    if has_hung or not line:
-                        status = worker.wait()
-                        errors.seek(0)
-                        details = f"{errors.read()[-_LAST_WORDS:]}\nThe worker's exit status was {status}.\n"
-                        self._record(seed, "hung" if has_hung else "crashed", details)
-                        break
-                    self._record(seed, "failed", json.loads(line))
-            finally:
-                worker.kill()
-        return seeds
-
-    def _next_line(self, worker):
-        has_hung = threading.Event()
-
-        def abort():
-            has_hung.set()
-            worker.send_signal(signal.SIGABRT)  # it prints its threads' stacks
-
-        timer = threading.Timer(self._patience, abort)
-        timer.start()
-        line = worker.stdout.readline()
-        timer.cancel()
-        timer.join()
-        return line, has_hung.is_set()
-
-    def _record(self, seed, kind, details):
+    def _record(self, seed, kind, failure):
         with self._lock:
-            self.counts[self._kind or kind_of(seed)] += 1
-            if details:
-                self.failures[seed] = kind
-                replay = f"python -m tests.fuzz --replay {seed}" + (f" --kind {self._kind}" if self._kind else "")
-                print(f"\nSeed {seed} {kind}:\n{details}Replay: {replay}", flush=True)
+            self.counts[kind] += 1
+            if failure:
+                self.failures[seed] = failure.kind
+                replay = f"python -m tests.fuzz --replay {seed} --kind {kind}"
+                print(f"\nSeed {seed} {failure.kind}:\n{failure.details}Replay: {replay}", flush=True)
             if self.counts.total() % 1000 == 0:
                 print(self.summary(), flush=True)
+
+    def _shrink(self, worker, seed, kind, failure, path):
+        def still_fails(case):
+            other = worker.call(_SHRINKING_PATIENCE, cases.Case.check, case)
+            return other is not None and (other.kind, other.cause) == (failure.kind, failure.cause)
+
+        case = worker.call(self._patience, cases.generate, seed, kind)
+        if not isinstance(case, Failure):
+            text = write_test(shrink(case, still_fails, _SHRINKING_SECONDS), path)
+            print(f"\nSeed {seed}, shrunk to {path}:\n{text}", flush=True)

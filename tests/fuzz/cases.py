@@ -5,7 +5,9 @@ It is an ONNX graph, or a NumPy program: plain, stateful, with loops, on complex
 
 import itertools
 import tempfile
+import textwrap
 import warnings
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -17,13 +19,18 @@ import ge
 from ge.trace import trees
 from ge.trace.jit import Jitted
 from ge.trace.numpy.layouts import order_of, repeated_axes
+from tests.fuzz.bounds import NAMES
 from tests.fuzz.draws import quietly
+from tests.fuzz.grammar import Script
+from tests.fuzz.graphs import model_of
+from tests.fuzz.kernels import Kernels
 from tests.fuzz.layouts import Layouts
 from tests.fuzz.loops import Loops
 from tests.fuzz.networks import Network
 from tests.fuzz.programs import Program
-from tests.fuzz.settings import Settings, kind_of
+from tests.fuzz.settings import Settings
 from tests.fuzz.stateful import Stateful
+from tests.fuzz.steps import Steps
 from tests.fuzz.transformations import Transformations
 from tests.trace.flow.staging import fail_if_called_plainly
 from tests.trace.numpy.decorated import assert_same
@@ -36,6 +43,8 @@ def assert_within(actual, expected, bound, name):
     assert type(actual) is np.ndarray, name
     types = [(x.dtype, x.shape) for x in (actual, expected)]
     assert types[0] == types[1], f"{name} is {types[0]}, not {types[1]}"
+    if np.array_equal(actual, expected):
+        return
     if expected.dtype.kind not in "biu":
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     is_right = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
@@ -61,39 +70,37 @@ def _check_call(run, arguments, expected, call, donated=(), is_model=True):
     assert not is_model or not any(np.may_share_memory(a, b) for a, b in pairs), "a result shares its memory"
 
 
-def _check_program(program, settings, options, folder):
-    jitted = ge.jit(program.function, dynamic=program.dynamic, donate_argnums=program.donated, **options)
-
-    model = None if settings.loading is None else jitted.compile(*program.calls[0])
-
-    def run(arguments):
-        return jitted(*arguments) if model is None else settings.reloaded(model, folder).run(arguments)
-
-    for call, arguments in enumerate(program.calls):
-        results = zip(program.outputs, program.function(*arguments), strict=True)
-        expected = [(value, np.array(result), value.errors and value.errors[call]) for value, result in results]
-        _check_call(run, arguments, expected, call, program.donated, is_model=settings.loading is not None)
-    arrays = ([x for x in arguments if isinstance(x, np.ndarray)] for arguments in program.calls)
+def _check_program(steps, settings, options, folder):
+    body = textwrap.indent("\n".join([*steps.lines, f"return [{', '.join(steps.outputs)}]"]), "    ")
+    names = NAMES | {name: steps.given(name) for name in steps.constants}
+    exec(compile(f"def program({', '.join(steps.inputs)}):\n{body}", "<program>", "exec"), names)
+    donated = [steps.inputs.index(name) for name in steps.donated]
+    jitted = ge.jit(names["program"], dynamic=steps.dynamic, donate_argnums=donated, **options, **steps.options)
+    calls = [[steps.given(name, call) for name in steps.inputs] for call in steps.calls]
+    model = None if settings.loading is None else settings.reloaded(jitted.compile(*calls[0]), folder)
+    run = (lambda arguments: jitted(*arguments)) if model is None else model.run
+    for call, arguments in enumerate(calls):
+        _check_call(run, arguments, steps.expected(call), call, donated, is_model=model is not None)
+    arrays = ([x for x in arguments if isinstance(x, np.ndarray)] for arguments in calls)
     layouts = {tuple((order_of(x), repeated_axes(x), x.flags.forc, x.flags.writeable) for x in xs) for xs in arrays}
     assert jitted.cache_info().misses <= (len(layouts) if model is None else 1), (
         "symbolic sizes were compiled more than once"
     )
 
 
-def _check_network(network, settings, options, folder):
-    model = ge.compile(network.proto, **options)
-    for call in range(network.call_count):
-        feed, serving = {value.name: value.arrays[call] for value in network.inputs}, model
+def _check_network(steps, settings, options, folder):
+    model = ge.compile(model_of(steps), **options)
+    for call in steps.calls:
+        feed, serving = {name: steps.given(name, call) for name in steps.inputs}, model
         if settings.loading is not None:  # a loaded model compiles no variants, so the right one is saved
             serving = settings.reloaded(model.variant_for(feed), folder)
-        expected = [(value, value.arrays[call], value.bound(call)) for value in network.outputs]
-        _check_call(serving.run, list(feed.values()), expected, call)
+        _check_call(serving.run, list(feed.values()), steps.expected(call), call)
 
 
 def _check_stateful(program, settings, options, folder):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* is compiled again and again")
-        twins.check(lambda jit: program.program(partial(jit, **options)))
+        twins.check(lambda jit: program.module()["program"](partial(jit, **options)))
 
 
 def _check_loops(program, settings, options, folder):
@@ -153,19 +160,43 @@ def _check_transformations(program, settings, options, folder):
 
 KINDS = {
     "program": (Program, _check_program),
+    "kernels": (Kernels, _check_program),
     "graph": (Network, _check_network),
     "stateful": (Stateful, _check_stateful),
     "loops": (Loops, _check_loops),
     "layouts": (Layouts, _check_layouts),
     "transformations": (Transformations, _check_transformations),
 }
+_MIXTURE = [*KINDS, "program", "kernels", "graph", "program", "stateful", "program"]
 
 
-def check(seed, show=lambda text: None, kind=None):
-    """Raise unless the case gives the oracle's results. `show` gets its text first."""
-    generate, compare = KINDS[kind or kind_of(seed)]
-    with quietly(), tempfile.TemporaryDirectory() as folder:
-        case, settings = generate(seed), Settings.draw(seed)
-        show(f"# seed {seed}: {settings}\n{case}")
-        with settings.applied(Path(folder)) as options:
-            compare(case, settings, options, Path(folder))
+@dataclass
+class Case:
+    """Plain data, which can be sent to another process, shrunk and printed."""
+
+    kind: str
+    settings: Settings
+    subject: Steps | Script
+
+    def __str__(self):
+        return f"# {self.settings}\n{self.subject}"
+
+    def check(self):
+        """Raise unless it gives the oracle's results."""
+        with quietly(), tempfile.TemporaryDirectory() as folder, self.settings.applied(Path(folder)) as options:
+            KINDS[self.kind][1](self.subject, self.settings, options, Path(folder))
+
+
+def kind_of(seed):
+    return _MIXTURE[seed % len(_MIXTURE)]
+
+
+def generate(seed, kind):
+    with quietly():
+        drawn = vars(KINDS[kind][0](seed))
+    subject = drawn.get("steps") or Script(**{name: value for name, value in drawn.items() if name[0] != "_"})
+    return Case(kind, Settings.draw(seed), subject)
+
+
+def check(seed, kind):
+    generate(seed, kind).check()

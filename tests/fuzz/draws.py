@@ -80,6 +80,9 @@ class Draws:
     def is_fixed(self, size):
         return len(set(size)) == 1
 
+    def symbolic_axes(self, shape):
+        return {axis: self.symbols[size] for axis, size in enumerate(shape) if size in self.symbols}
+
     def grow(self, steps, count):
         """Take `count` steps, each drawn by its weight in `steps`. An unsuitable one does not count."""
         for step in self.random.choices(list(steps), list(steps.values()), k=count * 20):

@@ -4,9 +4,11 @@ In a template, a capital letter between angle brackets is replaced by one of its
 and each > after it an indent.
 """
 
+import hashlib
 import linecache
 import re
 import textwrap
+from types import SimpleNamespace
 
 from tests.trace.state import twins
 
@@ -35,9 +37,17 @@ class Grammar:
         return "\n".join(lines)
 
 
-def module(source, name):
-    """The globals of a new copy of a module whose source ge can find."""
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    names = {"__name__": "test_generated", "outcome": twins.outcome}
-    exec(compile(source, name, "exec", dont_inherit=True), names)
-    return names
+class Script(SimpleNamespace):
+    """The `source` of a module, and whatever else its check needs to know."""
+
+    def __str__(self):
+        facts = {name: value for name, value in vars(self).items() if name != "source"}
+        return f"{self.source}\n# {facts}"
+
+    def module(self):
+        """The globals of a new copy of the module, whose source ge can find."""
+        file = f"<case {hashlib.sha256(self.source.encode()).hexdigest()[:12]}>"
+        linecache.cache[file] = len(self.source), None, self.source.splitlines(keepends=True), file
+        names = {"__name__": "test_generated", "outcome": twins.outcome}
+        exec(compile(self.source, file, "exec", dont_inherit=True), names)
+        return names

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper, printer
+from onnx import helper, numpy_helper, parser, printer
 
-from tests.fuzz.draws import Draws, Named, Unsuitable, describe, require
+from tests.fuzz.draws import Draws, Named, Unsuitable, require
+from tests.fuzz.steps import Steps
 
 F32 = np.dtype(np.float32)
 
@@ -24,6 +25,7 @@ _SHAKES = 2
 _NOISE = 2 * float(np.finfo(F32).eps)  # of the largest magnitude that a node meets
 _MARGIN = 16  # times the farthest that a shaken copy strays
 _MAX_RELATIVE_BOUND = 0.01  # a value known less well than this would prove little
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 _ORACLE_ERRORS = ("Fail", "InvalidArgument", "InvalidGraph", "NotImplemented", "RuntimeException")
 
 
@@ -47,9 +49,22 @@ def _info(name, dtype, shape=None):
 
 
 def _model(nodes, inputs, outputs, constants, opset):
-    weights = [numpy_helper.from_array(value.arrays[0], value.name) for value in constants]
+    weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     graph = helper.make_graph(nodes, "network", inputs, outputs, weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    versions = {"": opset} | {node.domain: {MICROSOFT: 1, ML: 3}[node.domain] for node in nodes if node.domain}
+    return helper.make_model(
+        graph, opset_imports=[*itertools.starmap(helper.make_opsetid, versions.items())], ir_version=10
+    )
+
+
+def model_of(steps):
+    inputs = []
+    for name in steps.inputs:
+        array, symbols = steps.values[name][0], steps.dynamic.get(name, {})
+        inputs.append(_info(name, array.dtype, [symbols.get(axis, size) for axis, size in enumerate(array.shape)]))
+    outputs = [_info(name, steps.values[name][0].dtype) for name in steps.outputs]
+    constants = {name: steps.values[name][0] for name in steps.constants}
+    return _model([*map(parser.parse_node, steps.lines)], inputs, outputs, constants, **steps.options)
 
 
 def _oracle(node, operands, opset):
@@ -59,7 +74,7 @@ def _oracle(node, operands, opset):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     inputs = [_info(value.name, value.dtype, [None] * value.ndim) for value in operands if not value.is_constant]
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
-    proto = _model([node], inputs, outputs, [value for value in operands if value.is_constant], opset)
+    proto = _model([node], inputs, outputs, {x.name: x.arrays[0] for x in operands if x.is_constant}, opset)
     return functools.partial(onnxruntime.InferenceSession(proto.SerializeToString(), options).run, None)
 
 
@@ -77,7 +92,7 @@ class Builder(Draws):
     def __init__(self, seed):
         super().__init__(seed)
         self.call_count, self.opset = 3 if self.chance(0.35) else 1, self.choice([18, 21, 23, 23])
-        self.nodes, self.inputs, self.constants, self.values = [], [], [], []
+        self.nodes, self.inputs, self.constants, self.results, self.values = [], [], [], [], []
         self.serial = itertools.count()
 
     def varying(self, first, *others):
@@ -151,6 +166,7 @@ class Builder(Draws):
         except tuple(getattr(onnxruntime.capi.onnxruntime_pybind11_state, name) for name in _ORACLE_ERRORS):
             raise Unsuitable from None
         self.nodes.append(node)
+        self.results += values
         return values[0] if results == 1 else values
 
     def _shake(self, values, run, operands, noise):
@@ -175,21 +191,12 @@ class Builder(Draws):
         return value
 
     def finish(self, outputs):
-        """Set `proto` to the model of `outputs`, without what they do not need."""
-        self.outputs, needed, nodes = list(dict.fromkeys(outputs)), {value.name for value in outputs}, []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.output):
-                nodes.insert(0, node)
-                needed.update(node.input)
-        self.inputs, self.constants = ([v for v in some if v.name in needed] for some in (self.inputs, self.constants))
-        inputs = [_info(v.name, v.dtype, [self.symbols.get(size, size[0]) for size in v.shape]) for v in self.inputs]
-        self.proto = _model(nodes, inputs, [_info(v.name, v.dtype) for v in self.outputs], self.constants, self.opset)
-
-    def __str__(self):
-        lines = [f"# opset {self.opset}, sizes {self.symbols}"]
-        lines += [f"# {value}: {', '.join(map(describe, value.arrays))}" for value in self.inputs]
-        for value in self.constants:
-            array = value.arrays[0]
-            lines.append(f"# {value}: {describe(array)}" + (f" = {array.tolist()}" if array.size <= 8 else ""))
-        lines += [" ".join(printer.to_text(node).split()) for node in self.proto.graph.node]
-        return "\n".join([*lines, f"return {', '.join(map(str, self.outputs))}"])
+        """Set `steps` to the graph of `outputs`, without what they do not need."""
+        self.steps = Steps(
+            [" ".join(printer.to_text(node).split()) for node in self.nodes],
+            *([value.name for value in some] for some in (self.inputs, self.constants, outputs)),
+            values={value.name: value.arrays for value in (*self.inputs, *self.constants, *self.results)},
+            bounds={x.name: [*map(x.bound, range(self.call_count))] for x in self.results if x.shaken},
+            dynamic={x.name: axes for x in self.inputs if (axes := self.symbolic_axes(x.shape))},
+            options={"opset": self.opset},
+        ).sliced([value.name for value in dict.fromkeys(outputs)])

@@ -6,7 +6,7 @@ All parts are small whole numbers, and so exact. Only the last step of a result 
 import random
 import textwrap
 
-from tests.fuzz.grammar import Grammar, module
+from tests.fuzz.grammar import Grammar
 
 _MODULE = """
 import numpy as np
@@ -77,7 +77,8 @@ _RULES = {
         np.<F>(small(<M>) / 4 + 0.1 + 0.1j)
         <M> / (small(<M>) + 1); np.fft.fft2(<M>) / n; np.fft.rfft(<R>, axis=<A>) / n; <M>.mean(<A>); <M>.var(<A>)
         np.linalg.norm(<M>, axis=<A>); np.linalg.solve(small(<M>) + 9 * n * np.eye(n), <V>); (small(<M>) + 1) ** 1.5""",
-    "F": "exp; log; sqrt; sin; tanh; arcsin; arctanh; log1p; abs; angle; sign; reciprocal",
+    "F": """exp; log; sqrt; sin; tanh; arcsin; arctanh; log1p; abs; angle; sign; reciprocal
+        cos; tan; sinh; cosh; arccos; arctan; arcsinh; arccosh; expm1; exp2; log2; log10""",
 }
 _GRAMMAR = Grammar(_RULES, terms="CR", last="PQADO")
 _LAYOUTS = ("C", "C", "F", "F", "reversed", "columns", "rows of the transpose", "corner", "part", "broadcast")
@@ -87,7 +88,7 @@ class Layouts:
     """The source of a module with a `kernel`, and the `arguments` of each of its `CALLS`."""
 
     def __init__(self, seed):
-        draws, self._name = random.Random(f"layouts {seed}"), f"<layouts {seed}>"
+        draws = random.Random(f"layouts {seed}")
         body = [_GRAMMAR.expanded(draws, "X") for _ in range(draws.randint(0, 3))]
         # From 256 KiB on, NumPy computes in place in temporaries, and a result has the layout that one of those had.
         sizes = [draws.choice([2, 3, 5, 8, 17, 33, 65, 70, 120]) for _ in range(2)]
@@ -97,9 +98,3 @@ class Layouts:
             results=", ".join(_GRAMMAR.expanded(draws, "Y") for _ in range(draws.randint(1, 2))) + ",",
             calls=[(draws.choice(sizes), draws.choices(_LAYOUTS, k=3), k) for k in range(draws.randint(1, 3))],
         )
-
-    def __str__(self):
-        return self.source
-
-    def module(self):
-        return module(self.source, self._name)

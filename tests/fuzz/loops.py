@@ -6,7 +6,7 @@ All arrays hold small whole numbers, so that no order of additions can change a 
 import random
 import textwrap
 
-from tests.fuzz.grammar import Grammar, module
+from tests.fuzz.grammar import Grammar
 
 _MODULE = """
 import numpy as np
@@ -128,7 +128,6 @@ class Loops:
 
     def __init__(self, seed):
         self._draws = draws = random.Random(f"loops {seed}")
-        self._name = f"<loops {seed}>"
         is_large = draws.random() < 0.12  # enough work for several threads
         self._kinds = draws.choice(["S", "S", "S", "SSL", "SSL", "SSSR", "SSSLR", "S" if is_large else "KKS"])
         self._deepest = 2 if is_large or "K" in self._kinds else 3  # the oracle compares each pair of arrays
@@ -143,9 +142,6 @@ class Loops:
         body = "\n".join(self._loop(0) for _ in range(draws.randint(1, 2)))
         big = 70_000 if draws.random() < 0.1 and not is_large else 200
         self.source = _MODULE.format(body=_indented(body), results=self._results, sizes=self.sizes, big=big)
-
-    def __str__(self):
-        return self.source
 
     def _text(self, template):
         return _GRAMMAR.filled(self._draws, template)
@@ -177,9 +173,6 @@ class Loops:
             jump = draws.choice(["break", "break", "continue", "continue", f"return {self._results}"])
             return jump if branches and draws.random() < 0.5 else self._text(f"if <C>:|>{jump}")
         return self._text(f"<{draws.choice(self._kinds)}>")
-
-    def module(self):
-        return module(self.source, self._name)
 
 
 def _indented(text):

@@ -4,13 +4,15 @@ import contextlib
 import math
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from tests.fuzz.draws import Unsuitable, require
-from tests.fuzz.graphs import F32, Builder, oracle_saturates
+from tests.fuzz.graphs import F32, MICROSOFT, ML, Builder, oracle_saturates
 
 _WINOGRAD_NOISE = 6  # its documented error is 2e-5 of the largest output
 _MAX_PRODUCTS = 150_000_000  # of one layer
+_OF_NODES = "treeids nodeids modes featureids values truenodeids falsenodeids missing_value_tracks_true"
+_OF_LEAVES = "treeids nodeids ids weights"
 _RESIZE_COORDINATES = ["half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"]
 
 
@@ -20,7 +22,7 @@ def _sum_noise(terms):
 
 
 class Network(Builder):
-    """`proto` is the model, and `inputs` and `outputs` have its arrays for each call."""
+    """`steps` is the graph."""
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -453,6 +455,100 @@ class Network(Builder):
         y = self.exact("QLinearConv" if is_conv else "QLinearMatMul", *operands, **attrs)
         self.keep(self.exact("DequantizeLinear", y, self.constant(2.0**-6, F32), result[1]))
 
+    def requantised(self, x, step):
+        """`x` through bytes. The step is a power of two, so that all sums of such values are exact."""
+        scale, zero = self.constant(step, F32), self.zero_point(self.choice([np.uint8, np.int8]))
+        return self.exact("DequantizeLinear", self.exact("QuantizeLinear", x, scale, zero), scale, zero)
+
+    def dequantised(self, shape, axis):
+        """Weights, with one scale or with one for each output."""
+        powers = self.numbers.integers(-9, -7, self.choice([(), shape[axis]]))
+        codes = self.integers(shape, *self.choice([(-127, 127), (-64, 63)]), np.int8, 1)
+        return self.exact("DequantizeLinear", codes, self.constant(2.0**powers, F32), axis=axis)
+
+    def qdq(self):
+        is_image = self.chance(0.6)
+        x = self.requantised(self.unrounded(self.image() if is_image else self.rows()), 2.0**-5)
+        for _ in range(self.choice([1, 2, 3])):
+            y = self.qdq_layer(
+                x, self.choice(["Conv"] * 4 + ["MaxPool", "AveragePool", "Concat"]) if is_image else "MatMul"
+            )
+            y = self.exact("Add", y, x) if y.shape == x.shape and self.chance(0.5) else y
+            y = self.exact("Relu", y) if self.chance(0.4) else y
+            x = self.requantised(y, 2.0 ** self.choice([-5, -4, -3]))
+        self.keep(x)
+
+    def qdq_layer(self, x, op):
+        if op == "Concat":
+            return self.exact(op, x, self.requantised(self.exact("Neg", x), 2.0**-4), axis=1)
+        if op.endswith("Pool"):
+            require(min(map(min, x.shape[2:])) >= 2)
+            return self.exact(op, x, kernel_shape=[2] * (x.ndim - 2), strides=[self.choice([1, 2])] * (x.ndim - 2))
+        shape, attrs = self.filter(x) if op == "Conv" else ([self.number(x.shape[-1]), self.width()], {})
+        axis = int(op == "MatMul")
+        self.affordable(x, shape[1] if axis else 1)
+        require(math.prod(shape) // shape[axis] <= 2500)  # the oracle's float32 sums stay exact
+        steps = self.integers([shape[axis]], -5000, 5000, np.int32, 1)
+        weights, bias = (
+            self.dequantised(shape, axis),
+            self.exact("DequantizeLinear", steps, self.constant(2.0**-12, F32)),
+        )
+        return (
+            self.exact("Add", self.exact(op, x, weights), bias) if axis else self.exact(op, x, weights, bias, **attrs)
+        )
+
+    def grouped_product(self):
+        x, columns, bits, size = (
+            self.rows(),
+            self.width(),
+            self.choice([2, 4, 4, 8]),
+            self.choice([16, 32, 32, 64, 128]),
+        )
+        depth, in_bytes = self.number(x.shape[-1]), self.chance(0.5)
+        groups = -(-depth // size)
+        self.affordable(x, columns)
+
+        def bytes_of(shape):  # each group reaches 127 steps, so that rounding it loses nothing
+            return np.where(np.arange(depth) % size, self.numbers.integers(-127, 128, shape), 127).astype(F32) / 64
+
+        x = self.operand(x.shape, bytes_of, constant=0) if in_bytes else x
+        codes = self.integers([columns, groups, size * bits // 8], 0, 255, np.uint8, 1)
+        scales = self.constant(self.numbers.uniform(-2, 2, columns * groups) / 2**bits / math.sqrt(depth), F32)
+        zeros = self.integers([columns * -(-groups * bits // 8)], 0, 255, np.uint8, 1) if self.chance(0.5) else None
+        attrs = {"K": depth, "N": columns, "bits": bits, "block_size": size, "domain": MICROSOFT}
+        y = self.node("MatMulNBits", x, codes, scales, *filter(None, [zeros]), noise=_sum_noise(depth), **attrs)
+        self.nodes[-1].attribute.append(helper.make_attribute("accuracy_level", 4 * in_bytes))  # not for the oracle
+        self.epilogue(y)
+
+    def forest(self):
+        """Trees of uneven depths. Features meet their thresholds or are missing, and leaves add up exactly."""
+        features, targets, nodes, leaves = self.around(1, 8, 40), self.choice([1, 1, 3, 10]), [], []
+        modes = self.choice([["LEQ"], ["LT"], ["LEQ", "LT", "GTE", "GT", "EQ", "NEQ"]])
+        for tree in range(self.around(1, 16, 50)):
+            depths, deepest = [0], self.choice([1, 3, 5, 8])
+            for node, depth in enumerate(depths):  # which grows
+                if depth < deepest and self.chance(0.65 if depth else 0.95):
+                    test = (
+                        f"BRANCH_{self.choice(modes)}",
+                        self.random.randrange(features),
+                        self.random.randint(-4, 4) / 2,
+                    )
+                    nodes.append((tree, node, *test, len(depths), len(depths) + 1, self.choice([0, 1])))
+                    depths += [depth + 1] * 2
+                else:
+                    nodes.append((tree, node, "LEAF", 0, 0.0, 0, 0, 0))
+                    ids = self.choice([[tree % targets], range(targets)])
+                    leaves += [(tree, node, target, self.random.randint(-8, 8) / 8) for target in ids]
+        attrs = {f"nodes_{name}": column for name, *column in zip(_OF_NODES.split(), *nodes, strict=True)}
+        attrs |= {f"target_{name}": column for name, *column in zip(_OF_LEAVES.split(), *leaves, strict=True)}
+        rows, numbers = (
+            self.varying(self.around(1, 20, 300, 3000), 1, 7, 70),
+            np.float32([np.nan, *np.arange(-5, 6) / 2]),
+        )
+        x = self.operand([rows, features], lambda shape: self.numbers.choice(numbers, shape), constant=0)
+        attrs |= {"n_targets": targets, "aggregate_function": self.choice(["SUM", "SUM", "MIN", "MAX"])}
+        self.keep(self.exact("TreeEnsembleRegressor", x, domain=ML, **attrs))
+
     def whole_product(self):
         is_conv = self.chance(0.5)
         x = self.unrounded(self.image() if is_conv else self.rows())
@@ -477,6 +573,7 @@ _COMMON = {
     Network.movement: 4,
     Network.concat: 2,
     Network.quantised: 4,
+    Network.qdq: 5,
     Network.whole_product: 2,
     Network.layer_norm: 1,
     Network.gemm: 1,
@@ -484,3 +581,4 @@ _COMMON = {
 }
 _IMAGES = {Network.conv: 24, Network.conv_transpose: 3, Network.pool: 6, Network.image_norm: 3, Network.resample: 3}
 _ROWS = {Network.dense: 14, Network.gemm: 3, Network.attention: 12, Network.layer_norm: 5}
+_ROWS |= {Network.grouped_product: 8, Network.forest: 3}

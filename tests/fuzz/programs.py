@@ -17,8 +17,9 @@ import numpy as np
 
 import ge
 from tests.fuzz.bounds import FLOATS, INTEGERS, NAMES, evaluate, joining_a_sum, moved, smooth, softmax_powers, summed
-from tests.fuzz.draws import Draws, Named, Unsuitable, describe, quietly, require
-from tests.fuzz.templates import EVIDENT, OF_ANY_NUMBERS, OF_WHOLE_NUMBERS
+from tests.fuzz.draws import Draws, Named, Unsuitable, require
+from tests.fuzz.steps import LAYOUTS, NAME, Steps
+from tests.fuzz.templates import EVIDENT, OF_ANY_NUMBERS, OF_FLOATS, OF_INTEGERS, OF_WHOLE_NUMBERS
 
 DTYPES = ["bool", *INTEGERS, "int32", *FLOATS, *FLOATS, *["float32"] * 8]
 
@@ -32,13 +33,6 @@ _MAX_PRODUCTS = 60_000_000
 _MAX_ELEMENTS, _MAX_HUGE_ELEMENTS = 700_000, 2_000_000
 _MAX_RELATIVE_ERROR = 0.05  # a value known less well than this would prove little
 _FUNCTION_ULPS = 8  # NumPy's own error and ours together
-_LAYOUTS = [
-    *[lambda x: x] * 4,
-    lambda x: np.flip(np.flip(x).copy()),
-    np.asfortranarray,
-    lambda x: np.repeat(x, 2, axis=-1)[..., ::2],
-    lambda x: np.broadcast_to(x[:1], x.shape),
-]
 
 
 @dataclass(eq=False)
@@ -57,7 +51,7 @@ class Value(Named):
 
 
 class Program(Draws):
-    """`function` is the program, `calls` its argument lists, and `outputs` the values that it returns."""
+    """`steps` is the program."""
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -67,35 +61,38 @@ class Program(Draws):
         self.is_layered = self.chance(0.25)  # mostly products, at the sizes of a network's layers
         # With one output and one user for each value, whole chains fuse. Wide sizes fill vectors and tiles.
         self.is_chain, self.sizes = self.chance(0.4), _WIDE_SIZES if self.chance(0.4) else _SMALL_SIZES
-        self.call_count = 4 if self.chance(0.4) else 1
+        self.call_count = 6 if self.chance(0.4) else 1
         self.dtypes = [self.choice(DTYPES) for _ in range(self.choice([1, 2, 4]))]
-        self.dynamic, self.parameters, self.constants = {}, {}, {}
+        self.parameters, self.constants = [], []
+        self.dynamic, self.layouts, self.bounds, self.options = {}, {}, {}, {}
         self.namespaces = [dict(NAMES) for _ in range(self.call_count)]
         self.values, self.lines, self.used, self.depth = [], [], set(), 0
         self.serial = itertools.count()
-        with quietly():
-            while not self.values:
-                with contextlib.suppress(Unsuitable):
-                    dtype = "float32" if self.is_layered and self.chance(0.6) else None
-                    self.values.append(self.given_array(self.first_shape(), dtype, may_be_constant=False))
-            if self.is_layered:
-                self.grow(_LAYERS, self.random.randint(1, 2))
-            count = self.choice([0, 0, 1, 2]) if self.is_layered else self.random.randint(2, 6 if self.is_chain else 12)
-            self.grow(_STEPS, count)
+        self.build()
         unused = [value for value in self.values if value not in self.used]
-        self.outputs = [self.values[-1], *unused[-5:-1], *self.random.choices(self.values, k=self.choice([0, 1, 2]))]
-        self.outputs = self.outputs[:1] if self.is_chain else self.outputs
-        body = [*self.lines, f"return [{', '.join(map(str, self.outputs))}]"]
-        self.source = _definition("program", self.parameters, body)
-        exec(compile(self.source, f"<program {seed}>", "exec"), namespace := NAMES | self.constants)
-        self.function = namespace["program"]
-        self.calls = list(zip(*self.parameters.values(), strict=True))
-        self.donated = [k for k, name in enumerate(self.parameters) if name[0] == "x" and self.chance(0.25)]
+        outputs = [self.values[-1], *unused[-5:-1], *self.random.choices(self.values, k=self.choice([0, 1, 2]))]
+        self.steps = Steps(
+            self.lines,
+            self.parameters,
+            self.constants,
+            [value.name for value in outputs[: 1 if self.is_chain else None]],
+            {name: [space.get(name) for space in self.namespaces] for name in self.namespaces[0] if NAME.match(name)},
+            self.bounds,
+            self.dynamic,
+            self.layouts,
+            [name for name in self.parameters if name[0] == "x" and self.chance(0.25)],
+            self.options,
+        )
 
-    def __str__(self):
-        given = self.parameters | {name: [array] for name, array in self.constants.items()}
-        lines = [f"# {name}: {', '.join(map(describe, arrays))}" for name, arrays in given.items()]
-        return "\n".join([*lines, f"@ge.jit(dynamic={self.dynamic}, donate_argnums={self.donated})", self.source])
+    def build(self):
+        while not self.values:
+            with contextlib.suppress(Unsuitable):
+                dtype = "float32" if self.is_layered and self.chance(0.6) else None
+                self.values.append(self.given_array(self.first_shape(), dtype, constant=0))
+        if self.is_layered:
+            self.grow(_LAYERS, self.random.randint(1, 2))
+        count = self.choice([0, 0, 1, 2]) if self.is_layered else self.random.randint(2, 6 if self.is_chain else 12)
+        self.grow(STEPS, count)
 
     # Choices
 
@@ -117,7 +114,7 @@ class Program(Draws):
             first = self.choice([0, 1] if self.chance(0.25 if self.is_degenerate else 0.03) else self.sizes)
         if self.call_count == 1 or (self.symbols and self.chance(0.5)):
             return self.fixed(first)
-        sizes = [first, self.choice([2, 6, 11, 19]), 1, self.choice([0, 3])]
+        sizes = [first, self.choice([2, 6, 11, 19]), 1, self.choice([0, 3]), *self.random.sample(range(2, 35), 2)]
         self.random.shuffle(sizes)
         self.symbols.setdefault(tuple(sizes), f"n{len(self.symbols)}")
         return tuple(sizes)
@@ -149,11 +146,16 @@ class Program(Draws):
         array = np.array(array).astype(NAMES.get(dtype, bool))
         if self.is_degenerate and self.chance(0.15):
             array[...] = self.choice([0, 1])
-        if self.has_specials and array.size and dtype != "bool":
-            specials = [np.nan, np.inf, -np.inf, -0.0] if dtype in FLOATS else [limits.min, limits.max, 0]
+        return self.spiced(array)
+
+    def spiced(self, array):
+        """`array`, perhaps with a few numbers at the edge of its dtype."""
+        if self.has_specials and array.size and array.dtype != bool:
+            limits = array.dtype.name in INTEGERS and np.iinfo(array.dtype)
+            specials = [limits.min, limits.max, 0] if limits else [np.nan, np.inf, -np.inf, -0.0]
             for _ in range(self.choice([0, 1, 3])):
                 array.flat[self.random.randrange(array.size)] = self.choice(specials)
-        return self.choice(_LAYOUTS)(array) if array.ndim else array
+        return array
 
     def new_array(self, shape, dtype=None):
         x = self.given_array(shape, dtype)
@@ -180,22 +182,32 @@ class Program(Draws):
             x if kind == "plain" else self.move(f"{{0}}[{', '.join(index)}].transpose({np.argsort(axes).tolist()})", x)
         )
 
-    def given_array(self, shape, dtype=None, may_be_constant=True):
-        """An argument or a closed-over constant. Sizes that neither can have become 1."""
+    def given_array(self, shape, dtype=None, constant=0.4, data=None):
+        """An argument, or with that probability a closed-over `constant`. Sizes that neither can have become 1."""
         shape = [size if self.is_fixed(size) or size in self.symbols else self.fixed(1) for size in shape]
         shapes = [tuple(size[call] for size in shape) for call in range(self.call_count)]
         require(self.has_room(max(map(math.prod, shapes))))
         dtype = dtype or self.choice(self.dtypes)
-        if may_be_constant and len(set(shapes)) == 1 and self.chance(0.4):
-            name = f"k{next(self.serial)}"
-            self.constants[name] = self.data(shapes[0], dtype)
-            arrays, is_traced = self.bind(name, [self.constants[name]] * self.call_count).arrays, self.chance(0.3)
+        is_constant = len(set(shapes)) == 1 and self.chance(constant)
+        name = f"{'k' if is_constant else 'x'}{next(self.serial)}"
+        arrays = [(data or self.data)(one, dtype) for one in shapes[: 1 if is_constant else None]]
+        if shape and not data:
+            varies = self.chance(0.1)  # seldom, since each layout is compiled anew
+            self.layouts[name] = [self.layout() for _ in arrays] if varies else [self.layout()] * len(arrays)
+            arrays = [LAYOUTS[layout](x) for layout, x in zip(self.layouts[name], arrays, strict=True)]
+        if is_constant:
+            self.constants.append(name)
+            if name in self.layouts:
+                self.layouts[name] *= self.call_count
+            arrays, is_traced = self.bind(name, arrays * self.call_count).arrays, self.chance(0.3)
             return Value(f"ge.constant({name})" if is_traced else name, arrays, is_traced=is_traced)
-        name = f"x{next(self.serial)}"
-        self.parameters[name] = [self.data(one, dtype) for one in shapes]
-        if axes := {axis: self.symbols[size] for axis, size in enumerate(shape) if size in self.symbols}:
+        self.parameters.append(name)
+        if axes := self.symbolic_axes(shape):
             self.dynamic[name] = axes
-        return self.bind(name, self.parameters[name])
+        return self.bind(name, arrays)
+
+    def layout(self):
+        return self.choice(["plain"] * 3 + [*LAYOUTS])
 
     def scalar(self, options=(0, 1, 2, 3, -1, 7, 0.5, -1.5, 0.1, 1.0, 0.0, True)):
         """The text of a Python number: a literal, or an argument."""
@@ -203,7 +215,7 @@ class Program(Draws):
         if self.chance(0.75):
             return f"({number})"
         name = f"s{next(self.serial)}"
-        self.parameters[name] = [number] * self.call_count
+        self.parameters.append(name)
         for namespace in self.namespaces:
             namespace[name] = number
         return name
@@ -242,11 +254,17 @@ class Program(Draws):
         require(all(x.dtype == value.dtype and x.dtype.name in DTYPES for value in values for x in value.arrays))
         return values
 
-    def add(self, template, *operands, rule=None, rounds=False):
-        """Add a line. `rule` bounds its error, which it has if an operand has one or if the op itself `rounds`."""
+    def add(self, template, *operands, rule=None, rounds=False, oracle=None):
+        """Add a line. `rule` bounds its error, which it has if an operand has one or if the op itself `rounds`.
+
+        `oracle` is another template for the same value, where NumPy cannot evaluate this one, or only slowly.
+        """
         name = f"v{next(self.serial)}"
-        line = (template if "{r}" in template else "{r} = " + template).format(*operands, r=name)
-        (value,) = self.execute(line, [name])
+        line, evaluated = (
+            (text if "{r}" in text else "{r} = " + text).format(*operands, r=name)
+            for text in (template, oracle or template)
+        )
+        (value,) = self.execute(evaluated, [name])
         if value.dtype.name in ("float32", "float64"):
             value.depth = max(operand.depth for operand in operands)
             if value.depth and re.search(r" [+-]=? |add\.at", template):
@@ -256,6 +274,7 @@ class Program(Draws):
         if any(operand.errors for operand in operands) or (rounds and value.is_float):
             require(rule and value.is_float and not self.depth)
             value.errors = [self.bound(rule, value, operands, call) for call in range(self.call_count)]
+            self.bounds[name] = value.errors
         self.lines.append(line)
         value.is_traced = any(operand.is_traced for operand in operands)
         self.values += [value] if value.is_traced else []
@@ -351,6 +370,22 @@ class Program(Draws):
         require(x.is_float or "abs" not in template)  # an integer's abs can be negative
         require(not x.errors or template != "np.log(abs({0}))")
         self.compute(template, x, ulps=_FUNCTION_ULPS)
+
+    def rare_function(self):
+        x = self.pick(exact=True)
+        if not x.is_float:
+            self.add(self.choice(OF_INTEGERS), x, self.partner(x.shape, exact=True, dtype=x.dtype.name))
+        elif "{1}" in (template := self.choice(OF_FLOATS)):
+            self.compute(template, x, self.partner(x.shape, exact=True, dtype=x.dtype.name), ulps=_FUNCTION_ULPS)
+        else:
+            power = self.choice([2, 1, 0.5, -1, 3, 1.5])
+            line = template.replace("POWER", self.scalar([power])) if "POWER" in template else template
+            self.add(line, x, rule=smooth(template.replace("POWER", str(power)), _FUNCTION_ULPS), rounds=True)
+
+    def custom_kernel(self):
+        x = self.pick(lambda value: value.dtype.name in ("float32", "int32") and not self.depth, exact=True)
+        oracle = "(np.cumsum({0} > 1) % 100).astype({0}.dtype).reshape({0}.shape)"
+        self.add("RunningCount({0}.ravel(), above=1).reshape({0}.shape)", x, oracle=oracle)
 
     def conversion(self):
         self.cast(self.pick(), self.choice(DTYPES))
@@ -473,7 +508,7 @@ class Program(Draws):
     def deep_windows(self):
         """A layer whose rows are windows, each of several separate runs, and often too deep to take at once."""
         lines, run = self.choice([2, 3, 4, 8, 16]), self.around(40, 150, 300, 700)
-        x = self.given_array([self.fixed(lines + self.around(1, 12, 40)), self.fixed(run + 1)], may_be_constant=False)
+        x = self.given_array([self.fixed(lines + self.around(1, 12, 40)), self.fixed(run + 1)], constant=0)
         x = self.whole(x, lines * run)
         x = self.move(f"np.lib.stride_tricks.sliding_window_view({{0}}, {lines}, 0).mT[..., 1:]", x)
         x = self.move(f"{{0}}.reshape(-1, {lines * run})", x)
@@ -689,7 +724,7 @@ class Program(Draws):
             line = f"{state[0]}[{self.subscript(state[0], may_insert=False)}] += True"
             self.execute(line, [])
             self.lines.append(line)
-        self.grow(_STEPS, self.random.randint(1, 3))
+        self.grow(STEPS, self.random.randint(1, 3))
         following = [self.like(value) for value in state]
         if len(state) > 1 and self.chance(0.4):
             following[:2] = following[1], self.choice([following[0], state[0]])
@@ -742,11 +777,12 @@ def _definition(name, parameters, lines):
     return f"def {name}({', '.join(map(str, parameters))}):\n" + textwrap.indent("\n".join(lines), "    ")
 
 
-_STEPS = {
+STEPS = {
     Program.arithmetic: 12,
     Program.discontinuous: 6,
     Program.unary: 4,
     Program.transcendental: 3,
+    Program.rare_function: 4,
     Program.conversion: 4,
     Program.where: 3,
     Program.reduction: 10,
@@ -757,6 +793,7 @@ _STEPS = {
     Program.contraction: 2,
     Program.windows: 2,
     Program.selection: 1,
+    Program.custom_kernel: 0.5,
     Program.library: 10,
     Program.view: 14,
     Program.join: 5,

@@ -3,32 +3,24 @@
 import contextlib
 import os
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from unittest import mock
 
 import ge
 from ge.compiler.pipeline import SWITCHES
 from ge.device import host
+from ge.device.runtime import pool
 
-BLOCK = 50  # consecutive seeds with one thread count, which a process cannot change
-
-_TARGETS = ["native"] * 4 + ["avx2"] * 2 + ["sse4", "avx512"]
-
-
-def kind_of(seed):
-    return ("program", "graph", "program", "stateful", "program", "transformations", "layouts", "loops")[seed % 8]
-
-
-def thread_count(seed):
-    return (2, 1, 3, 2, 5)[seed // BLOCK % 5]
+_TARGETS = ["native"] * 4 + ["avx2"] * 2 + ["sse4", "avx512", "avxvnni"]
 
 
 @dataclass
 class Settings:
-    options: dict
-    variables: dict
-    passes_off: list
-    loading: dict | None  # the options of `ge.load`, if the model goes through a file
+    options: dict = field(default_factory=dict)
+    variables: dict = field(default_factory=dict)
+    passes_off: list = field(default_factory=list)
+    loading: dict | None = None  # the options of `ge.load`, if the model goes through a file
+    threads: int = 1
 
     @classmethod
     def draw(cls, seed):
@@ -44,6 +36,7 @@ class Settings:
             {name: value for name, value in variables.items() if value},
             [name for name in SWITCHES if draws.random() < 0.2],
             draws.choice([*[None] * 6, {}, {"trust_code": False}]),
+            draws.choice([1, 2, 2, 3, 5]),
         )
 
     @contextlib.contextmanager
@@ -51,7 +44,7 @@ class Settings:
         """Gives the options to compile with."""
         switches = folder / "switches.cfg"
         switches.write_text("".join(f"{name}:off\n" for name in self.passes_off))
-        with mock.patch.dict(os.environ, self.variables):
+        with mock.patch.dict(os.environ, self.variables), mock.patch.object(pool.shared, "_default", self.threads):
             yield self.options | ({"fusion_switch_file": str(switches)} if self.passes_off else {})
 
     def reloaded(self, model, folder):

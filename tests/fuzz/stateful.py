@@ -6,7 +6,7 @@ All arrays hold small whole numbers, so that no rounding can send the two runs d
 import random
 import textwrap
 
-from tests.fuzz.grammar import Grammar, module
+from tests.fuzz.grammar import Grammar
 
 _MODULE = """
 import copy, dataclasses, math, random
@@ -169,7 +169,7 @@ class Stateful:
     """The source of a module whose generator `program(jit)` yields after each call."""
 
     def __init__(self, seed):
-        self._draws, self._name = random.Random(f"stateful {seed}"), f"<stateful {seed}>"
+        self._draws = random.Random(f"stateful {seed}")
         body = [*(self._expanded("X") for _ in range(self._draws.randint(1, 7))), f"return {self._expanded('R')}"]
         calls = []
         for _ in range(self._draws.randint(4, 8)):
@@ -181,12 +181,5 @@ class Stateful:
             calls=textwrap.indent("\n".join(calls), " " * 4),
         )
 
-    def __str__(self):
-        return self.source
-
     def _expanded(self, name):
         return _GRAMMAR.expanded(self._draws, name)
-
-    def program(self, jit):
-        """A run of a new copy of the module."""
-        return module(self.source, self._name)["program"](jit)

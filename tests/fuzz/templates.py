@@ -1,4 +1,4 @@
-"""Lines of random programs that need no rule for their error. `{0}` and `{1}` are operands, and `{r}` the result."""
+"""Lines of random programs. `{0}` and `{1}` are operands, and `{r}` the result."""
 
 # Arrays like a given one, of which the compiler can tell the values, or that some of them are equal.
 EVIDENT = [
@@ -45,6 +45,18 @@ OF_ANY_NUMBERS = [
     "{r} = {0}.copy(); np.minimum({r}, {1}, out={r}, where={1} > 0)",
     "{r} = {0}.copy(); np.put_along_axis({r}, np.argmax({0}, AXIS, keepdims=True), 1, AXIS)",
     "{r} = {0}.flatten(); np.maximum.at({r}, ({0} > 0).ravel() - 1, {0}.ravel()[::-1])",
+]
+
+OF_INTEGERS = ["{0} ** ({1} & 7)", "{0} ** 3 + {1}", "np.gcd({0} >> 1, {1} >> 1)", "np.bitwise_count({0} ^ {1})"]
+
+# These round, and none depends on the sign of a zero.
+_FUNCTIONS = "tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh exp2 expm1 log2 log10 cbrt"
+OF_FLOATS = [
+    *(f"np.{name}({{0}})" for name in _FUNCTIONS.split()),
+    *["abs({0}) ** POWER"] * 3,
+    "abs({0}) ** {1}",
+    "np.hypot({0}, {1})",
+    "np.arctan2({0}, abs({1}))",
 ]
 
 # These are exact for floats only if those are small whole numbers.

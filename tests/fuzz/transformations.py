@@ -3,7 +3,7 @@
 import random
 import textwrap
 
-from tests.fuzz.grammar import Grammar, module
+from tests.fuzz.grammar import Grammar
 
 _MODULE = """
 import numpy as np
@@ -60,16 +60,10 @@ class Transformations:
     """The source of a module with a `kernel`, and its `arguments` for a size."""
 
     def __init__(self, seed):
-        draws, self._name = random.Random(f"transformations {seed}"), f"<transformations {seed}>"
+        draws = random.Random(f"transformations {seed}")
         body = "\n".join(_GRAMMAR.expanded(draws, "L", -1) for _ in range(draws.randint(1, 2)))
         results = ", ".join(draws.sample(["a", "b", "t", "s", _GRAMMAR.expanded(draws, "V")], 2))
         self.source = _MODULE.format(body=textwrap.indent(body, "    "), results=results)
         self.size, self.order = draws.choice([4, 9, 10, 19]), draws.choice([1, 1, 1, 2])
         self.mapped = draws.choice([None, (0,), (1, 3), (2,)])
         self.is_nested = draws.random() < 0.25  # whether the derivatives are those of the batched kernel
-
-    def __str__(self):
-        return f"{self.source}\n# size {self.size}, order {self.order}, mapped {self.mapped}, nested {self.is_nested}"
-
-    def module(self):
-        return module(self.source, self._name)
