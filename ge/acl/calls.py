@@ -16,6 +16,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NewType, NoReturn
 
+from ge.acl import handles
 from ge.acl.codes import AclError, Code, as_acl_error
 from ge.acl.handles import Resource
 from ge.support.log import log
@@ -73,6 +74,9 @@ def _converter(annotation: Any, is_release: bool = False) -> tuple[Call, str]:
         return _CONVERTERS[annotation]
 
     def find(given: Any) -> Resource:
+        usual = handles.table.live.get(given) if type(given) is int else None
+        if usual and type(usual) is annotation and not usual.loss:
+            return usual
         found = annotation.find(_address(given))
         return found if is_release else found.usable()
 
@@ -97,26 +101,25 @@ def _wrap(function: Call, succeed: Call, fail: Call, *, is_release: bool = False
     last_resort = fail(int(Code.FAILURE), 0)
     converters = [_converter(kind, is_release)[0] for kind in kinds.values()]
 
-    def bind(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
-        if keywords or len(arguments) != len(kinds):
-            try:
-                bound = signature.bind(*arguments, **keywords)
-            except TypeError as error:
-                raise AclError(f"{error}; the arguments are ({', '.join(kinds)})") from None
-            bound.apply_defaults()
-            arguments = bound.args
-        values: list[Any] = []
+    def in_order(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         try:
-            values.extend(map(operator.call, converters, arguments))
-        except (TypeError, ValueError):
-            name, kind = list(kinds.items())[len(values)]
-            raise _refusal(name, kind, arguments[len(values)]) from None
-        return values
+            bound = signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise AclError(f"{error}; the arguments are ({', '.join(kinds)})") from None
+        bound.apply_defaults()
+        return bound.args
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:
-            return succeed(function(*bind(arguments, keywords)))
+            given = in_order(arguments, keywords) if keywords or len(arguments) != len(kinds) else arguments
+            values: list[Any] = []
+            try:
+                values.extend(map(operator.call, converters, given))
+            except (TypeError, ValueError):
+                name, kind = list(kinds.items())[len(values)]
+                raise _refusal(name, kind, given[len(values)]) from None
+            return succeed(function(*values))
         except Exception as raised:
             if recent is None:  # a __del__ has called after the exiting interpreter wiped this module
                 return last_resort
@@ -146,8 +149,7 @@ def returns_value(on_failure: Any, level: int = logging.DEBUG) -> Callable[[Call
 def returns_with_code(*on_failure: Any) -> Callable[[Call], Call]:
     """Decorate a call that returns `(values..., ret)`. The function returns a tuple if there are several values."""
 
-    def succeed(result: Any) -> tuple[Any, ...]:
-        return (*result, 0) if len(on_failure) > 1 else (result, 0)
+    succeed = (lambda results: (*results, 0)) if len(on_failure) > 1 else (lambda result: (result, 0))
 
     def fail(code: int, first: Any) -> tuple[Any, ...]:
         return *(first if value is FIRST_ARGUMENT else copy.deepcopy(value) for value in on_failure), code

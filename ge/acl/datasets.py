@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ge.acl import memory
@@ -53,6 +54,11 @@ class DataBuffer(Resource):
 
     def point_at(self, address: int, size: int) -> None:
         self.address, self.size, self._owner = address, size, memory.loans.find(address)
+        self.block = memory.heap.whole_block(address, size)  # the usual case, which a run can check quickly
+
+    def release(self) -> None:
+        super().release()
+        self.block = None
 
 
 class Dataset(Resource):
@@ -69,6 +75,11 @@ class Dataset(Resource):
         self.layouts[index] = layout
         if desc := self._descs.get(index):
             desc.layout = layout
+
+    def describe_all(self, layouts: Sequence[Layout]) -> None:
+        self.layouts.update(enumerate(layouts))
+        for index, desc in list(self._descs.items()):
+            desc.layout = self.layouts[index]
 
     def desc(self, index: int) -> TensorDesc:
         """The description of a buffer. The dataset owns it, though some scripts destroy it themselves."""

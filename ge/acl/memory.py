@@ -19,6 +19,7 @@ from ge.acl import ordering
 from ge.acl.codes import AclError, Code
 from ge.acl.device import Device, shares_memory
 from ge.acl.ordering import Access
+from ge.device.runtime import overlap
 from ge.graph import Array
 from ge.graph.dtypes import U8
 from ge.support import locks
@@ -35,7 +36,7 @@ _MS_ASYNC = 1
 _PROBES = 512  # pages at once. Every pipe has room for as many bytes.
 
 
-class _Block:
+class Block:
     """Pages that cost RAM only once touched. Views keep them, so freeing cannot pull them from under a reader.
 
     A card's memory is not at the address that the script has. There are blank pages instead, so a script that goes
@@ -78,21 +79,17 @@ class Heap:
 
     def __init__(self) -> None:
         self._lock = locks.new()  # reentrant, since a script's __del__ may free memory on a thread that is allocating
-        self._blocks: list[_Block] = []  # by address
-        self._starts: dict[int, _Block] = {}  # the same blocks, since most pointers are to a start
-        self._freed: deque[_Block] = deque()
+        self._blocks: list[Block] = []  # by address
+        self._starts: dict[int, Block] = {}  # the same blocks, since most pointers are to a start
+        self._freed: deque[Block] = deque()
 
-    def block_at(self, address: int) -> _Block | None:
+    def block_at(self, address: int) -> Block | None:
         if block := self._starts.get(address):
             return block
         with self._lock:
             position = bisect.bisect_right(self._blocks, address, key=_address_of)
             block = self._blocks[position - 1] if position else None
         return block if block and address < block.address + len(block.mapping) else None
-
-    def is_allocated(self, address: int) -> bool:
-        """Whether it lies in one of our blocks, which are writable."""
-        return address in self._starts or self.block_at(address) is not None
 
     def allocate(self, size: int, device: Device | None) -> int:
         """A new block of that device, or else of the host."""
@@ -101,7 +98,7 @@ class Heap:
         if device:
             device.charge(size)
         try:
-            block = _Block(size, device)
+            block = Block(size, device)
         except AclError:
             if device:
                 device.refund(size)
@@ -147,10 +144,10 @@ class Heap:
                 block.is_reported = True
         return ["malloc" if block.device else "malloc_host" for block in leaked]
 
-    def whole_block(self, address: int, size: int, device: Device) -> Array | None:
-        """The pages of the device's live block that starts at `address` and has `size` bytes: the usual, quick case."""
+    def whole_block(self, address: int, size: int) -> Block | None:
+        """The block that starts at `address`, if it has `size` bytes."""
         block = self._starts.get(address)
-        return block.pages if block and size <= block.size and block.device is device else None
+        return block if block and size <= block.size else None
 
 
 class Loans:
@@ -163,7 +160,7 @@ class Loans:
 
     def lend(self, array: Array, is_whole: bool) -> int:
         """The address of a contiguous array. Scripts pass temporaries, so the most recent ones are kept alive."""
-        address = array.ctypes.data
+        address = overlap.address(array)
         with self._lock:
             if earlier := self._loans.pop(address, None):
                 self._nbytes -= earlier.size
@@ -253,7 +250,9 @@ def read_on_host(address: int, size: int, role: str) -> Array:
 
 def check_writable(target: Array) -> None:
     """Call it only when the view may be written, as the test stores to its bytes."""
-    address = target.ctypes.data
+    address = overlap.address(target)
+    if (loan := loans.find(address)) and loan.is_whole and target.size <= loan.size:  # Python or NumPy allocated it
+        return
     if target.size and not heap.block_at(address) and not _is_accessible(address, target.size, for_writing=True):
         raise _bad(f"the destination at {address:#x} is not writable")
 

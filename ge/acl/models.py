@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,6 +22,9 @@ from ge.graph import Array
 from ge.graph.constants import ALIGNMENT
 from ge.graph.dtypes import I64, U8, DataType
 from ge.model.model import Model
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def _mismatch(side: str, message: str) -> AclError:
@@ -62,30 +67,43 @@ def _bytes_of(side: str, dataset: Dataset, index: int, port: Port, layout: Layou
     return found
 
 
+def _by_runs(function: Callable[[int, Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`function(index, item)` for each item, called once for a run of equal ones, such as the layers of a cache."""
+    results: list[Result] = []
+    for item, run in itertools.groupby(items):
+        results += [function(len(results), item)] * len(list(run))
+    return results
+
+
+def _sizes_of(layouts: Sequence[Layout]) -> list[int]:
+    return _by_runs(lambda _, layout: layout.nbytes, layouts)
+
+
 def _views(
     side: str, dataset: Dataset, ports: Sequence[Port], layouts: Sequence[Layout], device: Device
 ) -> list[Array]:
-    """The `_bytes_of` the first buffers. A language model has over a hundred, in runs of the same layout."""
-    views, last, nbytes, whole_block = [], None, None, memory.heap.whole_block
-    for index, (buffer, layout) in enumerate(zip(dataset.buffers, layouts, strict=False)):
-        if layout != last:
-            last, nbytes = layout, None if -1 in layout.dims else layout.nbytes
-        needed = buffer.size if nbytes is None else nbytes
-        pages = whole_block(buffer.address, needed, device) if needed <= buffer.size and buffer.is_live else None
-        views.append(_bytes_of(side, dataset, index, ports[index], layout, device) if pages is None else pages[:needed])
-    return views
+    """The `_bytes_of` the first buffers, or more of their blocks."""
+    return [
+        pages
+        if (block := buffer.block)
+        and (pages := block.pages) is not None
+        and block.device is device
+        and nbytes <= buffer.size
+        else _bytes_of(side, dataset, index, ports[index], layouts[index], device)
+        for index, buffer, nbytes in zip(itertools.count(), dataset.buffers, _sizes_of(layouts))
+    ]
 
 
-def _can_take_results(inputs: Dataset, arrays: Sequence[Array], outputs: Dataset, layouts: Sequence[Layout]) -> bool:
+def _can_take_results(inputs: Dataset, given: Sequence[Layout], outputs: Dataset, results: Sequence[Layout]) -> bool:
     """Whether kernels can write straight to the output buffers. A script may pass one buffer as input and output."""
-    spans = [(buffer.address, buffer.address + x.nbytes) for buffer, x in zip(inputs.buffers, arrays, strict=False)]
-    last = None
-    for buffer, layout in zip(outputs.buffers, layouts, strict=True):
-        if layout != last:
-            last, nbytes = layout, layout.nbytes
-        if nbytes > buffer.size or buffer.address % ALIGNMENT or not memory.heap.is_allocated(buffer.address):
-            return False
-        spans.append((buffer.address, buffer.address + nbytes))
+    buffers, sizes = inputs.buffers[: len(given)] + outputs.buffers, _sizes_of(results)
+    if any(map(operator.gt, sizes, [buffer.size for buffer in outputs.buffers])):
+        return False
+    if len({buffer.block for buffer in buffers} - {None}) == len(buffers):  # each has a block of its own
+        return True
+    if any(buffer.address % ALIGNMENT or not memory.heap.block_at(buffer.address) for buffer in outputs.buffers):
+        return False
+    spans = ((x.address, x.address + nbytes) for x, nbytes in zip(buffers, _sizes_of(given) + sizes, strict=True))
     edges = list(itertools.chain.from_iterable(sorted(spans)))
     return edges == sorted(edges)  # each ends before the next starts
 
@@ -186,38 +204,33 @@ class LoadedModel(Resource):
         _check_count("input", inputs, interface.inputs)
         _check_count("output", outputs, interface.outputs)
         gear = self._chosen_gear(inputs)
-        actual, dtypes, last = [], [], None
-        for index, (port, expected) in enumerate(zip(interface.inputs, gear.inputs, strict=False)):
-            if (pair := (expected, inputs.layouts.get(index))) != last:  # the layers of a cache are all alike
-                layout, last = _actual_layout(port, *pair), pair
-                dtype = DataType(layout.dtype).dtype
-            actual.append(layout)
-            dtypes.append(dtype)
-        input_shapes = tuple([layout.dims for layout in actual])
+        described = zip(gear.inputs, map(inputs.layouts.get, itertools.count()), strict=False)
+        actual = _by_runs(lambda index, pair: _actual_layout(interface.inputs[index], *pair), described)
         try:
-            launcher = model.launcher_for(input_shapes)
+            launcher = model.launcher_for(tuple([layout.dims for layout in actual]))
         except GEError as error:
             raise as_acl_error(error, Code.BAD_SHAPE) from None
-        sources = zip(input_shapes, dtypes, _views("input", inputs, interface.inputs, actual, device), strict=True)
-        arrays: list[Array] = [np.ndarray(shape, dtype, source) for shape, dtype, source in sources]
+        arrays = _views("input", inputs, interface.inputs, actual, device)
         self._grow_workspace(launcher.arena_bytes)
         targets = _views("output", outputs, interface.outputs, gear.outputs, device)
         interface.current_outputs = gear.outputs
 
         def layouts_of(shapes: Sequence[tuple[int, ...]]) -> tuple[Layout, ...]:
-            pairs = list(zip(gear.outputs, shapes, strict=True))
-            distinct = {(x, shape): Layout(x.dtype, shape, x.format) for x, shape in set(pairs)}
-            return tuple(map(distinct.__getitem__, pairs))
+            pairs = zip(gear.outputs, shapes, strict=True)
+            return tuple(_by_runs(lambda _, pair: Layout(pair[0].dtype, pair[1], pair[0].format), pairs))
 
         early = layouts_of(shapes) if (shapes := launcher.output_shapes) else ()
-        is_direct = bool(early) and _can_take_results(inputs, arrays, outputs, early)
-
+        is_direct = bool(early) and _can_take_results(inputs, actual, outputs, early)
+        if not is_direct:  # a direct run needs addresses alone
+            dtypes = _by_runs(lambda _, layout: DataType(layout.dtype).dtype, actual)
+            arrays = list(map(np.ndarray, [layout.dims for layout in actual], dtypes, arrays))
+            targets = [target[: buffer.size] for target, buffer in zip(targets, outputs.buffers, strict=True)]
         outputs.awaits_shapes = any(-1 in layout.dims for layout in gear.outputs)
 
         def accesses() -> Iterator[Access]:
             yield self.access(writes=False)
             for index, (buffer, port) in enumerate(zip(inputs.buffers, interface.inputs, strict=True)):
-                size = arrays[index].nbytes if index < len(arrays) else port.nbytes  # the last may hold the gear
+                size = actual[index].nbytes if index < len(actual) else port.nbytes  # the last may hold the gear
                 yield Access(buffer.address, size, index in model.program.overwritten, _role("input", index, port))
             for index, (buffer, port) in enumerate(zip(outputs.buffers, interface.outputs, strict=True)):
                 size = min(early[index].nbytes, buffer.size) if early else targets[index].size
@@ -234,8 +247,7 @@ class LoadedModel(Resource):
                     _check_room("output", index, port, layout, target.size)
                 for target, result in zip(targets, results, strict=True):
                     memory.write(target[: result.nbytes], result.reshape(-1).view(U8))
-            for index, layout in enumerate(layouts):
-                outputs.describe(index, layout)
+            outputs.describe_all(layouts)
             if layouts != gear.outputs:
                 interface.current_outputs = layouts
 

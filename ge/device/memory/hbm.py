@@ -56,30 +56,34 @@ def _conflicts(lifetimes: Sequence[Lifetime]) -> list[list[int]]:
     return conflicts
 
 
-def _changes(lifetimes: Sequence[Lifetime]) -> list[tuple[int, int]]:
-    """Each buffer with 1 where it becomes live, and with -1 where it dies, in the order of time."""
+def _changes(lifetimes: Sequence[Lifetime], kinds: Sequence[int]) -> list[int]:
+    """The kind of each buffer where it becomes live, and `~kind` where it dies, in the order of time."""
     changes = []
-    for item, (first, last, after, uses) in enumerate(lifetimes):
+    for kind, (first, last, after, uses) in zip(kinds, lifetimes, strict=True):
         end = (last, uses.bit_length()) if uses > 0 else (last + 1, 0)
-        changes += [((first, after.bit_length()), 1, item), (end, -1, item)]
-    return [(item, sign) for _, sign, item in sorted(changes)]
+        changes += [((first, after.bit_length()), kind), (end, ~kind)]
+    return [change for _, change in sorted(changes)]
 
 
-def _lower_bound(changes: Sequence[tuple[int, int]], nbytes: Sequence[int]) -> int:
+def _lower_bound(changes: Sequence[int], nbytes: Sequence[int]) -> int:
     """The bytes of a large set of buffers that all conflict, which no plan can go below."""
-    return max(itertools.accumulate([sign * nbytes[item] for item, sign in changes]), default=0)
+    signed = [*nbytes, *(-size for size in reversed(nbytes))]
+    return max(itertools.accumulate(map(signed.__getitem__, changes)), default=0)
 
 
 class _Sizer:
-    """Gives each buffer's size in whole cache lines. A model's layers repeat a few expressions."""
+    """Numbers the distinct sizes of buffers, their *kinds*. A model's layers repeat a few expressions."""
 
     def __init__(self, allocations: Sequence[Allocation]) -> None:
         self._distinct: dict[Dim, int] = {}
-        self._kinds = [self._distinct.setdefault(item.nbytes, len(self._distinct)) for item in allocations]
+        self.kinds = [self._distinct.setdefault(item.nbytes, len(self._distinct)) for item in allocations]
 
     def __call__(self, sizes: Mapping[str, int]) -> list[int]:
-        rounded = [-(-dims.evaluate(nbytes, sizes) // ALIGNMENT) * ALIGNMENT for nbytes in self._distinct]
-        return [rounded[kind] for kind in self._kinds]
+        """The bytes of each kind, in whole cache lines."""
+        return [-(-dims.evaluate(nbytes, sizes) // ALIGNMENT) * ALIGNMENT for nbytes in self._distinct]
+
+    def of_buffers(self, sizes: Mapping[str, int]) -> list[int]:
+        return list(map(self(sizes).__getitem__, self.kinds))
 
 
 def _coarse(size: int) -> int:
@@ -97,19 +101,32 @@ class Stack(NamedTuple):
     @classmethod
     def search(cls, lifetimes: Sequence[Lifetime], nbytes: Sequence[int]) -> Stack:
         nbytes, conflicts = [max(size, 1) for size in nbytes], _conflicts(lifetimes)
-        offsets = place(nbytes, conflicts, _lower_bound(_changes(lifetimes), nbytes))
+        offsets = place(nbytes, conflicts, _lower_bound(_changes(lifetimes, range(len(nbytes))), nbytes))
         order = sorted(range(len(offsets)), key=offsets.__getitem__)
         return cls(tuple(order), tuple(tuple(o for o in conflicts[i] if offsets[o] < offsets[i]) for i in order))
 
+
+class _Levels:
+    """A stack without its repeats: buffers of one kind that lie on the same levels are one level."""
+
+    def __init__(self, stack: Stack, kinds: Sequence[int]) -> None:
+        levels: dict[tuple[int, frozenset[int]], int] = {}
+        self._of_buffers = of_buffers = [0] * len(kinds)
+        for item, below in zip(*stack, strict=True):
+            of_buffers[item] = levels.setdefault((kinds[item], frozenset(of_buffers[o] for o in below)), len(levels))
+        self._levels = list(levels)
+
     def layout(self, nbytes: Sequence[int]) -> Layout:
-        offsets, ends = [0] * len(nbytes), [0] * len(nbytes)
-        for item, below in zip(self.order, self.below, strict=True):
+        """`nbytes` are those of each kind."""
+        offsets, ends = [], list[int]()
+        for kind, below in self._levels:
             offset = 0
             for other in below:  # a few times quicker than max(), and a decoder comes here for every token
                 if ends[other] > offset:
                     offset = ends[other]
-            offsets[item], ends[item] = offset, offset + nbytes[item]
-        return Layout(tuple(offsets), max(ends, default=0))
+            offsets.append(offset)
+            ends.append(offset + nbytes[kind])
+        return Layout(tuple(map(offsets.__getitem__, self._of_buffers)), max(ends, default=0))
 
 
 @dataclass(frozen=True)
@@ -124,7 +141,7 @@ class Arena:
     def plan(cls, buffers: Mapping[Allocation, Lifetime], typical: Mapping[str, int]) -> Arena:
         allocations = tuple(sorted(buffers, key=lambda allocation: buffers[allocation].first))
         lifetimes = tuple(buffers[allocation] for allocation in allocations)
-        stack = Stack.search(lifetimes, _Sizer(allocations)(typical))
+        stack = Stack.search(lifetimes, _Sizer(allocations).of_buffers(typical))
         return cls(allocations, lifetimes if typical else (), stack)
 
     @classmethod
@@ -141,17 +158,21 @@ class Arena:
         return _Sizer(self.allocations)
 
     @cached_property
-    def _timeline(self) -> list[tuple[int, int]]:
-        return _changes(self.lifetimes)
+    def _timeline(self) -> list[int]:
+        return _changes(self.lifetimes, self._sizer.kinds)
 
     @cached_property
-    def _stacks(self) -> dict[tuple[int, ...], Stack]:
+    def _levels(self) -> _Levels:
+        return _Levels(self.stack, self._sizer.kinds)
+
+    @cached_property
+    def _stacks(self) -> dict[tuple[int, ...], _Levels]:
         return {}
 
     def layout(self, sizes: Mapping[str, int]) -> Layout:
         """The buffers' offsets. They depend on `sizes` alone, so that a report and a run agree."""
         nbytes = self._sizer(sizes)
-        layout = self.stack.layout(nbytes)
+        layout = self._levels.layout(nbytes)
         if (
             not self.lifetimes
             or layout.nbytes <= _lower_bound(self._timeline, nbytes) * _TOLERATED_RATIO + _NEGLIGIBLE_BYTES
@@ -159,6 +180,6 @@ class Arena:
             return layout
         coarse = tuple(_coarse(sizes[name]) for name in self._size_names)
         if coarse not in self._stacks:
-            alike = self._sizer(dict(zip(self._size_names, coarse, strict=True)))
-            self._stacks[coarse] = Stack.search(self.lifetimes, alike)
+            alike = self._sizer.of_buffers(dict(zip(self._size_names, coarse, strict=True)))
+            self._stacks[coarse] = _Levels(Stack.search(self.lifetimes, alike), self._sizer.kinds)
         return min(layout, self._stacks[coarse].layout(nbytes), key=lambda item: item.nbytes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -47,8 +47,8 @@ class Executable:
                 operands = (self.pool.fork_address, address, task.operands[0])
             row[: 1 + len(operands)] = (task.opcode, *operands)
             address += len(words) * I64.itemsize
-        # A model's layers repeat these, and every call with new sizes works them out.
-        self.fork_loads = [[Counter(loads) for loads in stage.forks.values()] for stage in program.stages]
+        self.balances = [list(map(forks.Balance, stage.forks.values())) for stage in program.stages]
+        self.buffer_slots = [np.array([x.slot for x in stage.arena.allocations], I64) for stage in program.stages]
         early: dict[TensorType | None, int] = {None: 0}  # the types of the outputs that are allocated before a run
         self.output_kinds = [
             early.setdefault(y.type if y.stage == 0 and y.donor is None else None, len(early)) for y in program.outputs
@@ -89,8 +89,8 @@ class _Layout:
             raise _no_memory(self.nbytes)
         self.number_slots = [*stage.sizes.values(), *stage.forks]
         self.numbers = [sizes[name] for name in stage.sizes]
-        self.numbers += [forks.pays(loads, sizes) for loads in executable.fork_loads[number]]
-        self.buffer_slots = np.array([allocation.slot for allocation in stage.arena.allocations], I64)
+        self.numbers += [balance.pays(sizes) for balance in executable.balances[number]]
+        self.buffer_slots = executable.buffer_slots[number]
         self.offsets = np.array(offsets, I64)
 
 
@@ -173,7 +173,8 @@ class Launcher:
     def run(self, inputs: Sequence[Any], outputs: list[Array] | None = None) -> list[Array]:
         """Run the program on `inputs`, which must have its dtypes and the bound shapes.
 
-        `outputs` is memory for results of `output_shapes`: aligned, and shared with no other input or output.
+        `outputs` is memory for results of `output_shapes`: aligned, and shared with no other input or output. With it,
+        only the addresses of `inputs` matter.
         """
         if self._program.overwritten:
             inputs = self._writable_inputs(inputs)

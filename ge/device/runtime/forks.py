@@ -5,13 +5,13 @@ The table's own order always obeys the streams and events, so a fork that does n
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ge.device.abi import STREAM_END, STREAM_RUN
 from ge.device.runtime.program import Load, Task
-from ge.graph import dims
+from ge.graph import Dim, dims
 
 # Work is counted as the vector emitter does. A thread gets through about 20,000 in a microsecond.
 _LEAST_GAIN = 40_000  # waking another thread and waiting for it costs about this
@@ -19,13 +19,25 @@ _LARGE_TASK = 1_000_000  # all threads work well on it together, and find its op
 _LEAST_SHARE = 0.03
 
 
-def pays(loads: Counter[Load], sizes: Mapping[str, int]) -> bool:
-    """Whether enough of a fork's work is in tasks that cannot keep all threads busy, and can overlap."""
-    total, small = 0, Counter[int]()
-    for (stream, amount, is_divisible), count in loads.items():
-        total += (work := dims.evaluate(amount, sizes)) * count
-        small[stream] += 0 if is_divisible and work >= _LARGE_TASK else work * count
-    return small.total() - max(small.values()) >= max(_LEAST_GAIN, total * _LEAST_SHARE)
+class Balance:
+    """The tasks of a fork, by their work. Layers repeat a few amounts, which every call with new sizes works out."""
+
+    def __init__(self, loads: Sequence[Load]) -> None:
+        self._streams = 1 + max(load.stream for load in loads)
+        self._counts: defaultdict[tuple[Dim, bool], Counter[int]] = defaultdict(Counter)  # on each stream
+        for stream, work, is_divisible in loads:
+            self._counts[work, is_divisible][stream] += 1
+
+    def pays(self, sizes: Mapping[str, int]) -> bool:
+        """Whether enough of the work is in tasks that cannot keep all threads busy, and can overlap."""
+        total, small = 0, [0] * self._streams
+        for (amount, is_divisible), counts in self._counts.items():
+            work = dims.evaluate(amount, sizes)
+            for stream, count in counts.items():
+                total += work * count
+                if not is_divisible or work < _LARGE_TASK:
+                    small[stream] += work * count
+        return sum(small) - max(small) >= max(_LEAST_GAIN, total * _LEAST_SHARE)
 
 
 class _Instruction(NamedTuple):

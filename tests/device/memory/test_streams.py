@@ -73,7 +73,7 @@ def with_task(program, row, **changes):
 
 @pytest.fixture
 def always_fork(monkeypatch):
-    monkeypatch.setattr(forks, "pays", lambda loads, sizes: True)
+    monkeypatch.setattr(forks.Balance, "pays", lambda self, sizes: True)
 
 
 @pytest.mark.parametrize("seed", range(4))
