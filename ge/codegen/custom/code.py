@@ -64,7 +64,7 @@ class Code:
     def _loaded(self) -> tuple[Library, Callable[[int], int]]:
         code = cache.object_code(f"custom {self.digest}", host.target(), _emit_direct, linked=self.portable.bitcode)
         library = Library([code])
-        return library, ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.addresses[code.name])
+        return library, library.function(code.name, ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p))
 
     def run(self, arrays: Sequence[Array]) -> None:
         """Run the loops on `arrays`, which are the inputs and then the outputs, all row-major."""

@@ -5,11 +5,14 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import functools
-from collections.abc import Sequence
+import os
+import threading
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from ge.device import host
 from ge.support import locks
 
 _PYTHONS_FUNCTIONS = (
@@ -54,3 +57,19 @@ class Library:
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.data))
             self._engine.finalize_object()
             self.addresses: dict[str, int] = {name: self._engine.get_function_address(name) for name in names}
+
+    def function(self, name: str, prototype: Callable[[int], Callable[..., int]]) -> Callable[..., int]:
+        """A function that any thread may call, for as long as the library lives.
+
+        On Arm, a core must synchronise its instruction stream before it runs code that another has loaded. A barrier
+        within that code would come too late, so each thread first makes a system call, which is such a barrier.
+        """
+        native, thread = prototype(self.addresses[name]), threading.local()
+
+        def after_barrier(*arguments: int) -> int:
+            if not hasattr(thread, "has_entered"):
+                os.getppid()
+                thread.has_entered = True
+            return native(*arguments)
+
+        return native if host.target().is_x86 else after_barrier

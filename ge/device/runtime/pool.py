@@ -26,8 +26,9 @@ class ThreadPool:
 
     def __init__(self, executor: Sequence[ObjectCode], threads: int) -> None:
         self._library = Library(executor)
-        run, serve, self.fork_address, self.lend_address = (self._library.addresses[code.name] for code in executor)
-        self.run, self._serve = _NativeFunction(run), _NativeFunction(serve)
+        run, serve, fork, lend = (code.name for code in executor)
+        self.run, self._serve = (self._library.function(name, _NativeFunction) for name in (run, serve))
+        self.fork_address, self.lend_address = self._library.addresses[fork], self._library.addresses[lend]
         self.threads = threads
         self._words = aligned_empty((abi.Pool.WORKERS + self.threads * abi.Worker.WORDS,), I64)
         self._scratch = aligned_empty((self.threads - 1, abi.SCRATCH_BYTES), U8)
