@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from ge.codegen.assembly import executor
+from ge.codegen.assembly import executor, literals
 from ge.codegen.assembly.kernels import KernelSet
 from ge.codegen.assembly.table import Table, room
 from ge.codegen.llvm import cache
@@ -44,6 +44,7 @@ def assemble(
     read = (buffer for launch in launches for buffer in launch.access.reads)
     _require_room(options, graph.hints, (), read, ())
 
+    literals.load_those_that_differ(schedule.steps)
     with cache.Batch(target) as batch:
         executor_functions = [batch.request(name, emit) for name, emit in executor.FUNCTIONS if with_code]
         table = Table(KernelSet(batch, with_code), arrays)
