@@ -223,7 +223,9 @@ class LoadedModel(Resource):
         is_direct = bool(early) and _can_take_results(inputs, actual, outputs, early)
         if not is_direct:  # a direct run needs addresses alone
             dtypes = _by_runs(lambda _, layout: DataType(layout.dtype).dtype, actual)
-            arrays = list(map(np.ndarray, [layout.dims for layout in actual], dtypes, arrays))
+            arrays = [
+                np.ndarray(x.dims, dtype, source) for x, dtype, source in zip(actual, dtypes, arrays, strict=True)
+            ]
             targets = [target[: buffer.size] for target, buffer in zip(targets, outputs.buffers, strict=True)]
         outputs.awaits_shapes = any(-1 in layout.dims for layout in gear.outputs)
 
