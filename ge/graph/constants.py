@@ -20,7 +20,7 @@ Array = np.ndarray[Any, Any]
 ALIGNMENT = 64
 _SMALL_BYTES = 1024  # below this, a copy is cheaper than a look-up
 _SAMPLES = 16  # runs of that many bytes by which a larger array is looked up
-_PIECE = 1 << 18  # bytes compared at once
+_PIECE = 1 << 14  # elements compared at once
 
 _lock = locks.new()
 _by_content: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
@@ -67,10 +67,12 @@ def _sample(data: Array) -> Array:
     return runs.flatten()
 
 
-def _are_equal(a: Array, b: Array) -> bool:
-    if a.ctypes.data == b.ctypes.data:
-        return True
-    return all(np.array_equal(a[at : at + _PIECE], b[at : at + _PIECE]) for at in range(0, a.size, _PIECE))
+def has_bits_of(array: Array, model: Array) -> bool:
+    """Whether `array`, cast to the dtype of `model`, equals it bit for bit. They have one shape. Neither is copied."""
+    flags: Any = ["buffered", "external_loop", "refs_ok", "zerosize_ok"]
+    pieces = np.nditer([array, model], flags, op_dtypes=[model.dtype] * 2, casting="unsafe", buffersize=_PIECE)
+    with np.errstate(all="ignore"):
+        return all(a.tobytes() == b.tobytes() for a, b in pieces)
 
 
 def release(array: Array) -> None:
@@ -130,7 +132,7 @@ def freeze(array: Array) -> Array:
     content = (dense.dtype, dense.shape, hashlib.sha256(_sample(data).data).digest())
     with _lock:
         stored = _by_content.get(content)
-        if stored is not None and not _are_equal(_bytes(stored), data):
+        if stored is not None and stored.ctypes.data != data.ctypes.data and not has_bits_of(stored, dense):
             content = (dense.dtype, dense.shape, hashlib.sha256(data.data).digest())
             stored = _by_content.get(content)
         if stored is None:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ge.graph.constants import content_key, freeze
+from ge.graph.constants import content_key, freeze, has_bits_of
 
 
 @pytest.mark.parametrize("size", [3, 3000])
@@ -29,3 +29,13 @@ def test_large_arrays_that_differ_in_any_one_place_stay_apart():
     arrays = [np.arange(100_003) == place for place in (0, 2000, 2001, 50_500, 100_002)]
     frozen = [freeze(x) for x in arrays]
     assert all(np.array_equal(x, y) and freeze(x.copy()) is y for x, y in zip(arrays, frozen, strict=True))
+
+
+@pytest.mark.parametrize("place", [0, 20_000, -1])
+def test_bits_are_compared_across_layouts_and_casts(place):
+    model = np.zeros((300, 200), np.float32)
+    model[1, 1] = np.nan
+    narrow = np.asfortranarray(model, np.float16)
+    assert has_bits_of(narrow, model) and has_bits_of(narrow[:0], model[:0])
+    model.flat[place] = -0.0
+    assert not has_bits_of(narrow, model)

@@ -24,7 +24,7 @@ FAILURE = "ATC run failed, Please check the detail log, Try 'atc --help' for mor
 
 _OWN_ROLES = (Role.COMMAND, Role.SETTING)
 _FAILED = 255
-_YOUNG_OBJECTS = 50_000  # at the default of 700, collecting garbage takes a tenth of a conversion
+_YOUNG_OBJECTS = 1_000_000  # more than most conversions make. At the default of 700, collecting takes a tenth of one.
 
 
 def _parse(arguments: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ge.graph import Array, winograd_filters
+from ge.graph.constants import has_bits_of
 from ge.graph.dtypes import F32
-from ge.model.om.arrays import raw
 
 _TILES = {(tile + 2) ** 2: tile for tile in winograd_filters.DENOMINATORS}  # by their number of points
 
@@ -34,7 +34,7 @@ class Derivation(NamedTuple):
         """Bit for bit. The first panel tells most filters of one shape apart."""
         parts = ((self._replace(source=self.source[:1]), constant[:, :1]), (self, constant))
         with np.errstate(all="ignore"):
-            return all(np.array_equal(raw(derivation.result()), raw(wanted)) for derivation, wanted in parts)
+            return all(has_bits_of(derivation.result(), wanted) for derivation, wanted in parts)
 
 
 def find(constants: Collection[Array]) -> dict[int, Derivation]:

@@ -13,9 +13,9 @@ import numpy as np
 from ge.device.runtime.program import Packing, Program
 from ge.errors import FormatError
 from ge.graph import Array, DType
-from ge.graph.dtypes import U8
+from ge.graph.constants import has_bits_of
 from ge.model.om import manifest
-from ge.model.om.arrays import ArrayReader, ArrayWriter, Contents, raw
+from ge.model.om.arrays import ArrayReader, ArrayWriter, Contents
 
 Step = tuple[str, Any]
 
@@ -65,10 +65,10 @@ class Weight:
 
 
 def _unpacking(packed: Array, packing: Packing, constant: Array) -> tuple[Step, ...]:
-    """The steps that turn the panels `packed` back into `constant`."""
+    """The steps that turn the panels `packed` back into the shape and order of `constant`."""
     rank = len(packing.matrices) - 2
     batch, (panels, k, width, *word) = packed.shape[:rank], packed.shape[rank:]
-    steps: tuple[Step, ...] = (
+    return (
         ("transpose", [*range(rank), rank + 1, *range(rank + 3, packed.ndim), rank, rank + 2]),
         ("reshape", [*batch, k * math.prod(word), panels * width]),
         ("crop", packing.matrices),
@@ -76,7 +76,6 @@ def _unpacking(packed: Array, packing: Packing, constant: Array) -> tuple[Step, 
         ("transpose", np.argsort(packing.order).tolist()),
         ("reshape", constant.shape),
     )
-    return steps if packed.dtype == constant.dtype else (*steps, ("cast", constant.dtype.name))
 
 
 class Packer:
@@ -100,8 +99,9 @@ class Packer:
             return constant
         found = self._find(constant)
         if found and found[1].source.dtype == constant.dtype:
-            weight = Weight(constant.dtype, constant.shape, found[0], _unpacking(*found, constant))
+            packed, steps = found[0], _unpacking(*found, constant)
             # A cast may lose bits, such as a NaN's or a large integer's, and the file must not.
-            if np.array_equal(np.frombuffer(raw(weight.unpacked()), U8), raw(constant)):
-                return weight
+            if has_bits_of(Weight(packed.dtype, constant.shape, packed, steps).unpacked(), constant):
+                cast = () if packed.dtype == constant.dtype else (("cast", constant.dtype.name),)
+                return Weight(constant.dtype, constant.shape, packed, (*steps, *cast))
         return Weight(constant.dtype, constant.shape, constant)
