@@ -26,6 +26,7 @@ from ge.trace.flow.regions import Outcome, Region
 from ge.trace.flow.stager import Construct, Stager
 from ge.trace.outputs import keep_failures
 from ge.trace.source.sites import Exit
+from ge.trace.state.containers import LazyList
 from ge.trace.state.recording import RAISES
 from ge.trace.state.scalars import Number
 
@@ -49,6 +50,8 @@ def fail_if(is_taken: Tensor, error: BaseException, message: str) -> None:
 
 def as_condition(x: Any) -> Tensor | None:
     """The truth of `x` as a bool scalar, if only a run can tell it."""
+    if type(x) is LazyList and x._contents.recording.stager.stack_of(x._contents):
+        x = x._contents.length()
     x = x != 0 if isinstance(x, Size) else x
     if not isinstance(x, Tensor) or type(x) is Number or x.value.type.size != 1:
         return None

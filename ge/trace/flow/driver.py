@@ -7,7 +7,7 @@ import math
 import operator
 import types
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 from ge.graph import Dim, dims
 from ge.ops.core import guards
@@ -255,7 +255,7 @@ class Driver:
                     stager.give_up(self.construct, "it never takes a second step")
                 yield from self._unrolled(map(items.item, range(first, first + period)), is_bounded=True)
                 if self._may_go_on():  # outside the loop, Python has not known the way
-                    self._stage_next_time()
+                    self._stager.stage_next_time(self.construct)
                 return
             if may_be_short and loop.exits <= {Exit.NONE, Exit.CONTINUE}:  # Python has known the way so far
                 yield from self._tried_as_short(items)
@@ -271,24 +271,24 @@ class Driver:
             return
         for outer in self._around:
             if outer.is_short and outer.copies > 2:  # each copy would be compiled
-                outer._stage_next_time()
+                stager.stage_next_time(outer.construct)
         loop.finish()
 
     def _tried_as_short(self, items: Counted) -> Iterator[Any]:
         """Unroll a `while` loop, in the hope that constants alone end it soon."""
         self.is_short, self.copies = True, _SHORT_STEPS
-        yield from self._worked_out(map(items.item, range(_SHORT_STEPS + 1)))
+        self._stager.on_trial.append(self.construct)
+        try:
+            yield from self._worked_out(map(items.item, range(_SHORT_STEPS + 1)))
+        finally:
+            self._stager.on_trial.remove(self.construct)
         if self._may_go_on():
-            self._stage_next_time()
+            self._stager.stage_next_time(self.construct)
         log.debug("%s is unrolled, since it is short", self.construct)
 
     def _worked_out(self, items: Iterator[Any]) -> Iterator[Any]:
         """Real items, of a loop whose way Python should know at each step."""
         for item in self._unrolled(items, is_bounded=True):
             if len(self._stager.regions) > self._step_depth:
-                self._stage_next_time()
+                self._stager.stage_next_time(self.construct)
             yield item
-
-    def _stage_next_time(self) -> NoReturn:
-        self._stager.recording.plan.long_loops.add(self.construct)
-        self._stager.retrace()

@@ -48,6 +48,7 @@ class Stager:
         self.regions: list[Any] = []
         self.staged: dict[Node, Construct] = {}
         self.has_signalled = self.has_staged = False
+        self.on_trial: list[Construct] = []  # the `while` loops that are being unrolled in the hope that they are short
         self._twins: dict[int, dict[int, tuple[Tensor, Construct]]] = {}  # by the ids of both
         self.locations = Locations(recording)
         self._plain: dict[int, tuple[Any, Hashable]] = {}  # by id: plain arrays that constructs hold, and in which role
@@ -96,6 +97,10 @@ class Stager:
 
     def give_up(self, construct: Construct, cause: str, may_peel: bool = False) -> NoReturn:
         self.set_back(construct, cause, may_peel)
+        self.retrace()
+
+    def stage_next_time(self, loop: Construct) -> NoReturn:
+        self.recording.plan.long_loops.add(loop)
         self.retrace()
 
     def retrace(self) -> NoReturn:
@@ -265,6 +270,8 @@ class Stager:
         """The outermost region that has at least `nesting` around it."""
         home = self.regions[nesting]
         if not hasattr(home, "counter"):
+            if self.on_trial:
+                self.stage_next_time(self.on_trial[-1])
             home.give_up(what)
         return home
 

@@ -483,3 +483,20 @@ def test_a_loop_of_unknown_length_that_only_checks_a_number(jit):
         return x + j
 
     yield f(ramp(9), ramp(9, 9), np.arange(9))
+
+
+@staged(compilations=2)
+def test_a_while_loop_whose_test_reads_a_list_that_starts_empty(jit):
+    @jit
+    def f(x, outer):
+        own = []
+        while not own or own[-1] > 1e-6:
+            x = x * 0.9
+            own.append(x.max())
+        while len(outer) < 2 or outer[-1] < 100:
+            x = x * 1.5
+            outer.append(x.max())
+        return x, own
+
+    for size in (3.0, 1e-9):
+        yield f(ramp() * size, history := []), history
