@@ -81,11 +81,18 @@ def _check_program(steps, settings, options, folder):
     run = (lambda arguments: jitted(*arguments)) if model is None else model.run
     for call, arguments in enumerate(calls):
         _check_call(run, arguments, steps.expected(call), call, donated, is_model=model is not None)
-    arrays = ([x for x in arguments if isinstance(x, np.ndarray)] for arguments in calls)
-    layouts = {tuple((order_of(x), repeated_axes(x), x.flags.forc, x.flags.writeable) for x in xs) for xs in arrays}
-    assert jitted.cache_info().misses <= (len(layouts) if model is None else 1), (
-        "symbolic sizes were compiled more than once"
-    )
+    forms = {
+        tuple(map(_form, arguments, (steps.dynamic.get(name, ()) for name in steps.inputs))) for arguments in calls
+    }
+    assert jitted.cache_info().misses <= (len(forms) if model is None else 1), "symbolic sizes were compiled again"
+
+
+def _form(x, symbolic_axes):
+    """What a function is compiled for, of an argument."""
+    if not isinstance(x, np.ndarray):
+        return None
+    sizes = tuple(size for axis, size in enumerate(x.shape) if axis not in symbolic_axes)
+    return sizes, order_of(x), repeated_axes(x), x.flags.forc, x.flags.writeable
 
 
 def _check_network(steps, settings, options, folder):

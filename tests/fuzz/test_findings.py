@@ -98,3 +98,13 @@ def test_the_streams_of_a_checkpoint_wait_for_those_around_it():
     x, y, k = np.arange(4.0), np.ones(4), np.array([1, 1, 0, 3])
     plain = ge.grad(lambda x, y: ((np.sin(x[k]) * y)[::-1] * np.cos(y)).sum(), (0, 1))
     np.testing.assert_allclose(ge.hessian(f)(x, y, k), ge.jacrev(lambda x: plain(x, y)[0])(x))
+
+
+@pytest.mark.parametrize("function", [lambda x: x - x[:1], lambda x: np.where(x[-1:] > 2, x[:1], x) * x[:1]])
+def test_a_slice_of_one_row_broadcasts_though_the_example_has_only_that_row(function):
+    jitted = ge.jit(function, dynamic={"x": {0: "rows"}})
+    model = jitted.compile(np.ones((1, 2)))
+    for rows in (1, 3):
+        x = np.arange(2.0 * rows).reshape(rows, 2)
+        np.testing.assert_array_equal(model.run([x])[0], function(x), strict=True)
+    assert jitted(np.ones((0, 2))).shape == (0, 2)

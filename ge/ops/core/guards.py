@@ -120,8 +120,14 @@ def decide_at_most(a: Dim, b: Dim) -> bool:
 
 
 def stretches(size: Dim, target: Dim) -> bool:
-    """Whether `size` is a 1 that broadcasts to `target`. Two symbolic sizes are taken to be equal if they may be."""
-    return size == 1 or (hint(size) == 1 and hint(target) not in (1, None) and decide_equal(size, 1))
+    """Whether `size` is a 1 that broadcasts to `target`.
+
+    Two symbolic sizes are taken to be equal if they may be, unless only `target` can exceed 1, as in `x[:1] + x`.
+    """
+    if size == 1 or hint(size) != 1:
+        return size == 1
+    is_shorter = dims.is_nonnegative(1 - size) and not dims.is_nonnegative(1 - target)
+    return (is_shorter or hint(target) not in (1, None)) and decide_equal(size, 1)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
