@@ -7,7 +7,7 @@ import itertools
 import tempfile
 import textwrap
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -77,6 +77,8 @@ def _check_program(steps, settings, options, folder):
     donated = [steps.inputs.index(name) for name in steps.donated]
     jitted = ge.jit(names["program"], dynamic=steps.dynamic, donate_argnums=donated, **options, **steps.options)
     calls = [[steps.given(name, call) for name in steps.inputs] for call in steps.calls]
+    if settings.loading and "RunningCount" in body:  # a user's own code is refused without trust
+        settings = replace(settings, loading={})
     model = None if settings.loading is None else settings.reloaded(jitted.compile(*calls[0]), folder)
     run = (lambda arguments: jitted(*arguments)) if model is None else model.run
     for call, arguments in enumerate(calls):

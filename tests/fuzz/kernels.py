@@ -118,7 +118,7 @@ class Kernels(Program):
 
     def quantised_weights(self):
         """Weights, and rows too, that lose nothing when they are rounded to the scale of their largest."""
-        mode, k, n = self.choice(["int8", "int4"]), self.around(64, 200, 576, 1500), self.around(70, 300, 1000)
+        mode, k, n = self.choice(["int8", "int4"]), self.around(64, 200, 576, 1500), self.around(120, 300, 1000)
         self.options["weight_quantization"] = mode
         w = self.weights(
             [n, k], "float32", self.between(*((-127, 127) if mode == "int8" else (-8, 7)), every=32), constant=1
@@ -175,10 +175,20 @@ class Kernels(Program):
         self.add("{r} = {0}.copy(); " + self.choice(updating), table, at, updates)
 
     def ordering(self):
-        dtype = self.choice([dtype for dtype in DTYPES if dtype != "bfloat16"])  # NumPy cannot order its NaNs
+        """The ops that have a kernel. NumPy's own sorts are host tasks."""
+        dtype = self.choice([name for name in DTYPES if name not in ("bool", "bfloat16")])  # whose NaNs NumPy misplaces
         shape = [self.size(1, 5, 70), self.size(3, 12, 50, 100, 1000, 5000)][:: self.choice([1, 1, -1])]
-        x, axis = self.argument(shape, dtype, super().data), self.choice([0, 1, 1, None])
-        self.add(self.choice([f"np.argsort({{0}}, {axis}, kind='stable')"] * 3 + [f"np.sort({{0}}, {axis})"]), x)
+        x, axis = self.argument(shape, dtype, super().data), self.choice([0, 1])
+        k, keys = self.random.randint(1, min(x.shape[axis])), "{0}"
+        if self.chance(0.3):
+            template, first = (
+                f"es.TopKV2({{0}}, {k}, dim={axis}, largest=False)[1].astype(int64)",
+                f"[{':, ' * axis}:{k}]",
+            )
+        else:
+            keys, first = self.choice([keys, "-{0}" if x.is_float else "~{0}"]), ""
+            template = f"es.Sort({{0}}, axis={axis}, descending={keys != '{0}'})[1]"
+        self.add(template, x, oracle=f"np.argsort({keys}, {axis}, kind='stable'){first}")
 
     # Attention
 

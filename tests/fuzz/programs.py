@@ -793,7 +793,7 @@ STEPS = {
     Program.contraction: 2,
     Program.windows: 2,
     Program.selection: 1,
-    Program.custom_kernel: 0.5,
+    Program.custom_kernel: 1,
     Program.library: 10,
     Program.view: 14,
     Program.join: 5,
