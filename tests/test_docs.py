@@ -12,7 +12,7 @@ import onnx.parser
 import pytest
 
 import ge
-from bench import headline
+from bench.results import headline
 from bench.results.page import publish
 from bench.results.targets import Target, worst_and_misses
 from ge.compiler.pipeline import SWITCHES
@@ -156,7 +156,7 @@ def test_the_indexes_list_every_page(index, pages):
 
 
 def test_the_chart_shows_the_figures_of_the_page():
-    """If not, run `python -m bench.headline docs/performance.md`."""
+    """If not, run `python -m bench.results.headline docs/performance.md`."""
     assert (ROOT / "docs/headline.svg").read_text() == headline.svg((ROOT / "docs/performance.md").read_text())
 
 

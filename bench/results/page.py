@@ -6,8 +6,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench import headline
-from bench.results import tables
+from bench.results import headline, tables
 from bench.results.targets import Target
 
 END = "<!-- End -->"

@@ -86,7 +86,8 @@ def _summary(profile: Mapping[str, Any], top: int) -> Iterator[RenderableType]:
     yield _heading(f"Estimated on {chip['soc']['name']}", estimated_time(chip["us"], chip["low_us"], chip["high_us"]))
     yield from map(plain, chip["caveats"])
     if limits := ", ".join(f"{group['name']} {group['share']:.0%}" for group in chip["by_limit"]):
-        yield Text(f"Tasks: {len(chip['tasks']):,}. Streams: {chip['streams']}. Their time is limited by: {limits}.")
+        tasks = f"Tasks: {len(chip['tasks']):,}, after {_us(chip['startup_us'])} to start the run."
+        yield Text(f"{tasks} Streams: {chip['streams']}. Their time is limited by: {limits}.")
         yield _types(chip["by_type"][:top], "estimated")
         yield _slowest(chip["tasks"], "estimated", ("unit", "limit"), top)
 

@@ -67,7 +67,7 @@ def _doubt(tasks: Sequence[Work], assumptions: Sequence[str], soc: Soc) -> str |
         if task.product:
             flops[task.product.right_bits] += task.product.flops * task.runs
     if flops[16] <= _CALIBRATED_SHARE * flops.total():
-        return "the model is calibrated only on networks of float16 products"
+        return "the model is calibrated only on networks of float16 products, as precision_mode=force_fp16 gives"
     return None
 
 

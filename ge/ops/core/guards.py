@@ -106,7 +106,10 @@ def require_shape(a: Shape, b: Shape, cause: str, remedy: str = "") -> Shape:
 def _decide(margin: Dim, claim: str, opposite: str) -> bool:
     if dims.is_nonnegative(margin) or dims.is_nonnegative(-1 - margin) or hint(margin) is not None:
         return _assume(margin, claim) or not _assume(-1 - margin, opposite)
-    raise TraceError(f"whether {claim} is not known until the graph runs", "Use ge.cond, or give the size a value.")
+    raise TraceError(
+        f"whether {claim} is not known until the graph runs, since data decide a size, as they do after a mask",
+        "Keep the shape fixed with np.where, or give the size a value.",
+    )
 
 
 def decide_equal(a: Dim, b: Dim) -> bool:

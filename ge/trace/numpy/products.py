@@ -9,14 +9,14 @@ import numpy as np
 
 from ge.errors import ArgumentError, ShapeError
 from ge.es_api import es_all as es
-from ge.graph import dims
+from ge.graph import Dim, dims
 from ge.graph.dtypes import as_dtype
 from ge.ops.core import Tensor, guards
 from ge.ops.core.handle import FUNCTIONS
 from ge.ops.library.basics import flat, joined, moved, padded_rank, reshaped, widened
 from ge.ops.library.promotion import as_array, check_cast, convert, promote, result_type, store
 from ge.trace.numpy.basics import conjugated, is_sequence, read_axes, read_axis, read_int, unify, with_rank
-from ge.trace.numpy.dispatch import adapt, if_present, implements, unsupported
+from ge.trace.numpy.dispatch import adapt, if_present, implements
 from ge.trace.numpy.reductions import sum_
 
 
@@ -133,22 +133,33 @@ def cross(a: Any, b: Any, axisa: Any = -1, axisb: Any = -1, axisc: Any = -1, axi
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
     x, taps = as_array(a), as_array(v)
-    if x.ndim != 1 or taps.ndim != 1 or not guards.decide_at_most(taps.dims[0], x.dims[0]):
-        raise unsupported("np.correlate", "anything but a vector and one that is no longer")
-    return convolve(x, es.Conj(taps[::-1]), mode)
+    if x.ndim != 1 or taps.ndim != 1:
+        raise ShapeError(f"np.correlate takes vectors, not {x.value.type} and {taps.value.type}", "Flatten them.")
+    # NumPy swaps the two if the second is longer, which moves the middle of an even width.
+    is_longer = dims.minimum(dims.maximum(taps.dims[0] - x.dims[0], 0), 1)
+    return _convolution(x, es.Conj(taps[::-1]), mode, is_longer)
 
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
+    return _convolution(a, v, mode)
+
+
+def _convolution(a: Any, v: Any, mode: str, shift: Dim = 0) -> Tensor:
+    """With `shift` 1, mode 'same' rounds its start up."""
     x, y = (padded_rank(item, 1) for item in unify(as_array(a), as_array(v)))
     if x.ndim > 1 or y.ndim > 1:
         raise ShapeError(f"np.convolve takes vectors, not {x.value.type} and {y.value.type}", "Flatten them.")
     if mode not in ("full", "same", "valid"):
         raise ArgumentError(f"mode={mode!r} is not known", "Use 'full', 'same' or 'valid'.")
-    signal, taps = (x, y) if guards.decide_at_most(y.dims[0], x.dims[0]) else (y, x)
-    length, width = signal.dims[0], taps.dims[0]
-    guards.require_at_most(1, width, "np.convolve cannot take an empty vector")
-    start = {"full": 0, "same": (width - 1) // 2, "valid": width - 1}[mode]
+    if guards.hint(x.dims[0] - y.dims[0]) is None:  # either may serve as the taps, though the shorter is cheaper
+        signal, taps = (y, x) if guards.hint(x.dims[0]) is not None else (x, y)
+        length, width = dims.maximum(x.dims[0], y.dims[0]), dims.minimum(x.dims[0], y.dims[0])
+    else:
+        signal, taps = (x, y) if guards.decide_at_most(y.dims[0], x.dims[0]) else (y, x)
+        length, width = signal.dims[0], taps.dims[0]
+    guards.require_at_most(1, width, "an empty vector cannot be convolved or correlated")
+    start = {"full": 0, "same": (width - 1 + shift) // 2, "valid": width - 1}[mode]
     count = {"full": length + width - 1, "same": length, "valid": length - width + 1}[mode]
     if not (isinstance(length, int) and isinstance(width, int) and length >= 8 * width):
         return convert(_convolved(signal, taps, start, count), x.dtype)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ge
 from tests.trace.numpy.oracle import (
     DTYPES,
     as_function,
@@ -176,3 +177,16 @@ def test_dtypes(source, dtype):
 )
 def test_the_ops_are_the_natural_ones(source, ops):
     assert [node.type for node in trace_source(source).nodes if node.type not in ("Data", "Const")] == ops
+
+
+@pytest.mark.parametrize("function", [np.convolve, np.correlate])
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_data_may_decide_which_vector_of_a_convolution_is_longer(function, mode):
+    def smooth(x, taps):
+        return function(x[x > 0], taps, mode), function(taps, x[x > 0], mode), function(taps, x, mode)
+
+    jitted, taps = ge.jit(smooth), np.arange(1.0, 5)
+    for kept in (7, 4, 2):
+        x = np.arange(8.0) - 7 + kept
+        for actual, expected in zip(jitted(x, taps), smooth(x, taps), strict=True):
+            np.testing.assert_array_equal(actual, expected, strict=True)

@@ -1,6 +1,6 @@
 """Draw the README's chart from the tables of the page of results.
 
-usage: python -m bench.headline docs/performance.md
+usage: python -m bench.results.headline docs/performance.md
 
 A benchmark that writes into that page does this too.
 """
@@ -58,6 +58,6 @@ def draw(page: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m bench.headline", description=__doc__)
+    parser = argparse.ArgumentParser("python -m bench.results.headline", description=__doc__)
     parser.add_argument("page", type=Path)
     draw(parser.parse_args().page)
