@@ -120,6 +120,7 @@ class Kernels(Program):
         """Weights, and rows too, that lose nothing when they are rounded to the scale of their largest."""
         mode, k, n = self.choice(["int8", "int4"]), self.around(64, 200, 576, 1500), self.around(120, 300, 1000)
         self.options["weight_quantization"] = mode
+        k += -k % 16 if mode == "int4" else 0  # a few weights in a last group may fit another scale as well
         w = self.weights(
             [n, k], "float32", self.between(*((-127, 127) if mode == "int8" else (-8, 7)), every=32), constant=1
         )
