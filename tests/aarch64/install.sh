@@ -47,7 +47,7 @@ import sys, tomllib
 print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' <"$here/../../pyproject.toml")
 platforms=(--platform=manylinux{2014,_2_{17..36}}_aarch64)
 "$native" -m pip install -q --no-compile --no-warn-conflicts --only-binary=:all: "${platforms[@]}" --python-version="${version#python}" \
-    --target="$folder/lib/$version/site-packages" "${wanted[@]}" pytest hypothesis mpmath onnxruntime scipy
+    --target="$folder/lib/$version/site-packages" "${wanted[@]}" pytest coverage hypothesis mpmath onnxruntime scipy
 
 # Bytecode is the same for every CPU, and the emulator would take ten times as long to make it.
 "$native" -m compileall -qq -x '/(tests?|tools|transformers)/' "$folder/lib" "$folder/root/usr/lib/$version"
