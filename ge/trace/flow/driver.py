@@ -252,7 +252,7 @@ class Driver:
             is_settled = loop.close()
             if may_unroll and loop.exits.isdisjoint([Exit.NONE, Exit.CONTINUE]):  # the first step is the last
                 if not self._is_at_least(count, first + 1):
-                    stager.give_up(self.construct, "it never takes a second step")
+                    stager.give_up(self.construct, "it never takes a second step", may_peel=True)
                 yield from self._unrolled(map(items.item, range(first, first + period)), is_bounded=True)
                 if self._may_go_on():  # outside the loop, Python has not known the way
                     self._stager.stage_next_time(self.construct)

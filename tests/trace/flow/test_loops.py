@@ -500,3 +500,20 @@ def test_a_while_loop_whose_test_reads_a_list_that_starts_empty(jit):
 
     for size in (3.0, 1e-9):
         yield f(ramp() * size, history := []), history
+
+
+@staged(compilations=2)
+def test_a_loop_of_unknown_length_that_always_leaves_in_its_first_step(jit):
+    @jit
+    def f(x, k, returns):
+        i = -1
+        for i in range(k[0]):
+            x = x + i + 1
+            if returns:
+                return x, i
+            break
+        return x * 2, i
+
+    for returns in (True, False):
+        for count in (3, 0):
+            yield f(ramp(), np.array([count]), returns)
