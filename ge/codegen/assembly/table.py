@@ -175,7 +175,8 @@ class Table:
         call = self.kernels.add_chain(step) if step.borders or step.reader else self.kernels.add(step.kernel)
         self._add_call(call, step.names, step.access, fault=_fault(step), stream=step.stream, waits=waits)
         if row in self._fork:
-            self._loads.append(Load(step.stream, lanes.work(step.kernel), step.kernel.is_divisible))
+            within = tuple(other - self._fork.start - 1 for other in waits if other in self._fork)
+            self._loads.append(Load(step.stream, within, lanes.work(step.kernel), step.kernel.is_divisible))
         if row + 1 == self._fork.stop:
             switch = self.forks.get(loads := tuple(self._loads)) or self.forks.setdefault(loads, next(self.free_slots))
             self.tasks[self._fork.start] = Task(Opcode.FORK, (row + 1, switch))

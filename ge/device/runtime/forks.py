@@ -5,7 +5,6 @@ The table's own order always obeys the streams and events, so a fork that does n
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,29 +14,46 @@ from ge.graph import Dim, dims
 
 # Work is counted as the vector emitter does. A thread gets through about 20,000 in a microsecond.
 _LEAST_GAIN = 40_000  # waking another thread and waiting for it costs about this
+_EVENT_COST = 10_000  # a task that waits for another stream gets its operands from another core's cache
 _LARGE_TASK = 1_000_000  # all threads work well on it together, and find its operands in their own caches
 _LEAST_SHARE = 0.03
+
+
+def _rounded(work: int) -> int:
+    """Down to three significant bits."""
+    dropped = max(work.bit_length() - 3, 0)
+    return work >> dropped << dropped
 
 
 class Balance:
     """The tasks of a fork, by their work. Layers repeat a few amounts, which every call with new sizes works out."""
 
     def __init__(self, loads: Sequence[Load]) -> None:
-        self._streams = 1 + max(load.stream for load in loads)
-        self._counts: defaultdict[tuple[Dim, bool], Counter[int]] = defaultdict(Counter)  # on each stream
-        for stream, work, is_divisible in loads:
-            self._counts[work, is_divisible][stream] += 1
+        amounts: dict[Dim, int] = {}
+        self._tasks = [(load, amounts.setdefault(load.work, len(amounts))) for load in loads]
+        self._amounts = list(amounts)
+        self._cost = _LEAST_GAIN + _EVENT_COST * sum(len(load.waits) for load in loads)
+        self._latest: tuple[list[int], bool] = [], False
 
     def pays(self, sizes: Mapping[str, int]) -> bool:
-        """Whether enough of the work is in tasks that cannot keep all threads busy, and can overlap."""
-        total, small = 0, [0] * self._streams
-        for (amount, is_divisible), counts in self._counts.items():
-            work = dims.evaluate(amount, sizes)
-            for stream, count in counts.items():
-                total += work * count
-                if not is_divisible or work < _LARGE_TASK:
-                    small[stream] += work * count
-        return sum(small) - max(small) >= max(_LEAST_GAIN, total * _LEAST_SHARE)
+        # Rounded, the amounts seldom change from one call to the next, as when a cache of keys grows.
+        works, latest = [_rounded(dims.evaluate(amount, sizes)) for amount in self._amounts], self._latest
+        if works != latest[0]:
+            self._latest = latest = works, self._gains(works)
+        return latest[1]
+
+    def _gains(self, works: Sequence[int]) -> bool:
+        """Whether enough of the work is in tasks that cannot keep all threads busy, and lies off the critical path."""
+        total = small = 0
+        ends: list[int] = []  # when each task would finish, if only the small ones took time
+        clocks: dict[int, int] = {}
+        for (stream, waits, _, is_divisible), amount in self._tasks:
+            work = works[amount]
+            own = 0 if is_divisible and work >= _LARGE_TASK else work
+            total, small = total + work, small + own
+            clocks[stream] = max([clocks.get(stream, 0), *map(ends.__getitem__, waits)]) + own
+            ends.append(clocks[stream])
+        return small - max(ends) >= max(self._cost, total * _LEAST_SHARE)
 
 
 class _Instruction(NamedTuple):

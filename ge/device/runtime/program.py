@@ -97,6 +97,7 @@ class Load(NamedTuple):
     """A task of a fork, as the host's threads see it."""
 
     stream: int
+    waits: tuple[int, ...]  # for tasks of other streams, by their positions in the fork
     work: Dim
     is_divisible: bool
 
