@@ -14,6 +14,7 @@ from ge.passes.host import (
     reductions,
     requantization,
     routines,
+    unrolling,
     unused_rows,
     zero_points,
 )
@@ -68,6 +69,7 @@ FOR_THE_HOST = (
     Pass(_INTEGERS, lambda graph, _: integer_products.apply(graph), has_switch=True),
     Pass("MultiplyBytes", lambda graph, _: zero_points.apply(graph, host.target())),
     Pass("Simplify", lambda graph, _: builtin.simplify(graph)),
+    Pass("UnrollProducts", lambda graph, _: unrolling.apply(graph)),
     Pass("RequantizationPass", lambda graph, _: requantization.apply(graph), has_switch=True),
     Pass("SinkIntoBranches", lambda graph, _: subgraphs.sink_into_branches(graph)),
     Pass("UnusedRowsPass", lambda graph, _: unused_rows.apply(graph), has_switch=True),

@@ -16,6 +16,10 @@ def whole(shape, seed):
     return np.random.default_rng(seed).integers(0, 7, shape).astype(float)
 
 
+TABLE = whole((12, 32, 32), 9)
+TABLE.flags.writeable = False
+
+
 def sign(v, pivot):
     if v > pivot:
         return 1
@@ -110,6 +114,12 @@ _RULES = {
     "K": """<G> = <W>; <G> = <W>; <G> = <W>; <G> = (<W> + <V>) % 7; p = r = <V> % 7; p, r = r, p; kept.append(<W>)
         rows.append((<W>, <W>[1::2])); grid = (grid + m) % 7; grid = grid.T; grid = grid[::-1]; p = r = np.ones(n)
         if <C>:|><G> = <W>; v = np.outer(<W>, <P>) % 7|p, r = v[<I>], v[:, <I>]; kept.append(<V> % 7)""",
+    # Statements of a loop over small products, which is unrolled if they do not wait for each other
+    "Q": """made[h] = <Y> % 7; made[11 - h] += <Y>; total = (total + <Y>) % 7; total += <Y>; made[:, h] = <Y>[:12]
+        s = (s + <Y>.sum()) % 7; t[h % n] = <Y>.max() % 7; total = np.maximum(total.T, <Y>)|made[h] = total
+        made[k[h % n] % 12] = <Y> + h; stack[h] = <Y> % 7; made[h] = made[h - 1] + <Y> % 7 @ <X>""",
+    "Y": "(<X> @ <X>)",
+    "X": "stack[h]; stack[h].T; stack[-h]; stack[q]; stack[k[h % n] % 12]; TABLE[h]; TABLE[h, ::-1]; (TABLE[h] + h)",
     "G": "p; r",
     "W": "p; r; p; r; <G>[::-1]; <G>[:]; grid[<I>]; grid[:, <I>]; kept[-1]; (<G> if <C> else <G>)",
     "H": """for <Z> in range(n); for <Z> in range(n); for <Z> in range(n); for <Z> in range(1, n - 1)
@@ -138,13 +148,24 @@ class Loops:
         self.sizes = [size] * 2 + ([size + 1, size + 3] if draws.random() < 0.25 and not is_large else [])
         names = ["s", "u", "c", "w", "i", "j", "a + 0", "b + 0", "t", *["out", "best"] * (not self.stands_alone)]
         names += ["p", "r", "grid", "kept", "rows", "r[2:]"] * ("K" in self._kinds)
-        self._results = ", ".join(name for name in names if draws.random() < 0.6) or "s"
-        body = "\n".join(self._loop(0) for _ in range(draws.randint(1, 2)))
-        big = 70_000 if draws.random() < 0.1 and not is_large else 200
+        has_products = draws.random() < 0.12
+        chosen = [name for name in names if draws.random() < 0.6] + ["made", "total"] * has_products
+        self._results = ", ".join(chosen) or "s"
+        body = "\n".join([*self._products() * has_products, *(self._loop(0) for _ in range(draws.randint(1, 2)))])
+        big = 70_000 if has_products or (draws.random() < 0.1 and not is_large) else 200
         self.source = _MODULE.format(body=_indented(body), results=self._results, sizes=self.sizes, big=big)
 
     def _text(self, template):
         return _GRAMMAR.filled(self._draws, template)
+
+    def _products(self):
+        steps = (self._text(self._draws.choice(["<Q>", "<Q>", "<S>"])) for _ in range(self._draws.randint(0, 2)))
+        return [
+            "stack, made, total = big[:TABLE.size].reshape(TABLE.shape), np.zeros(TABLE.shape), TABLE[0] + s",
+            "for h in range(9):",
+            _indented("\n".join([self._text("<Q>"), *steps])),
+            "h = 0",
+        ]
 
     def _block(self, depth, branches=0):
         count = self._draws.randint(1, self._width)
