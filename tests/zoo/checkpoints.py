@@ -23,6 +23,7 @@ CONFIG = {
     "tie_word_embeddings": True,
 }
 START, END = 256, 257
+BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]  # which a SentencePiece vocabulary falls back on
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role[0] }}:{{ m.content }}{{ eos_token }}{% endfor %}a:"
 
 

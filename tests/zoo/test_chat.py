@@ -10,7 +10,7 @@ import ge
 from ge.cli.main import main
 from ge.zoo import Chat, Decoder
 from ge.zoo.template import render
-from tests.zoo.checkpoints import END, START, write, write_json
+from tests.zoo.checkpoints import BYTE_TOKENS, END, START, write, write_json
 
 
 @pytest.fixture
@@ -93,8 +93,12 @@ def test_an_unsupported_or_wrong_field_is_named(tmp_path, file, field, others):
 
 
 def test_infilling_is_refused(tmp_path):
+    path = write(tmp_path, tokenizer_class="CodeLlamaTokenizer") / "tokenizer.json"
+    tokenizer = json.loads(path.read_text())
+    tokenizer["model"]["vocab"] = {token: number for number, token in enumerate([*BYTE_TOKENS, "<s>", "</s>", "<unk>"])}
+    write_json(path, tokenizer)
     with pytest.raises(ge.GEError, match="fill_token"):
-        Chat(write(tmp_path, tokenizer_class="CodeLlamaTokenizer")).reply("a <FILL_ME> b")
+        Chat(tmp_path).reply("a <FILL_ME> b")
 
 
 def test_a_template_file_wins_and_named_templates_have_a_default(tmp_path, script):

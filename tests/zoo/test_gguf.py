@@ -17,7 +17,7 @@ from ge.zoo.settings import Settings
 from ge.zoo.tokenizer import Tokenizer
 from tests.marks import heavy
 from tests.zoo import checkpoints
-from tests.zoo.checkpoints import as_gguf, in_blocks, uncompiled_logits
+from tests.zoo.checkpoints import BYTE_TOKENS, as_gguf, in_blocks, uncompiled_logits
 
 TOKENS = [5, 200, 17, 3, 99]
 
@@ -99,7 +99,7 @@ def test_sentencepiece_joins_the_best_pair_first(tmp_path):
         "<unk>": 0,
         "<s>": 0,
         "</s>": 0,
-        "<0x21>": 0,
+        **dict.fromkeys(BYTE_TOKENS, 0),
         "▁": -9,
         "a": -9,
         "b": -9,
@@ -109,7 +109,7 @@ def test_sentencepiece_joins_the_best_pair_first(tmp_path):
         "▁a": -3,
     }
     values = {"model": "llama", "tokens": list(pieces), "scores": list(map(float, pieces.values()))}
-    values["token_type"] = [2, 3, 3, 6, *[1] * 7]
+    values["token_type"] = [2, 3, 3, *[6] * len(BYTE_TOKENS), *[1] * 7]
     checkpoint = open_checkpoint(as_gguf(tmp_path))
     checkpoint._files = gguf_tokenizer.read_files(Settings({f"tokenizer.ggml.{k}": x for k, x in values.items()}, "it"))
     ids = (tokenizer := Tokenizer(checkpoint)).encode("abc ab!", add_special_tokens=True)
