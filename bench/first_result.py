@@ -7,7 +7,6 @@ Both engines run the same program on the same file, in alternating new processes
 
 from __future__ import annotations
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -81,13 +80,7 @@ def measure(model: str) -> tuple[float, float, float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("python -m bench.first_result", description=__doc__)
-    group = parser.add_mutually_exclusive_group()
-    group.add_argument("names", nargs="*", default=[], metavar="NAME", help=", ".join(WORKLOADS))
-    page.add_argument(group)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(WORKLOADS):
-        parser.error(f"there is no model {min(unknown)}")
+    options = page.parse_models("first_result", __doc__, WORKLOADS)
     targets = []
     for name in options.names or WORKLOADS:
         cold, ours, theirs = measure(name)

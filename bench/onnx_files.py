@@ -21,6 +21,7 @@ from bench.suite.engines import onnx_session
 from bench.suite.model_files import onnx_file
 from bench.suite.tree_models import TRAINED, samples
 from bench.test_speed import alternating
+from ge.cli.units import duration
 
 ROUNDS = 9
 LEAST_ENCODER_SPEED, LEAST_TREE_SPEED = 1.15, 1.5
@@ -67,8 +68,8 @@ def main() -> int:
             for feed in feeds:
                 _check(*(run(feed) for run in runs))
             times = alternating([partial(_run_each, run, feeds) for run in runs], ROUNDS, 1)
-            ours, theirs = (seconds / len(feeds) * 1e6 for seconds in times)
-            targets.append(Target(name, theirs / ours, target, detail=f"{ours:,.1f} µs"))
+            ours, theirs = (seconds / len(feeds) for seconds in times)
+            targets.append(Target(name, theirs / ours, target, detail=duration(ours)))
     trees = {row.title: row.measured for row in targets if row.bound == LEAST_TREE_SPEED}
     return page.publish(options.page, "onnx_files", [*targets, worst("Trees, at worst", trees, LEAST_TREE_SPEED)])
 

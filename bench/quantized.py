@@ -5,7 +5,6 @@ usage: python -m bench.quantized [NAME... | --page PAGE]
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import sys
 import time
@@ -131,13 +130,7 @@ def one_row(layers: int = 12, size: int = 4096, block: int = 32) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("python -m bench.quantized", description=__doc__)
-    group = parser.add_mutually_exclusive_group()
-    group.add_argument("names", nargs="*", default=[], metavar="NAME", help=", ".join(CASES))
-    page.add_argument(group)
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(CASES):
-        parser.error(f"there is no model {min(unknown)}")
+    options = page.parse_models("quantized", __doc__, CASES)
     targets, excess = [], {}
     for name in options.names or CASES:
         (ours, theirs), (error, their_error) = measure(name)

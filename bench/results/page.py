@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from bench.results import headline, tables
@@ -20,6 +20,18 @@ def _file(text: str) -> Path:
 
 def add_argument(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--page", type=_file, help="write the results into this page, and draw its chart again")
+
+
+def parse_models(benchmark: str, description: str | None, known: Collection[str]) -> argparse.Namespace:
+    """The command line of a benchmark that measures some of its models, or all of them for the page."""
+    parser = argparse.ArgumentParser(f"python -m bench.{benchmark}", description=description)
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("names", nargs="*", default=[], metavar="NAME", help=", ".join(known))
+    add_argument(group)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(known):
+        parser.error(f"there is no model {min(unknown)}")
+    return options
 
 
 def write(page: Path, benchmark: str, *blocks: str) -> None:
