@@ -6,17 +6,20 @@ NumPy's own rules are many, so they are not repeated here: the function is tried
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ge.graph import Array, DType, dtypes
+from ge.graph import Array, DType, dims, dtypes
 from ge.graph.index_maps import inverse
 from ge.ops.core import Size, Tensor, guards, suspended
 from ge.ops.core.operands import leaves
 from ge.ops.library.selections import is_pending
+
+_DEEPEST_VIEW = 16  # views of views that are followed, since a loop may make any number
 
 
 def order_of(array: Array) -> tuple[int, ...]:
@@ -36,11 +39,41 @@ def laid_out(shape: Sequence[int], dtype: DType, order: Sequence[int] | None) ->
     return np.ones([shape[axis] for axis in order], dtype).transpose(inverse(order))
 
 
-def _has_gaps(x: Tensor) -> bool:
-    """Whether NumPy's array is likely to: it is a slice, or an argument that has them."""
-    if x.is_packed:
-        return False
-    return x.has_gaps or (x.view_of is not None and (x.view_of.key is not None or _has_gaps(x.view_of.base)))
+def _directions(x: Tensor, depth: int = 0) -> list[int] | None:
+    """1 or -1 for each axis longer than 1, from the widest stride on. None if NumPy's array is likely to have gaps."""
+    forward, view = [1] * sum(size != 1 for size in x.dims), x.view_of
+    if (x.has_gaps or depth == _DEEPEST_VIEW) and not x.is_packed:
+        return None
+    if x.is_packed or view is None or view.read is None:  # an uncertain view of an array with gaps is mostly a copy
+        return forward
+    base, inherited = view.base, _directions(view.base, depth + 1)
+    if inherited is None:
+        return None
+    if view.key is not None:
+        return _sliced_directions(x, base, view.key, inherited)
+    if dims.product(x.dims) * x.dtype.itemsize != dims.product(base.dims) * base.dtype.itemsize:  # a part or a diagonal
+        return None
+    return inherited if len(inherited) == len(forward) else None if -1 in inherited else forward
+
+
+def _sliced_directions(x: Tensor, base: Tensor, key: Any, inherited: Sequence[int]) -> list[int] | None:
+    """A slice has no gaps if it skips nothing, and is whole along all its axes but the widest."""
+    entries, picks = key[0], dict(key[1])  # a traced integer picks from the axes that the entries leave
+    lengths, positions, cuts = iter(x.dims), itertools.count(), []
+    for entry in entries:
+        is_kept = (entry is None or isinstance(entry, slice)) and next(positions) not in picks
+        length = next(lengths, 1) if is_kept else 1
+        cuts += [] if entry is None else [(length, getattr(entry, "step", None) or 1)]
+    long = [axis for axis in base.order or range(base.ndim) if base.dims[axis] != 1]
+    if (len(cuts), len(inherited)) != (base.ndim, len(long)):  # a shape has been assigned since
+        return None
+    found: list[int] = []
+    for axis, direction in zip(long, inherited, strict=True):
+        length, step = cuts[axis]
+        if (found and length != base.dims[axis]) or (length != 1 and step not in (1, -1)):
+            return None
+        found += [direction * step] * (length != 1)
+    return found
 
 
 def _tiny(x: Any, as_real: bool = False) -> Any:
@@ -54,7 +87,7 @@ def _tiny(x: Any, as_real: bool = False) -> Any:
     dtype = dtypes.F64 if as_real and x.dtype in dtypes.COMPLEX else x.dtype
     shape = [1 if guards.hint(size) == 1 else 2 for size in (x.dims if isinstance(x, Tensor) else x.shape)]
     stored = laid_out([1 if axis in repeated else size for axis, size in enumerate(shape)], dtype, order)
-    if isinstance(x, Tensor) and _has_gaps(x):
+    if isinstance(x, Tensor) and -1 in (_directions(x) or [-1]):
         stored = np.flip(stored)  # some functions keep Fortran's order only in an array without gaps
     return np.broadcast_to(stored, shape) if repeated else stored
 

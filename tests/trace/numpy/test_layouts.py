@@ -60,3 +60,16 @@ def test_an_update_leaves_the_gaps_alone(view):
     ours, theirs = noise(150, 160), noise(150, 160)
     results = [f(eval(f"x.{view}", {"x": x, "np": np})) for f, x in ((ge.jit(update), ours), (update, theirs))]
     assert_same([results[0], ours], [results[1], theirs], "(result, base)")
+
+
+VIEWS = [
+    *("x[()]", "x[1:]", "x[:, 1:]", "x[..., 1:]", "x[0]", "x[..., 0]", "x[:1, 1:]", "x[None]", "x[::2]", "x[1:][1:]"),
+    *("x[::-1]", "x[::-1][::-1]", "x[::-1].T[..., ::-1]", "x[..., ::-1].T[::-1]", "x[k]", "x[None, :, :, k]"),
+    *("np.diagonal(x)", "x.real", "np.split(x, 2)[0]", "x[:, 1:].ravel().reshape(4, -1)", "x[1:].reshape(3, -1)"),
+]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_padding_keeps_fortrans_order_only_for_a_view_without_gaps(order):
+    source = ", ".join(f"np.pad({view}{turn}, 1)" for view in VIEWS for turn in ("", ".T"))
+    check(source, {"x": np.asarray(noise(4, 5, 6) + 1j, order=order), "k": np.array(1)})
