@@ -158,9 +158,11 @@ def _writes_read_only(error: BaseException) -> bool:
 
 def _why_not_staged(recording: Recording, error: BaseException) -> GEError | None:
     """The reason why a loop or a branch had to be traced in a way that has now failed too."""
-    if not isinstance(error, ValueNeededError):
+    if not isinstance(error, TraceError):
         return None
-    loops, is_test = recording.hooks.flow.failed_in.get(error, ()), TRUTH in error.cause
+    needs_value = isinstance(error, ValueNeededError)  # else only a loop's own head counts, which may need a size
+    loops = recording.hooks.flow.failed_in.get(error, ()) if needs_value else ()
+    is_test = needs_value and TRUTH in error.cause
     unstaged: Any = recording.plan.reasons
     here = (x for x in unstaged if x in loops or (x.source == error.source and (is_test or x.is_loop)))
     return next(map(recording.stager.refusal, here), None)

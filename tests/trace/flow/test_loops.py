@@ -234,6 +234,21 @@ def test_a_loop_over_data_that_cannot_be_staged_says_why():
     assert_refused("cannot be compiled as one: x ", ge.jit(grow), ramp(), np.full(100, 20))
 
 
+def test_so_does_one_over_what_a_mask_leaves():
+    def by_count(x):
+        for _ in range(len(x[x > 1])):  # refused
+            x = np.append(x, 1)
+        return x
+
+    def by_rows(x):
+        for value in reversed(x[: len(x[x > 1])]):  # refused
+            x = np.append(x, value)
+        return x
+
+    for grow in (by_count, by_rows):
+        assert_refused("cannot be compiled as one: x ", ge.jit(grow), ramp())
+
+
 @pytest.mark.parametrize(("power", "is_staged"), [(5, False), (255, False), (256, True)])
 def test_a_while_loop_that_constants_end_soon_is_unrolled(power, is_staged):
     def raised(x):
