@@ -164,8 +164,10 @@ def _why_not_staged(recording: Recording, error: BaseException) -> GEError | Non
     loops = recording.hooks.flow.failed_in.get(error, ()) if needs_value else ()
     is_test = needs_value and TRUTH in error.cause
     unstaged: Any = recording.plan.reasons
-    here = (x for x in unstaged if x in loops or (x.source == error.source and (is_test or x.is_loop)))
-    return next(map(recording.stager.refusal, here), None)
+    here = [x for x in unstaged if x.source == error.source and (is_test or x.is_loop)]
+    # A loop around it is to blame if it has the same reason. With another, it may only have given way to this.
+    around = [x for x in unstaged if x in loops and all(unstaged[x] == unstaged[y] for y in here[:1])]
+    return next(map(recording.stager.refusal, around + here), None)
 
 
 def _made_without_source(recording: Recording, error: ValueNeededError) -> set[Hashable]:

@@ -4,6 +4,7 @@ All arrays hold small whole numbers, so that no order of additions can change a 
 """
 
 import random
+import re
 import textwrap
 
 from tests.fuzz.grammar import Grammar
@@ -131,6 +132,8 @@ _RULES = {
     "Z": "COUNTER",
 }
 _GRAMMAR = Grammar(_RULES, terms="IBFNCV", last="JAIE", depth=2)
+# Only a run can then tell whether an update through that name reaches the array that the loop reads.
+_REBINDS_ITS_SEQUENCE = re.compile(r"^( *)for .*(?:enumerate|zip|reversed)\(([ab])\b.*\n(?:\1 .*\n)*\1 +\2 = ", re.M)
 
 
 class Loops:
@@ -152,6 +155,8 @@ class Loops:
         chosen = [name for name in names if draws.random() < 0.6] + ["made", "total"] * has_products
         self._results = ", ".join(chosen) or "s"
         body = "\n".join([*self._products() * has_products, *(self._loop(0) for _ in range(draws.randint(1, 2)))])
+        if _REBINDS_ITS_SEQUENCE.search(body):
+            self.may_be_refused, self.stands_alone = True, False
         big = 70_000 if has_products or (draws.random() < 0.1 and not is_large) else 200
         self.source = _MODULE.format(body=_indented(body), results=self._results, sizes=self.sizes, big=big)
 

@@ -249,6 +249,28 @@ def test_so_does_one_over_what_a_mask_leaves():
         assert_refused("cannot be compiled as one: x ", ge.jit(grow), ramp())
 
 
+def test_a_refusal_names_the_loop_or_the_branch_that_is_its_cause():
+    def grow(x):
+        for _ in range(20):  # refused
+            x = np.append(x, 1)
+            if x.sum() > 90:
+                break
+        return x
+
+    def clear(x):
+        rest, total = x + 1, 0.0
+        for i, value in enumerate(rest):
+            for other in x[:i]:
+                if other > 1:  # refused
+                    rest = rest * 2
+            rest[i:], total = 0, total + value
+        return total
+
+    x = np.arange(10.0)
+    assert_refused("the loop at .* x changes", ge.jit(grow).compile, x)
+    assert_refused("the branch at .* is updated in place", ge.jit(clear).compile, x)
+
+
 @pytest.mark.parametrize(("power", "is_staged"), [(5, False), (255, False), (256, True)])
 def test_a_while_loop_that_constants_end_soon_is_unrolled(power, is_staged):
     def raised(x):
