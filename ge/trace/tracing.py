@@ -167,7 +167,8 @@ def _why_not_staged(recording: Recording, error: BaseException) -> GEError | Non
     here = [x for x in unstaged if x.source == error.source and (is_test or x.is_loop)]
     # A loop around it is to blame if it has the same reason. With another, it may only have given way to this.
     around = [x for x in unstaged if x in loops and all(unstaged[x] == unstaged[y] for y in here[:1])]
-    return next(map(recording.stager.refusal, around + here), None)
+    reason = next(map(recording.stager.refusal, around + here), None)
+    return None if reason and error.cause.startswith(reason.cause) else reason  # it may say that already, and more
 
 
 def _made_without_source(recording: Recording, error: ValueNeededError) -> set[Hashable]:
