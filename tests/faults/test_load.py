@@ -58,7 +58,9 @@ def test_calls_leave_nothing(way, tmp_path):
 
 @pytest.mark.parametrize("way", [*load.WAYS, "new kernels"])
 def test_loading_and_dropping_leaves_nothing(way, tmp_path, monkeypatch):
+    # acl keeps recent blocks and lent arrays on purpose, more of them than this test has steps.
     monkeypatch.setattr("ge.acl.memory.QUARANTINE", 0)
+    monkeypatch.setattr("ge.acl.memory.LOAN_COUNTS", range(2, 2))
     free = ok(acl.rt.get_mem_info(0))
     assert_flat(load.cycle_step(way, tmp_path), 20)
     assert ok(acl.rt.get_mem_info(0)) == free
