@@ -41,7 +41,7 @@ _CHUNK_BYTES = 128 * 1024  # of keys, and of values, at a time. It orders the su
 _MAX_KEYS = 512
 _UNROLL = 4  # vectors of scores
 _ROWS_AHEAD = 12  # at which a bias is prefetched
-_FETCHING_ROWS = 96  # a block with more hardly waits for its keys, so prefetching them only costs
+_FETCHING_ROWS = 96  # a block with more hardly waits for its values, so prefetching them only costs
 _LEAST_ROWS = 48  # of a block that could have more, since each packs the keys anew
 
 
@@ -169,9 +169,8 @@ class _Attention:
             valued = keys._replace(stop=greater(lesser(keys.stop, written), start))
             k = None
             if self.product:
-                self._fetch(point, self.product.args[1], rows, keys, self._depth)
                 k = panels.of(point, self.product.args[1], self._depth, keys, self.m, self.k_room)
-            self._fetch(point, self.values, rows, valued, self._columns)
+            self._fetch_values(point, rows, valued)
             v = panels.of(point, self.values, valued, self._columns, self.m, self.v_room)
             for group, first in self._groups(rows):
                 count = lesser(keys.stop, end_of(first)) - start
@@ -232,14 +231,14 @@ class _Attention:
             total.set(total.get() + sum(parts, (self.sums + row * width).load(self.lanes)))
         return abs(total.get().across(operator.add)) < math.inf
 
-    def _fetch(self, point: Point, operand: Term, rows: Span, keys: Span, along: Span) -> None:
-        """Prefetch a cache's keys or values, which packing reads in an order that the processor cannot foresee."""
+    def _fetch_values(self, point: Point, rows: Span, keys: Span) -> None:
+        """Prefetch a cache's values, which are read in an order that the processor cannot foresee."""
         keys = keys._replace(stop=choose(rows.stop - rows.start < _FETCHING_ROWS, keys.stop, keys.start))
-        for load in loads_in(walk([operand])):
-            if runs_along(load, along.variable):
+        for load in loads_in(walk([self.values])):
+            if runs_along(load, self.n):
                 for key in point.at(self.m, 0).steps(*keys, ()):
-                    with self.f.loop(0, along.stop, ALIGNMENT // load.dtype.itemsize) as position:
-                        panels.origin(key.at(along.variable, position), load).prefetch()
+                    with self.f.loop(0, self.columns, ALIGNMENT // load.dtype.itemsize) as position:
+                        panels.origin(key.at(self.n, position), load).prefetch()
 
     def _end(self, point: Point, group: Span) -> Val:
         """Where the keys that matter to any of these rows end, in whole vectors."""

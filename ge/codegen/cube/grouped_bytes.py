@@ -40,7 +40,7 @@ _LEAST_PANELS = 32  # likewise, since each rounds its rows anew
 _PIECE = 16  # elements that are rounded at once
 _UNROLL = 32  # of the depth. Half as many products of a byte and four bits fit an int16.
 _EACH_BYTE = 0x01010101
-_STREAM_AHEAD = 4096  # bytes
+_STREAM_AHEAD = 2048  # bytes. A block wastes as many at its end.
 _ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # a float32 whose last place is 1
 
 
@@ -162,7 +162,7 @@ class _Tile(NamedTuple):
         mask, signs = (2**weights.bits - 1) * _EACH_BYTE, scheme.centre * _EACH_BYTE
         for word in range(depth // weights.per_word):
             for _ in range(max(shape.columns * WORD // ALIGNMENT, 1)):
-                Ptr.at(self.ahead.get(), U8).prefetch(level=1 if len(rows) < scheme.rows else 2)
+                Ptr.at(self.ahead.get(), U8).prefetch()
                 self.ahead.set(f.hidden(self.ahead.get() + self.pace))
             line = words + word * shape.columns
             for place in range(8 // weights.bits):

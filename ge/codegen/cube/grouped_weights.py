@@ -72,7 +72,7 @@ class Format(NamedTuple):
 def load_parameter(f: Function, address: Count, dtype: DType, offset: Count) -> Val:
     """A vector of scales or of zero points, in float32."""
     place = Ptr.at(address, dtype) + offset
-    (place + _AHEAD).prefetch(level=1)
+    (place + _AHEAD).prefetch()
     return cast(place.load(full(f.target.lanes(F32))), F32)
 
 

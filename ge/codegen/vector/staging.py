@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ge.codegen.vector.point import Point
 from ge.graph import Symbol
 
 TILE = 8  # the destination must have room for rows and columns up to a multiple of this, or of a vector
+_COLUMNS_AHEAD = 32
 
 
 class Span(NamedTuple):
@@ -53,9 +55,12 @@ def copy_rectangle(point: Point, term: Term, rows: Span, columns: Span, destinat
             row, column = (inner.indices[span.variable.name] for span in (rows, columns))
             place(row, column).store(inner.evaluate([term])[0], full(lanes))
         return
-    size = min(lanes, TILE)
+    size, loads = min(lanes, TILE), [load for load in loads_in(walk([term])) if not load.args]
     with f.loop(columns.start, columns.stop, size) as column:
         for strip in point.strips(Vectorized(rows.variable, size, size), rows.start, rows.stop, [term]):
+            for load, k in itertools.product(loads, range(size)):  # the processor cannot foresee this order
+                later = strip.at(columns.variable, column + (k + _COLUMNS_AHEAD))
+                (point.frame.pointers[load.buffer] + later.count(load.offset)).prefetch()
             sources = (strip.at(columns.variable, lesser(column + k, columns.stop - 1)) for k in range(size))
             for k, x in enumerate(_transposed([source.evaluate([term])[0].splat(size) for source in sources])):
                 place(strip.indices[rows.variable.name] + k, column).store(x, full(size))
