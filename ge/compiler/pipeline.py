@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ge.codegen.cube import fast_tile
 from ge.compiler.driver import Context, Pass
 from ge.compiler.dumps import EVERY_STAGE, Stage
 from ge.device import host
@@ -77,5 +78,10 @@ FOR_THE_HOST = (
     Pass("ShapeReductions", lambda graph, _: reductions.prepare(graph)),
 )
 
-# The built-in names that a switch file can turn off. The forms of a convolution are chosen within "Lower".
-SWITCHES = (*(item.name for item in (*OVER_GE_OPS, *FOR_THE_HOST) if item.has_switch), *convolutions.FORMS)
+# The built-in names that a switch file can turn off. The forms of a convolution are chosen within "Lower", and that of
+# a product as its kernel is made.
+SWITCHES = (
+    *(item.name for item in (*OVER_GE_OPS, *FOR_THE_HOST) if item.has_switch),
+    *convolutions.FORMS,
+    fast_tile.SWITCH,
+)

@@ -69,6 +69,11 @@ class Target:
         """Whether bytes are multiplied as unsigned times signed ones, rather than as two of a kind."""
         return self.is_x86 or "i8mm" in self.features
 
+    @property
+    def has_spare_adders(self) -> bool:
+        """Whether a core can add as many vectors as it multiplies, at the same time, and has 32 registers for that."""
+        return self.cpu in ("znver4", "znver5") and self.vector_bytes == 64
+
     def lanes(self, dtype: np.dtype) -> int:
         return self.vector_bytes // dtype.itemsize
 

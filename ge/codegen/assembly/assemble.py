@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from ge.codegen.assembly import executor, literals
 from ge.codegen.assembly.kernels import KernelSet
 from ge.codegen.assembly.table import Table, room
+from ge.codegen.cube import fast_tile
 from ge.codegen.llvm import cache
 from ge.codegen.schedule import steps
 from ge.codegen.schedule.scheduler import outermost
@@ -47,7 +48,7 @@ def assemble(
     literals.load_those_that_differ(schedule.steps)
     with cache.Batch(target) as batch:
         executor_functions = [batch.request(name, emit) for name, emit in executor.FUNCTIONS if with_code]
-        table = Table(KernelSet(batch, with_code), arrays)
+        table = Table(KernelSet(batch, options.disabled_passes.enables(fast_tile.SWITCH), with_code), arrays)
         table.kernels.pack_tables([launch.kernel for launch in launches])
         for done, step in enumerate(schedule.steps, 1):
             table.add(step)

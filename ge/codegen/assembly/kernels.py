@@ -9,7 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ge.codegen.cube import attention, byte_products, gemm, grouped_bytes, packing, tile_epilogue, tiles
+from ge.codegen.cube import (
+    attention,
+    blocking,
+    byte_products,
+    fast_tile,
+    gemm,
+    grouped_bytes,
+    packing,
+    tile_epilogue,
+    tiles,
+)
 from ge.codegen.cube.chains import Chain
 from ge.codegen.cube.huge_pages import HugePages
 from ge.codegen.custom import code
@@ -51,8 +61,9 @@ def _whole(buffers: Sequence[Buffer], sizes: Sequence[str]) -> list[Argument]:
 class KernelSet:
     """The object code of a program. Equal kernels, such as those of a model's layers, share one function."""
 
-    def __init__(self, batch: cache.Batch, with_code: bool = True) -> None:
+    def __init__(self, batch: cache.Batch, may_be_fast: bool, with_code: bool = True) -> None:
         self.batch, self.target, self.with_code = batch, batch.target, with_code
+        self._may_be_fast = may_be_fast  # whether a product may be a fast inner product
         self.functions: dict[str, str] = {}  # their names, by description
         self.scratch_bytes = 0
         self.packings: dict[Buffer, Packing] = {}
@@ -87,6 +98,8 @@ class KernelSet:
             kernel = attention.arrange(kernel)
         elif kernel.products:
             kernel = packing.arrange(kernel, self.target, self._add_packed, self._pages)
+            if self._may_be_fast:
+                kernel = packing.with_fast_product(kernel, self.target, self._add_packed)
         elif kernel.find(Argsort):
             kernel = replace(kernel, workspace=Buffer(TensorType(I64, (sort.workspace_words(kernel),)), name="sort"))
         else:
@@ -141,7 +154,7 @@ class KernelSet:
         (product,) = kernel.find(Dot)
         dtype, rows, codes = product.dtype, extent(kernel.nest[-2]), packing.codes_of(product, self.target)
         # Narrow weights are widened beforehand for many rows, and in registers for few. A symbolic count may be either.
-        may_be_many = kernel.is_packed and (not isinstance(rows, int) or rows > gemm.FEW_ROWS)
+        may_be_many = kernel.is_packed and (not isinstance(rows, int) or rows > blocking.FEW_ROWS)
         may_be_few = not may_be_many or not isinstance(rows, int)
         if isinstance(codes, byte_products.Halves):
             wide = self._byte_tile(kernel, I16) if may_be_many else None
@@ -149,6 +162,10 @@ class KernelSet:
         if (left := product.args[0].dtype) in BYTES:
             return gemm.TileFunctions(self._byte_tile(kernel, left), None)
         stored = packing.panel_loads(product)[0].dtype if kernel.is_packed else dtype
+        if product.is_fast:
+            name = self._function("register tile of the fast inner product", fast_tile.emit)
+            fast = tiles.Parts(tiles.Tile.of(dtype, self.target), name, "", is_bare=False)
+            return gemm.TileFunctions(fast, self._tile(kernel, dtype, stored) if may_be_few else None)
         if not codes and stored == dtype:
             return gemm.TileFunctions(self._tile(kernel, dtype, dtype), None)
         wide = self._tile(kernel, dtype, dtype) if may_be_many else None

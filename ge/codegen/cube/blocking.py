@@ -5,6 +5,7 @@ The chunks decide the order of each sum, so they depend on the shape alone. The 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -17,12 +18,13 @@ from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.staging import Span
 from ge.device.abi import SCRATCH_BYTES
 from ge.device.host import Caches
-from ge.graph import Symbol
+from ge.graph import Dim, Symbol
 
 _DEPTH_BYTES = 8192  # of one row of the left operand at a time
 _MOST_PANEL_BYTES = 288 * 1024  # scratch memory has room for these, and more gain nothing in a cache of 1 MiB
 PACKED_ROWS = 24  # of the left operand at a time; a multiple of every tile's height and of staging's
 BLOCK_ROWS = 16 * PACKED_ROWS
+FEW_ROWS = 24  # with no more, a product waits for its weights, and copying them would not pay
 BLOCK_WORK = 150_000  # multiplications; no block is smaller
 
 
@@ -64,15 +66,14 @@ def panel_bytes(caches: Caches) -> int:
 
 
 class Chunks:
-    """The depth, cut into `count` chunks. None is deeper than `depth`, which is at most the static `limit`."""
+    """The depth, cut into `count` chunks. None is deeper than `depth`, which is at most `limit`."""
 
-    def __init__(self, frame: Frame, k: Symbol, segments: Segments, limit: int) -> None:
+    def __init__(self, count: Callable[[Dim], Count], k: Symbol, segments: Segments, limit: Count) -> None:
         self._k, self._segment = k, segments.number
-        self._length, self._segments = frame.count(segments.length), frame.count(extent(segments.number))
-        self.limit = limit
-        self._parts = greater(ceil_quotient(self._length, self.limit), 1)  # of a segment
+        self._length, self._segments = count(segments.length), count(extent(segments.number))
+        self._parts = greater(ceil_quotient(self._length, limit), 1)  # of a segment
         self._part = greater(round_up(ceil_quotient(self._length, self._parts), 32), 32)
-        rounds = ceil_quotient(self._segments, greater(quotient(self.limit, greater(self._length, 1)), 1))
+        rounds = ceil_quotient(self._segments, greater(quotient(limit, greater(self._length, 1)), 1))
         self._at_once = ceil_quotient(self._segments, rounds)  # segments
         self.count = ceil_quotient(self._segments, self._at_once) * self._parts
         self.depth = greater(round_up(self._at_once * lesser(self._part, self._length), 32), 32)

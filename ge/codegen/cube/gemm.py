@@ -10,20 +10,19 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from ge.codegen.cube import blocking, byte_products, left_rows, packing, panels, tile_epilogue
-from ge.codegen.cube.blocking import BLOCK_ROWS, BLOCK_WORK, PACKED_ROWS
+from ge.codegen.cube import blocking, byte_products, fast_tile, fast_weights, left_rows, packing, panels, tile_epilogue
+from ge.codegen.cube.blocking import BLOCK_ROWS, BLOCK_WORK, FEW_ROWS, PACKED_ROWS
 from ge.codegen.cube.grouped_weights import Parameters
 from ge.codegen.cube.tiles import Operands, Panels, Parts, Rows, Tile
 from ge.codegen.llvm import Ptr, Val, either, full, when
 from ge.codegen.llvm.counts import Count, ceil_quotient, choose, greater, lesser, quotient, round_up, unflatten
 from ge.codegen.loopir import Address, Kernel, extent, loads_in, variables, volume
-from ge.codegen.loopir.segments import Segments
 from ge.codegen.loopir.terms import Dot, Load, Product
 from ge.codegen.vector.frame import Frame
 from ge.codegen.vector.lanes import Body
 from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span, copy_rectangle
-from ge.graph import DType, Symbol, dims
+from ge.graph import DType, dims
 from ge.graph.dims import nominal
 from ge.graph.dtypes import I16, I32, I64, U8
 
@@ -31,11 +30,13 @@ _ROW_BYTES = 1024  # of a block's results in one row, if they wait for an epilog
 _FINISHED_BYTES = 4096  # likewise, if the tile finishes them
 _WAITING_SHARE = 6  # the results that wait take this part of the first-level cache
 _GROUP_ROWS = 96  # the most for one call of the tile
-FEW_ROWS = 24
 
 
 class TileFunctions(NamedTuple):
-    """The names of the register tile's functions, for panels of the product's dtype and for narrower ones."""
+    """The names of the register tile's functions, for panels of the product's dtype and for narrower ones.
+
+    Of a fast inner product, the first is the fast tile, and the second takes few rows and the panels as they are.
+    """
 
     wide: Parts | None
     narrow: Parts | None
@@ -56,17 +57,22 @@ class Gemm:
         self.step = self.dtype.itemsize // self.left_dtype.itemsize  # how much of the depth the tile takes at a time
         self.word = self.step * (self.codes.per_word if self.codes else 1)  # and how much a row of the panels holds
         self.itemsize = (self.left_dtype if kernel.is_packed else self.dtype).itemsize  # in wide panels
-        limit = blocking.depth_limit(self.tile, self.itemsize)
+        self.limit = limit = blocking.depth_limit(self.tile, self.itemsize)
         self.runs = left_rows.runs_of(self.product, self.word, limit)
         self.is_direct = self.runs is not None and dims.mod(self.runs.length, self.word) == 0 and not is_halved
-        self.segments = self.runs or Segments(Symbol("#segment", 1), extent(self.k), 0, 0)
+        self.segments = self.runs or left_rows.one_run(self.k)
         self.in_tile = tile_epilogue.find(kernel)  # the epilogue, if the tile applies it
         self.unit = self.tile.rows if self.is_direct else PACKED_ROWS
 
         # Columns are shared out in whole tiles. A low one takes a single panel.
         self.width = self.tile.columns * choose(frame.count(extent(self.m)) < self.tile.rows, 1, self.tile.panels)
 
-        self.chunks = blocking.Chunks(frame, self.k, self.segments, limit)
+        self.has_many_rows = frame.count(extent(self.m)) > FEW_ROWS
+        self.is_fast = self.has_many_rows if self.product.is_fast else False
+        is_cut_finer = self.is_fast if nominal(extent(self.k)) > fast_weights.DEPTH else False
+        self.chunks = blocking.Chunks(
+            frame.count, self.k, self.segments, choose(is_cut_finer, fast_weights.DEPTH, limit)
+        )
         self.most_columns = (_FINISHED_BYTES if self.in_tile else _ROW_BYTES) // self.dtype.itemsize
         columns = size if isinstance(size := extent(self.n), int) else self.most_columns
         self.c_pitch = min(round_up(max(columns, 1), self.tile.width), self.most_columns)
@@ -97,6 +103,7 @@ class Gemm:
         """The most rows and strips of one block."""
         # With few rows, half the room is left for the next block's panels, which would else be waited for.
         room = choose(rows >= BLOCK_ROWS, self.panel_bytes, self.panel_bytes // 2)
+        room = choose(self.is_fast, self.panel_bytes, room)  # it copies its rows for each block, and fetches less ahead
         strips = greater(quotient(room, self.chunks.depth * (self.width * self.itemsize)), 1)
         # Sums that span several chunks wait in scratch memory, which limits the rows. Packing panels favours many.
         most_rows = BLOCK_ROWS if self.kernel.is_packed else choose(self.chunks.count > 1, BLOCK_ROWS, 4 * BLOCK_ROWS)
@@ -142,7 +149,9 @@ class Gemm:
             offset = segment.count(self.segments.offset) if self.is_direct else 0
             self.segment_offsets[segment.indices[self.segments.number.name]] = offset
         if not self.is_direct:
-            self.copies = left_rows.Copies(point, self.chunks, self.left_dtype, self.group, self.a_offsets)
+            self.copies = left_rows.Copies(
+                point, self.chunks.depth, self.limit, self.left_dtype, self.group, self.a_offsets
+            )
         if self.in_tile and self.in_tile.has_bounds:
             self.bounds[0], self.bounds[1] = self.in_tile.low, self.in_tile.high
         if not self.in_tile:
@@ -159,14 +168,23 @@ class Gemm:
         with f.loop(0, self.chunks.count) as number:
             chunk, is_first, is_last = self.chunks[number], number.eq(0), (number + 1).eq(self.chunks.count)
             stored = self._right(point, chunk.depth, columns)
-            parameters = self._parameters(point, chunk.depth, columns)
-            b, is_wide = self._widened(point, stored, parameters, count, chunk)
+            parameters: tuple[Count, Count, Count]
+            if self.product.is_fast:
+                b, parameters = self._scaled(point, stored, number, chunk.depth, columns)
+                is_wide = self.is_fast
+            else:
+                parameters = self._parameters(point, chunk.depth, columns)
+                b, is_wide = self._widened(point, stored, parameters, count, chunk)
             runs, depth = chunk.segments.stop - chunk.segments.start, chunk.within.stop - chunk.within.start
             is_joined = is_wide if self.product.groups else not self.is_direct  # whether a row is all one segment
             runs, depth = choose(is_joined, 1, runs), choose(is_joined, runs * depth, depth)
             # Weights come from far away, so each row fetches its share of the next block's.
             following, size = self._next_weights(point, stored, chunk.depth, columns)
             share = quotient(size, height * self.chunks.count)
+            fetched = number * height * share
+            if self.product.is_fast:  # of the next chunk alone, which is a stretch of each panel
+                fetched = choose(self.is_fast, choose(is_last, 0, chunk.depth.stop * stored.row_pitch - size), fetched)
+                share = choose(self.is_fast, ceil_quotient(self.chunks.depth * stored.row_pitch, height), share)
             at_once = self.group
             if self.most_group > self.group:
                 at_once = choose(height <= self.most_group, self.most_group, self.group)
@@ -186,7 +204,7 @@ class Gemm:
                     adds=1 if self.in_tile and self.in_tile.addend else number,
                     bias=choose(is_first, self.c.address, 0) if bias else 0,
                     bounds=choose(is_last, self.bounds.address, 0) if self.in_tile and self.in_tile.has_bounds else 0,
-                    next_b=following + (number * height + row - rows.start) * share,
+                    next_b=following + (fetched + (row - rows.start) * share),
                     next_b_bytes=(group.stop - row) * share * following.dtype.itemsize,
                     parameters=parameters,
                 )
@@ -256,7 +274,7 @@ class Gemm:
     @cached_property
     def _room(self) -> Panels:
         width, per_lane = self.tile.columns, self.dtype.itemsize // self.itemsize
-        size = max(self.panel_bytes // self.dtype.itemsize, self.chunks.limit // per_lane * width * self.tile.panels)
+        size = max(self.panel_bytes // self.dtype.itemsize, self.limit // per_lane * width * self.tile.panels)
         return Panels(self.frame.scratch(self.dtype, size), width, quotient(self.chunks.depth, per_lane) * width)
 
     def _widened(
@@ -268,17 +286,32 @@ class Gemm:
             return b, True
         if not self.tiles.wide:
             return b, False
-        is_widened = self.frame.count(extent(self.m)) > FEW_ROWS
-        count = choose(is_widened, count, 0)
+        count = choose(self.has_many_rows, count, 0)
         if self.codes:
             runs = (groups, within) if self.product.groups else (1, self._steps(depth))
             panels.decode(point, b, self.codes, parameters, (count, *runs), self._room)
         else:
-            panels.widen(point, b, count, depth, self._room)
-        first = choose(is_widened, self._room.first.address, b.first.address)
-        return Panels(
-            Ptr.at(first, U8), b.row_pitch, choose(is_widened, self._room.panel_pitch, b.panel_pitch)
-        ), is_widened
+            panels.widen(point, b, count, depth, self._room, None)
+        return self._room_if(self.has_many_rows, b), self.has_many_rows
+
+    def _room_if(self, is_copied: Count, b: Panels) -> Panels:
+        first = Ptr.at(choose(is_copied, self._room.first.address, b.first.address), U8)
+        return Panels(first, b.row_pitch, choose(is_copied, self._room.panel_pitch, b.panel_pitch))
+
+    def _scaled(
+        self, point: Point, b: Panels, chunk: Count, depth: Span, columns: Span
+    ) -> tuple[Panels, fast_tile.Tables]:
+        """The panels and tables of a fast inner product. Panels that are narrow or uneven are copied."""
+        width, pitch = self.tile.columns, len(fast_weights.PANEL_ROWS) * self.tile.columns
+        size = fast_weights.record_size(nominal(extent(self.n)), width)
+        record = panels.origin(point, packing.panel_loads(self.product)[1]) + choose(self.is_fast, chunk, 0) * size
+        rows = record + (fast_weights.PANELS + quotient(columns.start, width) * pitch)
+        is_copied = (record[fast_weights.IS_SCALED].ne(0) | self._is_narrow) & self.is_fast
+        count = choose(is_copied, ceil_quotient(columns.stop - columns.start, width), 0)
+        factors = Panels(rows + fast_weights.FACTORS * width, width, pitch)
+        panels.widen(point, b, count, depth.stop - depth.start, self._room, factors)
+        tables = fast_tile.Tables(record.address, rows.address, b.panel_pitch * b.first.dtype.itemsize)
+        return self._room_if(is_copied, b), tables
 
     def _steps(self, depth: Count) -> Count:
         """How many steps of the tile cover `depth`, in whole rows of the panels."""

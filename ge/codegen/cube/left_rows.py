@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ge.codegen.cube.blocking import Chunk, Chunks
+from ge.codegen.cube.blocking import Chunk
 from ge.codegen.cube.tiles import Rows
 from ge.codegen.llvm import Ptr, full
-from ge.codegen.llvm.counts import lesser, quotient
+from ge.codegen.llvm.counts import Count, lesser, quotient
 from ge.codegen.loopir import Address, extent, segments, variables
 from ge.codegen.loopir.segments import Segments
 from ge.codegen.loopir.terms import Apply, Dot, Load, Term
@@ -27,6 +27,11 @@ def runs_of(product: Dot, unit: int, limit: int) -> Segments | None:
         number = Symbol("#segment", extent(k) // product.groups.size)
         return Segments(number, product.groups.size, runs.row_offset, number * product.groups.size)
     return runs if runs and (dims.mod(runs.length, unit) == 0 or dims.is_nonnegative(limit - extent(k))) else None
+
+
+def one_run(k: Symbol) -> Segments:
+    """The runs of rows that are copied."""
+    return Segments(Symbol("#segment", 1), extent(k), 0, 0)
 
 
 def _line_of(offset: Dim, m: Symbol) -> tuple[Dim, Dim] | None:
@@ -60,11 +65,11 @@ def in_place(point: Point, rows: Span, address: Address, table: Ptr) -> Rows:
 
 
 class Copies:
-    """Room for `count` rows of a chunk, each in one piece and in `dtype`."""
+    """Room for `count` rows of a chunk, each in one piece and in `dtype`. `depth` is at most `limit`."""
 
-    def __init__(self, point: Point, chunks: Chunks, dtype: DType, count: int, table: Ptr) -> None:
-        self.pitch = chunks.depth + _PADDING
-        self.rows = Rows(point.frame.scratch(dtype, count * (chunks.limit + _PADDING)), table)
+    def __init__(self, point: Point, depth: Count, limit: int, dtype: DType, count: int, table: Ptr) -> None:
+        self.pitch = depth + _PADDING
+        self.rows = Rows(point.frame.scratch(dtype, count * (limit + _PADDING)), table)
         with point.frame.f.loop(0, count) as row:
             table[row] = row * self.pitch
 

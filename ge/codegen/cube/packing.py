@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ge.codegen.cube import byte_products
+from ge.codegen.cube import blocking, byte_products, fast_weights, left_rows
 from ge.codegen.cube.grouped_weights import Format
 from ge.codegen.cube.huge_pages import HugePages
 from ge.codegen.cube.tiles import Codes, Tile
@@ -29,6 +29,7 @@ from ge.ops.core import primitives as p
 AddConstant = Callable[[Array, Packing | None, str], Any]
 
 _LEAST_NARROWED = 1 << 16  # elements; smaller weights stay in the caches in any case
+_LEAST_FAST_SIDE = 64  # of the weights. With less, scaling the rows costs what the fast inner product gains
 _COPIED_BYTES = 1 << 20  # a saved model holds such a copy beside the original
 
 # Every signature of a function, and every model with the same weights, shares one packed copy.
@@ -124,6 +125,30 @@ def _in_pairs(product: Dot, axes: Nest, target: Target, add_constant: AddConstan
         start = dims.flatten([*batch, n // width], counts)
         operands = (*operands, Load(I64, (), add_constant(table, None, panels.name), start))
     return replace(product, args=operands, in_pairs=True)
+
+
+def with_fast_product(kernel: Kernel, target: Target, add_constant: AddConstant) -> Kernel:
+    """An arranged kernel with the fast inner product, if that pays and the weights suit it."""
+    (product,), (*batch, m, n) = kernel.find(Dot), kernel.nest
+    (a, b, *_), (k,) = product.args, product.nest
+    if not (target.has_spare_adders and kernel.is_packed and product.dtype == F32) or product.groups:
+        return kernel
+    # With rows of its own for each matrix, it may be Winograd's convolution, which would magnify the errors.
+    is_batched = any(variable in a.free and variable in b.free for variable in batch)
+    is_small = min(nominal(extent(k)), nominal(extent(n))) < _LEAST_FAST_SIDE
+    if is_batched or is_small or dims.is_nonnegative(blocking.FEW_ROWS - extent(m)):
+        return kernel
+    runs, panels = left_rows.runs_of(product, 1, fast_weights.DEPTH) or left_rows.one_run(k), _load_under(b).buffer
+    chunks = blocking.Chunks(nominal, k, runs, fast_weights.DEPTH)
+    cuts = [chunks[number].depth[1:] for number in range(chunks.count)]
+    if (table := _packed.get(key := (id(panels.contents), *cuts))) is None:
+        if (table := fast_weights.records(panels.contents, [slice(*cut) for cut in cuts])) is None:
+            return kernel
+        _packed[key] = table
+        weakref.finalize(table, lambda keep: None, panels.contents)  # the key holds its id
+    start = dims.flatten([*(variable for variable in batch if variable in b.free), 0, 0], table.shape)
+    records = Load(F32, (), add_constant(table, None, panels.name), start)
+    return kernel.rewritten(swap={product: replace(product, args=(a, b, records), is_fast=True)})
 
 
 def _strides(load: Load, axes: Nest) -> list[tuple[int, Any]]:

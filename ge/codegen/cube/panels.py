@@ -59,12 +59,16 @@ def of(point: Point, b: Term, depth: Span, columns: Span, rows: Symbol, room: Pa
     return room
 
 
-def widen(point: Point, narrow: Panels, count: Count, depth: Count, room: Panels) -> None:
-    """Copy `count` panels of narrow weights into `room`, in its dtype."""
+def widen(point: Point, narrow: Panels, count: Count, depth: Count, room: Panels, factors: Panels | None) -> None:
+    """Copy `count` panels of narrow weights into `room`, in its dtype, and times the first row of any `factors`."""
     f, lanes = point.frame.f, full(room.row_pitch)
-    with f.loop(0, count) as panel, f.loop(0, depth) as k:
-        x = (narrow.first + (panel * narrow.panel_pitch + k * lanes.width)).load(lanes)
-        (room.first + (panel * room.panel_pitch + k * lanes.width)).store(cast(x, room.first.dtype), lanes)
+    with f.loop(0, count) as panel:
+        factor = (factors.first + panel * factors.panel_pitch).load(lanes) if factors else None
+        with f.loop(0, depth) as k:
+            x = cast((narrow.first + (panel * narrow.panel_pitch + k * lanes.width)).load(lanes), room.first.dtype)
+            (room.first + (panel * room.panel_pitch + k * lanes.width)).store(
+                x if factor is None else x * factor, lanes
+            )
 
 
 def decode(

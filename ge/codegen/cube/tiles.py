@@ -152,7 +152,7 @@ class Operands(NamedTuple):
     `bias` is one row, padded to whole vectors, and `bounds` two numbers. Their addresses may be 0, and `addend` counts
     only if `adds` is not. A sum of -0.0 would pass a bound of 0.0, so bounds need a bias that has no -0.0.
     `next_b` is a stretch of memory that is prefetched meanwhile. If `b` is quantised in groups, each segment is one,
-    and `parameters` has its scales and zero points.
+    and `parameters` has its scales and zero points. The tile of the fast inner product finds its tables there.
     """
 
     a: Rows
@@ -169,7 +169,58 @@ class Operands(NamedTuple):
     bounds: Any = 0
     next_b: Any = 0
     next_b_bytes: Count = 0
-    parameters: Parameters = Parameters()
+    parameters: tuple[Count, Count, Count] = Parameters()
+
+    @classmethod
+    def function(cls, name: str, target: Target, left: DType, right: DType, dtype: DType) -> tuple[Function, Operands]:
+        """A function that `call` can call, and what it gets."""
+        f = Function(name, [int] * _OPERAND_WORDS, target)
+        number = iter(f.parameters).__next__
+
+        def pointer(to: DType) -> Ptr:
+            return Ptr.at(number(), to)
+
+        return f, cls(
+            a=Rows(pointer(left), pointer(I64)),
+            segment_offsets=pointer(I64),
+            segments=number(),
+            depth=number(),
+            b=Panels(pointer(right), number(), number()),
+            rows=number(),
+            columns=number(),
+            c=Rows(pointer(dtype), pointer(I64)),
+            addend=Rows(pointer(dtype), pointer(I64)),
+            adds=number(),
+            bias=pointer(dtype),
+            bounds=pointer(dtype),
+            next_b=pointer(U8),
+            next_b_bytes=number(),
+            parameters=(number(), number(), number()),
+        )
+
+    def finish(self, sums: Sums, rows: Sequence[Val], column: Val, lanes: Sequence[Lanes], is_bare: bool) -> None:
+        """Store the results of a tile. `lanes` has those of each vector of a row. Nothing is read after a store."""
+        totals, width = [Variable(total) for line in sums for total in line], lanes[0].width
+
+        def places(matrix: Rows) -> list[tuple[Ptr, Lanes]]:
+            starts = [matrix.row(row) + column for row in rows]
+            return [(start + v * width, used) for start in starts for v, used in enumerate(lanes)]
+
+        if not is_bare:
+            with when(self.bias.address.ne(0)):
+                biases = [(self.bias + column + v * width).load(full(width)) for v in range(len(lanes))]
+                for total, bias in zip(totals, itertools.cycle(biases)):
+                    total.set(total.get() + bias)
+        with when(self.adds.ne(0)):
+            for total, (place, used) in zip(totals, places(self.addend), strict=True):
+                total.set(total.get() + place.load(used))
+        if sums[0][0].is_float and not is_bare:
+            with when(self.bounds.address.ne(0)):
+                low, high = (self.bounds[k].splat(width) for k in range(2))
+                for total in totals:
+                    total.set(total.get().at_least(low).at_most(high))
+        for total, (place, used) in zip(totals, places(self.c), strict=True):
+            place.store(total.get(), used)
 
     def call(self, f: Function, parts: Parts) -> None:
         assert not parts.is_bare or self.bias == self.bounds == 0
@@ -308,7 +359,7 @@ class _Emitter:
         """One for each of the tile's vectors, if the panels hold codes."""
         if not self.codes:
             return []
-        parameters = self.x.parameters
+        parameters = Parameters(*self.x.parameters)
         starts = [(first_panel + k) * parameters.panel_pitch + group * self.tile.columns for k in range(shape.panels)]
         offsets = [start + v * shape.lanes for start in starts for v in range(shape.vectors)]
         return [self.codes.decoder(self.f, parameters, offset) for offset in offsets]
@@ -330,27 +381,7 @@ class _Emitter:
                 (vector.view(U8) + distance).prefetch(level=1)
 
     def _finish(self, sums: Sums, row: Val, column: Val, lanes: Lanes) -> None:
-        x, totals = self.x, [Variable(total) for line in sums for total in line]
-
-        def places(matrix: Rows) -> list[Ptr]:
-            starts = [matrix.row(row + r) + column for r in range(len(sums))]
-            return [start + v * lanes.width for start in starts for v in range(len(sums[0]))]
-
-        if not self.part.is_bare:
-            with when(x.bias.address.ne(0)):
-                biases = [(x.bias + column + v * lanes.width).load(self.lanes) for v in range(len(sums[0]))]
-                for total, bias in zip(totals, itertools.cycle(biases)):
-                    total.set(total.get() + bias)
-        with when(x.adds.ne(0)):
-            for total, place in zip(totals, places(x.addend), strict=True):
-                total.set(total.get() + place.load(lanes))
-        if sums[0][0].is_float and not self.part.is_bare:
-            with when(x.bounds.address.ne(0)):
-                low, high = (x.bounds[k].splat(lanes.width) for k in range(2))
-                for total in totals:
-                    total.set(total.get().at_least(low).at_most(high))
-        for total, place in zip(totals, places(x.c), strict=True):
-            place.store(total.get(), lanes)
+        self.x.finish(sums, [row + r for r in range(len(sums))], column, [lanes] * len(sums[0]), self.part.is_bare)
 
     def _set_aside(self, sums: Sums) -> None:
         for r, line in enumerate(sums):
@@ -382,28 +413,8 @@ def emit(
     part: Part,
 ) -> ir.Module:
     """A function that `Operands.call` calls. It sums in `dtype`, from panels of `right` and rows of `left`."""
-    f = Function(name, [int] * _OPERAND_WORDS, target)
-    number, codes = iter(f.parameters).__next__, None if isinstance(right, np.dtype) else right
-
-    def pointer(to: DType) -> Ptr:
-        return Ptr.at(number(), to)
-
-    operands = Operands(
-        a=Rows(pointer(dtype if left is None else left), pointer(I64)),
-        segment_offsets=pointer(I64),
-        segments=number(),
-        depth=number(),
-        b=Panels(pointer(right if isinstance(right, np.dtype) else I32), number(), number()),
-        rows=number(),
-        columns=number(),
-        c=Rows(pointer(dtype), pointer(I64)),
-        addend=Rows(pointer(dtype), pointer(I64)),
-        adds=number(),
-        bias=pointer(dtype),
-        bounds=pointer(dtype),
-        next_b=pointer(U8),
-        next_b_bytes=number(),
-        parameters=Parameters(number(), number(), number()),
-    )
+    codes = None if isinstance(right, np.dtype) else right
+    stored = right if isinstance(right, np.dtype) else I32
+    f, operands = Operands.function(name, target, dtype if left is None else left, stored, dtype)
     _Emitter(f, operands, multiply, codes, part).emit()
     return f.finish()

@@ -168,7 +168,8 @@ def _spelling(term: Term) -> tuple[str, ...]:
         case t.Dot() if term.groups:
             return "dot", f"{term.groups} over {_loops(term.nest)}"
         case t.Dot():
-            return "dot", f"{'add_in_pairs' if term.in_pairs else 'add'} over {_loops(term.nest)}"
+            method = "add_in_pairs" if term.in_pairs else "add_fast" if term.is_fast else "add"
+            return "dot", f"{method} over {_loops(term.nest)}"
         case t.Attend():
             return "attend", f"{term.softmax} over {_loops(term.nest)}"
         case t.Argsort() | t.Previous() | t.Recurrence():

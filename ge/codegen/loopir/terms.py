@@ -141,9 +141,12 @@ class Dot(Product):
     a table of the places where that saturates. `ge.codegen.cube.byte_products` explains both.
 
     With `groups`, args[1] is the byte that holds a weight's code, args[2] its scale, and any args[3] its zero point.
+
+    With `is_fast`, it is summed as `ge.codegen.cube.fast_tile` explains, and args[2] loads the weights' records.
     """
 
     in_pairs: bool = False
+    is_fast: bool = False
     groups: Groups | None = None
 
 

@@ -45,6 +45,17 @@ def narrow_weights():
     return function, function, {"x": {0: "m"}}, [(floats(m, 300),) for m in (1, 8, 13, 19, 20, 49, 128, 333)]
 
 
+def uneven_weights():
+    """Where there is a fast inner product, some tiles of rows take it and some do not."""
+    w, x = frozen(floats(900, 330) * np.geomspace(1e-3, 1, 330, dtype=np.float32)), floats(401, 900)
+    x[::50, 1:] = 0
+
+    def function(x):
+        return x @ w
+
+    return function, function, {"x": {0: "m"}}, [(x[:m],) for m in (49, 128, 401)]
+
+
 def grouped_weights():
     traced, values = weights(2048, 70)
     return lambda x: x @ traced().T, lambda x: x @ values.T, {}, [(rng.choice(np.float32([-1, 0, 1]), (100, 2048)),)]
@@ -99,7 +110,7 @@ def become(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "case", [product, narrow_weights, chain, attention, heavy(grouped_weights), heavy(widest_attention)]
+    "case", [product, narrow_weights, uneven_weights, chain, attention, heavy(grouped_weights), heavy(widest_attention)]
 )
 def test_caches_and_threads_change_no_bit(case, become):
     function, in_numpy, dynamic, calls = case()

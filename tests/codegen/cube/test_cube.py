@@ -151,7 +151,7 @@ def test_weights_stay_narrow_for_any_number_of_rows(stored, given):
     for rows in (1, 5, 24, 25, 100):
         x = numbers.standard_normal((rows, 2100), np.float32)
         np.testing.assert_allclose(compiled(x), x @ w.astype(np.float64).T, atol=0.02)
-    assert compiled.compile(x).report()["weight_bytes"] <= 96 * 2100 * np.dtype(stored).itemsize
+    assert compiled.compile(x).report()["weight_bytes"] <= 1.05 * 96 * 2100 * np.dtype(stored).itemsize
 
 
 @pytest.mark.parametrize("is_copy", [False, True])
