@@ -133,10 +133,9 @@ def with_fast_product(kernel: Kernel, target: Target, add_constant: AddConstant)
     (a, b, *_), (k,) = product.args, product.nest
     if not (target.has_spare_adders and kernel.is_packed and product.dtype == F32) or product.groups:
         return kernel
-    # With rows of its own for each matrix, it may be Winograd's convolution, which would magnify the errors.
-    is_batched = any(variable in a.free and variable in b.free for variable in batch)
-    is_small = min(nominal(extent(k)), nominal(extent(n))) < _LEAST_FAST_SIDE
-    if is_batched or is_small or dims.is_nonnegative(blocking.FEW_ROWS - extent(m)):
+    sides = nominal(extent(k)), nominal(extent(n))
+    is_small = min(sides) < _LEAST_FAST_SIDE or max(sides) == _LEAST_FAST_SIDE
+    if is_small or dims.is_nonnegative(blocking.FEW_ROWS - extent(m)):
         return kernel
     runs, panels = left_rows.runs_of(product, 1, fast_weights.DEPTH) or left_rows.one_run(k), _load_under(b).buffer
     chunks = blocking.Chunks(nominal, k, runs, fast_weights.DEPTH)

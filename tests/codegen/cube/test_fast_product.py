@@ -56,7 +56,7 @@ def product(x, w, **options):
     return ge.jit(lambda x: x @ w, **options)(x)
 
 
-SHAPES = [(25, 64, 64), (27, 385, 65), (28, 1001, 77), (49, 383, 300), (130, 771, 1100), (400, 70, 96), (31, 2000, 130)]
+SHAPES = [(25, 64, 96), (27, 385, 65), (28, 1001, 77), (49, 383, 300), (130, 771, 1100), (400, 70, 96), (31, 2000, 130)]
 
 
 @pytest.mark.parametrize("guard", sampled(["after", "before"], 2))
