@@ -19,10 +19,10 @@ from ge.graph import Array, DType, Expr, Node, Operator, TensorType, Trait, Valu
 from ge.graph.dtypes import as_dtype, short_name
 from ge.graph.index_maps import is_placeholder
 from ge.graph.ir import Attrs, Operand, Operands, flatten_operands, map_operands
-from ge.ops.core import untyped
+from ge.ops.core import inference, untyped
 from ge.ops.core.handle import Handle
 from ge.ops.core.operands import OPS, as_tensor, default_dtype, leaves, static_ints, strong_dtype
-from ge.ops.core.scope import Mode, Scope, current
+from ge.ops.core.scope import Mode, Results, Scope, current
 from ge.ops.core.tensor import Tensor, as_dim
 
 Prepare = Callable[[Scope, Operands, Attrs], tuple[Operands, Attrs]]
@@ -86,6 +86,8 @@ class Op(Operator):
         parameters = self.signature.parameters.values()
         self.inputs = tuple(Input.declared_by(p) for p in parameters if p.kind is not p.KEYWORD_ONLY)
         self.attributes = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+        kinds = (p.annotation.removesuffix(" | None") for p in self.attributes.values())
+        self.has_plain_attributes = not prepare and all(kind in _ATTRIBUTE_KINDS for kind in kinds)
         self.result_form = {"list": list, "tuple": tuple}.get(self.signature.return_annotation.partition("[")[0])
         self.register()
 
@@ -242,10 +244,15 @@ class Composite(Op):
     def _apply(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
         if scope.mode is not Mode.RECORD and self not in scope.kept:
             return self._inline(scope, operands, attrs)
-        with Scope(Mode.EXPAND, scope) as scratch:
-            scratch.site = scope.site or scope.locate(self.name)
-            results = self._apply(scratch, operands, attrs)
-        return scope.add_node(self, operands, attrs, [(value.type, value.known) for value in results])
+
+        def infer() -> Results:
+            with Scope(Mode.EXPAND, scope) as scratch:
+                scratch.site = scope.site or scope.locate(self.name)
+                return [(value.type, value.known) for value in self._apply(scratch, operands, attrs)]
+
+        is_repeatable = self.is_listed and self.has_plain_attributes
+        results = inference.once(scope, self, operands, attrs, infer) if is_repeatable else infer()
+        return scope.add_node(self, operands, attrs, results)
 
     def _inline(self, scope: Scope, operands: Operands, attrs: Attrs) -> tuple[Value, ...]:
         tensors = self._tensors(scope, operands)

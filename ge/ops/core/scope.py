@@ -8,7 +8,7 @@ import importlib
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -83,6 +83,7 @@ class Scope:
             self.other_bodies: Mapping[Operator, Sequence[Callable[..., Any]]] = {}
             self.transformations: list[str] = []  # those whose function is being traced, from the outermost
             self.withdrawn: set[Value] = set()  # the values that have become part of such a function's own graph
+            self.inferred: dict[Hashable, tuple[Results, dict[Dim, Guard]]] = {}  # for `inference`
             self.late_sizes = itertools.count()
             self._type_counts: Counter[str] = Counter()
 
