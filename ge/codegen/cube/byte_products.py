@@ -12,7 +12,7 @@ tile, this is a product of int32 matrices that is a quarter as deep, with anothe
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -31,7 +31,7 @@ from ge.codegen.vector.point import Point
 from ge.codegen.vector.staging import Span
 from ge.device.host import Target
 from ge.graph import Array, DType
-from ge.graph.constants import aligned_empty, freeze
+from ge.graph.constants import freeze
 from ge.graph.dtypes import BYTES, I8, I16, I32, I64, U8, U16
 from ge.ops.core import primitives as p
 from ge.passes.host.zero_points import fits, partner
@@ -66,10 +66,10 @@ def right_dtype(a: Term, b: Term, target: Target) -> DType | None:
     return wanted if contents is not None and fits(contents, wanted) else None
 
 
-def in_words(panels: Array) -> Array:
+def in_words(panels: Array, empty: Callable[..., Array]) -> Array:
     """[..., k, column] as [..., word, column, byte], padded with zeros."""
     *outer, depth, width = panels.shape
-    words = aligned_empty((*outer, -(-depth // WORD), width, WORD), panels.dtype)
+    words = empty((*outer, -(-depth // WORD), width, WORD), panels.dtype)
     words[..., -1:, :, :] = 0
     for byte in range(WORD):
         rows = panels[..., byte::WORD, :]

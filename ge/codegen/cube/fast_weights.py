@@ -29,6 +29,7 @@ _LEAST_SPREAD, _LIKELY_SPREAD = 1 / 32, 1 / 2
 _TINY = 1 / 128  # of the typical size
 _EVEN = 3  # columns need no scaling if all norms lie within this factor of one number
 _NORMS = 2.0**-50, 2.0**20  # beyond which squares or scaled sums might underflow or overflow
+_SAMPLED_PANELS, _SAMPLED_STEP = 4, 31  # the second along the depth
 _PIECE = 8  # panels at a time, so that the steps stay in the cache
 
 
@@ -49,10 +50,10 @@ def _norms(w: Array) -> Array:
 def _fill(record: Array, weights: Array) -> bool:
     """Write the record of a chunk, [panel, depth, column]. Says whether it suits."""
     count, depth, width = weights.shape
-    sample = weights[:: math.ceil(count / _PIECE)].astype(F32)
+    sample = weights[:: math.ceil(count / _SAMPLED_PANELS)].astype(F32, copy=False)
     live = (norms := _norms(sample)) > _NORMS[0]
-    sizes = np.einsum("pkc,pc->k", abs(sample), np.where(live, 1 / norms, 0)) / np.count_nonzero(live)
-    if _is_fixed_point(sample) or not np.isfinite(sizes).all():
+    sizes = np.einsum("pkc,pc->k", abs(sample), np.where(live, 1 / norms, 0)) / int(np.count_nonzero(live))
+    if _is_fixed_point(sample[:, ::_SAMPLED_STEP]) or not np.isfinite(sizes).all():
         return False
     paired, rows = depth - depth % len(SIGNS), record[PANELS:].reshape(count, len(PANEL_ROWS), width)
     (norms, corrections), most_tiny = np.empty((2, count, width), F32), 1
@@ -60,8 +61,8 @@ def _fill(record: Array, weights: Array) -> bool:
         piece = slice(start, start + _PIECE)
         w = weights[piece].astype(F32, copy=False)
         norms[piece] = own = _norms(w)
-        tiny = (abs(w) < own[:, None] * (sizes.astype(F32) * _TINY)[:, None]).sum(axis=1, dtype=np.uint16)
-        most_tiny = max(most_tiny, int(tiny.max()))
+        tiny = np.flatnonzero(abs(w) < np.einsum("pc,k->pkc", own, sizes * _TINY))
+        most_tiny = np.bincount(tiny // (depth * width) * width + tiny % width).max(initial=most_tiny)
         if w.transpose(0, 2, 1)[own <= _NORMS[0]].any():
             return False
         steps = [w[:, step : paired : len(SIGNS)] for step in range(len(SIGNS))]

@@ -6,10 +6,12 @@ pages for a large array, but not for the many smaller matrices of a network's la
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from ge.graph import Array
-from ge.graph.constants import ALIGNMENT
+from ge.graph import Array, DType
+from ge.graph.constants import ALIGNMENT, aligned_empty
 from ge.graph.dtypes import U8
 
 _PAGE_BYTES = 2 << 20
@@ -23,15 +25,14 @@ class HugePages:
     def __init__(self) -> None:
         self._total, self._room = 0, np.empty(0, U8)
 
-    def settle(self, array: Array) -> Array:
-        """`array`, or a copy of it in huge pages."""
-        self._total += array.nbytes
-        if self._total < _LARGE_BYTES or array.nbytes >= _LARGE_BYTES:
-            return array
-        if array.nbytes > self._room.size:
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        """An uninitialised array that starts on a cache line."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        self._total += nbytes
+        if self._total < _LARGE_BYTES or nbytes >= _LARGE_BYTES:
+            return aligned_empty(shape, dtype)
+        if nbytes > self._room.size:
             room = np.empty(_SHARED_BYTES + _PAGE_BYTES, U8)
             self._room = room[-room.ctypes.data % _PAGE_BYTES :][:_SHARED_BYTES]
-        taken, self._room = self._room[: array.nbytes], self._room[array.nbytes + -array.nbytes % ALIGNMENT :]
-        copy = taken.view(array.dtype).reshape(array.shape)
-        copy[...] = array
-        return copy
+        taken, self._room = self._room[:nbytes], self._room[nbytes + -nbytes % ALIGNMENT :]
+        return taken.view(dtype).reshape(shape)

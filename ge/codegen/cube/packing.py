@@ -20,7 +20,7 @@ from ge.codegen.loopir.terms import Apply, Dot, Load
 from ge.device.host import Target
 from ge.device.runtime.program import Packing
 from ge.graph import Array, Dim, DType, Symbol, dims, index_maps
-from ge.graph.constants import aligned_empty, content_key, freeze, release
+from ge.graph.constants import content_key, freeze, release
 from ge.graph.dims import nominal
 from ge.graph.dtypes import BF16, F16, F32, I64, NARROW, U8, U32
 from ge.graph.index_maps import AXIS
@@ -29,6 +29,7 @@ from ge.ops.core import primitives as p
 AddConstant = Callable[[Array, Packing | None, str], Any]
 
 _LEAST_NARROWED = 1 << 16  # elements; smaller weights stay in the caches in any case
+_FIRST_TRIED = 256  # of them, which rule out most weights
 _LEAST_FAST_SIDE = 64  # of the weights. With less, scaling the rows costs what the fast inner product gains
 _COPIED_BYTES = 1 << 20  # a saved model holds such a copy beside the original
 
@@ -192,16 +193,16 @@ def _narrowest(values: Array) -> DType:
     if values.size < _LEAST_NARROWED:
         return F32
     flat = values.reshape(-1)
-    parts = [flat[start : start + _LEAST_NARROWED] for start in range(0, flat.size, _LEAST_NARROWED)]
+    parts = np.split(flat, range(_FIRST_TRIED, flat.size, _LEAST_NARROWED))
     if not any((part.view(U32) & 0xFFFF).any() or np.isnan(part).any() for part in parts):
         return BF16
     with np.errstate(all="ignore"):
         return F16 if all(np.array_equal(part.astype(F16), part) for part in parts) else F32
 
 
-def _in_panels(values: Array, casts: Sequence[DType], width: int) -> Array:
+def _in_panels(values: Array, casts: Sequence[DType], width: int, empty: Callable[..., Array]) -> Array:
     *batch, k, n = values.shape
-    packed = aligned_empty((*batch, -(-n // width), k, width), casts[-1])
+    packed = empty((*batch, -(-n // width), k, width), casts[-1])
     with np.errstate(all="ignore"):
         for panel, start in enumerate(range(0, n, width)):
             part = values[..., start : start + width]
@@ -245,8 +246,11 @@ def _pack(
         else:
             values = index_maps.take(source.reshape(-1), [offset], shape)
         narrowed = [_narrowest(source if packing else values)] if casts == (F32,) else []
-        packed = _in_panels(values, [*casts, *narrowed] if in_bytes is None else [*casts[:-1], in_bytes], width)
-        packed = _packed[key] = pages.settle(packed if in_bytes is None else byte_products.in_words(packed))
+        if in_bytes is None:
+            packed = _in_panels(values, [*casts, *narrowed], width, pages.empty)
+        else:
+            packed = byte_products.in_words(_in_panels(values, [*casts[:-1], in_bytes], width, np.empty), pages.empty)
+        _packed[key] = packed
         weakref.finalize(packed, lambda keep: None, source)  # the key may hold the id of `source`
         release(source)
     is_exact = all(np.can_cast(narrow, wide) for narrow, wide in itertools.pairwise(casts))

@@ -29,6 +29,7 @@ _LEAST_GAIN = {True: 1.2, False: 1.3}  # by whether the filter is constant. Tran
 _ALIASING_ELEMENTS = 8192
 _TYPICAL_LENGTH = 64  # of an image whose size is symbolic
 _ORDINARY = 2.0**40  # no sum of transformed products of two such magnitudes can overflow
+_FILTER_GROWTH = 2.25  # the most by which transforming a filter magnifies
 _LIMIT_STEP = 2.0**20  # a limit is rounded down to a power of this, so that layers share the kernel that tests it
 
 Line = Sequence[Tensor]
@@ -88,6 +89,11 @@ def _filter_transform(tile: int) -> np.ndarray:
     return winograd_filters.transformed(np.eye(9)[None], tile)[:, 0]
 
 
+def _magnitude(x: np.ndarray) -> float:
+    """The greatest, or NaN if there is one."""
+    return float(np.maximum(x.max(), -x.min()))
+
+
 def _both_ways(transform: Callable[[Line], Line], span: int, element: Callable[[int, int], Tensor]) -> list[Line]:
     columns = [transform([element(row, column) for row in range(span)]) for column in range(span)]
     return [transform(row) for row in zip(*columns, strict=True)]
@@ -143,7 +149,7 @@ def _in_tiles(x: Tensor, weights: Tensor, known: np.ndarray | None, tile: int, p
         is_safe = p.bit_and(is_within(x, _ORDINARY), is_within(weights, _ORDINARY))
     else:
         matrices = winograd_filters.transformed(known.reshape(1, 9, -1), tile).reshape(-1, *known.shape[2:])
-        gain = form.growth**2 * max(float(np.abs(matrices).sum(axis=1).max()), 1)
+        gain = form.growth**2 * max(_FILTER_GROWTH * _magnitude(known) * known.shape[2], 1)
         limit = float(np.finfo(F32).max) / (2 * gain)
         is_safe = is_within(x, _LIMIT_STEP ** math.floor(math.log(limit, _LIMIT_STEP)))
     counts = [Window(span, tile).positions(length) for length in x.dims[1:3]]
@@ -198,7 +204,7 @@ def convolve(x: Tensor, weights: Tensor, known: np.ndarray | None, pads: Sequenc
     `x` is NHWC, and `weights` [h, w, in, out]. `known` is their contents, if they are a constant.
     """
     tile = _best_tile(x, weights.dims, pads, known is not None)
-    if not tile or not (known is None or np.abs(known).max() <= _ORDINARY):
+    if not tile or not (known is None or _magnitude(known) <= _ORDINARY):
         return None
     return _in_tiles(x, weights, known, tile, pads)
 
