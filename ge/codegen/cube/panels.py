@@ -15,6 +15,7 @@ from ge.graph import Dim, Symbol, dims
 from ge.graph.dims import nominal
 
 _PACK_AHEAD = 12  # rows
+_FAR_BYTES = 12 << 20  # a larger matrix comes from memory, which is slow to give a narrow panel of each row
 
 
 def origin(point: Point, load: Load, *spans: Span) -> Ptr:
@@ -36,7 +37,8 @@ def of(point: Point, b: Term, depth: Span, columns: Span, rows: Symbol, room: Pa
     width, pitch = tile.columns, _row_pitch(b, depth.variable, columns.variable)
     if isinstance(b, Load) and pitch is not None and dims.mod(extent(columns.variable), width) == 0:
         is_dense = dims.is_nonnegative(4 * width - pitch)
-        if is_dense or nominal(extent(rows)) <= 2 * tile.rows:  # then packing would not pay
+        is_far = dims.is_nonnegative(extent(depth.variable) * pitch * b.dtype.itemsize - _FAR_BYTES)
+        if is_dense or (nominal(extent(rows)) <= 2 * tile.rows and not is_far):  # then packing would not pay
             return Panels(origin(point, b, depth, columns), point.count(pitch), width)
 
     def panel_at(column: Count) -> Ptr:
