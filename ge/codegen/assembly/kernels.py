@@ -58,6 +58,12 @@ def _whole(buffers: Sequence[Buffer], sizes: Sequence[str]) -> list[Argument]:
     return [*(word for buffer in buffers for word in (buffer, 0)), *sizes]
 
 
+def _is_bare(kernel: Kernel) -> bool:
+    """Whether a product's tile needs neither a bias nor bounds."""
+    epilogue = tile_epilogue.find(kernel)
+    return not epilogue or not (epilogue.bias or epilogue.has_bounds)
+
+
 class KernelSet:
     """The object code of a program. Equal kernels, such as those of a model's layers, share one function."""
 
@@ -138,8 +144,7 @@ class KernelSet:
         *_, rows, columns = map(extent, kernel.nest)
         attends = kernel.find(Attend)  # its scores have as many columns as there are visible keys
         tile = tiles.Tile.of((attends or kernel.products)[0].dtype, self.target)
-        epilogue = None if attends else tile_epilogue.find(kernel)
-        is_bare = not epilogue or not (epilogue.bias or epilogue.has_bounds)
+        is_bare = bool(attends) or _is_bare(kernel)
         return tiles.Parts.of(tile, rows, None if attends else columns, is_bare, name_of, is_narrow)
 
     def _tile(self, kernel: Kernel, dtype: DType, right: DType | tiles.Codes) -> tiles.Parts:
@@ -163,8 +168,10 @@ class KernelSet:
             return gemm.TileFunctions(self._byte_tile(kernel, left), None)
         stored = packing.panel_loads(product)[0].dtype if kernel.is_packed else dtype
         if product.is_fast:
-            name = self._function("register tile of the fast inner product", fast_tile.emit)
-            fast = tiles.Parts(tiles.Tile.of(dtype, self.target), name, "", is_bare=False)
+            tile = tiles.Tile.of(dtype, self.target)
+            form = fast_tile.Form.of(tile, rows, extent(kernel.nest[-1]), _is_bare(kernel))
+            name = self._function(f"register tile of the fast inner product: {form}", partial(fast_tile.emit, form))
+            fast = tiles.Parts(tile, name, "", form.is_bare)
             return gemm.TileFunctions(fast, self._tile(kernel, dtype, stored) if may_be_few else None)
         if not codes and stored == dtype:
             return gemm.TileFunctions(self._tile(kernel, dtype, dtype), None)
