@@ -1,1 +1,1 @@
-"""The emitters of matrix products and attention, around one register tile."""
+"""The emitters of matrix products and attention, around their register tiles."""

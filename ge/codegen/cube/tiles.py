@@ -1,4 +1,4 @@
-"""The register tile at the heart of every matrix product. It knows no sizes, so all products of a dtype share it.
+"""The register tile of plain matrix products. It knows no sizes, so all products of a dtype share it.
 
 It comes in parts, which are functions of their own, so that a product waits only for those that its shape can reach.
 """
